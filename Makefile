@@ -1,0 +1,72 @@
+PG ?= 18
+FLAVOR ?= patched
+PYTHON ?= python3
+
+BIN := .venv/bin
+C_SOURCES := $(wildcard */pgsonde_*/native/*.[ch])
+# Tracing needs root. Set-up and builds run as you.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI PYTHONDONTWRITEBYTECODE=1)
+PYTEST := $(BIN)/pytest -p no:cacheprovider
+
+.NOTPARALLEL:
+.PHONY: build pg demo lint quick test test-full test-setup bench wheel lock clean
+
+build: .venv/.built
+
+.venv/.locked: requirements.lock
+	scripts/packages.sh build
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --require-hashes -r requirements.lock
+	touch $@
+
+.venv/.built: .venv/.locked pyproject.toml hatch_build.py $(C_SOURCES)
+	PGSONDE_CFLAGS=-Werror $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+pg:
+	@scripts/packages.sh pg
+	@patched-pg/build.sh $(PG) $(FLAVOR)
+
+demo: build pg
+	$(AS_ROOT) $(BIN)/pgsonde demo --bindir "$${PGSONDE_BUILD_DIR:-build}/pg/$(PG)-$(FLAVOR)/bin"
+
+lint: build
+	@scripts/packages.sh test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	clang-format --dry-run --Werror $(C_SOURCES)
+	shellcheck -x .ci/run patched-pg/*.sh scripts/*.sh
+
+# Needs no root and no server.
+quick: lint
+	$(PYTEST) -m 'not server'
+
+test-setup: build
+	@scripts/packages.sh pg test
+	patched-pg/build.sh 18 patched
+	scripts/test-servers.sh
+
+test: lint test-setup
+	$(AS_ROOT) $(PYTEST)
+
+test-full: lint test-setup
+	patched-pg/build.sh 15 patched
+	$(AS_ROOT) $(PYTEST) -m ''
+
+# BENCH names the parts to run; by default all of them.
+bench: build
+	@scripts/packages.sh pg
+	patched-pg/build.sh 18 patched
+	$(AS_ROOT) $(BIN)/python -m bench $(BENCH)
+
+wheel: build
+	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .
+
+# Needs uv.
+lock:
+	uv pip compile --quiet --no-header --generate-hashes --python-version 3.11 \
+		--python-platform linux --group dev pyproject.toml -o requirements.lock
+
+clean:
+	rm -rf .venv build dist */pgsonde_*/native/*.so */pgsonde_*/native/*.bpf.o

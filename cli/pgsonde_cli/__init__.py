@@ -1,0 +1,1 @@
+"""Commands and views. No analysis of its own."""

@@ -1,0 +1,71 @@
+"""pgsonde advise"""
+
+import json
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+import pgsonde_tuner
+from pgsonde_probes.recording import open_recording
+
+from ..options import PATH, Target, duration_option, force_option, format_option, server_options
+from ..units import BUFFERS, MEMORY
+from ..views.advice_json import advice_json
+from ..views.advice_settings import advice_conf, advice_sql
+from ..views.advice_text import show_advice
+from ..views.terminal import console
+
+_LIVE_SECONDS = 10
+_MAX_SIZES = 256
+
+
+@click.command()
+@click.argument("file", type=PATH, required=False)
+@server_options
+@duration_option(f"How long to record a live server.  [default: {_LIVE_SECONDS}s]")
+@click.option("-o", "--output", type=PATH, help="Keep the live server's recording in this file.")
+@force_option
+@format_option("text", "json", "sql", "conf")
+@click.option("--at", type=BUFFERS, multiple=True, help="Also predict at this size: 1024 or 8MB.")
+@click.option("--max-memory", type=MEMORY, help="The most that all resized caches may take.")
+def advise(
+    file: Path | None,
+    target: Target,
+    duration: float | None,
+    output: Path | None,
+    force: bool,
+    form: str,
+    at: tuple[int, ...],
+    max_memory: int | None,
+) -> None:
+    """Predict what each *_buffers size would do, and recommend one.
+
+    Reads a recording, which needs no privileges, or records a live server first. It never
+    changes the server.
+
+    \b
+    Examples:
+      pgsonde advise slow.sonde --at 8MB
+      pgsonde advise slow.sonde --max-memory 64MB --format sql
+      sudo pgsonde advise --duration 1min
+    """
+    if file and (target.is_given or duration or output):
+        raise click.UsageError("-D, --pid, -d, --duration and -o are for a live server, not a FILE")
+    if len(at) > _MAX_SIZES:
+        raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
+    with ExitStack() as stack:
+        if file is None:
+            from ..capture import capture  # loads the SQL driver, which a file doesn't need
+
+            file = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "live.sonde")
+            capture(target, file, duration or _LIVE_SECONDS, (), force)
+        advice = pgsonde_tuner.advise(stack.enter_context(open_recording(file)), at, max_memory)
+
+    if form == "text":
+        show_advice(console(), advice)
+    elif form == "json":
+        click.echo(json.dumps(advice_json(advice), indent=2))
+    else:
+        click.echo(advice_sql(advice) if form == "sql" else advice_conf(advice))

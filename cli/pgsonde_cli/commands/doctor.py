@@ -1,0 +1,81 @@
+"""pgsonde doctor"""
+
+import json
+from dataclasses import asdict
+
+import click
+from rich.table import Table
+from rich.text import Text
+
+from pgsonde_probes.checks import Check, check_host, check_server
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.server import Server, list_servers
+
+from ..options import Target, format_option, server_options
+from ..views.terminal import console
+from ..views.words import plain
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
+
+
+def _find(target: Target) -> tuple[list[Server], Check]:
+    if target.is_given:
+        try:
+            return [target.find()], Check("servers", "ok", "found the one that was named")
+        except PgsondeError as error:
+            return [], Check("servers", "failed", str(error))
+    servers, hidden = list_servers()
+    detail = f"{len(servers) or 'none'} running"
+    if hidden:
+        return servers, Check("servers", "warning", f"{len(servers)} seen; others need sudo to see")
+    if not servers:
+        return [], Check("servers", "warning", f"{detail}; pgsonde demo starts a throwaway one")
+    choose = "; choose one with -D or --pid" if len(servers) > 1 else ""
+    return servers, Check("servers", "ok", detail + choose)
+
+
+def _show(title: str, checks: list[Check]) -> None:
+    rows = Table.grid(padding=(0, 1))
+    for width in (9, 10):
+        rows.add_column(min_width=width, no_wrap=True)
+    rows.add_column(overflow="fold")
+    for check in checks:
+        detail = "\n".join(map(plain, check.detail.split("\n")))
+        rows.add_row(Text(f"  {check.status}", _STYLES[check.status]), check.name, detail)
+    out = console()
+    out.print(plain(title), style="bold")
+    out.print(rows)
+
+
+@click.command()
+@server_options
+@format_option("text", "json")
+def doctor(target: Target, form: str) -> None:
+    """Check the host and its servers, and say how to mend what won't work.
+
+    Exits with 1 if recording can't work.
+
+    \b
+    Example:
+      sudo pgsonde doctor
+    """
+    servers, found = _find(target)
+    host = [*check_host(), found]
+    results = {server: list(check_server(server, target.conninfo)) for server in servers}
+    if form == "json":
+        listing = [
+            {
+                "pid": server.pid,
+                "data_directory": server.data_directory,
+                "major_version": server.major_version,
+                "checks": list(map(asdict, checks)),
+            }
+            for server, checks in results.items()
+        ]
+        click.echo(json.dumps({"host": list(map(asdict, host)), "servers": listing}, indent=2))
+    else:
+        _show("This host", host)
+        for server, checks in results.items():
+            _show(str(server), checks)
+    if any(check.status == "failed" for checks in (host, *results.values()) for check in checks):
+        raise click.exceptions.Exit(1)

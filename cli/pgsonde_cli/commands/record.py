@@ -1,0 +1,40 @@
+"""pgsonde record"""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from pgsonde_probes.errors import PgsondeError
+
+from ..capture import capture, summary
+from ..options import PATH, Target, duration_option, force_option, server_options
+from ..views.words import say
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@server_options
+@click.option("-o", "--output", type=PATH, required=True, help="The recording to write.")
+@duration_option("How long to record. By default, until Ctrl-C.")
+@force_option
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
+def record(
+    target: Target, output: Path, duration: float | None, force: bool, command: tuple[str, ...]
+) -> None:
+    """Record a server's SLRU reads and writes into a file.
+
+    With a COMMAND, the probes attach first, and the recording ends when the command does.
+
+    \b
+    Examples:
+      sudo pgsonde record -o slow.sonde --duration 30s
+      sudo pgsonde record -D /srv/pg/data -o batch.sonde -- ./nightly-import.sh
+    """
+    if duration and command:
+        raise click.UsageError("give either --duration or a command, not both")
+    recorder, status = capture(target, output, duration, command, force)
+    say(f"Recorded {summary(recorder)}.")
+    say(f"Next: pgsonde advise {shlex.quote(str(output))}")
+    if status:
+        ending = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+        raise PgsondeError(f"{command[0]} {ending}; the recording is whole")

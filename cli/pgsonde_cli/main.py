@@ -1,0 +1,41 @@
+"""The pgsonde command. Exits with 0 on success, 1 on failure and 2 on wrong usage."""
+
+import errno
+import importlib
+from typing import Any, cast
+
+import click
+
+from pgsonde_probes.errors import PgsondeError
+
+from .views.words import plain
+
+_COMMANDS = ["record", "advise", "doctor", "workload", "demo"]
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, which keeps the time to attach short."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f".commands.{cmd_name}", __package__)
+        return cast(click.Command, getattr(module, cmd_name))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (PgsondeError, OSError) as error:
+            if isinstance(error, OSError) and error.errno == errno.EPIPE:
+                raise  # click ends quietly when the reader of our output has gone
+            lines = str(error).split("\n")
+            raise click.ClickException("\n".join(map(plain, lines))) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pgsonde", prog_name="pgsonde")
+def main() -> None:
+    """Trace a live PostgreSQL server with eBPF, and predict the right *_buffers sizes."""

@@ -1,0 +1,91 @@
+"""Options that several commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pgsonde_probes.errors import PgsondeError
+
+from .units import DURATION
+
+if TYPE_CHECKING:
+    from pgsonde_probes.server import Server
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The SERVER of a command line."""
+
+    data_directory: Path | None
+    pid: int | None
+    conninfo: str
+
+    @property
+    def is_given(self) -> bool:
+        return self != Target(None, None, "")
+
+    def find(self) -> "Server":
+        # Imported here, so that commands which read a file start without the SQL driver.
+        from pgsonde_probes.connect import parse_conninfo
+        from pgsonde_probes.server import find_server
+
+        try:
+            port = parse_conninfo(self.conninfo).get("port", os.environ.get("PGPORT", ""))
+        except PgsondeError as error:
+            raise click.BadParameter(str(error), param_hint="-d") from None
+        return find_server(self.data_directory, self.pid, int(port) if port.isdecimal() else None)
+
+
+def server_options(command: Command) -> Command:
+    """Adds -D, --pid and -d, and passes them on as `target`."""
+
+    @click.option(
+        "-D", "--pgdata", type=PATH, metavar="DATADIR", help="The server's data directory."
+    )
+    @click.option("--pid", type=click.IntRange(1), metavar="PID", help="The server's process.")
+    @click.option(
+        "-d",
+        "--dbname",
+        default="",
+        metavar="CONNINFO",
+        help="A libpq connection string or URI. By default, the server's own socket.",
+    )
+    @functools.wraps(command)
+    def with_target(pgdata: Path | None, pid: int | None, dbname: str, **rest: Any) -> Any:
+        if pgdata and pid:
+            raise click.UsageError("give either -D or --pid, not both")
+        return command(target=Target(pgdata, pid, dbname.strip()), **rest)
+
+    return with_target
+
+
+def format_option(*choices: str) -> Decorator:
+    choice = click.Choice(choices, case_sensitive=False)
+    return click.option("--format", "form", type=choice, default=choices[0], show_default=True)
+
+
+def duration_option(text: str) -> Decorator:
+    def positive(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+        if value == 0:
+            raise click.BadParameter("it must be more than zero")
+        return value
+
+    return click.option("--duration", type=DURATION, callback=positive, help=text)
+
+
+force_option = click.option("--force", is_flag=True, help="Replace the output file if it exists.")
+bindir_option = click.option(
+    "--bindir",
+    type=PATH,
+    help="PostgreSQL's bin folder. By default the build from make pg, else an installed server.",
+)

@@ -1,0 +1,84 @@
+"""Durations and sizes as people type them. As in postgresql.conf, 1 kB is 1024 bytes."""
+
+import re
+from typing import Any
+
+import click
+
+from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, PAGE_BYTES
+
+__all__ = ["BUFFERS", "DURATION", "MEMORY", "normal_setting"]
+
+_NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
+_SECONDS = {
+    **dict.fromkeys(("us", "µs"), 1e-6),
+    **dict.fromkeys(("ms", "msec"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
+
+
+def _bytes(text: str) -> float | None:
+    found = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(?:i?b)?|b)", text)
+    return float(found[1]) * 1024 ** " kmgt".index(found[2] or " ") if found else None
+
+
+def normal_setting(value: str) -> str:
+    """A setting's value with its unit, if any, in the letter case that PostgreSQL demands."""
+    found = re.fullmatch(rf"{_NUMBER}\s*([kmgt]?b|us|ms|s|min|h|d)", value.strip().lower())
+    if not found:
+        return value.strip()
+    return found[1] + (found[2].upper().replace("K", "k") if found[2][-1] == "b" else found[2])
+
+
+class _Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        text = str(value).strip().lower()
+        if re.fullmatch(_NUMBER, text):
+            text += "s"
+        part = rf"{_NUMBER}\s*([a-zµ]+)\s*"
+        parts = re.findall(part, text)
+        if not re.fullmatch(f"(?:{part})+", text) or any(unit not in _SECONDS for _, unit in parts):
+            self.fail(f"{value!r} is not a duration such as 90s, 2min or 1h", param, ctx)
+        return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+class _Memory(click.ParamType[int]):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = str(value).strip().lower()
+        if re.fullmatch(_NUMBER, text):
+            self.fail(f"{text} has no unit; write {text}MB or {text}kB, for example", param, ctx)
+        if (size := _bytes(text)) is None:
+            self.fail(f"{value!r} is not a size such as 512kB, 8MB or 1GB", param, ctx)
+        return int(size)
+
+
+class _Buffers(click.ParamType[int]):
+    name = "buffers"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        text = str(value).strip().lower()
+        if (size := _bytes(text)) is not None:
+            count = size / PAGE_BYTES
+        elif re.fullmatch(r"\d{1,15}", text):
+            count = int(text)
+        else:
+            self.fail(f"{value!r} is not a count such as 1024, or a size such as 8MB", param, ctx)
+        if not BANK_SLOTS <= count <= MAX_BUFFERS:
+            self.fail(f"{text} is not between 16 buffers (128kB) and 131072 (1GB)", param, ctx)
+        if count % BANK_SLOTS:
+            below = int(count // BANK_SLOTS * BANK_SLOTS)
+            message = f"{text} is not a multiple of 16 buffers; try {below} or {below + BANK_SLOTS}"
+            self.fail(message, param, ctx)
+        return int(count)
+
+
+DURATION, MEMORY, BUFFERS = _Duration(), _Memory(), _Buffers()

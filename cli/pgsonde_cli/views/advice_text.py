@@ -1,0 +1,156 @@
+"""Advice for a person: what was recorded, each cache's curve, and what to do."""
+
+from datetime import UTC, datetime
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
+
+from .advice_settings import alter_system, resized
+from .terminal import table
+from .words import duration, plain, size
+
+__all__ = ["show_advice"]
+
+_STYLES = {
+    Verdict.RESIZE: "bold yellow",
+    Verdict.KEEP: "green",
+    Verdict.NOT_CONFIGURABLE: "bold red",
+    Verdict.INSUFFICIENT_DATA: "dim",
+}
+_BAR_WIDTH = 22
+
+
+def show_advice(out: Console, advice: Advice) -> None:
+    """Curves are drawn for the caches that had reads."""
+    _show_window(out, advice)
+    out.print()
+    out.print(_overview(advice))
+    quiet: dict[tuple[Verdict, str], list[str]] = {}
+    for name, cache in sorted(advice.slrus.items(), key=lambda item: -item[1].counts.read_ns):
+        if cache.curve and cache.counts.reads:
+            _show_cache(out, cache)
+        else:
+            quiet.setdefault((cache.verdict, cache.reason), []).append(name)
+    for (verdict, reason), names in quiet.items():
+        out.print()
+        out.print(
+            _heading("All caches" if len(names) == len(advice.slrus) else ", ".join(names), verdict)
+        )
+        out.print(_indented(reason))
+    if changes := resized(advice):
+        out.print("\nTo apply, run this and restart the server:", style="bold")
+        for change in changes:
+            out.print(f"  {alter_system(*change)}", soft_wrap=True)
+
+
+def _show_window(out: Console, advice: Advice) -> None:
+    header = advice.header
+    role = {True: " standby", False: " primary", None: ""}[advice.in_recovery]
+    version = (advice.server_version or str(header.major_version)).partition(" ")[0]
+    start = datetime.fromtimestamp(header.started_at, UTC)
+    title = f"PostgreSQL {version}{role} on {header.host}, {header.data_directory}"
+    out.print(plain(title), style="bold")
+    facts = [f"{duration(advice.seconds)} from {start:%Y-%m-%d %H:%M:%S} UTC"]
+    if advice.xids_per_second is not None:
+        facts.append(f"{advice.xids_per_second:,.0f} XIDs/s")
+    facts.append(f"{advice.lost_events:,} lost events")
+    out.print(", ".join(facts), style="red" if advice.lost_events else "")
+    oldest = advice.oldest_transaction
+    if oldest and (oldest.seconds is None or oldest.seconds >= 1):
+        who = f"PID {oldest.pid}" if oldest.pid else f"'{oldest.gid}'"
+        age = f"{duration(oldest.seconds)}, " if oldest.seconds else ""
+        state = f" ({oldest.state})" if oldest.state else ""
+        out.print(plain(f"Oldest writer: {who}{state}, {age}{oldest.xid_age:,} XIDs old"))
+    for note in advice.notes:
+        out.print(f"Note: {plain(note)}", style="yellow")
+
+
+def _overview(advice: Advice) -> Table:
+    result = table("cache", ">buffers", ">hits", ">reads", ">writes", ">a read", "verdict")
+    for name, cache in advice.slrus.items():
+        counts = cache.counts
+        verdict = Text(cache.verdict, _STYLES[cache.verdict])
+        if cache.recommendation and cache.configurable:
+            verdict.append(f" to {cache.recommendation.point.buffers}")
+        result.add_row(
+            name,
+            str(cache.current_buffers or "?"),
+            "?" if cache.hits is None else f"{cache.hits:,}",
+            f"{counts.reads:,}",
+            f"{counts.writes:,}",
+            duration(counts.read_ns / counts.reads / 1e9) if counts.reads else "",
+            verdict,
+        )
+    return result
+
+
+def _heading(title: str, verdict: Verdict) -> Text:
+    return Text.assemble((f"{title}: ", "bold"), (verdict, _STYLES[verdict]))
+
+
+def _indented(content: str | Table | Text) -> Padding:
+    return Padding(content, (0, 0, 0, 2), expand=False)
+
+
+def _show_cache(out: Console, cache: CacheAdvice) -> None:
+    out.print()
+    out.print(_heading(cache.cache.name, cache.verdict))
+    out.print(_indented(" ".join([cache.reason, *_consequences(cache)])))
+    curve = table(">buffers", ">memory", ">reads", "", ">time saved", "")
+    for point in cache.curve:
+        _add_point(curve, cache, point, "#" if out.options.ascii_only else "█")
+    out.print(_indented(curve))
+    if any(not point.exact and point.predicted_reads for point in cache.curve):
+        out.print(_indented(Text("~ an estimate: this size's banks don't nest in today's", "dim")))
+
+
+def _add_point(curve: Table, cache: CacheAdvice, point: CurvePoint, block: str) -> None:
+    cells = [str(point.buffers), size(point.buffers * cache.cache.buffer_bytes)]
+    reads = point.predicted_reads
+    if reads is None:
+        curve.add_row(*cells, "unknown", "below the current size", style="dim")
+        return
+    now = point.buffers == cache.current_buffers
+    advised = cache.recommendation is not None and cache.recommendation.point == point
+    curve.add_row(
+        *cells,
+        f"{'~' if reads and not point.exact else ''}{reads:,}",
+        Text((block * round(_BAR_WIDTH * reads / max(1, cache.counts.reads))), "cyan"),
+        "" if now else duration(point.seconds_saved or 0),
+        "now" if now else "advised" if advised else "",
+        style="bold" if advised else "",
+    )
+
+
+def _consequences(cache: CacheAdvice) -> list[str]:
+    advised = cache.recommendation
+    if advised is None:
+        return []
+    sentences = [
+        f"That takes {size(advised.memory_bytes)} of shared memory "
+        f"({size(advised.extra_memory_bytes)} more) and a restart."
+    ]
+    if advised.point.buffers > advised.needed_buffers:
+        sentences.append(
+            f"{advised.needed_buffers:,} would do for this window; the rest is headroom, as the "
+            f"working set grows by {cache.growth_pages_per_second:.2g} pages a second."
+        )
+    if advised.limited_by_max_memory:
+        sentences.append("Without --max-memory it would be larger.")
+    if advised.holds_entries:
+        holds = f"It holds {advised.holds_entries:,} {cache.cache.holds}"
+        if advised.survives_seconds:
+            sentences.append(
+                f"{holds}: at {cache.entries_per_second:,.0f} a second, it survives a transaction "
+                f"of up to {duration(advised.survives_seconds)}."
+            )
+        else:
+            why = "The window used none" if cache.entries_per_second == 0 else "SQL gave no rate"
+            sentences.append(f"{holds}. {why}, so how long they last is unknown.")
+    if cache.auto_sized:
+        sentences.append("Today's size is automatic; a set one stops following shared_buffers.")
+    return sentences

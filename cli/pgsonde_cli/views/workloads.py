@@ -1,0 +1,71 @@
+"""The results of workloads, as tables and as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+
+from pgsonde_workloads.pairs import Spread, spread
+from pgsonde_workloads.runner import Measurement
+
+from .terminal import table
+
+__all__ = ["comparison_json", "run_json", "show_comparison", "show_run"]
+
+Pairs = Sequence[tuple[Measurement, Measurement]]
+
+
+def run_json(run: Measurement) -> dict[str, Any]:
+    slrus = {name: asdict(stat) for name, stat in run.slrus.items()}
+    return {"server_version": run.server_version, **asdict(run.throughput), "slrus": slrus}
+
+
+def show_run(out: Console, run: Measurement) -> None:
+    speed = run.throughput
+    out.print(
+        f"PostgreSQL {run.server_version}: {speed.tps:,.0f} TPS, {speed.latency_ms:.2f} ms "
+        f"average latency, {speed.transactions:,} transactions\n"
+    )
+    rows = table("pg_stat_slru", ">zeroed", ">hits", ">reads", ">writes")
+    for name, stat in run.slrus.items():
+        rows.add_row(name, *(f"{count:,}" for count in asdict(stat).values()))
+    out.print(rows)
+
+
+def _ratio(pairs: Pairs) -> Spread:
+    return spread(b.throughput.tps / a.throughput.tps for a, b in pairs)
+
+
+def _tps(pairs: Pairs, side: int) -> Spread:
+    return spread(pair[side].throughput.tps for pair in pairs)
+
+
+def comparison_json(pairs: Pairs) -> dict[str, Any]:
+    return {
+        "a_tps": asdict(_tps(pairs, 0)),
+        "b_tps": asdict(_tps(pairs, 1)),
+        "ratio": asdict(_ratio(pairs)),
+        "pairs": [{"a": run_json(a), "b": run_json(b)} for a, b in pairs],
+    }
+
+
+def show_comparison(out: Console, pairs: Pairs) -> None:
+    rows = table(
+        "", "PostgreSQL", ">median TPS", ">lowest", ">highest", ">SLRU reads a transaction"
+    )
+    for side, label in enumerate("AB"):
+        runs = [pair[side] for pair in pairs]
+        reads = sum(stat.reads for run in runs for stat in run.slrus.values())
+        rows.add_row(
+            label,
+            runs[0].server_version,
+            *(f"{tps:,.0f}" for tps in asdict(_tps(pairs, side)).values()),
+            f"{reads / max(1, sum(run.throughput.transactions for run in runs)):.2f}",
+        )
+    out.print(rows)
+    ratio = _ratio(pairs)
+    out.print(
+        f"\nB runs at {ratio.median:.2f} times the speed of A "
+        f"({ratio.low:.2f} to {ratio.high:.2f} over {len(pairs)} alternating pairs)."
+    )

@@ -1,0 +1,46 @@
+"""Compile the BPF program and the two C libraries when a wheel is built."""
+
+import os
+import platform
+import shlex
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+PROBES = "probes/pgsonde_probes/native"
+TUNER = "tuner/pgsonde_tuner/native"
+BPF_ARCHITECTURES = {"x86_64": "x86", "aarch64": "arm64"}
+NEEDS = "Building pgsonde needs a C compiler, clang and libbpf 1.0 or later with its headers "
+NEEDS += "(Debian: apt-get install gcc libc6-dev clang libbpf-dev)."
+
+
+def commands() -> dict[str, list[str]]:
+    """The command that makes each output."""
+    machine = platform.machine()
+    if platform.system() != "Linux" or machine not in BPF_ARCHITECTURES:
+        raise RuntimeError("pgsonde builds on Linux, for x86-64 or arm64")
+    flags = ["-O2", "-g", "-Wall", "-Wextra", *shlex.split(os.environ.get("PGSONDE_CFLAGS", ""))]
+    library = [*shlex.split(os.environ.get("CC", "cc")), *flags, "-shared", "-fPIC"]
+    bpf = [os.environ.get("CLANG", "clang"), *flags, "-target", "bpf", "-mcpu=v2"]
+    bpf += [f"-D__TARGET_ARCH_{BPF_ARCHITECTURES[machine]}", f"-I/usr/include/{machine}-linux-gnu"]
+    return {
+        f"{PROBES}/slru.bpf.o": [*bpf, "-c", f"{PROBES}/slru.bpf.c"],
+        f"{PROBES}/libloader.so": [*library, f"{PROBES}/loader.c", "-lbpf"],
+        f"{TUNER}/libreplay.so": [*library, f"{TUNER}/replay.c"],
+    }
+
+
+class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        for output, command in commands().items():
+            try:
+                subprocess.run([*command, "-o", output], cwd=Path(self.root), check=True)
+            except (OSError, subprocess.CalledProcessError) as error:
+                raise RuntimeError(f"could not build {output}: {error}. {NEEDS}") from None
+            build_data["artifacts"].append(f"/{output}")
+        # The libraries are loaded with ctypes, so one wheel serves every Python 3.
+        build_data["pure_python"] = False
+        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")

@@ -1,0 +1,24 @@
+# Shared by the scripts in this folder. Source it, then call select_series.
+# shellcheck shell=bash disable=SC2034
+
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+build_root=${PGSONDE_BUILD_DIR:-$(dirname "$here")/build}
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "error: $*"; exit 1; }
+
+# select_series MAJOR FLAVOR: sets major, flavor, patches (in order) and the release's variables.
+select_series() {
+    major=${1:-} flavor=${2:-}
+    [[ $major =~ ^[0-9]+$ && -f $here/$major/release ]] || die "PG must be 15 or 18, not '$major'"
+    # shellcheck source=/dev/null
+    . "$here/$major/release"
+    shopt -s nullglob
+    case $flavor/$major in
+        stock/*) patches=() ;;
+        patched/*) patches=("$here/$major"/*.patch) ;;
+        compact-wal/18) patches=("$here/18"/*.patch "$here/18/compact-wal"/*.patch) ;;
+        compact-wal/*) die "the compact-wal flavor exists only for PG=18" ;;
+        *) die "FLAVOR must be stock, patched or compact-wal, not '$flavor'" ;;
+    esac
+}

@@ -1,0 +1,38 @@
+"""What tracing needs from the host. Each check raises an error that names the remedy."""
+
+import platform
+import re
+from pathlib import Path
+
+from .errors import PgsondeError
+
+__all__ = ["check_btf", "check_kernel", "check_privileges"]
+
+_MIN_KERNEL = (5, 13)  # task storage in tracing programs
+_BTF = Path("/sys/kernel/btf/vmlinux")
+_CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 1 << 21, 1 << 38, 1 << 39
+
+
+def check_kernel() -> None:
+    release = platform.release()
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _MIN_KERNEL:
+        raise PgsondeError(
+            f"Linux {release} lacks BPF task storage, which came with 5.13; upgrade the kernel"
+        )
+
+
+def check_btf() -> None:
+    if not _BTF.exists():
+        raise PgsondeError(
+            f"the kernel's type information, {_BTF}, is missing; "
+            "mount /sys, or use a kernel built with CONFIG_DEBUG_INFO_BTF"
+        )
+
+
+def check_privileges() -> None:
+    status = Path("/proc/self/status").read_bytes()
+    held = int(status.partition(b"\nCapEff:")[2].split()[0], 16)
+    if not (held & _CAP_SYS_ADMIN or (held & _CAP_BPF and held & _CAP_PERFMON)):
+        raise PgsondeError(
+            "tracing needs root, or the CAP_BPF and CAP_PERFMON capabilities; run with sudo"
+        )

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The kernel fields that our BPF programs read. libbpf finds their real offsets in the running
+ * kernel's BTF, so building needs neither kernel headers nor a generated vmlinux.h.
+ */
+#ifndef PGSONDE_KERNEL_H
+#define PGSONDE_KERNEL_H
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+    unsigned int inum;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct qstr {
+    const unsigned char *name;
+};
+
+struct inode {
+    unsigned long i_ino;
+};
+
+struct dentry {
+    struct dentry *d_parent;
+    struct qstr d_name;
+    struct inode *d_inode;
+};
+
+struct path {
+    struct dentry *dentry;
+};
+
+struct file {
+    struct path f_path;
+};
+
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct task_struct {
+    struct task_struct *real_parent;
+    struct pid *thread_pid;
+    struct files_struct *files;
+};
+
+#if defined(__TARGET_ARCH_x86)
+struct pt_regs {
+    unsigned long di, si, dx, r10;
+};
+#define SYSCALL_ARG0(r) ((r)->di)
+#define SYSCALL_ARG1(r) ((r)->si)
+#define SYSCALL_ARG2(r) ((r)->dx)
+#define SYSCALL_ARG3(r) ((r)->r10)
+#define NR_OPEN 2 /* musl uses it */
+#define NR_CLOSE 3
+#define NR_PREAD 17
+#define NR_PWRITE 18
+#define NR_OPENAT 257
+#elif defined(__TARGET_ARCH_arm64)
+struct pt_regs {
+    __u64 regs[31];
+};
+#define SYSCALL_ARG0(r) ((r)->regs[0])
+#define SYSCALL_ARG1(r) ((r)->regs[1])
+#define SYSCALL_ARG2(r) ((r)->regs[2])
+#define SYSCALL_ARG3(r) ((r)->regs[3])
+#define NR_OPENAT 56
+#define NR_CLOSE 57
+#define NR_PREAD 67
+#define NR_PWRITE 68
+#else
+#error "pgsonde supports x86-64 and arm64"
+#endif
+
+#pragma clang attribute pop
+
+/* A task's PID in its own PID namespace, which is the number that PostgreSQL itself uses. */
+static __always_inline struct upid *own_upid(struct task_struct *task)
+{
+    struct pid *pid = task->thread_pid;
+    __u64 first = bpf_core_field_offset(struct pid, numbers);
+    __u64 address = 0;
+
+    /* The verifier allows a variable offset only on a plain number, not on a typed pointer. */
+    bpf_probe_read_kernel(&address, sizeof(address), &task->thread_pid);
+    return (struct upid *)(address + first + pid->level * bpf_core_type_size(struct upid));
+}
+
+/* The directory entry of one of the task's open files, or NULL. */
+static __always_inline struct dentry *dentry_of_fd(struct task_struct *task, __u32 fd)
+{
+    struct fdtable *table = task->files->fdt;
+    struct file **files = NULL, *file = NULL;
+
+    if (fd >= table->max_fds)
+        return NULL;
+    bpf_probe_read_kernel(&files, sizeof(files), &table->fd);
+    bpf_probe_read_kernel(&file, sizeof(file), files + fd);
+    return BPF_CORE_READ(file, f_path.dentry);
+}
+
+#endif

@@ -1,0 +1,95 @@
+"""Samples the server over SQL each second, in a thread, so a hung server never stalls tracing."""
+
+import threading
+import time
+from collections import deque
+
+import psycopg
+
+from .connect import Connection, WrongServerError, connect, first_line
+from .errors import PgsondeError
+from .recording.types import Note, Sample
+from .sample import sees_all_sessions, take_sample
+from .server import Server
+
+__all__ = ["Poller"]
+
+_PERIOD = 1.0
+_MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
+_MISSING = "Hit counts, XID rates, settings and the oldest transactions are missing"
+
+
+class Poller:
+    """Produces samples and notes, stamped with CLOCK_MONOTONIC."""
+
+    def __init__(self, server: Server, conninfo: str) -> None:
+        self.wrong_server: WrongServerError | None = None
+        self._server, self._conninfo = server, conninfo
+        self._connection: Connection | None = None
+        self._results: deque[Sample | Note] = deque()
+        self._tried, self._stopping = threading.Event(), threading.Event()
+        self._failures = 0
+        self._thread = threading.Thread(target=self._run, name="pgsonde-sql", daemon=True)
+        self._thread.start()
+
+    def wait_for_first(self, seconds: float) -> None:
+        if not self._tried.wait(seconds):
+            self._note("sql_slow", "The server is slow to answer SQL, so samples start late.")
+
+    def take(self) -> list[Sample | Note]:
+        return [self._results.popleft() for _ in range(len(self._results))]
+
+    def stop(self, seconds: float) -> None:
+        """Waits that long for one last sample and for the connection to close."""
+        if not self._stopping.is_set():
+            self._stopping.set()
+            self._thread.join(seconds)
+
+    def _note(self, kind: str, text: str) -> None:
+        self._results.append(Note(time.monotonic_ns(), kind, text))
+
+    def _run(self) -> None:
+        while True:
+            began = time.monotonic()
+            self._poll()
+            self._tried.set()
+            period = min(_PERIOD * 2 ** min(self._failures, 8), _MAX_RETRY_PERIOD)
+            if self._stopping.wait(max(period - (time.monotonic() - began), _PERIOD / 2)):
+                break
+        if self._connection is not None:
+            self._poll()
+        self._disconnect()
+
+    def _poll(self) -> None:
+        try:
+            if self._connection is None:
+                self._connection = connect(self._server, self._conninfo)
+                if not sees_all_sessions(self._connection):
+                    self._note(
+                        "sql_limited",
+                        "The SQL role can't see other roles' sessions in full; "
+                        "grant it pg_read_all_stats.",
+                    )
+            self._results.append(take_sample(self._connection, time.monotonic_ns()))
+        except (PgsondeError, psycopg.Error, OSError) as error:
+            if isinstance(error, WrongServerError):
+                self.wrong_server = error
+            self._disconnect()
+            if not self._failures:
+                self._report(first_line(error))
+            self._failures += 1
+        else:
+            if self._failures:
+                self._note("sql_restored", "The SQL connection works again.")
+            self._failures = 0
+
+    def _report(self, reason: str) -> None:
+        if self._tried.is_set():
+            self._note("sql_lost", f"SQL stopped answering ({reason}). {_MISSING} meanwhile.")
+        else:
+            self._note("no_sql", f"No SQL connection ({reason}). {_MISSING}; give one with -d.")
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None

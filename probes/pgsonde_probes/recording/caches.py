@@ -1,0 +1,53 @@
+"""The seven SLRU caches, and all about them that differs by PostgreSQL version."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+__all__ = ["BANK_SLOTS", "CACHES", "MAX_BUFFERS", "PAGE_BYTES", "Cache", "cache_named"]
+
+PAGE_BYTES = 8192
+BANK_SLOTS = 16
+MAX_BUFFERS = 131072
+
+
+@dataclass(frozen=True)
+class Cache:
+    name: str
+    """As in pg_stat_slru from 17 on. pgsonde uses this name on every version."""
+    old_name: str
+    """As in pg_stat_slru up to 16."""
+    holds: Literal["XIDs", "multixacts", "multixact members"] | None
+    entries_per_page: int
+    auto_sized: bool = False
+    """Whether a setting of 0 means shared_buffers / 512."""
+    lsn_bytes: int = 0
+    """Shared memory beside each page for asynchronous commits' LSNs."""
+
+    @property
+    def setting(self) -> str:
+        return f"{self.name}_buffers"
+
+    @property
+    def buffer_bytes(self) -> int:
+        """Shared memory for one buffer: its page, its lock and its share of the bookkeeping."""
+        return PAGE_BYTES + self.lsn_bytes + 162
+
+
+# In the order of enum slru_cache in native/slru.h.
+CACHES = {
+    cache.name: cache
+    for cache in (
+        Cache("commit_timestamp", "CommitTs", "XIDs", 819, auto_sized=True),
+        Cache("multixact_member", "MultiXactMember", "multixact members", 1636),
+        Cache("multixact_offset", "MultiXactOffset", "multixacts", 2048),
+        Cache("notify", "Notify", None, 0),
+        Cache("serializable", "Serial", "XIDs", 1024),
+        Cache("subtransaction", "Subtrans", "XIDs", 2048, auto_sized=True),
+        Cache("transaction", "Xact", "XIDs", 32768, auto_sized=True, lsn_bytes=8192),
+    )
+}
+
+
+def cache_named(name: str) -> Cache | None:
+    """The cache that some version of PostgreSQL calls this."""
+    return next((cache for cache in CACHES.values() if name in (cache.name, cache.old_name)), None)

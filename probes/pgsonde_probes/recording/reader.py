@@ -1,0 +1,148 @@
+"""Opens a recording. Events stay on disk, and are read one interval at a time."""
+
+import json
+import os
+import sqlite3
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import zstandard
+
+from .caches import CACHES, MAX_BUFFERS
+from .codec import decode
+from .schema import APPLICATION_ID, FORMAT_VERSION, MAX_INTERVAL_EVENTS
+from .types import (
+    COLUMNS,
+    Counts,
+    Events,
+    Header,
+    Interval,
+    Note,
+    Recording,
+    RecordingError,
+    Sample,
+)
+
+__all__ = ["open_recording"]
+
+
+@contextmanager
+def open_recording(path: Path | str) -> Iterator[Recording]:
+    """Raises RecordingError for a file that is missing, foreign, damaged or too new."""
+    path = Path(path)
+    _check_identity(path)
+    # Write access, where the file grants it, lets SQLite undo a commit that kill -9 interrupted.
+    uri = f"{path.absolute().as_uri()}?mode=rw"
+    with _errors(path):
+        db = sqlite3.connect(uri, uri=True, isolation_level=None)
+    with closing(db):
+        with _errors(path):
+            recording = _load(path, db)
+        yield recording
+
+
+def _check_identity(path: Path) -> None:
+    try:
+        if path.exists() and not path.is_file():
+            raise RecordingError(f"{path} is not a file; give a file made by pgsonde record")
+        with path.open("rb") as file:
+            start = file.read(72)
+    except OSError as error:
+        raise RecordingError(f"cannot read {path}: {error.strerror}") from None
+    magic = b"SQLite format 3\0"
+    if len(start) < 72 and magic.startswith(start[:16]):
+        raise RecordingError(f"{path} is truncated: it has only {len(start)} bytes. Copy it again")
+    if not start.startswith(magic) or int.from_bytes(start[68:72], "big") != APPLICATION_ID:
+        raise RecordingError(f"{path} is not a pgsonde recording; make one with pgsonde record")
+    if (version := int.from_bytes(start[60:64], "big")) > FORMAT_VERSION:
+        raise RecordingError(
+            f"{path} was made by a newer pgsonde: it has format {version}, and this one reads up "
+            f"to {FORMAT_VERSION}. Upgrade pgsonde"
+        )
+
+
+@contextmanager
+def _errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, zstandard.ZstdError, ValueError, TypeError, AttributeError) as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_READONLY", "SQLITE_IOERR_DELETE")):
+            raise RecordingError(
+                f"{path} was cut off in its last second, and undoing that needs write access. "
+                f"Copy it and {path.name}-journal to a folder of yours, and open the copy"
+            ) from None
+        if name == "SQLITE_BUSY":
+            raise RecordingError(f"{path} is locked by another program; try again") from None
+        raise RecordingError(
+            f"{path} is truncated or damaged ({error}). Copy it again, or make a new recording"
+        ) from None
+
+
+def _load(path: Path, db: sqlite3.Connection) -> Recording:
+    # A recorder may still be writing, and can't commit while we read: fetch first, parse later.
+    db.execute("BEGIN")
+    ((header_json, complete),) = db.execute("SELECT json, complete FROM header").fetchall()
+    (size,) = db.execute(
+        "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    ).fetchone()
+    if os.path.getsize(path) < size:
+        raise ValueError(f"it should have {size} bytes")
+    spans = db.execute("SELECT id, start_ns, end_ns FROM intervals ORDER BY id").fetchall()
+    totals = db.execute(
+        "SELECT interval, cache, reads, writes, read_ns, write_ns, lost FROM slru_events"
+    ).fetchall()
+    sample_rows = db.execute("SELECT time_ns, json FROM samples ORDER BY rowid").fetchall()
+    notes = db.execute("SELECT time_ns, kind, text FROM notes ORDER BY rowid").fetchall()
+    db.execute("COMMIT")
+
+    header = decode(Header, json.loads(header_json))
+    sizes = [state.buffers for state in header.caches.values() if state.buffers is not None]
+    if not CACHES.keys() <= header.caches.keys() or not all(0 < n <= MAX_BUFFERS for n in sizes):
+        raise ValueError("its list of caches is wrong")
+    counts: defaultdict[int, dict[str, Counts]] = defaultdict(dict)
+    for row, cache, *numbers in totals:
+        counts[row][cache] = Counts(*map(int, numbers))
+    intervals = {row: Interval(int(start), int(end), counts[row]) for row, start, end in spans}
+
+    def events(cache: str, columns: Sequence[str] = tuple(COLUMNS)) -> Iterator[Events]:
+        widths = {name: struct.calcsize(COLUMNS[name]) for name in columns}
+        query = f"SELECT {', '.join(widths)} FROM slru_events WHERE cache = ? AND interval = ?"
+        unzip = zstandard.ZstdDecompressor()
+        for row, interval in intervals.items():
+            if (found := interval.counts.get(cache)) is None:
+                continue
+            count = found.reads + found.writes
+            with _errors(path):
+                (blobs,) = db.execute(query, (cache, row)).fetchall()
+                data = {}
+                for (name, width), blob in zip(widths.items(), blobs, strict=True):
+                    stated = zstandard.frame_content_size(blob)
+                    if not 0 <= count <= MAX_INTERVAL_EVENTS or stated != count * width:
+                        raise ValueError("a batch of events has the wrong length")
+                    data[name] = unzip.decompress(blob)
+            yield Events(interval, count, data)
+
+    return Recording(
+        header=header,
+        intervals=list(intervals.values()),
+        samples=_samples(sample_rows),
+        notes=[Note(int(time_ns), str(kind), str(text)) for time_ns, kind, text in notes],
+        complete=bool(complete),
+        events=events,
+    )
+
+
+def _samples(rows: list[tuple[int, str]]) -> list[Sample]:
+    samples: list[Sample] = []
+    for time_ns, text in rows:
+        fields = json.loads(text)
+        sample = decode(Sample, {"time_ns": time_ns, "settings": {}, **fields})
+        if "settings" not in fields and samples:  # they are stored only when they change
+            sample = replace(sample, settings=samples[-1].settings)
+        samples.append(sample)
+    return samples

@@ -1,0 +1,23 @@
+"""The file format, which docs/recording.md describes. Released versions must stay readable."""
+
+from .types import COLUMNS
+
+APPLICATION_ID = int.from_bytes(b"pgSo", "big")
+FORMAT_VERSION = 1
+MAX_INTERVAL_EVENTS = 1 << 19
+
+SCHEMA = f"""
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {FORMAT_VERSION};
+CREATE TABLE header (json TEXT NOT NULL, complete INTEGER NOT NULL);
+CREATE TABLE intervals (id INTEGER PRIMARY KEY, start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL);
+CREATE TABLE slru_events (
+    interval INTEGER NOT NULL REFERENCES intervals, cache TEXT NOT NULL,
+    reads INTEGER NOT NULL, writes INTEGER NOT NULL,
+    read_ns INTEGER NOT NULL, write_ns INTEGER NOT NULL, lost INTEGER NOT NULL,
+    {", ".join(f"{name} BLOB NOT NULL" for name in COLUMNS)},
+    PRIMARY KEY (cache, interval)
+);
+CREATE TABLE samples (time_ns INTEGER NOT NULL, json TEXT NOT NULL);
+CREATE TABLE notes (time_ns INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL);
+"""

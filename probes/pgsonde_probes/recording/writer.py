@@ -1,0 +1,124 @@
+"""Writes a recording, one transaction for each interval."""
+
+import json
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+import zstandard
+
+from .schema import SCHEMA
+from .types import COLUMNS, Header, Interval, Note, RecordingError, Sample, Setting
+
+__all__ = ["Writer", "check_output"]
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    """Refuse a path that the recording must not, or can't, take."""
+    try:
+        if not path.parent.is_dir():
+            raise RecordingError(f"cannot write {path}: there is no folder {path.parent}")
+        if os.path.lexists(path) and (path.is_symlink() or not path.is_file()):
+            raise RecordingError(f"{path} is not a regular file; give the recording another name")
+    except OSError as error:
+        raise RecordingError(f"cannot write {path}: {error.strerror}") from None
+    if path.exists() and not overwrite:
+        raise RecordingError(f"{path} already exists; choose another name, or add --force")
+
+
+class Writer:
+    def __init__(self, path: Path, header: Header, overwrite: bool = False) -> None:
+        self.path = path
+        self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self._settings: Mapping[str, Setting] | None = None
+        self._stored_ns = 0
+        check_output(path, overwrite)
+        with self._errors():
+            self._create(header)
+            self._db = self._connect(path)
+
+    def _create(self, header: Header) -> None:
+        """The file gets its name only once it is a valid recording, so a failure loses nothing."""
+        descriptor, draft = tempfile.mkstemp(dir=self.path.parent, prefix=".pgsonde-")
+        try:
+            # Whoever ran sudo can then read their recording without it.
+            with suppress(KeyError, PermissionError):
+                os.fchown(descriptor, int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"]))
+            os.close(descriptor)
+            db = self._connect(draft)
+            try:
+                db.executescript(SCHEMA)
+                with db:
+                    db.execute("INSERT INTO header VALUES (?, 0)", [json.dumps(asdict(header))])
+            finally:
+                db.close()
+            # A journal that a killed recorder left would be played into the new file.
+            Path(f"{self.path}-journal").unlink(missing_ok=True)
+            os.replace(draft, self.path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+    @staticmethod
+    def _connect(path: Path | str) -> sqlite3.Connection:
+        db = sqlite3.connect(os.path.abspath(path))
+        # An fsync each second could stall the server's commits on the same file system.
+        db.execute("PRAGMA synchronous = OFF")
+        return db
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            kept = (
+                f" Its first {self._stored_ns / 1e9:.0f} s are intact." if self._stored_ns else ""
+            )
+            raise RecordingError(
+                f"cannot write {self.path}: {reason}. Free some space or record elsewhere.{kept}"
+            ) from None
+
+    def append(
+        self,
+        interval: Interval,
+        columns: Mapping[str, Mapping[str, bytes]],
+        samples: Iterable[Sample] = (),
+        notes: Iterable[Note] = (),
+    ) -> None:
+        """Store an interval with each cache's event columns, and what else came in meanwhile."""
+        with self._errors(), self._db as db:
+            row = db.execute(
+                "INSERT INTO intervals VALUES (NULL, ?, ?)", (interval.start_ns, interval.end_ns)
+            ).lastrowid
+            for cache, counts in interval.counts.items():
+                blobs = [self._compressor.compress(columns[cache][name]) for name in COLUMNS]
+                values = [row, cache, *asdict(counts).values(), *blobs]
+                db.execute(
+                    f"INSERT INTO slru_events VALUES ({','.join('?' * len(values))})", values
+                )
+            for sample in samples:
+                fields = asdict(sample)
+                if sample.settings == self._settings:
+                    del fields["settings"]
+                self._settings = sample.settings
+                db.execute(
+                    "INSERT INTO samples VALUES (?, ?)",
+                    (fields.pop("time_ns"), json.dumps(fields, separators=(",", ":"))),
+                )
+            db.executemany(
+                "INSERT INTO notes VALUES (?, ?, ?)",
+                [(n.time_ns, n.kind, n.text.encode(errors="replace").decode()) for n in notes],
+            )
+        self._stored_ns = interval.end_ns
+
+    def close(self, complete: bool = True) -> None:
+        try:
+            if complete:
+                with self._errors(), self._db as db:
+                    db.execute("UPDATE header SET complete = 1")
+        finally:
+            self._db.close()

@@ -1,0 +1,173 @@
+"""Finds running PostgreSQL servers. All paths go through /proc, so containers work too."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from .errors import PgsondeError
+
+__all__ = ["Server", "find_server", "list_servers"]
+
+_PROCESS_NAMES = ("postgres", "postmaster")
+
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    """The postmaster's, as this process sees it."""
+    own_pid: int
+    """The same in the server's PID namespace."""
+    pid_namespace: int
+    uid: int
+    gid: int
+    data_directory: str
+    major_version: int
+    port: int
+    socket_directory: str
+    listen_address: str
+    incarnation: tuple[str, ...]
+    """Changes when the server restarts or rebuilds its shared memory after a crash."""
+
+    @property
+    def proc(self) -> Path:
+        return Path(f"/proc/{self.pid}")
+
+    def is_unchanged(self) -> bool:
+        """Whether the server still runs, with the same caches."""
+        try:
+            return _incarnation(_lock_file(self.pid)) == self.incarnation
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+
+    def has_backend(self, own_pid: int) -> bool:
+        """Whether a PID that SQL reported is one of this server's processes."""
+        with suppress(psutil.Error):
+            if self.pid == self.own_pid:
+                return psutil.Process(own_pid).ppid() == self.pid
+            for child in psutil.Process(self.pid).children():
+                with suppress(OSError):
+                    if _own_pid(child.pid) == own_pid:
+                        return True
+        return False
+
+    def __str__(self) -> str:
+        return f"PostgreSQL {self.major_version}, PID {self.pid}, -D {self.data_directory}"
+
+
+def _own_pid(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_bytes()
+    return int(status.partition(b"\nNSpid:")[2].partition(b"\n")[0].split()[-1])
+
+
+def _lock_file(pid: int) -> list[str]:
+    """The lines of postmaster.pid. A server's processes all work in its data directory."""
+    lines = os.fsdecode(Path(f"/proc/{pid}/cwd/postmaster.pid").read_bytes()).split("\n")
+    return lines + [""] * (7 - len(lines))
+
+
+def _incarnation(lock_file: list[str]) -> tuple[str, ...]:
+    return lock_file[0], lock_file[2], lock_file[6]  # PID, start time, shared memory ID
+
+
+def _inspect(pid: int) -> Server | None:
+    """None if that is no postmaster. Raises PermissionError if we may not look."""
+    proc = Path(f"/proc/{pid}")
+    try:
+        lines = _lock_file(pid)
+        own_pid = _own_pid(pid)
+        if lines[0] != str(own_pid):
+            return None
+        process = psutil.Process(pid)
+        return Server(
+            pid=pid,
+            own_pid=own_pid,
+            pid_namespace=(proc / "ns/pid").stat().st_ino,
+            uid=process.uids().effective,
+            gid=process.gids().effective,
+            data_directory=lines[1],
+            major_version=int((proc / "cwd/PG_VERSION").read_text().split(".")[0]),
+            port=int(lines[3]),
+            socket_directory=lines[4],
+            listen_address=lines[5],
+            incarnation=_incarnation(lines),
+        )
+    except (FileNotFoundError, ProcessLookupError, ValueError, psutil.NoSuchProcess):
+        return None
+
+
+def _candidates() -> Iterator[int]:
+    for process in psutil.process_iter(["name"]):
+        if process.info["name"] in _PROCESS_NAMES:
+            yield process.pid
+
+
+def list_servers() -> tuple[list[Server], int]:
+    """The servers on this host, and the number of PostgreSQL processes that we may not inspect."""
+    servers, hidden = [], 0
+    for pid in _candidates():
+        try:
+            if server := _inspect(pid):
+                servers.append(server)
+        except PermissionError:
+            hidden += 1
+    return servers, hidden
+
+
+def _by_pid(pid: int) -> Server:
+    try:
+        process = psutil.Process(pid)
+        name, parent = process.name(), process.ppid()
+        server = _inspect(pid) or (_inspect(parent) if name in _PROCESS_NAMES else None)
+    except (psutil.NoSuchProcess, OverflowError):
+        raise PgsondeError(f"there is no process with PID {pid}") from None
+    except (PermissionError, psutil.AccessDenied):
+        raise PgsondeError(f"not permitted to inspect PID {pid}; run with sudo") from None
+    if server is None:
+        raise PgsondeError(
+            f"PID {pid} ({name}) is not a PostgreSQL server; pgsonde doctor lists those that run"
+        )
+    return server
+
+
+def _by_directory(directory: Path) -> Server:
+    try:
+        directory.stat()
+        if not (directory / "PG_VERSION").exists():
+            raise PgsondeError(
+                f"{directory} is not a PostgreSQL data directory: it has no PG_VERSION. "
+                "pgsonde doctor lists those in use"
+            )
+    except OSError as error:
+        raise PgsondeError(f"cannot read data directory {directory}: {error.strerror}") from None
+    servers, hidden = list_servers()
+    for server in servers:
+        with suppress(OSError):
+            if directory.samefile(server.proc / "cwd"):
+                return server
+    advice = "; if there is one, run with sudo" if hidden else ""
+    raise PgsondeError(f"no server is running in {directory}{advice}")
+
+
+def find_server(
+    data_directory: Path | None = None, pid: int | None = None, port: int | None = None
+) -> Server:
+    """The server with that directory or PID, else the only one, else the only one on that port."""
+    if pid is not None:
+        return _by_pid(pid)
+    if data_directory is not None:
+        return _by_directory(data_directory)
+    servers, hidden = list_servers()
+    if len(servers) > 1 and len(on_port := [s for s in servers if s.port == port]) == 1:
+        return on_port[0]
+    if len(servers) > 1:
+        listing = "".join(f"\n  {server}" for server in servers)
+        raise PgsondeError(f"several servers are running; choose one with -D or --pid:{listing}")
+    if servers:
+        return servers[0]
+    if hidden:
+        raise PgsondeError("not permitted to inspect the running PostgreSQL; run with sudo")
+    raise PgsondeError("no PostgreSQL server is running on this host; run pgsonde beside one")

@@ -1,0 +1,74 @@
+"""The types that the tuner returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pgsonde_probes.recording import Cache, Counts, Header, Transaction
+
+
+class Verdict(StrEnum):
+    RESIZE = "resize"
+    KEEP = "keep"
+    NOT_CONFIGURABLE = "not_configurable"
+    INSUFFICIENT_DATA = "insufficient_data"
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """What the window would have been with a warm cache of this size. None means unknown."""
+
+    buffers: int
+    predicted_reads: int | None = None
+    min_reads: int | None = None
+    max_reads: int | None = None
+    """The two bounds allow for anything having been cached before the window."""
+    seconds_saved: float | None = None
+    exact: bool = False
+    """Whether each bank of this size is part of one current bank, so that replay is exact."""
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    point: CurvePoint
+    needed_buffers: int
+    """The smallest size that removes nearly all avoidable reads, before headroom and limits."""
+    memory_bytes: int
+    extra_memory_bytes: int
+    limited_by_max_memory: bool
+    holds_entries: int | None
+    """How many consecutive XIDs, multixacts or members fit."""
+    survives_seconds: float | None
+    """How long the observed rate takes to use that many; None if it is zero or unknown."""
+
+
+@dataclass(frozen=True)
+class CacheAdvice:
+    cache: Cache
+    current_buffers: int | None
+    configurable: bool
+    auto_sized: bool
+    counts: Counts
+    hits: int | None
+    """From pg_stat_slru, which lags."""
+    entries_per_second: float | None
+    growth_pages_per_second: float
+    curve: tuple[CurvePoint, ...]
+    verdict: Verdict
+    reason: str
+    recommendation: Recommendation | None
+
+
+@dataclass(frozen=True)
+class Advice:
+    header: Header
+    seconds: float
+    complete: bool
+    has_sql: bool
+    server_version: str | None
+    in_recovery: bool | None
+    lost_events: int
+    xids_per_second: float | None
+    oldest_transaction: Transaction | None
+    slrus: Mapping[str, CacheAdvice]
+    notes: tuple[str, ...]

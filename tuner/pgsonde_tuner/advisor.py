@@ -1,0 +1,165 @@
+"""Puts together the advice for a whole recording."""
+
+from collections.abc import Mapping, Sequence
+
+from pgsonde_probes.recording import CACHES, MAX_BUFFERS, Recording, Transaction
+
+from . import rates, sizing
+from .advice import Advice, CacheAdvice, CurvePoint, Recommendation, Verdict
+from .budget import share_memory
+from .curve import Curve
+
+__all__ = ["advise"]
+
+_MIN_DOUBLINGS_SHOWN = 4
+_Decision = Recommendation | tuple[Verdict, str]
+
+
+def advise(recording: Recording, at: Sequence[int] = (), max_memory: int | None = None) -> Advice:
+    """`at` adds sizes to each curve. `max_memory` limits the resized caches together, in bytes."""
+    curves = {
+        name: Curve(recording, name, current, at)
+        for name in CACHES
+        if (current := recording.header.caches[name].buffers)
+    }
+    decisions = _decide(recording, curves, max_memory)
+    last = recording.samples[-1] if recording.samples else None
+    version = last.settings.get("server_version") if last else None
+    return Advice(
+        header=recording.header,
+        seconds=recording.seconds,
+        complete=recording.complete,
+        has_sql=last is not None,
+        server_version=version.value if version else None,
+        in_recovery=last.in_recovery if last else None,
+        lost_events=sum(recording.totals(name).lost for name in CACHES),
+        xids_per_second=rates.xids_per_second(recording.samples),
+        oldest_transaction=_oldest(recording),
+        slrus={
+            name: _cache_advice(recording, name, curves.get(name), decisions.get(name), at)
+            for name in CACHES
+        },
+        notes=_notes(recording),
+    )
+
+
+def _decide(
+    recording: Recording, curves: Mapping[str, Curve], max_memory: int | None
+) -> dict[str, _Decision]:
+    least = sizing.threshold(recording)
+    decisions: dict[str, _Decision] = {}
+    needed, wanted = {}, {}
+    for name, curve in curves.items():
+        if objection := sizing.objection(recording, curve, least):
+            decisions[name] = objection
+            continue
+        needed[name] = curve.smallest_sufficient(MAX_BUFFERS)
+        growth = sizing.growth_pages_per_second(recording, curve)
+        wanted[name] = sizing.with_headroom(needed[name], growth)
+
+    sizes = dict(wanted) if max_memory is None else share_memory(curves, needed, wanted, max_memory)
+    saved = {}
+    for name, size in sizes.items():
+        curve = curves[name]
+        if curve.current < size < needed[name]:
+            size = sizes[name] = curve.smallest_sufficient(size)
+        saved[name] = sizing.saved_load(recording, curve, curve.counts.reads - curve.reads(size))
+
+    restart = sum(saved.values()) >= sizing.WORTH_A_RESTART
+    for name, size in sizes.items():
+        if restart and saved[name] >= sizing.WORTH_ADDING:
+            decisions[name] = _recommend(recording, curves[name], size, needed[name], wanted[name])
+        elif size < needed[name]:
+            reason = f"It needs {needed[name]:,} buffers; what fits within --max-memory"
+            decisions[name] = Verdict.KEEP, f"{reason} is not worth a restart."
+        else:
+            decisions[name] = Verdict.KEEP, "The reads that it could avoid are not worth a restart."
+    return decisions
+
+
+def _recommend(
+    recording: Recording, curve: Curve, size: int, needed: int, wanted: int
+) -> Recommendation:
+    cache = CACHES[curve.cache]
+    entries = size * cache.entries_per_page
+    rate = rates.entries_per_second(recording.samples, cache)
+    return Recommendation(
+        point=curve.point(size),
+        needed_buffers=needed,
+        memory_bytes=size * cache.buffer_bytes,
+        extra_memory_bytes=(size - curve.current) * cache.buffer_bytes,
+        limited_by_max_memory=size < wanted,
+        holds_entries=entries or None,
+        survives_seconds=entries / rate if rate else None,
+    )
+
+
+def _points(curve: Curve, extra: Sequence[int]) -> tuple[CurvePoint, ...]:
+    """The doublings up to where the curve is flat, the current size and the extra ones."""
+    floor = curve.reads(MAX_BUFFERS)
+    falling = sum(curve.reads(size) > floor for size in curve.doublings)
+    doublings = curve.doublings[: max(_MIN_DOUBLINGS_SHOWN, falling + 1)]
+    return tuple(map(curve.point, sorted({curve.current, *doublings, *extra})))
+
+
+def _cache_advice(
+    recording: Recording,
+    name: str,
+    curve: Curve | None,
+    decision: _Decision | None,
+    at: Sequence[int],
+) -> CacheAdvice:
+    cache, state, counts = CACHES[name], recording.header.caches[name], recording.totals(name)
+    recommendation = None
+    if isinstance(decision, Recommendation):
+        recommendation = decision
+        avoided = counts.reads - (decision.point.predicted_reads or 0)
+        gain = f"{decision.point.buffers:,} buffers would avoid {avoided:,} of its "
+        gain += f"{counts.reads:,} reads."
+        verdict, reason = Verdict.RESIZE, gain
+        if not state.banked:
+            verdict = Verdict.NOT_CONFIGURABLE
+            reason = (
+                f"This server has no {cache.setting} setting. On a build with banked SLRUs, "
+                f"such as PostgreSQL 17 or later, {gain}"
+            )
+        at = [*at, recommendation.point.buffers]
+    else:
+        verdict, reason = decision or (
+            Verdict.INSUFFICIENT_DATA,
+            "Its size is unknown. Record as root, or with a SQL connection.",
+        )
+    setting = recording.samples[-1].settings.get(cache.setting) if recording.samples else None
+    return CacheAdvice(
+        cache=cache,
+        current_buffers=state.buffers,
+        configurable=state.banked,
+        # The server fills in an automatic size as a default, or as an override of an explicit 0.
+        auto_sized=bool(cache.auto_sized and setting and setting.source in ("default", "override")),
+        counts=counts,
+        hits=rates.stat_total(recording.samples, name, lambda stat: stat.hits),
+        entries_per_second=rates.entries_per_second(recording.samples, cache),
+        growth_pages_per_second=sizing.growth_pages_per_second(recording, curve) if curve else 0.0,
+        curve=_points(curve, at) if curve else tuple(map(CurvePoint, sorted(set(at)))),
+        verdict=verdict,
+        reason=reason,
+        recommendation=recommendation,
+    )
+
+
+def _oldest(recording: Recording) -> Transaction | None:
+    writers = (t for sample in recording.samples for t in sample.oldest if t.xid_age is not None)
+    return max(writers, key=lambda t: (t.xid_age or 0, t.seconds or 0), default=None)
+
+
+def _notes(recording: Recording) -> tuple[str, ...]:
+    notes = [note.text for note in recording.notes]
+    if not recording.complete:
+        notes.append("The recorder was killed or still runs; this covers what it had stored.")
+    settings = recording.samples[-1].settings if recording.samples else {}
+    notes += [
+        f"A change to {cache.setting} is already waiting for a restart."
+        for cache in CACHES.values()
+        if cache.setting in settings and settings[cache.setting].pending_restart
+    ]
+    return tuple(dict.fromkeys(notes))

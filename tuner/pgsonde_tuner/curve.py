@@ -1,0 +1,88 @@
+"""One cache's reads as a function of its size, replayed on demand."""
+
+import math
+from collections.abc import Iterable
+
+from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Recording
+
+from .advice import CurvePoint
+from .replay import Prediction, Profile, replay
+
+__all__ = ["Curve", "round_up"]
+
+NEARLY_ALL = 0.995
+# Each pass narrows the answer to an eighth, so it ends within one bank or 2% of the smallest.
+_SEARCH_PASSES = 2
+_SEARCH_STEPS = 8
+
+
+def round_up(buffers: float) -> int:
+    """The next valid size."""
+    return min(MAX_BUFFERS, math.ceil(buffers / BANK_SLOTS) * BANK_SLOTS)
+
+
+class Curve:
+    def __init__(self, recording: Recording, cache: str, current: int, also: Iterable[int]) -> None:
+        self.cache, self.current = cache, current
+        self.counts = recording.totals(cache)
+        self.profile = Profile()
+        self.doublings = sorted({round_up(current << n) for n in range(1, 18)} - {current})
+        self._recording = recording
+        self._banked = recording.header.caches[cache].banked
+        self._predictions: dict[int, Prediction] = {}
+        self._evaluate([*self.doublings, *also], need_profile=True)
+
+    @property
+    def evaluated(self) -> list[int]:
+        return sorted(self._predictions)
+
+    def _evaluate(self, sizes: Iterable[int], need_profile: bool = False) -> None:
+        new = sorted({size for size in sizes if size > self.current} - self._predictions.keys())
+        if not self.counts.reads:
+            self._predictions |= dict.fromkeys(new, Prediction(0, 0, 0))
+        elif new or need_profile:
+            predictions, self.profile = replay(self._recording, self.cache, new)
+            self._predictions |= predictions
+
+    def reads(self, size: int) -> int:
+        if size == self.current:
+            return self.counts.reads
+        self._evaluate([size])
+        return self._predictions[size].certain + self._predictions[size].likely
+
+    def seconds_saved(self, size: int) -> float:
+        """The avoided reads at the window's mean latency. Lock waits come on top of this."""
+        avoided = self.counts.reads - self.reads(size)
+        return avoided * self.counts.read_ns / max(1, self.counts.reads) / 1e9
+
+    def point(self, size: int) -> CurvePoint:
+        if size < self.current:  # misses say nothing about the hits that a smaller cache would lose
+            return CurvePoint(size)
+        reads = self.reads(size)
+        prediction = self._predictions.get(size, Prediction(reads, 0, 0))
+        one_bank = self.current <= BANK_SLOTS
+        return CurvePoint(
+            buffers=size,
+            predicted_reads=reads,
+            min_reads=prediction.certain,
+            max_reads=prediction.certain + prediction.uncertain,
+            seconds_saved=self.seconds_saved(size),
+            exact=size == self.current or one_bank or (self._banked and size % self.current == 0),
+        )
+
+    def smallest_sufficient(self, limit: int) -> int:
+        """The smallest size that avoids nearly all the reads that any size up to the limit does."""
+        self._evaluate([limit])
+        fewest = min(self.reads(size) for size in [self.current, *self.evaluated] if size <= limit)
+        target = self.counts.reads - NEARLY_ALL * (self.counts.reads - fewest)
+
+        def bracket() -> tuple[int, int]:
+            sizes = [self.current, *self.evaluated]
+            first = next(at for at, size in enumerate(sizes) if self.reads(size) <= target)
+            return sizes[max(0, first - 1)], sizes[first]
+
+        for _ in range(_SEARCH_PASSES):
+            low, high = bracket()
+            step = (high - low) / _SEARCH_STEPS
+            self._evaluate(round_up(low + step * n) for n in range(1, _SEARCH_STEPS) if step)
+        return bracket()[1]

@@ -1,0 +1,41 @@
+"""Rates and totals from a recording's SQL samples. Each is None where SQL didn't tell."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from pgsonde_probes.recording import Cache, Sample, SlruStat
+
+__all__ = ["entries_per_second", "stat_total", "xids_per_second"]
+
+
+def _per_second(samples: Sequence[Sample], total: int | None) -> float | None:
+    if total is None or len(samples) < 2 or samples[-1].time_ns <= samples[0].time_ns:
+        return None
+    return total * 1e9 / (samples[-1].time_ns - samples[0].time_ns)
+
+
+def stat_total(
+    samples: Sequence[Sample], cache: str, field: Callable[[SlruStat], int]
+) -> int | None:
+    """How much a column of pg_stat_slru grew, allowing for resets."""
+    values = [field(sample.slrus[cache]) for sample in samples if cache in sample.slrus]
+    if len(values) < 2:
+        return None
+    return sum(after - before if after >= before else after for before, after in pairwise(values))
+
+
+def xids_per_second(samples: Sequence[Sample]) -> float | None:
+    return _per_second(samples, samples[-1].next_xid - samples[0].next_xid if samples else None)
+
+
+def entries_per_second(samples: Sequence[Sample], cache: Cache) -> float | None:
+    """How fast the server uses up what this cache holds."""
+    if cache.holds == "XIDs":
+        return xids_per_second(samples)
+    if cache.holds == "multixacts":
+        steps = ((b.next_multixact - a.next_multixact) % 2**32 for a, b in pairwise(samples))
+        return _per_second(samples, sum(steps))
+    if cache.holds == "multixact members":  # SQL has their counter only as of the last checkpoint
+        pages = _per_second(samples, stat_total(samples, cache.name, lambda stat: stat.zeroed))
+        return None if pages is None else pages * cache.entries_per_page
+    return None

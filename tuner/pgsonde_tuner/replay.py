@@ -1,0 +1,84 @@
+"""The typed binding of native/replay.c: one pass over a cache's events, for many sizes at once."""
+
+import ctypes
+import functools
+from array import array
+from collections.abc import Sequence
+from ctypes import c_bool, c_char_p, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+
+from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Recording, RecordingError
+
+__all__ = ["Prediction", "Profile", "replay"]
+
+_OP_RESIDENT = b"\2"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    certain: int
+    """Reads that this size would have had, whatever was cached before the window."""
+    uncertain: int
+    """First reads of a page that may or may not have been cached."""
+    likely: int
+    """How many of the uncertain ones it would probably have had."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Counts of distinct pages."""
+
+    read_once: int = 0
+    read_twice: int = 0
+    created: int = 0
+    early: int = 0
+    """In use in the first half of the window."""
+    late: int = 0
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(Path(__file__).with_name("native") / "libreplay.so"))
+    library.replay_new.argtypes = [c_char_p, c_uint32]
+    library.replay_new.restype = c_void_p
+    library.replay_feed.argtypes = [c_void_p, c_char_p, c_char_p, c_char_p, c_uint64, c_uint64]
+    library.replay_finish.argtypes = [c_void_p, c_void_p, c_void_p]
+    library.replay_feed.restype = library.replay_finish.restype = c_bool
+    library.replay_free.argtypes = [c_void_p]
+    library.replay_free.restype = None
+    return library
+
+
+def _check(succeeded: object) -> None:
+    if not succeeded:
+        raise RecordingError("not enough memory to replay this recording; use a shorter one")
+
+
+def replay(
+    recording: Recording, cache: str, sizes: Sequence[int]
+) -> tuple[dict[int, Prediction], Profile]:
+    """Predicts the reads of a banked cache of each size, none smaller than the recorded one."""
+    if not all(0 < size <= MAX_BUFFERS and size % BANK_SLOTS == 0 for size in sizes):
+        raise ValueError(f"sizes must be multiples of {BANK_SLOTS} up to {MAX_BUFFERS}")
+    library = _library()
+    handle = library.replay_new(array("I", sizes).tobytes(), len(sizes))
+    _check(handle)
+    try:
+        resident = recording.header.caches[cache].resident or ()
+        slots = array("I", [slot % 2**32 for slot, _ in resident]).tobytes()
+        pages = array("Q", [page % 2**64 for _, page in resident]).tobytes()
+        count = len(resident)
+        _check(library.replay_feed(handle, pages, slots, _OP_RESIDENT * count, count, count))
+        for events in recording.events(cache, ("page", "slot", "op")):
+            middle_ns = (recording.intervals[0].start_ns + recording.intervals[-1].end_ns) // 2
+            start_ns, end_ns = events.interval.start_ns, events.interval.end_ns
+            early = events.count * max(0, middle_ns - start_ns) // max(1, end_ns - start_ns)
+            page, slot, op = events.columns["page"], events.columns["slot"], events.columns["op"]
+            _check(library.replay_feed(handle, page, slot, op, events.count, early))
+        predictions, profile = (c_uint64 * 3 * len(sizes))(), (c_uint64 * 5)()
+        _check(library.replay_finish(handle, predictions, profile))
+    finally:
+        library.replay_free(handle)
+    by_size = {size: Prediction(*row) for size, row in zip(sizes, predictions, strict=True)}
+    return by_size, Profile(*profile)

@@ -1,0 +1,118 @@
+"""The rules that turn one cache's curve into a verdict and a size. docs/sizing.md gives reasons."""
+
+from pgsonde_probes.recording import CACHES, MAX_BUFFERS, Recording
+
+from .advice import Verdict
+from .curve import Curve, round_up
+
+__all__ = [
+    "WORTH_A_RESTART",
+    "growth_pages_per_second",
+    "objection",
+    "saved_load",
+    "threshold",
+    "with_headroom",
+]
+
+MIN_SECONDS = 2.0
+MIN_READS = 100
+MAX_LOST_SHARE = 0.01
+MAX_UNSETTLED_SHARE = 0.1
+WORTH_A_RESTART = 0.01
+WORTH_ADDING = 0.001
+BUSIEST_SECONDS = 60.0
+HEADROOM_SECONDS = 600.0
+MAX_HEADROOM_FACTOR = 4
+
+
+def _read_load(recording: Recording, cache: str) -> float:
+    """Seconds spent reading for each second of the busiest minute, or of a shorter whole."""
+    span_ns = min(recording.seconds, BUSIEST_SECONDS) * 1e9
+    costs = [(i.end_ns, i.counts[cache].read_ns) for i in recording.intervals if cache in i.counts]
+    first = total = most = 0
+    for end_ns, read_ns in costs:
+        total += read_ns
+        while end_ns - costs[first][0] > span_ns:
+            total -= costs[first][1]
+            first += 1
+        most = max(most, total)
+    return most / span_ns if span_ns else 0.0
+
+
+def saved_load(recording: Recording, curve: Curve, avoided_reads: int) -> float:
+    """The seconds a second that avoiding so many reads would save."""
+    return avoided_reads / max(1, curve.counts.reads) * _read_load(recording, curve.cache)
+
+
+def threshold(recording: Recording) -> float:
+    """What one cache must save. One restart serves all, so together they may clear a lower bar."""
+    total = sum(_read_load(recording, cache) for cache in CACHES)
+    return WORTH_ADDING if total >= WORTH_A_RESTART else WORTH_A_RESTART
+
+
+def _was_idle(recording: Recording) -> bool:
+    samples = recording.samples
+    return (
+        len(samples) > 1
+        and samples[0].next_xid == samples[-1].next_xid
+        and not any(sample.active_sessions for sample in samples)
+        and not any(interval.counts for interval in recording.intervals)
+    )
+
+
+def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict, str] | None:
+    """Why not to grow this cache; None if that would save `least` seconds a second or more."""
+    reads, lost = curve.counts.reads, curve.counts.lost
+    unknown = Verdict.INSUFFICIENT_DATA
+    if lost > MAX_LOST_SHARE * (reads + curve.counts.writes):
+        return unknown, f"{lost:,} of its events were lost, too many to replay. Record again."
+    if _was_idle(recording):
+        return unknown, "The server was idle. Record while it is slow."
+
+    if saved_load(recording, curve, reads) < least:
+        if recording.seconds < MIN_SECONDS:
+            return unknown, "The window is too short to tell. Record for longer."
+        if not reads:
+            return Verdict.KEEP, "It had no reads, so a larger size would gain nothing."
+        return Verdict.KEEP, (
+            f"Its reads took {curve.counts.read_ns / 1e9:.3f} s in all; "
+            "avoiding them is not worth a restart."
+        )
+    if curve.current >= MAX_BUFFERS:
+        return Verdict.KEEP, "It is at the 1 GB limit. Only a narrower range of pages would help."
+    if reads < MIN_READS:
+        return (
+            unknown,
+            f"Its reads were slow, but {reads} are too few to size it. Record for longer.",
+        )
+
+    avoidable = reads - curve.reads(MAX_BUFFERS)
+    if saved_load(recording, curve, avoidable) < least:
+        if saved_load(recording, curve, avoidable + curve.profile.read_once) >= least:
+            return unknown, (
+                f"{curve.profile.read_once:,} of its pages were read only once: either a single "
+                "scan, which no size helps, or a working set too wide for this window. "
+                "Record for longer."
+            )
+        return (
+            Verdict.KEEP,
+            "Even the largest size would avoid too few reads to be worth a restart.",
+        )
+    if 2 * curve.profile.read_twice > MAX_UNSETTLED_SHARE * avoidable:
+        return unknown, (
+            "Its pages were only beginning to repeat, so the working set may be much wider than "
+            "this window showed. Record for longer."
+        )
+    return None
+
+
+def growth_pages_per_second(recording: Recording, curve: Curve) -> float:
+    """New pages count as growth only as far as old ones stay in use."""
+    if not recording.seconds:
+        return 0.0
+    profile = curve.profile
+    return max(0, min(profile.created, 2 * (profile.late - profile.early))) / recording.seconds
+
+
+def with_headroom(needed: int, growth: float) -> int:
+    return round_up(min(needed + growth * HEADROOM_SECONDS, needed * MAX_HEADROOM_FACTOR))

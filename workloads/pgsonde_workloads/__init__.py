@@ -1,0 +1,1 @@
+"""Throwaway clusters, named scenarios and paired benchmarks."""

@@ -1,0 +1,142 @@
+"""A throwaway PostgreSQL cluster. It listens only on a socket in its private folder."""
+
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording.caches import cache_named
+from pgsonde_probes.recording.types import SlruStat
+from pgsonde_probes.server import Server, find_server
+
+from .installation import reachable_bindir
+from .sandbox import Sandbox, last_lines
+
+__all__ = ["Cluster", "Session"]
+
+Session = psycopg.Connection[tuple[Any, ...]]
+
+_PORT = 5432  # names the socket file only
+_START_SECONDS = 120
+_DEFAULTS = {"fsync": "off", "max_wal_size": "4GB", "checkpoint_timeout": "30min"}
+
+
+class Cluster:
+    """Entering the `with` block starts it; leaving it, or dying, stops and removes it."""
+
+    def __init__(
+        self, bindir: Path, settings: Mapping[str, str] | None = None, primary: Self | None = None
+    ) -> None:
+        """With a primary, this is a hot standby of it."""
+        self.bindir = bindir
+        self.settings = _DEFAULTS | {k.lower(): v for k, v in (settings or {}).items()}
+        self._primary = primary
+        self._sessions: list[Session] = []
+
+    def __enter__(self) -> Self:
+        self.sandbox = Sandbox()
+        try:
+            self.bindir = reachable_bindir(self.bindir, self.sandbox)
+            self.data_directory = self.sandbox.path / "data"
+            self.log = self.sandbox.path / "server.log"
+            self.conninfo = make_conninfo(
+                host=str(self.sandbox.path), port=_PORT, user="postgres", dbname="postgres"
+            )
+            if self._primary:
+                options = ["pg_basebackup", "-d", self._primary.conninfo, "-R", "--checkpoint=fast"]
+            else:
+                options = ["initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale"]
+            self.run(*options, "--no-sync", "-D", self.data_directory)
+            self.start()
+        except BaseException:
+            self.sandbox.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close_sessions()
+        self.sandbox.close()
+
+    def run(self, program: str, *arguments: str | Path) -> str:
+        return self.sandbox.run([self.bindir / program, *arguments])
+
+    def start(self) -> None:
+        private = {
+            "listen_addresses": "",
+            "port": str(_PORT),
+            "unix_socket_directories": str(self.sandbox.path),
+            "data_directory": str(self.data_directory),
+        }
+        options = [f"--{name}={value}" for name, value in (self.settings | private).items()]
+        with self.log.open("a") as log:
+            self.postmaster = self.sandbox.spawn(
+                [self.bindir / "postgres", "-D", self.data_directory, *options], log, signal.SIGQUIT
+            )
+        deadline = time.monotonic() + _START_SECONDS
+        while self.postmaster.poll() is None and time.monotonic() < deadline:
+            try:
+                with psycopg.connect(self._local_conninfo()) as session:
+                    self.major_version = session.info.server_version // 10000
+                    self.version = str(session.info.parameter_status("server_version")).split()[0]
+                    return
+            except psycopg.OperationalError:
+                time.sleep(0.05)
+        log_text = self.log.read_text(errors="replace")
+        hint = ""
+        if re.search(r'unrecognized configuration parameter "\w+_buffers"', log_text):
+            hint = "\nThe SLRU *_buffers settings need PostgreSQL 17 or later."
+        raise PgsondeError(f"the throwaway server did not start: {last_lines(log_text)}{hint}")
+
+    def stop(self) -> None:
+        self._close_sessions()
+        self.postmaster.send_signal(signal.SIGINT)
+        try:
+            self.postmaster.wait(_START_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise PgsondeError("the throwaway server did not stop") from None
+
+    @property
+    def server(self) -> Server:
+        return find_server(pid=self.postmaster.pid)
+
+    def _local_conninfo(self) -> str:
+        """Overrides the PG* variables that could send this process's sessions elsewhere."""
+        return make_conninfo(
+            self.conninfo,
+            hostaddr="",
+            options="",
+            target_session_attrs="any",
+            client_encoding="UTF8",
+        )
+
+    def session(self) -> Session:
+        """A connection in autocommit mode that lasts until it is closed or the server stops."""
+        session = psycopg.connect(self._local_conninfo(), autocommit=True)
+        self._sessions.append(session)
+        return session
+
+    def sql(self, statement: str) -> list[tuple[Any, ...]]:
+        with psycopg.connect(self._local_conninfo(), autocommit=True) as session:
+            cursor = session.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    def slru_stats(self) -> dict[str, SlruStat]:
+        """pg_stat_slru, once backends that have just exited have had time to report."""
+        with self.session() as session:
+            time.sleep(0.2 if self.major_version > 14 else 1.0)  # 14 has a collector process
+            rows = session.execute(
+                "SELECT name, blks_zeroed, blks_hit, blks_read, blks_written FROM pg_stat_slru"
+            )
+            return {c.name: SlruStat(*row[1:]) for row in rows if (c := cache_named(row[0]))}
+
+    def _close_sessions(self) -> None:
+        for session in self._sessions:
+            session.close()
+        self._sessions.clear()

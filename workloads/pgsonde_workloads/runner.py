@@ -1,0 +1,91 @@
+"""Runs a scenario on a fresh cluster, and measures it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import psycopg
+
+from pgsonde_probes.connect import first_line
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recorder import Recorder
+from pgsonde_probes.recording.types import SlruStat
+
+from .cluster import Cluster
+from .pgbench import Load, Pgbench, Throughput
+from .scenario import Scenario
+
+__all__ = ["Measurement", "Variant", "measure", "prepared_cluster", "run_scenario", "warm_up"]
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A build of PostgreSQL, and the settings to run it with."""
+
+    bindir: Path
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    server_version: str
+    throughput: Throughput
+    slrus: Mapping[str, SlruStat]
+    """How much pg_stat_slru grew."""
+
+
+@contextmanager
+def prepared_cluster(
+    scenario: Scenario, variant: Variant, progress: Progress = lambda _: None
+) -> Iterator[Cluster]:
+    progress("starting a throwaway cluster")
+    try:
+        with Cluster(variant.bindir, {**scenario.settings, **variant.settings}) as cluster:
+            progress(f"loading the data of {scenario.name} into PostgreSQL {cluster.version}")
+            scenario.prepare(cluster)
+            yield cluster
+    except psycopg.Error as error:
+        raise PgsondeError(f"{scenario.name} failed: {first_line(error)}") from None
+
+
+def warm_up(cluster: Cluster, load: Load, seconds: int) -> Throughput:
+    """Runs other transactions than the ones to be measured."""
+    other = replace(load, seconds=seconds, transactions=None, seed=load.seed + 1)
+    return Pgbench(cluster, other).result()
+
+
+def measure(
+    cluster: Cluster, load: Load, record_to: Path | None = None, overwrite: bool = False
+) -> Measurement:
+    before = cluster.slru_stats()
+    if record_to is None:
+        throughput = Pgbench(cluster, load).result()
+    else:
+        with Recorder(cluster.server, record_to, cluster.conninfo, overwrite=overwrite) as recorder:
+            pgbench = Pgbench(cluster, load)
+            recorder.run(pgbench.is_done)
+        throughput = pgbench.result()
+    slrus = {
+        name: SlruStat(*(now - vars(before[name])[key] for key, now in vars(stat).items()))
+        for name, stat in cluster.slru_stats().items()
+    }
+    return Measurement(cluster.version, throughput, slrus)
+
+
+def run_scenario(
+    scenario: Scenario,
+    variant: Variant,
+    warmup_seconds: int = 2,
+    record_to: Path | None = None,
+    overwrite: bool = False,
+    progress: Progress = lambda _: None,
+) -> Measurement:
+    with prepared_cluster(scenario, variant, progress) as cluster:
+        if warmup_seconds:
+            progress("warming up")
+            warm_up(cluster, scenario.load, warmup_seconds)
+        progress("running and recording" if record_to else "running")
+        return measure(cluster, scenario.load, record_to, overwrite)

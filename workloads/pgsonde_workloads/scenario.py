@@ -1,0 +1,42 @@
+"""What a named workload is. Each module in scenarios/ lists its own in SCENARIOS."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from . import scenarios
+from .cluster import Cluster
+from .pgbench import Load
+
+__all__ = ["Scenario", "all_scenarios", "with_setup"]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    summary: str
+    prepare: Callable[[Cluster], None]
+    """Loads the data, and opens any session that is to stay open during the load."""
+    load: Load
+    settings: Mapping[str, str] = field(default_factory=dict)
+
+
+def all_scenarios() -> dict[str, Scenario]:
+    modules = (
+        importlib.import_module(f"{scenarios.__name__}.{module.name}")
+        for module in pkgutil.iter_modules(scenarios.__path__)
+    )
+    found = [scenario for module in modules for scenario in module.SCENARIOS]
+    return {scenario.name: scenario for scenario in sorted(found, key=lambda s: s.name)}
+
+
+def with_setup(scenario: Scenario, script: str) -> Scenario:
+    """The scenario, with a psql script run after its own set-up."""
+
+    def prepare(cluster: Cluster) -> None:
+        scenario.prepare(cluster)
+        path = cluster.sandbox.write("setup.sql", script)
+        cluster.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", path.name, cluster.conninfo)
+
+    return replace(scenario, prepare=prepare)

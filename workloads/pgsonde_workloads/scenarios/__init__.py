@@ -1,0 +1,1 @@
+"""Named workloads. To add one, add a module with a SCENARIOS list."""

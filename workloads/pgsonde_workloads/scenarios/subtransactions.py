@@ -1,0 +1,79 @@
+"""Readers that must look up pg_subtrans for every row, over about 500 of its pages."""
+
+from ..cluster import Cluster
+from ..pgbench import Load
+from ..scenario import Scenario
+from ..steps import open_transaction
+
+ROWS = 1_000_000
+_RANGE = 50
+
+# One subtransaction a row, in an order that has nothing to do with the key.
+_INSERT = f"""
+DO $$
+DECLARE keys int[] := ARRAY(SELECT n FROM generate_series(1, {ROWS}) n ORDER BY hashint4(n), n);
+BEGIN
+    FOR i IN 1..{ROWS} LOOP
+        BEGIN
+            INSERT INTO items VALUES (keys[i], i);
+        EXCEPTION WHEN unique_violation THEN NULL;
+        END;
+        IF i % 100 = 0 THEN COMMIT; END IF;
+    END LOOP;
+END $$
+"""
+
+
+def _prepare(cluster: Cluster, indexed: str = "id") -> None:
+    cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE items (id int, arrival int)")
+    open_transaction(cluster, savepoints=100)
+    cluster.sql(_INSERT)
+    cluster.sql(f"CREATE INDEX ON items ({indexed}); ANALYZE items")
+
+
+def _by_arrival(cluster: Cluster) -> None:
+    _prepare(cluster, "arrival")
+
+
+_UNIFORM = f"""\\set low random(1, {ROWS - _RANGE + 1})
+SELECT count(*) FROM items WHERE id BETWEEN :low AND :low + {_RANGE - 1};
+"""
+# Some of the pages are so hot that they never leave even a small cache.
+_SKEWED = "".join(
+    f"\\set k{n} {ROWS + 1} - random_zipfian(1, {ROWS // 1000}, 1.1) * 1000 + random(0, 999)\n"
+    for n in range(20)
+)
+_SKEWED += (
+    f"SELECT count(*) FROM items WHERE arrival IN ({', '.join(f':k{n}' for n in range(20))});"
+)
+# Each client walks all the rows in XID order, a twentieth at a time, and starts again.
+_STRIDE = ROWS // 20
+_SCAN = f"""\\set at (:at + {_STRIDE}) % {ROWS}
+SELECT count(*) FROM generate_series(:at + 1, :at + {_STRIDE}, 1000) n,
+    LATERAL (SELECT FROM items WHERE arrival = n LIMIT 1) found;
+"""
+_SETTINGS = {"autovacuum": "off"}
+
+SCENARIOS = [
+    Scenario(
+        "subtrans",
+        "Random ranges of 1,000,000 rows, each from its own subtransaction, under overflow",
+        _prepare,
+        Load([_UNIFORM]),
+        _SETTINGS,
+    ),
+    Scenario(
+        "subtrans-skewed",
+        "The same rows, the recent ones far more often",
+        _by_arrival,
+        Load([_SKEWED]),
+        _SETTINGS,
+    ),
+    Scenario(
+        "subtrans-scan",
+        "The same rows, scanned again and again in XID order",
+        _by_arrival,
+        Load([_SCAN], clients=1, options=["--define=at=0"]),
+        _SETTINGS,
+    ),
+]

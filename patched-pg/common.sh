@@ -4,6 +4,8 @@
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 build_root=${PGSONDE_BUILD_DIR:-$(dirname "$here")/build}
 
+version='' sha256='' debian_suites=''
+
 say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
 

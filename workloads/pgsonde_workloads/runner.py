@@ -1,6 +1,6 @@
 """Runs a scenario on a fresh cluster, and measures it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,10 +13,20 @@ from pgsonde_probes.recorder import Recorder
 from pgsonde_probes.recording.types import SlruStat
 
 from .cluster import Cluster
+from .pairs import Spread, spread
 from .pgbench import Load, Pgbench, Throughput
 from .scenario import Scenario
 
-__all__ = ["Measurement", "Variant", "measure", "prepared_cluster", "run_scenario", "warm_up"]
+__all__ = [
+    "Measurement",
+    "Pairs",
+    "Variant",
+    "measure",
+    "prepared_cluster",
+    "run_scenario",
+    "speed_ratio",
+    "warm_up",
+]
 
 Progress = Callable[[str], None]
 
@@ -35,6 +45,14 @@ class Measurement:
     throughput: Throughput
     slrus: Mapping[str, SlruStat]
     """How much pg_stat_slru grew."""
+
+
+Pairs = Sequence[tuple[Measurement, Measurement]]
+
+
+def speed_ratio(pairs: Pairs) -> Spread:
+    """The second's throughput over the first's."""
+    return spread(b.throughput.tps / a.throughput.tps for a, b in pairs)
 
 
 @contextmanager

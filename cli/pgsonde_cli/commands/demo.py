@@ -1,18 +1,21 @@
 """pgsonde demo"""
 
-import tempfile
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import click
+from rich.console import Console
 
 from pgsonde_probes import host
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import open_recording
-from pgsonde_tuner import Verdict, advise
+from pgsonde_tuner import CurvePoint, Verdict, advise
 from pgsonde_workloads.installation import find_bindir
-from pgsonde_workloads.runner import Variant, measure, prepared_cluster, warm_up
+from pgsonde_workloads.pairs import alternate
+from pgsonde_workloads.runner import Pairs, Variant, measure, prepared_cluster, speed_ratio, warm_up
 from pgsonde_workloads.scenario import all_scenarios
 
 from ..options import bindir_option
@@ -22,7 +25,8 @@ from ..views.words import say
 
 _CACHE = "subtransaction"
 _WARMUP_SECONDS = 2
-_RUN_SECONDS = 6
+_RUN_SECONDS = 3
+_PAIRS = 3
 
 
 @click.command()
@@ -41,50 +45,55 @@ def demo(bindir: Path | None) -> None:
     def progress(text: str) -> None:
         say(f"[{time.monotonic() - began:3.0f} s] {text}")
 
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "demo.sonde")
-        with prepared_cluster(scenario, Variant(bindir), progress) as cluster:
-            progress("warming up: one open transaction makes every row a pg_subtrans lookup")
-            tps = warm_up(cluster, scenario.load, _WARMUP_SECONDS).tps
-            each = max(1, round(tps * _RUN_SECONDS / scenario.load.clients))
-            load = replace(scenario.load, transactions=each)
-            progress(f"recording {each * load.clients:,} transactions")
-            measure(cluster, load, path)
-            progress("timing the same transactions without the tracer")
-            before = measure(cluster, load)
-        with open_recording(path) as recording:
-            advice = advise(recording)
-    out.print()
-    show_advice(out, advice)
-    out.print()
+    with ExitStack() as stack:
+        before = stack.enter_context(prepared_cluster(scenario, Variant(bindir), progress))
+        progress("warming up: one open transaction makes every row a pg_subtrans lookup")
+        tps = warm_up(before, scenario.load, _WARMUP_SECONDS).tps
+        each = max(1, round(tps * _RUN_SECONDS / scenario.load.clients))
+        load = replace(scenario.load, transactions=each)
+        progress(f"recording {each * load.clients:,} transactions")
+        path = before.sandbox.path / "demo.sonde"
+        recorded = measure(before, load, path)
+        advice = advise(stack.enter_context(open_recording(path)))
+        out.print()
+        show_advice(out, advice)
+        out.print()
 
-    cache = advice.slrus[_CACHE]
-    if cache.recommendation is None:
-        raise PgsondeError(f"the demo's load did not thrash this server. {cache.reason}")
-    if cache.verdict is Verdict.NOT_CONFIGURABLE:
-        out.print(
-            f"PostgreSQL {before.server_version} ran at {before.throughput.tps:,.0f} TPS and can't "
-            "be resized. To see the advice checked, run make demo, or give --bindir of 17 or later."
-        )
-        return
+        cache = advice.slrus[_CACHE]
+        if cache.recommendation is None:
+            raise PgsondeError(f"the demo's load did not thrash this server. {cache.reason}")
+        if cache.verdict is Verdict.NOT_CONFIGURABLE:
+            out.print(
+                f"PostgreSQL {before.version} ran at {recorded.throughput.tps:,.0f} TPS, and can't "
+                "be resized. To see the advice checked, run make demo or give --bindir of 17 or 18."
+            )
+            return
 
-    advised = cache.recommendation.point
-    settings = {cache.cache.setting: str(advised.buffers)}
-    progress(f"checking the advice with {cache.cache.setting} = {advised.buffers}")
-    with prepared_cluster(scenario, Variant(bindir, settings), progress) as cluster:
+        advised = cache.recommendation.point
+        progress(f"checking the advice with {cache.cache.setting} = {advised.buffers}")
+        variant = Variant(bindir, {cache.cache.setting: str(advised.buffers)})
+        after = stack.enter_context(prepared_cluster(scenario, variant, progress))
         progress("warming up")
-        warm_up(cluster, load, _WARMUP_SECONDS)
-        progress("timing the same transactions again")
-        after = measure(cluster, load)
-
-    rows = table("", ">buffers", ">predicted reads", ">measured reads", ">TPS")
-    for label, buffers, predicted, run in (
-        ("before", cache.current_buffers, "", before),
-        ("after", advised.buffers, f"{advised.predicted_reads:,}", after),
-    ):
-        reads, speed = run.slrus[_CACHE].reads, run.throughput.tps
-        rows.add_row(label, str(buffers), predicted, f"{reads:,}", f"{speed:,.0f}")
+        warm_up(after, load, _WARMUP_SECONDS)
+        progress(f"running the same transactions on both, untraced, in {_PAIRS} alternating pairs")
+        pairs = alternate(lambda _: measure(before, load), lambda _: measure(after, load), _PAIRS)
     out.print()
+    _show_check(out, cache.current_buffers, advised, pairs)
+
+
+def _show_check(out: Console, current: int | None, advised: CurvePoint, pairs: Pairs) -> None:
+    rows = table("", ">buffers", ">predicted reads", ">measured reads", ">TPS")
+    labels = [
+        ("before", str(current), ""),
+        ("after", str(advised.buffers), f"{advised.predicted_reads:,}"),
+    ]
+    for cells, runs in zip(labels, zip(*pairs, strict=True), strict=True):
+        reads = median(run.slrus[_CACHE].reads for run in runs)
+        rows.add_row(*cells, f"{reads:,.0f}", f"{median(run.throughput.tps for run in runs):,.0f}")
     out.print(rows)
-    gain = after.throughput.tps / before.throughput.tps
-    out.print(f"\nAt the advised size the server runs {gain:.1f} times as fast.", style="bold")
+    gain = speed_ratio(pairs)
+    out.print(
+        f"\nAt the advised size it runs {gain.median:.1f} times as fast "
+        f"({gain.low:.1f} to {gain.high:.1f}).",
+        style="bold",
+    )

@@ -1,19 +1,16 @@
 """The results of workloads, as tables and as JSON."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from rich.console import Console
 
 from pgsonde_workloads.pairs import Spread, spread
-from pgsonde_workloads.runner import Measurement
+from pgsonde_workloads.runner import Measurement, Pairs, speed_ratio
 
 from .terminal import table
 
 __all__ = ["comparison_json", "run_json", "show_comparison", "show_run"]
-
-Pairs = Sequence[tuple[Measurement, Measurement]]
 
 
 def run_json(run: Measurement) -> dict[str, Any]:
@@ -33,10 +30,6 @@ def show_run(out: Console, run: Measurement) -> None:
     out.print(rows)
 
 
-def _ratio(pairs: Pairs) -> Spread:
-    return spread(b.throughput.tps / a.throughput.tps for a, b in pairs)
-
-
 def _tps(pairs: Pairs, side: int) -> Spread:
     return spread(pair[side].throughput.tps for pair in pairs)
 
@@ -45,7 +38,7 @@ def comparison_json(pairs: Pairs) -> dict[str, Any]:
     return {
         "a_tps": asdict(_tps(pairs, 0)),
         "b_tps": asdict(_tps(pairs, 1)),
-        "ratio": asdict(_ratio(pairs)),
+        "ratio": asdict(speed_ratio(pairs)),
         "pairs": [{"a": run_json(a), "b": run_json(b)} for a, b in pairs],
     }
 
@@ -64,7 +57,7 @@ def show_comparison(out: Console, pairs: Pairs) -> None:
             f"{reads / max(1, sum(run.throughput.transactions for run in runs)):.2f}",
         )
     out.print(rows)
-    ratio = _ratio(pairs)
+    ratio = speed_ratio(pairs)
     out.print(
         f"\nB runs at {ratio.median:.2f} times the speed of A "
         f"({ratio.low:.2f} to {ratio.high:.2f} over {len(pairs)} alternating pairs)."

@@ -64,7 +64,7 @@ class Writer:
 
     @staticmethod
     def _connect(path: Path | str) -> sqlite3.Connection:
-        db = sqlite3.connect(os.path.abspath(path))
+        db = sqlite3.connect(os.path.abspath(path), check_same_thread=False)
         # An fsync each second could stall the server's commits on the same file system.
         db.execute("PRAGMA synchronous = OFF")
         return db

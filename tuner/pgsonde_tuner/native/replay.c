@@ -13,6 +13,7 @@
 
 #define BANK_SLOTS 16
 #define NONE UINT32_MAX
+#define UNSEEN (1U << 30)
 #define CHUNK 8192
 
 enum op { OP_READ, OP_WRITE, OP_RESIDENT };
@@ -26,7 +27,11 @@ struct page {
     bool early, late; /* in use in the first and in the second half of the window */
 };
 
-/* What happened in the real cache: page entered it and victim, unless NONE, left. */
+/*
+ * What happened in the real cache: page entered it and victim, unless NONE, left. A page ID with
+ * the UNSEEN bit stands for a page that is known only to occupy a slot. New pages are made in
+ * order, so it counts in the bank after that of the page with this ID, the newest at the time.
+ */
 struct step {
     uint32_t page, victim;
     bool reread;
@@ -63,6 +68,7 @@ struct replay {
     struct index page_ids, slot_ids;
     struct page *pages;
     uint32_t *slots; /* the page in each slot of the real cache */
+    uint32_t newest; /* the page with the highest number */
     uint32_t page_room, slot_room, model_count;
     struct model models[];
 };
@@ -124,7 +130,7 @@ static bool reserve(struct replay *replay)
     if (replay->page_ids.count + CHUNK > replay->page_room) {
         uint32_t room = 2 * (replay->page_room ? replay->page_room : CHUNK);
 
-        if (room > 1U << 30 || !reserve_index(&replay->page_ids, room) ||
+        if (room > UNSEEN || !reserve_index(&replay->page_ids, room) ||
             !RESIZE(replay->pages, room))
             return false;
         for (uint32_t m = 0; m < replay->model_count; m++)
@@ -135,7 +141,7 @@ static bool reserve(struct replay *replay)
     if (replay->slot_ids.count + CHUNK > replay->slot_room) {
         uint32_t room = 2 * (replay->slot_room ? replay->slot_room : CHUNK);
 
-        if (room > 1U << 30 || !reserve_index(&replay->slot_ids, room) ||
+        if (room > UNSEEN || !reserve_index(&replay->slot_ids, room) ||
             !RESIZE(replay->slots, room))
             return false;
         replay->slot_room = room;
@@ -189,6 +195,11 @@ static inline bool hold(struct node *nodes, uint32_t at)
     return state == ABSENT;
 }
 
+static uint32_t bank_of_unseen(const struct model *model, uint32_t id)
+{
+    return (model->nodes[model->banks + id - UNSEEN].bank + 1) % model->banks;
+}
+
 static void run_model(struct model *model, const struct step *steps, uint32_t count)
 {
     struct node *nodes = model->nodes;
@@ -196,19 +207,29 @@ static void run_model(struct model *model, const struct step *steps, uint32_t co
     uint64_t missed = 0;
 
     for (const struct step *step = steps; step < steps + count; step++) {
-        if (step->victim != NONE)
+        if (step->victim < UNSEEN)
             release(nodes, banks + step->victim);
-        missed += hold(nodes, banks + step->page) & step->reread;
+        else if (step->victim != NONE)
+            nodes[bank_of_unseen(model, step->victim)].used--;
+
+        if (step->page < UNSEEN) {
+            missed += hold(nodes, banks + step->page) & step->reread;
+        } else {
+            uint32_t bank = bank_of_unseen(model, step->page);
+
+            nodes[bank].used++;
+            evict_excess(nodes, bank);
+        }
     }
     model->missed_rereads += missed;
 }
 
 /*
  * Every event says that this slot now has this page. A new page takes a slot with no system call,
- * but it is dirty, so it shows itself in a write before it leaves.
+ * but it is dirty, so it shows itself in a write before it leaves. Adds one or two steps.
  */
-static inline struct step observe(struct replay *replay, uint64_t number, uint32_t address,
-                                  uint8_t op, bool late)
+static inline struct step *observe(struct replay *replay, struct step *step, uint64_t number,
+                                   uint32_t address, uint8_t op, bool late)
 {
     bool new_page, new_slot;
     uint32_t id = id_of(&replay->page_ids, number, &new_page);
@@ -223,16 +244,22 @@ static inline struct step observe(struct replay *replay, uint64_t number, uint32
 
             model->nodes[model->banks + id] = (struct node){.bank = number % model->banks};
         }
+        if (number > replay->pages[replay->newest].number)
+            replay->newest = id;
     }
-    if (victim != NONE)
+    if (victim < UNSEEN)
         replay->pages[victim].slot = NONE;
-    if (page->slot != NONE) /* it left its old slot unseen, for a new page or a read in flight */
-        replay->slots[page->slot] = NONE;
+    *step++ = (struct step){id, victim, op == OP_READ && !new_page};
+    /* It left its old slot unseen, which a new page or a read still in flight now has. */
+    if (page->slot != NONE && page->slot != slot) {
+        replay->slots[page->slot] = UNSEEN + replay->newest;
+        *step++ = (struct step){UNSEEN + replay->newest, NONE, false};
+    }
     replay->slots[slot] = id;
     page->slot = slot;
     page->reads += op == OP_READ;
     page->late |= late;
-    return (struct step){id, victim, op == OP_READ && !new_page};
+    return step;
 }
 
 void replay_free(struct replay *replay)
@@ -270,17 +297,17 @@ struct replay *replay_new(const uint32_t *sizes, uint32_t count)
 bool replay_feed(struct replay *replay, const uint64_t *pages, const uint32_t *slots,
                  const uint8_t *ops, uint64_t count, uint64_t late_from)
 {
-    struct step steps[CHUNK];
+    struct step steps[CHUNK + 1];
 
     for (uint64_t at = 0; at < count;) {
-        uint32_t filled = 0;
+        struct step *end = steps;
 
         if (!reserve(replay))
             return false;
-        for (; filled < CHUNK && at < count; at++)
-            steps[filled++] = observe(replay, pages[at], slots[at], ops[at], at >= late_from);
+        for (; end < steps + CHUNK && at < count; at++)
+            end = observe(replay, end, pages[at], slots[at], ops[at], at >= late_from);
         for (uint32_t m = 0; m < replay->model_count; m++)
-            run_model(&replay->models[m], steps, filled);
+            run_model(&replay->models[m], steps, end - steps);
     }
     return true;
 }

@@ -1,0 +1,33 @@
+"""Runs the named parts, or all of them, and rewrites their tables in docs/benchmarks.md."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from . import accuracy, machine, overhead, rules, speed
+
+ROOT = Path(__file__).parent.parent
+PARTS = {
+    "machine": machine.run,
+    "accuracy": accuracy.run,
+    "rules": rules.run,
+    "overhead": overhead.run,
+    "speed": speed.run,
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - PARTS.keys():
+        sys.exit(f"no such part: {', '.join(unknown)}; there are {', '.join(PARTS)}")
+    bindir = Path(os.environ.get("PGSONDE_BUILD_DIR", ROOT / "build"), "pg/18-patched/bin")
+    page = ROOT / "docs/benchmarks.md"
+    for name in names or PARTS:
+        print(f"running {name}", file=sys.stderr)
+        result = PARTS[name](bindir.resolve())
+        print(result, end="\n\n")
+        before, _, after = re.split(f"<!-- /?{name} -->", page.read_text())
+        page.write_text(f"{before}<!-- {name} -->\n{result}\n<!-- /{name} -->{after}")
+
+
+main(sys.argv[1:])

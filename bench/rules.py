@@ -1,0 +1,99 @@
+"""The advised size against the largest one, and against three rules of thumb."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from pgsonde_probes.recording import CACHES, MAX_BUFFERS, open_recording
+from pgsonde_tuner import advise
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.pgbench import Pgbench
+from pgsonde_workloads.runner import Measurement, Variant, measure, prepared_cluster
+from pgsonde_workloads.scenario import Scenario, all_scenarios
+
+from .accuracy import LOADS
+from .markdown import median_and_range, table
+
+_ROUNDS = 21
+# Transactions a client: to warm up, to record or read the hit ratio, and in each timed round.
+_LENGTHS = {"subtrans": (500, 2000, 1000), "multixact-long": (10_000, 2000, 300)}
+Sizes = Mapping[str, int]
+
+
+def _start(stack: ExitStack, scenario: Scenario, bindir: Path, sizes: Sizes) -> Cluster:
+    settings = {CACHES[cache].setting: str(size) for cache, size in sizes.items()}
+    variant = Variant(bindir, {"shared_buffers": "512MB", **settings})
+    cluster = stack.enter_context(prepared_cluster(scenario, variant))
+    Pgbench(
+        cluster, replace(scenario.load, transactions=_LENGTHS[scenario.name][0], seed=0)
+    ).result()
+    return cluster
+
+
+def _compare(bindir: Path, name: str) -> list[list[str]]:
+    scenario, caches = all_scenarios()[name], LOADS[name][0]
+    _, observed, timed = _LENGTHS[name]
+    load = replace(scenario.load, transactions=observed)
+    with ExitStack() as stack:
+        clusters = {"default": _start(stack, scenario, bindir, {})}
+        path = clusters["default"].sandbox.path / "default.sonde"
+        seen = measure(clusters["default"], load, path)
+        advice = advise(stack.enter_context(open_recording(path))).slrus
+        default = {cache: advice[cache].current_buffers or 0 for cache in caches}
+        advised = {c: r.point.buffers for c in caches if (r := advice[c].recommendation)}
+
+        grown, restarts = dict(default), 0
+        while low := [
+            cache
+            for cache in caches
+            if seen.slrus[cache].reads > 0.01 * (seen.slrus[cache].reads + seen.slrus[cache].hits)
+        ]:
+            grown |= {cache: 2 * grown[cache] for cache in low}
+            restarts += 1
+            with ExitStack() as trial:
+                seen = measure(_start(trial, scenario, bindir, grown), load)
+
+        fixed = {"multixact_offset": 128, "multixact_member": 256}
+        choices = {
+            "default": (default, 0),
+            "128 offset and 256 member pages": ({c: fixed.get(c, default[c]) for c in caches}, 1),
+            "double while hits are under 99%": (grown, restarts),
+            "pgsonde": (default | advised, 1),
+            "largest": (dict.fromkeys(caches, MAX_BUFFERS), 1),
+        }
+        by_size = {str(default): clusters["default"]}
+        for sizes, _ in choices.values():
+            if str(sizes) not in by_size:
+                by_size[str(sizes)] = _start(stack, scenario, bindir, sizes)
+                measure(by_size[str(sizes)], load)  # as many transactions as the default has had
+
+        runs: dict[str, list[Measurement]] = {key: [] for key in by_size}
+        for number in range(_ROUNDS):
+            for key in list(by_size)[:: -1 if number % 2 else 1]:
+                runs[key].append(
+                    measure(by_size[key], replace(load, transactions=timed, seed=2 + number))
+                )
+
+    largest = runs[str(choices["largest"][0])]
+    rows = []
+    for rule, (sizes, restarts) in choices.items():
+        own = runs[str(sizes)]
+        reads = sum(run.slrus[cache].reads for run in own for cache in caches)
+        shares = (a.throughput.tps / b.throughput.tps for a, b in zip(own, largest, strict=True))
+        rows.append(
+            [
+                *(name, rule, " / ".join(map(str, sizes.values())), str(restarts)),
+                f"{reads / sum(run.throughput.transactions for run in own):.2f}",
+                f"{median(run.throughput.tps for run in own):,.0f}",
+                median_and_range(shares, ".0%") if own is not largest else "100%",
+            ]
+        )
+    return rows
+
+
+def run(bindir: Path) -> str:
+    headers = ["workload", "sized by", "buffers", "restarts", "reads a transaction", "TPS"]
+    rows = [row for name in _LENGTHS for row in _compare(bindir, name)]
+    return table([*headers, "of the largest's TPS"], rows)

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Installs conda-forge's PostgreSQL 14, 16, 17 and 18 under build/stock, for the tests to trace.
+set -euo pipefail
+root=${PGSONDE_BUILD_DIR:-$(cd "$(dirname "$0")/.." && pwd)/build}/stock
+
+for major in 14 16 17 18; do
+    [[ -f $root/$major/.installed ]] && continue
+    if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
+        echo "The tests on PostgreSQL 14, 16, 17 and 18 need micromamba, mamba or conda." >&2
+        [[ ${CI:-} != true ]]
+        exit
+    fi
+    echo "installing PostgreSQL $major from conda-forge" >&2
+    rm -rf "${root:?}/$major"
+    "$installer" create --quiet --yes --prefix "$root/$major" --override-channels \
+        --channel conda-forge "postgresql=$major" >/dev/null
+    touch "$root/$major/.installed"
+done

@@ -1,0 +1,106 @@
+"""A plain model of PostgreSQL's SLRU, which sees hits too, and makes recordings of its misses."""
+
+from array import array
+from collections import OrderedDict
+from itertools import pairwise
+
+from pgsonde_probes.recording import CACHES, CacheState, Counts, Header, Interval, Sample, SlruStat
+from pgsonde_probes.recording.types import COLUMNS, Setting
+from pgsonde_probes.recording.writer import Writer
+
+
+class Slru:
+    def __init__(self, buffers, banked=True):
+        self.buffers, self.banked = buffers, banked
+        self.ways = 16 if banked else buffers
+        self.banks = [OrderedDict() for _ in range(buffers // self.ways)]  # page -> slot
+        self.dirty, self.latest, self.events, self.resident = set(), None, [], ()
+
+    def access(self, page, new=False):
+        number = page % len(self.banks)
+        bank = self.banks[number]
+        if page in bank:
+            bank.move_to_end(page)
+            return
+        slot = number * self.ways + len(bank)
+        if len(bank) == self.ways:
+            victim = next(p for p in bank if p != self.latest)
+            slot = bank.pop(victim)
+            if victim in self.dirty:
+                self.dirty.remove(victim)
+                self.events.append((victim, slot, 1))
+        bank[page] = slot
+        if new:
+            self.latest = page
+            self.dirty.add(page)
+        else:
+            self.events.append((page, slot, 0))
+
+    def run(self, warmup, window):
+        """An access is a page number, or a tuple of one for a page that is being created."""
+        for accesses in (warmup, window):
+            self.events = []
+            self.resident = tuple((s, p) for bank in self.banks for p, s in bank.items())
+            for item in accesses:
+                self.access(item[0], new=True) if isinstance(item, tuple) else self.access(item)
+        return self
+
+    @property
+    def reads(self):
+        return sum(op == 0 for _, _, op in self.events)
+
+
+def write_recording(
+    path, slrus, seconds=10, latency_ns=20_000, lost=0, xid_rate=1000, datadir="/data", active=1
+):
+    caches = dict.fromkeys(CACHES, CacheState(32, banked=True, first_slot=0, resident=()))
+    caches |= {name: CacheState(s.buffers, s.banked, 0, s.resident) for name, s in slrus.items()}
+    writer = Writer(path, Header(1.7e9, "db1", "6.1", "0.1.0", 42, datadir, 18, caches))
+    settings = {"subtransaction_buffers": Setting("32", "default", False)}
+    for second, (start, end) in enumerate(pairwise(range(seconds + 1))):
+        counts, columns = {}, {}
+        for name, slru in slrus.items():
+            total = len(slru.events)
+            events = slru.events[total * start // seconds : total * end // seconds]
+            writes = sum(op for _, _, op in events)
+            reads = len(events) - writes
+            values = dict(zip(("page", "slot", "op"), zip(*events, strict=True), strict=False))
+            values["latency_ns"] = [latency_ns] * len(events)
+            counts[name] = Counts(reads, writes, reads * latency_ns, writes * latency_ns, lost)
+            columns[name] = {
+                column: array(code, values.get(column, [0] * len(events))).tobytes()
+                for column, code in COLUMNS.items()
+            }
+        stats = dict.fromkeys(CACHES, SlruStat(0, 100 * second, 0, 0))
+        next_xid = 1000 + xid_rate * second
+        sample = Sample(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
+        writer.append(Interval(start * 10**9, end * 10**9, counts), columns, [sample])
+    writer.close()
+    return path
+
+
+def uniform(random, pages, count, first=0):
+    return [first + random.randrange(pages) for _ in range(count)]
+
+
+def skewed(random, pages, count):
+    order = random.__class__(0).sample(range(pages), pages)
+    return random.choices(order, [1 / (rank + 1) ** 1.2 for rank in range(pages)], k=count)
+
+
+def hot_and_cold(random, pages, count):
+    """Ten pages never miss, and take up slots at every size."""
+    return [p for page in uniform(random, pages, count // 11, first=10) for p in (*range(10), page)]
+
+
+def scan(_, pages, count):
+    return [n % pages for n in range(count // pages * pages)]
+
+
+def growing(random, first, last, per_page, keep=None):
+    """Creates pages first to last, reading earlier ones: all, or the latest `keep`."""
+    accesses = []
+    for newest in range(first, last):
+        oldest = max(0, newest - keep) if keep else 0
+        accesses += [(newest,), *uniform(random, newest + 1 - oldest, per_page, oldest)]
+    return accesses

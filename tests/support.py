@@ -1,0 +1,82 @@
+"""Helpers for tests that run the command or need a real server."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BUILD = Path(os.environ.get("PGSONDE_BUILD_DIR", ROOT / "build"))
+PGSONDE = str(Path(sys.executable).with_name("pgsonde"))
+BINDIRS = {
+    "14": BUILD / "stock/14/bin",
+    "15": Path("/usr/lib/postgresql/15/bin"),
+    "16": BUILD / "stock/16/bin",
+    "17": BUILD / "stock/17/bin",
+    "18": BUILD / "stock/18/bin",
+    "ours": BUILD / "pg/18-patched/bin",
+}
+# Runs a command where it can see no process but its own.
+ISOLATED = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+
+
+def need(condition, what):
+    if not condition:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+def bindir(name="ours"):
+    need((BINDIRS[name] / "postgres").exists(), f"{BINDIRS[name]}; run make test")
+    return BINDIRS[name]
+
+
+def pgsonde(*arguments, prefix=(), status=0, **options):
+    command = [*prefix, PGSONDE, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == status, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def refusal(*arguments, status=1, **options):
+    """The one error message of a command that must fail."""
+    result = pgsonde(*arguments, status=status, **options)
+    assert result.stderr.count("Error: ") == 1, result.stderr
+    return result.stderr.partition("Error: ")[2]
+
+
+def advice(path, *arguments):
+    return json.loads(pgsonde("advise", path, "--format", "json", *arguments).stdout)
+
+
+@contextmanager
+def recording_process(cluster, path, *arguments, prefix=()):
+    """A `pgsonde record` that has attached. Leaving the block ends it, if it still runs."""
+    command = [*prefix, PGSONDE, "record", "-D", cluster.data_directory, "-o", path, *arguments]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            process.notes = ""
+            for line in process.stderr:
+                if line.startswith("Recording"):
+                    break
+                process.notes += line
+            else:
+                pytest.fail(f"record did not attach: {process.notes}")
+            yield process
+        finally:
+            process.terminate()
+            process.notes += process.stderr.read()
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,23 @@
+"""Predicted reads against those of real servers started at the predicted sizes."""
+
+import pytest
+
+from bench.accuracy import FACTORS, LOADS, check_scenario
+from support import bindir
+
+pytestmark = pytest.mark.server
+
+QUICK = {"subtrans": 8, "subtrans-skewed": 2, "subtrans-scan": 16, "multixact-long": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "factors"),
+    [(name, [QUICK[name]]) for name in LOADS]
+    + [pytest.param(name, FACTORS, marks=pytest.mark.full) for name in LOADS],
+)
+def test_within_two_percent(name, factors):
+    results = check_scenario(bindir(), name, factors)
+    assert results
+    for result in results:
+        assert result.recorded > 10_000
+        assert abs(result.error) <= 0.02, result

@@ -1,0 +1,117 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.pairs import alternate
+from pgsonde_workloads.scenario import all_scenarios
+from support import PGSONDE, advice, bindir, pgsonde, refusal, wait_until
+
+server = pytest.mark.server
+BRIEF = ["--warmup", "0", "--transactions", "20", "--format", "json"]
+
+
+def test_list():
+    listing = pgsonde("workload", "list").stdout
+    assert all(name in listing for name in ("pgbench", "subtrans-scan", "multixact-long"))
+
+
+def test_wrong_usage():
+    assert "subtrans" in refusal("workload", "run", "nonesuch", status=2)
+    assert "NAME=VALUE" in refusal("workload", "run", "pgbench", "--set", "fsync", status=2)
+    assert "has no postgres" in refusal("workload", "run", "pgbench", "--bindir", "/nonexistent")
+
+
+def test_pairs_alternate():
+    order = []
+    pairs = alternate(lambda n: order.append("a") or n, lambda n: order.append("b") or -n, 3)
+    assert ("".join(order), pairs) == ("abbaab", [(0, 0), (1, -1), (2, -2)])
+
+
+@server
+@pytest.mark.parametrize("name", [n for n in all_scenarios() if not n.startswith("subtrans")])
+def test_scenarios_run(name):
+    """The subtransaction ones run in test_prediction.py."""
+    result = json.loads(pgsonde("workload", "run", name, "--bindir", bindir(), *BRIEF).stdout)
+    assert result["transactions"] == 20 * all_scenarios()[name].load.clients
+
+
+@server
+def test_plain_pgbench_gets_no_resize(tmp_path):
+    path = tmp_path / "r"
+    pgsonde("workload", "run", "pgbench", "--bindir", bindir(), "--duration", "5", "-o", path)
+    result = advice(path)
+    assert {cache["verdict"] for cache in result["slrus"].values()} == {"keep"}
+    assert result["xids_per_second"] > 10
+
+
+@server
+def test_an_idle_server_gets_no_resize():
+    with Cluster(bindir()) as cluster:
+        result = advice(f"--pid={cluster.postmaster.pid}", "--duration", "3s")
+    assert {cache["verdict"] for cache in result["slrus"].values()} <= {"insufficient_data", "keep"}
+
+
+@server
+def test_compare_builds_with_a_script_saved_on_windows(tmp_path):
+    setup, script = tmp_path / "set up.sql", tmp_path / "load@2.sql"
+    setup.write_bytes(b"\xef\xbb\xbfCREATE TABLE mine (n int);\r\n")
+    script.write_bytes(b"\xef\xbb\xbf\\set n random(1, 9)\r\nINSERT INTO mine VALUES (:n);\r\n")
+    sides = ["--a-bindir", bindir("15"), "--b-bindir", bindir(), "--b-set", "Notify_Buffers=1mb"]
+    files = ["--setup", setup, "--script", script]
+    result = json.loads(pgsonde("workload", "compare", *sides, *files, "--pairs", 2, *BRIEF).stdout)
+    versions = [pair[side]["server_version"][:2] for pair in result["pairs"] for side in "ab"]
+    assert versions == ["15", "18", "15", "18"]
+    assert result["ratio"]["low"] <= result["ratio"]["median"] <= result["ratio"]["high"]
+
+
+@server
+def test_the_servers_and_pgbenchs_errors_are_passed_on(tmp_path):
+    run = ["workload", "run", "multixact", "--bindir", bindir("15")]
+    assert "17 or later" in refusal(*run, "--set", "notify_buffers=32")
+    (tmp_path / "bad.sql").write_text("SELECT * FROM absent;")
+    assert '"absent" does not exist' in refusal(*run, "--script", tmp_path / "bad.sql")
+
+
+@server
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_clusters_are_always_removed(number):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        command = [PGSONDE, "workload", "run", "multixact", "--bindir", bindir(), "--warmup", "1h"]
+        env = os.environ | {"TMPDIR": folder}
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
+            assert any("warming up" in line for line in process.stderr)
+            family = psutil.Process(process.pid)
+            wait_until(lambda: len(family.children(recursive=True)) > 20)
+            children = family.children(recursive=True)
+            process.send_signal(number)
+        wait_until(lambda: not os.listdir(folder))
+    assert not [p for p in psutil.wait_procs(children, 10)[1] if p.status() != "zombie"]
+
+
+@server
+def test_a_build_that_only_root_can_reach(tmp_path):
+    private = Path(shutil.copytree(bindir().parent, tmp_path / "pg", symlinks=True))
+    tmp_path.chmod(0o700)
+    with Cluster(private / "bin") as cluster:
+        assert cluster.bindir.is_relative_to(cluster.sandbox.path)
+        assert cluster.sql("SELECT 1") == [(1,)]
+
+
+@server
+def test_demo():
+    text = pgsonde("demo", "--bindir", bindir()).stdout
+    rows = {
+        line.split()[0]: line.replace(",", "").split() for line in text.splitlines() if line.strip()
+    }
+    assert rows["after"][1] == "496"
+    assert abs(int(rows["after"][2]) - int(rows["after"][3])) < 0.02 * int(rows["before"][2])
+    assert "times as fast" in text

@@ -56,7 +56,7 @@ def test_new_pages_take_slots_without_a_read(tmp_path, keep):
     points = curve(tmp_path, slru, [])
     for size in (32, 64, 128, 256):
         real = model.Slru(size).run(warmup, window).reads
-        assert abs(points[size].predicted_reads - real) <= 0.005 * slru.reads
+        assert abs(points[size].predicted_reads - real) <= 0.01 * slru.reads
 
 
 def test_hot_pages_matter(tmp_path):

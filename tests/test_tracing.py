@@ -73,8 +73,8 @@ def miss_in_every_cache(cluster):
         old.execute("COMMIT")
 
         # The restart emptied the caches, so these earlier pages are on disk only.
-        session.execute("SELECT pg_xact_status('700'::xid8), pg_xact_commit_timestamp('800'::xid)")
-        session.execute("SELECT count(*) FROM pg_get_multixact_members('2'::xid)")
+        session.execute("SELECT pg_xact_status('40000'), pg_xact_commit_timestamp('800'::xid)")
+        session.execute("SELECT count(*) FROM pg_get_multixact_members('2100'::xid)")
 
 
 @pytest.mark.parametrize("version", BINDIRS)
@@ -83,7 +83,7 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
     with Cluster(bindir(version), SMALL) as cluster:
         cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE one AS SELECT 1 AS n")
         cluster.sql(
-            """DO $$ BEGIN FOR i IN 1..2500 LOOP
+            """DO $$ BEGIN FOR i IN 1..4200 LOOP
                 PERFORM FROM one FOR UPDATE;
                 BEGIN UPDATE one SET n = i; EXCEPTION WHEN unique_violation THEN NULL; END;
                 COMMIT;
@@ -108,7 +108,7 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
         assert sizes == sizes_from_settings(cluster.major_version, settings)
         assert {s.banked for s in recording.header.caches.values()} == {cluster.major_version > 16}
         assert recording.samples[-1].next_xid - recording.samples[0].next_xid > 90_000
-        assert recording.samples[-1].next_multixact == 2501
+        assert recording.samples[-1].next_multixact == 4201
     for name, counts in traced.items():
         assert counts.reads == after[name].reads - before[name].reads > 0, name
         assert counts.writes == after[name].writes - before[name].writes, name

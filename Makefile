@@ -69,4 +69,5 @@ lock:
 		--python-platform linux --group dev pyproject.toml -o requirements.lock
 
 clean:
-	rm -rf .venv build dist */pgsonde_*/native/*.so */pgsonde_*/native/*.bpf.o
+	rm -rf .venv build dist */pgsonde_*/native/*.so */pgsonde_*/native/*.bpf.o \
+		probes/pgsonde_probes/native/wait-names

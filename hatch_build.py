@@ -1,4 +1,4 @@
-"""Compile the BPF program and the two C libraries when a wheel is built."""
+"""Compile the BPF programs and the other C code when a wheel is built."""
 
 import os
 import platform
@@ -23,11 +23,19 @@ def commands() -> dict[str, list[str]]:
     if platform.system() != "Linux" or machine not in BPF_ARCHITECTURES:
         raise RuntimeError("pgsonde builds on Linux, for x86-64 or arm64")
     flags = ["-O2", "-g", "-Wall", "-Wextra", *shlex.split(os.environ.get("PGSONDE_CFLAGS", ""))]
-    library = [*shlex.split(os.environ.get("CC", "cc")), *flags, "-shared", "-fPIC"]
-    bpf = [os.environ.get("CLANG", "clang"), *flags, "-target", "bpf", "-mcpu=v2"]
+    cc = [*shlex.split(os.environ.get("CC", "cc")), *flags]
+    library = [*cc, "-shared", "-fPIC"]
+    bpf = [os.environ.get("CLANG", "clang"), *flags, "-target", "bpf", "-mcpu=v3"]
     bpf += [f"-D__TARGET_ARCH_{BPF_ARCHITECTURES[machine]}", f"-I/usr/include/{machine}-linux-gnu"]
     return {
-        f"{PROBES}/slru.bpf.o": [*bpf, "-c", f"{PROBES}/slru.bpf.c"],
+        f"{PROBES}/probes.bpf.o": [*bpf, "-c", f"{PROBES}/probes.bpf.c"],
+        # At an address of its own, since it maps the server's code at the server's addresses.
+        f"{PROBES}/wait-names": [
+            *cc,
+            "-no-pie",
+            "-Wl,-Ttext-segment=0x70000000",
+            f"{PROBES}/wait_names.c",
+        ],
         f"{PROBES}/libloader.so": [*library, f"{PROBES}/loader.c", "-lbpf"],
         f"{TUNER}/libreplay.so": [*library, f"{TUNER}/replay.c"],
     }

@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from pgsonde_probes.collector import Collector
 from pgsonde_probes.recorder import Recorder
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster
@@ -27,7 +28,7 @@ def run(bindir: Path) -> str:
     scenario = all_scenarios()["subtrans"]
     with prepared_cluster(scenario, Variant(bindir)) as cluster:
         path = cluster.sandbox.path / "large.sonde"
-        with Recorder(cluster.server, path) as recorder:
+        with Recorder(Collector(cluster.server), path) as recorder:
             Pgbench(cluster, replace(scenario.load, seconds=3600))
             recorder.run(lambda: recorder.totals.reads >= _EVENTS)
         cluster.stop()

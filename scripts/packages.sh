@@ -9,12 +9,12 @@ declare -A packages=(
         debian-archive-keyring systemtap-sdt-dev libipc-run-perl libicu-dev liblz4-dev libzstd-dev
         zlib1g-dev libssl-dev libxml2-dev libxslt1-dev libreadline-dev uuid-dev libkrb5-dev
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
-    [test]="clang-format shellcheck git bpftool util-linux mount postgresql-15"
+    [test]="clang-format shellcheck git bpftool tmux util-linux mount postgresql-15"
 )
 declare -A tools=(
     [build]="cc clang python3"
     [pg]="cc bison flex perl pkg-config bzip2 patch curl dtrace"
-    [test]="clang-format shellcheck git bpftool setpriv"
+    [test]="clang-format shellcheck git bpftool tmux setpriv"
 )
 
 on_debian() { grep -qsx 'ID=debian' /etc/os-release; }

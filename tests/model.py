@@ -5,7 +5,7 @@ from collections import OrderedDict
 from itertools import pairwise
 
 from pgsonde_probes.recording import CACHES, CacheState, Counts, Header, Interval, Sample, SlruStat
-from pgsonde_probes.recording.types import COLUMNS, Setting
+from pgsonde_probes.recording.types import COLUMNS, Setting, Tick
 from pgsonde_probes.recording.writer import Writer
 
 
@@ -74,7 +74,8 @@ def write_recording(
         stats = dict.fromkeys(CACHES, SlruStat(0, 100 * second, 0, 0))
         next_xid = 1000 + xid_rate * second
         sample = Sample(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
-        writer.append(Interval(start * 10**9, end * 10**9, counts), columns, [sample])
+        writer.append(Tick(Interval(start * 10**9, end * 10**9, counts), columns, [sample]))
+    writer.mark_complete()
     writer.close()
     return path
 

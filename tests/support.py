@@ -4,11 +4,15 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+from pgsonde_probes.collector import Collector, Probes
+from pgsonde_probes.recorder import Recorder
 
 ROOT = Path(__file__).parent.parent
 BUILD = Path(os.environ.get("PGSONDE_BUILD_DIR", ROOT / "build"))
@@ -72,6 +76,26 @@ def recording_process(cluster, path, *arguments, prefix=()):
         finally:
             process.terminate()
             process.notes += process.stderr.read()
+
+
+@contextmanager
+def recorded(cluster, path, conninfo="", **probes):
+    """Records in a thread while the block runs."""
+    done = threading.Event()
+    with Recorder(Collector(cluster.server, conninfo, Probes(**probes)), path) as recorder:
+        thread = threading.Thread(target=recorder.run, args=[done.is_set])
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+
+def in_background(session, statement):
+    thread = threading.Thread(target=session.execute, args=[statement])
+    thread.start()
+    return thread
 
 
 def wait_until(condition, seconds=30):

@@ -110,7 +110,7 @@ def test_newer(recording):
         "UPDATE slru_events SET reads = reads + 1",
         "UPDATE slru_events SET page = x'00'",
         "UPDATE header SET json = '{}'",
-        'UPDATE header SET json = replace(json, \'"buffers": 32\', \'"buffers": "x"\')',
+        'UPDATE header SET json = replace(json, \'"buffers":32\', \'"buffers": "x"\')',
         "UPDATE samples SET json = '[1]'",
         "DROP TABLE notes",
     ],

@@ -144,7 +144,7 @@ def test_without_sql(thrashing, path):
     server = ["-D", thrashing.data_directory, "-d", "user=absent"]
     assert "No SQL connection" in pgsonde("record", *server, "-o", path, *psql(thrashing)).stderr
     result = advice(path)
-    assert result["measured"] == ["slru_io"]
+    assert result["measured"] == ["slru_io", "waits", "queries", "locks", "multixacts"]
     assert "XID rates" in result["notes"][0]
     cache = result["slrus"]["subtransaction"]
     assert (cache["current_buffers"], cache["recommended_buffers"], cache["hits"]) == (16, 64, None)

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 import model
-from pgsonde_probes.recording import CACHES, Interval, open_recording
+from pgsonde_probes.recording import CACHES, open_recording
 from pgsonde_tuner import advise
 
 CACHE = "subtransaction"
@@ -64,7 +64,7 @@ def test_caches_share_one_restart(judge):
 def test_a_burst_counts_by_its_busiest_minute(tmp_path):
     path = model.write_recording(tmp_path / "r", {CACHE: thrash()}, latency_ns=40_000)
     with open_recording(path) as recording:
-        quiet = Interval(10 * 10**9, 3600 * 10**9, {})
+        quiet = replace(recording.intervals[-1], end_ns=3600 * 10**9, counts={})
         hour = replace(recording, intervals=[*recording.intervals, quiet])
         assert advise(hour).slrus[CACHE].verdict == "resize"
 

@@ -2,22 +2,21 @@
 
 import os
 import signal
-import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
 from itertools import accumulate
 
 import pytest
 
+from pgsonde_probes.collector import Collector, Probes
 from pgsonde_probes.connect import connect
 from pgsonde_probes.recorder import Recorder
 from pgsonde_probes.recording import CACHES, Op, open_recording
-from pgsonde_probes.sample import take_sample
+from pgsonde_probes.sample import Sampler
 from pgsonde_probes.sizes import sizes_from_settings
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import open_transaction, subtransactions
-from support import BINDIRS, advice, bindir, recording_process, wait_until
+from support import BINDIRS, advice, bindir, recorded, recording_process, wait_until
 
 pytestmark = pytest.mark.server
 
@@ -27,20 +26,6 @@ SMALL = {
     "autovacuum": "off",
     "track_commit_timestamp": "on",
 }
-
-
-@contextmanager
-def recorded(cluster, path, **options):
-    """Records in a thread while the block runs."""
-    done = threading.Event()
-    with Recorder(cluster.server, path, **options) as recorder:
-        thread = threading.Thread(target=recorder.run, args=[done.is_set])
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
 
 
 def events(path, cache, op):
@@ -94,7 +79,7 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
         cluster.stop()
         cluster.start()
         with connect(cluster.server) as connection:  # so that the recorder's own login can't miss
-            settings = take_sample(connection, 0).settings
+            settings = Sampler().take(connection, 0).settings
         before = cluster.slru_stats()
         with recorded(cluster, path):
             miss_in_every_cache(cluster)
@@ -180,8 +165,9 @@ def test_standby(tmp_path, version):
 def test_lost_events_are_counted(tmp_path, thrashing):
     path = tmp_path / "r"
     before = thrashing.slru_stats()["subtransaction"].reads
-    with Recorder(thrashing.server, path, ring_bytes=1 << 16):
+    with Recorder(Collector(thrashing.server, probes=Probes(ring_bytes=1 << 16)), path) as recorder:
         thrashing.sql("SELECT count(*) FROM items")
+        recorder.run(lambda: True)
     reads = thrashing.slru_stats()["subtransaction"].reads - before
     result = advice(path)
     cache = result["slrus"]["subtransaction"]

@@ -36,9 +36,9 @@ def test_pairs_alternate():
 
 
 @server
-@pytest.mark.parametrize("name", [n for n in all_scenarios() if not n.startswith("subtrans")])
+@pytest.mark.parametrize("name", [name for name in all_scenarios() if name.startswith("pgbench-")])
 def test_scenarios_run(name):
-    """The subtransaction ones run in test_prediction.py."""
+    """The others run in test_findings.py and test_prediction.py."""
     result = json.loads(pgsonde("workload", "run", name, "--bindir", bindir(), *BRIEF).stdout)
     assert result["transactions"] == 20 * all_scenarios()[name].load.clients
 
@@ -50,6 +50,7 @@ def test_plain_pgbench_gets_no_resize(tmp_path):
     result = advice(path)
     assert {cache["verdict"] for cache in result["slrus"].values()} == {"keep"}
     assert result["xids_per_second"] > 10
+    assert {finding["kind"] for finding in result["findings"]} <= {"lock_wait"}
 
 
 @server
@@ -57,6 +58,7 @@ def test_an_idle_server_gets_no_resize():
     with Cluster(bindir()) as cluster:
         result = advice(f"--pid={cluster.postmaster.pid}", "--duration", "3s")
     assert {cache["verdict"] for cache in result["slrus"].values()} <= {"insufficient_data", "keep"}
+    assert result["findings"] == []
 
 
 @server
@@ -74,7 +76,7 @@ def test_compare_builds_with_a_script_saved_on_windows(tmp_path):
 
 @server
 def test_the_servers_and_pgbenchs_errors_are_passed_on(tmp_path):
-    run = ["workload", "run", "multixact", "--bindir", bindir("15")]
+    run = ["workload", "run", "multixact-churn", "--bindir", bindir("15")]
     assert "17 or later" in refusal(*run, "--set", "notify_buffers=32")
     (tmp_path / "bad.sql").write_text("SELECT * FROM absent;")
     assert '"absent" does not exist' in refusal(*run, "--script", tmp_path / "bad.sql")
@@ -85,7 +87,16 @@ def test_the_servers_and_pgbenchs_errors_are_passed_on(tmp_path):
 def test_clusters_are_always_removed(number):
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        command = [PGSONDE, "workload", "run", "multixact", "--bindir", bindir(), "--warmup", "1h"]
+        command = [
+            PGSONDE,
+            "workload",
+            "run",
+            "multixact-churn",
+            "--bindir",
+            bindir(),
+            "--warmup",
+            "1h",
+        ]
         env = os.environ | {"TMPDIR": folder}
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
             assert any("warming up" in line for line in process.stderr)

@@ -1,40 +1,40 @@
-"""Runs a recorder until a time is up, a command ends or a signal arrives, and shows progress."""
+"""Starts tracing, and records until a time is up, a command ends or a signal arrives."""
 
 import shutil
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from pgsonde_probes import host
+from pgsonde_probes.collector import Collector, Probes
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recorder import Recorder
 from pgsonde_probes.recording import Note
 
 from .options import Target
+from .signals import stop_signals
 from .views.words import plain, say
 
-__all__ = ["capture", "summary"]
+__all__ = ["capture", "collector", "summary"]
+
+_ERASE_LINE = "\r\x1b[K"
 
 
-@contextmanager
-def _stop_signals() -> Iterator[list[int]]:
-    """Collects the signals that ask us to stop. One that is ignored, as under nohup, stays so."""
-    received: list[int] = []
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
-    before = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+def _show_note(note: Note) -> None:
+    erase = _ERASE_LINE if sys.stderr.isatty() else ""
+    click.echo(f"{erase}Note: {plain(note.text)}", err=True)
+
+
+def collector(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
+    """Not yet started. The keywords are those of Probes."""
+    host.check_privileges()
+    on_note = _show_note if show_notes else lambda _: None
+    return Collector(target.find(), target.conninfo, Probes(**probes), on_note)
 
 
 def summary(recorder: Recorder) -> str:
@@ -46,31 +46,33 @@ def summary(recorder: Recorder) -> str:
 
 
 def capture(
-    target: Target, path: Path, seconds: float | None, command: Sequence[str], overwrite: bool
+    target: Target,
+    path: Path,
+    seconds: float | None,
+    command: Sequence[str],
+    overwrite: bool,
+    **probes: Any,
 ) -> tuple[Recorder, int]:
     """Returns the finished recorder and the command's exit status, which is 0 if we ended it."""
-    host.check_privileges()
     if command and not shutil.which(command[0]):
         raise PgsondeError(f"cannot run {command[0]}: no such program, or it is not executable")
-    server = target.find()
+    source = collector(target, **probes)
     live = sys.stderr.isatty() and not command
-    erase = "\r\x1b[K" if live else ""
-
-    def show_note(note: Note) -> None:
-        click.echo(f"{erase}Note: {plain(note.text)}", err=True)
+    erase = _ERASE_LINE if live else ""
 
     def show_progress() -> None:
         if live:
             click.echo(erase + summary(recorder), err=True, nl=False)
 
-    recorder = Recorder(server, path, target.conninfo, overwrite=overwrite, on_note=show_note)
+    recorder = Recorder(source, path, overwrite)
     child, interrupted = None, False
-    with _stop_signals() as signals:
+    with stop_signals() as signals:
         try:
             with recorder:
                 deadline = time.monotonic() + (seconds or float("inf"))
                 until = f"for {seconds:g} s" if seconds else "until Ctrl-C"
-                say(f"Recording {server}, {f'while {command[0]} runs' if command else until}.")
+                until = f"while {command[0]} runs" if command else until
+                say(f"Recording {source.server}, {until}.")
                 child = subprocess.Popen(command) if command else None
                 recorder.run(
                     lambda: (

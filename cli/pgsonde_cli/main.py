@@ -10,7 +10,7 @@ from pgsonde_probes.errors import PgsondeError
 
 from .views.words import plain
 
-_COMMANDS = ["record", "advise", "doctor", "workload", "demo"]
+_COMMANDS = ["record", "advise", "top", "trace", "diff", "doctor", "workload", "demo"]
 
 
 class _Commands(click.Group):
@@ -38,4 +38,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="pgsonde", prog_name="pgsonde")
 def main() -> None:
-    """Trace a live PostgreSQL server with eBPF, and predict the right *_buffers sizes."""
+    """Trace a live PostgreSQL server with eBPF: name the cause of a slowdown, and size caches."""

@@ -89,3 +89,6 @@ bindir_option = click.option(
     type=PATH,
     help="PostgreSQL's bin folder. By default the build from make pg, else an installed server.",
 )
+literals_option = click.option(
+    "--keep-literals", is_flag=True, help="Keep the constants and comments in query text."
+)

@@ -7,7 +7,7 @@ import click
 
 from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, PAGE_BYTES
 
-__all__ = ["BUFFERS", "DURATION", "MEMORY", "normal_setting"]
+__all__ = ["BUFFERS", "DURATION", "MEMORY", "PERCENT", "normal_setting"]
 
 _NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
 _SECONDS = {
@@ -81,4 +81,18 @@ class _Buffers(click.ParamType[int]):
         return int(count)
 
 
-DURATION, MEMORY, BUFFERS = _Duration(), _Memory(), _Buffers()
+class _Percent(click.ParamType[float]):
+    name = "percent"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        found = re.fullmatch(rf"{_NUMBER}\s*%?", str(value).strip())
+        if not found or not 0 < float(found[1]) <= 100:
+            self.fail(
+                f"{value!r} is not a percentage above 0 and up to 100, such as 5%", param, ctx
+            )
+        return float(found[1]) / 100
+
+
+DURATION, MEMORY, BUFFERS, PERCENT = _Duration(), _Memory(), _Buffers(), _Percent()

@@ -4,7 +4,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import psycopg
@@ -12,12 +12,14 @@ import psycopg
 from . import host
 from .connect import connect, first_line
 from .errors import PgsondeError
+from .layout import Layout, inspect_server
+from .poller import MISSING_WITHOUT_SQL
 from .recording.caches import CACHES
 from .recording.types import Sample
-from .sample import sees_all_sessions, take_sample
+from .sample import Sampler, describe_session
 from .server import Server
 from .sizes import cache_states, check_supported
-from .tracer import SlruTracer
+from .tracer import Tracer
 
 __all__ = ["Check", "check_host", "check_server"]
 
@@ -39,45 +41,64 @@ def _attempt(name: str, action: Callable[[], None], detail: str) -> Check:
 
 
 def _attach_to_nothing() -> None:
-    with closing(SlruTracer(own_pid=0, pid_namespace=0, ring_bytes=1 << 16)) as tracer:
+    with closing(Tracer(None, Layout(wait_event_pointer=1), ring_bytes=1 << 16)) as tracer:
         tracer.attach(time.monotonic_ns())
 
 
 def check_host() -> list[Check]:
+    kernel = f"Linux {platform.release()}, {platform.machine()}"
     checks = [
-        _attempt("kernel", host.check_kernel, f"Linux {platform.release()}, {platform.machine()}"),
+        _attempt("kernel", host.check_kernel, kernel),
         _attempt("BTF", host.check_btf, "the kernel describes its types"),
         _attempt("privileges", host.check_privileges, "may load BPF programs"),
     ]
-    if all(check.status == "ok" for check in checks):
-        checks.append(_attempt("BPF", _attach_to_nothing, "the SLRU probe loads and attaches"))
+    if all(check.status == "ok" for check in checks[1:]):
+        checks.append(_attempt("BPF", _attach_to_nothing, "the probes load and attach"))
+        if checks[-1].status == "ok":  # an older kernel may have what is needed, backported
+            checks[0] = replace(checks[0], status="ok", detail=kernel)
     else:
-        detail = "record, live advise and demo need the above; advise FILE and workload work"
+        detail = "live commands need the above; those that read a file don't"
         checks.append(Check("BPF", "failed", detail))
     return checks
 
 
-def _check_sql(server: Server, conninfo: str) -> tuple[Check, Sample | None]:
+def _check_sql(server: Server, conninfo: str) -> tuple[Check, Sample | None, Layout]:
     try:
         with connect(server, conninfo) as connection:
-            sample, role = take_sample(connection, 0), connection.info.user
-            if not sees_all_sessions(connection):
-                detail = f"role {role} can't see other sessions in full; grant it pg_read_all_stats"
-                return Check("SQL", "warning", detail), sample
+            sample, role = Sampler().take(connection, 0), connection.info.user
+            session = describe_session(connection)
+            layout = inspect_server(server, session)
     except (PgsondeError, psycopg.Error, OSError) as error:
-        detail = (
-            f"{first_line(error)}. Recordings will lack hit counts, XID rates, settings and the "
-            "oldest transactions; give a connection with -d"
-        )
-        return Check("SQL", "warning", detail), None
+        detail = f"{first_line(error)}. {MISSING_WITHOUT_SQL}; give a connection with -d"
+        return Check("SQL", "warning", detail), None, inspect_server(server, None)
+    if not session.sees_all:
+        detail = f"role {role} can't see other sessions in full; grant it pg_read_all_stats"
+        return Check("SQL", "warning", detail), sample, layout
     kind = "standby" if sample.in_recovery else "primary"
-    return Check("SQL", "ok", f"connected as {role} to a {kind}"), sample
+    return Check("SQL", "ok", f"connected as {role} to a {kind}"), sample, layout
+
+
+def _check_features(layout: Layout) -> Iterator[Check]:
+    for name, detail in (
+        ("waits", "waits, CPU time and run-queue time can be traced"),
+        ("wait_names", f"the server names {len(layout.wait_events)} wait events"),
+        ("queries", "reads and waits can be attributed"),
+        ("locks", "lock details and subtransaction overflow can be read"),
+        ("multixacts", "members can be counted"),
+    ):
+        problem = layout.problems.get(name, layout.problems.get("binary"))
+        yield Check(name, "warning", problem) if problem else Check(name, "ok", detail)
+    if layout.has_usdt:
+        yield Check("USDT", "ok", "trace locks --deep can run")
+    else:
+        yield Check("USDT", "warning", "trace locks --deep needs a build with --enable-dtrace")
 
 
 def check_server(server: Server, conninfo: str) -> Iterator[Check]:
     yield _attempt("version", lambda: check_supported(server), "supported")
-    sql, sample = _check_sql(server, conninfo)
+    sql, sample, layout = _check_sql(server, conninfo)
     yield sql
+    yield from _check_features(layout)
     try:
         caches, missing = cache_states(server, sample.settings if sample else None)
     except PgsondeError as error:

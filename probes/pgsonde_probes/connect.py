@@ -102,9 +102,9 @@ def _as_owner(server: Server) -> Iterator[None]:
         syscall(set_gid, -1, gid, -1)
 
 
-def connect(server: Server, conninfo: str = "") -> Connection:
+def connect(server: Server, conninfo: str = "", database: str | None = None) -> Connection:
     """Follows libpq's conventions, with the server's own socket and port as the defaults."""
-    parameters = _parameters(server, conninfo)
+    parameters = _parameters(server, conninfo) | ({"dbname": database} if database else {})
     reasons = []
     for role, as_owner in _logins(server, parameters):
         try:
@@ -116,7 +116,7 @@ def connect(server: Server, conninfo: str = "") -> Connection:
             if isinstance(error, psycopg.errors.ConnectionTimeout):
                 break
             continue
-        if not server.has_backend(connection.info.backend_pid):
+        if not any(server.children(connection.info.backend_pid)):
             connection.close()
             raise WrongServerError(
                 f"the SQL connection reached a pooler or another server than {server}; "

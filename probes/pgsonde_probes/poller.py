@@ -8,21 +8,27 @@ import psycopg
 
 from .connect import Connection, WrongServerError, connect, first_line
 from .errors import PgsondeError
-from .recording.types import Note, Sample
-from .sample import sees_all_sessions, take_sample
+from .names import NameFinder
+from .recording.types import Note, ObjectKey, Sample
+from .sample import Sampler, Session, describe_session
 from .server import Server
 
-__all__ = ["Poller"]
+__all__ = ["MISSING_WITHOUT_SQL", "Poller"]
 
 _PERIOD = 1.0
 _MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
-_MISSING = "Hit counts, XID rates, settings and the oldest transactions are missing"
+MISSING_WITHOUT_SQL = (
+    "Hit counts, XID rates, settings, names, lock chains and the oldest transactions are missing"
+)
 
 
 class Poller:
     """Produces samples and notes, stamped with CLOCK_MONOTONIC."""
 
-    def __init__(self, server: Server, conninfo: str) -> None:
+    def __init__(self, server: Server, conninfo: str, keep_literals: bool = False) -> None:
+        self.sampler = Sampler(keep_literals)
+        self.names = NameFinder(server, conninfo)
+        self.session: Session | None = None
         self.wrong_server: WrongServerError | None = None
         self._server, self._conninfo = server, conninfo
         self._connection: Connection | None = None
@@ -64,13 +70,18 @@ class Poller:
         try:
             if self._connection is None:
                 self._connection = connect(self._server, self._conninfo)
-                if not sees_all_sessions(self._connection):
+                self.session = describe_session(self._connection)
+                if not self.session.sees_all:
                     self._note(
                         "sql_limited",
                         "The SQL role can't see other roles' sessions in full; "
                         "grant it pg_read_all_stats.",
                     )
-            self._results.append(take_sample(self._connection, time.monotonic_ns()))
+            sample = self.sampler.take(self._connection, time.monotonic_ns())
+            self._results.append(sample)
+            for waiter in sample.blocked:
+                self.names.want(ObjectKey("relation", waiter.database or 0, waiter.relation or 0))
+            self.names.look_up(self._connection)
         except (PgsondeError, psycopg.Error, OSError) as error:
             if isinstance(error, WrongServerError):
                 self.wrong_server = error
@@ -85,11 +96,15 @@ class Poller:
 
     def _report(self, reason: str) -> None:
         if self._tried.is_set():
-            self._note("sql_lost", f"SQL stopped answering ({reason}). {_MISSING} meanwhile.")
+            self._note(
+                "sql_lost", f"SQL stopped answering ({reason}). {MISSING_WITHOUT_SQL} meanwhile."
+            )
         else:
-            self._note("no_sql", f"No SQL connection ({reason}). {_MISSING}; give one with -d.")
+            self._note(
+                "no_sql", f"No SQL connection ({reason}). {MISSING_WITHOUT_SQL}; give one with -d."
+            )
 
     def _disconnect(self) -> None:
         if self._connection is not None:
             self._connection.close()
-            self._connection = None
+            self._connection = self.session = None

@@ -1,13 +1,18 @@
-"""The one statement that asks the server what it knows. It takes no XID and holds no snapshot."""
+"""The statements that ask the server what it knows. They take no XID and hold no snapshot."""
 
 import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from .connect import Connection
+from .literals import strip_literals
 from .recording.caches import CACHES, cache_named
 from .recording.codec import decode
 from .recording.types import Sample
 
-__all__ = ["sees_all_sessions", "take_sample"]
+__all__ = ["Sampler", "Session", "describe_session"]
 
 _SETTINGS = [
     *(cache.setting for cache in CACHES.values()),
@@ -15,39 +20,51 @@ _SETTINGS = [
     "block_size",
     "hot_standby_feedback",
     "max_connections",
+    "max_locks_per_transaction",
     "server_version",
     "shared_buffers",
+    "synchronous_commit",
     "track_commit_timestamp",
 ]
+_LOCKS_READ_A_SECOND = 2000  # pg_locks holds up the lock manager while it is copied
 
 # age() and mxid_age() read the next XID and multixact without using one up.
-_QUERY = f"""
-WITH sessions AS MATERIALIZED (
-    SELECT pid, NULL AS gid, age(backend_xid) AS xid_age, age(backend_xmin) AS xmin_age,
-           extract(epoch FROM clock_timestamp() - xact_start)::float8 AS seconds, state,
+_SESSIONS = """activity AS MATERIALIZED (
+    SELECT * FROM pg_stat_activity WHERE pid <> pg_backend_pid()
+), sessions AS (
+    SELECT pid, NULL AS gid, backend_xid::text::int8 AS xid, age(backend_xid) AS xid_age,
+           age(backend_xmin) AS xmin_age, state, query,
+           extract(epoch FROM clock_timestamp() - xact_start)::float8 AS seconds,
            datname AS database, usename AS role, application_name AS application, backend_type
-    FROM pg_stat_activity WHERE pid <> pg_backend_pid()
+    FROM activity
     UNION ALL
-    SELECT NULL, gid, age(transaction), NULL,
-           extract(epoch FROM clock_timestamp() - prepared)::float8, 'prepared',
-           database, owner, NULL, NULL
+    SELECT NULL, gid, transaction::text::int8, age(transaction), NULL, 'prepared', NULL,
+           extract(epoch FROM clock_timestamp() - prepared)::float8, database, owner, NULL, NULL
     FROM pg_prepared_xacts
-)
+)"""
+
+_STATE = f"""
+WITH {_SESSIONS}
 SELECT json_build_object(
     'in_recovery', pg_is_in_recovery(),
+    'snapshot_xmin', pg_snapshot_xmin(pg_current_snapshot())::text::int8 & 4294967295,
     'snapshot_xmax', pg_snapshot_xmax(pg_current_snapshot())::text::int8,
     'next_xid', age('3'::xid)::int8 + 3,
     'next_multixact', (mxid_age('1'::xid)::int8 + 1) & 4294967295,
     'checkpoint_member_offset',
         CASE WHEN has_function_privilege('pg_control_checkpoint()', 'execute')
         THEN (SELECT next_multi_offset::text::int8 FROM pg_control_checkpoint()) END,
-    'active_sessions', (SELECT count(*) FROM sessions WHERE xmin_age IS NOT NULL),
+    'active_sessions', (SELECT count(backend_xmin) FROM activity),
+    'long_lock_waits', EXISTS (SELECT FROM activity WHERE wait_event_type = 'Lock'
+        AND coalesce(clock_timestamp() - query_start > '100ms', true)),
     'slrus', (SELECT json_object_agg(name, json_build_object('zeroed', blks_zeroed,
         'hits', blks_hit, 'reads', blks_read, 'writes', blks_written)) FROM pg_stat_slru),
     'oldest', (SELECT coalesce(json_agg(t ORDER BY xid_age DESC NULLS LAST, xmin_age DESC), '[]')
         FROM ((SELECT * FROM sessions WHERE xid_age IS NOT NULL ORDER BY xid_age DESC LIMIT 5)
               UNION
               (SELECT * FROM sessions WHERE xmin_age IS NOT NULL ORDER BY xmin_age DESC LIMIT 3)
+              UNION
+              SELECT * FROM sessions WHERE xid = ANY (%s::int8[])
         ) t),
     'settings', (SELECT json_object_agg(name, json_build_object('value', setting,
         'source', source, 'pending_restart', pending_restart))
@@ -55,22 +72,85 @@ SELECT json_build_object(
 )::text
 """
 
+# A session that waits for a row's owner holds a lock on that tuple, which gives the table.
+_LOCKS = f"""
+WITH {_SESSIONS}, locks AS MATERIALIZED (SELECT * FROM pg_locks), blocked AS MATERIALIZED (
+    SELECT w.pid, (pg_blocking_pids(w.pid))[:10] AS blockers, w.locktype AS lock_type, w.mode,
+           coalesce(w.database, t.database)::int8 AS database,
+           coalesce(w.relation, t.relation)::int8 AS relation, w.transactionid::text::int8 AS xid,
+           extract(epoch FROM clock_timestamp() - w.waitstart)::float8 AS seconds
+    FROM (SELECT * FROM locks WHERE NOT granted ORDER BY waitstart LIMIT 50) w
+    LEFT JOIN (SELECT DISTINCT ON (pid) * FROM locks WHERE locktype = 'tuple' AND granted) t
+        ON t.pid = w.pid AND w.locktype = 'transactionid'
+), counts AS (
+    SELECT pid, count(*) AS locks, count(*) FILTER (WHERE fastpath) AS fast_path FROM locks
+    WHERE locktype = 'relation' AND database <> 0 AND pid <> pg_backend_pid()
+        AND mode IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
+    GROUP BY pid HAVING NOT bool_and(fastpath) ORDER BY locks DESC LIMIT 10
+)
+SELECT json_build_object(
+    'locks', (SELECT count(*) FROM locks),
+    'blocked', (SELECT coalesce(json_agg(blocked), '[]') FROM blocked),
+    'lock_counts', (SELECT coalesce(json_agg(counts), '[]') FROM counts),
+    'involved', (SELECT coalesce(json_agg(sessions), '[]') FROM sessions
+        WHERE pid IN (SELECT unnest(blockers || pid) FROM blocked UNION SELECT pid FROM counts)
+            OR gid IS NOT NULL AND xid IN (SELECT xid FROM blocked))
+)::text
+"""
 
-def take_sample(connection: Connection, time_ns: int) -> Sample:
-    ((text,),) = connection.execute(_QUERY).fetchall()
-    fields = json.loads(text.decode(errors="replace"))
-    # The snapshot's xmax has the epoch, but lags the next XID by those still running.
-    xmax = fields["snapshot_xmax"]
-    fields["next_xid"] = xmax + (fields["next_xid"] - xmax + 2**31) % 2**32 - 2**31
-    fields["slrus"] = {
-        cache.name: row for name, row in fields["slrus"].items() if (cache := cache_named(name))
-    }
-    return decode(Sample, fields | {"time_ns": time_ns})
+
+@dataclass(frozen=True)
+class Session:
+    """Our own."""
+
+    pid: int
+    database: int
+    role: int
+    application: str
+    next_multixact: int
+    tracks_activities: bool
+    sees_all: bool
+    """Whether pg_stat_activity shows it the details of other roles' sessions."""
 
 
-def sees_all_sessions(connection: Connection) -> bool:
-    """Whether pg_stat_activity shows this role the details of other roles' sessions."""
-    ((allowed,),) = connection.execute(
-        "SELECT pg_has_role('pg_read_all_stats', 'usage')"
-    ).fetchall()
-    return bool(allowed)
+def _fetch(connection: Connection, query: str, *values: object) -> dict[str, Any]:
+    ((text,),) = connection.execute(query, values or None).fetchall()
+    return dict(json.loads(text.decode(errors="replace")))
+
+
+def describe_session(connection: Connection) -> Session:
+    query = """SELECT to_json(s)::text FROM (
+        SELECT pid, datid::int8 AS database, usesysid::int8 AS role,
+               application_name AS application,
+               (mxid_age('1'::xid)::int8 + 1) & 4294967295 AS next_multixact,
+               current_setting('track_activities')::bool AS tracks_activities,
+               pg_has_role('pg_read_all_stats', 'usage') AS sees_all
+        FROM pg_stat_get_activity(pg_backend_pid())) s"""
+    return decode(Session, _fetch(connection, query))
+
+
+class Sampler:
+    def __init__(self, keep_literals: bool = False) -> None:
+        self.watched_xids: Sequence[int] = ()
+        """Transactions to describe, however young they are."""
+        self.lock_manager_is_busy = False
+        self._keep_literals = keep_literals
+        self._locks_due = 0.0
+
+    def take(self, connection: Connection, time_ns: int) -> Sample:
+        fields = _fetch(connection, _STATE, list(self.watched_xids))
+        began = time.monotonic()
+        if (fields["long_lock_waits"] or self.lock_manager_is_busy) and began >= self._locks_due:
+            self._locks_due = began + 60  # stands if the statement times out
+            fields |= _fetch(connection, _LOCKS)
+            self._locks_due = began + min(60, fields["locks"] / _LOCKS_READ_A_SECOND)
+
+        # The snapshot's xmax has the epoch, but lags the next XID by those still running.
+        xmax = fields["snapshot_xmax"]
+        fields["next_xid"] = xmax + (fields["next_xid"] - xmax + 2**31) % 2**32 - 2**31
+        rows = fields["slrus"].items()
+        fields["slrus"] = {cache.name: row for name, row in rows if (cache := cache_named(name))}
+        for session in fields["oldest"] + fields.get("involved", []):
+            if text := (session["query"] or "")[:1023]:
+                session["query"] = text if self._keep_literals else strip_literals(text)
+        return decode(Sample, fields | {"time_ns": time_ns})

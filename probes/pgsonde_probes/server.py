@@ -43,16 +43,17 @@ class Server:
         except (FileNotFoundError, ProcessLookupError):
             return False
 
-    def has_backend(self, own_pid: int) -> bool:
-        """Whether a PID that SQL reported is one of this server's processes."""
+    def children(self, only: int | None = None) -> Iterator[tuple[int, int]]:
+        """Its processes' PIDs, here and in its own namespace. `only` is one of the latter."""
         with suppress(psutil.Error):
-            if self.pid == self.own_pid:
-                return psutil.Process(own_pid).ppid() == self.pid
+            if only and self.pid == self.own_pid:
+                if psutil.Process(only).ppid() == self.pid:
+                    yield only, only
+                return
             for child in psutil.Process(self.pid).children():
                 with suppress(OSError):
-                    if _own_pid(child.pid) == own_pid:
-                        return True
-        return False
+                    if only in (own_pid := _own_pid(child.pid), None):
+                        yield child.pid, own_pid
 
     def __str__(self) -> str:
         return f"PostgreSQL {self.major_version}, PID {self.pid}, -D {self.data_directory}"

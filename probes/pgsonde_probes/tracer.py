@@ -1,29 +1,67 @@
-"""The typed binding of native/loader.c, which runs the BPF program native/slru.bpf.c."""
+"""The typed binding of native/loader.c. Its structures mirror those there and in probes.h."""
 
 import ctypes
 import errno
 import functools
 import os
 import struct
-from ctypes import POINTER, c_char_p, c_int, c_uint32, c_uint64, c_void_p
-from dataclasses import fields
+from collections.abc import Mapping
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_uint8, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
 from pathlib import Path
 
 from . import host
 from .errors import PgsondeError
+from .fingerprint import lexer_table
+from .layout import Layout
+from .recording.activity import ROW_KEY, ROW_VALUE, Rows
 from .recording.caches import CACHES
 from .recording.schema import MAX_INTERVAL_EVENTS
-from .recording.types import COLUMNS, Counts
+from .recording.types import COLUMNS, CacheState, Counts
+from .server import Server
 
-__all__ = ["RING_BYTES", "SlruTracer"]
+__all__ = ["RING_BYTES", "Batch", "Tracer"]
 
-RING_BYTES = 16 << 20  # 350,000 events
+RING_BYTES = 16 << 20  # 300,000 events
+_CONTEXTS_AN_INTERVAL = 200
+_MULTIXACT_SAMPLES_AN_INTERVAL = 500
 _NATIVE = Path(__file__).with_name("native")
-_COUNTS = [field.name for field in fields(Counts)]
+_ADDRESSES = ("wait_event_pointer", "proc_pointer", "entry_pointer", "multixact_state")
+_SUMS = ("reads", "writes", "read_ns", "write_ns")
 
 
-class _Batch(ctypes.Structure):
-    _fields_ = [(name, c_uint64) for name in _COUNTS] + [(name, c_void_p) for name in COLUMNS]
+class _Options(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint64) for name in (*_ADDRESSES, "stream_min_ns")),
+        *((name, c_uint32) for name in ("stream_waits", "trace_holds", "postmaster_pid")),
+        *((name, c_uint32) for name in ("pid_namespace", "running_state", "reserved")),
+        ("lexer", c_uint8 * 4096),
+    )
+
+
+class _Control(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint64) for name in ("interval", "attached_ns", "interval_ns")),
+        *((name, c_int64) for name in ("context_budget", "multixact_budget")),
+        ("slots", c_uint32 * 2 * len(CACHES)),
+        *((name, c_uint64) for name in ("usdt_hits", "lost_rows")),
+        ("lost_slru", c_uint64 * len(CACHES)),
+    )
+
+
+class _SlruBatch(ctypes.Structure):
+    _fields_ = (*((name, c_uint64) for name in _SUMS), *((name, c_void_p) for name in COLUMNS))
+
+
+class _Tracer(ctypes.Structure):
+    _fields_ = (
+        ("control", POINTER(_Control)),
+        ("messages", c_void_p),
+        ("message_bytes", c_uint64),
+        ("keys", c_void_p),
+        ("rows", c_void_p),
+        ("batches", _SlruBatch * len(CACHES)),
+    )
 
 
 @functools.cache
@@ -32,39 +70,63 @@ def _library() -> ctypes.CDLL:
         library = ctypes.CDLL(str(_NATIVE / "libloader.so"))
     except OSError as error:
         raise PgsondeError(f"cannot load libbpf ({error}); install libbpf1 or libbpf") from None
+    handle = POINTER(_Tracer)
     for name, result, arguments in (
-        ("slru_warning", c_char_p, []),
-        ("slru_open", c_int, [POINTER(c_void_p), c_char_p, *[c_uint32] * 4]),
-        ("slru_attach", c_int, [c_void_p]),
-        ("slru_detach", None, [c_void_p]),
-        ("slru_close", None, [c_void_p]),
-        ("slru_begin", None, [c_void_p, c_uint64]),
-        ("slru_drain", c_int, [c_void_p]),
-        ("slru_batch", POINTER(_Batch), [c_void_p, c_uint32]),
-        ("slru_skipped", c_uint64, [c_void_p]),
+        ("warning", c_char_p, []),
+        ("open", c_int, [POINTER(handle), c_char_p, POINTER(_Options), c_uint32, c_uint32]),
+        *((name, c_int, [handle, c_char_p]) for name in ("attach_usdt", "time_uprobe")),
+        ("begin", None, [handle, c_uint64]),
+        ("skipped", c_uint64, [handle]),
+        *((name, c_int, [handle]) for name in ("attach", "sweep", "drain", "take_rows")),
+        *((name, None, [handle]) for name in ("detach", "detach_usdt", "close")),
     ):
-        function = getattr(library, name)
+        function = getattr(library, f"tracer_{name}")
         function.restype, function.argtypes = result, arguments
     return library
 
 
-class SlruTracer:
-    """Traces the children of one process, named by its PID in its own namespace."""
+@dataclass(frozen=True)
+class Batch:
+    counts: Mapping[str, Counts]
+    columns: Mapping[str, Mapping[str, bytes]]
+    rows: Rows
+    lost_rows: int
+    messages: bytes
 
-    def __init__(self, own_pid: int, pid_namespace: int, ring_bytes: int = RING_BYTES) -> None:
+
+class Tracer:
+    def __init__(
+        self,
+        server: Server | None,
+        layout: Layout,
+        ring_bytes: int = RING_BYTES,
+        stream_min_ns: int | None = None,
+        trace_holds: bool = False,
+    ) -> None:
+        """With no server it traces nothing. `stream_min_ns` asks for each wait that long."""
         host.check_privileges()
-        self._library = _library()
-        self._handle = c_void_p()
-        program = os.fsencode(_NATIVE / "slru.bpf.o")
+        self._library, self._handle = _library(), POINTER(_Tracer)()
+        options = _Options(
+            **{name: getattr(layout, name) for name in (*_ADDRESSES, "running_state")},
+            stream_min_ns=stream_min_ns or 0,
+            stream_waits=stream_min_ns is not None,
+            trace_holds=trace_holds,
+            postmaster_pid=server.own_pid if server else 0,
+            pid_namespace=server.pid_namespace if server else 0,
+        )
+        options.lexer[:] = lexer_table()
+        program = os.fsencode(_NATIVE / "probes.bpf.o")
         self._check(
-            self._library.slru_open(
-                self._handle, program, own_pid, pid_namespace, ring_bytes, MAX_INTERVAL_EVENTS
+            self._library.tracer_open(
+                self._handle, program, options, ring_bytes, MAX_INTERVAL_EVENTS
             )
         )
+        self._control = self._handle.contents.control.contents
+        self._lost = [0] * (len(CACHES) + 1)
 
-    def _check(self, result: int) -> None:
+    def _check(self, result: int) -> int:
         if result >= 0:
-            return
+            return result
         host.check_kernel()
         host.check_btf()
         if result == -errno.EPERM:
@@ -72,44 +134,93 @@ class SlruTracer:
                 "the kernel does not permit BPF here; in a container, run it privileged or "
                 "run pgsonde on the host, and check that the kernel is not in lockdown"
             )
-        detail = self._library.slru_warning().decode(errors="replace").strip()
+        detail = self._library.tracer_warning().decode(errors="replace").strip()
         raise PgsondeError(
-            f"the kernel refused the BPF program: {os.strerror(-result)} ({detail}). "
-            "It needs CONFIG_BPF_EVENTS and CONFIG_FTRACE_SYSCALLS"
+            f"the kernel refused a BPF program: {os.strerror(-result)} ({detail}). It needs "
+            "CONFIG_BPF_EVENTS and CONFIG_FTRACE_SYSCALLS; PGSONDE_BPF_LOG=1 shows the details"
         )
 
     def attach(self, origin_ns: int) -> None:
-        self._library.slru_begin(self._handle, origin_ns)
-        self._check(self._library.slru_attach(self._handle))
+        self._control.attached_ns = origin_ns
+        self._begin(origin_ns)
+        self._check(self._library.tracer_attach(self._handle))
+        self.sweep()
+
+    def set_slots(self, caches: Mapping[str, CacheState]) -> None:
+        """Tells the programs where the buffers are, which saves them a check on each read."""
+        for slots, name in zip(self._control.slots, CACHES, strict=True):
+            if caches[name].first_slot is not None:
+                slots[:] = caches[name].first_slot, caches[name].buffers
+
+    def time_uprobe(self) -> float:
+        """The seconds that one hit of a USDT probe costs on this host."""
+        library = os.fsencode(_NATIVE / "libloader.so")
+        return self._check(self._library.tracer_time_uprobe(self._handle, library)) / 1e9
+
+    def attach_usdt(self, binary: Path) -> None:
+        self._check(self._library.tracer_attach_usdt(self._handle, os.fsencode(binary)))
+
+    def detach_usdt(self) -> None:
+        self._library.tracer_detach_usdt(self._handle)
+
+    @property
+    def usdt_hits(self) -> int:
+        return int(self._control.usdt_hits)
+
+    def sample_multixacts(self) -> None:
+        """For the rest of this interval."""
+        self._control.multixact_budget = _MULTIXACT_SAMPLES_AN_INTERVAL
+
+    def sweep(self) -> None:
+        """Accounts for CPU time, and for the sleeps that are still going on."""
+        self._check(self._library.tracer_sweep(self._handle))
 
     def detach(self) -> None:
-        """Ends tracing. What the kernel has buffered can still be drained."""
-        self._library.slru_detach(self._handle)
+        """Ends tracing. What the kernel has buffered can still be drained and taken."""
+        self._library.tracer_detach(self._handle)
 
     def drain(self) -> bool:
         """Collects the kernel's events. Returns True if no more fit until the next take."""
-        return bool(self._library.slru_drain(self._handle))
+        return bool(self._library.tracer_drain(self._handle))
 
-    def take(self, next_origin_ns: int) -> tuple[dict[str, Counts], dict[str, dict[str, bytes]]]:
-        """The counts and columns drained so far, for each cache that had any events."""
+    def take(self, next_origin_ns: int) -> Batch:
+        """All that has been drained and summed since the last take."""
+        row_count = self._check(self._library.tracer_take_rows(self._handle))
+        self.drain()
+        state = self._handle.contents
+        totals = [*self._control.lost_slru, self._control.lost_rows]
+        *lost, lost_rows = (now - before for now, before in zip(totals, self._lost, strict=True))
+        self._lost = totals
         counts, columns = {}, {}
-        for index, cache in enumerate(CACHES):
-            batch = self._library.slru_batch(self._handle, index).contents
-            length = batch.reads + batch.writes
-            if length or batch.lost:
-                counts[cache] = Counts(*(getattr(batch, name) for name in _COUNTS))
+        for cache, batch, dropped in zip(CACHES, state.batches, lost, strict=True):
+            if (length := batch.reads + batch.writes) or dropped:
+                counts[cache] = Counts(
+                    **{name: getattr(batch, name) for name in _SUMS}, lost=dropped
+                )
                 columns[cache] = {
                     name: ctypes.string_at(getattr(batch, name), length * struct.calcsize(code))
                     for name, code in COLUMNS.items()
                 }
-        self._library.slru_begin(self._handle, next_origin_ns)
-        return counts, columns
+        rows = Rows(
+            ctypes.string_at(state.keys, row_count * ROW_KEY.size),
+            ctypes.string_at(state.rows, row_count * ROW_VALUE.size),
+        )
+        messages = ctypes.string_at(state.messages, state.message_bytes)
+        self._begin(next_origin_ns)
+        return Batch(counts, columns, rows, lost_rows, messages)
+
+    def _begin(self, origin_ns: int) -> None:
+        self._library.tracer_begin(self._handle, origin_ns)
+        self._control.interval_ns = origin_ns
+        self._control.context_budget = _CONTEXTS_AN_INTERVAL
+        self._control.multixact_budget = 0
 
     def skipped_calls(self) -> int:
-        """System calls, of any process, for which the kernel did not run the program."""
-        return int(self._library.slru_skipped(self._handle))
+        """How often the kernel did not run a program, for any process of the host."""
+        return int(self._library.tracer_skipped(self._handle))
 
     def close(self) -> None:
         if self._handle:
-            self._library.slru_close(self._handle)
-            self._handle = c_void_p()
+            del self._control
+            self._library.tracer_close(self._handle)
+            self._handle = POINTER(_Tracer)()

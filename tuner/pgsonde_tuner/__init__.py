@@ -1,6 +1,16 @@
 """Recording in, advice out. Needs no privileges and no server."""
 
-from .advice import Advice, CacheAdvice, CurvePoint, Verdict
+from .advice import Advice, CacheAdvice, CurvePoint, Finding, Verdict
 from .advisor import advise
+from .comparison import Comparison, compare
 
-__all__ = ["Advice", "CacheAdvice", "CurvePoint", "Verdict", "advise"]
+__all__ = [
+    "Advice",
+    "CacheAdvice",
+    "Comparison",
+    "CurvePoint",
+    "Finding",
+    "Verdict",
+    "advise",
+    "compare",
+]

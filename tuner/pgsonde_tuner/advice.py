@@ -6,6 +6,9 @@ from enum import StrEnum
 
 from pgsonde_probes.recording import Cache, Counts, Header, Transaction
 
+from .activity import Activity
+from .locks import Blockage
+
 
 class Verdict(StrEnum):
     RESIZE = "resize"
@@ -60,6 +63,20 @@ class CacheAdvice:
 
 
 @dataclass(frozen=True)
+class Finding:
+    kind: str
+    seconds: float
+    """The measured time that it cost in the window, summed over all processes."""
+    pids: tuple[int, ...]
+    """The sessions responsible, where particular ones are."""
+    queries: tuple[str, ...]
+    """The statements that cause it or pay for it."""
+    summary: str
+    evidence: Mapping[str, object]
+    action: str
+
+
+@dataclass(frozen=True)
 class Advice:
     header: Header
     seconds: float
@@ -72,3 +89,6 @@ class Advice:
     oldest_transaction: Transaction | None
     slrus: Mapping[str, CacheAdvice]
     notes: tuple[str, ...]
+    activity: Activity
+    blockages: tuple[Blockage, ...]
+    findings: tuple[Finding, ...]

@@ -5,24 +5,42 @@ from collections.abc import Mapping, Sequence
 from pgsonde_probes.recording import CACHES, MAX_BUFFERS, Recording, Transaction
 
 from . import rates, sizing
+from .activity import summarise
 from .advice import Advice, CacheAdvice, CurvePoint, Recommendation, Verdict
 from .budget import share_memory
-from .curve import Curve
+from .curve import FIRST_DOUBLINGS, Curve
+from .findings import Facts, find_all
+from .locks import blockages
 
-__all__ = ["advise"]
+__all__ = ["advise", "advise_with_sizes", "size_caches"]
 
-_MIN_DOUBLINGS_SHOWN = 4
 _Decision = Recommendation | tuple[Verdict, str]
 
 
 def advise(recording: Recording, at: Sequence[int] = (), max_memory: int | None = None) -> Advice:
     """`at` adds sizes to each curve. `max_memory` limits the resized caches together, in bytes."""
+    return advise_with_sizes(recording, size_caches(recording, at, max_memory))
+
+
+def size_caches(
+    recording: Recording, at: Sequence[int] = (), max_memory: int | None = None
+) -> dict[str, CacheAdvice]:
+    """The costly part, which a live view repeats less often than the rest."""
     curves = {
         name: Curve(recording, name, current, at)
         for name in CACHES
         if (current := recording.header.caches[name].buffers)
     }
     decisions = _decide(recording, curves, max_memory)
+    return {
+        name: _cache_advice(recording, name, curves.get(name), decisions.get(name), at)
+        for name in CACHES
+    }
+
+
+def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Advice:
+    activity = summarise(recording)
+    blocked = tuple(blockages(recording, activity))
     last = recording.samples[-1] if recording.samples else None
     version = last.settings.get("server_version") if last else None
     return Advice(
@@ -32,14 +50,15 @@ def advise(recording: Recording, at: Sequence[int] = (), max_memory: int | None 
         has_sql=last is not None,
         server_version=version.value if version else None,
         in_recovery=last.in_recovery if last else None,
-        lost_events=sum(recording.totals(name).lost for name in CACHES),
+        lost_events=sum(recording.totals(name).lost for name in CACHES)
+        + sum(interval.lost_rows for interval in recording.intervals),
         xids_per_second=rates.xids_per_second(recording.samples),
         oldest_transaction=_oldest(recording),
-        slrus={
-            name: _cache_advice(recording, name, curves.get(name), decisions.get(name), at)
-            for name in CACHES
-        },
+        slrus=slrus,
         notes=_notes(recording),
+        activity=activity,
+        blockages=blocked,
+        findings=find_all(Facts(recording, activity, slrus, blocked)),
     )
 
 
@@ -98,7 +117,7 @@ def _points(curve: Curve, extra: Sequence[int]) -> tuple[CurvePoint, ...]:
     """The doublings up to where the curve is flat, the current size and the extra ones."""
     floor = curve.reads(MAX_BUFFERS)
     falling = sum(curve.reads(size) > floor for size in curve.doublings)
-    doublings = curve.doublings[: max(_MIN_DOUBLINGS_SHOWN, falling + 1)]
+    doublings = curve.doublings[: max(FIRST_DOUBLINGS, falling + 1)]
     return tuple(map(curve.point, sorted({curve.current, *doublings, *extra})))
 
 
@@ -137,7 +156,7 @@ def _cache_advice(
         # The server fills in an automatic size as a default, or as an override of an explicit 0.
         auto_sized=bool(cache.auto_sized and setting and setting.source in ("default", "override")),
         counts=counts,
-        hits=rates.stat_total(recording.samples, name, lambda stat: stat.hits),
+        hits=rates.hits(recording.samples, name),
         entries_per_second=rates.entries_per_second(recording.samples, cache),
         growth_pages_per_second=sizing.growth_pages_per_second(recording, curve) if curve else 0.0,
         curve=_points(curve, at) if curve else tuple(map(CurvePoint, sorted(set(at)))),

@@ -8,9 +8,10 @@ from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Recording
 from .advice import CurvePoint
 from .replay import Prediction, Profile, replay
 
-__all__ = ["Curve", "round_up"]
+__all__ = ["FIRST_DOUBLINGS", "Curve", "round_up"]
 
 NEARLY_ALL = 0.995
+FIRST_DOUBLINGS = 4
 # Each pass narrows the answer to an eighth, so it ends within one bank or 2% of the smallest.
 _SEARCH_PASSES = 2
 _SEARCH_STEPS = 8
@@ -30,7 +31,8 @@ class Curve:
         self._recording = recording
         self._banked = recording.header.caches[cache].banked
         self._predictions: dict[int, Prediction] = {}
-        self._evaluate([*self.doublings, *also], need_profile=True)
+        self._evaluate([*self.doublings[:FIRST_DOUBLINGS], MAX_BUFFERS, *also], need_profile=True)
+        self._evaluate(self.doublings)
 
     @property
     def evaluated(self) -> list[int]:
@@ -38,6 +40,11 @@ class Curve:
 
     def _evaluate(self, sizes: Iterable[int], need_profile: bool = False) -> None:
         new = sorted({size for size in sizes if size > self.current} - self._predictions.keys())
+        # Where a size already holds all that is reused, its multiples can do no better or worse.
+        for smaller, flat in list(self._predictions.items()):
+            if (flat.certain, flat.likely) == (0, self.profile.read_once):
+                self._predictions |= {size: flat for size in new if size % smaller == 0}
+        new = [size for size in new if size not in self._predictions]
         if not self.counts.reads:
             self._predictions |= dict.fromkeys(new, Prediction(0, 0, 0))
         elif new or need_profile:

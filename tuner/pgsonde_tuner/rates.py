@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from pgsonde_probes.recording import Cache, Sample, SlruStat
 
-__all__ = ["entries_per_second", "stat_total", "xids_per_second"]
+__all__ = ["entries_per_second", "hits", "stat_total", "xids_per_second"]
 
 
 def _per_second(samples: Sequence[Sample], total: int | None) -> float | None:
@@ -22,6 +22,10 @@ def stat_total(
     if len(values) < 2:
         return None
     return sum(after - before if after >= before else after for before, after in pairwise(values))
+
+
+def hits(samples: Sequence[Sample], cache: str) -> int | None:
+    return stat_total(samples, cache, lambda stat: stat.hits)
 
 
 def xids_per_second(samples: Sequence[Sample]) -> float | None:

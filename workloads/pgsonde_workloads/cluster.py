@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,13 +33,17 @@ class Cluster:
     """Entering the `with` block starts it; leaving it, or dying, stops and removes it."""
 
     def __init__(
-        self, bindir: Path, settings: Mapping[str, str] | None = None, primary: Self | None = None
+        self,
+        bindir: Path,
+        settings: Mapping[str, str] | None = None,
+        primary: "Cluster | None" = None,
     ) -> None:
         """With a primary, this is a hot standby of it."""
         self.bindir = bindir
         self.settings = _DEFAULTS | {k.lower(): v for k, v in (settings or {}).items()}
-        self._primary = primary
+        self.primary = primary
         self._sessions: list[Session] = []
+        self._standbys = ExitStack()
 
     def __enter__(self) -> Self:
         self.sandbox = Sandbox()
@@ -49,8 +54,8 @@ class Cluster:
             self.conninfo = make_conninfo(
                 host=str(self.sandbox.path), port=_PORT, user="postgres", dbname="postgres"
             )
-            if self._primary:
-                options = ["pg_basebackup", "-d", self._primary.conninfo, "-R", "--checkpoint=fast"]
+            if self.primary:
+                options = ["pg_basebackup", "-d", self.primary.conninfo, "-R", "--checkpoint=fast"]
             else:
                 options = ["initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale"]
             self.run(*options, "--no-sync", "-D", self.data_directory)
@@ -61,8 +66,13 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._standbys.close()
         self._close_sessions()
         self.sandbox.close()
+
+    def add_standby(self) -> "Cluster":
+        """A hot standby with the same settings, which lasts as long as this cluster."""
+        return self._standbys.enter_context(Cluster(self.bindir, self.settings, self))
 
     def run(self, program: str, *arguments: str | Path) -> str:
         return self.sandbox.run([self.bindir / program, *arguments])

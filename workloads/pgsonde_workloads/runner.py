@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psycopg
 
+from pgsonde_probes.collector import Collector
 from pgsonde_probes.connect import first_line
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recorder import Recorder
@@ -63,8 +64,7 @@ def prepared_cluster(
     try:
         with Cluster(variant.bindir, {**scenario.settings, **variant.settings}) as cluster:
             progress(f"loading the data of {scenario.name} into PostgreSQL {cluster.version}")
-            scenario.prepare(cluster)
-            yield cluster
+            yield scenario.prepare(cluster) or cluster
     except psycopg.Error as error:
         raise PgsondeError(f"{scenario.name} failed: {first_line(error)}") from None
 
@@ -82,7 +82,9 @@ def measure(
     if record_to is None:
         throughput = Pgbench(cluster, load).result()
     else:
-        with Recorder(cluster.server, record_to, cluster.conninfo, overwrite=overwrite) as recorder:
+        with Recorder(
+            Collector(cluster.server, cluster.conninfo), record_to, overwrite
+        ) as recorder:
             pgbench = Pgbench(cluster, load)
             recorder.run(pgbench.is_done)
         throughput = pgbench.result()

@@ -16,8 +16,11 @@ __all__ = ["Scenario", "all_scenarios", "with_setup"]
 class Scenario:
     name: str
     summary: str
-    prepare: Callable[[Cluster], None]
-    """Loads the data, and opens any session that is to stay open during the load."""
+    prepare: Callable[[Cluster], Cluster | None]
+    """Loads the data, and opens any session that is to stay open during the load.
+
+    If it returns a standby, that is what gets the load.
+    """
     load: Load
     settings: Mapping[str, str] = field(default_factory=dict)
 
@@ -34,9 +37,10 @@ def all_scenarios() -> dict[str, Scenario]:
 def with_setup(scenario: Scenario, script: str) -> Scenario:
     """The scenario, with a psql script run after its own set-up."""
 
-    def prepare(cluster: Cluster) -> None:
-        scenario.prepare(cluster)
+    def prepare(cluster: Cluster) -> Cluster | None:
+        standby = scenario.prepare(cluster)
         path = cluster.sandbox.write("setup.sql", script)
         cluster.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", path.name, cluster.conninfo)
+        return standby
 
     return replace(scenario, prepare=prepare)

@@ -1,8 +1,9 @@
 """Set-up steps that several scenarios share."""
 
 from .cluster import Cluster, Session
+from .pgbench import Load, Pgbench
 
-__all__ = ["load_pgbench_tables", "open_transaction", "subtransactions"]
+__all__ = ["load_items", "load_pgbench_tables", "open_transaction", "run_beside", "subtransactions"]
 
 
 def load_pgbench_tables(cluster: Cluster, scale: int) -> None:
@@ -28,3 +29,28 @@ def open_transaction(cluster: Cluster, savepoints: int = 0) -> Session:
     if savepoints:
         session.execute(subtransactions(savepoints))
     return session
+
+
+def run_beside(cluster: Cluster, script: str, clients: int = 1) -> None:
+    """Runs a pgbench script over and over, for as long as the cluster lives."""
+    Pgbench(cluster, Load([script], clients, seconds=10**8))
+
+
+def load_items(cluster: Cluster, rows: int, indexed: str = "id") -> None:
+    """One subtransaction a row and 100 a commit, in an order that has nothing to do with the ID."""
+    cluster.sql("CREATE TABLE items (id int, arrival int)")
+    cluster.sql(
+        f"""DO $$
+        DECLARE ids int[] :=
+            ARRAY(SELECT n FROM generate_series(1, {rows}) n ORDER BY hashint4(n), n);
+        BEGIN
+            FOR i IN 1..{rows} LOOP
+                BEGIN
+                    INSERT INTO items VALUES (ids[i], i);
+                EXCEPTION WHEN unique_violation THEN NULL;
+                END;
+                IF i % 100 = 0 THEN COMMIT; END IF;
+            END LOOP;
+        END $$"""
+    )
+    cluster.sql(f"CREATE INDEX ON items ({indexed}); ANALYZE items")

@@ -10,7 +10,15 @@ import click
 import pgsonde_tuner
 from pgsonde_probes.recording import open_recording
 
-from ..options import PATH, Target, duration_option, force_option, format_option, server_options
+from ..options import (
+    PATH,
+    Target,
+    duration_option,
+    force_option,
+    format_option,
+    literals_option,
+    server_options,
+)
 from ..units import BUFFERS, MEMORY
 from ..views.advice_json import advice_json
 from ..views.advice_settings import advice_conf, advice_sql
@@ -27,6 +35,7 @@ _MAX_SIZES = 256
 @duration_option(f"How long to record a live server.  [default: {_LIVE_SECONDS}s]")
 @click.option("-o", "--output", type=PATH, help="Keep the live server's recording in this file.")
 @force_option
+@literals_option
 @format_option("text", "json", "sql", "conf")
 @click.option("--at", type=BUFFERS, multiple=True, help="Also predict at this size: 1024 or 8MB.")
 @click.option("--max-memory", type=MEMORY, help="The most that all resized caches may take.")
@@ -36,11 +45,12 @@ def advise(
     duration: float | None,
     output: Path | None,
     force: bool,
+    keep_literals: bool,
     form: str,
     at: tuple[int, ...],
     max_memory: int | None,
 ) -> None:
-    """Predict what each *_buffers size would do, and recommend one.
+    """Name the causes of a slowdown, and predict what each *_buffers size would do.
 
     Reads a recording, which needs no privileges, or records a live server first. It never
     changes the server.
@@ -60,7 +70,7 @@ def advise(
             from ..capture import capture  # loads the SQL driver, which a file doesn't need
 
             file = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "live.sonde")
-            capture(target, file, duration or _LIVE_SECONDS, (), force)
+            capture(target, file, duration or _LIVE_SECONDS, (), force, keep_literals=keep_literals)
         advice = pgsonde_tuner.advise(stack.enter_context(open_recording(file)), at, max_memory)
 
     if form == "text":

@@ -8,7 +8,7 @@ import click
 from pgsonde_probes.errors import PgsondeError
 
 from ..capture import capture, summary
-from ..options import PATH, Target, duration_option, force_option, server_options
+from ..options import PATH, Target, duration_option, force_option, literals_option, server_options
 from ..views.words import say
 
 
@@ -17,11 +17,21 @@ from ..views.words import say
 @click.option("-o", "--output", type=PATH, required=True, help="The recording to write.")
 @duration_option("How long to record. By default, until Ctrl-C.")
 @force_option
+@literals_option
+@click.option(
+    "--no-waits", is_flag=True, help="Trace only SLRU I/O, which is all that sizing needs."
+)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def record(
-    target: Target, output: Path, duration: float | None, force: bool, command: tuple[str, ...]
+    target: Target,
+    output: Path,
+    duration: float | None,
+    force: bool,
+    keep_literals: bool,
+    no_waits: bool,
+    command: tuple[str, ...],
 ) -> None:
-    """Record a server's SLRU reads and writes into a file.
+    """Record a server's SLRU I/O, waits and their queries into a file.
 
     With a COMMAND, the probes attach first, and the recording ends when the command does.
 
@@ -32,7 +42,9 @@ def record(
     """
     if duration and command:
         raise click.UsageError("give either --duration or a command, not both")
-    recorder, status = capture(target, output, duration, command, force)
+    recorder, status = capture(
+        target, output, duration, command, force, waits=not no_waits, keep_literals=keep_literals
+    )
     say(f"Recorded {summary(recorder)}.")
     say(f"Next: pgsonde advise {shlex.quote(str(output))}")
     if status:

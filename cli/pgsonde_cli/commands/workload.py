@@ -87,7 +87,9 @@ def _scenario_options(command: Command) -> Command:
         if duration and transactions:
             raise click.UsageError("give either --duration or --transactions, not both")
         scenarios = all_scenarios()
-        scenario = scenarios.get((name or ("pgbench" if script else "")).strip().lower())
+        scenario = scenarios.get(
+            (name or ("pgbench" if script else "")).strip().lower().replace("_", "-")
+        )
         if scenario is None:
             raise click.UsageError(f"give --script, or a NAME from: {', '.join(scenarios)}")
         load = replace(

@@ -1,15 +1,24 @@
 """Advice for a program. Scripts depend on these keys: add to them, never rename or remove."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from pgsonde_tuner import Advice, CacheAdvice
+from pgsonde_tuner.activity import Tally, Usage, Who, by_dimension, ranked_queries
+from pgsonde_tuner.locks import Blockage
 
 __all__ = ["advice_json"]
+
+_MAX_LISTED = 2000
 
 
 def advice_json(advice: Advice) -> dict[str, Any]:
     header, oldest = advice.header, advice.oldest_transaction
+    activity = advice.activity
+    backends = sorted(
+        activity.backends.items(), key=lambda b: -b[1].wait_seconds - b[1].cpu_ns / 1e9
+    )
     return {
         "server": {
             "host": header.host,
@@ -22,15 +31,82 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         "started_at": header.started_at,
         "seconds": advice.seconds,
         "complete": advice.complete,
-        "measured": ["slru_io", "sql"] if advice.has_sql else ["slru_io"],
+        "measured": ["slru_io", *header.features, *(["sql"] if advice.has_sql else [])],
         "lost_events": advice.lost_events,
         "notes": advice.notes,
         "xids_per_second": advice.xids_per_second,
         "oldest_transaction": asdict(oldest) if oldest else None,
-        "slrus": {name: _cache(cache) for name, cache in advice.slrus.items()},
-        "findings": [],
-        "waits": [],
-        "queries": [],
+        "slrus": {
+            name: _cache(cache) | {"read_histogram_us": _histogram(activity.read_latency[name])}
+            for name, cache in advice.slrus.items()
+        },
+        "findings": [asdict(finding) for finding in advice.findings],
+        **_cpu(activity.total, "waits" in header.features),
+        "waits": _waits(activity.total.waits),
+        "idle_waits": _waits(activity.idle),
+        "queries": [_query(usage) for usage in ranked_queries(activity)[:_MAX_LISTED]],
+        "backends": [
+            {"pid": pid, **_who(usage), **_cpu(usage, "waits" in header.features), **_usage(usage)}
+            for pid, usage in backends[:_MAX_LISTED]
+        ],
+        "attribution": {
+            dimension: [
+                {
+                    "name": name,
+                    "slru_reads": usage.reads.total(),
+                    "wait_seconds": usage.wait_seconds,
+                }
+                for name, usage in by_dimension(activity, dimension).items()
+            ]
+            for dimension in Who._fields[1:]
+        },
+        "blockers": [_blockage(blockage) for blockage in advice.blockages[:_MAX_LISTED]],
+    }
+
+
+def _cpu(usage: Usage, traced: bool) -> dict[str, float | None]:
+    times = {"cpu_seconds": usage.cpu_ns, "run_queue_seconds": usage.queued_ns}
+    return {key: ns / 1e9 if traced else None for key, ns in times.items()}
+
+
+def _histogram(tally: Tally) -> dict[str, int]:
+    """Keyed by each bucket's upper edge in microseconds."""
+    return {str(2 << bucket): count for bucket, count in enumerate(tally.histogram) if count}
+
+
+def _waits(tallies: Mapping[str, Tally]) -> list[dict[str, Any]]:
+    return [
+        {"event": event, "count": t.count, "seconds": t.seconds, "histogram_us": _histogram(t)}
+        for event, t in sorted(tallies.items(), key=lambda item: -item[1].ns)
+    ]
+
+
+def _who(usage: Usage) -> dict[str, str | None]:
+    return {key: value for key, value in usage.who._asdict().items() if key != "text"}
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "slru_reads": usage.reads.total(),
+        "slru_reads_by_cache": usage.reads,
+        "slru_seconds": usage.io_seconds,
+        "wait_seconds": usage.wait_seconds,
+        "waits": _waits(usage.waits),
+    }
+
+
+def _query(usage: Usage) -> dict[str, Any]:
+    query_id = next(iter(usage.query_ids)) if len(usage.query_ids) == 1 else None
+    return {"query_id": query_id, "text": usage.who.text or "", **_who(usage), **_usage(usage)}
+
+
+def _blockage(blockage: Blockage) -> dict[str, Any]:
+    return {
+        "pid": blockage.root,
+        "session": blockage.session and asdict(blockage.session),
+        "waits": blockage.count,
+        "seconds": blockage.ns / 1e9,
+        "chain": [asdict(link) for link in blockage.links.values()][:_MAX_LISTED],
     }
 
 

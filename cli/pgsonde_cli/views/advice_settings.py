@@ -25,6 +25,7 @@ def alter_system(cache: Cache, buffers: int) -> str:
 def _script(advice: Advice, comment: str, assign: Callable[[Cache, int], str]) -> str:
     remarks = [f"pgsonde's advice for {advice.header.data_directory} on {advice.header.host}"]
     remarks += advice.notes
+    remarks += [f"{item.kind}: {item.summary} {item.action}" for item in advice.findings]
     if advice.lost_events:
         remarks.append(f"{advice.lost_events:,} events were lost.")
     remarks += [

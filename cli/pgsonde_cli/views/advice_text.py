@@ -1,19 +1,22 @@
-"""Advice for a person: what was recorded, each cache's curve, and what to do."""
+"""Advice for a person: the findings, where the time went, each cache's curve, and what to do."""
 
 from datetime import UTC, datetime
+from itertools import islice
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
+from pgsonde_tuner.activity import ranked_queries
 
+from . import activity
 from .advice_settings import alter_system, resized
 from .terminal import table
 from .words import duration, plain, size
 
-__all__ = ["show_advice"]
+__all__ = ["show_advice", "verdict_text"]
 
 _STYLES = {
     Verdict.RESIZE: "bold yellow",
@@ -22,11 +25,13 @@ _STYLES = {
     Verdict.INSUFFICIENT_DATA: "dim",
 }
 _BAR_WIDTH = 22
+_ROWS_SHOWN = 5
 
 
 def show_advice(out: Console, advice: Advice) -> None:
     """Curves are drawn for the caches that had reads."""
     _show_window(out, advice)
+    _show_causes(out, advice)
     out.print()
     out.print(_overview(advice))
     quiet: dict[tuple[Verdict, str], list[str]] = {}
@@ -69,13 +74,33 @@ def _show_window(out: Console, advice: Advice) -> None:
         out.print(f"Note: {plain(note)}", style="yellow")
 
 
+def verdict_text(cache: CacheAdvice) -> Text:
+    verdict = Text(cache.verdict, _STYLES[cache.verdict])
+    if cache.recommendation and cache.configurable:
+        verdict.append(f" to {cache.recommendation.point.buffers}")
+    return verdict
+
+
+def _show_causes(out: Console, advice: Advice) -> None:
+    for finding in advice.findings:
+        out.print()
+        out.print(activity.finding(finding))
+    out.print()
+    out.print(activity.time_summary(advice), style="bold")
+    if advice.activity.total.waits:
+        out.print(activity.waits(advice, _ROWS_SHOWN))
+    if "queries" in advice.header.features and ranked_queries(advice.activity):
+        out.print()
+        out.print(activity.queries(advice, _ROWS_SHOWN))
+    if any(finding.kind == "lock_wait" for finding in advice.findings):
+        out.print()
+        out.print(Group(*islice(activity.blockers(advice), 3 * _ROWS_SHOWN)))
+
+
 def _overview(advice: Advice) -> Table:
     result = table("cache", ">buffers", ">hits", ">reads", ">writes", ">a read", "verdict")
     for name, cache in advice.slrus.items():
         counts = cache.counts
-        verdict = Text(cache.verdict, _STYLES[cache.verdict])
-        if cache.recommendation and cache.configurable:
-            verdict.append(f" to {cache.recommendation.point.buffers}")
         result.add_row(
             name,
             str(cache.current_buffers or "?"),
@@ -83,7 +108,7 @@ def _overview(advice: Advice) -> Table:
             f"{counts.reads:,}",
             f"{counts.writes:,}",
             duration(counts.read_ns / counts.reads / 1e9) if counts.reads else "",
-            verdict,
+            verdict_text(cache),
         )
     return result
 

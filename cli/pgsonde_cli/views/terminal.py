@@ -1,10 +1,13 @@
 """The console and table style that all text views use."""
 
+from dataclasses import dataclass
+
 from rich import box
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
 from rich.table import Table
 
-__all__ = ["console", "table"]
+__all__ = ["Cropped", "console", "elastic", "table"]
 
 
 def console() -> Console:
@@ -21,3 +24,26 @@ def table(*headers: str) -> Table:
             header.removeprefix(">"), justify="right" if justify_right else "left", overflow="fold"
         )
     return result
+
+
+def elastic(result: Table, column: int) -> Table:
+    """Keeps each row on its line: this column takes the room that is left, and is cut to fit."""
+    result.expand = True
+    for each in result.columns:
+        each.no_wrap, each.overflow = True, "ellipsis"
+    result.columns[column].ratio = 1
+    return result
+
+
+@dataclass(frozen=True)
+class Cropped:
+    """Exactly so many lines."""
+
+    content: RenderableType
+    lines: int
+
+    def __rich_console__(self, out: Console, options: ConsoleOptions) -> RenderResult:
+        lines = out.render_lines(self.content, options.reset_height(), pad=False)
+        for number in range(self.lines):
+            yield from lines[number] if number < len(lines) else ()
+            yield Segment.line()

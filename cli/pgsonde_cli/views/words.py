@@ -1,12 +1,17 @@
 """Numbers and users' text, made fit to show."""
 
+import math
+from collections.abc import Sequence
+
 import click
 
-__all__ = ["duration", "plain", "say", "size"]
+__all__ = ["compact", "duration", "plain", "say", "shades", "size", "sparkline"]
 
 
 def plain(text: str) -> str:
     """Spells out control characters, so that a name can't steer a terminal or end a comment."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -30,3 +35,23 @@ def duration(seconds: float) -> str:
         if seconds >= fraction:
             return f"{seconds / fraction:.1f} {unit}"
     return "0 s" if seconds == 0 else "<1 µs"
+
+
+def compact(number: float) -> str:
+    for suffix, scale in (("M", 1e6), ("k", 1e3)):
+        if number >= 10 * scale:
+            return f"{number / scale:,.0f}{suffix}"
+    return f"{number:.1f}" if 0 < number < 10 else f"{number:.0f}"
+
+
+def _levels(values: Sequence[float], most: float, marks: str) -> list[str]:
+    """Only zero gets the first mark."""
+    return [marks[math.ceil(value / most * (len(marks) - 1)) if value else 0] for value in values]
+
+
+def sparkline(values: Sequence[float]) -> str:
+    return "".join(_levels(values, max(values, default=0), " ▁▂▃▄▅▆▇█"))
+
+
+def shades(values: Sequence[float], most: float, stretch: int) -> str:
+    return "".join(mark * stretch for mark in _levels(values, most, " ░▒▓█"))

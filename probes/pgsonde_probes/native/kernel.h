@@ -63,15 +63,30 @@ struct files_struct {
     struct fdtable *fdt;
 };
 
+struct sched_entity {
+    __u64 sum_exec_runtime;
+};
+
+#define TASK_RUNNING 0
+#define TASK_DEAD 0x80
+
 struct task_struct {
+    unsigned int __state;
+    int exit_state;
+    __u64 start_time;
+    struct sched_entity se;
     struct task_struct *real_parent;
     struct pid *thread_pid;
     struct files_struct *files;
 };
 
+struct bpf_iter__task {
+    struct task_struct *task;
+};
+
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    unsigned long di, si, dx, r10;
+    unsigned long di, si, dx, r10, ip;
 };
 #define SYSCALL_ARG0(r) ((r)->di)
 #define SYSCALL_ARG1(r) ((r)->si)
@@ -81,10 +96,15 @@ struct pt_regs {
 #define NR_CLOSE 3
 #define NR_PREAD 17
 #define NR_PWRITE 18
+#define NR_SENDTO 44
+#define NR_RECVFROM 45
 #define NR_OPENAT 257
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
     __u64 regs[31];
+};
+struct user_pt_regs {
+    __u64 pc;
 };
 #define SYSCALL_ARG0(r) ((r)->regs[0])
 #define SYSCALL_ARG1(r) ((r)->regs[1])
@@ -94,11 +114,17 @@ struct pt_regs {
 #define NR_CLOSE 57
 #define NR_PREAD 67
 #define NR_PWRITE 68
+#define NR_SENDTO 206
+#define NR_RECVFROM 207
 #else
 #error "pgsonde supports x86-64 and arm64"
 #endif
 
 #pragma clang attribute pop
+
+/* Tells libbpf's headers that pt_regs has the kernel's field names. */
+#define __VMLINUX_H__
+#include <bpf/usdt.bpf.h>
 
 /* A task's PID in its own PID namespace, which is the number that PostgreSQL itself uses. */
 static __always_inline struct upid *own_upid(struct task_struct *task)

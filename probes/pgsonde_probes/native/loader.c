@@ -1,60 +1,80 @@
 // SPDX-License-Identifier: PostgreSQL
 /*
- * Loads slru.bpf.o and drains its ring buffer into columns, so that Python handles only batches.
- * Nothing is pinned: when this process ends, however it ends, the kernel detaches the program.
- * The binding is tracer.py.
+ * Loads probes.bpf.o, and drains its rings and maps, so that Python handles only batches.
+ * Nothing is pinned: when this process ends, however it ends, the kernel detaches the programs.
+ * Functions that return int return a negative errno on failure. The binding is tracer.py.
  */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 
-#include "slru.h"
+#include "probes.h"
 
-/* One cache's events since the last take. The arrays are the recording's columns. */
+#define MAX_LINKS 4
+#define MESSAGE_BYTES (8 << 20)
+
+/* One cache's events in this interval. The arrays are the recording's columns. */
 struct slru_batch {
-    __u64 reads, writes, read_ns, write_ns, lost;
+    __u64 reads, writes, read_ns, write_ns;
     __s32 *step_us;
     __u64 *latency_ns;
     __u64 *page;
     __u32 *slot;
     __u32 *pid;
     __u8 *op;
+    __u64 *context;
 };
 
-struct slru_tracer {
+struct tracer {
+    /* What Python reads. */
+    struct control *control;
+    char *messages;
+    __u64 message_bytes;
+    struct row_key *keys;
+    struct row *rows;
+    struct slru_batch batches[SLRU_CACHES];
+
     struct bpf_object *object;
-    struct bpf_program *program;
-    struct bpf_link *link;
+    struct bpf_link *links[MAX_LINKS], *usdt_links[MAX_LINKS], *sweep;
     struct ring_buffer *ring;
     __u32 capacity, held; /* events, in all batches together */
-    struct slru_batch batches[SLRU_CACHES];
     __s64 last_us[SLRU_CACHES];
-    __u64 lost_before[SLRU_CACHES];
 };
 
-static char last_warning[4096];
+static char first_warning[4096];
 
-/* Keeps the first warning, which names the cause; the later ones only report that loading failed.
- */
+/* The first warning names the cause; the later ones only report that loading failed. */
 static int keep_warning(enum libbpf_print_level level, const char *format, va_list args)
 {
-    if (level == LIBBPF_WARN && !last_warning[0])
-        vsnprintf(last_warning, sizeof(last_warning), format, args);
+    if (getenv("PGSONDE_BPF_LOG"))
+        return vfprintf(stderr, format, args);
+    if (level == LIBBPF_WARN && !first_warning[0])
+        vsnprintf(first_warning, sizeof(first_warning), format, args);
     return 0;
 }
 
-const char *slru_warning(void)
+const char *tracer_warning(void)
 {
-    return last_warning;
+    return first_warning;
 }
 
+static bool is_full(const struct tracer *tracer)
+{
+    return tracer->held >= tracer->capacity ||
+           tracer->message_bytes + sizeof(struct context_message) > MESSAGE_BYTES;
+}
+
+/* In this and on_message, an error stops the drain after this record; the rest wait in the ring. */
 static int on_event(void *context, void *data, size_t size)
 {
-    struct slru_tracer *tracer = context;
+    struct tracer *tracer = context;
     const struct slru_event *event = data;
     struct slru_batch *batch = &tracer->batches[event->cache];
     __u64 at = batch->reads + batch->writes;
@@ -68,6 +88,7 @@ static int on_event(void *context, void *data, size_t size)
     batch->slot[at] = event->slot;
     batch->pid[at] = event->pid;
     batch->op[at] = event->op;
+    batch->context[at] = event->context;
     if (event->op == SLRU_READ) {
         batch->reads++;
         batch->read_ns += event->latency_ns;
@@ -75,131 +96,261 @@ static int on_event(void *context, void *data, size_t size)
         batch->writes++;
         batch->write_ns += event->latency_ns;
     }
-    /* An error stops the drain after this event; the rest wait in the ring. */
-    return ++tracer->held < tracer->capacity ? 0 : -ENOSPC;
+    tracer->held++;
+    return is_full(tracer) ? -ENOSPC : 0;
 }
 
-void slru_detach(struct slru_tracer *tracer)
+static int on_message(void *context, void *data, size_t size)
 {
-    bpf_link__destroy(tracer->link);
-    tracer->link = NULL;
+    struct tracer *tracer = context;
+
+    memcpy(tracer->messages + tracer->message_bytes, data, size);
+    tracer->message_bytes += size;
+    return is_full(tracer) ? -ENOSPC : 0;
 }
 
-void slru_close(struct slru_tracer *tracer)
+static void destroy_links(struct bpf_link **links)
 {
-    slru_detach(tracer);
+    for (int i = 0; i < MAX_LINKS; i++) {
+        bpf_link__destroy(links[i]);
+        links[i] = NULL;
+    }
+}
+
+void tracer_detach_usdt(struct tracer *tracer)
+{
+    destroy_links(tracer->usdt_links);
+}
+
+void tracer_detach(struct tracer *tracer)
+{
+    destroy_links(tracer->usdt_links);
+    destroy_links(tracer->links);
+    bpf_link__destroy(tracer->sweep);
+    tracer->sweep = NULL;
+}
+
+void tracer_close(struct tracer *tracer)
+{
+    tracer_detach(tracer);
     ring_buffer__free(tracer->ring);
+    if (tracer->control)
+        munmap(tracer->control, sizeof(struct control));
     bpf_object__close(tracer->object);
     for (int cache = 0; cache < SLRU_CACHES; cache++)
         free(tracer->batches[cache].latency_ns);
+    free(tracer->messages);
+    free(tracer->keys);
+    free(tracer->rows);
     free(tracer);
 }
 
-/* One allocation for all columns, widest first. Only the part that is used becomes resident. */
-static int allocate_batch(struct slru_batch *batch, size_t capacity)
+static struct bpf_map *map(const struct tracer *tracer, const char *name)
 {
-    batch->latency_ns = malloc(capacity * (2 * sizeof(__u64) + 3 * sizeof(__u32) + sizeof(__u8)));
-    if (!batch->latency_ns)
-        return -ENOMEM;
-    batch->page = batch->latency_ns + capacity;
-    batch->slot = (__u32 *)(batch->page + capacity);
-    batch->pid = batch->slot + capacity;
-    batch->step_us = (__s32 *)(batch->pid + capacity);
-    batch->op = (__u8 *)(batch->step_us + capacity);
-    return 0;
+    return bpf_object__find_map_by_name(tracer->object, name);
 }
 
-static int load(struct slru_tracer *tracer, const char *path, const struct slru_target *target,
+static struct bpf_program *program(const struct tracer *tracer, const char *name)
+{
+    return bpf_object__find_program_by_name(tracer->object, name);
+}
+
+/* Only the part of each buffer that gets used becomes resident. */
+static int allocate(struct tracer *tracer)
+{
+    size_t capacity = tracer->capacity, rows = bpf_map__max_entries(map(tracer, "even_rows"));
+
+    for (struct slru_batch *b = tracer->batches; b < tracer->batches + SLRU_CACHES; b++) {
+        if (!(b->latency_ns = malloc(capacity * (3 * sizeof(__u64) + 3 * sizeof(__u32) + 1))))
+            return -ENOMEM;
+        b->page = b->latency_ns + capacity;
+        b->context = b->page + capacity;
+        b->slot = (__u32 *)(b->context + capacity);
+        b->pid = b->slot + capacity;
+        b->step_us = (__s32 *)(b->pid + capacity);
+        b->op = (__u8 *)(b->step_us + capacity);
+    }
+    tracer->messages = malloc(MESSAGE_BYTES);
+    tracer->keys = malloc(rows * sizeof(struct row_key));
+    tracer->rows = malloc(rows * sizeof(struct row));
+    return tracer->messages && tracer->keys && tracer->rows ? 0 : -ENOMEM;
+}
+
+static int load(struct tracer *tracer, const char *path, const struct options *options,
                 __u32 ring_bytes)
 {
-    struct bpf_map *events, *options;
+    struct bpf_program *each;
+    void *control;
     int error;
 
-    tracer->object = bpf_object__open_file(path, NULL);
-    if (!tracer->object)
+    if (!(tracer->object = bpf_object__open_file(path, NULL)))
         return -errno;
-    tracer->program = bpf_object__find_program_by_name(tracer->object, "pgsonde_slru");
-    events = bpf_object__find_map_by_name(tracer->object, "events");
-    options = bpf_object__find_map_by_name(tracer->object, ".rodata");
-    if (!tracer->program || !events || !options)
-        return -ENOEXEC;
-    if ((error = bpf_map__set_initial_value(options, target, sizeof(*target))) ||
-        (error = bpf_map__set_max_entries(events, ring_bytes)) ||
+    bpf_object__for_each_program (each, tracer->object) {
+        if (!strcmp(bpf_program__section_name(each), "usdt"))
+            bpf_program__set_autoload(each, options->trace_holds);
+        else if (each != program(tracer, "pgsonde_syscall"))
+            bpf_program__set_autoload(each, options->wait_event_pointer);
+    }
+    if ((error = bpf_map__set_initial_value(map(tracer, ".rodata"), options, sizeof(*options))) ||
+        (error = bpf_map__set_max_entries(map(tracer, "events"), ring_bytes)) ||
         (error = bpf_object__load(tracer->object)))
         return error;
-    tracer->ring = ring_buffer__new(bpf_map__fd(events), on_event, tracer, NULL);
+    control = mmap(NULL, sizeof(struct control), PROT_READ | PROT_WRITE, MAP_SHARED,
+                   bpf_map__fd(map(tracer, ".bss")), 0);
+    if (control == MAP_FAILED)
+        return -errno;
+    tracer->control = control;
+    /* Messages first, so that a context is known no later than the events that name it. */
+    tracer->ring = ring_buffer__new(bpf_map__fd(map(tracer, "messages")), on_message, tracer, NULL);
     if (!tracer->ring)
         return -errno;
-    for (int cache = 0; cache < SLRU_CACHES; cache++)
-        if ((error = allocate_batch(&tracer->batches[cache], tracer->capacity)))
-            return error;
-    return 0;
+    error = ring_buffer__add(tracer->ring, bpf_map__fd(map(tracer, "events")), on_event, tracer);
+    return error ?: allocate(tracer);
 }
 
-/* Functions that return int return a negative errno on failure. */
-int slru_open(struct slru_tracer **result, const char *path, __u32 postmaster_pid,
-              __u32 pid_namespace, __u32 ring_bytes, __u32 capacity)
+int tracer_open(struct tracer **result, const char *path, const struct options *options,
+                __u32 ring_bytes, __u32 capacity)
 {
-    struct slru_target target = {postmaster_pid, pid_namespace};
-    struct slru_tracer *tracer = calloc(1, sizeof(*tracer));
+    struct tracer *tracer = calloc(1, sizeof(*tracer));
     int error;
 
     if (!tracer)
         return -ENOMEM;
-    last_warning[0] = '\0';
+    first_warning[0] = '\0';
     libbpf_set_print(keep_warning);
     tracer->capacity = capacity;
-    if ((error = load(tracer, path, &target, ring_bytes))) {
-        slru_close(tracer);
+    if ((error = load(tracer, path, options, ring_bytes))) {
+        tracer_close(tracer);
         return error;
     }
     *result = tracer;
     return 0;
 }
 
-int slru_attach(struct slru_tracer *tracer)
+int tracer_attach(struct tracer *tracer)
 {
-    tracer->link = bpf_program__attach(tracer->program);
-    return tracer->link ? 0 : -errno;
+    /* Waking first, so that no sleep is seen to begin without being seen to end. */
+    static const char *const names[] = {"pgsonde_waking", "pgsonde_switch", "pgsonde_syscall"};
+    struct bpf_program *sweep = program(tracer, "pgsonde_sweep");
+
+    for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
+        struct bpf_program *each = program(tracer, names[i]);
+
+        if (bpf_program__autoload(each) && !(tracer->links[i] = bpf_program__attach(each)))
+            return -errno;
+    }
+    if (bpf_program__autoload(sweep) && !(tracer->sweep = bpf_program__attach(sweep)))
+        return -errno;
+    return 0;
 }
 
-/* Empties the batches. The first step of each will count from origin_ns. */
-void slru_begin(struct slru_tracer *tracer, __u64 origin_ns)
+/* A USDT probe is a nop, which the kernel need not single-step. */
+void pgsonde_nop(void);
+__asm__(".pushsection .text\n.globl pgsonde_nop\n.type pgsonde_nop, %function\n"
+        "pgsonde_nop: nop\nret\n.popsection");
+
+/* Returns the nanoseconds of one hit, from a probe in this library and for this process alone. */
+int tracer_time_uprobe(struct tracer *tracer, const char *library)
 {
-    tracer->held = 0;
+    const int hits = 5000;
+    LIBBPF_OPTS(bpf_uprobe_opts, where, .func_name = "pgsonde_nop");
+    struct bpf_link *link =
+        bpf_program__attach_uprobe_opts(program(tracer, "pgsonde_acquire"), 0, library, 0, &where);
+    struct timespec start, end;
+
+    if (!link)
+        return -errno;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+    for (int i = 0; i < hits; i++)
+        pgsonde_nop();
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
+    bpf_link__destroy(link);
+    return ((end.tv_sec - start.tv_sec) * 1000000000L + end.tv_nsec - start.tv_nsec) / hits;
+}
+
+/* Uprobes belong to the file, so these fire in every process that runs this binary. */
+int tracer_attach_usdt(struct tracer *tracer, const char *binary)
+{
+    /* Release first, so that no hold is seen to begin without being seen to end. */
+    static const char *const probes[MAX_LINKS] = {
+        "lwlock__release", "lwlock__acquire", "lwlock__condacquire", "lwlock__acquire__or__wait"};
+
+    for (int i = 0; i < MAX_LINKS; i++) {
+        struct bpf_program *each = program(tracer, i ? "pgsonde_acquire" : "pgsonde_release");
+
+        tracer->usdt_links[i] =
+            bpf_program__attach_usdt(each, -1, binary, "postgresql", probes[i], NULL);
+        if (!tracer->usdt_links[i])
+            return -errno;
+    }
+    return 0;
+}
+
+/* Runs the sweep over all tasks. It prints nothing, so one read that returns 0 is the whole run. */
+int tracer_sweep(struct tracer *tracer)
+{
+    int descriptor, result;
+    char none;
+
+    if (!tracer->sweep)
+        return 0;
+    if ((descriptor = bpf_iter_create(bpf_link__fd(tracer->sweep))) < 0)
+        return descriptor;
+    do
+        result = read(descriptor, &none, sizeof(none)) < 0 ? -errno : 0;
+    while (result == -EAGAIN || result == -EINTR);
+    close(descriptor);
+    return result;
+}
+
+/* Empties the batches and messages. The first step of each batch will count from origin_ns. */
+void tracer_begin(struct tracer *tracer, __u64 origin_ns)
+{
+    tracer->held = tracer->message_bytes = 0;
     for (int cache = 0; cache < SLRU_CACHES; cache++) {
         struct slru_batch *batch = &tracer->batches[cache];
 
-        tracer->lost_before[cache] += batch->lost;
-        batch->reads = batch->writes = batch->read_ns = batch->write_ns = batch->lost = 0;
+        batch->reads = batch->writes = batch->read_ns = batch->write_ns = 0;
         tracer->last_us[cache] = origin_ns / 1000;
     }
 }
 
-/* Moves events from the ring to the batches. Returns 1 if the batches are full, else 0. */
-int slru_drain(struct slru_tracer *tracer)
+/* Moves records from the rings to the batches. Returns 1 if those are full, else 0. */
+int tracer_drain(struct tracer *tracer)
 {
-    if (tracer->held < tracer->capacity)
+    if (!is_full(tracer))
         ring_buffer__consume(tracer->ring);
-    return tracer->held >= tracer->capacity;
+    return is_full(tracer);
 }
 
-const struct slru_batch *slru_batch(struct slru_tracer *tracer, __u32 cache)
+/* Switches the programs to the other map of rows, and empties this one. Returns how many it had. */
+int tracer_take_rows(struct tracer *tracer)
 {
-    __u64 lost = tracer->lost_before[cache];
+    struct bpf_map *rows = map(tracer, tracer->control->interval & 1 ? "odd_rows" : "even_rows");
+    __u32 count = bpf_map__max_entries(rows), position;
+    int error;
 
-    bpf_map_lookup_elem(bpf_object__find_map_fd_by_name(tracer->object, "lost"), &cache, &lost);
-    tracer->batches[cache].lost = lost - tracer->lost_before[cache];
-    return &tracer->batches[cache];
+    __atomic_add_fetch(&tracer->control->interval, 1, __ATOMIC_SEQ_CST);
+    usleep(1000); /* for programs that are in the middle of adding to it */
+    error = bpf_map_lookup_and_delete_batch(bpf_map__fd(rows), NULL, &position, tracer->keys,
+                                            tracer->rows, &count, NULL);
+    return error && error != -ENOENT ? error : (int)count;
 }
 
-/* How many system calls the kernel did not run the program for, because it was already running. */
-__u64 slru_skipped(struct slru_tracer *tracer)
+/* How often the kernel did not run a program because it was already running on that CPU. */
+__u64 tracer_skipped(struct tracer *tracer)
 {
-    struct bpf_prog_info info;
-    __u32 length = sizeof(info);
+    struct bpf_program *each;
+    __u64 total = 0;
 
-    memset(&info, 0, sizeof(info));
-    bpf_obj_get_info_by_fd(bpf_program__fd(tracer->program), &info, &length);
-    return info.recursion_misses;
+    bpf_object__for_each_program (each, tracer->object) {
+        struct bpf_prog_info info;
+        __u32 length = sizeof(info);
+
+        memset(&info, 0, sizeof(info));
+        if (bpf_program__autoload(each))
+            bpf_obj_get_info_by_fd(bpf_program__fd(each), &info, &length);
+        total += info.recursion_misses;
+    }
+    return total;
 }

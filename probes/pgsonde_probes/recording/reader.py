@@ -5,23 +5,25 @@ import os
 import sqlite3
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import zstandard
 
+from .activity import ROW_KEY, ROW_VALUE, Context, Rows
 from .caches import CACHES, MAX_BUFFERS
 from .codec import decode
-from .schema import APPLICATION_ID, FORMAT_VERSION, MAX_INTERVAL_EVENTS
+from .schema import APPLICATION_ID, FORMAT_VERSION, MAX_INTERVAL_EVENTS, MAX_INTERVAL_ROWS
 from .types import (
     COLUMNS,
+    Counters,
     Counts,
-    Events,
     Header,
     Interval,
     Note,
+    ObjectKey,
     Recording,
     RecordingError,
     Sample,
@@ -92,12 +94,15 @@ def _load(path: Path, db: sqlite3.Connection) -> Recording:
     ).fetchone()
     if os.path.getsize(path) < size:
         raise ValueError(f"it should have {size} bytes")
-    spans = db.execute("SELECT id, start_ns, end_ns FROM intervals ORDER BY id").fetchall()
+    spans = db.execute(
+        "SELECT id, start_ns, end_ns, counters, lost_rows FROM intervals ORDER BY id"
+    ).fetchall()
     totals = db.execute(
         "SELECT interval, cache, reads, writes, read_ns, write_ns, lost FROM slru_events"
     ).fetchall()
     sample_rows = db.execute("SELECT time_ns, json FROM samples ORDER BY rowid").fetchall()
     notes = db.execute("SELECT time_ns, kind, text FROM notes ORDER BY rowid").fetchall()
+    names = db.execute("SELECT kind, database, oid, name FROM names").fetchall()
     db.execute("COMMIT")
 
     header = decode(Header, json.loads(header_json))
@@ -107,34 +112,63 @@ def _load(path: Path, db: sqlite3.Connection) -> Recording:
     counts: defaultdict[int, dict[str, Counts]] = defaultdict(dict)
     for row, cache, *numbers in totals:
         counts[row][cache] = Counts(*map(int, numbers))
-    intervals = {row: Interval(int(start), int(end), counts[row]) for row, start, end in spans}
-
-    def events(cache: str, columns: Sequence[str] = tuple(COLUMNS)) -> Iterator[Events]:
-        widths = {name: struct.calcsize(COLUMNS[name]) for name in columns}
-        query = f"SELECT {', '.join(widths)} FROM slru_events WHERE cache = ? AND interval = ?"
-        unzip = zstandard.ZstdDecompressor()
-        for row, interval in intervals.items():
-            if (found := interval.counts.get(cache)) is None:
-                continue
-            count = found.reads + found.writes
-            with _errors(path):
-                (blobs,) = db.execute(query, (cache, row)).fetchall()
-                data = {}
-                for (name, width), blob in zip(widths.items(), blobs, strict=True):
-                    stated = zstandard.frame_content_size(blob)
-                    if not 0 <= count <= MAX_INTERVAL_EVENTS or stated != count * width:
-                        raise ValueError("a batch of events has the wrong length")
-                    data[name] = unzip.decompress(blob)
-            yield Events(interval, count, data)
-
     return Recording(
         header=header,
-        intervals=list(intervals.values()),
+        intervals=[
+            Interval(
+                int(start),
+                int(end),
+                counts[row],
+                decode(Counters, json.loads(text)),
+                int(lost),
+                row,
+            )
+            for row, start, end, text, lost in spans
+        ],
         samples=_samples(sample_rows),
         notes=[Note(int(time_ns), str(kind), str(text)) for time_ns, kind, text in notes],
         complete=bool(complete),
-        events=events,
+        names={ObjectKey(*key): str(name) for *key, name in names},
+        store=_File(path, db),
     )
+
+
+class _File:
+    def __init__(self, path: Path, db: sqlite3.Connection) -> None:
+        self._path, self._db = path, db
+        self._decompressor = zstandard.ZstdDecompressor()
+
+    def _unpack(self, blob: bytes, count: int, width: int, limit: int) -> bytes:
+        if not 0 <= count <= limit or zstandard.frame_content_size(blob) != count * width:
+            raise ValueError("a batch has the wrong length")
+        return self._decompressor.decompress(blob)
+
+    def columns(self, interval: Interval, cache: str, names: Sequence[str]) -> Mapping[str, bytes]:
+        widths = {name: struct.calcsize(COLUMNS[name]) for name in names}
+        count = interval.counts[cache].reads + interval.counts[cache].writes
+        query = f"SELECT {', '.join(widths)} FROM slru_events WHERE cache = ? AND interval = ?"
+        with _errors(self._path):
+            (blobs,) = self._db.execute(query, (cache, interval.number)).fetchall()
+            return {
+                name: self._unpack(blob, count, width, MAX_INTERVAL_EVENTS)
+                for (name, width), blob in zip(widths.items(), blobs, strict=True)
+            }
+
+    def rows(self, interval: Interval) -> Rows:
+        query = "SELECT row_keys, row_values FROM activity WHERE interval = ?"
+        with _errors(self._path):
+            ((keys, values),) = self._db.execute(query, [interval.number]).fetchall()
+            count = zstandard.frame_content_size(keys) // ROW_KEY.size
+            return Rows(
+                self._unpack(keys, count, ROW_KEY.size, MAX_INTERVAL_ROWS),
+                self._unpack(values, count, ROW_VALUE.size, MAX_INTERVAL_ROWS),
+            )
+
+    def context(self, number: int) -> Context | None:
+        with _errors(self._path):
+            query = "SELECT json FROM contexts WHERE id = ?"
+            found = self._db.execute(query, [number % 2**63]).fetchall()
+            return decode(Context, json.loads(found[0][0])) if found else None
 
 
 def _samples(rows: list[tuple[int, str]]) -> list[Sample]:

@@ -5,12 +5,24 @@ from .types import COLUMNS
 APPLICATION_ID = int.from_bytes(b"pgSo", "big")
 FORMAT_VERSION = 1
 MAX_INTERVAL_EVENTS = 1 << 19
+MAX_INTERVAL_ROWS = 1 << 17
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE header (json TEXT NOT NULL, complete INTEGER NOT NULL);
-CREATE TABLE intervals (id INTEGER PRIMARY KEY, start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL);
+CREATE TABLE intervals (
+    id INTEGER PRIMARY KEY, start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL,
+    counters TEXT NOT NULL, lost_rows INTEGER NOT NULL
+);
+CREATE TABLE activity (
+    interval INTEGER PRIMARY KEY REFERENCES intervals,
+    row_keys BLOB NOT NULL, row_values BLOB NOT NULL
+);
+CREATE TABLE contexts (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE names (
+    kind TEXT, database INTEGER, oid INTEGER, name TEXT NOT NULL, PRIMARY KEY (kind, database, oid)
+) WITHOUT ROWID;
 CREATE TABLE slru_events (
     interval INTEGER NOT NULL REFERENCES intervals, cache TEXT NOT NULL,
     reads INTEGER NOT NULL, writes INTEGER NOT NULL,

@@ -1,10 +1,12 @@
 """What a recording holds. Times named time_ns, start_ns and end_ns count from its start."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from typing import NamedTuple, Protocol
 
 from ..errors import PgsondeError
+from .activity import WAIT_CLASSES, Context, Rows, WaitEvent
 
 
 class RecordingError(PgsondeError):
@@ -40,6 +42,20 @@ class Header:
     data_directory: str
     major_version: int
     caches: Mapping[str, CacheState]
+    features: tuple[str, ...] = ()
+    """Which of waits, queries, locks and multixacts were traced."""
+    wait_events: Mapping[str, str] = field(default_factory=dict)
+    """Names, by the event's number in hexadecimal."""
+
+    def later(self) -> "Header":
+        """For a window that starts later, by when other pages were cached."""
+        caches = {name: replace(state, resident=None) for name, state in self.caches.items()}
+        return replace(self, caches=caches)
+
+    def wait_name(self, event: int) -> str:
+        """As Class:Name. A sleep outside any wait event, such as a page fault's, has number 0."""
+        unnamed = f"{WAIT_CLASSES.get(event >> 24, 'Other')}:{event & 0xFFFF}"
+        return self.wait_events.get(f"{event:x}", unnamed if event else "Other:Unlabelled")
 
 
 @dataclass(frozen=True)
@@ -61,12 +77,34 @@ class Counts:
 
 
 @dataclass(frozen=True)
+class Overflow:
+    """A transaction with more subtransactions than its cache of 64. A prepared one has PID 0."""
+
+    pid: int
+    xid: int
+
+
+@dataclass(frozen=True)
+class Counters:
+    """From shared memory, at the end of an interval."""
+
+    overflows: tuple[Overflow, ...] = ()
+    next_multixact: int | None = None
+    next_member: int | None = None
+    oldest_member: int | None = None
+
+
+@dataclass(frozen=True)
 class Interval:
     """About one second of tracing. Caches with no events are left out."""
 
     start_ns: int
     end_ns: int
     counts: Mapping[str, Counts]
+    counters: Counters = Counters()
+    lost_rows: int = 0
+    """Waits and other sums that the kernel had no room for."""
+    number: int = 0
 
 
 @dataclass(frozen=True)
@@ -85,7 +123,15 @@ class Events:
 
 
 # Each column's array type code. docs/recording.md says what they mean.
-COLUMNS = {"step_us": "i", "latency_ns": "Q", "page": "Q", "slot": "I", "pid": "I", "op": "B"}
+COLUMNS = {
+    "step_us": "i",
+    "latency_ns": "Q",
+    "page": "Q",
+    "slot": "I",
+    "pid": "I",
+    "op": "B",
+    "context": "Q",
+}
 
 
 @dataclass(frozen=True)
@@ -119,6 +165,34 @@ class Transaction:
     role: str | None
     application: str | None
     backend_type: str | None
+    xid: int | None = None
+    query: str | None = None
+    """Its current or last statement."""
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """A session that waits for a heavyweight lock."""
+
+    pid: int
+    blockers: tuple[int, ...]
+    """0 stands for a prepared transaction."""
+    lock_type: str
+    mode: str
+    database: int | None
+    relation: int | None
+    """For a row lock, the row's table."""
+    xid: int | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class LockCount:
+    """A session's weak relation locks, where some of them are off the fast path."""
+
+    pid: int
+    locks: int
+    fast_path: int
 
 
 @dataclass(frozen=True)
@@ -135,6 +209,20 @@ class Sample:
     slrus: Mapping[str, SlruStat]
     oldest: tuple[Transaction, ...]
     settings: Mapping[str, Setting]
+    snapshot_xmin: int | None = None
+    """The oldest running XID, without its epoch. On a standby it is one of the primary's."""
+    blocked: tuple[Blocked, ...] = ()
+    lock_counts: tuple[LockCount, ...] = ()
+    involved: tuple[Transaction, ...] = ()
+    """The sessions that `blocked` and `lock_counts` name."""
+
+
+class ObjectKey(NamedTuple):
+    kind: str
+    """database, role or relation."""
+    database: int
+    """0 unless it is a relation of one database."""
+    oid: int
 
 
 @dataclass(frozen=True)
@@ -147,6 +235,33 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Tick:
+    """All that came in during one interval."""
+
+    interval: Interval
+    columns: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
+    """For each cache in the interval's counts."""
+    samples: Sequence[Sample] = ()
+    notes: Sequence[Note] = ()
+    rows: Rows = Rows()  # noqa: RUF009
+    contexts: Mapping[int, Context] = field(default_factory=dict)
+    names: Mapping[ObjectKey, str] = field(default_factory=dict)
+    wait_events: Sequence[WaitEvent] = ()
+
+
+class Store(Protocol):
+    """Where a recording's bulk is: in a file, or in a live view's memory."""
+
+    def columns(
+        self, interval: Interval, cache: str, names: Sequence[str]
+    ) -> Mapping[str, bytes]: ...
+
+    def rows(self, interval: Interval) -> Rows: ...
+
+    def context(self, number: int) -> Context | None: ...
+
+
+@dataclass(frozen=True)
 class Recording:
     header: Header
     intervals: Sequence[Interval]
@@ -154,8 +269,14 @@ class Recording:
     notes: Sequence[Note]
     complete: bool
     """False if the recorder was killed, or is still running."""
-    events: Callable[[str, Sequence[str]], Iterator[Events]]
-    """Takes a cache's name and the columns wanted."""
+    names: Mapping[ObjectKey, str]
+    store: Store
+
+    def events(self, cache: str, columns: Sequence[str] = tuple(COLUMNS)) -> Iterator[Events]:
+        for interval in self.intervals:
+            if counts := interval.counts.get(cache):
+                data = self.store.columns(interval, cache, columns)
+                yield Events(interval, counts.reads + counts.writes, data)
 
     @property
     def seconds(self) -> float:
@@ -163,5 +284,23 @@ class Recording:
             return 0.0
         return (self.intervals[-1].end_ns - self.intervals[0].start_ns) / 1e9
 
+    def name(self, kind: str, oid: int, database: int = 0) -> str | None:
+        """An object's name or, if SQL didn't give it, its OID."""
+        return self.names.get(ObjectKey(kind, database, oid), f"OID {oid}") if oid else None
+
     def totals(self, cache: str) -> Counts:
         return sum((i.counts[cache] for i in self.intervals if cache in i.counts), Counts())
+
+    def between(self, start_ns: int, end_ns: int) -> "Recording":
+        """The intervals that end after the start and no later than the end."""
+        intervals = [i for i in self.intervals if start_ns < i.end_ns <= end_ns]
+        return replace(
+            self,
+            header=self.header if intervals[:1] == self.intervals[:1] else self.header.later(),
+            intervals=intervals,
+            samples=[s for s in self.samples if start_ns - 10**9 < s.time_ns <= end_ns],
+            notes=[note for note in self.notes if note.time_ns <= end_ns],
+        )
+
+    def only(self, interval: Interval) -> "Recording":
+        return replace(self, intervals=[interval])

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 import zstandard
 
 from .schema import SCHEMA
-from .types import COLUMNS, Header, Interval, Note, RecordingError, Sample, Setting
+from .types import COLUMNS, Header, RecordingError, Setting, Tick
 
 __all__ = ["Writer", "check_output"]
 
@@ -28,6 +28,10 @@ def check_output(path: Path, overwrite: bool) -> None:
         raise RecordingError(f"cannot write {path}: {error.strerror}") from None
     if path.exists() and not overwrite:
         raise RecordingError(f"{path} already exists; choose another name, or add --force")
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 class Writer:
@@ -53,7 +57,7 @@ class Writer:
             try:
                 db.executescript(SCHEMA)
                 with db:
-                    db.execute("INSERT INTO header VALUES (?, 0)", [json.dumps(asdict(header))])
+                    db.execute("INSERT INTO header VALUES (?, 0)", [_json(asdict(header))])
             finally:
                 db.close()
             # A journal that a killed recorder left would be played into the new file.
@@ -82,43 +86,50 @@ class Writer:
                 f"cannot write {self.path}: {reason}. Free some space or record elsewhere.{kept}"
             ) from None
 
-    def append(
-        self,
-        interval: Interval,
-        columns: Mapping[str, Mapping[str, bytes]],
-        samples: Iterable[Sample] = (),
-        notes: Iterable[Note] = (),
-    ) -> None:
-        """Store an interval with each cache's event columns, and what else came in meanwhile."""
+    def append(self, tick: Tick) -> None:
+        interval, compress = tick.interval, self._compressor.compress
         with self._errors(), self._db as db:
+            counters = _json(asdict(interval.counters))
             row = db.execute(
-                "INSERT INTO intervals VALUES (NULL, ?, ?)", (interval.start_ns, interval.end_ns)
+                "INSERT INTO intervals VALUES (NULL, ?, ?, ?, ?)",
+                (interval.start_ns, interval.end_ns, counters, interval.lost_rows),
             ).lastrowid
+            db.execute(
+                "INSERT INTO activity VALUES (?, ?, ?)",
+                (row, compress(tick.rows.keys), compress(tick.rows.values)),
+            )
+            db.executemany(
+                "INSERT OR IGNORE INTO contexts VALUES (?, ?)",
+                [(number, _json(vars(context))) for number, context in tick.contexts.items()],
+            )
+            db.executemany(
+                "INSERT OR REPLACE INTO names VALUES (?, ?, ?, ?)",
+                [(*key, name) for key, name in tick.names.items()],
+            )
             for cache, counts in interval.counts.items():
-                blobs = [self._compressor.compress(columns[cache][name]) for name in COLUMNS]
+                blobs = [compress(tick.columns[cache][name]) for name in COLUMNS]
                 values = [row, cache, *asdict(counts).values(), *blobs]
                 db.execute(
                     f"INSERT INTO slru_events VALUES ({','.join('?' * len(values))})", values
                 )
-            for sample in samples:
+            for sample in tick.samples:
                 fields = asdict(sample)
                 if sample.settings == self._settings:
                     del fields["settings"]
                 self._settings = sample.settings
                 db.execute(
                     "INSERT INTO samples VALUES (?, ?)",
-                    (fields.pop("time_ns"), json.dumps(fields, separators=(",", ":"))),
+                    (fields.pop("time_ns"), _json(fields)),
                 )
             db.executemany(
                 "INSERT INTO notes VALUES (?, ?, ?)",
-                [(n.time_ns, n.kind, n.text.encode(errors="replace").decode()) for n in notes],
+                [(n.time_ns, n.kind, n.text.encode(errors="replace").decode()) for n in tick.notes],
             )
         self._stored_ns = interval.end_ns
 
-    def close(self, complete: bool = True) -> None:
-        try:
-            if complete:
-                with self._errors(), self._db as db:
-                    db.execute("UPDATE header SET complete = 1")
-        finally:
-            self._db.close()
+    def mark_complete(self) -> None:
+        with self._errors(), self._db as db:
+            db.execute("UPDATE header SET complete = 1")
+
+    def close(self) -> None:
+        self._db.close()

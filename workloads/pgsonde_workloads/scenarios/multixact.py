@@ -30,7 +30,11 @@ def _with_long_transaction(cluster: Cluster) -> None:
 
 SCENARIOS = [
     Scenario(
-        "multixact", "FOR UPDATE, a savepoint, then UPDATE of that row", _prepare, _LOAD, _SETTINGS
+        "multixact-churn",
+        "FOR UPDATE, a savepoint, then UPDATE of that row",
+        _prepare,
+        _LOAD,
+        _SETTINGS,
     ),
     Scenario(
         "multixact-long",

@@ -3,32 +3,16 @@
 from ..cluster import Cluster
 from ..pgbench import Load
 from ..scenario import Scenario
-from ..steps import open_transaction
+from ..steps import load_items, open_transaction
 
 ROWS = 1_000_000
 _RANGE = 50
 
-# One subtransaction a row, in an order that has nothing to do with the key.
-_INSERT = f"""
-DO $$
-DECLARE keys int[] := ARRAY(SELECT n FROM generate_series(1, {ROWS}) n ORDER BY hashint4(n), n);
-BEGIN
-    FOR i IN 1..{ROWS} LOOP
-        BEGIN
-            INSERT INTO items VALUES (keys[i], i);
-        EXCEPTION WHEN unique_violation THEN NULL;
-        END;
-        IF i % 100 = 0 THEN COMMIT; END IF;
-    END LOOP;
-END $$
-"""
-
 
 def _prepare(cluster: Cluster, indexed: str = "id") -> None:
-    cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE items (id int, arrival int)")
+    cluster.sql("CREATE TABLE scratch (n int)")
     open_transaction(cluster, savepoints=100)
-    cluster.sql(_INSERT)
-    cluster.sql(f"CREATE INDEX ON items ({indexed}); ANALYZE items")
+    load_items(cluster, ROWS, indexed)
 
 
 def _by_arrival(cluster: Cluster) -> None:

@@ -1,13 +1,12 @@
 """Plain pgbench, and the stages that add subtransaction overflow and a long transaction to it."""
 
 from ..cluster import Cluster
-from ..pgbench import Load, Pgbench
+from ..pgbench import Load
 from ..scenario import Scenario
-from ..steps import load_pgbench_tables, open_transaction, subtransactions
+from ..steps import load_pgbench_tables, open_transaction, run_beside, subtransactions
 
 _SETTINGS = {"shared_buffers": "512MB"}
 _OVERFLOWING = f"BEGIN;\n{subtransactions(100)};\n\\sleep 1 s\nCOMMIT;\n"
-_FOREVER = 10**8
 
 
 def _plain(cluster: Cluster) -> None:
@@ -16,7 +15,7 @@ def _plain(cluster: Cluster) -> None:
 
 def _overflow(cluster: Cluster) -> None:
     _plain(cluster)
-    Pgbench(cluster, Load([_OVERFLOWING], clients=1, seconds=_FOREVER))
+    run_beside(cluster, _OVERFLOWING)
 
 
 def _overflow_and_long(cluster: Cluster) -> None:
@@ -25,6 +24,7 @@ def _overflow_and_long(cluster: Cluster) -> None:
 
 
 SCENARIOS = [
+    Scenario("idle", "No load at all", lambda _: None, Load(["\\sleep 200 ms"], clients=1)),
     Scenario("pgbench", "pgbench's TPC-B: a healthy server", _plain, Load(), _SETTINGS),
     Scenario(
         "pgbench-select",

@@ -1,0 +1,153 @@
+"""pgsonde top"""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import click
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from pgsonde_probes.recording import open_recording
+
+from ..frames import LiveWindows, frames, replay_windows
+from ..keyboard import keyboard
+from ..options import PATH, Target, duration_option, literals_option, server_options
+from ..signals import stop_signals
+from ..views.activity import ORDERS
+from ..views.terminal import Cropped, console
+from ..views.top_screen import VIEWS, Frame, status_line, view
+from ..views.words import say
+
+_PIPE_LINES = 30
+
+
+@dataclass
+class _State:
+    view: str
+    order: str
+    paused: bool = False
+    ended: bool = False
+    quit: bool = False
+
+    def press(self, key: str) -> None:
+        if key in "123456":
+            self.view = VIEWS[int(key) - 1]
+        elif key == "\t":
+            self.view = VIEWS[(VIEWS.index(self.view) + 1) % len(VIEWS)]
+        elif key == "s":
+            self.order = ORDERS[(ORDERS.index(self.order) + 1) % len(ORDERS)]
+        elif key in "p ":
+            self.paused = not self.paused
+        elif key == "q":
+            self.quit = True
+
+
+def _screen(out: Console, frame: Frame | None, state: _State) -> Group:
+    keys = Text(no_wrap=True, overflow="crop")
+    for number, name in enumerate(VIEWS, 1):
+        keys.append(
+            f"{number}{'*' if name == state.view else ':'}{name}",
+            "reverse" if name == state.view else "",
+        )
+        keys.append(" ")
+    keys.append(
+        f"s:{state.order} {'END' if state.ended else 'PAUSED' if state.paused else 'p:pause'} q"
+    )
+    if frame is None:
+        return Group(Cropped("Waiting for the first second of data.", out.height - 1), keys)
+    body = view(frame, state.view, state.order, out.width, out.height - 2)
+    return Group(status_line(frame), Cropped(body, out.height - 2), keys)
+
+
+def _interact(
+    out: Console,
+    source: Iterator[Frame | None],
+    state: _State,
+    pace: float,
+    stop: Callable[[], bool],
+) -> None:
+    """`pace` is the seconds between frames of a replay; a live source sets its own."""
+    frame, shown, due = None, None, 0.0
+    with keyboard() as read_keys, Live(console=out, screen=True, auto_refresh=False) as live:
+        while not (state.quit or stop()):
+            if (now := (id(frame), repr(state), out.size)) != shown:
+                live.update(_screen(out, frame, state), refresh=True)
+                shown = now
+            for key in read_keys(0.05):
+                state.press(key)
+            if state.paused or state.ended or time.monotonic() < due:
+                continue
+            try:
+                frame = next(source) or frame
+            except StopIteration:
+                state.ended = True
+                state.quit = not sys.stdin.isatty()
+            due = time.monotonic() + pace
+
+
+@click.command()
+@click.argument("file", type=PATH, required=False)
+@server_options
+@click.option("--view", "name", type=click.Choice(VIEWS, case_sensitive=False), default=VIEWS[0])
+@click.option("--sort", type=click.Choice(ORDERS, case_sensitive=False), default=ORDERS[0])
+@duration_option("End after this long. By default, on q or Ctrl-C.")
+@click.option(
+    "--speed", type=click.FloatRange(0.1, 100), default=1, help="Of a replay on a terminal."
+)
+@literals_option
+def top(
+    file: Path | None,
+    target: Target,
+    name: str,
+    sort: str,
+    duration: float | None,
+    speed: float,
+    keep_literals: bool,
+) -> None:
+    """Watch a live server, or replay a recording, ten seconds at a time.
+
+    Keys: 1 to 6 or Tab for a view, s to sort, p or Space to pause, q to quit. Into a pipe it
+    prints one plain block each second.
+
+    \b
+    Examples:
+      sudo pgsonde top
+      pgsonde top slow.sonde --view blockers
+    """
+    if file and target.is_given:
+        raise click.UsageError("give either a FILE or a server, not both")
+    out = console()
+    with ExitStack() as stack:
+        signals = stack.enter_context(stop_signals())
+        if file:
+            source = frames(replay_windows(stack.enter_context(open_recording(file))), live=False)
+            source = islice(source, round(duration) or 1) if duration else source
+        else:
+            from ..capture import collector  # loads the SQL driver, which a file doesn't need
+
+            running = stack.enter_context(
+                collector(target, show_notes=False, keep_literals=keep_literals)
+            )
+            say(f"Watching {running.server}.")
+            source = frames(stack.enter_context(closing(LiveWindows(running))).windows(), live=True)
+        deadline = time.monotonic() + (duration if duration and not file else float("inf"))
+
+        def stop() -> bool:
+            return bool(signals) or time.monotonic() > deadline + 0.2
+
+        if sys.stdout.isatty() and not out.is_dumb_terminal:
+            _interact(out, source, _State(name, sort), 1 / speed if file else 0, stop)
+            return
+        for frame in source:
+            if frame:
+                out.print(
+                    status_line(frame), view(frame, name, sort, out.width, _PIPE_LINES), "", sep=""
+                )
+            if stop():
+                break

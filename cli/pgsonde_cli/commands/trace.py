@@ -1,0 +1,208 @@
+"""pgsonde trace"""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import click
+
+from pgsonde_probes.collector import Collector
+from pgsonde_probes.deep import BUDGET_SECONDS
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording import CACHES, Recording, Tick, Window
+from pgsonde_tuner.activity import Tally, summarise
+
+from ..capture import collector
+from ..options import (
+    Command,
+    Target,
+    duration_option,
+    format_option,
+    literals_option,
+    server_options,
+)
+from ..signals import stop_signals
+from ..units import DURATION, PERCENT
+from ..views import events as views
+from ..views.terminal import console, elastic, table
+from ..views.words import duration as show_time
+from ..views.words import plain, say
+
+_INTERVAL_SECONDS = 0.25
+_NAME_DELAY_TICKS = 2  # so that SQL has named what an event mentions
+_MAX_HOLDERS = 5000
+
+
+def _options(command: Command) -> Command:
+    for option in (
+        literals_option,
+        format_option("text", "json"),
+        duration_option("How long to trace. By default, until Ctrl-C."),
+        click.option("--min-latency", type=DURATION, default="0", help="Such as 500us or 10ms."),
+        click.option(
+            "--backend",
+            type=click.IntRange(1),
+            multiple=True,
+            metavar="PID",
+            help="Only this process. --pid with a backend's PID does the same.",
+        ),
+        server_options,
+    ):
+        command = option(command)
+    return command
+
+
+def _filter(
+    running: Collector, target: Target, pids: Sequence[int], names: Sequence[str], seconds: float
+) -> views.Keep:
+    wanted = {*pids, *(own for pid, own in running.server.children() if pid == target.pid)}
+    patterns = [name.strip().lower() for name in names]
+    verdicts: dict[str, bool] = {}
+
+    def keep(pid: int, name: str, ns: int) -> bool:
+        if ns < seconds * 1e9 or (wanted and pid not in wanted):
+            return False
+        if name not in verdicts:
+            parts = (name.lower(), *name.lower().split(":"))
+            verdicts[name] = any(fnmatchcase(part, p) for part in parts for p in patterns)
+        return verdicts[name]
+
+    return keep
+
+
+def _stream(
+    running: Collector,
+    seconds: float | None,
+    form: str,
+    extract: Callable[[Recording, Tick], Iterable[views.Event]],
+) -> None:
+    render = views.as_json if form == "json" else views.as_text
+    window, lost = Window(running.header, _NAME_DELAY_TICKS + 1), 0
+    deadline = time.monotonic() + (seconds or float("inf"))
+
+    def delayed(ticks: Iterable[Tick]) -> Iterator[Tick]:
+        held: list[Tick] = []
+        for tick in ticks:
+            window.append(tick)
+            held.append(tick)
+            if len(held) > _NAME_DELAY_TICKS:
+                yield held.pop(0)
+        yield from held
+
+    with stop_signals() as signals:
+        say(f"Tracing {running.server}. Times are UTC.")
+        for tick in delayed(running.ticks(lambda: bool(signals) or time.monotonic() >= deadline)):
+            interval = tick.interval
+            part = window.recording().only(interval)
+            if events := sorted(extract(part, tick), key=lambda event: event["time"]):
+                click.echo("\n".join(map(render, events)))
+            if dropped := interval.lost_rows + sum(c.lost for c in interval.counts.values()):
+                say(f"{dropped:,} events were lost; a filter makes output lighter.")
+                lost += dropped
+    say(f"{lost:,} lost events.")
+
+
+@click.group()
+def trace() -> None:
+    """Print a live server's events, one to a line."""
+
+
+@trace.command()
+@_options
+@click.option("--cache", type=click.Choice(list(CACHES), case_sensitive=False), multiple=True)
+@click.option("--event", type=click.Choice(["read", "write"], case_sensitive=False), multiple=True)
+def slru(
+    target: Target,
+    backend: Sequence[int],
+    min_latency: float,
+    duration: float | None,
+    form: str,
+    keep_literals: bool,
+    cache: Sequence[str],
+    event: Sequence[str],
+) -> None:
+    """Each SLRU read and write.
+
+    \b
+    Example:
+      sudo pgsonde trace slru --cache subtransaction --min-latency 1ms
+    """
+    options: dict[str, Any] = {
+        "keep_literals": keep_literals,
+        "interval_seconds": _INTERVAL_SECONDS,
+    }
+    with collector(target, **options) as running:
+        keep = _filter(running, target, backend, event or ["*"], min_latency)
+        caches = set(cache or CACHES)
+        _stream(running, duration, form, lambda part, _: views.slru_events(part, caches, keep))
+
+
+@trace.command()
+@_options
+@click.option(
+    "--event",
+    multiple=True,
+    metavar="NAME",
+    help="A wait event or its class; * matches anything. By default Lock and LWLock.",
+)
+@click.option("--deep", is_flag=True, help="Also show who holds contended LWLocks. This is costly.")
+@click.option(
+    "--budget",
+    type=PERCENT,
+    default="5%",
+    show_default=True,
+    help=f"The share of the CPUs that --deep may use over {BUDGET_SECONDS:.0f} s.",
+)
+def locks(
+    target: Target,
+    backend: Sequence[int],
+    min_latency: float,
+    duration: float | None,
+    form: str,
+    keep_literals: bool,
+    event: Sequence[str],
+    deep: bool,
+    budget: float,
+) -> None:
+    """Each wait for a lock or an LWLock, when it ends.
+
+    \b
+    Examples:
+      sudo pgsonde trace locks --min-latency 100ms
+      sudo pgsonde trace locks --deep --event 'LWLock:*SLRU' --duration 10s
+    """
+    holders: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
+    with collector(
+        target,
+        keep_literals=keep_literals,
+        interval_seconds=_INTERVAL_SECONDS,
+        stream_min_ns=round(min_latency * 1e9),
+        hold_budget=budget if deep else None,
+    ) as running:
+        if "waits" not in running.header.features:
+            raise PgsondeError("this server's waits can't be traced; pgsonde doctor says why")
+        keep = _filter(running, target, backend, event or ["Lock", "LWLock"], min_latency)
+        for name in event if running.header.wait_events else ():
+            known = _filter(running, Target(None, None, ""), (), [name], 0)
+            if not any(known(0, each, 0) for each in running.header.wait_events.values()):
+                raise click.BadParameter(
+                    f"this server has no wait event {name!r}", param_hint="--event"
+                )
+
+        def extract(part: Recording, tick: Tick) -> Iterable[views.Event]:
+            for (name, pid, who), tally in summarise(part).holds.items() if deep else ():
+                key = name, who.text or f"({who.backend_type})"
+                if keep(pid, name, 2**62) and (key in holders or len(holders) < _MAX_HOLDERS):
+                    holders[key].count += tally.count
+                    holders[key].ns += tally.ns
+            return views.lock_events(part, tick, keep)
+
+        _stream(running, duration, form, extract)
+    if deep and form == "text":
+        rows = elastic(table("contended LWLock", ">holds", ">held", ">mean", "by"), 4)
+        for (name, text), tally in sorted(holders.items(), key=lambda item: -item[1].ns)[:20]:
+            times = map(show_time, (tally.seconds, tally.seconds / tally.count))
+            rows.add_row(plain(name), f"{tally.count:,}", *times, plain(text))
+        console().print(rows)

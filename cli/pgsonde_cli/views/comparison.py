@@ -1,0 +1,141 @@
+"""Two recordings side by side, as rates."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from rich.console import Console
+
+from pgsonde_tuner import Advice, Comparison
+from pgsonde_tuner.comparison import PredictionCheck
+
+from .terminal import elastic, table
+from .words import compact, duration, plain
+
+__all__ = ["comparison_json", "show_comparison"]
+
+_SHOWN = 8
+_TITLES = {
+    "totals": "a second",
+    "buffers": "buffers",
+    "slru_reads": "SLRU reads a second",
+    "slru_hits": "SLRU hits a second",
+    "wait_seconds": "waiting, a second",
+    "query_seconds": "waiting and SLRU I/O, a second",
+    "finding_seconds": "findings' cost, a second",
+}
+
+
+def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
+    """All but the buffers are for one second. None was not measured."""
+    seconds, total = advice.seconds or 1.0, advice.activity.total
+    traced = "waits" in advice.header.features
+    queries, findings = Counter[str](), Counter[str]()
+    for who, usage in advice.activity.queries.items():
+        if who.text and (cost := usage.wait_seconds + usage.io_seconds):
+            queries[who.text] += round(cost * 1e9)
+    for finding in advice.findings:
+        findings[finding.kind] += round(finding.seconds * 1e9)
+    times = {
+        "cpu": total.cpu_ns / 1e9,
+        "run_queue": total.queued_ns / 1e9,
+        "wait": total.wait_seconds,
+    }
+    caches = advice.slrus.items()
+    return {
+        "totals": {
+            "xids": advice.xids_per_second,
+            **{
+                f"{name}_seconds": value / seconds if traced else None
+                for name, value in times.items()
+            },
+        },
+        "buffers": {name: cache.current_buffers for name, cache in caches},
+        "slru_reads": {name: cache.counts.reads / seconds for name, cache in caches},
+        "slru_hits": {name: None if c.hits is None else c.hits / seconds for name, c in caches},
+        "wait_seconds": {event: tally.seconds / seconds for event, tally in total.waits.items()},
+        "query_seconds": {text: ns / 1e9 / seconds for text, ns in queries.items()},
+        "finding_seconds": {kind: ns / 1e9 / seconds for kind, ns in findings.items()},
+    }
+
+
+def _side_by_side(comparison: Comparison) -> dict[str, dict[str, list[float | None]]]:
+    sides = comparison.before, comparison.after
+    rates = [_rates(advice) for advice in sides]
+    absent = [0.0 if "waits" in advice.header.features else None for advice in sides]
+    return {
+        group: {
+            key: [
+                side[group].get(key, default) for side, default in zip(rates, absent, strict=True)
+            ]
+            for key in rates[0][group] | rates[1][group]
+        }
+        for group in _TITLES
+    }
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    before, after = (
+        {"seconds": advice.seconds, "lost_events": advice.lost_events, "notes": advice.notes}
+        for advice in (comparison.before, comparison.after)
+    )
+    rates = {
+        group: {key: {"before": a, "after": b} for key, (a, b) in rows.items()}
+        for group, rows in _side_by_side(comparison).items()
+    }
+    checks = [asdict(check) for check in comparison.predictions]
+    return {"before": before, "after": after, "predictions": checks, "rates": rates}
+
+
+def _verdict(check: PredictionCheck) -> str:
+    def amount(value: float) -> str:
+        return (
+            f"{value:.1%} of lookups" if check.basis == "lookup" else f"{compact(value)} a second"
+        )
+
+    start = f"{check.cache}, {check.buffers_before} to {check.buffers_after} buffers:"
+    if check.predicted is None:
+        return f"{start} nothing was predicted for that size."
+    if check.held is None:
+        return f"{start} the cache was not used afterwards, so the prediction is untested."
+    return (
+        f"{start} the prediction {'held' if check.held else 'did not hold'}. Reads were "
+        f"{amount(check.before)}; predicted {amount(check.predicted)}, measured "
+        f"{amount(check.measured)}."
+        + (" Without SQL, this assumes an equal load." if check.basis == "second" else "")
+    )
+
+
+def show_comparison(out: Console, comparison: Comparison) -> None:
+    for label, advice in (("Before", comparison.before), ("After", comparison.after)):
+        header = advice.header
+        lost = f"{advice.lost_events:,} lost events"
+        where = f"PostgreSQL {header.major_version} on {header.host}"
+        out.print(plain(f"{label}: {duration(advice.seconds)} of {where}, {lost}"))
+        for note in advice.notes:
+            out.print(f"  Note: {plain(note)}", style="yellow")
+    out.print()
+    for check in comparison.predictions:
+        out.print(_verdict(check), style="bold green" if check.held else "bold")
+    if not comparison.predictions:
+        out.print("No cache that had reads changed its size, so there is no prediction to check.")
+
+    result = elastic(table("", ">before", ">after", ">change"), 0)
+    for group, rows in _side_by_side(comparison).items():
+        shown = [
+            (k, v) for k, v in rows.items() if (v[0] != v[1] if group == "buffers" else any(v))
+        ]
+        if group != "totals":
+            shown.sort(key=lambda row: -max(value or 0 for value in row[1]))
+        if shown:
+            result.add_row(_TITLES[group], style="bold")
+        for key, (a, b) in shown[:_SHOWN]:
+            timed = group.endswith("seconds") or (group == "totals" and key.endswith("seconds"))
+            show = duration if timed else str if group == "buffers" else compact
+            cells = ("?" if value is None else show(value) for value in (a, b))
+            label = key.removesuffix("_seconds").replace("_", " ") if group == "totals" else key
+            result.add_row(
+                f"  {plain(label)}", *cells, f"{b / a - 1:+.0%}" if a and b is not None else ""
+            )
+    out.print()
+    out.print(result)

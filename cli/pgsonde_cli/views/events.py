@@ -1,0 +1,77 @@
+"""Single events, as `pgsonde trace` prints them."""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from datetime import UTC, datetime
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+from pgsonde_probes.recording import LOCK_MODES, Kind, Op, Recording, Tick
+from pgsonde_tuner.activity import Who, identify
+from pgsonde_tuner.locks import locked_object
+
+from .words import duration, plain
+
+__all__ = ["Event", "as_json", "as_text", "lock_events", "slru_events"]
+
+Event = dict[str, Any]
+Keep = Callable[[int, str, int], bool]
+"""Takes an event's PID, name and nanoseconds."""
+
+
+def _common(recording: Recording, time_ns: int, pid: int, name: str, ns: int, who: Who) -> Event:
+    fields = who._asdict()
+    return {
+        "time": recording.header.started_at + time_ns / 1e9,
+        "pid": pid,
+        "event": name,
+        "seconds": ns / 1e9,
+        "query": fields.pop("text"),
+        **fields,
+    }
+
+
+def slru_events(recording: Recording, caches: Collection[str], keep: Keep) -> Iterator[Event]:
+    who = cache(lambda number: identify(recording, number)[0])
+    names = {op: op.name.lower() for op in Op}
+    for name in caches:
+        for events in recording.events(name):
+            start_ns = events.interval.start_ns
+            columns = map(events.column, ("latency_ns", "page", "pid", "op", "context"))
+            for us, ns, page, pid, op, context in zip(
+                accumulate(events.column("step_us")), *columns, strict=True
+            ):
+                if keep(pid, event := names[op], ns):
+                    common = _common(recording, start_ns + 1000 * us, pid, event, ns, who(context))
+                    yield common | {"cache": name, "page": page}
+
+
+def lock_events(recording: Recording, tick: Tick, keep: Keep) -> Iterator[Event]:
+    who = cache(lambda number: identify(recording, number)[0])
+    for wait in tick.wait_events:
+        row = wait.row
+        if keep(row.pid, name := recording.header.wait_name(row.event), row.ns):
+            yield _common(recording, wait.time_ns, row.pid, name, row.ns, who(row.context)) | {
+                "kind": "hold" if row.kind == Kind.HOLD else "wait",
+                "mode": LOCK_MODES.get(row.mode) if row.mode else None,
+                "relation": locked_object(recording, name, row),
+                "xid": wait.xid or None,
+                "released_by": row.blocker or None,
+            }
+
+
+def as_json(event: Event) -> str:
+    return json.dumps(event)
+
+
+def as_text(event: Event) -> str:
+    if "cache" in event:
+        what = f"{event['event']:5} {event['cache']} page {event['page']}"
+    else:
+        labels = {"mode": "", "relation": "on ", "xid": "XID ", "released_by": "released by "}
+        details = [f"{label}{event[key]}" for key, label in labels.items() if event[key]]
+        what = " ".join([event["kind"], event["event"], *details])
+    time = f"{datetime.fromtimestamp(event['time'], UTC):%H:%M:%S.%f}"
+    source = event["query"] or f"({event['backend_type'] or 'unattributed'})"
+    return plain(f"{time} {event['pid']:>7} {duration(event['seconds']):>9} {what}  {source}")

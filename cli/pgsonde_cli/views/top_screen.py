@@ -1,0 +1,127 @@
+"""The views of `pgsonde top`. Each fits 80 by 24."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from pgsonde_probes.recording import CACHES, Recording
+from pgsonde_tuner import Advice
+from pgsonde_tuner.heat import heat
+
+from . import activity
+from .advice_text import verdict_text
+from .terminal import table
+from .words import compact, duration, plain, shades, sparkline
+
+__all__ = ["VIEWS", "Frame", "status_line", "view"]
+
+VIEWS = ("overview", "heat", "waits", "queries", "blockers", "findings")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The last few seconds, and the advice on them."""
+
+    recording: Recording
+    advice: Advice
+
+
+def status_line(frame: Frame) -> Text:
+    advice, header = frame.advice, frame.advice.header
+    end = header.started_at + frame.recording.intervals[-1].end_ns / 1e9
+    line = Text(
+        f"{datetime.fromtimestamp(end, UTC):%H:%M:%S} UTC",
+        "bold",
+        no_wrap=True,
+        overflow="ellipsis",
+    )
+    role = " standby" if advice.in_recovery else ""
+    line.append(f"  last {advice.seconds:.0f} s  ")
+    line.append(f"{advice.lost_events:,} lost", "red" if advice.lost_events else "")
+    line.append(plain(f"  PostgreSQL {header.major_version}{role}  {header.data_directory}"))
+    return line
+
+
+def _caches(frame: Frame) -> Table:
+    recording, seconds = frame.recording, frame.recording.seconds or 1.0
+    result = table("cache", ">size", ">hits/s", ">miss/s", ">a miss", "trend", "advice")
+    for name, cache in frame.advice.slrus.items():
+        counts = recording.totals(name)
+        trend = [i.counts[name].reads if name in i.counts else 0 for i in recording.intervals]
+        result.add_row(
+            name,
+            str(cache.current_buffers or "?"),
+            "?" if cache.hits is None else compact(cache.hits / seconds),
+            compact(counts.reads / seconds),
+            duration(counts.read_ns / counts.reads / 1e9) if counts.reads else "",
+            Text(sparkline(trend[-10:]), "cyan"),
+            verdict_text(cache),
+        )
+    return result
+
+
+def _overview(frame: Frame, height: int, order: str) -> Iterator[RenderableType]:
+    advice = frame.advice
+    news = [activity.finding(item, brief=True) for item in advice.findings[:2]]
+    news += [
+        Text(plain(note), "yellow", no_wrap=True, overflow="ellipsis") for note in advice.notes[:1]
+    ]
+    rows = max(2, height - len(news) - len(CACHES) - 7)
+    yield from news
+    yield _caches(frame)
+    yield Text(activity.time_summary(advice), "bold")
+    yield activity.waits(advice, rows - rows // 2, order)
+    yield activity.queries(advice, rows // 2, order)
+
+
+def _heat(frame: Frame, width: int, height: int) -> Iterator[RenderableType]:
+    recording = frame.recording
+    busy = sorted(CACHES, key=lambda name: -recording.totals(name).reads)[:2]
+    maps = {name: found for name in busy if (found := heat(recording, name, width - 8))}
+    if not maps:
+        yield Text("No SLRU reads in this window.")
+    for name, found in maps.items():
+        rows = found.by_interval[-max(1, height // len(maps) - 4) :]
+        most = max(map(max, rows))
+        yield Text(f"{name}: reads by page, a line an interval; darkest is {most:,.0f}", "bold")
+        stretch = (width - 8) // len(rows[0])
+        ends = f"{found.first_page:,}", f"{found.last_page:,}"
+        yield Text(
+            f"pages  {ends[0]} {ends[1]:>{max(0, stretch * len(rows[0]) - len(ends[0]) - 1)}}"
+        )
+        for age, row in zip(range(len(rows) - 1, -1, -1), rows, strict=True):
+            label = f"{-age:>5}  " if age else "  now  "
+            yield Text.assemble((label, "dim"), (shades(row, most, stretch), "red"))
+        stretch = (width - 8) // len(found.by_bank)
+        yield Text.assemble("banks  ", (shades(found.by_bank, max(found.by_bank), stretch), "red"))
+        share = max(found.by_bank) / sum(found.by_bank)
+        unit = "bank" if found.banks == len(found.by_bank) else "range"
+        yield Text(
+            f"       {found.banks} in all; the busiest {unit} has {share:.0%} of the reads", "dim"
+        )
+
+
+def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
+    advice = frame.advice
+    parts: list[RenderableType]
+    if name == "overview":
+        parts = list(_overview(frame, height, order))
+    elif name == "heat":
+        parts = list(_heat(frame, width, height))
+    elif name == "waits":
+        events = min(len(advice.activity.total.waits), max(1, (height - 5) // 2))
+        parts = [Text(activity.time_summary(advice), "bold"), activity.waits(advice, events, order)]
+        parts.append(activity.backends(advice, max(1, height - 5 - events), order))
+    elif name == "queries":
+        parts = [activity.queries(advice, max(1, (height - 2) // 2), order, who=True)]
+    elif name == "blockers":
+        parts = [*islice(activity.blockers(advice), height)] or ["No lock waits in this window."]
+    else:
+        parts = [*map(activity.finding, advice.findings)] or ["No findings in this window."]
+        parts += [Text(f"Note: {plain(note)}", "yellow") for note in advice.notes]
+    return Group(*parts)

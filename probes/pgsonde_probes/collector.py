@@ -1,0 +1,217 @@
+"""Runs the tracer and the SQL poller against one server, and hands out what they find as ticks."""
+
+import platform
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Self
+
+from .counters import read_counters
+from .deep import Budget
+from .errors import PgsondeError
+from .layout import Layout, inspect_server
+from .messages import decode_messages
+from .poller import Poller
+from .recording.activity import Kind
+from .recording.types import Counters, Header, Interval, Note, ObjectKey, Sample, Tick
+from .server import Server
+from .sizes import cache_states, check_supported
+from .tracer import RING_BYTES, Tracer
+
+__all__ = ["Collector", "Probes"]
+
+_DRAIN_SECONDS = 0.05
+_SQL_PATIENCE_SECONDS = 0.6
+_MULTIXACTS_WORTH_SAMPLING = 20  # in one interval
+_LOCK_MANAGER_BUSY_NS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Probes:
+    """What to trace, beyond SLRU reads and writes."""
+
+    waits: bool = True
+    """Also covers attribution to queries."""
+    keep_literals: bool = False
+    stream_min_ns: int | None = None
+    """Report each wait of at least this length by itself."""
+    hold_budget: float | None = None
+    """Trace LWLock holders, until that has cost this share of the CPUs."""
+    interval_seconds: float = 1.0
+    ring_bytes: int = RING_BYTES
+
+
+class Collector:
+    """Tracing starts when the `with` block is entered; iterate over ticks() inside it."""
+
+    def __init__(
+        self,
+        server: Server,
+        conninfo: str = "",
+        probes: Probes = Probes(),
+        on_note: Callable[[Note], None] = lambda note: None,
+    ) -> None:
+        self.server = server
+        self._conninfo, self._probes, self._on_note = conninfo, probes, on_note
+        self._pending: list[Sample | Note] = []
+        self._counters = Counters()
+        self._budget: Budget | None = None
+        self._count = 0
+
+    def __enter__(self) -> Self:
+        server, probes = self.server, self._probes
+        check_supported(server)
+        with ExitStack() as stack:
+            self._poller = Poller(server, self._conninfo, probes.keep_literals)
+            stack.callback(self._poller.stop, _SQL_PATIENCE_SECONDS)
+            self._poller.wait_for_first(_SQL_PATIENCE_SECONDS)
+            if self._poller.wrong_server and self._conninfo:
+                raise self._poller.wrong_server
+            self._collect()
+            layout = inspect_server(server, self._poller.session) if probes.waits else Layout()
+            self._layout = layout
+            for feature, problem in layout.problems.items():
+                self._note(f"no_{feature}", problem)
+            deep = probes.hold_budget is not None
+            if deep and not (layout.has_usdt and layout.wait_event_pointer):
+                raise PgsondeError(f"{server} has no USDT probes; they need --enable-dtrace")
+            self._tracer = Tracer(server, layout, probes.ring_bytes, probes.stream_min_ns, deep)
+            stack.callback(self._tracer.close)
+            hit_seconds = self._tracer.time_uprobe() if deep else 0.0
+
+            started_at = time.time()
+            self._origin_ns = self._taken_ns = time.monotonic_ns()
+            self._tracer.attach(self._origin_ns)
+            self.header = self._describe(started_at)
+            self._tracer.set_slots(self.header.caches)
+            self._steer(read_counters(server, layout))
+            if probes.hold_budget is not None:
+                self._budget = Budget(probes.hold_budget, hit_seconds)
+                self._note("deep", self._budget.describe())
+                self._budget.is_spent(time.monotonic(), self._tracer.usdt_hits)
+                self._tracer.attach_usdt(server.proc / "exe")
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _describe(self, started_at: float) -> Header:
+        """Called after attaching, so that no change to the list of cached pages goes unseen."""
+        settings = next((s.settings for s in self._pending if isinstance(s, Sample)), None)
+        caches, missing = cache_states(self.server, settings)
+        if missing:
+            self._note("no_shared_memory", missing)
+        layout = self._layout
+        addresses = {
+            "waits": layout.wait_event_pointer,
+            "queries": layout.entry_pointer,
+            "locks": layout.proc_pointer,
+            "multixacts": layout.multixact_state,
+        }
+        return Header(
+            started_at=started_at,
+            host=platform.node(),
+            kernel=platform.release(),
+            pgsonde_version=version("pgsonde"),
+            postmaster_pid=self.server.own_pid,
+            data_directory=self.server.data_directory,
+            major_version=self.server.major_version,
+            caches=caches,
+            features=tuple(feature for feature, address in addresses.items() if address),
+            wait_events={f"{event:x}": name for event, name in layout.wait_events.items()},
+        )
+
+    def ticks(self, done: Callable[[], bool]) -> Iterator[Tick]:
+        """One an interval, until done() says so or the server stops; then what is left."""
+        while not done():
+            self._watch_budget()
+            full = self._tracer.drain()
+            left = self._probes.interval_seconds - (time.monotonic_ns() - self._taken_ns) / 1e9
+            if not full and left > 0:
+                time.sleep(min(left, _DRAIN_SECONDS))
+                continue
+            self._tracer.sweep()
+            yield self._tick(time.monotonic_ns())
+            if not self.server.is_unchanged():
+                self._note("server_stopped", "The server stopped or crashed, so tracing ends.")
+                break
+
+        if skipped := self._tracer.skipped_calls():
+            text = f"The kernel skipped a probe {skipped:,} times; as many events may be missing."
+            self._note("skipped_calls", text)
+        self._tracer.sweep()
+        end_ns = time.monotonic_ns()
+        self._tracer.detach()
+        while self._tracer.drain():
+            yield self._tick(end_ns)
+        yield self._tick(end_ns, last=True)
+
+    def _watch_budget(self) -> None:
+        if self._budget and self._budget.is_spent(time.monotonic(), self._tracer.usdt_hits):
+            self._tracer.detach_usdt()
+            text = "Deep tracing has spent its budget, and detached. Waits are still traced."
+            self._note("deep_detached", text)
+            self._budget = None
+
+    def _note(self, kind: str, text: str) -> None:
+        self._pending.append(note := Note(time.monotonic_ns(), kind, text))
+        self._on_note(note)
+
+    def _collect(self) -> None:
+        for result in self._poller.take():
+            self._pending.append(result)
+            if isinstance(result, Note):
+                self._on_note(result)
+
+    def _steer(self, counters: Counters) -> None:
+        """Points the costlier sampling at what the counters show."""
+        self._poller.sampler.watched_xids = [overflow.xid for overflow in counters.overflows]
+        before, now = self._counters.next_multixact, counters.next_multixact
+        if now is not None and (
+            before is None or (now - before) % 2**32 >= _MULTIXACTS_WORTH_SAMPLING
+        ):
+            self._tracer.sample_multixacts()
+        self._counters = counters
+
+    def _follow_up(self, tick: Tick) -> None:
+        """Asks SQL about what the tick mentions."""
+        names, lock_manager_ns = self._poller.names, 0
+        for context in tick.contexts.values():
+            names.want(ObjectKey("database", 0, context.database))
+            names.want(ObjectKey("role", 0, context.role))
+        for row in tick.rows:
+            if row.kind == Kind.WAIT:
+                name = self.header.wait_name(row.event)
+                lock_manager_ns += row.ns if name == "LWLock:LockManager" else 0
+                if row.object:
+                    database = 0 if name == "Lock:object" else row.database
+                    names.want(ObjectKey("relation", database, row.object))
+        self._poller.sampler.lock_manager_is_busy = lock_manager_ns >= _LOCK_MANAGER_BUSY_NS
+
+    def _tick(self, end_ns: int, last: bool = False) -> Tick:
+        origin_ns = self._origin_ns
+        batch = self._tracer.take(end_ns)
+        self._steer(read_counters(self.server, self._layout))
+        contexts, waits = decode_messages(
+            batch.messages, self._layout.backend_types, origin_ns, self._probes.keep_literals
+        )
+        self._count += 1
+        span = self._taken_ns - origin_ns, end_ns - origin_ns
+        interval = Interval(*span, batch.counts, self._counters, batch.lost_rows, self._count)
+        self._taken_ns = end_ns
+        tick = Tick(interval, batch.columns, rows=batch.rows, contexts=contexts, wait_events=waits)
+        self._follow_up(tick)
+        if last:
+            self._poller.stop(_SQL_PATIENCE_SECONDS)
+        self._collect()
+        pending = [replace(item, time_ns=item.time_ns - origin_ns) for item in self._pending]
+        self._pending.clear()
+        return replace(
+            tick,
+            samples=[item for item in pending if isinstance(item, Sample)],
+            notes=[item for item in pending if isinstance(item, Note)],
+            names=self._poller.names.take(),
+        )

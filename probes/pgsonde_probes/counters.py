@@ -1,0 +1,33 @@
+"""What SQL doesn't show on every version, read from shared memory once an interval."""
+
+from contextlib import suppress
+
+from .layout import Layout, ProcArray
+from .memory import UNREADABLE, Memory
+from .recording.types import Counters, Overflow
+from .server import Server
+
+__all__ = ["read_counters"]
+
+_MAX_OVERFLOWS = 10
+
+
+def read_counters(server: Server, layout: Layout) -> Counters:
+    with suppress(*UNREADABLE), Memory(server.pid) as memory:
+        overflows = _overflows(memory, layout.procs) if layout.procs else ()
+        if not layout.multixact_state:
+            return Counters(overflows)
+        multixact, member, oldest, known = memory.unpack("II12xI?", layout.multixact_state)
+        return Counters(overflows, multixact, member, oldest if known else None)
+    return Counters()
+
+
+def _overflows(memory: Memory, procs: ProcArray) -> tuple[Overflow, ...]:
+    data = memory.read(procs.count * procs.stride, procs.address)
+    words = memoryview(data).cast("I")
+    found = [
+        Overflow(words[(at + procs.pid_offset) // 4], xid)
+        for number, overflowed in enumerate(data[procs.overflowed_offset :: procs.stride])
+        if overflowed and (xid := words[((at := number * procs.stride) + procs.xid_offset) // 4])
+    ]
+    return tuple(sorted(found, key=lambda o: (not o.pid, o.xid))[:_MAX_OVERFLOWS])

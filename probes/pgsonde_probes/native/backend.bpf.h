@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The state of each of the cluster's processes, and the rows in which all programs keep sums. */
+
+const volatile struct options options = {};
+struct control control = {};
+
+struct slru_state {
+    struct slru_event event;
+    bool io_started; /* event is complete but for its latency */
+    bool opening;    /* the last call of interest opened this segment: */
+    __u8 open_cache;
+    __u64 open_segment;
+    __u64 open_ns;
+    /* The directory last written to, by which a checkpoint's later writes are known. */
+    __u8 write_cache;
+    struct dentry *write_directory;
+    __u64 write_inode;
+};
+
+struct wait {
+    struct row_key key;
+    __u64 start_ns, slept_ns;
+    __u64 lock_started_at; /* PGPROC's waitStart, which tells one lock wait from the next */
+    __u32 xid;
+    bool open, counted;
+};
+
+#define MAX_HOLDS 16
+
+struct backend {
+    __u32 pid; /* in the server's namespace */
+    struct slru_state slru;
+
+    __u64 entry, proc; /* MyBEEntry and MyProc, once known */
+    __u64 context, context_version;
+    __u64 identity, identity_era; /* the context without a query; the sweep owns these */
+
+    /* A lock wait spans several sleeps, and other waits can come between them. */
+    struct wait lock, other;
+    bool on_lock;
+    bool watched;    /* we have seen it switch out, or the sweep has looked at it */
+    __u64 asleep_ns; /* since when a sleep is unaccounted, or 0; claimed atomically */
+    __u64 runnable_ns, queued_ns;
+    __u64 reported_queued_ns, reported_cpu_ns;
+
+    __u64 sample_ns;
+    __u32 sample_multixact;
+
+    struct hold {
+        __u64 tranche, since_ns;
+    } holds[MAX_HOLDS];
+    __u64 released_hold_ns;
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __type(key, int);
+    __type(value, struct backend);
+} backends SEC(".maps");
+
+/* User space empties one of these while the other fills. */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 32768);
+    __type(key, struct row_key);
+    __type(value, struct row);
+} even_rows SEC(".maps"), odd_rows SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 2 << 20);
+} messages SEC(".maps");
+
+static __always_inline struct backend *backend_of(struct task_struct *task)
+{
+    return bpf_task_storage_get(&backends, task, 0, 0);
+}
+
+static __always_inline bool in_cluster(struct task_struct *task)
+{
+    struct upid *parent = own_upid(task->real_parent);
+
+    return (__u32)BPF_CORE_READ(parent, nr) == options.postmaster_pid &&
+           BPF_CORE_READ(parent, ns, ns.inum) == options.pid_namespace;
+}
+
+/* This allocates, so the scheduler's hooks, which run under its locks, must never call it. */
+static __always_inline struct backend *enrol(struct task_struct *task)
+{
+    struct backend *backend;
+    struct upid *self;
+
+    if (!in_cluster(task))
+        return NULL;
+    backend = bpf_task_storage_get(&backends, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    if (!backend) {
+        __sync_fetch_and_add(&control.lost_rows, 1);
+        return NULL;
+    }
+    self = own_upid(task);
+    backend->pid = BPF_CORE_READ(self, nr);
+    if (task->start_time < control.attached_ns)
+        backend->reported_cpu_ns = task->se.sum_exec_runtime;
+    return backend;
+}
+
+/* Reads the current process's memory or, from the sweep alone, that of another. */
+static __always_inline bool peek(void *to, __u32 size, __u64 address, struct task_struct *other)
+{
+    if (!other)
+        return !bpf_probe_read_user(to, size, (void *)address);
+    return !bpf_copy_from_user_task(to, size, (void *)address, other, 0);
+}
+
+static __always_inline bool send(void *message, __u32 size)
+{
+    if (!bpf_ringbuf_output(&messages, message, size, BPF_RB_NO_WAKEUP))
+        return true;
+    __sync_fetch_and_add(&control.lost_rows, 1);
+    return false;
+}
+
+#define NO_DURATION (~0ULL)
+
+/*
+ * Adds to a row, and enters a duration in its histogram. Functions like this one are not static
+ * so that the verifier walks them once, and not once for each caller's state.
+ */
+__noinline int account(const struct row_key *key, __u64 count, __u64 ns, __u64 extra,
+                       __u64 duration_ns)
+{
+    void *rows = control.interval & 1 ? (void *)&odd_rows : (void *)&even_rows;
+    struct row *row;
+
+    if (!key)
+        return 0;
+    if (!(row = bpf_map_lookup_elem(rows, key))) {
+        struct row empty = {};
+
+        bpf_map_update_elem(rows, key, &empty, BPF_NOEXIST);
+        if (!(row = bpf_map_lookup_elem(rows, key))) {
+            __sync_fetch_and_add(&control.lost_rows, 1);
+            return 0;
+        }
+    }
+    __sync_fetch_and_add(&row->count, count);
+    __sync_fetch_and_add(&row->ns, ns);
+    if (extra)
+        __sync_fetch_and_add(&row->extra, extra);
+    if (duration_ns != NO_DURATION) {
+        __u64 rest = duration_ns / 1000, bucket = 0;
+
+#pragma unroll
+        for (int shift = 16; shift; shift >>= 1) {
+            if (rest >> shift) {
+                rest >>= shift;
+                bucket += shift;
+            }
+        }
+        row->histogram[bucket < HISTOGRAM_BUCKETS ? bucket : HISTOGRAM_BUCKETS - 1]++;
+    }
+    return 0;
+}

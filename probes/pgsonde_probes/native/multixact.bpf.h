@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Which statements create multixacts, with no probe on their creation.
+ *
+ * While the server creates many, a few statements a second are sampled: how far did the shared
+ * counter move between the client's message and the reply? A context switch drops the sample.
+ * Other CPUs move the counter too, which the tuner allows for.
+ */
+
+static __always_inline void begin_multixact_sample(struct backend *backend)
+{
+    backend->sample_ns = 0;
+    if (peek(&backend->sample_multixact, sizeof(__u32), options.multixact_state, NULL))
+        backend->sample_ns = bpf_ktime_get_ns();
+}
+
+static __always_inline void end_multixact_sample(struct backend *backend)
+{
+    struct row_key key = {.pid = backend->pid, .kind = ROW_MULTIXACTS};
+    __u64 now_ns = bpf_ktime_get_ns(), since_ns;
+    __u32 next;
+
+    if (!peek(&next, sizeof(next), options.multixact_state, NULL))
+        return;
+    since_ns = __sync_lock_test_and_set(&backend->sample_ns, 0);
+    /* A sample from before the budget last ran out may span other statements. */
+    if (since_ns < control.interval_ns)
+        return;
+    __sync_fetch_and_add(&control.multixact_budget, -1);
+    key.context = read_context(backend, FOR_SYSCALL, LAST_QUERY, NULL);
+    account(&key, 1, now_ns - since_ns, next - backend->sample_multixact, NO_DURATION);
+}

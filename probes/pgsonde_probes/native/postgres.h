@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The server's structures, which are the same on 14 to 18 as far as we read them. layout.py checks
+ * these offsets against the running server before any program uses them.
+ */
+#ifndef PGSONDE_POSTGRES_H
+#define PGSONDE_POSTGRES_H
+
+#include <linux/types.h>
+
+#define WAIT_CLASS(event) ((event) >> 24)
+#define WAIT_LWLOCK 0x01
+#define WAIT_LOCK 0x03
+#define WAIT_ACTIVITY 0x05
+#define WAIT_CLIENT_READ 0x06000000
+
+/* PgBackendStatus */
+struct backend_status {
+    __u32 change_count;
+    __u32 pid;
+    __u32 backend_type;
+    __u64 timestamps[4];
+    __u32 database, role;
+    char connection[176];
+    __u32 state;
+    __u64 application, query; /* pointers */
+    char progress[168];
+    __s64 query_id;
+};
+
+/* The part of PGPROC that starts at waitLock. */
+#define PROC_LOCK_WAIT 112
+struct lock_wait {
+    __u64 lock; /* points to a LOCK, which starts with its tag; 0 when not waiting */
+    __u64 proc_lock;
+    __u32 mode, held;
+    __u64 started_at;
+};
+
+struct lock_tag {
+    __u32 field1, field2, field3;
+    __u16 field4;
+    __u8 type, method;
+};
+
+#define LOCKTAG_TUPLE 4 /* it and those before it start with a database and a relation */
+#define LOCKTAG_TRANSACTION 5
+#define LOCKTAG_OBJECT 8
+
+#endif

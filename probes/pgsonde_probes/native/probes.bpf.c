@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only
+/*
+ * All of pgsonde's BPF programs, one concern to a header. They are one object because they share
+ * each process's state.
+ */
+#include "kernel.h"
+#include "postgres.h"
+#include "probes.h"
+
+#include "backend.bpf.h"
+#include "context.bpf.h"
+#include "holds.bpf.h"
+#include "multixact.bpf.h"
+#include "slru.bpf.h"
+#include "waits.bpf.h"
+
+char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+/* Runs for every system call of the host, so most must leave at the first test. */
+SEC("tp_btf/sys_enter")
+int pgsonde_syscall(__u64 *arguments)
+{
+    struct pt_regs *regs = (struct pt_regs *)arguments[0];
+    long call = arguments[1];
+    bool opens = call == NR_OPENAT, samples = call == NR_RECVFROM || call == NR_SENDTO;
+    struct task_struct *task;
+    struct backend *backend;
+
+#ifdef NR_OPEN
+    opens |= call == NR_OPEN;
+#endif
+    if (samples ? control.multixact_budget <= 0
+                : !opens && call != NR_PREAD && call != NR_PWRITE && call != NR_CLOSE)
+        return 0;
+
+    task = bpf_get_current_task_btf();
+    /* A new backend opens files before it does anything else of interest. */
+    if (!(backend = backend_of(task)) && !(opens && (backend = enrol(task))))
+        return 0;
+    if (backend->slru.io_started)
+        finish_io(backend);
+
+    if (opens) {
+        __u64 first = SYSCALL_ARG0(regs), second = SYSCALL_ARG1(regs);
+
+        /* Keeps the compiler from choosing between two field addresses, which CO-RE forbids. */
+        asm volatile("" : "+r"(first), "+r"(second));
+        on_open(&backend->slru, (const void *)(call == NR_OPENAT ? second : first));
+    } else if (call == NR_CLOSE) {
+        backend->slru.opening = false;
+    } else if (call == NR_RECVFROM) {
+        begin_multixact_sample(backend);
+    } else if (call == NR_SENDTO) {
+        end_multixact_sample(backend);
+    } else {
+        on_io(task, &backend->slru, regs, call == NR_PREAD ? SLRU_READ : SLRU_WRITE);
+        backend->slru.opening = false;
+    }
+    return 0;
+}

@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What the BPF programs share with user space. tracer.py and messages.py mirror these layouts. */
+#ifndef PGSONDE_PROBES_H
+#define PGSONDE_PROBES_H
+
+#include <linux/types.h>
+
+#define LEXER_STATES 16
+#define HISTOGRAM_BUCKETS 28
+#define APPLICATION_BYTES 64
+#define QUERY_BYTES 1024
+
+/* Fixed before loading. A feature is off if its address in the server is 0. */
+struct options {
+    __u64 wait_event_pointer; /* &my_wait_event_info */
+    __u64 proc_pointer;       /* &MyProc */
+    __u64 entry_pointer;      /* &MyBEEntry */
+    __u64 multixact_state;    /* MultiXactState */
+    __u64 stream_min_ns;
+    __u32 stream_waits;   /* send a message for each wait of at least stream_min_ns */
+    __u32 trace_holds;    /* the USDT programs will be attached */
+    __u32 postmaster_pid; /* in its own PID namespace; the cluster is its children */
+    __u32 pid_namespace;  /* that namespace's inode number */
+    __u32 running_state;  /* STATE_RUNNING */
+    __u32 reserved;
+    __u8 lexer[LEXER_STATES][256]; /* see fingerprint.py */
+};
+
+/* In the order of CACHES in recording/caches.py. */
+enum slru_cache {
+    SLRU_COMMIT_TIMESTAMP,
+    SLRU_MULTIXACT_MEMBER,
+    SLRU_MULTIXACT_OFFSET,
+    SLRU_NOTIFY,
+    SLRU_SERIALIZABLE,
+    SLRU_SUBTRANSACTION,
+    SLRU_TRANSACTION,
+    SLRU_CACHES
+};
+
+/* Mapped into user space, which writes the fields up to slots and reads the rest. */
+struct control {
+    __u64 interval; /* its lowest bit says which map of rows is being filled */
+    __u64 attached_ns, interval_ns;
+    __s64 context_budget;   /* how many more new contexts this interval may announce */
+    __s64 multixact_budget; /* how many more statements it may sample */
+    struct slots {
+        __u32 first, count; /* 0 if unknown */
+    } slots[SLRU_CACHES];
+    __u64 usdt_hits;
+    __u64 lost_rows; /* and messages */
+    __u64 lost_slru[SLRU_CACHES];
+};
+
+enum slru_op { SLRU_READ, SLRU_WRITE };
+
+struct slru_event {
+    __u64 start_ns; /* CLOCK_MONOTONIC */
+    __u64 latency_ns;
+    __u64 page;
+    __u64 context;
+    __u32 slot; /* the buffer's address, in pages, modulo 2^32 */
+    __u32 pid;
+    __u8 cache;
+    __u8 op;
+};
+
+/* Row in recording/types.py says what each kind counts. */
+enum row_kind { ROW_WAIT, ROW_CPU, ROW_SLRU_READ, ROW_SLRU_WRITE, ROW_MULTIXACTS, ROW_HOLD };
+
+struct row_key {
+    __u64 context;
+    __u32 pid;
+    __u32 event;
+    __u32 database;
+    __u32 object;
+    __u32 blocker;
+    __u16 mode;
+    __u16 kind;
+};
+
+struct row {
+    __u64 count, ns, extra;
+    __u32 histogram[HISTOGRAM_BUCKETS]; /* bucket n is under 2^(n+1) microseconds */
+};
+
+#define CONTEXT_NONE 0
+#define CONTEXT_OVER_BUDGET 1
+
+enum message_kind { MESSAGE_CONTEXT, MESSAGE_WAIT };
+
+/* What a context ID stands for. */
+struct context_message {
+    __u32 kind;
+    __u32 backend_type;
+    __u64 id;
+    __s64 query_id;
+    __u32 database, role;
+    char application[APPLICATION_BYTES];
+    char query[QUERY_BYTES];
+};
+
+/* One finished wait, or one hold of an LWLock. */
+struct wait_message {
+    __u32 kind;
+    __u32 xid;
+    __u64 start_ns, duration_ns;
+    struct row_key key;
+};
+
+#endif

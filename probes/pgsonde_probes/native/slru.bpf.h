@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * SLRU reads and writes of one PostgreSQL cluster, from system calls alone.
+ *
+ * A miss is open("pg_subtrans/00A3"), one pread of a page, and close; a write is the same with
+ * pwrite. A checkpoint keeps its segments open and writes to them again. Only system-call entry
+ * is hooked, because every hook taxes all system calls of the host. An event's latency therefore
+ * runs from its open to the entry of the call that follows the I/O, which is the close.
+ */
+
+#define PAGE_SHIFT 13
+#define PAGE_BYTES (1 << PAGE_SHIFT)
+#define PAGES_PER_SEGMENT 32
+#define NAME_BYTES 16 /* a segment's name is 4 to 15 hex digits */
+#define PATH_BYTES 40
+#define NO_SEGMENT (~0ULL)
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 4096); /* the loader sets the real size */
+} events SEC(".maps");
+
+struct name {
+    char text[NAME_BYTES];
+};
+
+/* Not static, so that the verifier walks the loop once and not once for each caller's state. */
+__noinline __u64 parse_segment(const struct name *name)
+{
+    __u64 segment = 0;
+
+    if (!name)
+        return NO_SEGMENT;
+    for (int i = 0; i < NAME_BYTES; i++) {
+        __u8 c = name->text[i];
+
+        if (c < '0' || c > 'F')
+            return c == 0 && i >= 4 ? segment : NO_SEGMENT;
+        segment = segment << 4 | ((c & 0xf) + 9 * (c >> 6));
+    }
+    return NO_SEGMENT;
+}
+
+/* With a constant prefix, the compiler reduces these two to a few comparisons of words. */
+static __always_inline bool word_matches(const char *text, const char *prefix, int length, int at)
+{
+    __u64 word = 0, wanted = 0;
+    int size = length - at < 8 ? length - at : 8;
+
+    if (size <= 0)
+        return true;
+    __builtin_memcpy(&word, __builtin_assume_aligned(text + at, 8), size);
+    __builtin_memcpy(&wanted, prefix + at, size);
+    return word == wanted;
+}
+
+static __always_inline bool starts_with(const char *text, const char *prefix, int length)
+{
+    return word_matches(text, prefix, length, 0) && word_matches(text, prefix, length, 8) &&
+           word_matches(text, prefix, length, 16);
+}
+
+/* Returns the cache that the path belongs to, or -1. The server's paths are always relative. */
+static __always_inline int parse_path(const char *path, struct name *name)
+{
+#define DIRECTORY(prefix, cache)                                                                   \
+    if (starts_with(path, prefix, sizeof(prefix) - 1)) {                                           \
+        __builtin_memcpy(name, path + sizeof(prefix) - 1, sizeof(*name));                          \
+        return cache;                                                                              \
+    }
+    DIRECTORY("pg_subtrans/", SLRU_SUBTRANSACTION)
+    DIRECTORY("pg_xact/", SLRU_TRANSACTION)
+    DIRECTORY("pg_multixact/offsets/", SLRU_MULTIXACT_OFFSET)
+    DIRECTORY("pg_multixact/members/", SLRU_MULTIXACT_MEMBER)
+    DIRECTORY("pg_commit_ts/", SLRU_COMMIT_TIMESTAMP)
+    DIRECTORY("pg_notify/", SLRU_NOTIFY)
+    DIRECTORY("pg_serial/", SLRU_SERIALIZABLE)
+#undef DIRECTORY
+    return -1;
+}
+
+static __always_inline void finish_io(struct backend *backend)
+{
+    struct slru_event *event = &backend->slru.event;
+    struct row_key key = {.pid = backend->pid, .event = event->cache};
+
+    backend->slru.io_started = false;
+    event->latency_ns = bpf_ktime_get_ns() - event->start_ns;
+    event->pid = backend->pid;
+    event->context = key.context = own_context(backend, FOR_SYSCALL);
+    key.kind = event->op == SLRU_READ ? ROW_SLRU_READ : ROW_SLRU_WRITE;
+    account(&key, 1, event->latency_ns, 0, event->latency_ns);
+    /* The loader drains on a timer; waking it for each event would cost more than the miss. */
+    if (bpf_ringbuf_output(&events, event, sizeof(*event), BPF_RB_NO_WAKEUP) &&
+        key.event < SLRU_CACHES)
+        __sync_fetch_and_add(&control.lost_slru[key.event], 1);
+}
+
+static __always_inline void on_open(struct slru_state *slru, const void *user_path)
+{
+    char path[PATH_BYTES] __attribute__((aligned(8))) = {};
+    struct name name;
+    int cache;
+
+    bpf_probe_read_user_str(path, sizeof(path), user_path);
+    cache = parse_path(path, &name);
+    if (!(slru->opening = cache >= 0))
+        return;
+    slru->open_cache = cache;
+    slru->open_segment = parse_segment(&name);
+    slru->open_ns = bpf_ktime_get_ns();
+}
+
+/* Whether the descriptor is that of an SLRU segment, and if so which. */
+static __always_inline __u64 segment_of_fd(struct task_struct *task, struct slru_state *slru,
+                                           __u32 fd, enum slru_op op)
+{
+    struct dentry *file = dentry_of_fd(task, fd), *directory;
+    struct name name = {};
+    __u64 segment, inode;
+
+    bpf_probe_read_kernel_str(&name, sizeof(name), BPF_CORE_READ(file, d_name.name));
+    segment = parse_segment(&name);
+    if (slru->opening && segment != slru->open_segment)
+        return NO_SEGMENT;
+    if (op == SLRU_READ)
+        return segment;
+
+    directory = BPF_CORE_READ(file, d_parent);
+    inode = BPF_CORE_READ(directory, d_inode, i_ino);
+    if (slru->opening) {
+        slru->write_cache = slru->open_cache;
+        slru->write_directory = directory;
+        slru->write_inode = inode;
+    }
+    return directory == slru->write_directory && inode == slru->write_inode ? segment : NO_SEGMENT;
+}
+
+static __always_inline void on_io(struct task_struct *task, struct slru_state *slru,
+                                  struct pt_regs *regs, enum slru_op op)
+{
+    struct slru_event *event = &slru->event;
+    __u64 offset = SYSCALL_ARG3(regs), segment = slru->open_segment;
+    __u32 slot = SYSCALL_ARG1(regs) >> PAGE_SHIFT, cache = slru->open_cache;
+
+    if (SYSCALL_ARG2(regs) != PAGE_BYTES || offset >= PAGES_PER_SEGMENT * PAGE_BYTES)
+        return;
+    if (cache >= SLRU_CACHES || (!slru->opening && (op == SLRU_READ || !slru->write_directory)))
+        return;
+    /*
+     * The open may have failed, as it does in recovery, and this call be about another file. A read
+     * into one of the cache's buffers is not; otherwise the descriptor has the last word.
+     */
+    if (op == SLRU_WRITE || slot - control.slots[cache].first >= control.slots[cache].count)
+        segment = segment_of_fd(task, slru, SYSCALL_ARG0(regs), op);
+    if (segment == NO_SEGMENT)
+        return;
+
+    event->cache = slru->opening ? cache : slru->write_cache;
+    event->start_ns = slru->opening ? slru->open_ns : bpf_ktime_get_ns();
+    event->page = segment * PAGES_PER_SEGMENT + (offset >> PAGE_SHIFT);
+    event->slot = slot;
+    event->op = op;
+    slru->io_started = true;
+}

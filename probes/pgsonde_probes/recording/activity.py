@@ -1,0 +1,98 @@
+"""Who did what: the sums that the kernel keeps for each interval, and the names they refer to."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+HISTOGRAM_BUCKETS = 28
+ROW_KEY = struct.Struct("<QIIIIIHH")
+ROW_VALUE = struct.Struct(f"<QQQ{4 * HISTOGRAM_BUCKETS}s")
+
+CONTEXT_NONE, CONTEXT_OVER_BUDGET = 0, 1
+
+# By the top byte of a wait event's number.
+WAIT_CLASSES = {
+    0x01: "LWLock",
+    0x03: "Lock",
+    0x04: "BufferPin",
+    0x05: "Activity",
+    0x06: "Client",
+    0x07: "Extension",
+    0x08: "IPC",
+    0x09: "Timeout",
+    0x0A: "IO",
+}
+LOCK_MODES = dict(
+    enumerate(
+        f"{mode}Lock"
+        for mode in (
+            *("No", "AccessShare", "RowShare", "RowExclusive", "ShareUpdateExclusive", "Share"),
+            *("ShareRowExclusive", "Exclusive", "AccessExclusive"),
+        )
+    )
+)
+
+
+class Kind(IntEnum):
+    WAIT = 0
+    """Waits that began, time asleep, and a histogram of the waits that ended."""
+    CPU = 1
+    """Time on a CPU, with time in the run queue as `extra`."""
+    SLRU_READ = 2
+    SLRU_WRITE = 3
+    """In these two the event is the cache's position in CACHES."""
+    MULTIXACTS = 4
+    """Sampled statements, their time, and as `extra` the multixacts that the server made in it."""
+    HOLD = 5
+    """Holds of an LWLock that made another process sleep."""
+
+
+class Row(NamedTuple):
+    context: int
+    pid: int
+    event: int
+    database: int
+    object: int
+    """For a lock: its relation or, for Lock:object, its catalog. Otherwise 0."""
+    blocker: int
+    """The process that released the lock, if the wait took 10 ms or more."""
+    mode: int
+    kind: int
+    times: int
+    ns: int
+    extra: int
+    histogram: bytes
+    """Little-endian 32-bit counts. Bucket n is under 2^(n+1) microseconds; the last is open."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    keys: bytes = b""
+    values: bytes = b""
+
+    def __iter__(self) -> Iterator[Row]:
+        pairs = zip(ROW_KEY.iter_unpack(self.keys), ROW_VALUE.iter_unpack(self.values), strict=True)
+        return (Row._make(key + value) for key, value in pairs)
+
+
+@dataclass(frozen=True)
+class Context:
+    """Who ran what. The query is empty outside a statement."""
+
+    query: str
+    query_id: int | None
+    database: int
+    role: int
+    application: str
+    backend_type: str
+
+
+@dataclass(frozen=True)
+class WaitEvent:
+    """One finished wait or hold, as `pgsonde trace` gets it. Recordings have only the sums."""
+
+    time_ns: int
+    xid: int
+    row: Row

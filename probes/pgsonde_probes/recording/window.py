@@ -1,0 +1,63 @@
+"""The last few ticks of a live server, in the shape of a recording. Its memory is bounded."""
+
+from collections import OrderedDict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from .activity import Context, Rows
+from .types import Header, Interval, Note, ObjectKey, Recording, Tick
+
+__all__ = ["Window"]
+
+# The kernel announces a context that is in use at least every 64 intervals, 200 in each at most.
+_MAX_CONTEXTS = 20_000
+_MAX_NAMES = 20_000
+
+
+@dataclass(frozen=True)
+class _Memory:
+    ticks: Mapping[int, Tick]
+    contexts: Mapping[int, Context]
+
+    def columns(self, interval: Interval, cache: str, names: Sequence[str]) -> Mapping[str, bytes]:
+        return self.ticks[interval.number].columns[cache]
+
+    def rows(self, interval: Interval) -> Rows:
+        return self.ticks[interval.number].rows
+
+    def context(self, number: int) -> Context | None:
+        return self.contexts.get(number)
+
+
+class Window:
+    def __init__(self, header: Header, length: int) -> None:
+        self._header = header
+        self._ticks: deque[Tick] = deque(maxlen=length)
+        self._contexts: OrderedDict[int, Context] = OrderedDict()
+        self._names: OrderedDict[ObjectKey, str] = OrderedDict()
+        self._notes: dict[str, Note] = {}
+
+    def append(self, tick: Tick) -> None:
+        if len(self._ticks) == self._ticks.maxlen:
+            self._header = self._header.later()
+        self._ticks.append(tick)
+        self._notes |= {note.kind: note for note in tick.notes}
+        for number, context in tick.contexts.items():
+            self._contexts[number] = context
+            self._contexts.move_to_end(number)
+        self._names |= tick.names
+        for known, limit in ((self._contexts, _MAX_CONTEXTS), (self._names, _MAX_NAMES)):
+            while len(known) > limit:
+                known.popitem(last=False)
+
+    def recording(self) -> Recording:
+        """A snapshot that later ticks don't disturb."""
+        return Recording(
+            header=self._header,
+            intervals=[tick.interval for tick in self._ticks],
+            samples=[sample for tick in self._ticks for sample in tick.samples],
+            notes=list(self._notes.values()),
+            complete=True,
+            names=self._names,
+            store=_Memory({tick.interval.number: tick for tick in self._ticks}, self._contexts),
+        )

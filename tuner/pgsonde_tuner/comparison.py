@@ -1,0 +1,70 @@
+"""Whether what one recording predicted came true in another."""
+
+from dataclasses import dataclass
+
+from pgsonde_probes.recording import BANK_SLOTS, CACHES, Recording
+
+from . import rates
+from .advice import Advice
+from .advisor import advise
+
+__all__ = ["TOLERANCE", "Comparison", "PredictionCheck", "compare"]
+
+TOLERANCE = 0.05  # of the earlier recording's reads
+
+
+@dataclass(frozen=True)
+class PredictionCheck:
+    cache: str
+    buffers_before: int
+    buffers_after: int
+    basis: str
+    """Reads are counted for each "lookup" where SQL gave hits, else for each "second"."""
+    before: float
+    predicted: float | None
+    measured: float
+    held: bool | None
+    """None if nothing was predicted for that size, or there was nothing to compare."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Advice
+    after: Advice
+    predictions: tuple[PredictionCheck, ...]
+
+
+def _miss_ratio(recording: Recording, cache: str) -> float | None:
+    """Both counts come from pg_stat_slru, so that its lag cancels out."""
+    hits = rates.hits(recording.samples, cache)
+    reads = rates.stat_total(recording.samples, cache, lambda stat: stat.reads)
+    return (
+        reads / (hits + reads) if hits is not None and reads is not None and hits + reads else None
+    )
+
+
+def compare(before: Recording, after: Recording) -> Comparison:
+    resized = {
+        name: (old, new)
+        for name in CACHES
+        if (old := before.header.caches[name].buffers)
+        and (new := after.header.caches[name].buffers)
+        and old != new
+    }
+    earlier = advise(before, [new for _, new in resized.values() if new % BANK_SLOTS == 0])
+    later = advise(after)
+    checks = []
+    for name, (old, new) in resized.items():
+        cache = earlier.slrus[name]
+        if not cache.counts.reads or not earlier.seconds or not later.seconds:
+            continue
+        first, second, basis = _miss_ratio(before, name), _miss_ratio(after, name), "lookup"
+        unused = second is None and later.slrus[name].hits == 0 and not after.totals(name).reads
+        if not first or second is None:
+            first = cache.counts.reads / earlier.seconds
+            second, basis = after.totals(name).reads / later.seconds, "second"
+        reads = next((p.predicted_reads for p in cache.curve if p.buffers == new), None)
+        predicted = None if reads is None else first * reads / cache.counts.reads
+        held = None if predicted is None or unused else abs(second - predicted) <= TOLERANCE * first
+        checks.append(PredictionCheck(name, old, new, basis, first, predicted, second, held))
+    return Comparison(earlier, later, tuple(checks))

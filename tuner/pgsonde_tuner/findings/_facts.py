@@ -1,0 +1,110 @@
+"""What every finding starts from, and the phrases that several share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from pgsonde_probes.recording import CACHES, Overflow, Recording, Transaction
+
+from .. import rates
+from ..activity import Activity, Usage
+from ..advice import CacheAdvice, Verdict
+from ..locks import Blockage
+
+MULTIXACT_CACHES = ("multixact_offset", "multixact_member")
+
+
+def lock_events(*caches: str) -> list[str]:
+    """The waits for these caches' locks, and for other processes' I/O on their buffers."""
+    events = [f"LWLock:{CACHES[c].old_name}{end}" for c in caches for end in ("SLRU", "Buffer")]
+    if "transaction" in caches:
+        events.append("IPC:XactGroupUpdate")
+    if "multixact_offset" in caches:
+        events.append("LWLock:MultiXactGen")
+    return events
+
+
+def describe(session: Transaction) -> str:
+    if session.pid is None:
+        return f"Prepared transaction '{session.gid}'"
+    details = [detail for detail in (session.application, session.state) if detail]
+    return f"PID {session.pid}" + (f" ({', '.join(details)})" if details else "")
+
+
+def how_to_end(pid: int | None, gid: str | None = None) -> str:
+    if pid:
+        return f"have it commit, or end it with SELECT pg_terminate_backend({pid})"
+    if gid is None:
+        return "find it in pg_prepared_xacts, and commit it or roll it back"
+    quoted = gid.replace("'", "''")
+    return f"have its owner finish it, with COMMIT PREPARED or ROLLBACK PREPARED '{quoted}'"
+
+
+@dataclass(frozen=True)
+class Facts:
+    recording: Recording
+    activity: Activity
+    slrus: Mapping[str, CacheAdvice]
+    blockages: Sequence[Blockage]
+
+    def cache_seconds(self, *caches: str) -> float:
+        """In these caches' reads, writes and lock waits."""
+        return self.activity.total.seconds_in(lock_events(*caches), caches)
+
+    def who_pays(self, *caches: str) -> tuple[str, ...]:
+        events = lock_events(*caches)
+        return tuple(t for t, _ in self.activity.costliest(lambda u: u.seconds_in(events, caches)))
+
+    def sizing(self, *caches: str) -> str | None:
+        """What to set, if any of these caches should grow."""
+        growing = [(c, r) for name in caches if (r := (c := self.slrus[name]).recommendation)]
+        settings = " and ".join(f"{c.cache.setting} = {r.point.buffers}" for c, r in growing)
+        if any(cache.verdict is Verdict.NOT_CONFIGURABLE for cache, _ in growing):
+            return f"{settings}, which this server can't set before PostgreSQL 17"
+        return f"{settings}, after a restart" if settings else None
+
+    def transaction(self, xid: int) -> Transaction | None:
+        """The last that SQL saw of it."""
+        return self._transactions.get(xid)
+
+    @cached_property
+    def _transactions(self) -> dict[int, Transaction]:
+        return {t.xid: t for sample in self.recording.samples for t in sample.oldest if t.xid}
+
+    @cached_property
+    def overflows(self) -> dict[Overflow, list[int]]:
+        """When each was seen. A prepared transaction's mark outlives it, so SQL must confirm it."""
+        seen: dict[Overflow, list[int]] = {}
+        for interval in self.recording.intervals:
+            for overflow in interval.counters.overflows:
+                if overflow.pid or self.transaction(overflow.xid):
+                    seen.setdefault(overflow, []).append(interval.end_ns)
+        return seen
+
+    @cached_property
+    def multixact_rates(self) -> tuple[float, float | None]:
+        """Multixacts a second, and their members a second if shared memory was read."""
+        known = [i for i in self.recording.intervals if i.counters.next_member is not None]
+        if len(known) < 2 or known[-1].end_ns <= known[0].end_ns:
+            cache = CACHES["multixact_offset"]
+            return rates.entries_per_second(self.recording.samples, cache) or 0.0, None
+        seconds = (known[-1].end_ns - known[0].end_ns) / 1e9
+        counters = [(i.counters.next_multixact or 0, i.counters.next_member or 0) for i in known]
+        multixacts, members = (
+            sum((b - a) % 2**32 for a, b in pairwise(values)) / seconds
+            for values in zip(*counters, strict=True)
+        )
+        return multixacts, members
+
+    def multixact_makers(self) -> tuple[tuple[str, ...], str]:
+        """The statements behind the multixacts, and how they are known."""
+
+        def excess(usage: Usage) -> float:
+            more = usage.multixacts_seen - usage.multixacts_expected
+            clear = more >= 3 * max(1.0, usage.multixacts_expected) ** 0.5
+            return more if clear and more >= usage.multixact_samples / 20 else 0.0
+
+        if makers := self.activity.costliest(excess):
+            return tuple(text for text, _ in makers), "the counter moves while they run"
+        return self.who_pays(*MULTIXACT_CACHES), "they do the multixact I/O and waits"

@@ -1,0 +1,59 @@
+"""Sessions wait behind one that holds a heavyweight lock for long."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from ..advice import Finding
+from ..locks import Blockage
+from ._facts import Facts, describe, how_to_end
+
+_MIN_SECONDS = 0.25
+_MIN_MEAN_SECONDS = 0.1  # shorter waits are the ordinary turn-taking on busy rows
+_MAX_FINDINGS = 5
+_MAX_LINKS = 20
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    lasting = [
+        blockage
+        for blockage in facts.blockages
+        if blockage.ns / 1e9 >= max(_MIN_SECONDS, _MIN_MEAN_SECONDS * blockage.count)
+    ]
+    return map(_finding, lasting[:_MAX_FINDINGS])
+
+
+def _finding(blockage: Blockage) -> Finding:
+    root, session = blockage.root, blockage.session
+    links = sorted(blockage.links.values(), key=lambda link: root not in link.blockers)
+    first = links[0]
+    who = {None: "A session that was not seen", 0: "A prepared transaction"}.get(
+        root, f"PID {root}"
+    )
+    behind = sum(bool(root is not None and root not in link.blockers) for link in links)
+    if root is None:
+        action = "Record with a SQL connection, or see pg_blocking_pids(), to find the holder."
+    elif session:
+        action = f"If it still blocks, {how_to_end(root, session.gid)}."
+    else:
+        action = "Shorten the time that it holds this lock."
+    if behind and first.mode == "AccessExclusiveLock":
+        action += f" Cancelling PID {first.pid} frees the queue; give such DDL a lock_timeout."
+    return Finding(
+        kind="lock_wait",
+        seconds=blockage.ns / 1e9,
+        pids=(root,) if root else (),
+        queries=tuple(text for text, _ in blockage.query_ns.most_common(5)),
+        summary=f"{describe(session) if session else who} blocked PID {first.pid}, which wanted "
+        f"{first.mode} ({first.event}){f' on {first.relation}' if first.relation else ''}"
+        + (f", and {len(links) - 1} more." if len(links) > 1 else "."),
+        evidence={
+            "relation": first.relation,
+            "mode": first.mode,
+            "waits": blockage.count,
+            "gid": session and session.gid,
+            "transaction_seconds": session and session.seconds,
+            "last_statement": session and session.query,
+            "chain": [asdict(link) for link in links[:_MAX_LINKS]],
+        },
+        action=action,
+    )

@@ -1,0 +1,56 @@
+"""A transaction that holds an XID while others commit keeps ever more SLRU pages in use."""
+
+from collections.abc import Iterator
+
+from .. import rates
+from ..advice import Finding
+from ._facts import MULTIXACT_CACHES, Facts, describe, how_to_end
+
+_MIN_XID_AGE = 1000
+_MIN_IDLE_SECONDS = 3
+_MIN_ACTIVE_SECONDS = 60
+_WIDENED = ("subtransaction", *MULTIXACT_CACHES)
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    overflowed = {overflow.xid for overflow in facts.overflows}  # these have their own finding
+    lasting = [
+        t
+        for sample in facts.recording.samples
+        for t in sample.oldest
+        if t.xid not in overflowed
+        and (t.xid_age or 0) >= _MIN_XID_AGE
+        and (t.seconds or 0) >= (_MIN_ACTIVE_SECONDS if t.state == "active" else _MIN_IDLE_SECONDS)
+    ]
+    if not lasting:
+        return
+    oldest = max(lasting, key=lambda t: (t.xid_age, t.seconds))
+    rate = rates.xids_per_second(facts.recording.samples) or 0.0
+    cache = facts.slrus["subtransaction"]
+    per_page = cache.cache.entries_per_page
+    sizes = [point.buffers for point in cache.curve if point.predicted_reads is not None]
+    survives = {str(size): round(size * per_page / rate, 1) for size in sizes} if rate else {}
+    covers = "".join(
+        f" At this rate {size} subtransaction buffers cover {seconds:,.0f} s of it."
+        for size, seconds in list(survives.items())[:1]
+    )
+    sizing = facts.sizing(*_WIDENED)
+    yield Finding(
+        kind="long_transaction",
+        seconds=facts.cache_seconds(*_WIDENED),
+        pids=(oldest.pid,) if oldest.pid else (),
+        queries=facts.who_pays(*_WIDENED),
+        summary=f"{describe(oldest)} has held an XID for {oldest.seconds:.0f} s. It is "
+        f"{oldest.xid_age:,} XIDs old, and falls {rate:,.0f} further behind each second.{covers}",
+        evidence={
+            "xid": oldest.xid,
+            "gid": oldest.gid,
+            "transaction_seconds": oldest.seconds,
+            "xid_span": oldest.xid_age,
+            "xids_per_second": round(rate, 1),
+            "last_statement": oldest.query,
+            "seconds_survived_by_subtransaction_buffers": survives,
+        },
+        action=f"End it: {how_to_end(oldest.pid, oldest.gid)}. Until then vacuum can't remove "
+        "newer dead rows." + (f" If it must stay open: {sizing}." if sizing else ""),
+    )

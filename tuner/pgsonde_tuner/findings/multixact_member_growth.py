@@ -1,0 +1,47 @@
+"""Each new sharer of a row lock copies all the others, so member space runs out before IDs do."""
+
+from collections.abc import Iterator
+
+from ..advice import Finding
+from ._facts import MULTIXACT_CACHES, Facts
+
+_MEMBER_SPACE = 2**32
+# At this size, half of the member space is gone before 400 million multixacts start a vacuum.
+_MIN_MEMBERS_EACH = 5
+_MIN_MEMBERS_A_SECOND = 1000
+
+
+def is_growing(facts: Facts) -> bool:
+    multixacts, members = facts.multixact_rates
+    return (members or 0) >= max(_MIN_MEMBERS_A_SECOND, _MIN_MEMBERS_EACH * multixacts)
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    multixacts, members = facts.multixact_rates
+    if not (members and multixacts and is_growing(facts)):
+        return
+    counters = [i.counters for i in facts.recording.intervals if i.counters.next_member][-1]
+    used = None
+    if counters.oldest_member is not None:
+        used = ((counters.next_member or 0) - counters.oldest_member) % _MEMBER_SPACE
+    left = (_MEMBER_SPACE - (used or 0)) / members
+    queries, basis = facts.multixact_makers()
+    yield Finding(
+        kind="multixact_member_growth",
+        seconds=facts.cache_seconds(*MULTIXACT_CACHES),
+        pids=(),
+        queries=queries,
+        summary=f"Multixacts take {members:,.0f} members a second, {members / multixacts:.1f} "
+        "each. Unless vacuum frees some, member space runs out in "
+        f"{'at most ' if used is None else ''}{left / 3600:,.1f} hours.",
+        evidence={
+            "members_per_second": round(members, 1),
+            "members_per_multixact": round(members / multixacts, 1),
+            "members_in_use": used,
+            "seconds_until_exhausted": round(left),
+            "statements_known_because": basis,
+        },
+        action="Many open transactions share a lock on the same rows, as inserts do on a foreign "
+        "key's parent. Shorten them or spread them over more parents, and VACUUM (FREEZE) the "
+        "tables with the oldest relminmxid. No cache size slows this growth.",
+    )

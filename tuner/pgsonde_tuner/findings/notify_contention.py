@@ -1,0 +1,39 @@
+"""Transactions that notify commit one at a time, under one lock that outlasts their WAL flush."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ..advice import Finding
+from ..locks import is_notify_lock
+from ._facts import Facts
+
+_MIN_SHARE = 0.05  # seconds of waiting a second
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    count, pids, queries, applications = 0, Counter[int](), Counter[str](), Counter[str]()
+    for _, who, row in facts.activity.lock_rows:
+        if is_notify_lock(facts.recording.header.wait_name(row.event), row):
+            count += row.times
+            pids[row.pid] += row.ns
+            queries[who.text or ""] += row.ns
+            applications[who.application or ""] += row.ns
+    seconds = pids.total() / 1e9
+    if not count or seconds < _MIN_SHARE * facts.recording.seconds:
+        return
+    yield Finding(
+        kind="notify_contention",
+        seconds=seconds,
+        pids=tuple(pid for pid, _ in pids.most_common(10)),
+        queries=tuple(text for text, _ in queries.most_common(5) if text),
+        summary=f"{count:,} commits in {len(pids)} sessions queued for the one lock that every "
+        "transaction with a NOTIFY holds until its commit is flushed.",
+        evidence={
+            "event": "Lock:object",
+            "waits": count,
+            "applications": [name for name, _ in applications.most_common(5) if name],
+            "notify_reads": facts.slrus["notify"].counts.reads,
+        },
+        action="notify_buffers won't help. Send the NOTIFY after the write, in a transaction of "
+        "its own, or let one session send them in batches.",
+    )

@@ -1,0 +1,39 @@
+"""Processes queue for an SLRU's lock although its pages are all cached."""
+
+from collections.abc import Iterator
+
+from ..advice import Finding
+from ._facts import Facts, lock_events
+
+_MIN_SHARE = 0.05  # seconds of waiting a second
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    total = facts.activity.total
+    for name, cache in facts.slrus.items():
+        events = [e for e in lock_events(name) if e in total.waits and not e.endswith("Buffer")]
+        seconds, waits = total.seconds_in(events), sum(total.waits[e].count for e in events)
+        if not waits or seconds < _MIN_SHARE * facts.recording.seconds or cache.recommendation:
+            continue
+        if cache.counts.reads > max(waits / 10, (cache.hits or 0) / 1000):
+            continue
+        by_pid = {pid: usage.seconds_in(events) for pid, usage in facts.activity.backends.items()}
+        yield Finding(
+            kind="slru_lock_contention",
+            seconds=seconds,
+            pids=(),
+            queries=facts.who_pays(name),
+            summary=f"{sum(map(bool, by_pid.values()))} processes slept {waits:,} times for the "
+            f"{name} cache's locks, and it had only {cache.counts.reads:,} reads.",
+            evidence={
+                "cache": name,
+                "events": events,
+                "waits": waits,
+                "reads": cache.counts.reads,
+                "hits": cache.hits,
+                "run_queue_seconds": round(total.queued_ns / 1e9, 2),
+            },
+            action="Don't resize: the pages are cached. Run fewer sessions at once, since a "
+            "holder that waits for a CPU holds up the rest, and touch fewer just-changed rows. "
+            "pgsonde trace locks --deep shows the holders.",
+        )

@@ -1,0 +1,42 @@
+"""A standby looks in pg_subtrans only while its snapshots have overflowed."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ..advice import Finding
+from ._facts import Facts
+
+_MIN_LOOKUPS_A_SECOND = 1000
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    recording, cache = facts.recording, facts.slrus["subtransaction"]
+    samples = [sample for sample in recording.samples if sample.in_recovery]
+    if not samples:
+        return
+    # Replay itself touches the cache up to once for each XID.
+    lookups = (cache.hits or 0) + cache.counts.reads - (samples[-1].next_xid - samples[0].next_xid)
+    if lookups < _MIN_LOOKUPS_A_SECOND * max(1.0, recording.seconds):
+        return
+    ((xid, _),) = Counter(sample.snapshot_xmin for sample in samples).most_common(1)
+    last = next(sample for sample in reversed(samples) if sample.snapshot_xmin == xid)
+    span = (last.next_xid - (xid or 0)) % 2**32
+    sizing = facts.sizing("subtransaction")
+    yield Finding(
+        kind="standby_overflow",
+        seconds=facts.cache_seconds("subtransaction"),
+        pids=(),
+        queries=facts.who_pays("subtransaction"),
+        summary="This standby's snapshots have overflowed, so its queries look up rows in "
+        f"pg_subtrans. The cause is on the primary: XID {xid} is still open there, {span:,} XIDs "
+        "old, and transactions since then have had many subtransactions.",
+        evidence={
+            "primary_xid": xid,
+            "xid_span": span,
+            "subtransaction_reads": cache.counts.reads,
+            "subtransaction_hits": cache.hits,
+        },
+        action="On the primary, find it with SELECT pid FROM pg_stat_activity WHERE backend_xid = "
+        f"'{xid}', or in pg_prepared_xacts, and end it."
+        + (f" On this standby: {sizing}." if sizing else " A larger cache would not help here."),
+    )

@@ -1,0 +1,134 @@
+"""Heavyweight lock waits, grouped by the session at the root of each chain of blockers."""
+
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass, field
+
+from pgsonde_probes.recording import LOCK_MODES, Blocked, Recording, Row, Sample, Transaction
+
+from .activity import Activity
+
+__all__ = ["Blockage", "Link", "blockages", "is_notify_lock", "locked_object"]
+
+_PG_DATABASE = 1262
+_NEARBY_NS = 1_500_000_000
+
+
+@dataclass(frozen=True)
+class Link:
+    """One session waiting for others."""
+
+    pid: int
+    blockers: tuple[int, ...]
+    event: str
+    mode: str
+    relation: str | None
+    query: str | None
+
+
+@dataclass
+class Blockage:
+    root: int | None
+    """A PID; 0 for a prepared transaction; None if it is unknown."""
+    session: Transaction | None = None
+    count: int = 0
+    ns: int = 0
+    links: dict[int, Link] = field(default_factory=dict)
+    """For each waiter, its latest wait; one that SQL saw, if there is any."""
+    query_ns: Counter[str] = field(default_factory=Counter)
+    sampled: bool = False
+    """Whether SQL saw the chain, as it does for waits that last."""
+
+
+def is_notify_lock(event: str, row: Row) -> bool:
+    """A commit that has run NOTIFY locks database 0 until it is done."""
+    return event == "Lock:object" and (row.database, row.object) == (0, _PG_DATABASE)
+
+
+def locked_object(recording: Recording, event: str, row: Row) -> str | None:
+    if is_notify_lock(event, row):
+        return "the NOTIFY queue"
+    if event == "Lock:object":
+        return f"an object in {recording.name('relation', row.object)}" if row.object else None
+    return recording.name("relation", row.object, row.database)
+
+
+class _Chains:
+    """What one SQL sample says of who waits for whom."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.time_ns = sample.time_ns
+        self.waiters = {waiter.pid: waiter for waiter in sample.blocked}
+        self.involved = sample.involved
+
+    def path(self, pid: int) -> tuple[list[Blocked], int]:
+        """The waiters from this one up to a session that doesn't wait, and that session."""
+        path: list[Blocked] = []
+        while (waiter := self.waiters.get(pid)) and waiter.blockers and waiter not in path:
+            path.append(waiter)
+            pid = next((b for b in waiter.blockers if b not in self.waiters), waiter.blockers[0])
+        return path, pid
+
+    def session(self, pid: int, xid: int | None = None) -> Transaction | None:
+        return next((s for s in self.involved if (s.pid == pid if pid else s.xid == xid)), None)
+
+
+def _nearest(samples: list[_Chains], pid: int, time_ns: int) -> _Chains | None:
+    first = bisect_left(samples, time_ns - _NEARBY_NS, key=lambda chains: chains.time_ns)
+    last = bisect_left(samples, time_ns + _NEARBY_NS, key=lambda chains: chains.time_ns)
+    knowing = [chains for chains in samples[first:last] if chains.path(pid)[0]]
+    return min(knowing, key=lambda chains: abs(chains.time_ns - time_ns), default=None)
+
+
+def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
+    """The costliest first. The lock that NOTIFY takes is left out."""
+    samples = [_Chains(sample) for sample in recording.samples if sample.blocked]
+    # A long wait is summed in several intervals, and only the last knows who ended it.
+    ended_by: dict[tuple[int, int, int], int] = {}
+    found: dict[int | None, Blockage] = {}
+    for interval, who, row in reversed(activity.lock_rows):
+        event = recording.header.wait_name(row.event)
+        if is_notify_lock(event, row):
+            continue
+        wait = row.pid, row.context, row.event
+        blocker = row.blocker or ended_by.get(wait)
+        if row.times:
+            ended_by.pop(wait, None)
+        elif blocker:
+            ended_by[wait] = blocker
+
+        chains = _nearest(samples, row.pid, (interval.start_ns + interval.end_ns) // 2)
+        path, root = chains.path(row.pid) if chains else ([], blocker)
+        if path and blocker and blocker not in path[0].blockers and not event.endswith("tuple"):
+            path, root = [], blocker  # the sample saw another of this session's waits
+        blockage = found.setdefault(root, Blockage(root))
+        blockage.count += row.times
+        blockage.ns += row.ns
+        if who.text:
+            blockage.query_ns[who.text] += row.ns
+        if chains and path and root is not None:
+            blockage.session = blockage.session or chains.session(root, path[-1].xid)
+            if not blockage.sampled:
+                blockage.sampled = True
+                blockage.links.clear()
+            for waiter in path:
+                blockage.links.setdefault(waiter.pid, _link(recording, chains, waiter))
+        elif row.pid not in blockage.links:
+            mode, relation = LOCK_MODES.get(row.mode, "?"), locked_object(recording, event, row)
+            blockers = (root,) if root else ()
+            blockage.links[row.pid] = Link(row.pid, blockers, event, mode, relation, who.text)
+    return sorted(found.values(), key=lambda blockage: -blockage.ns)
+
+
+def _link(recording: Recording, chains: _Chains, waiter: Blocked) -> Link:
+    session = chains.session(waiter.pid)
+    relation = recording.name("relation", waiter.relation or 0, waiter.database or 0)
+    event = f"Lock:{waiter.lock_type}"
+    return Link(
+        waiter.pid,
+        waiter.blockers,
+        event,
+        waiter.mode,
+        relation,
+        session.query if session else None,
+    )

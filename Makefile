@@ -21,6 +21,7 @@ build: .venv/.built
 
 .venv/.built: .venv/.locked pyproject.toml hatch_build.py $(C_SOURCES)
 	PGSONDE_CFLAGS=-Werror $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/python -m compileall -q cli probes tuner workloads
 	touch $@
 
 pg:
@@ -56,8 +57,9 @@ test-full: lint test-setup
 
 # BENCH names the parts to run; by default all of them.
 bench: build
-	@scripts/packages.sh pg
+	@scripts/packages.sh pg bench
 	patched-pg/build.sh 18 patched
+	scripts/bench-peer.sh
 	$(AS_ROOT) $(BIN)/python -m bench $(BENCH)
 
 wheel: build

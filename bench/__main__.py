@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from . import accuracy, machine, overhead, rules, speed
+from . import accuracy, machine, overhead, peer, rules, scale, speed
 
 ROOT = Path(__file__).parent.parent
 PARTS = {
@@ -13,6 +13,8 @@ PARTS = {
     "accuracy": accuracy.run,
     "rules": rules.run,
     "overhead": overhead.run,
+    "peer": peer.run,
+    "scale": scale.run,
     "speed": speed.run,
 }
 

@@ -2,24 +2,24 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 
-from pgsonde_probes.recording import CACHES, open_recording
-from pgsonde_workloads.pairs import alternate
+from pgsonde_probes.recording import CACHES, Counts, open_recording
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
 from pgsonde_workloads.scenario import all_scenarios
 
-from .markdown import median_and_range, table
+from .markdown import median_and_interval, median_and_range, table
 from .recorder import Usage, recording
 
-_PAIRS = 40
+_ROUNDS = 30
 _SECONDS = 2
-_ACCOUNTING_SECONDS = 15
+_ACCOUNTING_SECONDS = 8
+_MODES = {"default": (), "`--no-waits`": ("--no-waits",)}
 
 
 @contextmanager
@@ -31,50 +31,60 @@ def _bpf_statistics() -> Iterator[None]:
         os.close(descriptor)
 
 
-def _measure(bindir: Path, name: str) -> dict[str, str]:
+def _measure(bindir: Path, name: str, modes: Sequence[str]) -> dict[str, dict[str, str]]:
     scenario = all_scenarios()[name]
-    load = replace(scenario.load, seconds=_SECONDS)
-    usages: list[Usage] = []
-    rates, lost = [], 0
+    usages: dict[str, list[Usage]] = {mode: [] for mode in modes}
+    totals: dict[str, list[Counts]] = {mode: [] for mode in modes}
+    speeds: dict[str | None, list[float]] = {mode: [] for mode in (*modes[:1], None, *modes[1:])}
     with prepared_cluster(scenario, Variant(bindir)) as cluster:
 
-        def plain(pair: int) -> float:
-            return Pgbench(cluster, replace(load, seed=pair)).result().tps
-
-        def traced(pair: int, seconds: int = _SECONDS) -> float:
-            nonlocal lost
-            with recording(cluster) as usage:
-                tps = Pgbench(cluster, replace(load, seed=pair, seconds=seconds)).result().tps
+        def run_once(mode: str | None, seed: int, seconds: int) -> float:
+            load = replace(scenario.load, seed=seed, seconds=seconds)
+            if mode is None:
+                return Pgbench(cluster, load).result().tps
+            with recording(cluster, *_MODES[mode]) as usage:
+                tps = Pgbench(cluster, load).result().tps
             with open_recording(usage.path) as recorded:
-                rates.append(sum(recorded.totals(cache).reads for cache in CACHES) / seconds)
-                lost += sum(recorded.totals(cache).lost for cache in CACHES)
-            usages.append(usage)
+                lost = Counts(lost=sum(interval.lost_rows for interval in recorded.intervals))
+                totals[mode].append(sum(map(recorded.totals, CACHES), lost))
+            usage.file_bytes = usage.path.stat().st_size
+            usages[mode].append(usage)
             return tps
 
-        warm_up(cluster, load, 10)
-        pairs = alternate(plain, traced, _PAIRS)
+        warm_up(cluster, scenario.load, 5)
+        for number in range(_ROUNDS):  # the untraced run is next to each traced one
+            for mode in list(speeds)[:: -1 if number % 2 else 1]:
+                speeds[mode].append(run_once(mode, number, _SECONDS))
         with _bpf_statistics():
-            traced(0, _ACCOUNTING_SECONDS)
-        size = usages[-1].path.stat().st_size
+            for mode in modes:
+                run_once(mode, 0, _ACCOUNTING_SECONDS)
 
-    low, middle, high = quantiles(1 - b / a for a, b in pairs)
     cpu = _ACCOUNTING_SECONDS * (os.cpu_count() or 1)
     return {
-        "TPS without recording": f"{median(a for a, _ in pairs):,.0f}",
-        "misses a second while recording": f"{median(rates):,.0f}",
-        "**throughput lost**, median (quartiles)": f"**{middle:.1%}** ({low:.1%} to {high:.1%})",
-        "share of all CPU: BPF programs": f"{usages[-1].bpf_seconds / cpu:.1%}",
-        "share of all CPU: recorder process": f"{usages[-1].cpu_seconds / cpu:.1%}",
-        "lost events": f"{lost:,}",
-        "peak resident memory": f"{max(usage.peak_bytes for usage in usages) / 2**20:.0f} MB",
-        "recording, a minute": f"{size / _ACCOUNTING_SECONDS * 60 / 2**20:.1f} MB",
-        "seconds from launch to attached": median_and_range(
-            (u.attach_seconds for u in usages), ".2f"
-        ),
+        f"{name}, {mode}": {
+            "TPS without recording": f"{median(speeds[None]):,.0f}",
+            "misses a second": f"{median(t.reads for t in totals[mode][:-1]) / _SECONDS:,.0f}",
+            "**throughput lost**": median_and_interval(
+                (1 - b / a for a, b in zip(speeds[None], speeds[mode], strict=True)), ".1%"
+            ),
+            "CPU share: BPF programs": f"{runs[-1].bpf_seconds / cpu:.1%}",
+            "CPU share: recorder process": f"{runs[-1].cpu_seconds / cpu:.1%}",
+            "lost events": f"{sum(total.lost for total in totals[mode]):,}",
+            "peak resident memory": f"{max(run.peak_bytes for run in runs) / 2**20:.0f} MB",
+            "file, a minute": f"{runs[-1].file_bytes / _ACCOUNTING_SECONDS * 60 / 2**20:.1f} MB",
+            "seconds from launch to attached": median_and_range(
+                (r.attach_seconds for r in runs), ".2f"
+            ),
+        }
+        for mode, runs in usages.items()
     }
 
 
 def run(bindir: Path) -> str:
-    columns = {name: _measure(bindir, name) for name in ("pgbench", "subtrans")}
-    rows = [[row, *(column[row] for column in columns.values())] for row in columns["pgbench"]]
-    return table(["", *columns], rows)
+    columns = _measure(bindir, "pgbench", ["default"])
+    columns |= _measure(bindir, "pgbench-select", ["default"])
+    columns |= _measure(bindir, "subtrans", list(_MODES))
+    labels = next(iter(columns.values()))
+    return table(
+        ["", *columns], [[row, *(each[row] for each in columns.values())] for row in labels]
+    )

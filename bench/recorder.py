@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ PGSONDE = Path(sys.executable).with_name("pgsonde")
 
 @dataclass
 class Usage:
+    pid: int
     path: Path
     attach_seconds: float
     cpu_seconds: float = 0.0
@@ -26,30 +27,36 @@ class Usage:
     bpf_seconds: float = 0.0
     """Counted only while the kernel's BPF statistics are on."""
     peak_bytes: int = 0
+    file_bytes: int = 0
+
+
+def bpf_programs(pid: int) -> dict[int, int]:
+    """The IDs of a process's BPF programs, with the nanoseconds that each has run."""
+    programs = {}
+    for info in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):
+            if found := re.search(r"prog_id:\s*(\d+)\nrun_time_ns:\s*(\d+)", info.read_text()):
+                programs[int(found[1])] = int(found[2])
+    return programs
 
 
 @contextmanager
-def recording(cluster: Cluster) -> Iterator[Usage]:
+def recording(cluster: Cluster, *options: str) -> Iterator[Usage]:
     path = cluster.sandbox.path / "bench.sonde"
-    command = [PGSONDE, "record", "-D", cluster.data_directory, "-o", path, "--force"]
+    command = [PGSONDE, "record", "-D", cluster.data_directory, "-o", path, "--force", *options]
     began = time.monotonic()
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
             line = process.stderr.readline()
             assert line.startswith("Recording"), line
-            usage = Usage(path, time.monotonic() - began)
+            usage = Usage(process.pid, path, time.monotonic() - began)
             cpu = sum(psutil.Process(process.pid).cpu_times()[:2])
             yield usage
             usage.cpu_seconds = sum(psutil.Process(process.pid).cpu_times()[:2]) - cpu
-            proc = Path(f"/proc/{process.pid}")
-            usage.peak_bytes = 1024 * int(
-                re.findall(r"VmHWM:\s*(\d+)", (proc / "status").read_text())[0]
-            )
-            for info in (proc / "fdinfo").iterdir():
-                usage.bpf_seconds += (
-                    sum(map(int, re.findall(r"run_time_ns:\s*(\d+)", info.read_text()))) / 1e9
-                )
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            usage.peak_bytes = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+            usage.bpf_seconds = sum(bpf_programs(process.pid).values()) / 1e9
         finally:
             process.send_signal(signal.SIGINT)
             process.communicate()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# packages.sh GROUP...: see that the system packages for build, pg or test are installed.
+# packages.sh GROUP...: see that the system packages for build, pg, test or bench are installed.
 # On Debian it installs the missing ones; elsewhere it checks for the tools and names the rest.
 set -euo pipefail
 
@@ -10,11 +10,13 @@ declare -A packages=(
         zlib1g-dev libssl-dev libxml2-dev libxslt1-dev libreadline-dev uuid-dev libkrb5-dev
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
     [test]="clang-format shellcheck git bpftool tmux util-linux mount postgresql-15"
+    [bench]="python3-bpfcc"
 )
 declare -A tools=(
     [build]="cc clang python3"
     [pg]="cc bison flex perl pkg-config bzip2 patch curl dtrace"
     [test]="clang-format shellcheck git bpftool tmux setpriv"
+    [bench]="apt-get"
 )
 
 on_debian() { grep -qsx 'ID=debian' /etc/os-release; }

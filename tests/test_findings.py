@@ -129,5 +129,7 @@ def test_ddl_behind_a_reader(tmp_path):
 def test_fastpath_overflow(tmp_path, version):
     it = Incident(tmp_path, "fastpath-overflow", version=version)
     assert it.finding["queries"] == ["SELECT c1 FROM wide WHERE c0 = $1;"]
-    assert it.evidence["fast_path_slots"] == 16 < it.evidence["locks"] <= 21
+    assert (
+        it.evidence["fast_path_slots"] == 16 < it.evidence["locks"] < 30
+    )  # 21, and catalogs at first
     assert not it.resized

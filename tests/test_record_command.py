@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.recorder import bpf_programs
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from support import (
@@ -123,6 +124,7 @@ def test_one_server_is_found_and_several_are_listed(path):
     script = f"""
 import subprocess
 from pathlib import Path
+from bench.recorder import bpf_programs
 from pgsonde_workloads.cluster import Cluster
 def record(name):
     subprocess.run([{PGSONDE!r}, "record", "-o", {str(path)!r} + name, "--",
@@ -169,11 +171,6 @@ def test_peer_authentication_under_sudo(path):
     assert "pg_read_all_stats" in result["notes"][0]
 
 
-def bpf_programs(pid):
-    infos = (info.read_text() for info in Path(f"/proc/{pid}/fdinfo").iterdir())
-    return {found for text in infos for found in re.findall(r"prog_id:\s*(\d+)", text)}
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_interrupted(thrashing, path, number):
     before = thrashing.slru_stats()["subtransaction"].reads
@@ -181,7 +178,7 @@ def test_interrupted(thrashing, path, number):
         began = time.monotonic()
         thrashing.sql(SCAN)
         time.sleep(2.5)
-        programs = bpf_programs(process.pid)
+        programs = bpf_programs(process.pid).keys()
         ran = time.monotonic() - began
         process.send_signal(number)
         assert process.wait(30) == (-9 if number == signal.SIGKILL else 0)
@@ -193,9 +190,9 @@ def test_interrupted(thrashing, path, number):
 
     def loaded():
         listing = json.loads(subprocess.check_output(["bpftool", "-j", "prog", "show"]))
-        return {str(program["id"]) for program in listing}
+        return {program["id"] for program in listing}
 
-    assert programs
+    assert len(programs) == 4
     wait_until(lambda: not programs & loaded())
     wait_until(
         lambda: not thrashing.sql("SELECT FROM pg_stat_activity WHERE application_name = 'pgsonde'")

@@ -99,10 +99,11 @@ def test_locks(thrashing):
 @pytest.mark.parametrize("version", ["15", "ours"])
 def test_deep_mode_shows_holders_and_detaches(version):
     scenario = all_scenarios()["slru-lock-contention"]
-    with prepared_cluster(scenario, Variant(bindir(version))) as cluster:
-        load = Pgbench(cluster, replace(scenario.load, seconds=12))
-        with tracing(cluster, "locks", "--deep", "--budget", "3%", "--format", "json") as trace:
-            load.result()
+    with (
+        prepared_cluster(scenario, Variant(bindir(version))) as cluster,
+        tracing(cluster, "locks", "--deep", "--budget", "3%", "--format", "json") as trace,
+    ):
+        Pgbench(cluster, replace(scenario.load, seconds=8)).result()
     assert 0.2 < float(re.search(r"costs (\S+) µs on every", trace.messages)[1]) < 50
     assert "detached" in trace.messages
     events = list(map(json.loads, trace.lines))

@@ -14,7 +14,7 @@ from .errors import PgsondeError
 from .layout import Layout, inspect_server
 from .messages import decode_messages
 from .poller import Poller
-from .recording.activity import Kind
+from .recording.activity import ROW_KEY
 from .recording.types import Counters, Header, Interval, Note, ObjectKey, Sample, Tick
 from .server import Server
 from .sizes import cache_states, check_supported
@@ -25,7 +25,6 @@ __all__ = ["Collector", "Probes"]
 _DRAIN_SECONDS = 0.05
 _SQL_PATIENCE_SECONDS = 0.6
 _MULTIXACTS_WORTH_SAMPLING = 20  # in one interval
-_LOCK_MANAGER_BUSY_NS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -178,18 +177,15 @@ class Collector:
 
     def _follow_up(self, tick: Tick) -> None:
         """Asks SQL about what the tick mentions."""
-        names, lock_manager_ns = self._poller.names, 0
+        names = self._poller.names
         for context in tick.contexts.values():
             names.want(ObjectKey("database", 0, context.database))
             names.want(ObjectKey("role", 0, context.role))
-        for row in tick.rows:
-            if row.kind == Kind.WAIT:
-                name = self.header.wait_name(row.event)
-                lock_manager_ns += row.ns if name == "LWLock:LockManager" else 0
-                if row.object:
-                    database = 0 if name == "Lock:object" else row.database
-                    names.want(ObjectKey("relation", database, row.object))
-        self._poller.sampler.lock_manager_is_busy = lock_manager_ns >= _LOCK_MANAGER_BUSY_NS
+        for event, database, oid in {
+            key[2:5] for key in ROW_KEY.iter_unpack(tick.rows.keys) if key[4]
+        }:
+            if (name := self.header.wait_name(event)).startswith("Lock:"):
+                names.want(ObjectKey("relation", 0 if name == "Lock:object" else database, oid))
 
     def _tick(self, end_ns: int, last: bool = False) -> Tick:
         origin_ns = self._origin_ns

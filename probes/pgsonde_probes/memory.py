@@ -1,20 +1,17 @@
 """Read-only access to a server process's memory, and the addresses of its exported symbols."""
 
 import os
+import re
 import struct
 from pathlib import Path
 from typing import Any, Self
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.hash import ELFHashSection, GNUHashSection
-
 __all__ = ["UNREADABLE", "Image", "Memory"]
 
 # What reading through a wrong pointer or layout, or from a process that has gone, can raise.
-UNREADABLE = (OSError, OverflowError, ValueError, struct.error, ELFError)
+UNREADABLE = (OSError, OverflowError, ValueError, struct.error, IndexError)
 _AT_ENTRY = 9
-_PF_WRITE = 2
+_PT_LOAD, _PF_WRITE, _SHT_DYNSYM = 1, 2, 11
 _MAX_IMAGE_BYTES = 256 << 20
 
 
@@ -42,47 +39,76 @@ class Memory:
 
 
 class Image:
-    """The binary that a process runs, even if it has since been replaced or deleted."""
+    """The binary that a process runs, even if it has since been replaced or deleted.
+
+    This reads the few ELF tables that it needs itself: an ELF library took a third of the time to
+    attach.
+    """
 
     def __init__(self, pid: int) -> None:
-        self._file = open(f"/proc/{pid}/exe", "rb")  # noqa: SIM115
+        self._descriptor = os.open(f"/proc/{pid}/exe", os.O_RDONLY)
         try:
-            self._elf = ELFFile(self._file)
-            vector = dict(struct.iter_unpack("<QQ", Path(f"/proc/{pid}/auxv").read_bytes()))
-            self._bias: int = vector[_AT_ENTRY] - self._elf["e_entry"]
-            sections = list(self._elf.iter_sections())
+            self._read_tables(
+                dict(struct.iter_unpack("<QQ", Path(f"/proc/{pid}/auxv").read_bytes()))
+            )
         except BaseException:
-            self._file.close()
+            os.close(self._descriptor)
             raise
-        self._tables = [s for s in sections if isinstance(s, GNUHashSection | ELFHashSection)]
-        self.has_usdt = any(section.name == ".note.stapsdt" for section in sections)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        os.close(self._descriptor)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if size > _MAX_IMAGE_BYTES:
+            raise ValueError("the server's binary is too large")
+        return os.pread(self._descriptor, size, offset)
+
+    def _table(self, layout: str, offset: int, count: int) -> list[tuple[Any, ...]]:
+        return list(struct.iter_unpack(layout, self._read(offset, count * struct.calcsize(layout))))
+
+    def _read_tables(self, auxiliary: dict[int, int]) -> None:
+        magic, entry, segments_at, sections_at, segment_count, section_count, names = struct.unpack(
+            "<6s18xQQQ8xH2xHH", self._read(0, 64)
+        )
+        if magic != b"\x7fELF\2\1" or _AT_ENTRY not in auxiliary:
+            raise ValueError("the server is not a running 64-bit little-endian program")
+        self._bias: int = auxiliary[_AT_ENTRY] - entry
+        # Type, flags, offset, address, size in the file and in memory.
+        segments = self._table("<IIQQ8xQQ8x", segments_at, segment_count)
+        self._segments = [segment[1:] for segment in segments if segment[0] == _PT_LOAD]
+        # Type, offset, size, linked section.
+        sections = self._table("<4xI16xQQI20x", sections_at, section_count)
+        self.has_usdt = b".note.stapsdt\0" in self._read(*sections[names][1:3])
+        self._names = b""
+        self._values: dict[int, int] = {}
+        for kind, offset, size, link in sections:
+            if kind == _SHT_DYNSYM:
+                self._names = self._read(*sections[link][1:3])
+                self._values = dict(self._table("<I4xQ8x", offset, size // 24))
 
     def address(self, name: str) -> int:
         """Every process of the cluster has the symbol at this address."""
-        for table in self._tables:
-            if (symbol := table.get_symbol(name)) and symbol["st_value"]:
-                return self._bias + int(symbol["st_value"])
+        for found in re.finditer(name.encode() + b"\0", self._names):  # it may end another name
+            if value := self._values.get(found.start()):
+                return self._bias + value
         raise ValueError(f"the server does not export {name}")
 
     def copy(self, memory: Memory) -> tuple[int, bytearray]:
         """The address and contents of the loaded binary. What can't change comes from its file."""
-        segments = list(self._elf.iter_segments("PT_LOAD"))
-        start = segments[0]["p_vaddr"] & -os.sysconf("SC_PAGE_SIZE")
-        size = segments[-1]["p_vaddr"] + segments[-1]["p_memsz"] - start
-        if size > _MAX_IMAGE_BYTES:
+        start = self._segments[0][2] & -os.sysconf("SC_PAGE_SIZE")
+        end = max(address + size for _, _, address, _, size in self._segments)
+        if end - start > _MAX_IMAGE_BYTES:
             raise ValueError("the server's binary is too large")
-        contents = bytearray(size)
-        for segment in segments:
-            at = segment["p_vaddr"]
-            if segment["p_flags"] & _PF_WRITE:
-                data = memory.read(segment["p_memsz"], self._bias + at)
-            else:
-                data = segment.data()
-            contents[at - start : at - start + len(data)] = data
+        contents = bytearray(end - start)
+        for flags, offset, address, file_size, size in self._segments:
+            writable = flags & _PF_WRITE
+            data = (
+                memory.read(size, self._bias + address)
+                if writable
+                else self._read(offset, file_size)
+            )
+            contents[address - start : address - start + len(data)] = data
         return self._bias + start, contents

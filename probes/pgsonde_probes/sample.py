@@ -82,18 +82,12 @@ WITH {_SESSIONS}, locks AS MATERIALIZED (SELECT * FROM pg_locks), blocked AS MAT
     FROM (SELECT * FROM locks WHERE NOT granted ORDER BY waitstart LIMIT 50) w
     LEFT JOIN (SELECT DISTINCT ON (pid) * FROM locks WHERE locktype = 'tuple' AND granted) t
         ON t.pid = w.pid AND w.locktype = 'transactionid'
-), counts AS (
-    SELECT pid, count(*) AS locks, count(*) FILTER (WHERE fastpath) AS fast_path FROM locks
-    WHERE locktype = 'relation' AND database <> 0 AND pid <> pg_backend_pid()
-        AND mode IN ('AccessShareLock', 'RowShareLock', 'RowExclusiveLock')
-    GROUP BY pid HAVING NOT bool_and(fastpath) ORDER BY locks DESC LIMIT 10
 )
 SELECT json_build_object(
     'locks', (SELECT count(*) FROM locks),
     'blocked', (SELECT coalesce(json_agg(blocked), '[]') FROM blocked),
-    'lock_counts', (SELECT coalesce(json_agg(counts), '[]') FROM counts),
     'involved', (SELECT coalesce(json_agg(sessions), '[]') FROM sessions
-        WHERE pid IN (SELECT unnest(blockers || pid) FROM blocked UNION SELECT pid FROM counts)
+        WHERE pid IN (SELECT unnest(blockers || pid) FROM blocked)
             OR gid IS NOT NULL AND xid IN (SELECT xid FROM blocked))
 )::text
 """
@@ -133,14 +127,13 @@ class Sampler:
     def __init__(self, keep_literals: bool = False) -> None:
         self.watched_xids: Sequence[int] = ()
         """Transactions to describe, however young they are."""
-        self.lock_manager_is_busy = False
         self._keep_literals = keep_literals
         self._locks_due = 0.0
 
     def take(self, connection: Connection, time_ns: int) -> Sample:
         fields = _fetch(connection, _STATE, list(self.watched_xids))
         began = time.monotonic()
-        if (fields["long_lock_waits"] or self.lock_manager_is_busy) and began >= self._locks_due:
+        if fields["long_lock_waits"] and began >= self._locks_due:
             self._locks_due = began + 60  # stands if the statement times out
             fields |= _fetch(connection, _LOCKS)
             self._locks_due = began + min(60, fields["locks"] / _LOCKS_READ_A_SECOND)

@@ -34,7 +34,7 @@ class _Options(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in (*_ADDRESSES, "stream_min_ns")),
         *((name, c_uint32) for name in ("stream_waits", "trace_holds", "postmaster_pid")),
-        *((name, c_uint32) for name in ("pid_namespace", "running_state", "reserved")),
+        *((name, c_uint32) for name in ("pid_namespace", "running_state", "lock_manager")),
         ("lexer", c_uint8 * 4096),
     )
 
@@ -108,6 +108,9 @@ class Tracer:
         self._library, self._handle = _library(), POINTER(_Tracer)()
         options = _Options(
             **{name: getattr(layout, name) for name in (*_ADDRESSES, "running_state")},
+            lock_manager=next(
+                (e for e, n in layout.wait_events.items() if n == "LWLock:LockManager"), 0
+            ),
             stream_min_ns=stream_min_ns or 0,
             stream_waits=stream_min_ns is not None,
             trace_holds=trace_holds,
@@ -186,7 +189,6 @@ class Tracer:
     def take(self, next_origin_ns: int) -> Batch:
         """All that has been drained and summed since the last take."""
         row_count = self._check(self._library.tracer_take_rows(self._handle))
-        self.drain()
         state = self._handle.contents
         totals = [*self._control.lost_slru, self._control.lost_rows]
         *lost, lost_rows = (now - before for now, before in zip(totals, self._lost, strict=True))

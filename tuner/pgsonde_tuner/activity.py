@@ -76,6 +76,10 @@ class Usage:
     cpu_ns: int = 0
     queued_ns: int = 0
     """These two are known for processes only."""
+    slow_locks: int = 0
+    """The most relation locks held off the fast path, while waiting for the lock manager."""
+    slow_lock_waits: int = 0
+    """How many of those waits had any."""
     multixact_samples: int = 0
     multixacts_seen: int = 0
     multixacts_expected: float = 0.0
@@ -157,6 +161,9 @@ def _account(activity: Activity, event: str, query: Usage, backend: Usage, row: 
     elif row.kind == Kind.WAIT:
         for usage in (activity.total, query, backend):
             _add(usage.waits[event], row, histogram)
+            if row.object and event == "LWLock:LockManager":
+                usage.slow_locks = max(usage.slow_locks, row.object)
+                usage.slow_lock_waits += row.times
     elif row.kind in (Kind.SLRU_READ, Kind.SLRU_WRITE) and row.event < len(_CACHE_NAMES):
         cache, reads = _CACHE_NAMES[row.event], row.kind == Kind.SLRU_READ
         for usage in (activity.total, query, backend):

@@ -83,13 +83,16 @@ class Curve:
         fewest = min(self.reads(size) for size in [self.current, *self.evaluated] if size <= limit)
         target = self.counts.reads - NEARLY_ALL * (self.counts.reads - fewest)
 
-        def bracket() -> tuple[int, int]:
-            sizes = [self.current, *self.evaluated]
-            first = next(at for at, size in enumerate(sizes) if self.reads(size) <= target)
-            return sizes[max(0, first - 1)], sizes[first]
-
+        sizes = [self.current, *self.evaluated]
+        first = next(at for at, size in enumerate(sizes) if self.reads(size) <= target)
+        low, high = sizes[max(0, first - 1)], sizes[first]
         for _ in range(_SEARCH_PASSES):
-            low, high = bracket()
             step = (high - low) / _SEARCH_STEPS
-            self._evaluate(round_up(low + step * n) for n in range(1, _SEARCH_STEPS) if step)
-        return bracket()[1]
+            between = {round_up(low + step * n) for n in range(1, _SEARCH_STEPS)}
+            if not (candidates := sorted(size for size in between if low < size < high)):
+                break
+            found = replay(self._recording, self.cache, candidates, int(target))[0]
+            self._predictions |= found
+            high = min((size for size in found if self.reads(size) <= target), default=high)
+            low = max((size for size in candidates if size < high), default=low)
+        return high

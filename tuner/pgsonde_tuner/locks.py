@@ -48,6 +48,8 @@ def is_notify_lock(event: str, row: Row) -> bool:
 def locked_object(recording: Recording, event: str, row: Row) -> str | None:
     if is_notify_lock(event, row):
         return "the NOTIFY queue"
+    if not event.startswith("Lock:"):
+        return None
     if event == "Lock:object":
         return f"an object in {recording.name('relation', row.object)}" if row.object else None
     return recording.name("relation", row.object, row.database)

@@ -4,15 +4,17 @@ import ctypes
 import functools
 from array import array
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_bool, c_char_p, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Recording, RecordingError
+from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Events, Recording, RecordingError
 
 __all__ = ["Prediction", "Profile", "replay"]
 
 _OP_RESIDENT = b"\2"
+_UNLIMITED = 2**64 - 1
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,13 @@ class Profile:
 @functools.cache
 def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(Path(__file__).with_name("native") / "libreplay.so"))
-    library.replay_new.argtypes = [c_char_p, c_uint32]
+    library.replay_new.argtypes = [c_char_p, c_uint32, c_uint64]
     library.replay_new.restype = c_void_p
     library.replay_feed.argtypes = [c_void_p, c_char_p, c_char_p, c_char_p, c_uint64, c_uint64]
     library.replay_finish.argtypes = [c_void_p, c_void_p, c_void_p]
     library.replay_feed.restype = library.replay_finish.restype = c_bool
-    library.replay_free.argtypes = [c_void_p]
+    library.replay_has_given_up.restype = c_bool
+    library.replay_free.argtypes = library.replay_has_given_up.argtypes = [c_void_p]
     library.replay_free.restype = None
     return library
 
@@ -55,14 +58,25 @@ def _check(succeeded: object) -> None:
         raise RecordingError("not enough memory to replay this recording; use a shorter one")
 
 
+def _early_events(recording: Recording, events: Events) -> int:
+    """About how many of them are in the window's first half."""
+    middle_ns = (recording.intervals[0].start_ns + recording.intervals[-1].end_ns) // 2
+    start_ns, end_ns = events.interval.start_ns, events.interval.end_ns
+    return events.count * max(0, middle_ns - start_ns) // max(1, end_ns - start_ns)
+
+
 def replay(
-    recording: Recording, cache: str, sizes: Sequence[int]
+    recording: Recording, cache: str, sizes: Sequence[int], most_reads: int = _UNLIMITED
 ) -> tuple[dict[int, Prediction], Profile]:
-    """Predicts the reads of a banked cache of each size, none smaller than the recorded one."""
+    """Predicts the reads of a banked cache of each size, none smaller than the recorded one.
+
+    A size that would have more than `most_reads` is dropped early, and left out. If all are, the
+    profile is incomplete.
+    """
     if not all(0 < size <= MAX_BUFFERS and size % BANK_SLOTS == 0 for size in sizes):
         raise ValueError(f"sizes must be multiples of {BANK_SLOTS} up to {MAX_BUFFERS}")
     library = _library()
-    handle = library.replay_new(array("I", sizes).tobytes(), len(sizes))
+    handle = library.replay_new(array("I", sizes).tobytes(), len(sizes), most_reads)
     _check(handle)
     try:
         resident = recording.header.caches[cache].resident or ()
@@ -70,15 +84,24 @@ def replay(
         pages = array("Q", [page % 2**64 for _, page in resident]).tobytes()
         count = len(resident)
         _check(library.replay_feed(handle, pages, slots, _OP_RESIDENT * count, count, count))
-        for events in recording.events(cache, ("page", "slot", "op")):
-            middle_ns = (recording.intervals[0].start_ns + recording.intervals[-1].end_ns) // 2
-            start_ns, end_ns = events.interval.start_ns, events.interval.end_ns
-            early = events.count * max(0, middle_ns - start_ns) // max(1, end_ns - start_ns)
-            page, slot, op = events.columns["page"], events.columns["slot"], events.columns["op"]
-            _check(library.replay_feed(handle, page, slot, op, events.count, early))
+        # One batch is replayed, outside the GIL, while the next is decompressed.
+        with ThreadPoolExecutor(1) as worker:
+            fed = None
+            for events in recording.events(cache, ("page", "slot", "op")):
+                _check(fed is None or fed.result())
+                if library.replay_has_given_up(handle):
+                    break
+                columns = (events.columns[name] for name in ("page", "slot", "op"))
+                early = _early_events(recording, events)
+                fed = worker.submit(library.replay_feed, handle, *columns, events.count, early)
+            _check(fed is None or fed.result())
         predictions, profile = (c_uint64 * 3 * len(sizes))(), (c_uint64 * 5)()
         _check(library.replay_finish(handle, predictions, profile))
     finally:
         library.replay_free(handle)
-    by_size = {size: Prediction(*row) for size, row in zip(sizes, predictions, strict=True)}
+    by_size = {
+        size: Prediction(*row)
+        for size, row in zip(sizes, predictions, strict=True)
+        if row[0] <= most_reads
+    }
     return by_size, Profile(*profile)

@@ -16,6 +16,7 @@
 #include <bpf/libbpf.h>
 
 #include "probes.h"
+#include "slru_sums.h"
 
 #define MAX_LINKS 4
 #define MESSAGE_BYTES (8 << 20)
@@ -46,6 +47,7 @@ struct tracer {
     struct ring_buffer *ring;
     __u32 capacity, held; /* events, in all batches together */
     __s64 last_us[SLRU_CACHES];
+    struct slru_sums sums;
 };
 
 static char first_warning[4096];
@@ -96,6 +98,7 @@ static int on_event(void *context, void *data, size_t size)
         batch->writes++;
         batch->write_ns += event->latency_ns;
     }
+    add_to_sums(&tracer->sums, event);
     tracer->held++;
     return is_full(tracer) ? -ENOSPC : 0;
 }
@@ -158,7 +161,8 @@ static struct bpf_program *program(const struct tracer *tracer, const char *name
 /* Only the part of each buffer that gets used becomes resident. */
 static int allocate(struct tracer *tracer)
 {
-    size_t capacity = tracer->capacity, rows = bpf_map__max_entries(map(tracer, "even_rows"));
+    size_t capacity = tracer->capacity;
+    size_t rows = bpf_map__max_entries(map(tracer, "even_rows")) + MAX_SUMS;
 
     for (struct slru_batch *b = tracer->batches; b < tracer->batches + SLRU_CACHES; b++) {
         if (!(b->latency_ns = malloc(capacity * (3 * sizeof(__u64) + 3 * sizeof(__u32) + 1))))
@@ -334,7 +338,10 @@ int tracer_take_rows(struct tracer *tracer)
     usleep(1000); /* for programs that are in the middle of adding to it */
     error = bpf_map_lookup_and_delete_batch(bpf_map__fd(rows), NULL, &position, tracer->keys,
                                             tracer->rows, &count, NULL);
-    return error && error != -ENOENT ? error : (int)count;
+    if (error && error != -ENOENT)
+        return error;
+    tracer_drain(tracer); /* for the contexts that those rows name */
+    return count + take_sums(&tracer->sums, tracer->keys + count, tracer->rows + count);
 }
 
 /* How often the kernel did not run a program because it was already running on that CPU. */

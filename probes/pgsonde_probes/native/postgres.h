@@ -37,12 +37,28 @@ struct lock_wait {
     __u64 started_at;
 };
 
+/* PGPROC's myProcLocks: for each partition of the lock table, a ring of PROCLOCKs. */
+#define PROC_LOCK_LISTS 184
+#define LOCK_PARTITIONS 16
+struct list_node {
+    __u64 previous, next;
+};
+
+struct proc_lock {
+    __u64 lock, proc, group_leader;
+    __u32 held, releasing; /* masks of lock modes */
+    struct list_node lock_link, proc_link;
+};
+
+#define WEAK_MODES 0xe /* AccessShare, RowShare and RowExclusive, which may use the fast path */
+
 struct lock_tag {
     __u32 field1, field2, field3;
     __u16 field4;
     __u8 type, method;
 };
 
+#define LOCKTAG_RELATION 0
 #define LOCKTAG_TUPLE 4 /* it and those before it start with a database and a relation */
 #define LOCKTAG_TRANSACTION 5
 #define LOCKTAG_OBJECT 8

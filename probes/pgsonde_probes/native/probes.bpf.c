@@ -9,6 +9,7 @@
 
 #include "backend.bpf.h"
 #include "context.bpf.h"
+#include "fastpath.bpf.h"
 #include "holds.bpf.h"
 #include "multixact.bpf.h"
 #include "slru.bpf.h"

@@ -17,12 +17,12 @@ struct options {
     __u64 entry_pointer;      /* &MyBEEntry */
     __u64 multixact_state;    /* MultiXactState */
     __u64 stream_min_ns;
-    __u32 stream_waits;   /* send a message for each wait of at least stream_min_ns */
-    __u32 trace_holds;    /* the USDT programs will be attached */
-    __u32 postmaster_pid; /* in its own PID namespace; the cluster is its children */
-    __u32 pid_namespace;  /* that namespace's inode number */
-    __u32 running_state;  /* STATE_RUNNING */
-    __u32 reserved;
+    __u32 stream_waits;            /* send a message for each wait of at least stream_min_ns */
+    __u32 trace_holds;             /* the USDT programs will be attached */
+    __u32 postmaster_pid;          /* in its own PID namespace; the cluster is its children */
+    __u32 pid_namespace;           /* that namespace's inode number */
+    __u32 running_state;           /* STATE_RUNNING */
+    __u32 lock_manager;            /* the wait event LWLock:LockManager */
     __u8 lexer[LEXER_STATES][256]; /* see fingerprint.py */
 };
 
@@ -50,6 +50,7 @@ struct control {
     __u64 usdt_hits;
     __u64 lost_rows; /* and messages */
     __u64 lost_slru[SLRU_CACHES];
+    __u64 zero; /* which the verifier can't know */
 };
 
 enum slru_op { SLRU_READ, SLRU_WRITE };

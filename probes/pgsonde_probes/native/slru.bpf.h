@@ -82,18 +82,15 @@ static __always_inline int parse_path(const char *path, struct name *name)
 static __always_inline void finish_io(struct backend *backend)
 {
     struct slru_event *event = &backend->slru.event;
-    struct row_key key = {.pid = backend->pid, .event = event->cache};
+    __u32 cache = event->cache;
 
     backend->slru.io_started = false;
     event->latency_ns = bpf_ktime_get_ns() - event->start_ns;
     event->pid = backend->pid;
-    event->context = key.context = own_context(backend, FOR_SYSCALL);
-    key.kind = event->op == SLRU_READ ? ROW_SLRU_READ : ROW_SLRU_WRITE;
-    account(&key, 1, event->latency_ns, 0, event->latency_ns);
+    event->context = own_context(backend, FOR_SYSCALL);
     /* The loader drains on a timer; waking it for each event would cost more than the miss. */
-    if (bpf_ringbuf_output(&events, event, sizeof(*event), BPF_RB_NO_WAKEUP) &&
-        key.event < SLRU_CACHES)
-        __sync_fetch_and_add(&control.lost_slru[key.event], 1);
+    if (bpf_ringbuf_output(&events, event, sizeof(*event), BPF_RB_NO_WAKEUP) && cache < SLRU_CACHES)
+        __sync_fetch_and_add(&control.lost_slru[cache], 1);
 }
 
 static __always_inline void on_open(struct slru_state *slru, const void *user_path)

@@ -70,7 +70,7 @@ static __always_inline bool begin_sleep(struct backend *backend, __u64 now_ns,
     peek(&pointer, sizeof(pointer), options.wait_event_pointer, other);
     if (!peek(&event, sizeof(event), pointer, other))
         return false;
-    if (WAIT_CLASS(event) == WAIT_LOCK || backend->lock.open)
+    if (WAIT_CLASS(event) == WAIT_LOCK || backend->lock.open || event == options.lock_manager)
         peek_lock_wait(&state, backend, other);
     /* A lock wait that timed out, was cancelled, or was granted while its process was awake. */
     if (backend->lock.open && (!state.lock || state.started_at != backend->lock.lock_started_at))
@@ -90,6 +90,8 @@ static __always_inline bool begin_sleep(struct backend *backend, __u64 now_ns,
         wait->key.context = read_context(backend, FOR_SWEEP, RUNNING_QUERY, other);
     if (backend->on_lock)
         describe_lock(wait, &state, other);
+    else if (!other && backend->proc && event && event == options.lock_manager)
+        wait->key.object = count_slow_locks(backend->proc);
     return true;
 }
 

@@ -55,7 +55,8 @@ class Row(NamedTuple):
     event: int
     database: int
     object: int
-    """For a lock: its relation or, for Lock:object, its catalog. Otherwise 0."""
+    """A lock's relation; for Lock:object its catalog; for LWLock:LockManager, how many relation
+    locks the process held that had not fitted on its fast path."""
     blocker: int
     """The process that released the lock, if the wait took 10 ms or more."""
     mode: int

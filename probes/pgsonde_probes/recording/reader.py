@@ -15,6 +15,7 @@ import zstandard
 from .activity import ROW_KEY, ROW_VALUE, Context, Rows
 from .caches import CACHES, MAX_BUFFERS
 from .codec import decode
+from .planes import from_planes
 from .schema import APPLICATION_ID, FORMAT_VERSION, MAX_INTERVAL_EVENTS, MAX_INTERVAL_ROWS
 from .types import (
     COLUMNS,
@@ -150,7 +151,7 @@ class _File:
         with _errors(self._path):
             (blobs,) = self._db.execute(query, (cache, interval.number)).fetchall()
             return {
-                name: self._unpack(blob, count, width, MAX_INTERVAL_EVENTS)
+                name: from_planes(self._unpack(blob, count, width, MAX_INTERVAL_EVENTS), width)
                 for (name, width), blob in zip(widths.items(), blobs, strict=True)
             }
 

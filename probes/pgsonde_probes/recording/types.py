@@ -187,15 +187,6 @@ class Blocked:
 
 
 @dataclass(frozen=True)
-class LockCount:
-    """A session's weak relation locks, where some of them are off the fast path."""
-
-    pid: int
-    locks: int
-    fast_path: int
-
-
-@dataclass(frozen=True)
 class Sample:
     """What SQL knew at one moment."""
 
@@ -212,9 +203,8 @@ class Sample:
     snapshot_xmin: int | None = None
     """The oldest running XID, without its epoch. On a standby it is one of the primary's."""
     blocked: tuple[Blocked, ...] = ()
-    lock_counts: tuple[LockCount, ...] = ()
     involved: tuple[Transaction, ...] = ()
-    """The sessions that `blocked` and `lock_counts` name."""
+    """The sessions that `blocked` names."""
 
 
 class ObjectKey(NamedTuple):

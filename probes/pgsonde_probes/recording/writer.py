@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import struct
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import zstandard
 
+from .planes import to_planes
 from .schema import SCHEMA
 from .types import COLUMNS, Header, RecordingError, Setting, Tick
 
@@ -107,7 +109,10 @@ class Writer:
                 [(*key, name) for key, name in tick.names.items()],
             )
             for cache, counts in interval.counts.items():
-                blobs = [compress(tick.columns[cache][name]) for name in COLUMNS]
+                blobs = [
+                    compress(to_planes(tick.columns[cache][name], struct.calcsize(code)))
+                    for name, code in COLUMNS.items()
+                ]
                 values = [row, cache, *asdict(counts).values(), *blobs]
                 db.execute(
                     f"INSERT INTO slru_events VALUES ({','.join('?' * len(values))})", values

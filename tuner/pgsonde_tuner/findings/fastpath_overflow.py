@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Sample
+from pgsonde_probes.recording import Recording
 
+from ..activity import Usage
 from ..advice import Finding
 from ._facts import Facts
 
@@ -12,48 +13,60 @@ _MIN_SHARE = 0.005  # seconds of waiting a second
 _GROUP_SLOTS = 16
 
 
-def _slots(major_version: int, sample: Sample) -> int:
+def _slots(recording: Recording) -> int | None:
     """From 18 there are enough groups for max_locks_per_transaction, as a power of two."""
-    setting = sample.settings.get("max_locks_per_transaction")
-    if major_version < 18 or not setting:
+    if recording.header.major_version < 18:
         return _GROUP_SLOTS
+    setting = (
+        recording.samples[-1].settings.get("max_locks_per_transaction")
+        if recording.samples
+        else None
+    )
+    if setting is None:
+        return None
     return min(1024 * _GROUP_SLOTS, max(_GROUP_SLOTS, 1 << (int(setting.value) - 1).bit_length()))
 
 
+def _cost(usage: Usage) -> float:
+    """DDL can also push a lock off the fast path, but not at most of a query's waits."""
+    tally = usage.waits.get(_EVENT)
+    return tally.seconds if tally and 2 * usage.slow_lock_waits >= max(1, tally.count) else 0.0
+
+
 def find(facts: Facts) -> Iterator[Finding]:
-    recording, seconds = facts.recording, facts.activity.total.seconds_in([_EVENT])
-    if not recording.samples or seconds < _MIN_SHARE * recording.seconds:
+    recording, activity = facts.recording, facts.activity
+    overflowing = [usage for usage in activity.queries.values() if _cost(usage)]
+    seconds = activity.total.seconds_in([_EVENT])
+    if not overflowing or sum(map(_cost, overflowing)) < _MIN_SHARE * recording.seconds:
         return
-    major = recording.header.major_version
-    slots = _slots(major, recording.samples[-1])
-    waiting = dict(facts.activity.costliest(lambda usage: usage.seconds_in([_EVENT])))
-    pids: dict[int, int] = {}
-    by_query: dict[str, int] = {}
-    for sample in recording.samples:
-        texts = {session.pid: session.query for session in sample.involved}
-        for count in sample.lock_counts:
-            if count.locks > slots:
-                pids[count.pid] = max(count.locks, pids.get(count.pid, 0))
-                if (text := texts.get(count.pid)) and text in waiting:
-                    by_query[text] = max(count.locks, by_query.get(text, 0))
-    if not pids:
-        return
+    slots, most = _slots(recording), max(usage.slow_locks for usage in overflowing)
+    # With several groups, one can fill while others have room, so the total is not known.
+    locks = most + slots if slots == _GROUP_SLOTS else None
+    beyond = {
+        text: max(usage.slow_locks for usage in overflowing if usage.who.text == text)
+        for text, _ in activity.costliest(_cost)
+    }
+    by_pid = {pid: cost for pid, usage in activity.backends.items() if (cost := _cost(usage))}
+    newer = recording.header.major_version >= 18
     yield Finding(
         kind="fastpath_overflow",
         seconds=seconds,
-        pids=tuple(sorted(pids, key=lambda pid: -pids[pid])[:10]),
-        queries=tuple(waiting),
-        summary=f"Transactions lock up to {max(pids.values())} relations, and the fast path holds "
-        f"{slots}. The rest go through the shared lock table, where sessions queue.",
+        pids=tuple(sorted(by_pid, key=lambda pid: -by_pid[pid])[:10]),
+        queries=tuple(beyond),
+        summary=f"Transactions lock at least {most} more relations than fit in the fast path"
+        + (f"'s {slots} slots" if slots else "")
+        + ". Those go through the shared lock table, where sessions queue.",
         evidence={
-            "locks": max(pids.values()),
+            "locks": locks,
             "fast_path_slots": slots,
-            "locks_by_query": by_query,
-            "waits": facts.activity.total.waits[_EVENT].count,
+            "locks_beyond_the_fast_path": beyond,
+            "waits": activity.total.waits[_EVENT].count,
         },
         action="No SLRU size helps. Planning locks every index of a table, so prepare these "
         "statements, drop unused indexes, or prune partitions. "
         + (
-            "Raising max_locks_per_transaction adds slots." if major >= 18 else "18 has more slots."
+            "Raising max_locks_per_transaction adds slots."
+            if newer
+            else "PostgreSQL 18 has more slots."
         ),
     )

@@ -67,8 +67,10 @@ struct model {
 struct replay {
     struct index page_ids, slot_ids;
     struct page *pages;
-    uint32_t *slots; /* the page in each slot of the real cache */
-    uint32_t newest; /* the page with the highest number */
+    uint32_t *slots;     /* the page in each slot of the real cache */
+    uint32_t newest;     /* the page with the highest number */
+    uint64_t give_up_at; /* a model with more missed rereads than this is dropped */
+    bool written;
     uint32_t page_room, slot_room, model_count;
     struct model models[];
 };
@@ -183,15 +185,20 @@ static inline void release(struct node *nodes, uint32_t at)
 static inline bool hold(struct node *nodes, uint32_t at)
 {
     struct node *node = &nodes[at];
+    const struct node *bank = &nodes[node->bank];
     uint32_t state = node->state;
+    bool replaces = (state == ABSENT) & (bank->used == BANK_SLOTS) & (bank->next != node->bank);
 
-    node->state = HELD;
-    if (state == IDLE) {
-        unlink_node(nodes, node);
+    if (replaces | (state == IDLE)) {
+        /* Hits and misses come in no order, so they share one path, which has no branch. */
+        struct node *leaving = &nodes[at ^ ((at ^ bank->next) & -(uint32_t)replaces)];
+
+        unlink_node(nodes, leaving);
+        leaving->state = ABSENT;
     } else if (state == ABSENT) {
         nodes[node->bank].used++;
-        evict_excess(nodes, node->bank);
     }
+    node->state = HELD;
     return state == ABSENT;
 }
 
@@ -250,8 +257,12 @@ static inline struct step *observe(struct replay *replay, struct step *step, uin
     if (victim < UNSEEN)
         replay->pages[victim].slot = NONE;
     *step++ = (struct step){id, victim, op == OP_READ && !new_page};
-    /* It left its old slot unseen, which a new page or a read still in flight now has. */
-    if (page->slot != NONE && page->slot != slot) {
+    /* It left its old slot unseen, for a read still in flight or, in a cache that is written to, a
+     * new page. */
+    replay->written |= op == OP_WRITE;
+    if (page->slot != NONE && page->slot != slot && !replay->written) {
+        replay->slots[page->slot] = NONE;
+    } else if (page->slot != NONE && page->slot != slot) {
         replay->slots[page->slot] = UNSEEN + replay->newest;
         *step++ = (struct step){UNSEEN + replay->newest, NONE, false};
     }
@@ -274,13 +285,14 @@ void replay_free(struct replay *replay)
 }
 
 /* Each size is a positive multiple of BANK_SLOTS. Returns NULL if memory runs out. */
-struct replay *replay_new(const uint32_t *sizes, uint32_t count)
+struct replay *replay_new(const uint32_t *sizes, uint32_t count, uint64_t give_up_at)
 {
     struct replay *replay = calloc(1, sizeof(*replay) + count * sizeof(struct model));
 
     if (!replay)
         return NULL;
     replay->model_count = count;
+    replay->give_up_at = give_up_at;
     for (uint32_t m = 0; m < count; m++)
         replay->models[m].banks = sizes[m] / BANK_SLOTS;
     if (!reserve(replay)) {
@@ -307,9 +319,18 @@ bool replay_feed(struct replay *replay, const uint64_t *pages, const uint32_t *s
         for (; end < steps + CHUNK && at < count; at++)
             end = observe(replay, end, pages[at], slots[at], ops[at], at >= late_from);
         for (uint32_t m = 0; m < replay->model_count; m++)
-            run_model(&replay->models[m], steps, end - steps);
+            if (replay->models[m].missed_rereads <= replay->give_up_at)
+                run_model(&replay->models[m], steps, end - steps);
     }
     return true;
+}
+
+bool replay_has_given_up(const struct replay *replay)
+{
+    for (uint32_t m = 0; m < replay->model_count; m++)
+        if (replay->models[m].missed_rereads <= replay->give_up_at)
+            return false;
+    return replay->model_count > 0;
 }
 
 /*

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Counts the locks that a process would have put on its fast path, had there been room. This runs
+ * only when it goes to sleep on the lock manager, so nobody has to read pg_locks at such a time.
+ */
+
+#define MAX_LOCKS_WALKED 100
+
+struct lock_walk {
+    __u64 proc, node; /* node is 0 at the start of a list */
+    __u64 partition, count;
+};
+
+static long walk_lock(__u64 step, struct lock_walk *walk)
+{
+    __u64 head = walk->proc + PROC_LOCK_LISTS + walk->partition * sizeof(struct list_node);
+    __u64 link = __builtin_offsetof(struct proc_lock, proc_link);
+    struct proc_lock entry;
+    struct lock_tag tag;
+
+    (void)step;
+    if (!walk->node)
+        peek(&walk->node, sizeof(walk->node), head + sizeof(__u64), NULL);
+    if (walk->node != head) {
+        if (!peek(&entry, sizeof(entry), walk->node - link, NULL) || entry.proc != walk->proc)
+            return 1;
+        if (entry.held & WEAK_MODES && peek(&tag, sizeof(tag), entry.lock, NULL))
+            walk->count += tag.type == LOCKTAG_RELATION && tag.field1;
+        walk->node = entry.proc_link.next;
+    }
+    if (walk->node == head) {
+        walk->node = 0;
+        walk->partition++;
+    }
+    return walk->partition >= LOCK_PARTITIONS;
+}
+
+__noinline int count_slow_locks(__u64 proc)
+{
+    /* Counting from an unknown number keeps the verifier from following each value by itself. */
+    __u64 zero = control.zero;
+    struct lock_walk walk = {proc, zero, zero, zero};
+
+    bpf_loop(LOCK_PARTITIONS + MAX_LOCKS_WALKED, walk_lock, &walk, 0);
+    return walk.count;
+}

@@ -43,7 +43,7 @@ def test_live_in_80_by_24(thrashing, tmp_path):
         assert any("SELECT count(*)" in line for line in lines)
         assert re.search(r"\x1b\[3\dm", tmux("capture-pane", "-pe"))
         for key, text in zip(
-            "23456", ["banks", "queued", "pgbench", "No lock", "Do: End"], strict=True
+            "23456", ["banks", "queued", "pgbench", "No lock", "Do: Have"], strict=True
         ):
             tmux("send-keys", key)
             shows(tmux, text)

@@ -104,7 +104,7 @@ def test_deep_mode_shows_holders_and_detaches(version):
         tracing(cluster, "locks", "--deep", "--budget", "3%", "--format", "json") as trace,
     ):
         Pgbench(cluster, replace(scenario.load, seconds=8)).result()
-    assert 0.2 < float(re.search(r"costs (\S+) µs on every", trace.messages)[1]) < 50
+    assert 0.2 < float(re.search(r"costs at least (\S+) µs on every", trace.messages)[1]) < 50
     assert "detached" in trace.messages
     events = list(map(json.loads, trace.lines))
     holds = [event for event in events if event["kind"] == "hold"]
@@ -123,6 +123,6 @@ def test_deep_mode_needs_usdt_probes():
 
 def test_the_budget_is_for_any_ten_seconds(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
-    budget = Budget(0.05, 2.2e-6)  # one second, or 454,545 hits
+    budget = Budget(0.05, 1.1e-6)  # one second, or 454,545 hits
     assert not any(budget.is_spent(second, 40_000 * second) for second in range(60))
     assert budget.is_spent(60, 40_000 * 60 + 60_000)

@@ -2,6 +2,8 @@
 
 import errno
 import importlib
+import io
+import sys
 from typing import Any, cast
 
 import click
@@ -39,3 +41,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="pgsonde", prog_name="pgsonde")
 def main() -> None:
     """Trace a live PostgreSQL server with eBPF: name the cause of a slowdown, and size caches."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # the locale may lack some of our characters

@@ -6,6 +6,7 @@ from collections import deque
 __all__ = ["BUDGET_SECONDS", "Budget"]
 
 BUDGET_SECONDS = 10.0
+_MARGIN = 2  # a hit is timed in a tight loop, with warm caches and little work for the program
 
 
 class Budget:
@@ -18,14 +19,14 @@ class Budget:
 
     def describe(self) -> str:
         return (
-            f"On this host, deep tracing costs {self._hit_seconds * 1e6:.1f} µs on every LWLock "
-            "acquisition and release, in all servers that run this binary. That can be most of a "
-            f"busy server's time, so it detaches past {self._share * 100:g}% of the CPUs over "
-            f"{BUDGET_SECONDS:.0f} s."
+            f"On this host, deep tracing costs at least {self._hit_seconds * 1e6:.1f} µs on "
+            "every LWLock acquisition and release, in all servers that run this binary. That can be "
+            f"most of a busy server's time, so it detaches past {self._share * 100:g}% of the "
+            f"CPUs over {BUDGET_SECONDS:.0f} s."
         )
 
     def is_spent(self, now: float, hits: int) -> bool:
         self._history.append((now, hits))
         while now - self._history[0][0] > BUDGET_SECONDS:
             self._history.popleft()
-        return (hits - self._history[0][1]) * self._hit_seconds > self._allowed
+        return (hits - self._history[0][1]) * self._hit_seconds * _MARGIN > self._allowed

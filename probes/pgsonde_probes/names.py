@@ -1,5 +1,6 @@
 """Looks up the names of the databases, roles and relations that tracing has met."""
 
+import time
 from collections import deque
 from contextlib import suppress
 
@@ -28,6 +29,7 @@ class NameFinder:
 
     def __init__(self, server: Server, conninfo: str) -> None:
         self._server, self._conninfo = server, conninfo
+        self._visit_due = 0.0
         self._asked: set[ObjectKey] = set()
         self._wanted: deque[ObjectKey] = deque(maxlen=_MAX_ASKED)
         self._found: deque[tuple[ObjectKey, str]] = deque()
@@ -47,17 +49,18 @@ class NameFinder:
         for _ in range(len(self._wanted)):
             kind, database, oid = self._wanted.popleft()
             groups.setdefault((kind, database), []).append(oid)
-        visited = False
         for (kind, database), oids in groups.items():
             place = (
                 connection.execute(_VISITABLE, [database]).fetchone() if database else (b"", True)
             )
             if place and place[1]:
                 self._fetch(connection, kind, database, oids)
-            elif place and visited:  # at most one more connection a second
+            elif (
+                place and time.monotonic() < self._visit_due
+            ):  # at most one more connection a second
                 self._wanted.extend(ObjectKey(kind, database, oid) for oid in oids)
             elif place:
-                visited = True
+                self._visit_due = time.monotonic() + 1
                 with (
                     suppress(PgsondeError, psycopg.Error, UnicodeError),
                     connect(self._server, self._conninfo, place[0].decode()) as other,

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 
 import psycopg
 
@@ -16,6 +17,7 @@ from .server import Server
 __all__ = ["MISSING_WITHOUT_SQL", "Poller"]
 
 _PERIOD = 1.0
+_NAMES_PERIOD = 0.2
 _MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
 MISSING_WITHOUT_SQL = (
     "Hit counts, XID rates, settings, names, lock chains and the oldest transactions are missing"
@@ -55,12 +57,17 @@ class Poller:
         self._results.append(Note(time.monotonic_ns(), kind, text))
 
     def _run(self) -> None:
+        due = 0.0
         while True:
-            began = time.monotonic()
-            self._poll()
-            self._tried.set()
-            period = min(_PERIOD * 2 ** min(self._failures, 8), _MAX_RETRY_PERIOD)
-            if self._stopping.wait(max(period - (time.monotonic() - began), _PERIOD / 2)):
+            if (began := time.monotonic()) >= due:
+                self._poll()
+                self._tried.set()
+                period = min(_PERIOD * 2 ** min(self._failures, 8), _MAX_RETRY_PERIOD)
+                due = max(began + period, time.monotonic() + _PERIOD / 2)
+            elif self._connection is not None:
+                with suppress(psycopg.Error):  # the next poll reports a broken connection
+                    self.names.look_up(self._connection)
+            if self._stopping.wait(min(_NAMES_PERIOD, max(0, due - time.monotonic()))):
                 break
         if self._connection is not None:
             self._poll()

@@ -149,8 +149,9 @@ def _by_directory(directory: Path) -> Server:
         with suppress(OSError):
             if directory.samefile(server.proc / "cwd"):
                 return server
-    advice = "; if there is one, run with sudo" if hidden else ""
-    raise PgsondeError(f"no server is running in {directory}{advice}")
+    if hidden:
+        raise PgsondeError(f"found no server in {directory} that may be inspected; run with sudo")
+    raise PgsondeError(f"no server is running in {directory}")
 
 
 def find_server(

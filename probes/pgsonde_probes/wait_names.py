@@ -31,13 +31,15 @@ def read_names(image: Image, memory: Memory) -> tuple[dict[int, str], dict[int, 
     request[:0] = struct.pack("<QQ", address, len(request))
     request += b"".join(struct.pack("<QQ", *call) for call in [(0, 0), *calls])
     try:
-        result = subprocess.run([_HELPER], input=request, capture_output=True, timeout=5)
+        result = subprocess.run([_HELPER], input=request, capture_output=True, timeout=5, env={})
     except subprocess.TimeoutExpired:
         raise ValueError("the server's code did not return") from None
     answers = result.stdout.decode(errors="replace").split("\n")
     names = {e: name for e, name in zip(events, answers, strict=False) if name not in _NO_NAME}
     if names.get(_CLIENT_READ) != "ClientRead":
         raise ValueError(result.stderr.decode(errors="replace").strip() or "they make no sense")
+    # Up to 16, a class with one event gives its name to every number.
+    names = {e: n for e, n in names.items() if not e & 0xFFFF or n != names.get(e & ~0xFFFF)}
     with suppress(*UNREADABLE):
         names |= _extension_locks(image, memory)
     types = {n: name for n, name in enumerate(answers[len(events) :]) if name not in _NO_NAME}

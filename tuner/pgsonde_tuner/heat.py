@@ -1,5 +1,6 @@
 """Where a cache's reads fall: by page over time, and by bank."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -35,10 +36,11 @@ def heat(recording: Recording, cache: str, width: int) -> Heat | None:
     first, span = min(seen), max(seen) - min(seen) + 1
     state = recording.header.caches[cache]
     banks = max(1, (state.buffers or 0) // BANK_SLOTS) if state.banked else 1
-    by_bank, rows = [0.0] * min(width, banks), []
+    pages_each, banks_each = math.ceil(span / width), math.ceil(banks / width)
+    by_bank, rows = [0.0] * math.ceil(banks / banks_each), []
     for counts, weight in intervals:
-        rows.append(row := [0.0] * min(width, span))
+        rows.append(row := [0.0] * math.ceil(span / pages_each))
         for page, count in counts.items():
-            row[(page - first) * len(row) // span] += count * weight
-            by_bank[page % banks * len(by_bank) // banks] += count * weight
+            row[(page - first) // pages_each] += count * weight
+            by_bank[page % banks // banks_each] += count * weight
     return Heat(first, first + span - 1, rows, banks, by_bank)

@@ -11,6 +11,7 @@ from .activity import Activity
 __all__ = ["Blockage", "Link", "blockages", "is_notify_lock", "locked_object"]
 
 _PG_DATABASE = 1262
+_LONG_NS = 100_000_000
 _NEARBY_NS = 1_500_000_000
 
 
@@ -33,6 +34,8 @@ class Blockage:
     session: Transaction | None = None
     count: int = 0
     ns: int = 0
+    long_ns: int = 0
+    """The part that is in waits of 100 ms or more. Shorter ones are turn-taking on busy rows."""
     links: dict[int, Link] = field(default_factory=dict)
     """For each waiter, its latest wait; one that SQL saw, if there is any."""
     query_ns: Counter[str] = field(default_factory=Counter)
@@ -106,6 +109,7 @@ def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
         blockage = found.setdefault(root, Blockage(root))
         blockage.count += row.times
         blockage.ns += row.ns
+        blockage.long_ns += row.ns if row.ns >= _LONG_NS * max(1, row.times) else 0
         if who.text:
             blockage.query_ns[who.text] += row.ns
         if chains and path and root is not None:

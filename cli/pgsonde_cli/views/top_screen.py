@@ -52,7 +52,10 @@ def _caches(frame: Frame) -> Table:
     result = table("cache", ">size", ">hits/s", ">miss/s", ">a miss", "trend", "advice")
     for name, cache in frame.advice.slrus.items():
         counts = recording.totals(name)
-        trend = [i.counts[name].reads if name in i.counts else 0 for i in recording.intervals]
+        trend = [
+            i.counts[name].reads / max(1, i.end_ns - i.start_ns) if name in i.counts else 0
+            for i in recording.intervals
+        ]
         result.add_row(
             name,
             str(cache.current_buffers or "?"),

@@ -34,11 +34,11 @@ def describe(session: Transaction) -> str:
 
 def how_to_end(pid: int | None, gid: str | None = None) -> str:
     if pid:
-        return f"have it commit, or end it with SELECT pg_terminate_backend({pid})"
+        return f"Have it commit, or end it with SELECT pg_terminate_backend({pid})"
     if gid is None:
-        return "find it in pg_prepared_xacts, and commit it or roll it back"
+        return "Find it in pg_prepared_xacts, and commit it or roll it back"
     quoted = gid.replace("'", "''")
-    return f"have its owner finish it, with COMMIT PREPARED or ROLLBACK PREPARED '{quoted}'"
+    return f"Have its owner finish it, with COMMIT PREPARED or ROLLBACK PREPARED '{quoted}'"
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,12 @@ from ..locks import Blockage
 from ._facts import Facts, describe, how_to_end
 
 _MIN_SECONDS = 0.25
-_MIN_MEAN_SECONDS = 0.1  # shorter waits are the ordinary turn-taking on busy rows
 _MAX_FINDINGS = 5
 _MAX_LINKS = 20
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    lasting = [
-        blockage
-        for blockage in facts.blockages
-        if blockage.ns / 1e9 >= max(_MIN_SECONDS, _MIN_MEAN_SECONDS * blockage.count)
-    ]
+    lasting = [each for each in facts.blockages if each.long_ns / 1e9 >= _MIN_SECONDS]
     return map(_finding, lasting[:_MAX_FINDINGS])
 
 
@@ -33,7 +28,7 @@ def _finding(blockage: Blockage) -> Finding:
     if root is None:
         action = "Record with a SQL connection, or see pg_blocking_pids(), to find the holder."
     elif session:
-        action = f"If it still blocks, {how_to_end(root, session.gid)}."
+        action = f"{how_to_end(root, session.gid)}, if it still blocks."
     else:
         action = "Shorten the time that it holds this lock."
     if behind and first.mode == "AccessExclusiveLock":

@@ -51,6 +51,6 @@ def find(facts: Facts) -> Iterator[Finding]:
             "last_statement": oldest.query,
             "seconds_survived_by_subtransaction_buffers": survives,
         },
-        action=f"End it: {how_to_end(oldest.pid, oldest.gid)}. Until then vacuum can't remove "
+        action=f"{how_to_end(oldest.pid, oldest.gid)}. Until then vacuum can't remove "
         "newer dead rows." + (f" If it must stay open: {sizing}." if sizing else ""),
     )

@@ -41,7 +41,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             "subtransaction_reads": cache.counts.reads,
             "subtransaction_hits": cache.hits,
         },
-        action=f"End that transaction: {how_to_end(worst.pid, gid)}. Then keep "
+        action=f"{how_to_end(worst.pid, gid)}. Then keep "
         "it to 64 savepoints and EXCEPTION blocks between commits. "
         + (
             f"A resize helps only in part: {sizing}, avoids the reads but not the lookups."

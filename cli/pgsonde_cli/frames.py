@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 __all__ = ["WINDOW_SECONDS", "LiveWindows", "frames", "replay_windows"]
 
 WINDOW_SECONDS = 10
-_SIZING_SHARE = 0.05  # of one CPU, beside a live server
+# Of one CPU, beside a live server.
+_SIZING_SHARE = 0.05
+_FRAME_SHARE = 0.15
 
 
 def replay_windows(recording: Recording) -> Iterator[Recording]:
@@ -71,9 +73,9 @@ class LiveWindows:
 
 def frames(windows: Iterator[Recording | None], live: bool) -> Iterator[Frame | None]:
     sizes: Mapping[str, CacheAdvice] = {}
-    due = 0.0
+    due = frame_due = 0.0
     for window in windows:
-        if window is None or not window.intervals:
+        if window is None or not window.intervals or (live and time.monotonic() < frame_due):
             yield None
             continue
         if not live or time.monotonic() >= due:
@@ -84,4 +86,7 @@ def frames(windows: Iterator[Recording | None], live: bool) -> Iterator[Frame | 
             name: replace(cache, counts=window.totals(name), hits=rates.hits(window.samples, name))
             for name, cache in sizes.items()
         }
-        yield Frame(window, advise_with_sizes(window, current))
+        began = time.thread_time()
+        frame = Frame(window, advise_with_sizes(window, current))
+        frame_due = time.monotonic() + (time.thread_time() - began) / _FRAME_SHARE
+        yield frame

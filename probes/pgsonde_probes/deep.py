@@ -19,8 +19,8 @@ class Budget:
 
     def describe(self) -> str:
         return (
-            f"On this host, deep tracing costs at least {self._hit_seconds * 1e6:.1f} µs on "
-            "every LWLock acquisition and release, in all servers that run this binary. That can be "
+            f"On this host, deep tracing costs at least {self._hit_seconds * 1e6:.1f} µs on every "
+            "LWLock acquisition and release, in all servers that run this binary. That can be "
             f"most of a busy server's time, so it detaches past {self._share * 100:g}% of the "
             f"CPUs over {BUDGET_SECONDS:.0f} s."
         )

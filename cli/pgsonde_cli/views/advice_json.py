@@ -16,6 +16,7 @@ _MAX_LISTED = 2000
 def advice_json(advice: Advice) -> dict[str, Any]:
     header, oldest = advice.header, advice.oldest_transaction
     activity = advice.activity
+    queries = ranked_queries(activity) if "queries" in header.features else []
     backends = sorted(
         activity.backends.items(), key=lambda b: -b[1].wait_seconds - b[1].cpu_ns / 1e9
     )
@@ -44,7 +45,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         **_cpu(activity.total, "waits" in header.features),
         "waits": _waits(activity.total.waits),
         "idle_waits": _waits(activity.idle),
-        "queries": [_query(usage) for usage in ranked_queries(activity)[:_MAX_LISTED]],
+        "queries": [_query(usage) for usage in queries[:_MAX_LISTED]],
         "backends": [
             {"pid": pid, **_who(usage), **_cpu(usage, "waits" in header.features), **_usage(usage)}
             for pid, usage in backends[:_MAX_LISTED]

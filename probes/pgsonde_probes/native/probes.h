@@ -66,7 +66,7 @@ struct slru_event {
     __u8 op;
 };
 
-/* Row in recording/types.py says what each kind counts. */
+/* Kind in recording/activity.py says what each kind counts. */
 enum row_kind { ROW_WAIT, ROW_CPU, ROW_SLRU_READ, ROW_SLRU_WRITE, ROW_MULTIXACTS, ROW_HOLD };
 
 struct row_key {

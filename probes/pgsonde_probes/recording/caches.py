@@ -33,7 +33,7 @@ class Cache:
         return PAGE_BYTES + self.lsn_bytes + 162
 
 
-# In the order of enum slru_cache in native/slru.h.
+# In the order of enum slru_cache in native/probes.h.
 CACHES = {
     cache.name: cache
     for cache in (

@@ -105,6 +105,8 @@ class Facts:
             clear = more >= 3 * max(1.0, usage.multixacts_expected) ** 0.5
             return more if clear and more >= usage.multixact_samples / 20 else 0.0
 
+        if any(sample.in_recovery for sample in self.recording.samples):
+            return self.who_pays(*MULTIXACT_CACHES), "they read what the primary creates"
         if makers := self.activity.costliest(excess):
             return tuple(text for text, _ in makers), "the counter moves while they run"
         return self.who_pays(*MULTIXACT_CACHES), "they do the multixact I/O and waits"

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
-# Installs conda-forge's PostgreSQL 14, 16, 17 and 18 under build/stock, for the tests to trace.
+# Installs conda-forge's PostgreSQL 14, 16, 17 and 18, for the tests to trace. They run as nobody
+# and can't be moved once installed, so they go outside the checkout, which may be private.
 set -euo pipefail
-root=${PGSONDE_BUILD_DIR:-$(cd "$(dirname "$0")/.." && pwd)/build}/stock
+root=/var/cache/pgsonde-test-servers
+umask 022
+mkdir -p "$root" 2>/dev/null || sudo install -d -o "$(id -un)" "$root"
 
 for major in 14 16 17 18; do
     [[ -f $root/$major/.installed ]] && continue

@@ -17,12 +17,13 @@ from pgsonde_probes.recorder import Recorder
 ROOT = Path(__file__).parent.parent
 BUILD = Path(os.environ.get("PGSONDE_BUILD_DIR", ROOT / "build"))
 PGSONDE = str(Path(sys.executable).with_name("pgsonde"))
+CONDA = Path("/var/cache/pgsonde-test-servers")
 BINDIRS = {
-    "14": BUILD / "stock/14/bin",
+    "14": CONDA / "14/bin",
     "15": Path("/usr/lib/postgresql/15/bin"),
-    "16": BUILD / "stock/16/bin",
-    "17": BUILD / "stock/17/bin",
-    "18": BUILD / "stock/18/bin",
+    "16": CONDA / "16/bin",
+    "17": CONDA / "17/bin",
+    "18": CONDA / "18/bin",
     "ours": BUILD / "pg/18-patched/bin",
 }
 # Runs a command where it can see no process but its own.

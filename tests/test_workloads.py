@@ -79,6 +79,7 @@ def test_the_servers_and_pgbenchs_errors_are_passed_on(tmp_path):
     run = ["workload", "run", "multixact-churn", "--bindir", bindir("15")]
     assert "17 or later" in refusal(*run, "--set", "notify_buffers=32")
     (tmp_path / "bad.sql").write_text("SELECT * FROM absent;")
+    assert '"absent" does not exist' in refusal(*run, "--setup", tmp_path / "bad.sql")
     assert '"absent" does not exist' in refusal(*run, "--script", tmp_path / "bad.sql")
 
 

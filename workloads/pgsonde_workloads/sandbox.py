@@ -81,7 +81,8 @@ class Sandbox:
             self._janitor.stdin.close()
         self._janitor.wait()
         for child in self._children:
-            child.communicate()
+            with child:  # closes its pipe, and reaps it
+                pass
         self._children.clear()
 
 

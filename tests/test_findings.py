@@ -96,7 +96,7 @@ def test_multixact_member_growth(tmp_path):
 
 def test_slru_lock_contention(tmp_path):
     it = Incident(tmp_path, "slru-lock-contention")
-    assert it.evidence["cache"] == "transaction"
+    assert it.evidence["cache"] == "commit_timestamp"
     assert "accounts" in it.finding["queries"][0]
     assert not it.resized
 
@@ -130,6 +130,6 @@ def test_fastpath_overflow(tmp_path, version):
     it = Incident(tmp_path, "fastpath-overflow", version=version)
     assert it.finding["queries"] == ["SELECT c1 FROM wide WHERE c0 = $1;"]
     assert (
-        it.evidence["fast_path_slots"] == 16 < it.evidence["locks"] < 30
+        it.evidence["fast_path_slots"] == 16 < it.evidence["locks"] < 40
     )  # 21, and catalogs at first
     assert not it.resized

@@ -37,7 +37,7 @@ class Blockage:
     long_ns: int = 0
     """The part that is in waits of 100 ms or more. Shorter ones are turn-taking on busy rows."""
     links: dict[int, Link] = field(default_factory=dict)
-    """For each waiter, its latest wait; one that SQL saw, if there is any."""
+    """For each waiter, its latest wait; if possible one that SQL saw, with its relation."""
     query_ns: Counter[str] = field(default_factory=Counter)
     sampled: bool = False
     """Whether SQL saw the chain, as it does for waits that last."""
@@ -118,7 +118,9 @@ def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
                 blockage.sampled = True
                 blockage.links.clear()
             for waiter in path:
-                blockage.links.setdefault(waiter.pid, _link(recording, chains, waiter))
+                known = blockage.links.get(waiter.pid)
+                if known is None or (waiter.relation and not known.relation):
+                    blockage.links[waiter.pid] = _link(recording, chains, waiter)
         elif row.pid not in blockage.links:
             mode, relation = LOCK_MODES.get(row.mode, "?"), locked_object(recording, event, row)
             blockers = (root,) if root else ()

@@ -20,6 +20,8 @@ def lock_events(*caches: str) -> list[str]:
     events = [f"LWLock:{CACHES[c].old_name}{end}" for c in caches for end in ("SLRU", "Buffer")]
     if "transaction" in caches:
         events.append("IPC:XactGroupUpdate")
+    if "commit_timestamp" in caches:
+        events.append("LWLock:CommitTs")
     if "multixact_offset" in caches:
         events.append("LWLock:MultiXactGen")
     return events

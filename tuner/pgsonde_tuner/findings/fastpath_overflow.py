@@ -28,9 +28,9 @@ def _slots(recording: Recording) -> int | None:
 
 
 def _cost(usage: Usage) -> float:
-    """DDL can also push a lock off the fast path, but not at most of a query's waits."""
+    """A wait for the first lock that doesn't fit shows none, and DDL can cause a stray one."""
     tally = usage.waits.get(_EVENT)
-    return tally.seconds if tally and 2 * usage.slow_lock_waits >= max(1, tally.count) else 0.0
+    return tally.seconds if tally and 10 * usage.slow_lock_waits >= max(1, tally.count) else 0.0
 
 
 def find(facts: Facts) -> Iterator[Finding]:

@@ -20,7 +20,8 @@ def find(facts: Facts) -> Iterator[Finding]:
 def _finding(blockage: Blockage) -> Finding:
     root, session = blockage.root, blockage.session
     links = sorted(blockage.links.values(), key=lambda link: root not in link.blockers)
-    first = links[0]
+    # Not everyone who waits for a row holds the lock that would tell its table.
+    first = next((link for link in links if link.relation), links[0])
     who = {None: "A session that was not seen", 0: "A prepared transaction"}.get(
         root, f"PID {root}"
     )

@@ -20,9 +20,9 @@ _INSERT_CHILD = "BEGIN;\nINSERT INTO children VALUES (1);\n\\sleep 10 ms\nCOMMIT
 _OWN_ROW = "UPDATE accounts SET balance = balance + 1 WHERE id = :client_id + 1;\n"
 _NOTIFY = f"BEGIN;\n{_OWN_ROW}SELECT pg_notify('changes', :client_id::text);\nCOMMIT;\n"
 _LOOKUP = "\\set n random(1, 10000)\nSELECT c1 FROM wide WHERE c0 = :n;\n"
-# Until WAL is flushed no hint bits are set, so each reader asks pg_xact about each new row.
 _WRITE = "\\set id random(1, 1000)\nUPDATE accounts SET balance = balance + 1 WHERE id = :id;\n"
 _READ = "SELECT sum(balance) FROM accounts;\n"
+_LAST_CHANGE = "SELECT max(pg_xact_commit_timestamp(xmin)) FROM accounts;\n"
 _HOLD_ROW = "BEGIN;\nUPDATE accounts SET balance = 0 WHERE id = 1;\n\\sleep 3 s\nCOMMIT;\n"
 _HOT_ROW = "UPDATE accounts SET balance = balance + 1 WHERE id = 1;\n\\sleep 20 ms\n"
 _LONG_READ = "BEGIN;\nSELECT count(*) FROM accounts;\n\\sleep 4 s\nCOMMIT;\n"
@@ -49,10 +49,10 @@ SCENARIOS = [
     ),
     Scenario(
         "slru-lock-contention",
-        "Many readers and writers of rows whose pg_xact page is cached",
+        "Many readers and writers of commit timestamps, whose pages are all cached",
         _prepare(_ACCOUNTS),
-        Load([_WRITE, _WRITE, _WRITE, _READ], clients=64, options=["--protocol=prepared"]),
-        {"synchronous_commit": "off", "wal_writer_delay": "10s", "wal_writer_flush_after": "1GB"},
+        Load([_WRITE, _LAST_CHANGE], clients=64, options=["--protocol=prepared"]),
+        {"synchronous_commit": "off", "track_commit_timestamp": "on"},
     ),
     Scenario(
         "notify-contention",

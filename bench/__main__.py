@@ -12,6 +12,7 @@ PARTS = {
     "machine": machine.run,
     "accuracy": accuracy.run,
     "rules": rules.run,
+    "tpcb": overhead.run_tpcb,
     "overhead": overhead.run,
     "peer": peer.run,
     "scale": scale.run,

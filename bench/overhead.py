@@ -80,11 +80,16 @@ def _measure(bindir: Path, name: str, modes: Sequence[str]) -> dict[str, dict[st
     }
 
 
-def run(bindir: Path) -> str:
-    columns = _measure(bindir, "pgbench", ["default"])
-    columns |= _measure(bindir, "pgbench-select", ["default"])
-    columns |= _measure(bindir, "subtrans", list(_MODES))
+def _table(columns: dict[str, dict[str, str]]) -> str:
     labels = next(iter(columns.values()))
-    return table(
-        ["", *columns], [[row, *(each[row] for each in columns.values())] for row in labels]
-    )
+    rows = [[label, *(column[label] for column in columns.values())] for label in labels]
+    return table(["", *columns], rows)
+
+
+def run_tpcb(bindir: Path) -> str:
+    return _table(_measure(bindir, "pgbench", list(_MODES)))
+
+
+def run(bindir: Path) -> str:
+    select = _measure(bindir, "pgbench-select", ["default"])
+    return _table(select | _measure(bindir, "subtrans", list(_MODES)))

@@ -17,7 +17,10 @@ from .recorder import recording
 
 _SECONDS = 90
 _RESIDENT = Load(["SELECT pg_sleep(8 + random() * 4)"], clients=1000, seconds=10**6)
-_CHURN = Load(["SELECT pg_sleep(0.001)"], seconds=_SECONDS, options=["--connect", "--rate=200"])
+# pgbench connects one client at a time in each thread, so this rate takes a thread for each.
+_CHURN = Load(
+    ["SELECT pg_sleep(0.001)"], seconds=_SECONDS, options=["--connect", "--rate=200", "--jobs=8"]
+)
 
 
 def _new_statements(cluster: Cluster, done: threading.Event) -> None:

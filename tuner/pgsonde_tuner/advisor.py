@@ -50,8 +50,7 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
         has_sql=last is not None,
         server_version=version.value if version else None,
         in_recovery=last.in_recovery if last else None,
-        lost_events=sum(recording.totals(name).lost for name in CACHES)
-        + sum(interval.lost_rows for interval in recording.intervals),
+        lost_events=sum(interval.lost_events for interval in recording.intervals),
         xids_per_second=rates.xids_per_second(recording.samples),
         oldest_transaction=_oldest(recording),
         slrus=slrus,

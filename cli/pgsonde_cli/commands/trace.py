@@ -4,7 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
 import click
 
@@ -54,19 +53,23 @@ def _options(command: Command) -> Command:
     return command
 
 
+def _matches(name: str, pattern: str) -> bool:
+    """Whether the pattern fits an event's whole name, its class, or its name within that."""
+    parts = (name.lower(), *name.lower().split(":"))
+    return any(fnmatchcase(part, pattern.strip().lower()) for part in parts)
+
+
 def _filter(
     running: Collector, target: Target, pids: Sequence[int], names: Sequence[str], seconds: float
 ) -> views.Keep:
     wanted = {*pids, *(own for pid, own in running.server.children() if pid == target.pid)}
-    patterns = [name.strip().lower() for name in names]
     verdicts: dict[str, bool] = {}
 
     def keep(pid: int, name: str, ns: int) -> bool:
         if ns < seconds * 1e9 or (wanted and pid not in wanted):
             return False
         if name not in verdicts:
-            parts = (name.lower(), *name.lower().split(":"))
-            verdicts[name] = any(fnmatchcase(part, p) for part in parts for p in patterns)
+            verdicts[name] = any(_matches(name, pattern) for pattern in names)
         return verdicts[name]
 
     return keep
@@ -98,7 +101,7 @@ def _stream(
             part = window.recording().only(interval)
             if events := sorted(extract(part, tick), key=lambda event: event["time"]):
                 click.echo("\n".join(map(render, events)))
-            if dropped := interval.lost_rows + sum(c.lost for c in interval.counts.values()):
+            if dropped := interval.lost_events:
                 say(f"{dropped:,} events were lost; a filter makes output lighter.")
                 lost += dropped
     say(f"{lost:,} lost events.")
@@ -129,11 +132,9 @@ def slru(
     Example:
       sudo pgsonde trace slru --cache subtransaction --min-latency 1ms
     """
-    options: dict[str, Any] = {
-        "keep_literals": keep_literals,
-        "interval_seconds": _INTERVAL_SECONDS,
-    }
-    with collector(target, **options) as running:
+    with collector(
+        target, keep_literals=keep_literals, interval_seconds=_INTERVAL_SECONDS
+    ) as running:
         keep = _filter(running, target, backend, event or ["*"], min_latency)
         caches = set(cache or CACHES)
         _stream(running, duration, form, lambda part, _: views.slru_events(part, caches, keep))
@@ -185,8 +186,7 @@ def locks(
             raise PgsondeError("this server's waits can't be traced; pgsonde doctor says why")
         keep = _filter(running, target, backend, event or ["Lock", "LWLock"], min_latency)
         for name in event if running.header.wait_events else ():
-            known = _filter(running, Target(None, None, ""), (), [name], 0)
-            if not any(known(0, each, 0) for each in running.header.wait_events.values()):
+            if not any(_matches(each, name) for each in running.header.wait_events.values()):
                 raise click.BadParameter(
                     f"this server has no wait event {name!r}", param_hint="--event"
                 )

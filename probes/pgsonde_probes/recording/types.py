@@ -106,6 +106,10 @@ class Interval:
     """Waits and other sums that the kernel had no room for."""
     number: int = 0
 
+    @property
+    def lost_events(self) -> int:
+        return self.lost_rows + sum(counts.lost for counts in self.counts.values())
+
 
 @dataclass(frozen=True)
 class Events:

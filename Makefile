@@ -9,7 +9,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI PYTHONDONTWRI
 PYTEST := $(BIN)/pytest -p no:cacheprovider
 
 .NOTPARALLEL:
-.PHONY: build pg demo lint quick test test-full test-setup bench wheel lock clean
+.PHONY: build pg pg-check pg-tree pg-export demo lint quick test test-full test-setup bench wheel lock clean
 
 build: .venv/.built
 
@@ -28,6 +28,14 @@ pg:
 	@scripts/packages.sh pg
 	@patched-pg/build.sh $(PG) $(FLAVOR)
 
+# PostgreSQL's own suites, on a build with assertions.
+pg-check:
+	@scripts/packages.sh pg
+	@patched-pg/check.sh $(PG) $(FLAVOR)
+
+pg-tree pg-export:
+	@patched-pg/series.sh $(@:pg-%=%) $(PG) $(FLAVOR)
+
 demo: build pg
 	$(AS_ROOT) $(BIN)/pgsonde demo --bindir "$${PGSONDE_BUILD_DIR:-build}/pg/$(PG)-$(FLAVOR)/bin"
 
@@ -45,20 +53,23 @@ quick: lint
 
 test-setup: build
 	@scripts/packages.sh pg test
+	patched-pg/build.sh 15 patched
 	patched-pg/build.sh 18 patched
 	scripts/test-servers.sh
+	patched-pg/check.sh 15 patched
+	patched-pg/check.sh 18 patched
 
 test: lint test-setup
 	$(AS_ROOT) $(PYTEST)
 
 test-full: lint test-setup
-	patched-pg/build.sh 15 patched
 	$(AS_ROOT) $(PYTEST) -m ''
 
 # BENCH names the parts to run; by default all of them.
 bench: build
 	@scripts/packages.sh pg bench
-	patched-pg/build.sh 18 patched
+	for major in 15 18; do for flavor in stock patched; do \
+		patched-pg/build.sh $$major $$flavor || exit; done; done
 	scripts/bench-peer.sh
 	$(AS_ROOT) $(BIN)/python -m bench $(BENCH)
 

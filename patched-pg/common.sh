@@ -24,3 +24,13 @@ select_series() {
         *) die "FLAVOR must be stock, patched or compact-wal, not '$flavor'" ;;
     esac
 }
+
+# unpack TARBALL TREE: extracts the release afresh, and enters it.
+unpack() {
+    rm -rf "$2"
+    mkdir -p "$2"
+    tar -xjf "$1" -C "$2" --strip-components=1 --no-same-owner
+    cd "$2" || exit
+}
+
+does_not_apply() { die "$(basename "$1") does not apply to $(basename "$2"); the series is tested on $version"; }

@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# check.sh MAJOR FLAVOR: build with assertions, in build/assert/MAJOR-FLAVOR, and run PostgreSQL's
+# own suites on it, unless they have passed for exactly this source, these patches and these options.
+set -euo pipefail
+# shellcheck source=patched-pg/common.sh
+. "$(dirname "$0")/common.sh"
+select_series "${1:-}" "${2:-}"
+# shellcheck source=patched-pg/compile.sh
+. "$here/compile.sh"
+
+# Lanes run side by side. The suites in one lane share a folder, or are parallel in themselves.
+suites_at_each_size=(src/test/regress src/test/isolation)
+other_suites=(src/test/recovery contrib/test_decoding src/test/modules/commit_ts src/test/modules/test_misc)
+caches=(commit_timestamp multixact_member multixact_offset notify serializable subtransaction transaction)
+
+name=$major-$flavor-assert
+prefix=$build_root/assert/$major-$flavor
+log=$build_root/src/$name.log
+options+=(--enable-cassert CFLAGS=-Og)
+((major < 18)) || options+=(--enable-injection-points)
+
+wanted=$(inputs)
+if [[ -x $prefix/bin/postgres && $(cat "$prefix/.passed" 2>/dev/null) == "$wanted" ]]; then
+    say "PostgreSQL's suites have passed on $name with these patches"
+    exit 0
+fi
+
+# The server refuses root, and nobody may be unable to read the checkout. A failure keeps the tree.
+scratch=$(mktemp -d -t pgsonde-check.XXXXXX)
+say "building PostgreSQL $name in $scratch and running its suites (about 10 minutes on two cores)"
+compile "$scratch/tree" "$prefix"
+step "temporary installation" make temp-install
+unprivileged=(env "HOME=$scratch")
+if ((EUID == 0)); then
+    chown -R nobody "$scratch"
+    unprivileged+=(setpriv --reuid=nobody "--regid=$(id -g nobody)" --clear-groups)
+fi
+
+# suite FOLDER [VARIABLE=VALUE]
+suite() {
+    "${unprivileged[@]}" make -C "$1" check NO_TEMP_INSTALL=1 "PROVE_FLAGS=-j$(nproc)" "${@:2}" && return
+    find "$1" -name regression.diffs -exec head -n 15 {} +
+    return 1
+}
+
+at_each_size() {
+    step "$1" suite "$1"
+    [[ $flavor/$major != stock/15 ]] || return 0
+    for buffers in 16 1024; do
+        local settings=$scratch/${1##*/}-$buffers.conf
+        { printf "%s_buffers = $buffers\n" "${caches[@]}"; echo "track_commit_timestamp = on"; } >"$settings"
+        chmod a+r "$settings"
+        step "$1, every cache at $buffers buffers" suite "$1" "TEMP_CONFIG=$settings"
+    done
+}
+
+one_by_one() { for folder in "$@"; do step "$folder" suite "$folder"; done; }
+
+lanes=()
+lane() {
+    log=$build_root/src/$name-${2##*/}.log
+    : >"$log"
+    "$@" &
+    lanes+=($!)
+}
+for folder in "${suites_at_each_size[@]}"; do lane at_each_size "$folder"; done
+lane one_by_one "${other_suites[@]}"
+failed=false
+for pid in "${lanes[@]}"; do wait "$pid" || failed=true; done
+! $failed || die "PostgreSQL's suites failed on $name; their output is under $scratch/tree"
+rm -rf "$scratch"
+echo "$wanted" >"$prefix/.passed"
+say "PostgreSQL's suites passed on $name"

@@ -44,7 +44,7 @@ lint: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	clang-format --dry-run --Werror $(C_SOURCES)
+	clang-format --dry-run --Werror $(C_SOURCES) tests/*.c
 	shellcheck -x .ci/run patched-pg/*.sh scripts/*.sh
 
 # Needs no root and no server.

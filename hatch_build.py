@@ -37,7 +37,7 @@ def commands() -> dict[str, list[str]]:
             f"{PROBES}/wait_names.c",
         ],
         f"{PROBES}/libloader.so": [*library, f"{PROBES}/loader.c", "-lbpf"],
-        f"{TUNER}/libreplay.so": [*library, f"{TUNER}/replay.c"],
+        f"{TUNER}/libreplay.so": [*library, f"{TUNER}/replay.c", f"{TUNER}/lookups.c"],
     }
 
 

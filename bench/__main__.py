@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from . import accuracy, machine, overhead, peer, rules, scale, speed
+from . import accuracy, banked, instructions, machine, overhead, peer, rules, scale, speed
 
 ROOT = Path(__file__).parent.parent
 PARTS = {
@@ -17,6 +17,11 @@ PARTS = {
     "peer": peer.run,
     "scale": scale.run,
     "speed": speed.run,
+    "probes": overhead.run_probes,
+    "from15": accuracy.run_from_15,
+    "banked": banked.run_subtransactions,
+    "published": banked.run_published,
+    "instructions": instructions.run,
 }
 
 

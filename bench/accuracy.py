@@ -1,16 +1,17 @@
 """Predicted reads against those of real servers started at the predicted sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pgsonde_probes.recording import CACHES, open_recording
-from pgsonde_tuner import advise
+from pgsonde_tuner import CacheAdvice, advise
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.runner import Variant, measure, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
 
+from .builds import sibling
 from .markdown import table
 
 FACTORS = (2, 4, 8, 16)
@@ -41,10 +42,20 @@ def _warm_up(cluster: Cluster, load: Load) -> None:
     Pgbench(cluster, replace(load, seed=load.seed + 1)).result()
 
 
-def check_scenario(bindir: Path, name: str, factors: Sequence[int]) -> list[Result]:
+def _size(cache: CacheAdvice, factor: int | None) -> int:
+    if factor is not None:
+        return factor * (cache.current_buffers or 0)
+    assert cache.recommendation, cache.reason
+    return cache.recommendation.point.buffers
+
+
+def check_scenario(
+    bindir: Path, name: str, factors: Sequence[int | None], recorded_on: Path | None = None
+) -> list[Result]:
+    """A factor of None stands for the advised size."""
     scenario, (caches, transactions) = all_scenarios()[name], LOADS[name]
     load = replace(scenario.load, transactions=transactions)
-    with prepared_cluster(scenario, Variant(bindir)) as cluster:
+    with prepared_cluster(scenario, Variant(recorded_on or bindir)) as cluster:
         _warm_up(cluster, load)
         measure(cluster, load, path := cluster.sandbox.path / "base.sonde")
         with open_recording(path) as recording:
@@ -52,7 +63,7 @@ def check_scenario(bindir: Path, name: str, factors: Sequence[int]) -> list[Resu
 
     results = []
     for factor in factors:
-        sizes = {cache: factor * (advice[cache].current_buffers or 0) for cache in caches}
+        sizes = {cache: _size(advice[cache], factor) for cache in caches}
         settings = {CACHES[cache].setting: str(size) for cache, size in sizes.items()}
         with prepared_cluster(scenario, Variant(bindir, settings)) as cluster:
             _warm_up(cluster, load)
@@ -65,7 +76,7 @@ def check_scenario(bindir: Path, name: str, factors: Sequence[int]) -> list[Resu
     return sorted(results, key=lambda result: result.cache)
 
 
-def run(bindir: Path) -> str:
+def _table(results: Iterable[tuple[str, Result]]) -> str:
     return table(
         ["workload", "cache", "recorded reads", "buffers", "predicted", "measured", "error"],
         [
@@ -73,7 +84,17 @@ def run(bindir: Path) -> str:
                 *(name, r.cache, f"{r.recorded:,}", r.buffers),
                 *(f"{r.predicted:,}", f"{r.measured:,}", f"{r.error:+.2%}"),
             ]
-            for name in LOADS
-            for r in check_scenario(bindir, name, FACTORS)
+            for name, r in results
         ],
+    )
+
+
+def run(bindir: Path) -> str:
+    return _table((name, r) for name in LOADS for r in check_scenario(bindir, name, FACTORS))
+
+
+def run_from_15(bindir: Path) -> str:
+    patched, stock = sibling(bindir, "15-patched"), sibling(bindir, "15-stock")
+    return _table(
+        (name, r) for name in LOADS for r in check_scenario(patched, name, [4, None], stock)
     )

@@ -19,7 +19,8 @@ from .recorder import Usage, recording
 _ROUNDS = 30
 _SECONDS = 2
 _ACCOUNTING_SECONDS = 8
-_MODES = {"default": (), "`--no-waits`": ("--no-waits",)}
+_MODES = {"default": (), "`--no-waits`": ("--no-waits",), "`--hits`": ("--hits",)}
+_USUAL = ("default", "`--no-waits`")
 
 
 @contextmanager
@@ -45,8 +46,8 @@ def _measure(bindir: Path, name: str, modes: Sequence[str]) -> dict[str, dict[st
             with recording(cluster, *_MODES[mode]) as usage:
                 tps = Pgbench(cluster, load).result().tps
             with open_recording(usage.path) as recorded:
-                lost = Counts(lost=sum(interval.lost_rows for interval in recorded.intervals))
-                totals[mode].append(sum(map(recorded.totals, CACHES), lost))
+                lost = sum(interval.lost_events for interval in recorded.intervals)
+                totals[mode].append(replace(sum(map(recorded.totals, CACHES), Counts()), lost=lost))
             usage.file_bytes = usage.path.stat().st_size
             usages[mode].append(usage)
             return tps
@@ -87,9 +88,16 @@ def _table(columns: dict[str, dict[str, str]]) -> str:
 
 
 def run_tpcb(bindir: Path) -> str:
-    return _table(_measure(bindir, "pgbench", list(_MODES)))
+    return _table(_measure(bindir, "pgbench", _USUAL))
 
 
 def run(bindir: Path) -> str:
     select = _measure(bindir, "pgbench-select", ["default"])
-    return _table(select | _measure(bindir, "subtrans", list(_MODES)))
+    return _table(select | _measure(bindir, "subtrans", _USUAL))
+
+
+def run_probes(bindir: Path) -> str:
+    columns = _measure(bindir, "multixact-churn", ["default"])
+    for name in ("pgbench", "subtrans"):
+        columns |= _measure(bindir, name, ["`--hits`"])
+    return _table(columns)

@@ -10,11 +10,12 @@ from pgsonde_probes.recording import CACHES, MAX_BUFFERS, open_recording
 from pgsonde_tuner import advise
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Pgbench
-from pgsonde_workloads.runner import Measurement, Variant, measure, prepared_cluster
+from pgsonde_workloads.runner import Variant, measure, prepared_cluster
 from pgsonde_workloads.scenario import Scenario, all_scenarios
 
 from .accuracy import LOADS
 from .markdown import median_and_range, table
+from .turns import ratios, reads_a_transaction, take_turns
 
 _ROUNDS = 21
 # Transactions a client: to warm up, to record or read the hit ratio, and in each timed round.
@@ -69,25 +70,18 @@ def _compare(bindir: Path, name: str) -> list[list[str]]:
                 by_size[str(sizes)] = _start(stack, scenario, bindir, sizes)
                 measure(by_size[str(sizes)], load)  # as many transactions as the default has had
 
-        runs: dict[str, list[Measurement]] = {key: [] for key in by_size}
-        for number in range(_ROUNDS):
-            for key in list(by_size)[:: -1 if number % 2 else 1]:
-                runs[key].append(
-                    measure(by_size[key], replace(load, transactions=timed, seed=2 + number))
-                )
+        runs = take_turns(by_size, replace(load, transactions=timed), _ROUNDS)
 
     largest = runs[str(choices["largest"][0])]
     rows = []
     for rule, (sizes, restarts) in choices.items():
         own = runs[str(sizes)]
-        reads = sum(run.slrus[cache].reads for run in own for cache in caches)
-        shares = (a.throughput.tps / b.throughput.tps for a, b in zip(own, largest, strict=True))
         rows.append(
             [
                 *(name, rule, " / ".join(map(str, sizes.values())), str(restarts)),
-                f"{reads / sum(run.throughput.transactions for run in own):.2f}",
+                f"{reads_a_transaction(own, caches):.2f}",
                 f"{median(run.throughput.tps for run in own):,.0f}",
-                median_and_range(shares, ".0%") if own is not largest else "100%",
+                median_and_range(ratios(own, largest), ".0%") if own is not largest else "100%",
             ]
         )
     return rows

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from itertools import pairwise
 
 from pgsonde_probes.recording import CACHES, CacheState, Counts, Header, Interval, Sample, SlruStat
-from pgsonde_probes.recording.types import COLUMNS, Setting, Tick
+from pgsonde_probes.recording.types import COLUMNS, Lookups, Setting, Tick
 from pgsonde_probes.recording.writer import Writer
 
 
@@ -19,6 +19,7 @@ class Slru:
     def access(self, page, new=False):
         number = page % len(self.banks)
         bank = self.banks[number]
+        self.lookups.append(page * 4 + (0 if page in bank else 2 if new else 1))
         if page in bank:
             bank.move_to_end(page)
             return
@@ -39,7 +40,7 @@ class Slru:
     def run(self, warmup, window):
         """An access is a page number, or a tuple of one for a page that is being created."""
         for accesses in (warmup, window):
-            self.events = []
+            self.events, self.lookups = [], []
             self.resident = tuple((s, p) for bank in self.banks for p, s in bank.items())
             for item in accesses:
                 self.access(item[0], new=True) if isinstance(item, tuple) else self.access(item)
@@ -51,15 +52,32 @@ class Slru:
 
 
 def write_recording(
-    path, slrus, seconds=10, latency_ns=20_000, lost=0, xid_rate=1000, datadir="/data", active=1
+    path,
+    slrus,
+    seconds=10,
+    latency_ns=20_000,
+    lost=0,
+    xid_rate=1000,
+    datadir="/data",
+    active=1,
+    hits=False,
+    major=18,
 ):
     caches = dict.fromkeys(CACHES, CacheState(32, banked=True, first_slot=0, resident=()))
     caches |= {name: CacheState(s.buffers, s.banked, 0, s.resident) for name, s in slrus.items()}
-    writer = Writer(path, Header(1.7e9, "db1", "6.1", "0.1.0", 42, datadir, 18, caches))
+    writer = Writer(
+        path, Header(1.7e9, "db1", "6.1", "0.1.0", 42, datadir, major, caches, ("hits",) * hits)
+    )
     settings = {"subtransaction_buffers": Setting("32", "default", False)}
+    settings["shared_buffers"] = Setting("16384", "default", False)
     for second, (start, end) in enumerate(pairwise(range(seconds + 1))):
-        counts, columns = {}, {}
+        counts, columns, lookups, values_of = {}, {}, {}, {}
         for name, slru in slrus.items():
+            if hits:
+                total = len(slru.lookups)
+                part = slru.lookups[total * start // seconds : total * end // seconds]
+                lookups[name] = Lookups(len(part), len(part), lost)
+                values_of[name] = array("Q", part).tobytes()
             total = len(slru.events)
             events = slru.events[total * start // seconds : total * end // seconds]
             writes = sum(op for _, _, op in events)
@@ -74,7 +92,8 @@ def write_recording(
         stats = dict.fromkeys(CACHES, SlruStat(0, 100 * second, 0, 0))
         next_xid = 1000 + xid_rate * second
         sample = Sample(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
-        writer.append(Tick(Interval(start * 10**9, end * 10**9, counts), columns, [sample]))
+        interval = Interval(start * 10**9, end * 10**9, counts, lookups=lookups)
+        writer.append(Tick(interval, columns, [sample], lookups=values_of))
     writer.mark_complete()
     writer.close()
     return path

@@ -25,6 +25,13 @@ BINDIRS = {
     "17": CONDA / "17/bin",
     "18": CONDA / "18/bin",
     "ours": BUILD / "pg/18-patched/bin",
+    "ours-15": BUILD / "pg/15-patched/bin",
+}
+PATCHED = ("ours-15", "ours")
+_NOT_TRACED = {
+    "asserting-15": BUILD / "assert/15-patched/bin",
+    "asserting-18": BUILD / "assert/18-patched/bin",
+    "older-15": CONDA / "15.8/bin",
 }
 # Runs a command where it can see no process but its own.
 ISOLATED = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
@@ -37,8 +44,9 @@ def need(condition, what):
 
 
 def bindir(name="ours"):
-    need((BINDIRS[name] / "postgres").exists(), f"{BINDIRS[name]}; run make test")
-    return BINDIRS[name]
+    folder = (BINDIRS | _NOT_TRACED)[name]
+    need((folder / "postgres").exists(), f"{folder}; run make test")
+    return folder
 
 
 def pgsonde(*arguments, prefix=(), status=0, **options):
@@ -105,3 +113,11 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return result
+
+
+def caught_up(standby, seconds=60):
+    """Waits until it has replayed all that its primary has done."""
+    flushed = "SELECT pg_logical_emit_message(true, '', '')"  # commits, and so flushes
+    ((position,),) = standby.primary.sql(flushed)
+    replayed = f"SELECT pg_last_wal_replay_lsn() > '{position}'"
+    wait_until(lambda: standby.sql(replayed)[0][0], seconds)

@@ -11,7 +11,7 @@ import pytest
 import model
 from pgsonde_probes.recording import RecordingError, open_recording
 from pgsonde_tuner import advise
-from support import advice, pgsonde, refusal
+from support import ROOT, advice, pgsonde, refusal
 
 
 def make(path, **options):
@@ -152,3 +152,8 @@ def test_the_tuner_loads_nothing_that_touches_a_server():
     script = "import sys, pgsonde_tuner; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"psycopg", "psutil", "pgsonde_probes.tracer", "pgsonde_cli"} & set(modules)
+
+
+def test_a_recording_of_format_1_still_opens():
+    cache = advice(ROOT / "tests/data/format-1.sonde")["slrus"]["subtransaction"]
+    assert (cache["reads"], cache["recommended_buffers"]) == (2043, 112)

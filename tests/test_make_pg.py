@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import tarfile
@@ -11,8 +12,15 @@ import pytest
 from support import ROOT
 
 CONFIGURE = """#!/bin/sh
-echo "world-bin:
+echo "world-bin temp-install:
 install-world-bin: ; install -D code ${1#*=}/bin/postgres" > Makefile
+"""
+SUITES = ["regress", "isolation", "recovery", "modules/commit_ts", "modules/test_misc"]
+SUITES = [*(f"src/test/{name}" for name in SUITES), "contrib/test_decoding"]
+# Passes unless the code names this suite's folder, or one of the settings that it runs with.
+SUITE = """check:
+\tup=$$(echo $(CURDIR) | sed 's,/tree/.*,/tree,'); \\
+\t! { echo $(CURDIR); cat /dev/null $(TEMP_CONFIG); } | grep -Ff $$up/code
 """
 
 
@@ -25,6 +33,9 @@ def project(tmp_path):
     (source / "code").write_text("stock\n")
     (source / "configure").write_text(CONFIGURE)
     (source / "configure").chmod(0o755)
+    for suite in SUITES:
+        (source / suite).mkdir(parents=True)
+        (source / suite / "Makefile").write_text(SUITE)
     tarball = mirror / "postgresql-18.1.tar.bz2"
     with tarfile.open(tarball, "w:bz2") as tar:
         tar.add(source, source.name)
@@ -33,10 +44,10 @@ def project(tmp_path):
     return tmp_path
 
 
-def build(project, flavor="patched", major="18", status=0):
+def build(project, flavor="patched", major="18", status=0, script=("build.sh",)):
     env = os.environ | {"PG_SOURCE": "upstream", "PG_MIRROR": (project / "mirror").as_uri()}
     env["PGSONDE_BUILD_DIR"] = str(project / "build")
-    command = [project / "patched-pg/build.sh", major, flavor]
+    command = [project / "patched-pg" / script[0], *script[1:], major, flavor]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == status, result.stderr
     return result.stderr
@@ -78,3 +89,33 @@ def test_a_damaged_cache_is_fetched_again(project):
 def test_wrong_names(project):
     assert "PG must be" in build(project, major="9", status=1)
     assert "FLAVOR must be" in build(project, flavor="fast", status=1)
+
+
+@pytest.mark.parametrize("fault", [*SUITES, "notify_buffers = 16", "notify_buffers = 1024"])
+def test_suites_are_skipped_only_after_passing_with_these_patches(project, fault):
+    assert "suites passed" in build(project, script=["check.sh"])
+    assert "have passed" in build(project, script=["check.sh"])
+    add_patch(project, "stock", fault)
+    for _ in range(2):
+        messages = build(project, script=["check.sh"], status=1)
+        shutil.rmtree(re.search(r"their output is under (.*)/tree", messages)[1])
+
+
+def test_a_series_becomes_a_git_tree_and_back(project):
+    tree, series = project / "build/work/18-patched", project / "patched-pg/18"
+    build(project, script=["series.sh", "tree"])
+    assert "may hold work" in build(project, script=["series.sh", "tree"], status=1)
+    (tree / "code").write_text("patched\n")
+    assert "not committed" in build(project, script=["series.sh", "export"], status=1)
+    git = ["git", "-C", tree, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    subprocess.run([*git, "commit", "-qam", "Change it"], check=True)
+    build(project, script=["series.sh", "export"])
+    exported = (series / "0001-Change-it.patch").read_text()
+
+    shutil.rmtree(tree)
+    for flavor in ("patched", "compact-wal"):
+        build(project, flavor, script=["series.sh", "tree"])
+        build(project, flavor, script=["series.sh", "export"])
+    assert [path.read_text() for path in series.rglob("*.patch")] == [exported]
+    build(project)
+    assert (project / "build/pg/18-patched/bin/postgres").read_text() == "patched\n"

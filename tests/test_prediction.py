@@ -21,3 +21,11 @@ def test_within_two_percent(name, factors):
     for result in results:
         assert result.recorded > 10_000
         assert abs(result.error) <= 0.02, result
+
+
+def test_stock_15_predicts_patched_15():
+    half, advised = check_scenario(bindir("ours-15"), "subtrans", [8, None], bindir("15"))
+    assert half.recorded > half.measured > half.recorded / 3
+    assert advised.buffers > half.buffers
+    assert abs(half.error) <= 0.02, half
+    assert abs(advised.error) <= 0.02, advised

@@ -6,10 +6,12 @@ import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from pgsonde_probes.deep import Budget
+from pgsonde_probes.usdt import Group, Usdt
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster
@@ -123,6 +125,13 @@ def test_deep_mode_needs_usdt_probes():
 
 def test_the_budget_is_for_any_ten_seconds(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
-    budget = Budget(0.05, 1.1e-6)  # one second, or 454,545 hits
-    assert not any(budget.is_spent(second, 40_000 * second) for second in range(60))
-    assert budget.is_spent(60, 40_000 * 60 + 60_000)
+    tracer = Mock(time_uprobe=lambda: 1.1e-6)
+    usdt, spent = Usdt(tracer, Mock(proc=Path())), []
+    usdt.attach(Group.HOLDS, 0.05)  # one second, or 454,545 hits
+    for second, hits in enumerate([*range(0, 2_400_000, 40_000), 2_460_000]):
+        assert not spent
+        monkeypatch.setattr("time.monotonic", Mock(return_value=second))
+        tracer.usdt_hits.return_value = hits
+        usdt.enforce_budgets(spent.append)
+    assert spent == [Group.HOLDS]
+    tracer.detach_usdt.assert_called_once_with(Group.HOLDS)

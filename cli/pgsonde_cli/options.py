@@ -11,7 +11,7 @@ import click
 
 from pgsonde_probes.errors import PgsondeError
 
-from .units import DURATION
+from .units import DURATION, PERCENT
 
 if TYPE_CHECKING:
     from pgsonde_probes.server import Server
@@ -67,6 +67,29 @@ def server_options(command: Command) -> Command:
         return command(target=Target(pgdata, pid, dbname.strip()), **rest)
 
     return with_target
+
+
+def hits_options(command: Command) -> Command:
+    """Adds --hits and --hits-budget."""
+
+    @click.option(
+        "--hits",
+        is_flag=True,
+        help="Also trace SLRU hits, to predict smaller sizes. Needs the patched PostgreSQL, and "
+        "can halve a busy server's throughput.",
+    )
+    @click.option(
+        "--hits-budget",
+        type=PERCENT,
+        help="End the recording once --hits has cost this share of the CPUs over 10 s.",
+    )
+    @functools.wraps(command)
+    def checked(hits: bool, hits_budget: float | None, **rest: Any) -> Any:
+        if hits_budget is not None and not hits:
+            raise click.UsageError("--hits-budget needs --hits")
+        return command(hits=hits, hits_budget=hits_budget, **rest)
+
+    return checked
 
 
 def format_option(*choices: str) -> Decorator:

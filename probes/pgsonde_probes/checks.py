@@ -20,6 +20,7 @@ from .sample import Sampler, describe_session
 from .server import Server
 from .sizes import cache_states, check_supported
 from .tracer import Tracer
+from .usdt import Group, available_groups
 
 __all__ = ["Check", "check_host", "check_server"]
 
@@ -88,7 +89,14 @@ def _check_features(layout: Layout) -> Iterator[Check]:
     ):
         problem = layout.problems.get(name, layout.problems.get("binary"))
         yield Check(name, "warning", problem) if problem else Check(name, "ok", detail)
-    if layout.has_usdt:
+
+
+def _check_usdt(server: Server) -> Iterator[Check]:
+    groups = available_groups(server)
+    if groups > {Group.HOLDS}:
+        detail = "overflows and multixacts are traced at their source, and record --hits can run"
+        yield Check("patched", "ok", detail)
+    if Group.HOLDS in groups:
         yield Check("USDT", "ok", "trace locks --deep can run")
     else:
         yield Check("USDT", "warning", "trace locks --deep needs a build with --enable-dtrace")
@@ -99,6 +107,7 @@ def check_server(server: Server, conninfo: str) -> Iterator[Check]:
     sql, sample, layout = _check_sql(server, conninfo)
     yield sql
     yield from _check_features(layout)
+    yield from _check_usdt(server)
     try:
         caches, missing = cache_states(server, sample.settings if sample else None)
     except PgsondeError as error:
@@ -109,5 +118,5 @@ def check_server(server: Server, conninfo: str) -> Iterator[Check]:
     if all(state.banked for state in caches.values()):
         yield Check("resizing", "ok", "the *_buffers settings exist")
     else:
-        detail = "no *_buffers settings; advise shows what PostgreSQL 17 or later would gain"
+        detail = "no *_buffers settings; advise shows what patched 15, or 17 and later, would gain"
         yield Check("resizing", "warning", detail)

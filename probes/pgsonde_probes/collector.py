@@ -2,29 +2,58 @@
 
 import platform
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Self
 
 from .counters import read_counters
-from .deep import Budget
 from .errors import PgsondeError
 from .layout import Layout, inspect_server
 from .messages import decode_messages
 from .poller import Poller
-from .recording.activity import ROW_KEY
-from .recording.types import Counters, Header, Interval, Note, ObjectKey, Sample, Tick
+from .recording.activity import ROW_KEY, Kind, WaitEvent
+from .recording.types import (
+    Counters,
+    Header,
+    Interval,
+    Note,
+    ObjectKey,
+    OverflowEvent,
+    Sample,
+    Tick,
+)
 from .server import Server
 from .sizes import cache_states, check_supported
 from .tracer import RING_BYTES, Tracer
+from .usdt import BUDGET_SECONDS, Group, Usdt, available_groups, programs
 
 __all__ = ["Collector", "Probes"]
 
 _DRAIN_SECONDS = 0.05
 _SQL_PATIENCE_SECONDS = 0.6
 _MULTIXACTS_WORTH_SAMPLING = 20  # in one interval
+_OVERFLOWS_KEPT = 10
+_CAUSES_BUDGET = 0.01
+_FEATURES = {
+    Group.OVERFLOWS: "overflow_events",
+    Group.MULTIXACTS: "multixact_creation",
+    Group.HITS: "hits",
+}
+_PAST_BUDGET = f"passed {_CAUSES_BUDGET:.0%} of the CPUs, and was detached"
+_WHEN_SPENT = {
+    Group.HOLDS: (
+        "deep_detached",
+        "Deep tracing has spent its budget, and detached. Waits are still traced.",
+    ),
+    Group.OVERFLOWS: ("overflow_events_detached", f"The probe on overflows {_PAST_BUDGET}."),
+    Group.MULTIXACTS: (
+        "multixact_creation_detached",
+        f"The probe on multixact creation {_PAST_BUDGET}; its counts stop there.",
+    ),
+    Group.HITS: ("hits_detached", "Tracing hits has spent its budget, so the recording ends."),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +69,12 @@ class Probes:
     """Trace LWLock holders, until that has cost this share of the CPUs."""
     interval_seconds: float = 1.0
     ring_bytes: int = RING_BYTES
+    causes: bool = True
+    """With waits, use a patched server's probes on overflow and on multixact creation."""
+    hits: bool = False
+    """Trace every use of an SLRU page. This needs a patched server, and is costly."""
+    hits_budget: float | None = None
+    """End the recording once hits have cost this share of the CPUs."""
 
 
 class Collector:
@@ -56,7 +91,6 @@ class Collector:
         self._conninfo, self._probes, self._on_note = conninfo, probes, on_note
         self._pending: list[Sample | Note] = []
         self._counters = Counters()
-        self._budget: Budget | None = None
         self._count = 0
 
     def __enter__(self) -> Self:
@@ -73,29 +107,77 @@ class Collector:
             self._layout = layout
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
-            deep = probes.hold_budget is not None
-            if deep and not (layout.has_usdt and layout.wait_event_pointer):
-                raise PgsondeError(f"{server} has no USDT probes; they need --enable-dtrace")
-            self._tracer = Tracer(server, layout, probes.ring_bytes, probes.stream_min_ns, deep)
+            budgets = self._choose_usdt()
+            self._tracer = Tracer(
+                server, layout, probes.ring_bytes, probes.stream_min_ns, programs(budgets)
+            )
             stack.callback(self._tracer.close)
-            hit_seconds = self._tracer.time_uprobe() if deep else 0.0
+            self._usdt = Usdt(self._tracer, server)
+            self._state_costs(budgets)
 
             started_at = time.time()
             self._origin_ns = self._taken_ns = time.monotonic_ns()
             self._tracer.attach(self._origin_ns)
+            self._attach_usdt(budgets)
             self.header = self._describe(started_at)
             self._tracer.set_slots(self.header.caches)
             self._steer(read_counters(server, layout))
-            if probes.hold_budget is not None:
-                self._budget = Budget(probes.hold_budget, hit_seconds)
-                self._note("deep", self._budget.describe())
-                self._budget.is_spent(time.monotonic(), self._tracer.usdt_hits)
-                self._tracer.attach_usdt(server.proc / "exe")
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def _choose_usdt(self) -> dict[Group, float | None]:
+        """The groups to attach, each with its budget."""
+        probes, waits = self._probes, self._layout.wait_event_pointer
+        available = available_groups(self.server)
+        budgets: dict[Group, float | None] = {}
+        if probes.causes and waits:
+            budgets |= dict.fromkeys(
+                available & {Group.OVERFLOWS, Group.MULTIXACTS}, _CAUSES_BUDGET
+            )
+        if probes.hold_budget is not None:
+            if not (waits and Group.HOLDS in available):
+                raise PgsondeError(f"{self.server} has no USDT probes; they need --enable-dtrace")
+            budgets[Group.HOLDS] = probes.hold_budget
+        if probes.hits:
+            if Group.HITS not in available:
+                raise PgsondeError(
+                    f"{self.server} has no probe on SLRU hits; --hits needs pgsonde's patched "
+                    "PostgreSQL. Without it, sizes from the current one up are still predicted"
+                )
+            budgets[Group.HITS] = probes.hits_budget
+        return budgets
+
+    def _state_costs(self, budgets: dict[Group, float | None]) -> None:
+        for group, kind, what, when in (
+            (Group.HOLDS, "deep", "deep tracing", "LWLock acquisition and release"),
+            (Group.HITS, "hits", "tracing hits", "SLRU lookup"),
+        ):
+            if group in budgets:
+                share = budgets[group]
+                self._note(
+                    kind,
+                    f"On this host, {what} costs at least {self._usdt.hit_seconds * 1e6:.1f} µs on "
+                    f"every {when}, in all servers that run this binary. That can be most of a "
+                    "busy server's time"
+                    + (
+                        "; --hits-budget sets a limit."
+                        if share is None
+                        else f", so it detaches past {share * 100:g}% of the CPUs over "
+                        f"{BUDGET_SECONDS:.0f} s."
+                    ),
+                )
+
+    def _attach_usdt(self, budgets: dict[Group, float | None]) -> None:
+        for group, budget in budgets.items():
+            try:
+                self._usdt.attach(group, budget)
+            except PgsondeError as error:
+                if group in (Group.HOLDS, Group.HITS):  # these were asked for
+                    raise
+                self._note(f"no_{_FEATURES[group]}", f"A USDT probe was not attached: {error}.")
 
     def _describe(self, started_at: float) -> Header:
         """Called after attaching, so that no change to the list of cached pages goes unseen."""
@@ -119,14 +201,19 @@ class Collector:
             data_directory=self.server.data_directory,
             major_version=self.server.major_version,
             caches=caches,
-            features=tuple(feature for feature, address in addresses.items() if address),
+            features=(
+                *(feature for feature, address in addresses.items() if address),
+                *(feature for group, feature in _FEATURES.items() if group in self._usdt),
+            ),
             wait_events={f"{event:x}": name for event, name in layout.wait_events.items()},
         )
 
     def ticks(self, done: Callable[[], bool]) -> Iterator[Tick]:
         """One an interval, until done() says so or the server stops; then what is left."""
         while not done():
-            self._watch_budget()
+            self._usdt.enforce_budgets(lambda group: self._note(*_WHEN_SPENT[group]))
+            if self._probes.hits and Group.HITS not in self._usdt:
+                break
             full = self._tracer.drain()
             left = self._probes.interval_seconds - (time.monotonic_ns() - self._taken_ns) / 1e9
             if not full and left > 0:
@@ -144,16 +231,12 @@ class Collector:
         self._tracer.sweep()
         end_ns = time.monotonic_ns()
         self._tracer.detach()
+        if self._probes.hits:
+            share = self._usdt.share_of_cpus(Group.HITS, (end_ns - self._origin_ns) / 1e9)
+            self._note("hits_cost", f"Tracing hits took at least {share:.1%} of the CPUs.")
         while self._tracer.drain():
             yield self._tick(end_ns)
         yield self._tick(end_ns, last=True)
-
-    def _watch_budget(self) -> None:
-        if self._budget and self._budget.is_spent(time.monotonic(), self._tracer.usdt_hits):
-            self._tracer.detach_usdt()
-            text = "Deep tracing has spent its budget, and detached. Waits are still traced."
-            self._note("deep_detached", text)
-            self._budget = None
 
     def _note(self, kind: str, text: str) -> None:
         self._pending.append(note := Note(time.monotonic_ns(), kind, text))
@@ -169,8 +252,10 @@ class Collector:
         """Points the costlier sampling at what the counters show."""
         self._poller.sampler.watched_xids = [overflow.xid for overflow in counters.overflows]
         before, now = self._counters.next_multixact, counters.next_multixact
-        if now is not None and (
-            before is None or (now - before) % 2**32 >= _MULTIXACTS_WORTH_SAMPLING
+        if (
+            now is not None
+            and Group.MULTIXACTS not in self._usdt
+            and (before is None or (now - before) % 2**32 >= _MULTIXACTS_WORTH_SAMPLING)
         ):
             self._tracer.sample_multixacts()
         self._counters = counters
@@ -187,6 +272,15 @@ class Collector:
             if (name := self.header.wait_name(event)).startswith("Lock:"):
                 names.want(ObjectKey("relation", 0 if name == "Lock:object" else database, oid))
 
+    def _overflow_events(self, messages: Sequence[WaitEvent]) -> tuple[OverflowEvent, ...]:
+        still_open = {overflow.xid for overflow in self._counters.overflows}
+        overflows = (message for message in messages if message.row.kind == Kind.OVERFLOW)
+        return tuple(
+            OverflowEvent(event.time_ns, event.row.pid, event.xid, event.row.context)
+            for number, event in enumerate(overflows)
+            if number < _OVERFLOWS_KEPT or event.xid in still_open
+        )
+
     def _tick(self, end_ns: int, last: bool = False) -> Tick:
         origin_ns = self._origin_ns
         batch = self._tracer.take(end_ns)
@@ -196,9 +290,19 @@ class Collector:
         )
         self._count += 1
         span = self._taken_ns - origin_ns, end_ns - origin_ns
-        interval = Interval(*span, batch.counts, self._counters, batch.lost_rows, self._count)
+        counters = replace(self._counters, overflow_events=self._overflow_events(waits))
+        interval = Interval(
+            *span, batch.counts, counters, batch.lost_rows, self._count, batch.lookups
+        )
         self._taken_ns = end_ns
-        tick = Tick(interval, batch.columns, rows=batch.rows, contexts=contexts, wait_events=waits)
+        tick = Tick(
+            interval,
+            batch.columns,
+            rows=batch.rows,
+            contexts=contexts,
+            wait_events=[wait for wait in waits if wait.row.kind != Kind.OVERFLOW],
+            lookups=batch.lookup_values,
+        )
         self._follow_up(tick)
         if last:
             self._poller.stop(_SQL_PATIENCE_SECONDS)

@@ -45,7 +45,6 @@ class Layout:
     multixact_state: int = 0
     running_state: int = 0
     procs: ProcArray | None = None
-    has_usdt: bool = False
     wait_events: dict[int, str] = field(default_factory=dict)
     backend_types: dict[int, str] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
@@ -73,7 +72,6 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
         Image(server.pid) as image,
         Memory(server.pid) as memory,
     ):
-        layout.has_usdt = image.has_usdt
         with layout.trying("waits", "Waits are not traced"):
             layout.wait_event_pointer = image.address("my_wait_event_info")
         with layout.trying("wait_names", "Wait events and backend types have numbers, not names"):

@@ -11,7 +11,7 @@ __all__ = ["UNREADABLE", "Image", "Memory"]
 # What reading through a wrong pointer or layout, or from a process that has gone, can raise.
 UNREADABLE = (OSError, OverflowError, ValueError, struct.error, IndexError)
 _AT_ENTRY = 9
-_PT_LOAD, _PF_WRITE, _SHT_DYNSYM = 1, 2, 11
+_PT_LOAD, _PF_WRITE, _SHT_NOTE, _SHT_DYNSYM = 1, 2, 7, 11
 _MAX_IMAGE_BYTES = 256 << 20
 
 
@@ -70,8 +70,8 @@ class Image:
         return list(struct.iter_unpack(layout, self._read(offset, count * struct.calcsize(layout))))
 
     def _read_tables(self, auxiliary: dict[int, int]) -> None:
-        magic, entry, segments_at, sections_at, segment_count, section_count, names = struct.unpack(
-            "<6s18xQQQ8xH2xHH", self._read(0, 64)
+        magic, entry, segments_at, sections_at, segment_count, section_count = struct.unpack(
+            "<6s18xQQQ8xH2xH2x", self._read(0, 64)
         )
         if magic != b"\x7fELF\2\1" or _AT_ENTRY not in auxiliary:
             raise ValueError("the server is not a running 64-bit little-endian program")
@@ -81,7 +81,8 @@ class Image:
         self._segments = [segment[1:] for segment in segments if segment[0] == _PT_LOAD]
         # Type, offset, size, linked section.
         sections = self._table("<4xI16xQQI20x", sections_at, section_count)
-        self.has_usdt = b".note.stapsdt\0" in self._read(*sections[names][1:3])
+        notes = b"".join(self._read(*part[1:3]) for part in sections if part[0] == _SHT_NOTE)
+        self.usdt_probes = frozenset(map(bytes.decode, re.findall(rb"postgresql\0(\w+)\0", notes)))
         self._names = b""
         self._values: dict[int, int] = {}
         for kind, offset, size, link in sections:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -45,9 +46,8 @@ class Recorder:
         for tick in self._collector.ticks(done):
             self._writer.append(tick)
             interval = tick.interval
-            self.totals = sum(
-                interval.counts.values(), self.totals + Counts(lost=interval.lost_rows)
-            )
+            added = sum(interval.counts.values(), Counts())
+            self.totals += replace(added, lost=interval.lost_events)
             self.seconds = interval.end_ns / 1e9
             on_interval()
             self._check_space()

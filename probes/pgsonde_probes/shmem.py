@@ -76,10 +76,10 @@ def _aligned(size: int) -> int:
 
 
 def _cache_state(memory: Memory, address: int) -> CacheState:
-    """Reads an SlruSharedData. One without banks starts with a pointer to its single lock."""
+    """Reads an SlruSharedData. Before 17 it starts with its single lock's address, or with 0."""
     words = memory.unpack("7Q", address)
     banked = words[0] <= MAX_BUFFERS
-    count, buffers, statuses, dirty, numbers, uses = words[:6] if banked else words[1:]
+    count, buffers, statuses, dirty, numbers, uses = words[:6] if banked and words[0] else words[1:]
     code = {_aligned(4 * count): "I", 8 * count: "Q"}.get(uses - numbers)
     if not (
         0 < count <= MAX_BUFFERS

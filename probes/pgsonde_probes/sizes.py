@@ -32,7 +32,7 @@ def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str
         "transaction": min(128, shared // 512),
     }
     return {
-        name: int(settings[cache.setting].value)
+        name: min(cache.max_buffers, int(settings[cache.setting].value))
         if cache.setting in settings
         else max(4, fixed[name])
         for name, cache in CACHES.items()
@@ -49,7 +49,7 @@ def cache_states(
         states = read_caches(server)
         for name, cache in CACHES.items():
             setting = (settings or {}).get(cache.setting)
-            if setting and int(setting.value) != states[name].buffers:
+            if setting and min(cache.max_buffers, int(setting.value)) != states[name].buffers:
                 raise PgsondeError(f"it disagrees with {cache.setting}")
         return states, None
     except PgsondeError as error:

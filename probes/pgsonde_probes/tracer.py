@@ -5,7 +5,7 @@ import errno
 import functools
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_uint8, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ from .layout import Layout
 from .recording.activity import ROW_KEY, ROW_VALUE, Rows
 from .recording.caches import CACHES
 from .recording.schema import MAX_INTERVAL_EVENTS
-from .recording.types import COLUMNS, CacheState, Counts
+from .recording.types import COLUMNS, CacheState, Counts, Lookups
 from .server import Server
 
 __all__ = ["RING_BYTES", "Batch", "Tracer"]
@@ -25,6 +25,8 @@ __all__ = ["RING_BYTES", "Batch", "Tracer"]
 RING_BYTES = 16 << 20  # 300,000 events
 _CONTEXTS_AN_INTERVAL = 200
 _MULTIXACT_SAMPLES_AN_INTERVAL = 500
+_OVERFLOWS_AN_INTERVAL = 200
+_USDT_GROUPS = 4
 _NATIVE = Path(__file__).with_name("native")
 _ADDRESSES = ("wait_event_pointer", "proc_pointer", "entry_pointer", "multixact_state")
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
@@ -42,10 +44,12 @@ class _Options(ctypes.Structure):
 class _Control(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("interval", "attached_ns", "interval_ns")),
-        *((name, c_int64) for name in ("context_budget", "multixact_budget")),
+        *((name, c_int64) for name in ("context_budget", "multixact_budget", "overflow_budget")),
         ("slots", c_uint32 * 2 * len(CACHES)),
-        *((name, c_uint64) for name in ("usdt_hits", "lost_rows")),
+        ("usdt_hits", c_uint64 * _USDT_GROUPS),
+        ("lost_rows", c_uint64),
         ("lost_slru", c_uint64 * len(CACHES)),
+        ("lookups", c_uint64 * 3 * len(CACHES)),
     )
 
 
@@ -61,6 +65,7 @@ class _Tracer(ctypes.Structure):
         ("keys", c_void_p),
         ("rows", c_void_p),
         ("batches", _SlruBatch * len(CACHES)),
+        ("lookups", c_uint64 * 2 * len(CACHES)),
     )
 
 
@@ -73,12 +78,18 @@ def _library() -> ctypes.CDLL:
     handle = POINTER(_Tracer)
     for name, result, arguments in (
         ("warning", c_char_p, []),
-        ("open", c_int, [POINTER(handle), c_char_p, POINTER(_Options), c_uint32, c_uint32]),
-        *((name, c_int, [handle, c_char_p]) for name in ("attach_usdt", "time_uprobe")),
+        (
+            "open",
+            c_int,
+            [POINTER(handle), c_char_p, POINTER(_Options), c_char_p, c_uint32, c_uint32],
+        ),
+        ("time_uprobe", c_int, [handle, c_char_p]),
+        ("attach_usdt", c_int, [handle, c_int, c_char_p, c_char_p, c_char_p]),
+        ("detach_usdt", None, [handle, c_int]),
         ("begin", None, [handle, c_uint64]),
         ("skipped", c_uint64, [handle]),
         *((name, c_int, [handle]) for name in ("attach", "sweep", "drain", "take_rows")),
-        *((name, None, [handle]) for name in ("detach", "detach_usdt", "close")),
+        *((name, None, [handle]) for name in ("detach", "close")),
     ):
         function = getattr(library, f"tracer_{name}")
         function.restype, function.argtypes = result, arguments
@@ -92,6 +103,8 @@ class Batch:
     rows: Rows
     lost_rows: int
     messages: bytes
+    lookups: Mapping[str, Lookups]
+    lookup_values: Mapping[str, bytes]
 
 
 class Tracer:
@@ -101,7 +114,7 @@ class Tracer:
         layout: Layout,
         ring_bytes: int = RING_BYTES,
         stream_min_ns: int | None = None,
-        trace_holds: bool = False,
+        usdt_programs: Sequence[str] = (),
     ) -> None:
         """With no server it traces nothing. `stream_min_ns` asks for each wait that long."""
         host.check_privileges()
@@ -113,19 +126,21 @@ class Tracer:
             ),
             stream_min_ns=stream_min_ns or 0,
             stream_waits=stream_min_ns is not None,
-            trace_holds=trace_holds,
+            trace_holds="pgsonde_release" in usdt_programs,
             postmaster_pid=server.own_pid if server else 0,
             pid_namespace=server.pid_namespace if server else 0,
         )
         options.lexer[:] = lexer_table()
         program = os.fsencode(_NATIVE / "probes.bpf.o")
+        names = " ".join(usdt_programs).encode()
         self._check(
             self._library.tracer_open(
-                self._handle, program, options, ring_bytes, MAX_INTERVAL_EVENTS
+                self._handle, program, options, names, ring_bytes, MAX_INTERVAL_EVENTS
             )
         )
         self._control = self._handle.contents.control.contents
         self._lost = [0] * (len(CACHES) + 1)
+        self._lookup_sums = dict.fromkeys(CACHES, (0, 0))
 
     def _check(self, result: int) -> int:
         if result >= 0:
@@ -160,15 +175,15 @@ class Tracer:
         library = os.fsencode(_NATIVE / "libloader.so")
         return self._check(self._library.tracer_time_uprobe(self._handle, library)) / 1e9
 
-    def attach_usdt(self, binary: Path) -> None:
-        self._check(self._library.tracer_attach_usdt(self._handle, os.fsencode(binary)))
+    def attach_usdt(self, group: int, binary: Path, probe: str, program: str) -> None:
+        names = os.fsencode(binary), probe.encode(), program.encode()
+        self._check(self._library.tracer_attach_usdt(self._handle, group, *names))
 
-    def detach_usdt(self) -> None:
-        self._library.tracer_detach_usdt(self._handle)
+    def detach_usdt(self, group: int) -> None:
+        self._library.tracer_detach_usdt(self._handle, group)
 
-    @property
-    def usdt_hits(self) -> int:
-        return int(self._control.usdt_hits)
+    def usdt_hits(self, group: int) -> int:
+        return int(self._control.usdt_hits[group])
 
     def sample_multixacts(self) -> None:
         """For the rest of this interval."""
@@ -208,14 +223,27 @@ class Tracer:
             ctypes.string_at(state.rows, row_count * ROW_VALUE.size),
         )
         messages = ctypes.string_at(state.messages, state.message_bytes)
+        lookups = self._take_lookups()
         self._begin(next_origin_ns)
-        return Batch(counts, columns, rows, lost_rows, messages)
+        return Batch(counts, columns, rows, lost_rows, messages, *lookups)
+
+    def _take_lookups(self) -> tuple[dict[str, Lookups], dict[str, bytes]]:
+        lookups, values = {}, {}
+        batches = zip(CACHES, self._handle.contents.lookups, self._control.lookups, strict=True)
+        for cache, (count, address), (total, lost, _) in batches:
+            earlier_total, earlier_lost = self._lookup_sums[cache]
+            self._lookup_sums[cache] = total, lost
+            if count or total > earlier_total or lost > earlier_lost:
+                lookups[cache] = Lookups(total - earlier_total, count, lost - earlier_lost)
+                values[cache] = ctypes.string_at(address, 8 * count)
+        return lookups, values
 
     def _begin(self, origin_ns: int) -> None:
         self._library.tracer_begin(self._handle, origin_ns)
         self._control.interval_ns = origin_ns
         self._control.context_budget = _CONTEXTS_AN_INTERVAL
         self._control.multixact_budget = 0
+        self._control.overflow_budget = _OVERFLOWS_AN_INTERVAL
 
     def skipped_calls(self) -> int:
         """How often the kernel did not run a program, for any process of the host."""

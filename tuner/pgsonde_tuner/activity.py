@@ -84,6 +84,10 @@ class Usage:
     multixacts_seen: int = 0
     multixacts_expected: float = 0.0
     """What the server as a whole makes, on average, in the time that the samples took."""
+    multixacts_created: int = 0
+    members_created: int = 0
+    overflows: int = 0
+    """These three are counted by a patched server's probes."""
 
     @property
     def wait_seconds(self) -> float:
@@ -204,6 +208,12 @@ def summarise(recording: Recording) -> Activity:
                 for usage in (activity.total, backend):
                     usage.cpu_ns += row.ns
                     usage.queued_ns += row.extra
+            elif row.kind == Kind.OVERFLOW:
+                for usage in (activity.total, query, backend):
+                    usage.overflows += row.times
+            elif row.kind == Kind.MULTIXACTS_CREATED:
+                query.multixacts_created += row.times
+                query.members_created += row.extra
             elif row.kind == Kind.MULTIXACTS:
                 if multixact_rate is not None:
                     query.multixact_samples += row.times

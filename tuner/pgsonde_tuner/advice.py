@@ -7,6 +7,7 @@ from enum import StrEnum
 from pgsonde_probes.recording import Cache, Counts, Header, Transaction
 
 from .activity import Activity
+from .causes import TracedOverflow
 from .locks import Blockage
 
 
@@ -28,14 +29,17 @@ class CurvePoint:
     """The two bounds allow for anything having been cached before the window."""
     seconds_saved: float | None = None
     exact: bool = False
-    """Whether each bank of this size is part of one current bank, so that replay is exact."""
+    """Whether each bank of this size is part of one current bank, or hits were traced."""
 
 
 @dataclass(frozen=True)
 class Recommendation:
     point: CurvePoint
     needed_buffers: int
-    """The smallest size that removes nearly all avoidable reads, before headroom and limits."""
+    """The smallest size that removes nearly all avoidable reads, before headroom and limits.
+
+    For a cache that should shrink, the smallest that adds next to none.
+    """
     memory_bytes: int
     extra_memory_bytes: int
     limited_by_max_memory: bool
@@ -60,6 +64,12 @@ class CacheAdvice:
     verdict: Verdict
     reason: str
     recommendation: Recommendation | None
+
+    @property
+    def growth(self) -> Recommendation | None:
+        """The recommendation, unless it is to shrink."""
+        advised = self.recommendation
+        return advised if advised and advised.extra_memory_bytes > 0 else None
 
 
 @dataclass(frozen=True)
@@ -92,3 +102,4 @@ class Advice:
     activity: Activity
     blockages: tuple[Blockage, ...]
     findings: tuple[Finding, ...]
+    overflows: tuple[TracedOverflow, ...] = ()

@@ -8,6 +8,7 @@ from . import rates, sizing
 from .activity import summarise
 from .advice import Advice, CacheAdvice, CurvePoint, Recommendation, Verdict
 from .budget import share_memory
+from .causes import overflows
 from .curve import FIRST_DOUBLINGS, Curve
 from .findings import Facts, find_all
 from .locks import blockages
@@ -57,6 +58,7 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
         notes=_notes(recording),
         activity=activity,
         blockages=blocked,
+        overflows=overflows(recording),
         findings=find_all(Facts(recording, activity, slrus, blocked)),
     )
 
@@ -70,6 +72,9 @@ def _decide(
     for name, curve in curves.items():
         if objection := sizing.objection(recording, curve, least):
             decisions[name] = objection
+            if objection[0] is Verdict.KEEP and (smaller := sizing.smaller_size(recording, curve)):
+                enough, size = smaller
+                decisions[name] = _recommend(recording, curve, size, enough, size)
             continue
         needed[name] = curve.smallest_sufficient(MAX_BUFFERS)
         growth = sizing.growth_pages_per_second(recording, curve)
@@ -113,11 +118,11 @@ def _recommend(
 
 
 def _points(curve: Curve, extra: Sequence[int]) -> tuple[CurvePoint, ...]:
-    """The doublings up to where the curve is flat, the current size and the extra ones."""
+    """The halvings, the current size, the doublings until the curve is flat, and the extra ones."""
     floor = curve.reads(MAX_BUFFERS)
     falling = sum(curve.reads(size) > floor for size in curve.doublings)
     doublings = curve.doublings[: max(FIRST_DOUBLINGS, falling + 1)]
-    return tuple(map(curve.point, sorted({curve.current, *doublings, *extra})))
+    return tuple(map(curve.point, sorted({*curve.halvings, curve.current, *doublings, *extra})))
 
 
 def _cache_advice(
@@ -135,11 +140,16 @@ def _cache_advice(
         gain = f"{decision.point.buffers:,} buffers would avoid {avoided:,} of its "
         gain += f"{counts.reads:,} reads."
         verdict, reason = Verdict.RESIZE, gain
-        if not state.banked:
+        if decision.extra_memory_bytes < 0:
+            reason = (
+                f"It is larger than this window needed: {decision.point.buffers:,} buffers would "
+                f"have had {decision.point.predicted_reads:,} reads, against {counts.reads:,}."
+            )
+        elif not state.banked:
             verdict = Verdict.NOT_CONFIGURABLE
             reason = (
-                f"This server has no {cache.setting} setting. On a build with banked SLRUs, "
-                f"such as PostgreSQL 17 or later, {gain}"
+                f"This server has no {cache.setting} setting. On pgsonde's patched 15, or on "
+                f"PostgreSQL 17 or later, {gain}"
             )
         at = [*at, recommendation.point.buffers]
     else:

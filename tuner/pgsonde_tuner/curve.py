@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Recording
 
 from .advice import CurvePoint
-from .replay import Prediction, Profile, replay
+from .replay import Prediction, Profile, replay, replay_lookups
 
-__all__ = ["FIRST_DOUBLINGS", "Curve", "round_up"]
+__all__ = ["FIRST_DOUBLINGS", "MAX_LOST_SHARE", "Curve", "round_up"]
 
 NEARLY_ALL = 0.995
+MAX_LOST_SHARE = 0.01
 FIRST_DOUBLINGS = 4
 # Each pass narrows the answer to an eighth, so it ends within one bank or 2% of the smallest.
 _SEARCH_PASSES = 2
@@ -20,6 +21,18 @@ _SEARCH_STEPS = 8
 def round_up(buffers: float) -> int:
     """The next valid size."""
     return min(MAX_BUFFERS, math.ceil(buffers / BANK_SLOTS) * BANK_SLOTS)
+
+
+def _usable_lookups(recording: Recording, cache: str) -> int | None:
+    traced = [i.lookups[cache] for i in recording.intervals if cache in i.lookups]
+    whole = sum(part.lost for part in traced) <= MAX_LOST_SHARE * sum(
+        part.stored for part in traced
+    )
+    return (
+        sum(part.total for part in traced)
+        if whole and "hits" in recording.header.features
+        else None
+    )
 
 
 class Curve:
@@ -33,6 +46,12 @@ class Curve:
         self._predictions: dict[int, Prediction] = {}
         self._evaluate([*self.doublings[:FIRST_DOUBLINGS], MAX_BUFFERS, *also], need_profile=True)
         self._evaluate(self.doublings)
+        self.lookups = _usable_lookups(recording, cache)
+        """How many were traced, if sizes below the current one can be predicted."""
+        halves = {round_up(current >> n) for n in range(1, current.bit_length())}
+        self.halvings = [] if self.lookups is None else sorted(halves - {current})
+        self._smaller: dict[int, Prediction] = {}
+        self._evaluate_smaller([*self.halvings, *also])
 
     @property
     def evaluated(self) -> list[int]:
@@ -51,6 +70,38 @@ class Curve:
             predictions, self.profile = replay(self._recording, self.cache, new)
             self._predictions |= predictions
 
+    def _evaluate_smaller(self, sizes: Iterable[int]) -> None:
+        if self.lookups is not None:
+            new = sorted({size for size in sizes if size < self.current} - self._smaller.keys())
+            self._smaller |= replay_lookups(self._recording, self.cache, new)
+
+    def _smaller_point(self, size: int) -> CurvePoint:
+        self._evaluate_smaller([size])
+        if (prediction := self._smaller.get(size)) is None:
+            return CurvePoint(size)  # misses say nothing about the hits that it would lose
+        reads, counts = prediction.certain + prediction.likely, self.counts
+        return CurvePoint(
+            buffers=size,
+            predicted_reads=reads,
+            min_reads=prediction.certain,
+            max_reads=prediction.certain + prediction.uncertain,
+            seconds_saved=(1 - reads / counts.reads) * counts.read_ns / 1e9
+            if counts.reads
+            else None,
+            exact=True,
+        )
+
+    def smallest_with(self, most_reads: int) -> int:
+        """The smallest size, to an eighth of a halving, that surely needn't read more than this."""
+
+        def first_fit(sizes: list[int], otherwise: int) -> int:
+            self._evaluate_smaller(sizes)
+            return next((s for s in sizes if self._smaller[s].certain <= most_reads), otherwise)
+
+        high = first_fit(self.halvings, self.current)
+        between = {round_up(high / 2 * (1 + n / _SEARCH_STEPS)) for n in range(1, _SEARCH_STEPS)}
+        return first_fit(sorted(size for size in between if size < high), high)
+
     def reads(self, size: int) -> int:
         if size == self.current:
             return self.counts.reads
@@ -63,8 +114,8 @@ class Curve:
         return avoided * self.counts.read_ns / max(1, self.counts.reads) / 1e9
 
     def point(self, size: int) -> CurvePoint:
-        if size < self.current:  # misses say nothing about the hits that a smaller cache would lose
-            return CurvePoint(size)
+        if size < self.current:
+            return self._smaller_point(size)
         reads = self.reads(size)
         prediction = self._predictions.get(size, Prediction(reads, 0, 0))
         one_bank = self.current <= BANK_SLOTS

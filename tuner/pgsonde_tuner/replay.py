@@ -1,17 +1,18 @@
-"""The typed binding of native/replay.c: one pass over a cache's events, for many sizes at once."""
+"""The typed binding of native/: one pass over a cache's events, for many sizes at once."""
 
 import ctypes
 import functools
 from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from ctypes import c_bool, c_char_p, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 
 from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Events, Recording, RecordingError
 
-__all__ = ["Prediction", "Profile", "replay"]
+__all__ = ["Prediction", "Profile", "replay", "replay_lookups"]
 
 _OP_RESIDENT = b"\2"
 _UNLIMITED = 2**64 - 1
@@ -50,12 +51,21 @@ def _library() -> ctypes.CDLL:
     library.replay_has_given_up.restype = c_bool
     library.replay_free.argtypes = library.replay_has_given_up.argtypes = [c_void_p]
     library.replay_free.restype = None
+    library.lookups_new.argtypes, library.lookups_new.restype = [c_uint32], c_void_p
+    library.lookups_feed.argtypes = [c_void_p, c_char_p, c_uint64]
+    library.lookups_finish.argtypes = [c_void_p, c_void_p]
+    library.lookups_free.argtypes = [c_void_p]
     return library
 
 
 def _check(succeeded: object) -> None:
     if not succeeded:
         raise RecordingError("not enough memory to replay this recording; use a shorter one")
+
+
+def _check_sizes(sizes: Sequence[int]) -> None:
+    if not all(0 < size <= MAX_BUFFERS and size % BANK_SLOTS == 0 for size in sizes):
+        raise ValueError(f"sizes must be multiples of {BANK_SLOTS} up to {MAX_BUFFERS}")
 
 
 def _early_events(recording: Recording, events: Events) -> int:
@@ -73,8 +83,7 @@ def replay(
     A size that would have more than `most_reads` is dropped early, and left out. If all are, the
     profile is incomplete.
     """
-    if not all(0 < size <= MAX_BUFFERS and size % BANK_SLOTS == 0 for size in sizes):
-        raise ValueError(f"sizes must be multiples of {BANK_SLOTS} up to {MAX_BUFFERS}")
+    _check_sizes(sizes)
     library = _library()
     handle = library.replay_new(array("I", sizes).tobytes(), len(sizes), most_reads)
     _check(handle)
@@ -105,3 +114,25 @@ def replay(
         if row[0] <= most_reads
     }
     return by_size, Profile(*profile)
+
+
+def replay_lookups(recording: Recording, cache: str, sizes: Sequence[int]) -> dict[int, Prediction]:
+    """Predicts the reads of sizes below the recorded one, from a recording with hits."""
+    _check_sizes(sizes)
+    library = _library()
+    with ExitStack() as stack:
+        models = {}
+        for size in sizes:
+            models[size] = library.lookups_new(size)
+            _check(models[size])
+            stack.callback(library.lookups_free, models[size])
+        for interval in recording.intervals if sizes else ():
+            if cache in interval.lookups:
+                values = recording.store.lookups(interval, cache)
+                for model in models.values():
+                    library.lookups_feed(model, values, len(values) // 8)
+        predictions = {}
+        for size, model in models.items():
+            library.lookups_finish(model, result := (c_uint64 * 3)())
+            predictions[size] = Prediction(*result)
+        return predictions

@@ -1,28 +1,31 @@
 """The rules that turn one cache's curve into a verdict and a size. docs/sizing.md gives reasons."""
 
-from pgsonde_probes.recording import CACHES, MAX_BUFFERS, Recording
+from pgsonde_probes.recording import CACHES, MAX_BUFFERS, Cache, Recording
 
+from . import rates
 from .advice import Verdict
-from .curve import Curve, round_up
+from .curve import MAX_LOST_SHARE, Curve, round_up
 
 __all__ = [
     "WORTH_A_RESTART",
     "growth_pages_per_second",
     "objection",
     "saved_load",
+    "smaller_size",
     "threshold",
     "with_headroom",
 ]
 
 MIN_SECONDS = 2.0
 MIN_READS = 100
-MAX_LOST_SHARE = 0.01
 MAX_UNSETTLED_SHARE = 0.1
 WORTH_A_RESTART = 0.01
 WORTH_ADDING = 0.001
 BUSIEST_SECONDS = 60.0
 HEADROOM_SECONDS = 600.0
 MAX_HEADROOM_FACTOR = 4
+HARMLESS_READS_A_SECOND = 1
+SHRINK_MARGIN = 2
 
 
 def _read_load(recording: Recording, cache: str) -> float:
@@ -78,7 +81,7 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
             f"Its reads took {curve.counts.read_ns / 1e9:.3f} s in all; "
             "avoiding them is not worth a restart."
         )
-    if curve.current >= MAX_BUFFERS:
+    if curve.current >= CACHES[curve.cache].max_buffers:
         return Verdict.KEEP, "It is at the 1 GB limit. Only a narrower range of pages would help."
     if reads < MIN_READS:
         return (
@@ -116,3 +119,35 @@ def growth_pages_per_second(recording: Recording, curve: Curve) -> float:
 
 def with_headroom(needed: int, growth: float) -> int:
     return round_up(min(needed + growth * HEADROOM_SECONDS, needed * MAX_HEADROOM_FACTOR))
+
+
+def _default_size(recording: Recording, cache: Cache) -> int:
+    """At least what the server would choose by itself. Without SQL, the most that it could."""
+    if not cache.auto_sized:
+        return 32
+    shared = recording.samples[-1].settings.get("shared_buffers") if recording.samples else None
+    if shared is None:
+        return 1024
+    patched_floor = min(256, int(shared.value) // 256) if cache.name == "commit_timestamp" else 32
+    return round_up(max(32, patched_floor, min(1024, int(shared.value) // 512)))
+
+
+def smaller_size(recording: Recording, curve: Curve) -> tuple[int, int] | None:
+    """What an oversized cache needs, and that with headroom. None unless it would free half."""
+    if (curve.lookups or 0) < MIN_READS or recording.seconds < MIN_SECONDS:
+        return None
+    cache = CACHES[curve.cache]
+    harmless = int(HARMLESS_READS_A_SECOND * recording.seconds)
+    needed = curve.smallest_with(curve.counts.reads + harmless)
+    # In a window where most pages turned up just once, much of the working set is still unseen.
+    point = curve.point(needed)
+    if (point.predicted_reads or 0) - (
+        point.min_reads or 0
+    ) > harmless + MAX_UNSETTLED_SHARE * needed:
+        return None
+    created = rates.stat_total(recording.samples, cache.name, lambda stat: stat.zeroed)
+    if created is None:
+        return None
+    size = round_up(SHRINK_MARGIN * needed + created / recording.seconds * HEADROOM_SECONDS)
+    size = max(size, _default_size(recording, cache))
+    return (needed, size) if 2 * size <= curve.current else None

@@ -4,7 +4,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -42,6 +42,8 @@ class Cluster:
         self.bindir = bindir
         self.settings = _DEFAULTS | {k.lower(): v for k, v in (settings or {}).items()}
         self.primary = primary
+        self.launcher: Sequence[str] = ()
+        """A program, with its options, that the next start runs the server under."""
         self._sessions: list[Session] = []
         self._standbys = ExitStack()
 
@@ -86,8 +88,11 @@ class Cluster:
         }
         options = [f"--{name}={value}" for name, value in (self.settings | private).items()]
         with self.log.open("a") as log:
+            earlier = log.tell()
             self.postmaster = self.sandbox.spawn(
-                [self.bindir / "postgres", "-D", self.data_directory, *options], log, signal.SIGQUIT
+                [*self.launcher, self.bindir / "postgres", "-D", self.data_directory, *options],
+                log,
+                signal.SIGQUIT,
             )
         deadline = time.monotonic() + _START_SECONDS
         while self.postmaster.poll() is None and time.monotonic() < deadline:
@@ -98,10 +103,10 @@ class Cluster:
                     return
             except psycopg.OperationalError:
                 time.sleep(0.05)
-        log_text = self.log.read_text(errors="replace")
+        log_text = self.log.read_bytes()[earlier:].decode(errors="replace")
         hint = ""
         if re.search(r'unrecognized configuration parameter "\w+_buffers"', log_text):
-            hint = "\nThe SLRU *_buffers settings need PostgreSQL 17 or later."
+            hint = "\nThe SLRU *_buffers settings need PostgreSQL 17 or later, or the patched 15."
         raise PgsondeError(f"the throwaway server did not start: {last_lines(log_text)}{hint}")
 
     def stop(self) -> None:

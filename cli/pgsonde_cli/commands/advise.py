@@ -16,6 +16,7 @@ from ..options import (
     duration_option,
     force_option,
     format_option,
+    hits_options,
     literals_option,
     server_options,
 )
@@ -36,6 +37,7 @@ _MAX_SIZES = 256
 @click.option("-o", "--output", type=PATH, help="Keep the live server's recording in this file.")
 @force_option
 @literals_option
+@hits_options
 @format_option("text", "json", "sql", "conf")
 @click.option("--at", type=BUFFERS, multiple=True, help="Also predict at this size: 1024 or 8MB.")
 @click.option("--max-memory", type=MEMORY, help="The most that all resized caches may take.")
@@ -46,6 +48,8 @@ def advise(
     output: Path | None,
     force: bool,
     keep_literals: bool,
+    hits: bool,
+    hits_budget: float | None,
     form: str,
     at: tuple[int, ...],
     max_memory: int | None,
@@ -61,8 +65,10 @@ def advise(
       pgsonde advise slow.sonde --max-memory 64MB --format sql
       sudo pgsonde advise --duration 1min
     """
-    if file and (target.is_given or duration or output):
-        raise click.UsageError("-D, --pid, -d, --duration and -o are for a live server, not a FILE")
+    if file and (target.is_given or duration or output or hits):
+        raise click.UsageError(
+            "-D, --pid, -d, --duration, --hits and -o are for a live server, not a FILE"
+        )
     if len(at) > _MAX_SIZES:
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
     with ExitStack() as stack:
@@ -70,7 +76,16 @@ def advise(
             from ..capture import capture  # loads the SQL driver, which a file doesn't need
 
             file = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "live.sonde")
-            capture(target, file, duration or _LIVE_SECONDS, (), force, keep_literals=keep_literals)
+            capture(
+                target,
+                file,
+                duration or _LIVE_SECONDS,
+                (),
+                force,
+                keep_literals=keep_literals,
+                hits=hits,
+                hits_budget=hits_budget,
+            )
         advice = pgsonde_tuner.advise(stack.enter_context(open_recording(file)), at, max_memory)
 
     if form == "text":

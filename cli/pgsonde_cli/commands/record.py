@@ -8,7 +8,15 @@ import click
 from pgsonde_probes.errors import PgsondeError
 
 from ..capture import capture, summary
-from ..options import PATH, Target, duration_option, force_option, literals_option, server_options
+from ..options import (
+    PATH,
+    Target,
+    duration_option,
+    force_option,
+    hits_options,
+    literals_option,
+    server_options,
+)
 from ..views.words import say
 
 
@@ -21,6 +29,7 @@ from ..views.words import say
 @click.option(
     "--no-waits", is_flag=True, help="Trace only SLRU I/O, which is all that sizing needs."
 )
+@hits_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def record(
     target: Target,
@@ -29,6 +38,8 @@ def record(
     force: bool,
     keep_literals: bool,
     no_waits: bool,
+    hits: bool,
+    hits_budget: float | None,
     command: tuple[str, ...],
 ) -> None:
     """Record a server's SLRU I/O, waits and their queries into a file.
@@ -43,7 +54,15 @@ def record(
     if duration and command:
         raise click.UsageError("give either --duration or a command, not both")
     recorder, status = capture(
-        target, output, duration, command, force, waits=not no_waits, keep_literals=keep_literals
+        target,
+        output,
+        duration,
+        command,
+        force,
+        waits=not no_waits,
+        keep_literals=keep_literals,
+        hits=hits,
+        hits_budget=hits_budget,
     )
     say(f"Recorded {summary(recorder)}.")
     say(f"Next: pgsonde advise {shlex.quote(str(output))}")

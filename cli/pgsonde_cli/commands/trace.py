@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 import click
 
 from pgsonde_probes.collector import Collector
-from pgsonde_probes.deep import BUDGET_SECONDS
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import CACHES, Recording, Tick, Window
+from pgsonde_probes.usdt import BUDGET_SECONDS
 from pgsonde_tuner.activity import Tally, summarise
 
 from ..capture import collector
@@ -133,7 +133,7 @@ def slru(
       sudo pgsonde trace slru --cache subtransaction --min-latency 1ms
     """
     with collector(
-        target, keep_literals=keep_literals, interval_seconds=_INTERVAL_SECONDS
+        target, keep_literals=keep_literals, interval_seconds=_INTERVAL_SECONDS, causes=False
     ) as running:
         keep = _filter(running, target, backend, event or ["*"], min_latency)
         caches = set(cache or CACHES)
@@ -180,6 +180,7 @@ def locks(
         keep_literals=keep_literals,
         interval_seconds=_INTERVAL_SECONDS,
         stream_min_ns=round(min_latency * 1e9),
+        causes=False,
         hold_budget=budget if deep else None,
     ) as running:
         if "waits" not in running.header.features:

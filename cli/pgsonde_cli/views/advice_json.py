@@ -6,6 +6,7 @@ from typing import Any
 
 from pgsonde_tuner import Advice, CacheAdvice
 from pgsonde_tuner.activity import Tally, Usage, Who, by_dimension, ranked_queries
+from pgsonde_tuner.causes import multixact_creators
 from pgsonde_tuner.locks import Blockage
 
 __all__ = ["advice_json"]
@@ -62,6 +63,12 @@ def advice_json(advice: Advice) -> dict[str, Any]:
             for dimension in Who._fields[1:]
         },
         "blockers": [_blockage(blockage) for blockage in advice.blockages[:_MAX_LISTED]],
+        "overflows": [asdict(event) for event in advice.overflows[:_MAX_LISTED]]
+        if "overflow_events" in header.features
+        else None,
+        "multixact_creators": [_creator(u) for u in multixact_creators(activity)[:_MAX_LISTED]]
+        if "multixact_creation" in header.features
+        else None,
     }
 
 
@@ -99,6 +106,11 @@ def _usage(usage: Usage) -> dict[str, Any]:
 def _query(usage: Usage) -> dict[str, Any]:
     query_id = next(iter(usage.query_ids)) if len(usage.query_ids) == 1 else None
     return {"query_id": query_id, "text": usage.who.text or "", **_who(usage), **_usage(usage)}
+
+
+def _creator(usage: Usage) -> dict[str, Any]:
+    counts = {"multixacts": usage.multixacts_created, "members": usage.members_created}
+    return {"text": usage.who.text or "", **_who(usage), **counts}
 
 
 def _blockage(blockage: Blockage) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pgsonde_tuner import Advice, Verdict
 
 from .words import plain
 
-__all__ = ["advice_conf", "advice_sql", "alter_system", "resized"]
+__all__ = ["advice_conf", "advice_sql", "alter_system", "resized", "way_back"]
 
 
 def resized(advice: Advice) -> list[tuple[Cache, int]]:
@@ -20,6 +20,18 @@ def resized(advice: Advice) -> list[tuple[Cache, int]]:
 
 def alter_system(cache: Cache, buffers: int) -> str:
     return f"ALTER SYSTEM SET {cache.setting} = {buffers};"
+
+
+def way_back(advice: Advice) -> str | None:
+    """A warning, if the advised settings exist only because this server is patched."""
+    names = [cache.setting for cache, _ in resized(advice)]
+    if not names or advice.header.major_version >= 17:
+        return None
+    return (
+        f"Stock PostgreSQL {advice.header.major_version} refuses to start with this set. Before "
+        "you swap back, remove it from the configuration files, or run: "
+        + " ".join(f"ALTER SYSTEM RESET {name};" for name in names)
+    )
 
 
 def _script(advice: Advice, comment: str, assign: Callable[[Cache, int], str]) -> str:
@@ -35,6 +47,8 @@ def _script(advice: Advice, comment: str, assign: Callable[[Cache, int], str]) -
     ]
     changes = resized(advice)
     remarks.append("These take effect at the next restart." if changes else "Nothing to change.")
+    if warning := way_back(advice):
+        remarks.append(warning)
     lines = [f"{comment} {plain(remark)}" for remark in remarks]
     return "\n".join(lines + [assign(cache, buffers) for cache, buffers in changes])
 

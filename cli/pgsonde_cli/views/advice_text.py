@@ -10,10 +10,11 @@ from rich.text import Text
 
 from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
 from pgsonde_tuner.activity import ranked_queries
+from pgsonde_tuner.causes import multixact_creators
 
 from . import activity
-from .advice_settings import alter_system, resized
-from .terminal import table
+from .advice_settings import alter_system, resized, way_back
+from .terminal import elastic, table
 from .words import duration, plain, size
 
 __all__ = ["show_advice", "verdict_text"]
@@ -29,14 +30,16 @@ _ROWS_SHOWN = 5
 
 
 def show_advice(out: Console, advice: Advice) -> None:
-    """Curves are drawn for the caches that had reads."""
+    """Curves are drawn for the caches that had reads, or would have at a smaller size."""
     _show_window(out, advice)
     _show_causes(out, advice)
     out.print()
     out.print(_overview(advice))
     quiet: dict[tuple[Verdict, str], list[str]] = {}
     for name, cache in sorted(advice.slrus.items(), key=lambda item: -item[1].counts.read_ns):
-        if cache.curve and cache.counts.reads:
+        if cache.curve and (
+            cache.counts.reads or cache.recommendation or any(p.min_reads for p in cache.curve)
+        ):
             _show_cache(out, cache)
         else:
             quiet.setdefault((cache.verdict, cache.reason), []).append(name)
@@ -50,6 +53,8 @@ def show_advice(out: Console, advice: Advice) -> None:
         out.print("\nTo apply, run this and restart the server:", style="bold")
         for change in changes:
             out.print(f"  {alter_system(*change)}", soft_wrap=True)
+    if warning := way_back(advice):
+        out.print(warning, style="yellow")
 
 
 def _show_window(out: Console, advice: Advice) -> None:
@@ -92,6 +97,13 @@ def _show_causes(out: Console, advice: Advice) -> None:
     if "queries" in advice.header.features and ranked_queries(advice.activity):
         out.print()
         out.print(activity.queries(advice, _ROWS_SHOWN))
+    if creators := multixact_creators(advice.activity)[:_ROWS_SHOWN]:
+        made = elastic(table(">multixacts", ">members", "created by"), 2)
+        for usage in creators:
+            text = plain(usage.who.text or f"({usage.who.backend_type or 'unattributed'})")
+            made.add_row(f"{usage.multixacts_created:,}", f"{usage.members_created:,}", text)
+        out.print()
+        out.print(made)
     if any(finding.kind == "lock_wait" for finding in advice.findings):
         out.print()
         out.print(Group(*islice(activity.blockers(advice), 3 * _ROWS_SHOWN)))
@@ -137,15 +149,17 @@ def _add_point(curve: Table, cache: CacheAdvice, point: CurvePoint, block: str) 
     cells = [str(point.buffers), size(point.buffers * cache.cache.buffer_bytes)]
     reads = point.predicted_reads
     if reads is None:
-        curve.add_row(*cells, "unknown", "below the current size", style="dim")
+        curve.add_row(*cells, "unknown", "needs record --hits", style="dim")
         return
     now = point.buffers == cache.current_buffers
     advised = cache.recommendation is not None and cache.recommendation.point == point
+    most = max(1, *(each.predicted_reads or 0 for each in cache.curve))
+    saved = point.seconds_saved
     curve.add_row(
         *cells,
         f"{'~' if reads and not point.exact else ''}{reads:,}",
-        Text((block * round(_BAR_WIDTH * reads / max(1, cache.counts.reads))), "cyan"),
-        "" if now else duration(point.seconds_saved or 0),
+        Text((block * round(_BAR_WIDTH * reads / most)), "cyan"),
+        "" if now or saved is None else f"{'-' if saved < 0 else ''}{duration(abs(saved))}",
         "now" if now else "advised" if advised else "",
         style="bold" if advised else "",
     )
@@ -155,6 +169,12 @@ def _consequences(cache: CacheAdvice) -> list[str]:
     advised = cache.recommendation
     if advised is None:
         return []
+    if not cache.growth:
+        return [
+            f"That frees {size(-advised.extra_memory_bytes)} of shared memory at the next restart. "
+            f"{advised.needed_buffers:,} would do for this window; the rest is headroom. Shrink "
+            "it only if the window had the server's heaviest load and longest transactions."
+        ]
     sentences = [
         f"That takes {size(advised.memory_bytes)} of shared memory "
         f"({size(advised.extra_memory_bytes)} more) and a restart."

@@ -15,11 +15,12 @@
 #define LEXER_END 1
 
 /* Programs can interrupt each other, so each has its own scratch space. */
-enum scratch_owner { FOR_SYSCALL, FOR_SWITCH, FOR_WAKING, FOR_SWEEP, SCRATCH_OWNERS };
+enum scratch_owner { FOR_SYSCALL, FOR_SWITCH, FOR_WAKING, FOR_SWEEP, FOR_USDT, SCRATCH_OWNERS };
 
 struct scratch {
     struct backend_status status;
     struct context_message message;
+    __u64 busy; /* a USDT program can be preempted, and run again on the same CPU */
 };
 
 struct {

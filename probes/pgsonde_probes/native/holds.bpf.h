@@ -9,7 +9,7 @@
 
 static __always_inline struct backend *holder(struct pt_regs *registers, long *tranche)
 {
-    __sync_fetch_and_add(&control.usdt_hits, 1); /* other clusters' hits cost time too */
+    __sync_fetch_and_add(&control.usdt_hits[USDT_HOLDS], 1);
     return bpf_usdt_arg(registers, 0, tranche) ? NULL : backend_of(bpf_get_current_task_btf());
 }
 

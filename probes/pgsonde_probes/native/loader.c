@@ -41,9 +41,13 @@ struct tracer {
     struct row_key *keys;
     struct row *rows;
     struct slru_batch batches[SLRU_CACHES];
+    struct lookup_batch {
+        __u64 count;
+        __u64 *values;
+    } lookups[SLRU_CACHES];
 
     struct bpf_object *object;
-    struct bpf_link *links[MAX_LINKS], *usdt_links[MAX_LINKS], *sweep;
+    struct bpf_link *links[MAX_LINKS], *usdt_links[USDT_GROUPS][MAX_LINKS], *sweep;
     struct ring_buffer *ring;
     __u32 capacity, held; /* events, in all batches together */
     __s64 last_us[SLRU_CACHES];
@@ -73,7 +77,7 @@ static bool is_full(const struct tracer *tracer)
            tracer->message_bytes + sizeof(struct context_message) > MESSAGE_BYTES;
 }
 
-/* In this and on_message, an error stops the drain after this record; the rest wait in the ring. */
+/* In these three, an error stops the drain after this record; the rest wait in the ring. */
 static int on_event(void *context, void *data, size_t size)
 {
     struct tracer *tracer = context;
@@ -103,6 +107,18 @@ static int on_event(void *context, void *data, size_t size)
     return is_full(tracer) ? -ENOSPC : 0;
 }
 
+static int on_lookup(void *context, void *data, size_t size)
+{
+    struct tracer *tracer = context;
+    const struct lookup_event *event = data;
+    struct lookup_batch *batch = &tracer->lookups[event->cache];
+
+    (void)size;
+    batch->values[batch->count++] = event->value;
+    tracer->held++;
+    return is_full(tracer) ? -ENOSPC : 0;
+}
+
 static int on_message(void *context, void *data, size_t size)
 {
     struct tracer *tracer = context;
@@ -120,14 +136,15 @@ static void destroy_links(struct bpf_link **links)
     }
 }
 
-void tracer_detach_usdt(struct tracer *tracer)
+void tracer_detach_usdt(struct tracer *tracer, enum usdt_group group)
 {
-    destroy_links(tracer->usdt_links);
+    destroy_links(tracer->usdt_links[group]);
 }
 
 void tracer_detach(struct tracer *tracer)
 {
-    destroy_links(tracer->usdt_links);
+    for (int group = USDT_GROUPS - 1; group >= 0; group--)
+        tracer_detach_usdt(tracer, group);
     destroy_links(tracer->links);
     bpf_link__destroy(tracer->sweep);
     tracer->sweep = NULL;
@@ -140,8 +157,10 @@ void tracer_close(struct tracer *tracer)
     if (tracer->control)
         munmap(tracer->control, sizeof(struct control));
     bpf_object__close(tracer->object);
-    for (int cache = 0; cache < SLRU_CACHES; cache++)
+    for (int cache = 0; cache < SLRU_CACHES; cache++) {
         free(tracer->batches[cache].latency_ns);
+        free(tracer->lookups[cache].values);
+    }
     free(tracer->messages);
     free(tracer->keys);
     free(tracer->rows);
@@ -174,6 +193,9 @@ static int allocate(struct tracer *tracer)
         b->step_us = (__s32 *)(b->pid + capacity);
         b->op = (__u8 *)(b->step_us + capacity);
     }
+    for (int cache = 0; cache < SLRU_CACHES; cache++)
+        if (!(tracer->lookups[cache].values = malloc(capacity * sizeof(__u64))))
+            return -ENOMEM;
     tracer->messages = malloc(MESSAGE_BYTES);
     tracer->keys = malloc(rows * sizeof(struct row_key));
     tracer->rows = malloc(rows * sizeof(struct row));
@@ -181,7 +203,7 @@ static int allocate(struct tracer *tracer)
 }
 
 static int load(struct tracer *tracer, const char *path, const struct options *options,
-                __u32 ring_bytes)
+                const char *usdt_programs, __u32 ring_bytes)
 {
     struct bpf_program *each;
     void *control;
@@ -191,10 +213,12 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
         return -errno;
     bpf_object__for_each_program (each, tracer->object) {
         if (!strcmp(bpf_program__section_name(each), "usdt"))
-            bpf_program__set_autoload(each, options->trace_holds);
+            bpf_program__set_autoload(each, strstr(usdt_programs, bpf_program__name(each)));
         else if (each != program(tracer, "pgsonde_syscall"))
             bpf_program__set_autoload(each, options->wait_event_pointer);
     }
+    if (bpf_program__autoload(program(tracer, "pgsonde_hit")))
+        bpf_map__set_max_entries(map(tracer, "lookups"), ring_bytes);
     if ((error = bpf_map__set_initial_value(map(tracer, ".rodata"), options, sizeof(*options))) ||
         (error = bpf_map__set_max_entries(map(tracer, "events"), ring_bytes)) ||
         (error = bpf_object__load(tracer->object)))
@@ -209,11 +233,15 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
     if (!tracer->ring)
         return -errno;
     error = ring_buffer__add(tracer->ring, bpf_map__fd(map(tracer, "events")), on_event, tracer);
+    error = error
+                ?: ring_buffer__add(tracer->ring, bpf_map__fd(map(tracer, "lookups")), on_lookup,
+                                    tracer);
     return error ?: allocate(tracer);
 }
 
+/* Of the USDT programs, only those whose names are in usdt_programs are loaded. */
 int tracer_open(struct tracer **result, const char *path, const struct options *options,
-                __u32 ring_bytes, __u32 capacity)
+                const char *usdt_programs, __u32 ring_bytes, __u32 capacity)
 {
     struct tracer *tracer = calloc(1, sizeof(*tracer));
     int error;
@@ -223,7 +251,7 @@ int tracer_open(struct tracer **result, const char *path, const struct options *
     first_warning[0] = '\0';
     libbpf_set_print(keep_warning);
     tracer->capacity = capacity;
-    if ((error = load(tracer, path, options, ring_bytes))) {
+    if ((error = load(tracer, path, options, usdt_programs, ring_bytes))) {
         tracer_close(tracer);
         return error;
     }
@@ -259,7 +287,7 @@ int tracer_time_uprobe(struct tracer *tracer, const char *library)
     const int hits = 5000;
     LIBBPF_OPTS(bpf_uprobe_opts, where, .func_name = "pgsonde_nop");
     struct bpf_link *link =
-        bpf_program__attach_uprobe_opts(program(tracer, "pgsonde_acquire"), 0, library, 0, &where);
+        bpf_program__attach_uprobe_opts(program(tracer, "pgsonde_timing"), 0, library, 0, &where);
     struct timespec start, end;
 
     if (!link)
@@ -273,21 +301,20 @@ int tracer_time_uprobe(struct tracer *tracer, const char *library)
 }
 
 /* Uprobes belong to the file, so these fire in every process that runs this binary. */
-int tracer_attach_usdt(struct tracer *tracer, const char *binary)
+int tracer_attach_usdt(struct tracer *tracer, enum usdt_group group, const char *binary,
+                       const char *probe, const char *name)
 {
-    /* Release first, so that no hold is seen to begin without being seen to end. */
-    static const char *const probes[MAX_LINKS] = {
-        "lwlock__release", "lwlock__acquire", "lwlock__condacquire", "lwlock__acquire__or__wait"};
+    struct bpf_link **links = tracer->usdt_links[group];
 
+    first_warning[0] = '\0';
     for (int i = 0; i < MAX_LINKS; i++) {
-        struct bpf_program *each = program(tracer, i ? "pgsonde_acquire" : "pgsonde_release");
-
-        tracer->usdt_links[i] =
-            bpf_program__attach_usdt(each, -1, binary, "postgresql", probes[i], NULL);
-        if (!tracer->usdt_links[i])
-            return -errno;
+        if (links[i])
+            continue;
+        links[i] =
+            bpf_program__attach_usdt(program(tracer, name), -1, binary, "postgresql", probe, NULL);
+        return links[i] ? 0 : -errno;
     }
-    return 0;
+    return -E2BIG;
 }
 
 /* Runs the sweep over all tasks. It prints nothing, so one read that returns 0 is the whole run. */
@@ -315,6 +342,7 @@ void tracer_begin(struct tracer *tracer, __u64 origin_ns)
         struct slru_batch *batch = &tracer->batches[cache];
 
         batch->reads = batch->writes = batch->read_ns = batch->write_ns = 0;
+        tracer->lookups[cache].count = 0;
         tracer->last_us[cache] = origin_ns / 1000;
     }
 }

@@ -15,7 +15,18 @@
 #include "slru.bpf.h"
 #include "waits.bpf.h"
 
+#include "causes.bpf.h"
+#include "lookups.bpf.h"
+
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
+
+/* What the loader times to learn the least that a USDT probe costs. */
+SEC("usdt")
+int pgsonde_timing(struct pt_regs *registers)
+{
+    (void)registers;
+    return in_cluster(bpf_get_current_task_btf());
+}
 
 /* Runs for every system call of the host, so most must leave at the first test. */
 SEC("tp_btf/sys_enter")

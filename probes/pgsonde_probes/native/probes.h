@@ -18,7 +18,7 @@ struct options {
     __u64 multixact_state;    /* MultiXactState */
     __u64 stream_min_ns;
     __u32 stream_waits;            /* send a message for each wait of at least stream_min_ns */
-    __u32 trace_holds;             /* the USDT programs will be attached */
+    __u32 trace_holds;             /* the programs of holds.bpf.h will be attached */
     __u32 postmaster_pid;          /* in its own PID namespace; the cluster is its children */
     __u32 pid_namespace;           /* that namespace's inode number */
     __u32 running_state;           /* STATE_RUNNING */
@@ -38,18 +38,25 @@ enum slru_cache {
     SLRU_CACHES
 };
 
+/* USDT probes that are attached and detached together. In the order of Group in usdt.py. */
+enum usdt_group { USDT_HOLDS, USDT_OVERFLOWS, USDT_MULTIXACTS, USDT_HITS, USDT_GROUPS };
+
 /* Mapped into user space, which writes the fields up to slots and reads the rest. */
 struct control {
     __u64 interval; /* its lowest bit says which map of rows is being filled */
     __u64 attached_ns, interval_ns;
     __s64 context_budget;   /* how many more new contexts this interval may announce */
     __s64 multixact_budget; /* how many more statements it may sample */
+    __s64 overflow_budget;  /* how many more overflows it may report singly */
     struct slots {
         __u32 first, count; /* 0 if unknown */
     } slots[SLRU_CACHES];
-    __u64 usdt_hits;
-    __u64 lost_rows; /* and messages */
+    __u64 usdt_hits[USDT_GROUPS]; /* with those in other clusters, which cost time too */
+    __u64 lost_rows;              /* and messages */
     __u64 lost_slru[SLRU_CACHES];
+    struct lookup_sums {
+        __u64 total, lost, last_plus_one;
+    } lookups[SLRU_CACHES];
     __u64 zero; /* which the verifier can't know */
 };
 
@@ -66,8 +73,24 @@ struct slru_event {
     __u8 op;
 };
 
+enum lookup_outcome { LOOKUP_HIT, LOOKUP_READ, LOOKUP_NEW };
+
+struct lookup_event {
+    __u64 value; /* page * 4 + outcome */
+    __u64 cache;
+};
+
 /* Kind in recording/activity.py says what each kind counts. */
-enum row_kind { ROW_WAIT, ROW_CPU, ROW_SLRU_READ, ROW_SLRU_WRITE, ROW_MULTIXACTS, ROW_HOLD };
+enum row_kind {
+    ROW_WAIT,
+    ROW_CPU,
+    ROW_SLRU_READ,
+    ROW_SLRU_WRITE,
+    ROW_MULTIXACTS,
+    ROW_HOLD,
+    ROW_OVERFLOW,
+    ROW_MULTIXACTS_CREATED
+};
 
 struct row_key {
     __u64 context;
@@ -101,7 +124,7 @@ struct context_message {
     char query[QUERY_BYTES];
 };
 
-/* One finished wait, or one hold of an LWLock. */
+/* One finished wait, one hold of an LWLock, or one overflow. */
 struct wait_message {
     __u32 kind;
     __u32 xid;

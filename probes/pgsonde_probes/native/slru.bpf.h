@@ -60,21 +60,24 @@ static __always_inline bool starts_with(const char *text, const char *prefix, in
            word_matches(text, prefix, length, 16);
 }
 
+#define FOR_EACH_DIRECTORY(X)                                                                      \
+    X("pg_subtrans", SLRU_SUBTRANSACTION)                                                          \
+    X("pg_xact", SLRU_TRANSACTION)                                                                 \
+    X("pg_multixact/offsets", SLRU_MULTIXACT_OFFSET)                                               \
+    X("pg_multixact/members", SLRU_MULTIXACT_MEMBER)                                               \
+    X("pg_commit_ts", SLRU_COMMIT_TIMESTAMP)                                                       \
+    X("pg_notify", SLRU_NOTIFY)                                                                    \
+    X("pg_serial", SLRU_SERIALIZABLE)
+
 /* Returns the cache that the path belongs to, or -1. The server's paths are always relative. */
 static __always_inline int parse_path(const char *path, struct name *name)
 {
-#define DIRECTORY(prefix, cache)                                                                   \
-    if (starts_with(path, prefix, sizeof(prefix) - 1)) {                                           \
-        __builtin_memcpy(name, path + sizeof(prefix) - 1, sizeof(*name));                          \
+#define DIRECTORY(directory, cache)                                                                \
+    if (starts_with(path, directory "/", sizeof(directory))) {                                     \
+        __builtin_memcpy(name, path + sizeof(directory), sizeof(*name));                           \
         return cache;                                                                              \
     }
-    DIRECTORY("pg_subtrans/", SLRU_SUBTRANSACTION)
-    DIRECTORY("pg_xact/", SLRU_TRANSACTION)
-    DIRECTORY("pg_multixact/offsets/", SLRU_MULTIXACT_OFFSET)
-    DIRECTORY("pg_multixact/members/", SLRU_MULTIXACT_MEMBER)
-    DIRECTORY("pg_commit_ts/", SLRU_COMMIT_TIMESTAMP)
-    DIRECTORY("pg_notify/", SLRU_NOTIFY)
-    DIRECTORY("pg_serial/", SLRU_SERIALIZABLE)
+    FOR_EACH_DIRECTORY(DIRECTORY)
 #undef DIRECTORY
     return -1;
 }

@@ -47,6 +47,10 @@ class Kind(IntEnum):
     """Sampled statements, their time, and as `extra` the multixacts that the server made in it."""
     HOLD = 5
     """Holds of an LWLock that made another process sleep."""
+    OVERFLOW = 6
+    """Transactions whose subtransaction cache overflowed."""
+    MULTIXACTS_CREATED = 7
+    """With their members as `extra`. This and the last come from a patched server's probes."""
 
 
 class Row(NamedTuple):

@@ -22,6 +22,8 @@ class Cache:
     """Whether a setting of 0 means shared_buffers / 512."""
     lsn_bytes: int = 0
     """Shared memory beside each page for asynchronous commits' LSNs."""
+    max_buffers: int = MAX_BUFFERS
+    """The server allocates no more, whatever the setting says."""
 
     @property
     def setting(self) -> str:
@@ -43,7 +45,9 @@ CACHES = {
         Cache("notify", "Notify", None, 0),
         Cache("serializable", "Serial", "XIDs", 1024),
         Cache("subtransaction", "Subtrans", "XIDs", 2048, auto_sized=True),
-        Cache("transaction", "Xact", "XIDs", 32768, auto_sized=True, lsn_bytes=8192),
+        Cache(
+            "transaction", "Xact", "XIDs", 32768, auto_sized=True, lsn_bytes=8192, max_buffers=65536
+        ),
     )
 }
 

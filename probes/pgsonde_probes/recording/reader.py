@@ -23,6 +23,7 @@ from .types import (
     Counts,
     Header,
     Interval,
+    Lookups,
     Note,
     ObjectKey,
     Recording,
@@ -101,6 +102,10 @@ def _load(path: Path, db: sqlite3.Connection) -> Recording:
     totals = db.execute(
         "SELECT interval, cache, reads, writes, read_ns, write_ns, lost FROM slru_events"
     ).fetchall()
+    lookup_rows = []
+    if db.execute("PRAGMA user_version").fetchone()[0] >= 2:
+        query = "SELECT interval, cache, total, stored, lost FROM slru_lookups"
+        lookup_rows = db.execute(query).fetchall()
     sample_rows = db.execute("SELECT time_ns, json FROM samples ORDER BY rowid").fetchall()
     notes = db.execute("SELECT time_ns, kind, text FROM notes ORDER BY rowid").fetchall()
     names = db.execute("SELECT kind, database, oid, name FROM names").fetchall()
@@ -113,6 +118,9 @@ def _load(path: Path, db: sqlite3.Connection) -> Recording:
     counts: defaultdict[int, dict[str, Counts]] = defaultdict(dict)
     for row, cache, *numbers in totals:
         counts[row][cache] = Counts(*map(int, numbers))
+    lookups: defaultdict[int, dict[str, Lookups]] = defaultdict(dict)
+    for row, cache, *numbers in lookup_rows:
+        lookups[row][cache] = Lookups(*map(int, numbers))
     return Recording(
         header=header,
         intervals=[
@@ -123,6 +131,7 @@ def _load(path: Path, db: sqlite3.Connection) -> Recording:
                 decode(Counters, json.loads(text)),
                 int(lost),
                 row,
+                lookups[row],
             )
             for row, start, end, text, lost in spans
         ],
@@ -154,6 +163,13 @@ class _File:
                 name: from_planes(self._unpack(blob, count, width, MAX_INTERVAL_EVENTS), width)
                 for (name, width), blob in zip(widths.items(), blobs, strict=True)
             }
+
+    def lookups(self, interval: Interval, cache: str) -> bytes:
+        query = "SELECT pages FROM slru_lookups WHERE cache = ? AND interval = ?"
+        with _errors(self._path):
+            ((blob,),) = self._db.execute(query, (cache, interval.number)).fetchall()
+            count = interval.lookups[cache].stored
+            return from_planes(self._unpack(blob, count, 8, MAX_INTERVAL_EVENTS), 8)
 
     def rows(self, interval: Interval) -> Rows:
         query = "SELECT row_keys, row_values FROM activity WHERE interval = ?"

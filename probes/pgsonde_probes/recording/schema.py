@@ -3,7 +3,7 @@
 from .types import COLUMNS
 
 APPLICATION_ID = int.from_bytes(b"pgSo", "big")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_INTERVAL_EVENTS = 1 << 19
 MAX_INTERVAL_ROWS = 1 << 17
 
@@ -28,6 +28,11 @@ CREATE TABLE slru_events (
     reads INTEGER NOT NULL, writes INTEGER NOT NULL,
     read_ns INTEGER NOT NULL, write_ns INTEGER NOT NULL, lost INTEGER NOT NULL,
     {", ".join(f"{name} BLOB NOT NULL" for name in COLUMNS)},
+    PRIMARY KEY (cache, interval)
+);
+CREATE TABLE slru_lookups (
+    interval INTEGER NOT NULL REFERENCES intervals, cache TEXT NOT NULL,
+    total INTEGER NOT NULL, stored INTEGER NOT NULL, lost INTEGER NOT NULL, pages BLOB NOT NULL,
     PRIMARY KEY (cache, interval)
 );
 CREATE TABLE samples (time_ns INTEGER NOT NULL, json TEXT NOT NULL);

@@ -43,7 +43,8 @@ class Header:
     major_version: int
     caches: Mapping[str, CacheState]
     features: tuple[str, ...] = ()
-    """Which of waits, queries, locks and multixacts were traced."""
+    """What was traced: waits, queries, locks and multixacts, and on a patched server also
+    overflow_events, multixact_creation and hits."""
     wait_events: Mapping[str, str] = field(default_factory=dict)
     """Names, by the event's number in hexadecimal."""
 
@@ -85,6 +86,26 @@ class Overflow:
 
 
 @dataclass(frozen=True)
+class OverflowEvent:
+    """The moment of an overflow, from a patched server's probe."""
+
+    time_ns: int
+    pid: int
+    xid: int
+    context: int
+
+
+@dataclass(frozen=True)
+class Lookups:
+    """One cache's hits, reads and new pages in one interval of a recording with hits."""
+
+    total: int
+    stored: int
+    """A hit on the page that was used last is not stored."""
+    lost: int
+
+
+@dataclass(frozen=True)
 class Counters:
     """From shared memory, at the end of an interval."""
 
@@ -92,6 +113,8 @@ class Counters:
     next_multixact: int | None = None
     next_member: int | None = None
     oldest_member: int | None = None
+    overflow_events: tuple[OverflowEvent, ...] = ()
+    """Of those in the interval, the first few and the ones that `overflows` still lists."""
 
 
 @dataclass(frozen=True)
@@ -105,10 +128,12 @@ class Interval:
     lost_rows: int = 0
     """Waits and other sums that the kernel had no room for."""
     number: int = 0
+    lookups: Mapping[str, Lookups] = field(default_factory=dict)
 
     @property
     def lost_events(self) -> int:
-        return self.lost_rows + sum(counts.lost for counts in self.counts.values())
+        lost_lookups = sum(lookups.lost for lookups in self.lookups.values())
+        return self.lost_rows + lost_lookups + sum(counts.lost for counts in self.counts.values())
 
 
 @dataclass(frozen=True)
@@ -241,6 +266,7 @@ class Tick:
     contexts: Mapping[int, Context] = field(default_factory=dict)
     names: Mapping[ObjectKey, str] = field(default_factory=dict)
     wait_events: Sequence[WaitEvent] = ()
+    lookups: Mapping[str, bytes] = field(default_factory=dict)
 
 
 class Store(Protocol):
@@ -249,6 +275,9 @@ class Store(Protocol):
     def columns(
         self, interval: Interval, cache: str, names: Sequence[str]
     ) -> Mapping[str, bytes]: ...
+
+    def lookups(self, interval: Interval, cache: str) -> bytes:
+        """Little-endian 64-bit values: page * 4, plus 1 for a read or 2 for a new page."""
 
     def rows(self, interval: Interval) -> Rows: ...
 

@@ -22,6 +22,9 @@ class _Memory:
     def columns(self, interval: Interval, cache: str, names: Sequence[str]) -> Mapping[str, bytes]:
         return self.ticks[interval.number].columns[cache]
 
+    def lookups(self, interval: Interval, cache: str) -> bytes:
+        return self.ticks[interval.number].lookups[cache]
+
     def rows(self, interval: Interval) -> Rows:
         return self.ticks[interval.number].rows
 

@@ -117,6 +117,12 @@ class Writer:
                 db.execute(
                     f"INSERT INTO slru_events VALUES ({','.join('?' * len(values))})", values
                 )
+            for cache, sums in interval.lookups.items():
+                pages = compress(to_planes(tick.lookups[cache], 8))
+                db.execute(
+                    "INSERT INTO slru_lookups VALUES (?, ?, ?, ?, ?, ?)",
+                    (row, cache, sums.total, sums.stored, sums.lost, pages),
+                )
             for sample in tick.samples:
                 fields = asdict(sample)
                 if sample.settings == self._settings:

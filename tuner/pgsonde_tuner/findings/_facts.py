@@ -22,6 +22,8 @@ def lock_events(*caches: str) -> list[str]:
         events.append("IPC:XactGroupUpdate")
     if "commit_timestamp" in caches:
         events.append("LWLock:CommitTs")
+    if "serializable" in caches:
+        events.append("LWLock:SerialControl")
     if "multixact_offset" in caches:
         events.append("LWLock:MultiXactGen")
     return events
@@ -60,10 +62,10 @@ class Facts:
 
     def sizing(self, *caches: str) -> str | None:
         """What to set, if any of these caches should grow."""
-        growing = [(c, r) for name in caches if (r := (c := self.slrus[name]).recommendation)]
+        growing = [(c, r) for name in caches if (r := (c := self.slrus[name]).growth)]
         settings = " and ".join(f"{c.cache.setting} = {r.point.buffers}" for c, r in growing)
         if any(cache.verdict is Verdict.NOT_CONFIGURABLE for cache, _ in growing):
-            return f"{settings}, which this server can't set before PostgreSQL 17"
+            return f"{settings}, which needs pgsonde's patched 15, or PostgreSQL 17"
         return f"{settings}, after a restart" if settings else None
 
     def transaction(self, xid: int) -> Transaction | None:
@@ -99,7 +101,7 @@ class Facts:
         )
         return multixacts, members
 
-    def multixact_makers(self) -> tuple[tuple[str, ...], str]:
+    def multixact_makers(self, by_members: bool = False) -> tuple[tuple[str, ...], str]:
         """The statements behind the multixacts, and how they are known."""
 
         def excess(usage: Usage) -> float:
@@ -109,6 +111,10 @@ class Facts:
 
         if any(sample.in_recovery for sample in self.recording.samples):
             return self.who_pays(*MULTIXACT_CACHES), "they read what the primary creates"
+        if makers := self.activity.costliest(
+            lambda usage: usage.members_created if by_members else usage.multixacts_created
+        ):
+            return tuple(text for text, _ in makers), "the server's probe saw them create them"
         if makers := self.activity.costliest(excess):
             return tuple(text for text, _ in makers), "the counter moves while they run"
         return self.who_pays(*MULTIXACT_CACHES), "they do the multixact I/O and waits"

@@ -25,7 +25,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     if counters.oldest_member is not None:
         used = ((counters.next_member or 0) - counters.oldest_member) % _MEMBER_SPACE
     left = (_MEMBER_SPACE - (used or 0)) / members
-    queries, basis = facts.multixact_makers()
+    queries, basis = facts.multixact_makers(by_members=True)
     yield Finding(
         kind="multixact_member_growth",
         seconds=facts.cache_seconds(*MULTIXACT_CACHES),

@@ -13,7 +13,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     for name, cache in facts.slrus.items():
         events = [e for e in lock_events(name) if e in total.waits and not e.endswith("Buffer")]
         seconds, waits = total.seconds_in(events), sum(total.waits[e].count for e in events)
-        if not waits or seconds < _MIN_SHARE * facts.recording.seconds or cache.recommendation:
+        if not waits or seconds < _MIN_SHARE * facts.recording.seconds or cache.growth:
             continue
         if cache.counts.reads > max(waits / 10, (cache.hits or 0) / 1000):
             continue

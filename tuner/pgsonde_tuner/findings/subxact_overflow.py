@@ -2,47 +2,99 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ..advice import Finding
+from ..causes import TracedOverflow, overflows
 from ._facts import Facts, describe, how_to_end
 
+_LIMIT = "64 savepoints and EXCEPTION blocks between commits"
 
-def find(facts: Facts) -> Iterator[Finding]:
-    cache, recording = facts.slrus["subtransaction"], facts.recording
-    sightings = sum(bool(interval.counters.overflows) for interval in recording.intervals)
-    if not facts.overflows or sightings < min(2, len(recording.intervals)):
-        return
-    if cache.hits == 0 and not cache.counts.reads:
-        return
+
+@dataclass(frozen=True)
+class _Culprit:
+    xid: int
+    first_seen: float
+    pids: Counter[int]
+    summary: str
+    action: str
+
+
+def _still_open(facts: Facts, traced: dict[int, TracedOverflow]) -> _Culprit:
     by_pid: Counter[int] = Counter()
     for overflow, times in facts.overflows.items():
         by_pid[overflow.pid] += len(times)
     worst = max(facts.overflows, key=lambda o: (by_pid[o.pid], len(facts.overflows[o]), o.xid))
-    session = facts.transaction(worst.xid)
-    gid = session.gid if session else None
+    session, event = facts.transaction(worst.xid), traced.get(worst.xid)
     who = describe(session) if session else f"PID {worst.pid}"
-    first_seen = recording.header.started_at + facts.overflows[worst][0] / 1e9
     age = f", open for {session.seconds:.0f} s," if session and session.seconds else ""
+    since = f", since {datetime.fromtimestamp(event.time, UTC):%H:%M:%S} UTC" if event else ""
+    return _Culprit(
+        worst.xid,
+        facts.recording.header.started_at + facts.overflows[worst][0] / 1e9,
+        by_pid,
+        f"{who}{age} has more than 64 subtransactions that wrote{since}. Until it ends, other "
+        "sessions look up recent rows in pg_subtrans.",
+        f"{how_to_end(worst.pid, session.gid if session else None)}. Then keep it to {_LIMIT}.",
+    )
+
+
+def _brief(facts: Facts, traced: dict[int, TracedOverflow]) -> _Culprit:
+    """Transactions that only a probe sees, because they end between two looks."""
+    by_pid = Counter(
+        {pid: u.overflows for pid, u in facts.activity.backends.items() if u.overflows}
+    )
+    worst = max(traced.values(), key=lambda event: by_pid[event.pid])
+    return _Culprit(
+        worst.xid,
+        worst.time,
+        by_pid,
+        f"{by_pid.total():,} short transactions, {by_pid[worst.pid]:,} of them in PID {worst.pid}, "
+        "had more than 64 subtransactions that wrote. While one is open, other sessions look up "
+        "recent rows in pg_subtrans.",
+        f"Keep them to {_LIMIT}.",
+    )
+
+
+def _timestamp(time: float, precision: str) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    cache, intervals = facts.slrus["subtransaction"], facts.recording.intervals
+    if cache.hits == 0 and not cache.counts.reads:
+        return
+    traced = {event.xid: event for event in overflows(facts.recording)}
+    sightings = sum(bool(interval.counters.overflows) for interval in intervals)
+    if facts.overflows and sightings >= min(2, len(intervals)):
+        culprit = _still_open(facts, traced)
+    elif sum(bool(interval.counters.overflow_events) for interval in intervals) >= 2:
+        culprit = _brief(facts, traced)
+    else:
+        return
+    session, event = facts.transaction(culprit.xid), traced.get(culprit.xid)
+    counted = "overflow_events" in facts.recording.header.features
     sizing = facts.sizing("subtransaction")
     yield Finding(
         kind="subxact_overflow",
         seconds=facts.cache_seconds("subtransaction"),
-        pids=tuple(pid for pid, _ in by_pid.most_common(10) if pid),
+        pids=tuple(pid for pid, _ in culprit.pids.most_common(10) if pid),
         queries=facts.who_pays("subtransaction"),
-        summary=f"{who}{age} has more than 64 subtransactions that wrote. Until it ends, other "
-        "sessions look up recent rows in pg_subtrans.",
+        summary=culprit.summary,
         evidence={
-            "xid": worst.xid,
-            "gid": gid,
+            "xid": culprit.xid,
+            "gid": session and session.gid,
             "transaction_seconds": session and session.seconds,
-            "overflow_first_seen": f"{datetime.fromtimestamp(first_seen, UTC):%Y-%m-%dT%H:%M:%SZ}",
+            "overflow_first_seen": _timestamp(culprit.first_seen, "seconds"),
+            "overflowed_at": event and _timestamp(event.time, "microseconds"),
+            "overflowing_statement": event and event.query,
+            "overflows_in_window": facts.activity.total.overflows if counted else None,
             "last_statement": session and session.query,
             "subtransaction_reads": cache.counts.reads,
             "subtransaction_hits": cache.hits,
         },
-        action=f"{how_to_end(worst.pid, gid)}. Then keep "
-        "it to 64 savepoints and EXCEPTION blocks between commits. "
+        action=f"{culprit.action} "
         + (
             f"A resize helps only in part: {sizing}, avoids the reads but not the lookups."
             if sizing

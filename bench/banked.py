@@ -1,0 +1,96 @@
+"""Patched 15 against stock 15 and stock 18."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from pgsonde_probes.recording import CACHES, MAX_BUFFERS, open_recording
+from pgsonde_tuner import advise
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.pgbench import Pgbench
+from pgsonde_workloads.runner import Measurement, Variant, measure, prepared_cluster
+from pgsonde_workloads.scenario import Scenario, all_scenarios
+
+from .builds import sibling
+from .markdown import median_and_interval, median_and_range, table
+from .turns import ratios, reads_a_transaction, take_turns
+
+_SUBTRANSACTION = {"subtransaction": 1024}
+_MULTIXACT = {"multixact_offset": 256, "multixact_member": 512}
+# The published sizes, and transactions a client: to warm up, and in each timed round.
+_PUBLISHED = {
+    "pgbench": (_SUBTRANSACTION, 1000, 500),
+    "pgbench-overflow": (_SUBTRANSACTION, 1000, 500),
+    "pgbench-overflow-long": (_SUBTRANSACTION, 10_000, 200),
+    "multixact-churn": (_MULTIXACT, 6000, 300),
+    "multixact-long": (_MULTIXACT, 10_000, 300),
+}
+
+
+def _start(
+    stack: ExitStack, scenario: Scenario, bindir: Path, sizes: Mapping[str, int], warm_up: int
+) -> Cluster:
+    settings = {CACHES[cache].setting: str(size) for cache, size in sizes.items()}
+    variant = Variant(bindir, {"shared_buffers": "512MB", **settings})
+    cluster = stack.enter_context(prepared_cluster(scenario, variant))
+    Pgbench(cluster, replace(scenario.load, transactions=warm_up, seed=0)).result()
+    return cluster
+
+
+def _tps(runs: list[Measurement]) -> str:
+    return f"{median(run.throughput.tps for run in runs):,.0f}"
+
+
+def run_subtransactions(bindir: Path) -> str:
+    scenario, cache = all_scenarios()["subtrans"], "subtransaction"
+    load = replace(scenario.load, transactions=1000)
+    with ExitStack() as stack:
+        stock = _start(stack, scenario, sibling(bindir, "15-stock"), {}, 500)
+        measure(stock, replace(load, transactions=2000), path := stock.sandbox.path / "r.sonde")
+        advice = advise(stack.enter_context(open_recording(path))).slrus[cache]
+        assert advice.recommendation, advice.reason
+        advised = advice.recommendation.point.buffers
+        clusters = {"15-stock, 32": stock}
+        patched = (("15-patched", size) for size in (32, advised, 1024, MAX_BUFFERS))
+        for build, size in (*patched, ("18-stock", advised)):
+            folder = sibling(bindir, build)
+            clusters[f"{build}, {size}"] = _start(stack, scenario, folder, {cache: size}, 2500)
+        runs = take_turns(clusters, load, 21)
+
+    speeds = [
+        [name, f"{reads_a_transaction(own, [cache]):.2f}", _tps(own)] for name, own in runs.items()
+    ]
+    targets = [
+        [f"{a} over {b}", target, median_and_interval(ratios(runs[a], runs[b]), ".2f")]
+        for a, b, target in (
+            (f"15-patched, {advised}", "15-stock, 32", "about 3"),
+            (f"15-patched, {advised}", f"18-stock, {advised}", "0.95"),
+            (f"15-patched, {MAX_BUFFERS}", "15-patched, 1024", "0.90"),
+        )
+    ]
+    return "\n\n".join(
+        [
+            table(["build, buffers", "reads a transaction", "TPS"], speeds),
+            table(["speed of", "target", "measured"], targets),
+        ]
+    )
+
+
+def run_published(bindir: Path) -> str:
+    rows = []
+    for name, (sizes, warm_up, timed) in _PUBLISHED.items():
+        scenario = all_scenarios()[name]
+        builds = {"15-stock": {}, "15-patched": sizes, "18-stock": sizes}
+        with ExitStack() as stack:
+            clusters = {
+                build: _start(stack, scenario, sibling(bindir, build), own, warm_up)
+                for build, own in builds.items()
+            }
+            runs = take_turns(clusters, replace(scenario.load, transactions=timed), 9)
+        for build, own_runs in runs.items():
+            shares = median_and_range(ratios(own_runs, runs["15-stock"]), ".2f")
+            reads = f"{reads_a_transaction(own_runs, list(sizes)):.2f}"
+            rows.append([name, build, reads, _tps(own_runs), "" if build == "15-stock" else shares])
+    return table(["workload", "build", "reads a transaction", "TPS", "over stock 15"], rows)

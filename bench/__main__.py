@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from . import accuracy, banked, instructions, machine, overhead, peer, rules, scale, speed
+from . import accuracy, banked, decoding, instructions, machine, overhead, peer, rules, scale, speed
 
 ROOT = Path(__file__).parent.parent
 PARTS = {
@@ -22,6 +22,11 @@ PARTS = {
     "banked": banked.run_subtransactions,
     "published": banked.run_published,
     "instructions": instructions.run,
+    "snapshots": decoding.run_snapshots,
+    "eviction": decoding.run_eviction,
+    "decoding-instructions": decoding.run_instructions,
+    "slot-creation": decoding.run_slot_creation,
+    "decoding-tracing": decoding.run_tracing,
 }
 
 

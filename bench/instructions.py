@@ -17,9 +17,9 @@ _SHORT, _LONG = 500, 3500
 
 
 def count_instructions(cluster: Cluster) -> None:
-    """Restarts the server under callgrind, which leaves a file as each process ends."""
+    """Restarts the server under cachegrind, which leaves a file as each process ends."""
     cluster.stop()
-    cluster.launcher = ["valgrind", "--tool=callgrind", "--callgrind-out-file=callgrind.%p"]
+    cluster.launcher = ["valgrind", "--tool=cachegrind", "--cache-sim=no"]
     cluster.start()
 
 
@@ -27,8 +27,8 @@ def busiest_process(cluster: Cluster) -> int:
     """The most instructions in a process that has ended since the last call."""
     time.sleep(3)
     counts = []
-    for path in cluster.sandbox.path.glob("callgrind.*"):
-        if found := re.search(r"^totals: (\d+)", path.read_text(), re.MULTILINE):
+    for path in cluster.sandbox.path.glob("cachegrind.out.*"):
+        if found := re.search(r"^summary: (\d+)", path.read_text(), re.MULTILINE):
             counts.append(int(found[1]))
             path.unlink()
     return max(counts)

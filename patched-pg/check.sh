@@ -10,7 +10,7 @@ select_series "${1:-}" "${2:-}"
 
 # Lanes run side by side. The suites in one lane share a folder, or are parallel in themselves.
 suites_at_each_size=(src/test/regress src/test/isolation)
-other_suites=(src/test/recovery contrib/test_decoding src/test/modules/commit_ts src/test/modules/test_misc)
+other_suites=(contrib/test_decoding src/test/modules/test_misc src/test/modules/commit_ts src/test/recovery)
 caches=(commit_timestamp multixact_member multixact_offset notify serializable subtransaction transaction)
 
 name=$major-$flavor-assert
@@ -29,12 +29,12 @@ fi
 scratch=$(mktemp -d -t pgsonde-check.XXXXXX)
 say "building PostgreSQL $name in $scratch and running its suites (about 10 minutes on two cores)"
 compile "$scratch/tree" "$prefix"
-step "temporary installation" make temp-install
 unprivileged=(env "HOME=$scratch")
 if ((EUID == 0)); then
     chown -R nobody "$scratch"
     unprivileged+=(setpriv --reuid=nobody "--regid=$(id -g nobody)" --clear-groups)
 fi
+step "temporary installation" "${unprivileged[@]}" make temp-install
 
 # suite FOLDER [VARIABLE=VALUE]
 suite() {
@@ -65,6 +65,7 @@ lane() {
 }
 for folder in "${suites_at_each_size[@]}"; do lane at_each_size "$folder"; done
 lane one_by_one "${other_suites[@]}"
+lane one_by_one src/test/subscription
 failed=false
 for pid in "${lanes[@]}"; do wait "$pid" || failed=true; done
 ! $failed || die "PostgreSQL's suites failed on $name; their output is under $scratch/tree"

@@ -121,3 +121,9 @@ def caught_up(standby, seconds=60):
     ((position,),) = standby.primary.sql(flushed)
     replayed = f"SELECT pg_last_wal_replay_lsn() > '{position}'"
     wait_until(lambda: standby.sql(replayed)[0][0], seconds)
+
+
+def restart_on(cluster, folder):
+    cluster.stop()
+    cluster.bindir = folder
+    cluster.start()

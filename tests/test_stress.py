@@ -17,6 +17,7 @@ from pgsonde_probes.recording import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from support import ROOT, bindir, caught_up, wait_until
+from wraparound import approach_wraparound, freeze
 
 pytestmark = pytest.mark.server
 
@@ -46,25 +47,6 @@ EXPECTED = "could not serialize|deadlock detected|conflict with recovery|canceli
 EXPECTED += "database system is|could not connect to the primary|could not receive data from WAL|"
 EXPECTED += "could not send|connection to client lost|postmaster exit|postmaster died|"
 EXPECTED += "terminating walreceiver|streaming replication receiver"
-
-
-def approach_wraparound(cluster):
-    """Leaves all three counters a little short of 2^32. A jump can't be longer than 2^31."""
-    cluster.sql("ALTER DATABASE template0 ALLOW_CONNECTIONS true")
-    oldest = 3
-    for xid in (2**30, 2**31, 3 * 2**30, 2**32 - 32768):
-        cluster.stop()
-        member = (2**32 - 40_000) // 1636 * 1636
-        counters = [f"-x{xid}", f"-u{oldest}", f"-m{xid},{xid}", f"-O{member}"]
-        cluster.run("pg_resetwal", *counters, cluster.data_directory)
-        cluster.start()
-        freeze(cluster)
-        oldest = xid
-
-
-def freeze(cluster):
-    """Lets the server truncate its SLRUs."""
-    cluster.run("vacuumdb", "--all", "--freeze", "--maintenance-db", cluster.conninfo)
 
 
 def notify_in_order(cluster, acknowledged):

@@ -12,7 +12,7 @@ from pgsonde_probes.recording import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.installation import reachable_bindir
 from pgsonde_workloads.steps import open_transaction, subtransactions
-from support import ROOT, bindir, caught_up, pgsonde
+from support import ROOT, bindir, caught_up, pgsonde, restart_on
 
 server = pytest.mark.server
 
@@ -69,12 +69,6 @@ def work(cluster, name):
         session.execute(subtransactions(5000))
         session.execute(f"PREPARE TRANSACTION '{name}'")
     cluster.sql("ANALYZE notes")
-
-
-def restart_on(cluster, folder):
-    cluster.stop()
-    cluster.bindir = folder
-    cluster.start()
 
 
 def documented(section):

@@ -1,36 +1,16 @@
 """`pgsonde top`, in a real terminal and into a pipe."""
 
 import re
-import shlex
-import subprocess
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from pgsonde_workloads.pgbench import Load, Pgbench
-from support import PGSONDE, pgsonde, recorded, wait_until
+from support import PGSONDE, pgsonde, recorded
+from tmux import shows, terminal
 
 pytestmark = pytest.mark.server
 LOAD = Load(["SELECT count(*) FROM (SELECT FROM items WHERE id > 0 LIMIT 500) s"], clients=3)
-
-
-@contextmanager
-def terminal(tmp_path, *command):
-    def tmux(*arguments):
-        socket = ["tmux", "-u", "-f", "/dev/null", "-S", tmp_path / "tmux"]
-        return subprocess.run([*socket, *arguments], capture_output=True, text=True).stdout
-
-    line = f"{shlex.join(map(str, command))}; echo exit=$?; stty -a; sleep 100"
-    tmux("new-session", "-d", "-x", "80", "-y", "24", line)
-    try:
-        yield tmux
-    finally:
-        tmux("kill-server")
-
-
-def shows(tmux, text, *options):
-    return wait_until(lambda: text in (screen := tmux("capture-pane", "-p", *options)) and screen)
 
 
 def test_live_in_80_by_24(thrashing, tmp_path):
@@ -43,7 +23,9 @@ def test_live_in_80_by_24(thrashing, tmp_path):
         assert any("SELECT count(*)" in line for line in lines)
         assert re.search(r"\x1b\[3\dm", tmux("capture-pane", "-pe"))
         for key, text in zip(
-            "23456", ["banks", "queued", "pgbench", "No lock", "Do: Have"], strict=True
+            "234567",
+            ["banks", "queued", "pgbench", "No lock", "Do: Have", "No logical"],
+            strict=True,
         ):
             tmux("send-keys", key)
             shows(tmux, text)

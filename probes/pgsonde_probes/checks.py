@@ -89,6 +89,10 @@ def _check_features(layout: Layout) -> Iterator[Check]:
     ):
         problem = layout.problems.get(name, layout.problems.get("binary"))
         yield Check(name, "warning", problem) if problem else Check(name, "ok", detail)
+    if problem := layout.problems.get("decoding"):
+        yield Check("decoding", "warning", problem)
+    elif layout.slot_pointer:
+        yield Check("decoding", "ok", "spills and decoders' time can be traced")
 
 
 def _check_usdt(server: Server) -> Iterator[Check]:

@@ -9,6 +9,7 @@ from importlib.metadata import version
 from typing import Self
 
 from .counters import read_counters
+from .decoder_time import SAMPLE_NS
 from .errors import PgsondeError
 from .layout import Layout, inspect_server
 from .messages import decode_messages
@@ -36,10 +37,12 @@ _SQL_PATIENCE_SECONDS = 0.6
 _MULTIXACTS_WORTH_SAMPLING = 20  # in one interval
 _OVERFLOWS_KEPT = 10
 _CAUSES_BUDGET = 0.01
+_DECODING_BUDGET = 0.05
 _FEATURES = {
     Group.OVERFLOWS: "overflow_events",
     Group.MULTIXACTS: "multixact_creation",
     Group.HITS: "hits",
+    Group.DECODING: "decoding_events",
 }
 _PAST_BUDGET = f"passed {_CAUSES_BUDGET:.0%} of the CPUs, and was detached"
 _WHEN_SPENT = {
@@ -51,6 +54,11 @@ _WHEN_SPENT = {
     Group.MULTIXACTS: (
         "multixact_creation_detached",
         f"The probe on multixact creation {_PAST_BUDGET}; its counts stop there.",
+    ),
+    Group.DECODING: (
+        "decoding_events_detached",
+        f"The probes on decoding passed {_DECODING_BUDGET:.0%} of the CPUs, and were detached; "
+        "snapshots and streams are counted up to there.",
     ),
     Group.HITS: ("hits_detached", "Tracing hits has spent its budget, so the recording ends."),
 }
@@ -71,6 +79,8 @@ class Probes:
     ring_bytes: int = RING_BYTES
     causes: bool = True
     """With waits, use a patched server's probes on overflow and on multixact creation."""
+    decoding: bool = True
+    """With waits, trace logical decoding if the server's wal_level allows for any."""
     hits: bool = False
     """Trace every use of an SLRU page. This needs a patched server, and is costly."""
     hits_budget: float | None = None
@@ -104,6 +114,8 @@ class Collector:
                 raise self._poller.wrong_server
             self._collect()
             layout = inspect_server(server, self._poller.session) if probes.waits else Layout()
+            if not probes.decoding:
+                layout.slot_pointer = 0
             self._layout = layout
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
@@ -119,6 +131,7 @@ class Collector:
             self._origin_ns = self._taken_ns = time.monotonic_ns()
             self._tracer.attach(self._origin_ns)
             self._attach_usdt(budgets)
+            self._attach_clocks()
             self.header = self._describe(started_at)
             self._tracer.set_slots(self.header.caches)
             self._steer(read_counters(server, layout))
@@ -137,6 +150,8 @@ class Collector:
             budgets |= dict.fromkeys(
                 available & {Group.OVERFLOWS, Group.MULTIXACTS}, _CAUSES_BUDGET
             )
+        if self._layout.slot_pointer and Group.DECODING in available:
+            budgets[Group.DECODING] = _DECODING_BUDGET
         if probes.hold_budget is not None:
             if not (waits and Group.HOLDS in available):
                 raise PgsondeError(f"{self.server} has no USDT probes; they need --enable-dtrace")
@@ -179,6 +194,13 @@ class Collector:
                     raise
                 self._note(f"no_{_FEATURES[group]}", f"A USDT probe was not attached: {error}.")
 
+    def _attach_clocks(self) -> None:
+        try:
+            if self._layout.slot_pointer:
+                self._tracer.attach_clocks(SAMPLE_NS)
+        except PgsondeError as error:
+            self._note("no_decoder_time", f"Decoders' time is not sampled in full: {error}.")
+
     def _describe(self, started_at: float) -> Header:
         """Called after attaching, so that no change to the list of cached pages goes unseen."""
         settings = next((s.settings for s in self._pending if isinstance(s, Sample)), None)
@@ -191,6 +213,7 @@ class Collector:
             "queries": layout.entry_pointer,
             "locks": layout.proc_pointer,
             "multixacts": layout.multixact_state,
+            "decoding": layout.slot_pointer,
         }
         return Header(
             started_at=started_at,
@@ -267,14 +290,15 @@ class Collector:
             names.want(ObjectKey("database", 0, context.database))
             names.want(ObjectKey("role", 0, context.role))
         for event, database, oid in {
-            key[2:5] for key in ROW_KEY.iter_unpack(tick.rows.keys) if key[4]
+            key[2:5]
+            for key in ROW_KEY.iter_unpack(tick.rows.keys)
+            if key[4] and key[7] == Kind.WAIT
         }:
             if (name := self.header.wait_name(event)).startswith("Lock:"):
                 names.want(ObjectKey("relation", 0 if name == "Lock:object" else database, oid))
 
-    def _overflow_events(self, messages: Sequence[WaitEvent]) -> tuple[OverflowEvent, ...]:
+    def _overflow_events(self, overflows: Sequence[WaitEvent]) -> tuple[OverflowEvent, ...]:
         still_open = {overflow.xid for overflow in self._counters.overflows}
-        overflows = (message for message in messages if message.row.kind == Kind.OVERFLOW)
         return tuple(
             OverflowEvent(event.time_ns, event.row.pid, event.xid, event.row.context)
             for number, event in enumerate(overflows)
@@ -285,22 +309,25 @@ class Collector:
         origin_ns = self._origin_ns
         batch = self._tracer.take(end_ns)
         self._steer(read_counters(self.server, self._layout))
-        contexts, waits = decode_messages(
+        messages = decode_messages(
             batch.messages, self._layout.backend_types, origin_ns, self._probes.keep_literals
         )
         self._count += 1
         span = self._taken_ns - origin_ns, end_ns - origin_ns
-        counters = replace(self._counters, overflow_events=self._overflow_events(waits))
+        counters = replace(
+            self._counters, overflow_events=self._overflow_events(messages.overflows)
+        )
         interval = Interval(
             *span, batch.counts, counters, batch.lost_rows, self._count, batch.lookups
         )
         self._taken_ns = end_ns
+        phases = self._layout.phases
         tick = Tick(
             interval,
             batch.columns,
-            rows=batch.rows,
-            contexts=contexts,
-            wait_events=[wait for wait in waits if wait.row.kind != Kind.OVERFLOW],
+            rows=phases.add_rows(batch.rows, messages.stacks) if phases else batch.rows,
+            contexts=messages.contexts,
+            wait_events=messages.waits,
             lookups=batch.lookup_values,
         )
         self._follow_up(tick)
@@ -313,5 +340,5 @@ class Collector:
             tick,
             samples=[item for item in pending if isinstance(item, Sample)],
             notes=[item for item in pending if isinstance(item, Note)],
-            names=self._poller.names.take(),
+            names=self._poller.names.take() | messages.names,
         )

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
+from .decoder_time import Phases
 from .memory import UNREADABLE, Image, Memory
 from .sample import Session
 from .server import Server
@@ -20,6 +21,7 @@ __all__ = ["Layout", "ProcArray", "inspect_server"]
 _PROC_WAIT_EVENT = 712
 _PROC_XID = 52
 _PROC_OVERFLOWED = 441
+_WAL_LEVEL_LOGICAL = 2
 _STATUS = "4xi40xII176xi4xQQ"  # pid, database, role, state, application, query
 
 
@@ -43,6 +45,9 @@ class Layout:
     proc_pointer: int = 0
     entry_pointer: int = 0
     multixact_state: int = 0
+    slot_pointer: int = 0
+    decoding_memory: int = 0
+    phases: Phases | None = None
     running_state: int = 0
     procs: ProcArray | None = None
     wait_events: dict[int, str] = field(default_factory=dict)
@@ -85,6 +90,12 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
             layout.proc_pointer = image.address("MyProc")
         with layout.trying("multixacts", "Multixact members are not counted"):
             layout.multixact_state = _check_multixacts(server, session, memory)
+        with layout.trying("decoding", "Logical decoding is not traced"):
+            (wal_level,) = memory.unpack("i", image.address("wal_level"))
+            if wal_level == _WAL_LEVEL_LOGICAL and layout.wait_event_pointer:
+                layout.decoding_memory = image.address("logical_decoding_work_mem")
+                layout.phases = Phases(server, image, layout.wait_events)
+                layout.slot_pointer = image.address("MyReplicationSlot")
     return layout
 
 

@@ -84,18 +84,31 @@ class Image:
         notes = b"".join(self._read(*part[1:3]) for part in sections if part[0] == _SHT_NOTE)
         self.usdt_probes = frozenset(map(bytes.decode, re.findall(rb"postgresql\0(\w+)\0", notes)))
         self._names = b""
-        self._values: dict[int, int] = {}
+        self._values: dict[int, tuple[int, int]] = {}
         for kind, offset, size, link in sections:
             if kind == _SHT_DYNSYM:
                 self._names = self._read(*sections[link][1:3])
-                self._values = dict(self._table("<I4xQ8x", offset, size // 24))
+                symbols = self._table("<I4xQQ", offset, size // 24)
+                self._values = {name: (at, length) for name, at, length in symbols if at}
 
     def address(self, name: str) -> int:
         """Every process of the cluster has the symbol at this address."""
-        for found in re.finditer(name.encode() + b"\0", self._names):  # it may end another name
-            if value := self._values.get(found.start()):
-                return self._bias + value
+        if extent := self.extent(name):
+            return extent.start
         raise ValueError(f"the server does not export {name}")
+
+    def extent(self, name: str) -> range | None:
+        """The addresses that an exported function or variable takes up."""
+        for found in re.finditer(name.encode() + b"\0", self._names):  # it may end another name
+            if symbol := self._values.get(found.start()):
+                return range(start := self._bias + symbol[0], start + max(1, symbol[1]))
+        return None
+
+    @property
+    def span(self) -> range:
+        """The addresses of the whole binary."""
+        end = max(address + size for _, _, address, _, size in self._segments)
+        return range(self._bias + self._segments[0][2], self._bias + end)
 
     def copy(self, memory: Memory) -> tuple[int, bytearray]:
         """The address and contents of the loaded binary. What can't change comes from its file."""

@@ -2,14 +2,29 @@
 
 import struct
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from .decoder_time import Stack
 from .literals import strip_literals
-from .recording.activity import ROW_KEY, Context, Row, WaitEvent
+from .recording.activity import ROW_KEY, Context, Kind, Row, WaitEvent
+from .recording.types import ObjectKey
 
-__all__ = ["decode_messages"]
+__all__ = ["Messages", "decode_messages"]
 
 _CONTEXT = struct.Struct("<4xIQqII64s1024s")
 _WAIT = struct.Struct(f"<4xIQQ{ROW_KEY.size}s")
+_SLOT = struct.Struct("<4xI64s")
+_STACK = struct.Struct("<4x5I48Q")
+_BY_KIND = (_CONTEXT, _WAIT, _SLOT, _STACK)
+
+
+@dataclass(frozen=True)
+class Messages:
+    contexts: dict[int, Context] = field(default_factory=dict)
+    waits: list[WaitEvent] = field(default_factory=list)
+    overflows: list[WaitEvent] = field(default_factory=list)
+    names: dict[ObjectKey, str] = field(default_factory=dict)
+    stacks: list[Stack] = field(default_factory=list)
 
 
 def _text(data: bytes) -> str:
@@ -18,24 +33,30 @@ def _text(data: bytes) -> str:
 
 def decode_messages(
     data: bytes, backend_types: Mapping[int, str], origin_ns: int, keep_literals: bool
-) -> tuple[dict[int, Context], list[WaitEvent]]:
-    contexts, waits = {}, []
-    at = 0
+) -> Messages:
+    messages, at = Messages(), 0
     while at < len(data):
-        if data[at]:
-            xid, start_ns, ns, key = _WAIT.unpack_from(data, at)
+        layout = _BY_KIND[data[at]]
+        fields = layout.unpack_from(data, at)
+        at += layout.size
+        if layout is _WAIT:
+            xid, start_ns, ns, key = fields
             row = Row._make((*ROW_KEY.unpack(key), 1, ns, 0, b""))
-            waits.append(WaitEvent(start_ns - origin_ns, xid, row))
-            at += _WAIT.size
-            continue
-        kind, number, query_id, database, role, application, query = _CONTEXT.unpack_from(data, at)
-        contexts[number] = Context(
-            query=_text(query) if keep_literals else strip_literals(_text(query)),
-            query_id=query_id or None,
-            database=database,
-            role=role,
-            application=_text(application),
-            backend_type=backend_types.get(kind, f"type {kind}"),
-        )
-        at += _CONTEXT.size
-    return contexts, waits
+            events = messages.overflows if row.kind == Kind.OVERFLOW else messages.waits
+            events.append(WaitEvent(start_ns - origin_ns, xid, row))
+        elif layout is _SLOT:
+            messages.names[ObjectKey("slot", 0, fields[0])] = _text(fields[1])
+        elif layout is _STACK:
+            pid, slot, spill_io, wait_event, memory_kb, *frames = fields
+            messages.stacks.append(Stack(pid, slot, spill_io, wait_event, memory_kb, frames))
+        else:
+            kind, number, query_id, database, role, application, query = fields
+            messages.contexts[number] = Context(
+                query=_text(query) if keep_literals else strip_literals(_text(query)),
+                query_id=query_id or None,
+                database=database,
+                role=role,
+                application=_text(application),
+                backend_type=backend_types.get(kind, f"type {kind}"),
+            )
+    return messages

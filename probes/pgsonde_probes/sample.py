@@ -19,6 +19,7 @@ _SETTINGS = [
     "autovacuum_multixact_freeze_max_age",
     "block_size",
     "hot_standby_feedback",
+    "logical_decoding_work_mem",
     "max_connections",
     "max_locks_per_transaction",
     "server_version",
@@ -66,6 +67,15 @@ SELECT json_build_object(
               UNION
               SELECT * FROM sessions WHERE xid = ANY (%s::int8[])
         ) t),
+    'slots', (SELECT coalesce(json_agg(s), '[]') FROM (
+        SELECT slot_name AS name, plugin, database, active_pid AS pid,
+               (newest - confirmed_flush_lsn)::int8 AS lag_bytes,
+               (newest - restart_lsn)::int8 AS retained_bytes,
+               spill_bytes, stream_bytes, total_bytes
+        FROM pg_replication_slots LEFT JOIN pg_stat_replication_slots USING (slot_name),
+             coalesce(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                      ELSE pg_current_wal_lsn() END) AS newest
+        WHERE slot_type = 'logical' ORDER BY lag_bytes DESC LIMIT 100) s),
     'settings', (SELECT json_object_agg(name, json_build_object('value', setting,
         'source', source, 'pending_restart', pending_restart))
         FROM pg_settings WHERE name IN ({", ".join(f"'{name}'" for name in _SETTINGS)}))

@@ -26,9 +26,17 @@ RING_BYTES = 16 << 20  # 300,000 events
 _CONTEXTS_AN_INTERVAL = 200
 _MULTIXACT_SAMPLES_AN_INTERVAL = 500
 _OVERFLOWS_AN_INTERVAL = 200
-_USDT_GROUPS = 4
+_SPILLED_XIDS_AN_INTERVAL = 200
+_USDT_GROUPS = 5
 _NATIVE = Path(__file__).with_name("native")
-_ADDRESSES = ("wait_event_pointer", "proc_pointer", "entry_pointer", "multixact_state")
+_ADDRESSES = (
+    "wait_event_pointer",
+    "proc_pointer",
+    "entry_pointer",
+    "multixact_state",
+    "slot_pointer",
+    "decoding_memory",
+)
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
 
 
@@ -44,7 +52,10 @@ class _Options(ctypes.Structure):
 class _Control(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("interval", "attached_ns", "interval_ns")),
-        *((name, c_int64) for name in ("context_budget", "multixact_budget", "overflow_budget")),
+        *(
+            (name, c_int64)
+            for name in ("context_budget", "multixact_budget", "overflow_budget", "spill_budget")
+        ),
         ("slots", c_uint32 * 2 * len(CACHES)),
         ("usdt_hits", c_uint64 * _USDT_GROUPS),
         ("lost_rows", c_uint64),
@@ -87,6 +98,7 @@ def _library() -> ctypes.CDLL:
         ("attach_usdt", c_int, [handle, c_int, c_char_p, c_char_p, c_char_p]),
         ("detach_usdt", None, [handle, c_int]),
         ("begin", None, [handle, c_uint64]),
+        ("attach_clocks", c_int, [handle, c_uint64]),
         ("skipped", c_uint64, [handle]),
         *((name, c_int, [handle]) for name in ("attach", "sweep", "drain", "take_rows")),
         *((name, None, [handle]) for name in ("detach", "close")),
@@ -163,6 +175,10 @@ class Tracer:
         self._begin(origin_ns)
         self._check(self._library.tracer_attach(self._handle))
         self.sweep()
+
+    def attach_clocks(self, period_ns: int) -> None:
+        """Starts sampling the stacks of logical decoders."""
+        self._check(self._library.tracer_attach_clocks(self._handle, period_ns))
 
     def set_slots(self, caches: Mapping[str, CacheState]) -> None:
         """Tells the programs where the buffers are, which saves them a check on each read."""
@@ -244,6 +260,7 @@ class Tracer:
         self._control.context_budget = _CONTEXTS_AN_INTERVAL
         self._control.multixact_budget = 0
         self._control.overflow_budget = _OVERFLOWS_AN_INTERVAL
+        self._control.spill_budget = _SPILLED_XIDS_AN_INTERVAL
 
     def skipped_calls(self) -> int:
         """How often the kernel did not run a program, for any process of the host."""

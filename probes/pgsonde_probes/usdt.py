@@ -25,6 +25,7 @@ class Group(IntEnum):
     OVERFLOWS = 1
     MULTIXACTS = 2
     HITS = 3
+    DECODING = 4
     """All but the first need a patched server."""
 
 
@@ -39,6 +40,12 @@ _PROGRAMS = {
     Group.OVERFLOWS: {"subxact__overflow": "overflow"},
     Group.MULTIXACTS: {"multixact__create": "multixact"},
     Group.HITS: {"slru__zero": "zero", "slru__read": "read", "slru__hit": "hit"},
+    Group.DECODING: {
+        "snapbuild__build": "snapshot",
+        "snapbuild__state": "state",
+        "reorderbuffer__spill": "spill",
+        "reorderbuffer__stream": "stream",
+    },
 }
 
 

@@ -16,6 +16,8 @@ from pgsonde_probes.recording import (
     Row,
 )
 
+from .decoder import Decoder
+
 __all__ = [
     "Activity",
     "Tally",
@@ -112,6 +114,8 @@ class Activity:
     holds: defaultdict[tuple[str, int, Who], Tally] = field(
         default_factory=lambda: defaultdict(Tally)
     )
+    decoders: defaultdict[int, Decoder] = field(default_factory=lambda: defaultdict(Decoder))
+    """By the slot's ID."""
     lock_rows: list[tuple[Interval, Who, Row]] = field(default_factory=list)
 
     def costliest(self, cost: Callable[[Usage], float], limit: int = 5) -> list[tuple[str, float]]:
@@ -195,6 +199,9 @@ def summarise(recording: Recording) -> Activity:
         multixact_rate = _multixacts_per_ns(before, interval)
         before = interval
         for row in recording.store.rows(interval):
+            if row.kind >= Kind.SPILL:
+                activity.decoders[row.database].add(row)
+                continue
             if (query := by_context.get(row.context)) is None:
                 who, query_id = identify(recording, row.context)
                 query = by_context[row.context] = activity.queries.setdefault(who, Usage(who))

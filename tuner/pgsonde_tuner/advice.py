@@ -9,6 +9,7 @@ from pgsonde_probes.recording import Cache, Counts, Header, Transaction
 from .activity import Activity
 from .causes import TracedOverflow
 from .locks import Blockage
+from .slots import SlotReport
 
 
 class Verdict(StrEnum):
@@ -103,3 +104,10 @@ class Advice:
     blockages: tuple[Blockage, ...]
     findings: tuple[Finding, ...]
     overflows: tuple[TracedOverflow, ...] = ()
+    slots: tuple[SlotReport, ...] = ()
+
+    @property
+    def decoding_memory_kb(self) -> int | None:
+        """The logical_decoding_work_mem that the findings call for, if any do."""
+        sizes = (finding.evidence.get("recommended_work_mem_kb") for finding in self.findings)
+        return max((size for size in sizes if isinstance(size, int)), default=None)

@@ -12,6 +12,7 @@ from .causes import overflows
 from .curve import FIRST_DOUBLINGS, Curve
 from .findings import Facts, find_all
 from .locks import blockages
+from .slots import slot_reports
 
 __all__ = ["advise", "advise_with_sizes", "size_caches"]
 
@@ -42,6 +43,7 @@ def size_caches(
 def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Advice:
     activity = summarise(recording)
     blocked = tuple(blockages(recording, activity))
+    slots = slot_reports(recording, activity)
     last = recording.samples[-1] if recording.samples else None
     version = last.settings.get("server_version") if last else None
     return Advice(
@@ -59,7 +61,8 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
         activity=activity,
         blockages=blocked,
         overflows=overflows(recording),
-        findings=find_all(Facts(recording, activity, slrus, blocked)),
+        findings=find_all(Facts(recording, activity, slrus, blocked, slots)),
+        slots=slots,
     )
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from pgsonde_probes.recording import Cache, Sample, SlruStat
 
-__all__ = ["entries_per_second", "hits", "stat_total", "xids_per_second"]
+__all__ = ["entries_per_second", "growth", "hits", "stat_total", "xids_per_second"]
 
 
 def _per_second(samples: Sequence[Sample], total: int | None) -> float | None:
@@ -17,8 +17,12 @@ def _per_second(samples: Sequence[Sample], total: int | None) -> float | None:
 def stat_total(
     samples: Sequence[Sample], cache: str, field: Callable[[SlruStat], int]
 ) -> int | None:
-    """How much a column of pg_stat_slru grew, allowing for resets."""
-    values = [field(sample.slrus[cache]) for sample in samples if cache in sample.slrus]
+    """How much a column of pg_stat_slru grew."""
+    return growth([field(sample.slrus[cache]) for sample in samples if cache in sample.slrus])
+
+
+def growth(values: Sequence[int]) -> int | None:
+    """How much a counter grew, allowing for resets."""
     if len(values) < 2:
         return None
     return sum(after - before if after >= before else after for before, after in pairwise(values))

@@ -50,7 +50,7 @@ def reachable_bindir(bindir: Path, sandbox: Sandbox) -> Path:
     try:
         sandbox.spawn([bindir / "postgres", "--version"]).communicate()
     except PermissionError:
-        copy = sandbox.path / "installation"
+        copy = sandbox.path / f"installation-{bindir.parent.name}"
         for part in ("bin", "lib", "share"):
             if (source := bindir.parent / part).is_dir():
                 shutil.copytree(source, copy / part, symlinks=True)

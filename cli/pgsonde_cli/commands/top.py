@@ -21,7 +21,7 @@ from ..options import PATH, Target, duration_option, literals_option, server_opt
 from ..signals import stop_signals
 from ..views.activity import ORDERS
 from ..views.terminal import Cropped, console
-from ..views.top_screen import VIEWS, Frame, status_line, view
+from ..views.top_screen import LABELS, VIEWS, Frame, status_line, view
 from ..views.words import say
 
 _PIPE_LINES = 30
@@ -36,7 +36,7 @@ class _State:
     quit: bool = False
 
     def press(self, key: str) -> None:
-        if key in "123456":
+        if key in "1234567":
             self.view = VIEWS[int(key) - 1]
         elif key == "\t":
             self.view = VIEWS[(VIEWS.index(self.view) + 1) % len(VIEWS)]
@@ -50,9 +50,9 @@ class _State:
 
 def _screen(out: Console, frame: Frame | None, state: _State) -> Group:
     keys = Text(no_wrap=True, overflow="crop")
-    for number, name in enumerate(VIEWS, 1):
+    for number, (name, label) in enumerate(zip(VIEWS, LABELS, strict=True), 1):
         keys.append(
-            f"{number}{'*' if name == state.view else ':'}{name}",
+            f"{number}{'*' if name == state.view else ':'}{label}",
             "reverse" if name == state.view else "",
         )
         keys.append(" ")
@@ -112,7 +112,7 @@ def top(
 ) -> None:
     """Watch a live server, or replay a recording, ten seconds at a time.
 
-    Keys: 1 to 6 or Tab for a view, s to sort, p or Space to pause, q to quit. Into a pipe it
+    Keys: 1 to 7 or Tab for a view, s to sort, p or Space to pause, q to quit. Into a pipe it
     prints one plain block each second.
 
     \b

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import click
@@ -12,6 +13,7 @@ from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import CACHES, Recording, Tick, Window
 from pgsonde_probes.usdt import BUDGET_SECONDS
 from pgsonde_tuner.activity import Tally, summarise
+from pgsonde_tuner.slots import slot_reports
 
 from ..capture import collector
 from ..options import (
@@ -25,6 +27,7 @@ from ..options import (
 from ..signals import stop_signals
 from ..units import DURATION, PERCENT
 from ..views import events as views
+from ..views.decoding import ONLY_PATCHED, slot_event, slot_line
 from ..views.terminal import console, elastic, table
 from ..views.words import duration as show_time
 from ..views.words import plain, say
@@ -80,8 +83,10 @@ def _stream(
     seconds: float | None,
     form: str,
     extract: Callable[[Recording, Tick], Iterable[views.Event]],
+    as_text: Callable[[views.Event], str] = views.as_text,
+    delay_ticks: int = _NAME_DELAY_TICKS,
 ) -> None:
-    render = views.as_json if form == "json" else views.as_text
+    render = views.as_json if form == "json" else as_text
     window, lost = Window(running.header, _NAME_DELAY_TICKS + 1), 0
     deadline = time.monotonic() + (seconds or float("inf"))
 
@@ -90,7 +95,7 @@ def _stream(
         for tick in ticks:
             window.append(tick)
             held.append(tick)
-            if len(held) > _NAME_DELAY_TICKS:
+            if len(held) > delay_ticks:
                 yield held.pop(0)
         yield from held
 
@@ -133,7 +138,11 @@ def slru(
       sudo pgsonde trace slru --cache subtransaction --min-latency 1ms
     """
     with collector(
-        target, keep_literals=keep_literals, interval_seconds=_INTERVAL_SECONDS, causes=False
+        target,
+        keep_literals=keep_literals,
+        interval_seconds=_INTERVAL_SECONDS,
+        causes=False,
+        decoding=False,
     ) as running:
         keep = _filter(running, target, backend, event or ["*"], min_latency)
         caches = set(cache or CACHES)
@@ -181,6 +190,7 @@ def locks(
         interval_seconds=_INTERVAL_SECONDS,
         stream_min_ns=round(min_latency * 1e9),
         causes=False,
+        decoding=False,
         hold_budget=budget if deep else None,
     ) as running:
         if "waits" not in running.header.features:
@@ -207,3 +217,32 @@ def locks(
             times = map(show_time, (tally.seconds, tally.seconds / tally.count))
             rows.add_row(plain(name), f"{tally.count:,}", *times, plain(text))
         console().print(rows)
+
+
+@trace.command()
+@server_options
+@click.option("--slot", multiple=True, metavar="NAME", help="Only this slot; * matches anything.")
+@duration_option("How long to trace. By default, until Ctrl-C.")
+@format_option("text", "json")
+def decoding(target: Target, slot: Sequence[str], duration: float | None, form: str) -> None:
+    """Each logical replication slot's lag, time and spills, once a second.
+
+    \b
+    Example:
+      sudo pgsonde trace decoding --slot orders
+    """
+
+    def extract(part: Recording, _: Tick) -> Iterable[views.Event]:
+        for report in slot_reports(replace(part, samples=part.samples[-2:]), summarise(part)):
+            if any(fnmatchcase(report.name, each.strip().lower()) for each in slot or ["*"]):
+                yield slot_event(report, part)
+
+    with collector(target, causes=False) as running:
+        if "decoding" not in running.header.features:
+            raise PgsondeError(
+                "this server has no logical decoding to trace: its wal_level is not logical, or "
+                "pgsonde doctor says why"
+            )
+        if "decoding_events" not in running.header.features:
+            say(ONLY_PATCHED)
+        _stream(running, duration, form, extract, slot_line, delay_ticks=0)

@@ -9,6 +9,8 @@ from pgsonde_tuner.activity import Tally, Usage, Who, by_dimension, ranked_queri
 from pgsonde_tuner.causes import multixact_creators
 from pgsonde_tuner.locks import Blockage
 
+from .decoding import slot_json
+
 __all__ = ["advice_json"]
 
 _MAX_LISTED = 2000
@@ -63,6 +65,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
             for dimension in Who._fields[1:]
         },
         "blockers": [_blockage(blockage) for blockage in advice.blockages[:_MAX_LISTED]],
+        "slots": [slot_json(slot, header) for slot in advice.slots[:_MAX_LISTED]],
         "overflows": [asdict(event) for event in advice.overflows[:_MAX_LISTED]]
         if "overflow_events" in header.features
         else None,

@@ -12,8 +12,8 @@ from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
 from pgsonde_tuner.activity import ranked_queries
 from pgsonde_tuner.causes import multixact_creators
 
-from . import activity
-from .advice_settings import alter_system, resized, way_back
+from . import activity, decoding
+from .advice_settings import alter_system, decoding_memory, resized, way_back
 from .terminal import elastic, table
 from .words import duration, plain, size
 
@@ -55,6 +55,9 @@ def show_advice(out: Console, advice: Advice) -> None:
             out.print(f"  {alter_system(*change)}", soft_wrap=True)
     if warning := way_back(advice):
         out.print(warning, style="yellow")
+    if memory := decoding_memory(advice):
+        out.print("\nFor logical decoding, run this and reload the configuration:", style="bold")
+        out.print(f"  ALTER SYSTEM SET {memory};", soft_wrap=True)
 
 
 def _show_window(out: Console, advice: Advice) -> None:
@@ -97,6 +100,9 @@ def _show_causes(out: Console, advice: Advice) -> None:
     if "queries" in advice.header.features and ranked_queries(advice.activity):
         out.print()
         out.print(activity.queries(advice, _ROWS_SHOWN))
+    if advice.slots:
+        out.print()
+        out.print(Group(*decoding.slots(advice, _ROWS_SHOWN)))
     if creators := multixact_creators(advice.activity)[:_ROWS_SHOWN]:
         made = elastic(table(">multixacts", ">members", "created by"), 2)
         for usage in creators:

@@ -13,14 +13,15 @@ from pgsonde_probes.recording import CACHES, Recording
 from pgsonde_tuner import Advice
 from pgsonde_tuner.heat import heat
 
-from . import activity
+from . import activity, decoding
 from .advice_text import verdict_text
 from .terminal import table
 from .words import compact, duration, plain, shades, sparkline
 
-__all__ = ["VIEWS", "Frame", "status_line", "view"]
+__all__ = ["LABELS", "VIEWS", "Frame", "status_line", "view"]
 
-VIEWS = ("overview", "heat", "waits", "queries", "blockers", "findings")
+VIEWS = ("overview", "heat", "waits", "queries", "blockers", "findings", "decoding")
+LABELS = ("overview", "heat", "waits", "query", "block", "find", "decode")
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,10 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
         parts = [activity.queries(advice, max(1, (height - 2) // 2), order, who=True)]
     elif name == "blockers":
         parts = [*islice(activity.blockers(advice), height)] or ["No lock waits in this window."]
+    elif name == "decoding":
+        about_slots = [item for item in advice.findings if "slot" in item.evidence]
+        parts = [activity.finding(item, brief=True) for item in about_slots[:2]]
+        parts += decoding.slots(advice, height // 3) if advice.slots else ["No logical slots seen."]
     else:
         parts = [*map(activity.finding, advice.findings)] or ["No findings in this window."]
         parts += [Text(f"Note: {plain(note)}", "yellow") for note in advice.notes]

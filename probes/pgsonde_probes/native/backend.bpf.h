@@ -25,6 +25,18 @@ struct wait {
     bool open, counted;
 };
 
+struct decoder {
+    __u32 slot, slot_era; /* the slot that was last announced, and when */
+    long last_call;       /* the last system call on a spill file, and what it was for: */
+    enum spill_io io;
+    bool spilling; /* a spill file is open for writing: */
+    bool created;
+    __u32 fd, xid;
+    __u64 open_ns, bytes, changes, snapshot_bytes;
+    __u32 probed_xid, top_xid; /* from the last firing of a patched server's probe */
+    __u64 burst_bytes;         /* written since a spill file was last removed */
+};
+
 #define MAX_HOLDS 16
 
 struct backend {
@@ -42,6 +54,8 @@ struct backend {
     __u64 asleep_ns; /* since when a sleep is unaccounted, or 0; claimed atomically */
     __u64 runnable_ns, queued_ns;
     __u64 reported_queued_ns, reported_cpu_ns;
+
+    struct decoder decoder;
 
     __u64 sample_ns;
     __u32 sample_multixact;
@@ -121,6 +135,11 @@ static __always_inline bool send(void *message, __u32 size)
     return false;
 }
 
+static __always_inline void *filling_rows(void)
+{
+    return control.interval & 1 ? (void *)&odd_rows : (void *)&even_rows;
+}
+
 #define NO_DURATION (~0ULL)
 
 /*
@@ -130,7 +149,7 @@ static __always_inline bool send(void *message, __u32 size)
 __noinline int account(const struct row_key *key, __u64 count, __u64 ns, __u64 extra,
                        __u64 duration_ns)
 {
-    void *rows = control.interval & 1 ? (void *)&odd_rows : (void *)&even_rows;
+    void *rows = filling_rows();
     struct row *row;
 
     if (!key)
@@ -146,7 +165,9 @@ __noinline int account(const struct row_key *key, __u64 count, __u64 ns, __u64 e
     }
     __sync_fetch_and_add(&row->count, count);
     __sync_fetch_and_add(&row->ns, ns);
-    if (extra)
+    if (key->kind >= ROW_SPILL_PEAK)
+        row->extra = extra > row->extra ? extra : row->extra; /* only this process writes to it */
+    else if (extra)
         __sync_fetch_and_add(&row->extra, extra);
     if (duration_ns != NO_DURATION) {
         __u64 rest = duration_ns / 1000, bucket = 0;

@@ -38,6 +38,7 @@ struct qstr {
 
 struct inode {
     unsigned long i_ino;
+    long long i_size;
 };
 
 struct dentry {
@@ -67,6 +68,7 @@ struct sched_entity {
     __u64 sum_exec_runtime;
 };
 
+#define OPEN_APPEND 02000
 #define TASK_RUNNING 0
 #define TASK_DEAD 0x80
 
@@ -86,22 +88,27 @@ struct bpf_iter__task {
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    unsigned long di, si, dx, r10, ip;
+    unsigned long di, si, dx, r10, ip, orig_ax;
 };
 #define SYSCALL_ARG0(r) ((r)->di)
 #define SYSCALL_ARG1(r) ((r)->si)
 #define SYSCALL_ARG2(r) ((r)->dx)
 #define SYSCALL_ARG3(r) ((r)->r10)
+#define SYSCALL_NUMBER orig_ax
+#define NR_WRITE 1
 #define NR_OPEN 2 /* musl uses it */
 #define NR_CLOSE 3
 #define NR_PREAD 17
 #define NR_PWRITE 18
 #define NR_SENDTO 44
 #define NR_RECVFROM 45
+#define NR_UNLINK 87
+#define UNLINK_PATH SYSCALL_ARG0
 #define NR_OPENAT 257
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
     __u64 regs[31];
+    int syscallno;
 };
 struct user_pt_regs {
     __u64 pc;
@@ -110,8 +117,12 @@ struct user_pt_regs {
 #define SYSCALL_ARG1(r) ((r)->regs[1])
 #define SYSCALL_ARG2(r) ((r)->regs[2])
 #define SYSCALL_ARG3(r) ((r)->regs[3])
+#define SYSCALL_NUMBER syscallno
+#define NR_UNLINK 35 /* unlinkat */
+#define UNLINK_PATH SYSCALL_ARG1
 #define NR_OPENAT 56
 #define NR_CLOSE 57
+#define NR_WRITE 64
 #define NR_PREAD 67
 #define NR_PWRITE 68
 #define NR_SENDTO 206

@@ -9,11 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
+#include <linux/perf_event.h>
 
 #include "probes.h"
 #include "slru_sums.h"
@@ -48,6 +50,8 @@ struct tracer {
 
     struct bpf_object *object;
     struct bpf_link *links[MAX_LINKS], *usdt_links[USDT_GROUPS][MAX_LINKS], *sweep;
+    struct bpf_link **clocks; /* one for each CPU that is sampled */
+    int clock_count;
     struct ring_buffer *ring;
     __u32 capacity, held; /* events, in all batches together */
     __s64 last_us[SLRU_CACHES];
@@ -145,6 +149,8 @@ void tracer_detach(struct tracer *tracer)
 {
     for (int group = USDT_GROUPS - 1; group >= 0; group--)
         tracer_detach_usdt(tracer, group);
+    while (tracer->clock_count)
+        bpf_link__destroy(tracer->clocks[--tracer->clock_count]);
     destroy_links(tracer->links);
     bpf_link__destroy(tracer->sweep);
     tracer->sweep = NULL;
@@ -161,6 +167,7 @@ void tracer_close(struct tracer *tracer)
         free(tracer->batches[cache].latency_ns);
         free(tracer->lookups[cache].values);
     }
+    free(tracer->clocks);
     free(tracer->messages);
     free(tracer->keys);
     free(tracer->rows);
@@ -214,6 +221,8 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
     bpf_object__for_each_program (each, tracer->object) {
         if (!strcmp(bpf_program__section_name(each), "usdt"))
             bpf_program__set_autoload(each, strstr(usdt_programs, bpf_program__name(each)));
+        else if (each == program(tracer, "pgsonde_sample"))
+            bpf_program__set_autoload(each, options->slot_pointer);
         else if (each != program(tracer, "pgsonde_syscall"))
             bpf_program__set_autoload(each, options->wait_event_pointer);
     }
@@ -273,6 +282,37 @@ int tracer_attach(struct tracer *tracer)
     }
     if (bpf_program__autoload(sweep) && !(tracer->sweep = bpf_program__attach(sweep)))
         return -errno;
+    return 0;
+}
+
+/* Samples every CPU that is online. */
+int tracer_attach_clocks(struct tracer *tracer, __u64 period_ns)
+{
+    struct perf_event_attr clock = {.type = PERF_TYPE_SOFTWARE,
+                                    .size = sizeof(clock),
+                                    .config = PERF_COUNT_SW_CPU_CLOCK,
+                                    .sample_period = period_ns,
+                                    .exclude_idle = 1};
+    int cpus = libbpf_num_possible_cpus();
+
+    if (cpus < 0 || !(tracer->clocks = calloc(cpus, sizeof(*tracer->clocks))))
+        return cpus < 0 ? cpus : -ENOMEM;
+    for (int cpu = 0; cpu < cpus; cpu++) {
+        int event = syscall(SYS_perf_event_open, &clock, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+        struct bpf_link *link;
+
+        if (event < 0 && errno == ENODEV)
+            continue;
+        if (event < 0)
+            return -errno;
+        if (!(link = bpf_program__attach_perf_event(program(tracer, "pgsonde_sample"), event))) {
+            int error = -errno;
+
+            close(event);
+            return error;
+        }
+        tracer->clocks[tracer->clock_count++] = link;
+    }
     return 0;
 }
 

@@ -63,4 +63,20 @@ struct lock_tag {
 #define LOCKTAG_TRANSACTION 5
 #define LOCKTAG_OBJECT 8
 
+/* The start of ReplicationSlot. Each read checks that it names the process that reads it. */
+struct replication_slot {
+    __u32 flags, pid;
+    char horizons[16];
+    __u64 name[8];  /* padded with zeroes */
+    __u32 database; /* 0 for a physical slot */
+};
+
+/* The start of ReorderBufferDiskChange, which is what each write to a spill file holds. */
+struct spilled_change {
+    __u64 size, lsn;
+    __u32 action;
+};
+
+#define CHANGE_SNAPSHOT 5
+
 #endif

@@ -17,6 +17,9 @@
 
 #include "causes.bpf.h"
 #include "lookups.bpf.h"
+#include "spills.bpf.h"
+
+#include "decoding.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -35,31 +38,48 @@ int pgsonde_syscall(__u64 *arguments)
     struct pt_regs *regs = (struct pt_regs *)arguments[0];
     long call = arguments[1];
     bool opens = call == NR_OPENAT, samples = call == NR_RECVFROM || call == NR_SENDTO;
+    bool decodes = options.slot_pointer && (call == NR_WRITE || call == NR_UNLINK);
     struct task_struct *task;
     struct backend *backend;
+    struct decoder *decoder;
 
 #ifdef NR_OPEN
     opens |= call == NR_OPEN;
 #endif
     if (samples ? control.multixact_budget <= 0
-                : !opens && call != NR_PREAD && call != NR_PWRITE && call != NR_CLOSE)
+                : !opens && !decodes && call != NR_PREAD && call != NR_PWRITE && call != NR_CLOSE)
         return 0;
 
     task = bpf_get_current_task_btf();
     /* A new backend opens files before it does anything else of interest. */
     if (!(backend = backend_of(task)) && !(opens && (backend = enrol(task))))
         return 0;
+    decoder = &backend->decoder;
     if (backend->slru.io_started)
         finish_io(backend);
 
     if (opens) {
-        __u64 first = SYSCALL_ARG0(regs), second = SYSCALL_ARG1(regs);
+        __u64 first = SYSCALL_ARG0(regs), second = SYSCALL_ARG1(regs), third = SYSCALL_ARG2(regs);
 
         /* Keeps the compiler from choosing between two field addresses, which CO-RE forbids. */
-        asm volatile("" : "+r"(first), "+r"(second));
-        on_open(&backend->slru, (const void *)(call == NR_OPENAT ? second : first));
+        asm volatile("" : "+r"(first), "+r"(second), "+r"(third));
+        if (on_open(&backend->slru, (const void *)(call == NR_OPENAT ? second : first)) &&
+            options.slot_pointer)
+            on_slot_open(decoder, call, call == NR_OPENAT ? third : second);
+        else
+            decoder->io = SPILL_NONE;
+    } else if (decodes) {
+        if (call == NR_UNLINK)
+            on_unlink(decoder, (const void *)UNLINK_PATH(regs));
+        else if (decoder->spilling)
+            on_spill_write(task, decoder, regs);
+        else
+            decoder->io = SPILL_NONE;
     } else if (call == NR_CLOSE) {
         backend->slru.opening = false;
+        decoder->last_call = call;
+        if (options.slot_pointer && decoder->spilling)
+            on_spill_close(backend);
     } else if (call == NR_RECVFROM) {
         begin_multixact_sample(backend);
     } else if (call == NR_SENDTO) {

@@ -9,6 +9,7 @@
 #define HISTOGRAM_BUCKETS 28
 #define APPLICATION_BYTES 64
 #define QUERY_BYTES 1024
+#define STACK_FRAMES 48
 
 /* Fixed before loading. A feature is off if its address in the server is 0. */
 struct options {
@@ -16,6 +17,8 @@ struct options {
     __u64 proc_pointer;       /* &MyProc */
     __u64 entry_pointer;      /* &MyBEEntry */
     __u64 multixact_state;    /* MultiXactState */
+    __u64 slot_pointer;       /* &MyReplicationSlot */
+    __u64 decoding_memory;    /* &logical_decoding_work_mem */
     __u64 stream_min_ns;
     __u32 stream_waits;            /* send a message for each wait of at least stream_min_ns */
     __u32 trace_holds;             /* the programs of holds.bpf.h will be attached */
@@ -39,7 +42,14 @@ enum slru_cache {
 };
 
 /* USDT probes that are attached and detached together. In the order of Group in usdt.py. */
-enum usdt_group { USDT_HOLDS, USDT_OVERFLOWS, USDT_MULTIXACTS, USDT_HITS, USDT_GROUPS };
+enum usdt_group {
+    USDT_HOLDS,
+    USDT_OVERFLOWS,
+    USDT_MULTIXACTS,
+    USDT_HITS,
+    USDT_DECODING,
+    USDT_GROUPS
+};
 
 /* Mapped into user space, which writes the fields up to slots and reads the rest. */
 struct control {
@@ -48,6 +58,7 @@ struct control {
     __s64 context_budget;   /* how many more new contexts this interval may announce */
     __s64 multixact_budget; /* how many more statements it may sample */
     __s64 overflow_budget;  /* how many more overflows it may report singly */
+    __s64 spill_budget;     /* how many more XIDs of small spills it may name */
     struct slots {
         __u32 first, count; /* 0 if unknown */
     } slots[SLRU_CACHES];
@@ -89,7 +100,14 @@ enum row_kind {
     ROW_MULTIXACTS,
     ROW_HOLD,
     ROW_OVERFLOW,
-    ROW_MULTIXACTS_CREATED
+    ROW_MULTIXACTS_CREATED,
+    ROW_SPILL,
+    ROW_SPILLED_CHANGES,
+    ROW_STREAM,
+    ROW_DECODER_STATE,
+    ROW_DECODER_TIME,
+    ROW_SPILL_PEAK, /* from here on, extra is a maximum and not a sum */
+    ROW_SNAPSHOTS
 };
 
 struct row_key {
@@ -111,7 +129,7 @@ struct row {
 #define CONTEXT_NONE 0
 #define CONTEXT_OVER_BUDGET 1
 
-enum message_kind { MESSAGE_CONTEXT, MESSAGE_WAIT };
+enum message_kind { MESSAGE_CONTEXT, MESSAGE_WAIT, MESSAGE_SLOT, MESSAGE_STACK };
 
 /* What a context ID stands for. */
 struct context_message {
@@ -130,6 +148,21 @@ struct wait_message {
     __u32 xid;
     __u64 start_ns, duration_ns;
     struct row_key key;
+};
+
+/* What a replication slot's ID stands for. */
+struct slot_message {
+    __u32 kind, id;
+    __u64 name[8];
+};
+
+enum spill_io { SPILL_NONE, SPILL_WRITING, SPILL_READING };
+
+/* Where a decoder was when the clock struck. */
+struct stack_message {
+    __u32 kind, pid, slot;
+    __u32 spill_io, wait_event, memory_kb;
+    __u64 frames[STACK_FRAMES]; /* the innermost first, and then zeroes */
 };
 
 #endif

@@ -13,6 +13,7 @@
 #define PAGES_PER_SEGMENT 32
 #define NAME_BYTES 16 /* a segment's name is 4 to 15 hex digits */
 #define PATH_BYTES 40
+#define SLOTS_DIRECTORY "pg_replslot/"
 #define NO_SEGMENT (~0ULL)
 
 struct {
@@ -96,7 +97,8 @@ static __always_inline void finish_io(struct backend *backend)
         __sync_fetch_and_add(&control.lost_slru[cache], 1);
 }
 
-static __always_inline void on_open(struct slru_state *slru, const void *user_path)
+/* Returns whether the path is in a replication slot's directory instead. */
+static __always_inline bool on_open(struct slru_state *slru, const void *user_path)
 {
     char path[PATH_BYTES] __attribute__((aligned(8))) = {};
     struct name name;
@@ -105,10 +107,11 @@ static __always_inline void on_open(struct slru_state *slru, const void *user_pa
     bpf_probe_read_user_str(path, sizeof(path), user_path);
     cache = parse_path(path, &name);
     if (!(slru->opening = cache >= 0))
-        return;
+        return starts_with(path, SLOTS_DIRECTORY, sizeof(SLOTS_DIRECTORY) - 1);
     slru->open_cache = cache;
     slru->open_segment = parse_segment(&name);
     slru->open_ns = bpf_ktime_get_ns();
+    return false;
 }
 
 /* Whether the descriptor is that of an SLRU segment, and if so which. */

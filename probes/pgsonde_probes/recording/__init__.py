@@ -2,6 +2,8 @@
 
 from .activity import (
     CONTEXT_OVER_BUDGET,
+    DECODER_PHASES,
+    DECODER_STATES,
     HISTOGRAM_BUCKETS,
     LOCK_MODES,
     Context,
@@ -30,6 +32,7 @@ from .types import (
     RecordingError,
     Sample,
     Setting,
+    Slot,
     SlruStat,
     Tick,
     Transaction,
@@ -40,6 +43,8 @@ __all__ = [
     "BANK_SLOTS",
     "CACHES",
     "CONTEXT_OVER_BUDGET",
+    "DECODER_PHASES",
+    "DECODER_STATES",
     "HISTOGRAM_BUCKETS",
     "LOCK_MODES",
     "MAX_BUFFERS",
@@ -66,6 +71,7 @@ __all__ = [
     "Rows",
     "Sample",
     "Setting",
+    "Slot",
     "SlruStat",
     "Tick",
     "Transaction",

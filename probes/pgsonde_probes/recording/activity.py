@@ -33,6 +33,11 @@ LOCK_MODES = dict(
         )
     )
 )
+DECODER_PHASES = (
+    *("snapshots", "eviction", "spilling", "restoring", "invalidations", "plugin"),
+    *("reading_wal", "reordering", "other", "unknown"),
+)
+DECODER_STATES = ("building", "full", "consistent")
 
 
 class Kind(IntEnum):
@@ -51,6 +56,25 @@ class Kind(IntEnum):
     """Transactions whose subtransaction cache overflowed."""
     MULTIXACTS_CREATED = 7
     """With their members as `extra`. This and the last come from a patched server's probes."""
+    SPILL = 8
+    """Spill files created, time with one open, and bytes as `extra`. The object is the XID, or 0
+    for those left unnamed; the mode is 1 if it is known to be a top-level one.
+
+    From here on, the database is a replication slot's ID.
+    """
+    SPILLED_CHANGES = 9
+    """With the bytes of those that were snapshots as `extra`."""
+    STREAM = 10
+    """Streamed blocks of the XID in the object, with their bytes as `extra`. Patched only."""
+    DECODER_STATE = 11
+    """The event is the position in DECODER_STATES of a state that was entered. Patched only."""
+    DECODER_TIME = 12
+    """Samples, and the CPU time they stand for. The event is a position in DECODER_PHASES, and
+    the object that process's logical_decoding_work_mem in kB."""
+    SPILL_PEAK = 13
+    """As `extra`, the most bytes that were spilled with no spill file being removed."""
+    SNAPSHOTS = 14
+    """Historic snapshots built, with the most committed XIDs in one as `extra`. Patched only."""
 
 
 class Row(NamedTuple):

@@ -43,8 +43,8 @@ class Header:
     major_version: int
     caches: Mapping[str, CacheState]
     features: tuple[str, ...] = ()
-    """What was traced: waits, queries, locks and multixacts, and on a patched server also
-    overflow_events, multixact_creation and hits."""
+    """What was traced: waits, queries, locks, multixacts and decoding, and on a patched server
+    also overflow_events, multixact_creation, hits and decoding_events."""
     wait_events: Mapping[str, str] = field(default_factory=dict)
     """Names, by the event's number in hexadecimal."""
 
@@ -216,6 +216,22 @@ class Blocked:
 
 
 @dataclass(frozen=True)
+class Slot:
+    """A logical replication slot, with its row of pg_stat_replication_slots."""
+
+    name: str
+    plugin: str | None
+    database: str | None
+    pid: int | None
+    lag_bytes: int | None
+    """Of WAL that its consumer has not confirmed. None while it is being created."""
+    retained_bytes: int | None
+    spill_bytes: int | None
+    stream_bytes: int | None
+    total_bytes: int | None
+
+
+@dataclass(frozen=True)
 class Sample:
     """What SQL knew at one moment."""
 
@@ -234,11 +250,12 @@ class Sample:
     blocked: tuple[Blocked, ...] = ()
     involved: tuple[Transaction, ...] = ()
     """The sessions that `blocked` names."""
+    slots: tuple[Slot, ...] = ()
 
 
 class ObjectKey(NamedTuple):
     kind: str
-    """database, role or relation."""
+    """database, role, relation or slot."""
     database: int
     """0 unless it is a relation of one database."""
     oid: int

@@ -11,6 +11,7 @@ from .. import rates
 from ..activity import Activity, Usage
 from ..advice import CacheAdvice, Verdict
 from ..locks import Blockage
+from ..slots import SlotReport
 
 MULTIXACT_CACHES = ("multixact_offset", "multixact_member")
 
@@ -51,6 +52,7 @@ class Facts:
     activity: Activity
     slrus: Mapping[str, CacheAdvice]
     blockages: Sequence[Blockage]
+    slots: Sequence[SlotReport] = ()
 
     def cache_seconds(self, *caches: str) -> float:
         """In these caches' reads, writes and lock waits."""
@@ -67,6 +69,12 @@ class Facts:
         if any(cache.verdict is Verdict.NOT_CONFIGURABLE for cache, _ in growing):
             return f"{settings}, which needs pgsonde's patched 15, or PostgreSQL 17"
         return f"{settings}, after a restart" if settings else None
+
+    @cached_property
+    def slot_creators(self) -> dict[int, str]:
+        """The processes that were seen creating a logical slot, and its name."""
+        slots = (slot for sample in self.recording.samples for slot in sample.slots)
+        return {slot.pid: slot.name for slot in slots if slot.pid and slot.lag_bytes is None}
 
     def transaction(self, xid: int) -> Transaction | None:
         """The last that SQL saw of it."""

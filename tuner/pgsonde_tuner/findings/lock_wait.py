@@ -13,7 +13,12 @@ _MAX_LINKS = 20
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    lasting = [each for each in facts.blockages if each.long_ns / 1e9 >= _MIN_SECONDS]
+    lasting = [
+        each
+        for each in facts.blockages
+        if each.long_ns / 1e9 >= _MIN_SECONDS
+        and each.links.keys() - facts.slot_creators.keys()  # those have their own finding
+    ]
     return map(_finding, lasting[:_MAX_FINDINGS])
 
 

@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Logical decoding's spill files, from system calls alone.
+ *
+ * A spill opens "pg_replslot/SLOT/xid-N-lsn-X-Y.spill" to append, writes each change by itself, and
+ * closes it. Nothing else in that directory is appended to. The writes are summed in the process's
+ * own state, and reach a row at the close.
+ */
+
+#define SPILL_WORTH_NAMING (1 << 20)
+#define SMALLEST_SNAPSHOT 192 /* a write below this is not looked at */
+
+/* The ID of the logical slot that the current process holds, or 0. */
+static __always_inline __u32 current_slot(struct backend *backend)
+{
+    struct slot_message message = {MESSAGE_SLOT, 0, {}};
+    struct replication_slot slot;
+    __u64 address = 0, hash = 0;
+
+    peek(&address, sizeof(address), options.slot_pointer, NULL);
+    if (!address || !peek(&slot, sizeof(slot), address, NULL) || slot.pid != backend->pid ||
+        !slot.database)
+        return 0;
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        hash = mix(hash, message.name[i] = slot.name[i]);
+    message.id = hash | 1;
+    if ((message.id != backend->decoder.slot || backend->decoder.slot_era != (__u32)ERA()) &&
+        send(&message, sizeof(message))) {
+        backend->decoder.slot = message.id;
+        backend->decoder.slot_era = ERA();
+    }
+    return message.id;
+}
+
+/* Returns the N of "xid-N-", or 0. Not static, for the verifier's sake. */
+__noinline __u32 parse_xid(const struct name *name)
+{
+    __u32 xid = 0;
+
+    if (!name || name->text[0] != 'x' || name->text[3] != '-')
+        return 0;
+    for (int i = 4; i < NAME_BYTES && name->text[i] != '-'; i++)
+        xid = 10 * xid + (name->text[i] & 0xf);
+    return xid;
+}
+
+static __always_inline void on_slot_open(struct decoder *decoder, long call, __u64 flags)
+{
+    decoder->spilling = flags & OPEN_APPEND;
+    decoder->last_call = call;
+    decoder->io = decoder->spilling ? SPILL_WRITING : flags & 3 ? SPILL_NONE : SPILL_READING;
+    decoder->open_ns = bpf_ktime_get_ns();
+    decoder->bytes = decoder->changes = decoder->snapshot_bytes = 0;
+}
+
+static __always_inline void on_unlink(struct decoder *decoder, const void *user_path)
+{
+    char path[16] __attribute__((aligned(8))) = {};
+
+    bpf_probe_read_user_str(path, sizeof(path), user_path);
+    decoder->last_call = NR_UNLINK;
+    decoder->io = SPILL_NONE;
+    if (starts_with(path, SLOTS_DIRECTORY, sizeof(SLOTS_DIRECTORY) - 1)) {
+        decoder->io = SPILL_READING;
+        decoder->burst_bytes = 0;
+    }
+}
+
+static __always_inline void on_spill_write(struct task_struct *task, struct decoder *decoder,
+                                           struct pt_regs *regs)
+{
+    __u64 size = SYSCALL_ARG2(regs);
+    __u32 fd = SYSCALL_ARG0(regs);
+    struct spilled_change change;
+
+    if (!decoder->changes) {
+        struct dentry *file = dentry_of_fd(task, fd);
+        struct name name = {};
+
+        bpf_probe_read_kernel_str(&name, sizeof(name), BPF_CORE_READ(file, d_name.name));
+        if (!(decoder->xid = parse_xid(&name)))
+            return;
+        decoder->fd = fd;
+        decoder->created = !BPF_CORE_READ(file, d_inode, i_size);
+    } else if (fd != decoder->fd) {
+        return;
+    }
+    decoder->last_call = NR_WRITE;
+    decoder->changes++;
+    decoder->bytes += size;
+    if (size >= SMALLEST_SNAPSHOT && peek(&change, sizeof(change), SYSCALL_ARG1(regs), NULL) &&
+        change.size == size && change.action == CHANGE_SNAPSHOT)
+        decoder->snapshot_bytes += size;
+}
+
+static __always_inline void on_spill_close(struct backend *backend)
+{
+    struct decoder *decoder = &backend->decoder;
+    struct row_key key = {.pid = backend->pid, .kind = ROW_SPILLED_CHANGES};
+
+    decoder->spilling = false;
+    if (!decoder->changes || !(key.database = current_slot(backend)))
+        return;
+    account(&key, decoder->changes, 0, decoder->snapshot_bytes, NO_DURATION);
+    key.kind = ROW_SPILL_PEAK;
+    account(&key, 0, 0, decoder->burst_bytes += decoder->bytes, NO_DURATION);
+
+    key.kind = ROW_SPILL;
+    key.mode = decoder->probed_xid == decoder->xid;
+    key.object = key.mode ? decoder->top_xid : decoder->xid;
+    if (decoder->bytes < SPILL_WORTH_NAMING && !bpf_map_lookup_elem(filling_rows(), &key)) {
+        if (control.spill_budget > 0)
+            __sync_fetch_and_add(&control.spill_budget, -1);
+        else
+            key.object = key.mode = 0;
+    }
+    account(&key, decoder->created, bpf_ktime_get_ns() - decoder->open_ns, decoder->bytes,
+            NO_DURATION);
+}

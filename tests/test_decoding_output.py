@@ -1,0 +1,123 @@
+"""Stock and patched servers decode the same WAL alike."""
+
+from collections import Counter, defaultdict
+from random import Random
+
+import pytest
+
+import decoding_mix
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.installation import reachable_bindir
+from pgsonde_workloads.steps import subtransactions
+from support import bindir, restart_on
+from wraparound import approach_wraparound
+
+pytestmark = pytest.mark.server
+
+SETTINGS = {"wal_level": "logical", "max_prepared_transactions": "20", "autovacuum": "off"}
+SLOTS = {"text": ("test_decoding", False), "binary": ("pgoutput", False)}
+SLOTS |= {f"{name}_2pc": (plugin, True) for name, (plugin, _) in SLOTS.items()}
+
+
+def decode(cluster, slot, memory="1GB", streaming=False, verb="peek"):
+    if SLOTS[slot][0] == "pgoutput":
+        options = "'proto_version', '3', 'publication_names', 'everything', 'messages', 'on'"
+        options += f", 'streaming', '{streaming}', 'two_phase', '{SLOTS[slot][1]}'"
+    else:
+        options = f"'stream-changes', '{streaming}'"
+    with cluster.session() as session:
+        session.execute(f"SET logical_decoding_work_mem = '{memory}'")
+        changes = f"pg_logical_slot_{verb}_binary_changes('{slot}', NULL, NULL, {options})"
+        return session.execute(f"SELECT lsn::text, xid::text::int8, data FROM {changes}").fetchall()
+
+
+def applied(rows):
+    """What a subscriber would make of pgoutput's messages, however they were cut into blocks."""
+    changes, relations, result = defaultdict(list), {}, []
+    top, streaming = None, False
+    for lsn, xid, message in rows:
+        kind, body = chr(message[0]), message[1:]
+        own = int.from_bytes(body[:4])
+        if streaming and kind in "RYIUDTM":
+            body = body[4:]
+        if kind in "BbS":
+            top, streaming = xid, kind == "S"
+        elif kind == "E":
+            streaming = False
+        elif kind == "R":
+            relations[top if streaming else None, body[:4]] = body
+        elif kind == "M" and not body[0]:
+            result.append((lsn, body))
+        elif kind in "IUDTM":
+            shape = relations.get((top, body[:4]) if streaming else None)
+            shape = (shape or relations.get((None, body[:4]))) if kind in "IUD" else None
+            changes[top].append((own if streaming else top, (lsn, kind, body, shape)))
+        elif kind == "A":
+            sub = int.from_bytes(body[4:8])
+            changes[own] = [change for change in changes[own] if sub not in (own, change[0])]
+        elif kind in "CcK":
+            result += [(lsn, change) for _, change in changes.pop(xid, ())]
+        if kind in "cp":
+            relations |= {(None, oid): shape for (x, oid), shape in relations.items() if x == xid}
+    return result
+
+
+def read_all(cluster):
+    """Each slot's output in plenty of memory, spilled, and streamed."""
+    modes = {"plain": (), "spilled": ("64kB",), "streamed": ("64kB", True)}
+    return {(s, name): decode(cluster, s, *mode) for s in SLOTS for name, mode in modes.items()}
+
+
+def compare(stock, patched):
+    # Of a prepared transaction that was rolled back, how much is sent depends on when a spill
+    # notices that. Where a stream's blocks end depends on memory use, which the patches reduce.
+    for key in stock:
+        slot, mode = key
+        if mode == "plain" or (mode == "spilled" and not SLOTS[slot][1]):
+            assert patched[key] == stock[key], key
+        elif SLOTS[slot][0] == "pgoutput":
+            assert applied(patched[key]) == applied(stock[key]), key
+        else:  # streamed, test_decoding gives each change's place but not its data
+            kept = {lsn for lsn, _, data in stock["text", "plain"] if data.startswith(b"table")}
+            changes = (b"table", b"streaming change", b"streaming truncate")
+            ours, theirs = (
+                Counter(lsn for lsn, _, data in rows if lsn in kept and data.startswith(changes))
+                for rows in (patched[key], stock[key])
+            )
+            assert ours == theirs, key
+    assert applied(patched["binary", "streamed"]) == applied(stock["binary", "plain"])
+
+
+@pytest.mark.parametrize(
+    ("seed", "steps"), [(1, 400), *(pytest.param(n, 2000, marks=pytest.mark.full) for n in (2, 3))]
+)
+@pytest.mark.parametrize("major", ["15", "18"])
+def test_a_random_mix_across_restarts_and_wraparound(major, seed, steps):
+    random, kinds = Random(seed), Counter()
+    with Cluster(bindir(major), SETTINGS) as cluster:
+        approach_wraparound(cluster)
+        stock = cluster.bindir
+        patched = reachable_bindir(bindir(f"asserting-{major}"), cluster.sandbox)
+        cluster.sql("CREATE TABLE scratch (n int)")
+        cluster.sql(subtransactions(32_768 - steps * 6 // 10))
+        cluster.sql(decoding_mix.SCHEMA)
+        for slot, (plugin, two_phase) in SLOTS.items():
+            create = f"pg_create_logical_replication_slot('{slot}', '{plugin}', false, {two_phase})"
+            cluster.sql(f"SELECT {create}")
+
+        # The first to decode a stretch of WAL saves its snapshots; both then restart from those.
+        for first, second in [(stock, patched), (patched, stock)] * 2:
+            decoding_mix.run(cluster, random, steps)
+            outputs = {}
+            for build in (first, second):
+                restart_on(cluster, build)
+                outputs[build] = read_all(cluster)
+            compare(outputs[stock], outputs[patched])
+            kinds.update(chr(row[2][0]) for row in outputs[patched]["binary_2pc", "streamed"])
+            kinds.update("<>"[row[1] > 2**31] for row in outputs[patched]["text", "plain"])
+            for slot in SLOTS:
+                decode(cluster, slot, verb="get")
+
+        assert kinds.keys() >= set("<>BCIUDMSEcAbPK"), kinds
+        assert all(n for (n,) in cluster.sql("SELECT spill_bytes FROM pg_stat_replication_slots"))
+        assert "will begin using saved snapshot" in cluster.log.read_text()

@@ -1,0 +1,81 @@
+"""Adds up one replication slot's rows."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from pgsonde_probes.recording import DECODER_PHASES, DECODER_STATES, Kind, Row
+
+__all__ = ["Decoder", "Spill"]
+
+_LENGTH_WORD_BYTES = 8
+_MAX_XIDS = 100_000
+
+
+@dataclass
+class Spill:
+    bytes: int = 0
+    files: int = 0
+    ns: int = 0
+    top_level: bool = False
+    """Whether the XID is known to be a top-level one. A stock server may name a subtransaction."""
+
+
+@dataclass
+class Decoder:
+    pids: set[int] = field(default_factory=set)
+    cpu_ns: Counter[str] = field(default_factory=Counter)
+    """By phase, from samples."""
+    memory_kb: int | None = None
+    """The logical_decoding_work_mem of its last process."""
+    spill: Spill = field(default_factory=Spill)
+    spill_by_xid: defaultdict[int, Spill] = field(default_factory=lambda: defaultdict(Spill))
+    """0 stands for all that were left unnamed."""
+    spilled_changes: int = 0
+    spilled_snapshot_bytes: int = 0
+    spill_peak_bytes: int = 0
+    snapshots: int = 0
+    most_committed_xids: int = 0
+    streamed_bytes: Counter[int] = field(default_factory=Counter)
+    states: list[str] = field(default_factory=list)
+    """These four come from a patched server's probes."""
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.cpu_ns.total() / 1e9
+
+    @property
+    def spilled_change_bytes(self) -> int:
+        """As pg_stat_replication_slots counts them: without each change's length on disk."""
+        return self.spill.bytes - _LENGTH_WORD_BYTES * self.spilled_changes
+
+    def seconds_in(self, *phases: str) -> float:
+        return sum(self.cpu_ns[phase] for phase in phases) / 1e9
+
+    def share_of(self, *phases: str) -> float:
+        return self.seconds_in(*phases) / (self.cpu_seconds or 1)
+
+    def add(self, row: Row) -> None:
+        self.pids.add(row.pid)
+        if row.kind == Kind.DECODER_TIME and row.event < len(DECODER_PHASES):
+            self.cpu_ns[DECODER_PHASES[row.event]] += row.ns
+            self.memory_kb = row.object or None
+        elif row.kind == Kind.SPILL:
+            named = row.object in self.spill_by_xid or len(self.spill_by_xid) < _MAX_XIDS
+            own = self.spill_by_xid[row.object if named else 0]
+            own.top_level = named and bool(row.mode)
+            for spill in (self.spill, own):
+                spill.bytes += row.extra
+                spill.files += row.times
+                spill.ns += row.ns
+        elif row.kind == Kind.SPILLED_CHANGES:
+            self.spilled_changes += row.times
+            self.spilled_snapshot_bytes += row.extra
+        elif row.kind == Kind.SPILL_PEAK:
+            self.spill_peak_bytes = max(self.spill_peak_bytes, row.extra)
+        elif row.kind == Kind.SNAPSHOTS:
+            self.snapshots += row.times
+            self.most_committed_xids = max(self.most_committed_xids, row.extra)
+        elif row.kind == Kind.STREAM:
+            self.streamed_bytes[row.object] += row.extra
+        elif row.kind == Kind.DECODER_STATE and row.event < len(DECODER_STATES):
+            self.states.append(DECODER_STATES[row.event])

@@ -1,0 +1,35 @@
+"""With many small subtransactions, a decoder at its memory limit spills them one by one."""
+
+from collections.abc import Iterator
+
+from ..advice import Finding
+from ._decoding import MIN_CPU_SECONDS, is_patched, more_memory, slot_finding, spills_small_files
+from ._facts import Facts
+
+_MIN_SHARE = 0.25
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for slot in facts.slots:
+        decoder, spill = slot.decoder, slot.decoder.spill
+        share = decoder.share_of("eviction")
+        scans = decoder.cpu_seconds >= MIN_CPU_SECONDS and share >= _MIN_SHARE
+        if not (scans or spills_small_files(slot)):
+            continue
+        action = f"{more_memory(slot)} Or use fewer savepoints and EXCEPTION blocks."
+        if facts.recording.header.major_version < 17 and not is_patched(facts):
+            action += " pgsonde's patched 15, and 17 and later, choose without a scan."
+        yield slot_finding(
+            "decoding_eviction",
+            slot,
+            decoder.seconds_in("eviction", "spilling", "restoring"),
+            f"spills many small transactions or subtransactions: {spill.files:,} files of "
+            f"{spill.bytes / max(1, spill.files):,.0f} bytes on average. Choosing them takes "
+            f"{share:.0%} of its CPU time, and their files "
+            f"{decoder.share_of('spilling', 'restoring'):.0%}.",
+            {
+                "eviction_share": round(share, 3),
+                "recommended_work_mem_kb": slot.recommended_memory_kb,
+            },
+            action,
+        )

@@ -1,0 +1,24 @@
+"""Changes to many tables' catalog entries make a decoder flush its caches over and over."""
+
+from collections.abc import Iterator
+
+from ..advice import Finding
+from ._decoding import MIN_CPU_SECONDS, slot_finding
+from ._facts import Facts
+
+_MIN_SHARE = 0.4
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for slot in facts.slots:
+        share = slot.decoder.share_of("invalidations")
+        if slot.decoder.cpu_seconds >= MIN_CPU_SECONDS and share >= _MIN_SHARE:
+            yield slot_finding(
+                "decoding_invalidations",
+                slot,
+                slot.decoder.seconds_in("invalidations"),
+                f"spends {share:.0%} of its CPU time replaying cache invalidations.",
+                {"invalidation_share": round(share, 3)},
+                "They come from DDL, GRANT or ANALYZE on many tables. Change fewer tables, or do "
+                "it when lag is tolerable. More memory won't help.",
+            )

@@ -126,12 +126,12 @@ def test_deep_mode_needs_usdt_probes():
 def test_the_budget_is_for_any_ten_seconds(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     tracer = Mock(time_uprobe=lambda: 1.1e-6)
-    usdt, spent = Usdt(tracer, Mock(proc=Path())), []
-    usdt.attach(Group.HOLDS, 0.05)  # one second, or 454,545 hits
+    note = Mock()
+    usdt = Usdt(tracer, Mock(proc=Path()), {Group.HOLDS: 0.05}, note)  # 1 s, or 454,545 hits
     for second, hits in enumerate([*range(0, 2_400_000, 40_000), 2_460_000]):
-        assert not spent
+        assert Group.HOLDS in usdt
         monkeypatch.setattr("time.monotonic", Mock(return_value=second))
         tracer.usdt_hits.return_value = hits
-        usdt.enforce_budgets(spent.append)
-    assert spent == [Group.HOLDS]
+        usdt.enforce_budgets()
+    assert note.call_args.args[0] == "deep_detached"
     tracer.detach_usdt.assert_called_once_with(Group.HOLDS)

@@ -4,7 +4,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Self
 
@@ -14,6 +14,7 @@ from .errors import PgsondeError
 from .layout import Layout, inspect_server
 from .messages import decode_messages
 from .poller import Poller
+from .probes import Probes
 from .recording.activity import ROW_KEY, Kind, WaitEvent
 from .recording.types import (
     Counters,
@@ -27,8 +28,8 @@ from .recording.types import (
 )
 from .server import Server
 from .sizes import cache_states, check_supported
-from .tracer import RING_BYTES, Tracer
-from .usdt import BUDGET_SECONDS, Group, Usdt, available_groups, programs
+from .tracer import Tracer
+from .usdt import Group, Usdt, choose_groups, programs
 
 __all__ = ["Collector", "Probes"]
 
@@ -36,55 +37,6 @@ _DRAIN_SECONDS = 0.05
 _SQL_PATIENCE_SECONDS = 0.6
 _MULTIXACTS_WORTH_SAMPLING = 20  # in one interval
 _OVERFLOWS_KEPT = 10
-_CAUSES_BUDGET = 0.01
-_DECODING_BUDGET = 0.05
-_FEATURES = {
-    Group.OVERFLOWS: "overflow_events",
-    Group.MULTIXACTS: "multixact_creation",
-    Group.HITS: "hits",
-    Group.DECODING: "decoding_events",
-}
-_PAST_BUDGET = f"passed {_CAUSES_BUDGET:.0%} of the CPUs, and was detached"
-_WHEN_SPENT = {
-    Group.HOLDS: (
-        "deep_detached",
-        "Deep tracing has spent its budget, and detached. Waits are still traced.",
-    ),
-    Group.OVERFLOWS: ("overflow_events_detached", f"The probe on overflows {_PAST_BUDGET}."),
-    Group.MULTIXACTS: (
-        "multixact_creation_detached",
-        f"The probe on multixact creation {_PAST_BUDGET}; its counts stop there.",
-    ),
-    Group.DECODING: (
-        "decoding_events_detached",
-        f"The probes on decoding passed {_DECODING_BUDGET:.0%} of the CPUs, and were detached; "
-        "snapshots and streams are counted up to there.",
-    ),
-    Group.HITS: ("hits_detached", "Tracing hits has spent its budget, so the recording ends."),
-}
-
-
-@dataclass(frozen=True)
-class Probes:
-    """What to trace, beyond SLRU reads and writes."""
-
-    waits: bool = True
-    """Also covers attribution to queries."""
-    keep_literals: bool = False
-    stream_min_ns: int | None = None
-    """Report each wait of at least this length by itself."""
-    hold_budget: float | None = None
-    """Trace LWLock holders, until that has cost this share of the CPUs."""
-    interval_seconds: float = 1.0
-    ring_bytes: int = RING_BYTES
-    causes: bool = True
-    """With waits, use a patched server's probes on overflow and on multixact creation."""
-    decoding: bool = True
-    """With waits, trace logical decoding if the server's wal_level allows for any."""
-    hits: bool = False
-    """Trace every use of an SLRU page. This needs a patched server, and is costly."""
-    hits_budget: float | None = None
-    """End the recording once hits have cost this share of the CPUs."""
 
 
 class Collector:
@@ -94,7 +46,7 @@ class Collector:
         self,
         server: Server,
         conninfo: str = "",
-        probes: Probes = Probes(),
+        probes: Probes = Probes(),  # noqa: B008
         on_note: Callable[[Note], None] = lambda note: None,
     ) -> None:
         self.server = server
@@ -119,18 +71,18 @@ class Collector:
             self._layout = layout
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
-            budgets = self._choose_usdt()
+            budgets = choose_groups(server, probes, layout)
             self._tracer = Tracer(
                 server, layout, probes.ring_bytes, probes.stream_min_ns, programs(budgets)
             )
             stack.callback(self._tracer.close)
-            self._usdt = Usdt(self._tracer, server)
-            self._state_costs(budgets)
+            self._usdt = Usdt(self._tracer, server, budgets, self._note)
+            self._usdt.state_costs()
 
             started_at = time.time()
             self._origin_ns = self._taken_ns = time.monotonic_ns()
             self._tracer.attach(self._origin_ns)
-            self._attach_usdt(budgets)
+            self._usdt.attach()
             self._attach_clocks()
             self.header = self._describe(started_at)
             self._tracer.set_slots(self.header.caches)
@@ -140,59 +92,6 @@ class Collector:
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
-
-    def _choose_usdt(self) -> dict[Group, float | None]:
-        """The groups to attach, each with its budget."""
-        probes, waits = self._probes, self._layout.wait_event_pointer
-        available = available_groups(self.server)
-        budgets: dict[Group, float | None] = {}
-        if probes.causes and waits:
-            budgets |= dict.fromkeys(
-                available & {Group.OVERFLOWS, Group.MULTIXACTS}, _CAUSES_BUDGET
-            )
-        if self._layout.slot_pointer and Group.DECODING in available:
-            budgets[Group.DECODING] = _DECODING_BUDGET
-        if probes.hold_budget is not None:
-            if not (waits and Group.HOLDS in available):
-                raise PgsondeError(f"{self.server} has no USDT probes; they need --enable-dtrace")
-            budgets[Group.HOLDS] = probes.hold_budget
-        if probes.hits:
-            if Group.HITS not in available:
-                raise PgsondeError(
-                    f"{self.server} has no probe on SLRU hits; --hits needs pgsonde's patched "
-                    "PostgreSQL. Without it, sizes from the current one up are still predicted"
-                )
-            budgets[Group.HITS] = probes.hits_budget
-        return budgets
-
-    def _state_costs(self, budgets: dict[Group, float | None]) -> None:
-        for group, kind, what, when in (
-            (Group.HOLDS, "deep", "deep tracing", "LWLock acquisition and release"),
-            (Group.HITS, "hits", "tracing hits", "SLRU lookup"),
-        ):
-            if group in budgets:
-                share = budgets[group]
-                self._note(
-                    kind,
-                    f"On this host, {what} costs at least {self._usdt.hit_seconds * 1e6:.1f} µs on "
-                    f"every {when}, in all servers that run this binary. That can be most of a "
-                    "busy server's time"
-                    + (
-                        "; --hits-budget sets a limit."
-                        if share is None
-                        else f", so it detaches past {share * 100:g}% of the CPUs over "
-                        f"{BUDGET_SECONDS:.0f} s."
-                    ),
-                )
-
-    def _attach_usdt(self, budgets: dict[Group, float | None]) -> None:
-        for group, budget in budgets.items():
-            try:
-                self._usdt.attach(group, budget)
-            except PgsondeError as error:
-                if group in (Group.HOLDS, Group.HITS):  # these were asked for
-                    raise
-                self._note(f"no_{_FEATURES[group]}", f"A USDT probe was not attached: {error}.")
 
     def _attach_clocks(self) -> None:
         try:
@@ -226,7 +125,7 @@ class Collector:
             caches=caches,
             features=(
                 *(feature for feature, address in addresses.items() if address),
-                *(feature for group, feature in _FEATURES.items() if group in self._usdt),
+                *self._usdt.features,
             ),
             wait_events={f"{event:x}": name for event, name in layout.wait_events.items()},
         )
@@ -234,7 +133,7 @@ class Collector:
     def ticks(self, done: Callable[[], bool]) -> Iterator[Tick]:
         """One an interval, until done() says so or the server stops; then what is left."""
         while not done():
-            self._usdt.enforce_budgets(lambda group: self._note(*_WHEN_SPENT[group]))
+            self._usdt.enforce_budgets()
             if self._probes.hits and Group.HITS not in self._usdt:
                 break
             full = self._tracer.drain()
@@ -254,9 +153,7 @@ class Collector:
         self._tracer.sweep()
         end_ns = time.monotonic_ns()
         self._tracer.detach()
-        if self._probes.hits:
-            share = self._usdt.share_of_cpus(Group.HITS, (end_ns - self._origin_ns) / 1e9)
-            self._note("hits_cost", f"Tracing hits took at least {share:.1%} of the CPUs.")
+        self._usdt.state_total((end_ns - self._origin_ns) / 1e9)
         while self._tracer.drain():
             yield self._tick(end_ns)
         yield self._tick(end_ns, last=True)

@@ -9,15 +9,19 @@ from enum import IntEnum
 from functools import cached_property
 
 from .errors import PgsondeError
+from .layout import Layout
 from .memory import UNREADABLE, Image
+from .probes import Probes
 from .server import Server
 from .tracer import Tracer
 
-__all__ = ["BUDGET_SECONDS", "Group", "Usdt", "available_groups", "programs"]
+__all__ = ["BUDGET_SECONDS", "Group", "Usdt", "available_groups", "choose_groups", "programs"]
 
 BUDGET_SECONDS = 10.0
 _MARGIN = 2  # a hit is timed in a tight loop, with warm caches and little work for the program
 _TOO_FEW_TO_TIME = 100
+_CAUSES_BUDGET = 0.01
+_DECODING_BUDGET = 0.05
 
 
 class Group(IntEnum):
@@ -47,12 +51,56 @@ _PROGRAMS = {
         "reorderbuffer__stream": "stream",
     },
 }
+_FEATURES = {
+    Group.OVERFLOWS: "overflow_events",
+    Group.MULTIXACTS: "multixact_creation",
+    Group.HITS: "hits",
+    Group.DECODING: "decoding_events",
+}
+# Those that a user has to ask for: the kind of their note, their name, and when they fire.
+_COSTLY = {
+    Group.HOLDS: ("deep", "deep tracing", "LWLock acquisition and release"),
+    Group.HITS: ("hits", "tracing hits", "SLRU lookup"),
+}
+_WHEN_SPENT = {
+    Group.HOLDS: "Deep tracing has spent its budget, and detached. Waits are still traced.",
+    Group.OVERFLOWS: "The probe on overflows passed {:.0%} of the CPUs, and was detached.",
+    Group.MULTIXACTS: "The probe on multixact creation passed {:.0%} of the CPUs, and was "
+    "detached; its counts stop there.",
+    Group.DECODING: "The probes on decoding passed {:.0%} of the CPUs, and were detached; "
+    "snapshots and streams are counted up to there.",
+    Group.HITS: "Tracing hits has spent its budget, so the recording ends.",
+}
+
+Budgets = dict[Group, float | None]
+"""Each a share of all CPUs' time over any ten seconds."""
 
 
 def available_groups(server: Server) -> set[Group]:
     with suppress(*UNREADABLE), Image(server.pid) as image:
         return {group for group, probes in _PROGRAMS.items() if probes.keys() <= image.usdt_probes}
     return set()
+
+
+def choose_groups(server: Server, probes: Probes, layout: Layout) -> Budgets:
+    available = available_groups(server)
+    budgets: Budgets = {}
+    if probes.causes and layout.wait_event_pointer:
+        budgets |= dict.fromkeys(available & {Group.OVERFLOWS, Group.MULTIXACTS}, _CAUSES_BUDGET)
+    if layout.slot_pointer and Group.DECODING in available:
+        budgets[Group.DECODING] = _DECODING_BUDGET
+    if probes.hold_budget is not None:
+        if not (layout.wait_event_pointer and Group.HOLDS in available):
+            raise PgsondeError(f"{server} has no USDT probes; they need --enable-dtrace")
+        budgets[Group.HOLDS] = probes.hold_budget
+    if probes.hits:
+        if Group.HITS not in available:
+            raise PgsondeError(
+                f"{server} has no probe on SLRU hits; --hits needs pgsonde's patched PostgreSQL. "
+                "Without it, sizes from the current one up are still predicted"
+            )
+        budgets[Group.HITS] = probes.hits_budget
+    return budgets
 
 
 def programs(groups: Iterable[Group]) -> list[str]:
@@ -62,36 +110,63 @@ def programs(groups: Iterable[Group]) -> list[str]:
 
 
 class Usdt:
-    """A budget is a share of all CPUs' time over any ten seconds."""
+    """The chosen groups. One leaves when it can't be attached, or has spent its budget."""
 
-    def __init__(self, tracer: Tracer, server: Server) -> None:
-        self._tracer, self._binary = tracer, server.proc / "exe"
+    def __init__(
+        self, tracer: Tracer, server: Server, budgets: Budgets, note: Callable[[str, str], None]
+    ) -> None:
+        self._tracer, self._binary, self._note = tracer, server.proc / "exe", note
+        self._budgets = dict(budgets)
         self._cpus = len(os.sched_getaffinity(0))
-        self._budgets: dict[Group, float | None] = {}
         self._history: deque[tuple[float, Mapping[Group, int]]] = deque()
 
     def __contains__(self, group: Group) -> bool:
         return group in self._budgets
 
+    @property
+    def features(self) -> list[str]:
+        return [feature for group, feature in _FEATURES.items() if group in self]
+
     @cached_property
-    def hit_seconds(self) -> float:
+    def _hit_seconds(self) -> float:
         """The least that one firing costs on this host."""
         return self._tracer.time_uprobe()
 
-    def attach(self, group: Group, budget: float | None) -> None:
-        try:
-            for probe, name in _PROGRAMS[group].items():
-                self._tracer.attach_usdt(group, self._binary, probe, f"pgsonde_{name}")
-        except PgsondeError:
-            self._tracer.detach_usdt(group)
-            raise
-        self._budgets[group] = budget
+    def state_costs(self) -> None:
+        for group in _COSTLY.keys() & self._budgets.keys():
+            (kind, what, when), share = _COSTLY[group], self._budgets[group]
+            limit = "; --hits-budget sets a limit"
+            if share is not None:
+                limit = f", so it detaches past {share * 100:g}% of the CPUs"
+                limit += f" over {BUDGET_SECONDS:.0f} s"
+            self._note(
+                kind,
+                f"On this host, {what} costs at least {self._hit_seconds * 1e6:.1f} µs on every "
+                f"{when}, in all servers that run this binary. That can be most of a busy "
+                f"server's time{limit}.",
+            )
 
-    def share_of_cpus(self, group: Group, seconds: float) -> float:
-        """The least that it has cost, if it has been attached for so long."""
-        return self._tracer.usdt_hits(group) * self.hit_seconds / (seconds * self._cpus)
+    def state_total(self, seconds: float) -> None:
+        if hits := self._tracer.usdt_hits(Group.HITS):
+            share = hits * self._hit_seconds / (seconds * self._cpus)
+            self._note("hits_cost", f"Tracing hits took at least {share:.1%} of the CPUs.")
 
-    def enforce_budgets(self, on_spent: Callable[[Group], None]) -> None:
+    def attach(self) -> None:
+        for group in list(self._budgets):
+            try:
+                for probe, name in _PROGRAMS[group].items():
+                    self._tracer.attach_usdt(group, self._binary, probe, f"pgsonde_{name}")
+            except PgsondeError as error:
+                if group in _COSTLY:
+                    raise
+                self._detach(group)
+                self._note(f"no_{_FEATURES[group]}", f"A USDT probe was not attached: {error}.")
+
+    def _detach(self, group: Group) -> None:
+        self._tracer.detach_usdt(group)
+        del self._budgets[group]
+
+    def enforce_budgets(self) -> None:
         now, hits = time.monotonic(), {g: self._tracer.usdt_hits(g) for g in self._budgets}
         self._history.append((now, hits if self._history else {}))
         while now - self._history[0][0] > BUDGET_SECONDS:
@@ -100,7 +175,7 @@ class Usdt:
             recent = hits[group] - self._history[0][1].get(group, 0)
             if budget is None or recent < _TOO_FEW_TO_TIME:
                 continue
-            if recent * self.hit_seconds * _MARGIN > budget * BUDGET_SECONDS * self._cpus:
-                self._tracer.detach_usdt(group)
-                del self._budgets[group]
-                on_spent(group)
+            if recent * self._hit_seconds * _MARGIN > budget * BUDGET_SECONDS * self._cpus:
+                self._detach(group)
+                kind = _FEATURES.get(group) or _COSTLY[group][0]
+                self._note(f"{kind}_detached", _WHEN_SPENT[group].format(budget))

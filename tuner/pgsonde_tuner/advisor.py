@@ -81,7 +81,7 @@ def _decide(
             continue
         needed[name] = curve.smallest_sufficient(MAX_BUFFERS)
         growth = sizing.growth_pages_per_second(recording, curve)
-        wanted[name] = sizing.with_headroom(needed[name], growth)
+        wanted[name] = min(CACHES[name].max_buffers, sizing.with_headroom(needed[name], growth))
 
     sizes = dict(wanted) if max_memory is None else share_memory(curves, needed, wanted, max_memory)
     saved = {}

@@ -21,13 +21,17 @@ def run_json(run: Measurement) -> dict[str, Any]:
 def show_run(out: Console, run: Measurement) -> None:
     speed = run.throughput
     out.print(
-        f"PostgreSQL {run.server_version}: {speed.tps:,.0f} TPS, {speed.latency_ms:.2f} ms "
+        f"PostgreSQL {run.server_version}: {_rate(speed.tps)} TPS, {speed.latency_ms:.2f} ms "
         f"average latency, {speed.transactions:,} transactions\n"
     )
     rows = table("pg_stat_slru", ">zeroed", ">hits", ">reads", ">writes")
     for name, stat in run.slrus.items():
         rows.add_row(name, *(f"{count:,}" for count in asdict(stat).values()))
     out.print(rows)
+
+
+def _rate(tps: float) -> str:
+    return f"{tps:,.0f}" if tps >= 100 else f"{tps:.3g}"
 
 
 def _tps(pairs: Pairs, side: int) -> Spread:
@@ -53,7 +57,7 @@ def show_comparison(out: Console, pairs: Pairs) -> None:
         rows.add_row(
             label,
             runs[0].server_version,
-            *(f"{tps:,.0f}" for tps in asdict(_tps(pairs, side)).values()),
+            *map(_rate, asdict(_tps(pairs, side)).values()),
             f"{reads / max(1, sum(run.throughput.transactions for run in runs)):.2f}",
         )
     out.print(rows)

@@ -96,5 +96,7 @@ def run(bindir: Path) -> str:
 def run_from_15(bindir: Path) -> str:
     patched, stock = sibling(bindir, "15-patched"), sibling(bindir, "15-stock")
     return _table(
-        (name, r) for name in LOADS for r in check_scenario(patched, name, [4, None], stock)
+        (name, r)
+        for name in ("subtrans", "multixact-long")
+        for r in check_scenario(patched, name, [4, None], stock)
     )

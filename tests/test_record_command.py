@@ -146,7 +146,15 @@ def test_without_sql(thrashing, path):
     server = ["-D", thrashing.data_directory, "-d", "user=absent"]
     assert "No SQL connection" in pgsonde("record", *server, "-o", path, *psql(thrashing)).stderr
     result = advice(path)
-    assert result["measured"] == ["slru_io", "waits", "queries", "locks", "multixacts"]
+    assert result["measured"] == [
+        "slru_io",
+        "waits",
+        "queries",
+        "locks",
+        "multixacts",
+        "overflow_events",
+        "multixact_creation",
+    ]
     assert "XID rates" in result["notes"][0]
     cache = result["slrus"]["subtransaction"]
     assert (cache["current_buffers"], cache["recommended_buffers"], cache["hits"]) == (16, 64, None)
@@ -192,7 +200,7 @@ def test_interrupted(thrashing, path, number):
         listing = json.loads(subprocess.check_output(["bpftool", "-j", "prog", "show"]))
         return {program["id"] for program in listing}
 
-    assert len(programs) == 4
+    assert len(programs) == 7  # three of them for the probes of a patched server
     wait_until(lambda: not programs & loaded())
     wait_until(
         lambda: not thrashing.sql("SELECT FROM pg_stat_activity WHERE application_name = 'pgsonde'")

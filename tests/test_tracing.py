@@ -91,7 +91,8 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
         assert not recording.notes
         sizes = {name: state.buffers for name, state in recording.header.caches.items()}
         assert sizes == sizes_from_settings(cluster.major_version, settings)
-        assert {s.banked for s in recording.header.caches.values()} == {cluster.major_version > 16}
+        banked = cluster.major_version > 16 or version == "ours-15"
+        assert {state.banked for state in recording.header.caches.values()} == {banked}
         assert recording.samples[-1].next_xid - recording.samples[0].next_xid > 90_000
         assert recording.samples[-1].next_multixact == 4201
     for name, counts in traced.items():

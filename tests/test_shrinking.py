@@ -34,12 +34,12 @@ def test_predictions_match_a_smaller_cache(tmp_path, pattern, seed):
         warmup, window = (pattern(random, n, n + 200, 100) for n in (0, 200))
     else:
         warmup, window = (pattern(random, 300, 20_000) for _ in range(2))
+        warmup.insert(0, (max(warmup),))
     cache = judge(tmp_path / "r", model.Slru(1024).run(warmup, window), SIZES)
     points = {point.buffers: point for point in cache.curve}
     for size in SIZES:
         reads = model.Slru(size).run(warmup, window).reads
-        # Which page is the latest is unknown until the window makes one.
-        assert points[size].min_reads - 20 <= reads <= points[size].max_reads + 20
+        assert points[size].min_reads <= reads <= points[size].max_reads
         assert points[size].predicted_reads == pytest.approx(reads, abs=0.01 * len(window))
 
 
@@ -84,8 +84,8 @@ def _loaded(cluster):
     load_items(cluster, 200_000)
     return Load(
         ["\\set n random(1, 199950)\nSELECT count(*) FROM items WHERE id BETWEEN :n AND :n + 49"],
-        clients=2,
-        transactions=2000,
+        clients=1,  # how two interleave would change the hits
+        transactions=3000,
     )
 
 

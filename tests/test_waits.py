@@ -25,6 +25,7 @@ from support import (
 )
 
 pytestmark = pytest.mark.server
+PROBED = ("overflow_events", "multixact_creation")
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)"
 SCAN = "SELECT count(*) FROM items"
@@ -300,7 +301,7 @@ def test_a_missing_symbol_turns_off_one_feature(path):
         with Cluster(copy / "bin") as cluster, recorded(cluster, path):
             cluster.sql("SELECT pg_sleep(0.1)")
     result = advice(path)
-    assert result["measured"] == ["slru_io", "waits", "locks", "multixacts", "sql"]
+    assert result["measured"] == ["slru_io", "waits", "locks", "multixacts", *PROBED, "sql"]
     (note,) = result["notes"]
     assert "does not export MyBEEntry" in note
     assert "Timeout:PgSleep" in by_event(result["idle_waits"])
@@ -311,7 +312,7 @@ def test_a_failed_offset_check_turns_off_one_feature(server, path, monkeypatch):
     with recorded(server, path):
         pass
     result = advice(path)
-    assert result["measured"] == ["slru_io", "waits", "queries", "multixacts", "sql"]
+    assert result["measured"] == ["slru_io", "waits", "queries", "multixacts", *PROBED, "sql"]
     assert "PGPROC" in result["notes"][0]
 
 

@@ -51,7 +51,7 @@ def _library() -> ctypes.CDLL:
     library.replay_has_given_up.restype = c_bool
     library.replay_free.argtypes = library.replay_has_given_up.argtypes = [c_void_p]
     library.replay_free.restype = None
-    library.lookups_new.argtypes, library.lookups_new.restype = [c_uint32], c_void_p
+    library.lookups_new.argtypes, library.lookups_new.restype = [c_uint32, c_uint64], c_void_p
     library.lookups_feed.argtypes = [c_void_p, c_char_p, c_uint64]
     library.lookups_finish.argtypes = [c_void_p, c_void_p]
     library.lookups_free.argtypes = [c_void_p]
@@ -120,10 +120,13 @@ def replay_lookups(recording: Recording, cache: str, sizes: Sequence[int]) -> di
     """Predicts the reads of sizes below the recorded one, from a recording with hits."""
     _check_sizes(sizes)
     library = _library()
+    # It is never evicted. Just after a wraparound this is wrong, until a page is made.
+    resident = recording.header.caches[cache].resident or ()
+    latest = max((page for _, page in resident), default=2**64 - 1)
     with ExitStack() as stack:
         models = {}
         for size in sizes:
-            models[size] = library.lookups_new(size)
+            models[size] = library.lookups_new(size, latest)
             _check(models[size])
             stack.callback(library.lookups_free, models[size])
         for interval in recording.intervals if sizes else ():

@@ -43,14 +43,23 @@ static inline bool touch(struct bank *bank, uint64_t page, uint64_t latest)
     return found;
 }
 
-/* The size is a positive multiple of BANK_SLOTS. Returns NULL if memory runs out. */
-struct cache *lookups_new(uint32_t size)
+/*
+ * The size is a positive multiple of BANK_SLOTS, and the latest page is UINT64_MAX if unknown.
+ * Returns NULL if memory runs out.
+ */
+struct cache *lookups_new(uint32_t size, uint64_t latest)
 {
     struct cache *cache = calloc(1, sizeof(*cache) + size / BANK_SLOTS * sizeof(struct bank));
 
     if (cache) {
         cache->bank_count = size / BANK_SLOTS;
-        cache->latest = UINT64_MAX;
+        cache->latest = latest;
+    }
+    if (cache && latest != UINT64_MAX) {
+        struct bank *bank = &cache->banks[latest % cache->bank_count];
+
+        bank->pages[0] = bank->first[0] = latest;
+        bank->used = 1;
     }
     return cache;
 }

@@ -31,7 +31,7 @@ pg:
 # PostgreSQL's own suites, on a build with assertions.
 pg-check:
 	@scripts/packages.sh pg
-	@patched-pg/check.sh $(PG) $(FLAVOR)
+	@patched-pg/check.sh $(PG) $(FLAVOR) sizes
 
 pg-tree pg-export:
 	@patched-pg/series.sh $(@:pg-%=%) $(PG) $(FLAVOR)
@@ -56,12 +56,13 @@ test-setup: build
 	patched-pg/build.sh 15 patched
 	patched-pg/build.sh 18 patched
 	scripts/test-servers.sh
-	patched-pg/check.sh 15 patched
-	patched-pg/check.sh 18 patched
+	patched-pg/check.sh 15 patched sizes
+	patched-pg/check.sh 18 patched $(SIZES_ON_18)
 
 test: lint test-setup
 	$(AS_ROOT) $(PYTEST)
 
+test-full: SIZES_ON_18 = sizes
 test-full: lint test-setup
 	$(AS_ROOT) $(PYTEST) -m ''
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# check.sh MAJOR FLAVOR: build with assertions, in build/assert/MAJOR-FLAVOR, and run PostgreSQL's
-# own suites on it, unless they have passed for exactly this source, these patches and these options.
+# check.sh MAJOR FLAVOR [sizes]: build with assertions, in build/assert/MAJOR-FLAVOR, and run
+# PostgreSQL's own suites on it, unless they have passed for exactly this source, these patches and
+# these options. With `sizes`, two of them run again with the smallest caches and with large ones.
 set -euo pipefail
 # shellcheck source=patched-pg/common.sh
 . "$(dirname "$0")/common.sh"
@@ -19,8 +20,9 @@ log=$build_root/src/$name.log
 options+=(--enable-cassert CFLAGS=-Og)
 ((major < 18)) || options+=(--enable-injection-points)
 
-wanted=$(inputs)
-if [[ -x $prefix/bin/postgres && $(cat "$prefix/.passed" 2>/dev/null) == "$wanted" ]]; then
+sizes=${3:-}
+wanted=$(inputs)$sizes
+if [[ -x $prefix/bin/postgres && $(cat "$prefix/.passed" 2>/dev/null) == "$wanted"* ]]; then
     say "PostgreSQL's suites have passed on $name with these patches"
     exit 0
 fi
@@ -45,7 +47,7 @@ suite() {
 
 at_each_size() {
     step "$1" suite "$1"
-    [[ $flavor/$major != stock/15 ]] || return 0
+    [[ $sizes && $flavor/$major != stock/15 ]] || return 0
     for buffers in 16 1024; do
         local settings=$scratch/${1##*/}-$buffers.conf
         { printf "%s_buffers = $buffers\n" "${caches[@]}"; echo "track_commit_timestamp = on"; } >"$settings"

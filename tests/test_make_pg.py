@@ -15,7 +15,8 @@ CONFIGURE = """#!/bin/sh
 echo "world-bin temp-install:
 install-world-bin: ; install -D code ${1#*=}/bin/postgres" > Makefile
 """
-SUITES = ["regress", "isolation", "recovery", "modules/commit_ts", "modules/test_misc"]
+SUITES = ["regress", "isolation", "recovery", "subscription"]
+SUITES += ["modules/commit_ts", "modules/test_misc"]
 SUITES = [*(f"src/test/{name}" for name in SUITES), "contrib/test_decoding"]
 # Passes unless the code names this suite's folder, or one of the settings that it runs with.
 SUITE = """check:
@@ -44,10 +45,10 @@ def project(tmp_path):
     return tmp_path
 
 
-def build(project, flavor="patched", major="18", status=0, script=("build.sh",)):
+def build(project, flavor="patched", major="18", status=0, script=("build.sh",), more=()):
     env = os.environ | {"PG_SOURCE": "upstream", "PG_MIRROR": (project / "mirror").as_uri()}
     env["PGSONDE_BUILD_DIR"] = str(project / "build")
-    command = [project / "patched-pg" / script[0], *script[1:], major, flavor]
+    command = [project / "patched-pg" / script[0], *script[1:], major, flavor, *more]
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == status, result.stderr
     return result.stderr
@@ -93,11 +94,13 @@ def test_wrong_names(project):
 
 @pytest.mark.parametrize("fault", [*SUITES, "notify_buffers = 16", "notify_buffers = 1024"])
 def test_suites_are_skipped_only_after_passing_with_these_patches(project, fault):
-    assert "suites passed" in build(project, script=["check.sh"])
+    assert "suites passed" in build(project, script=["check.sh"], more=["sizes"])
     assert "have passed" in build(project, script=["check.sh"])
     add_patch(project, "stock", fault)
+    if fault not in SUITES:
+        assert "suites passed" in build(project, script=["check.sh"])
     for _ in range(2):
-        messages = build(project, script=["check.sh"], status=1)
+        messages = build(project, script=["check.sh"], status=1, more=["sizes"])
         shutil.rmtree(re.search(r"their output is under (.*)/tree", messages)[1])
 
 

@@ -56,6 +56,7 @@ test-setup: build
 	patched-pg/build.sh 15 patched
 	patched-pg/build.sh 18 patched
 	scripts/test-servers.sh
+	scripts/bcc-headers.sh
 	patched-pg/check.sh 15 patched sizes
 	patched-pg/check.sh 18 patched $(SIZES_ON_18)
 
@@ -71,6 +72,7 @@ bench: build
 	@scripts/packages.sh pg bench
 	for major in 15 18; do for flavor in stock patched; do \
 		patched-pg/build.sh $$major $$flavor || exit; done; done
+	scripts/bcc-headers.sh
 	scripts/bench-peer.sh
 	$(AS_ROOT) $(BIN)/python -m bench $(BENCH)
 

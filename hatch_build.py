@@ -37,6 +37,7 @@ def commands() -> dict[str, list[str]]:
             f"{PROBES}/wait_names.c",
         ],
         f"{PROBES}/libloader.so": [*library, f"{PROBES}/loader.c", "-lbpf"],
+        f"{PROBES}/libehframe.so": [*library, f"{PROBES}/eh_frame.c"],
         f"{TUNER}/libreplay.so": [*library, f"{TUNER}/replay.c", f"{TUNER}/lookups.c"],
     }
 

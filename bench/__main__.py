@@ -5,7 +5,20 @@ import re
 import sys
 from pathlib import Path
 
-from . import accuracy, banked, decoding, instructions, machine, overhead, peer, rules, scale, speed
+from . import (
+    accuracy,
+    banked,
+    decoding,
+    flames,
+    instructions,
+    machine,
+    overhead,
+    peer,
+    rules,
+    scale,
+    speed,
+    tools,
+)
 
 ROOT = Path(__file__).parent.parent
 PARTS = {
@@ -18,6 +31,8 @@ PARTS = {
     "scale": scale.run,
     "speed": speed.run,
     "probes": overhead.run_probes,
+    "flames": flames.run,
+    "tools": tools.run,
     "from15": accuracy.run_from_15,
     "banked": banked.run_subtransactions,
     "published": banked.run_published,

@@ -24,7 +24,7 @@ _USUAL = ("default", "`--no-waits`")
 
 
 @contextmanager
-def _bpf_statistics() -> Iterator[None]:
+def bpf_statistics() -> Iterator[None]:
     descriptor = ctypes.CDLL("libbpf.so.1").bpf_enable_stats(0)
     try:
         yield
@@ -56,7 +56,7 @@ def _measure(bindir: Path, name: str, modes: Sequence[str]) -> dict[str, dict[st
         for number in range(_ROUNDS):  # the untraced run is next to each traced one
             for mode in list(speeds)[:: -1 if number % 2 else 1]:
                 speeds[mode].append(run_once(mode, number, _SECONDS))
-        with _bpf_statistics():
+        with bpf_statistics():
             for mode in modes:
                 run_once(mode, 0, _ACCOUNTING_SECONDS)
 

@@ -39,7 +39,7 @@ def run(bindir: Path) -> str:
 
         def traced(pair: int) -> float:
             output = cluster.sandbox.path / "peer.log"
-            env = os.environ | {"BCC_KERNEL_SOURCE": str(home / "kernel")}
+            env = os.environ | {"BCC_KERNEL_SOURCE": str(home.with_name("kernel"))}
             with (
                 output.open("w") as log,
                 subprocess.Popen(command, stdout=log, stderr=log, env=env) as tracer,

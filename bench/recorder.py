@@ -41,14 +41,14 @@ def bpf_programs(pid: int) -> dict[int, int]:
 
 
 @contextmanager
-def recording(cluster: Cluster, *options: str) -> Iterator[Usage]:
-    path = cluster.sandbox.path / "bench.sonde"
-    command = [PGSONDE, "record", "-D", cluster.data_directory, "-o", path, "--force", *options]
+def recording(cluster: Cluster, *options: str, verb: str = "record") -> Iterator[Usage]:
+    path = cluster.sandbox.path / ("bench.sonde" if verb == "record" else "bench.folded")
+    command = [PGSONDE, verb, "-D", cluster.data_directory, "-o", path, "--force", *options]
     began = time.monotonic()
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
-            line = process.stderr.readline()
+            line = next(line for line in process.stderr if not line.startswith("Note:"))
             assert line.startswith("Recording"), line
             usage = Usage(process.pid, path, time.monotonic() - began)
             cpu = sum(psutil.Process(process.pid).cpu_times()[:2])

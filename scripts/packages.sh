@@ -9,13 +9,14 @@ declare -A packages=(
         debian-archive-keyring systemtap-sdt-dev libipc-run-perl libicu-dev liblz4-dev libzstd-dev
         zlib1g-dev libssl-dev libxml2-dev libxslt1-dev libreadline-dev uuid-dev libkrb5-dev
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
-    [test]="clang-format shellcheck git bpftool bpftrace tmux util-linux mount postgresql-15"
+    [test]="clang-format shellcheck git bpftool bpftrace tmux util-linux mount postgresql-15
+        binutils chromium libdevel-nytprof-perl python3-bpfcc"
     [bench]="python3-bpfcc valgrind"
 )
 declare -A tools=(
     [build]="cc clang python3"
     [pg]="cc bison flex perl pkg-config bzip2 patch curl dtrace"
-    [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv"
+    [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium"
     [bench]="apt-get valgrind"
 )
 

@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 
 import pytest
 
@@ -18,11 +19,9 @@ def pytest_runtest_setup(item):
         need(os.geteuid() == 0, "root")
 
 
-@pytest.fixture(scope="session")
-def thrashing():
-    """A server where `SELECT count(*) FROM items` hops among 50 pages of a 16-page cache."""
-    settings = {"subtransaction_buffers": "16", "autovacuum": "off"}
-    with Cluster(bindir(), settings) as cluster:
+@contextmanager
+def _thrashing(version, settings):
+    with Cluster(bindir(version), settings | {"autovacuum": "off"}) as cluster:
         cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE items (id int)")
         open_transaction(cluster, savepoints=100)
         cluster.sql(
@@ -36,4 +35,22 @@ def thrashing():
         cluster.sql("ALTER DATABASE postgres SET enable_seqscan = off")
         cluster.sql("ALTER DATABASE postgres SET enable_bitmapscan = off")
         cluster.sql("SELECT count(*) FROM items")
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def thrashing():
+    """A server where `SELECT count(*) FROM items` hops among 50 pages of a 16-page cache."""
+    with _thrashing("ours", {"subtransaction_buffers": "16"}) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module", params=["ours", "15", "18"])
+def thrashing_build(request):
+    """The same on our build, on Debian's stripped one, and on one with no frame pointers."""
+    if request.param == "ours":
+        yield request.getfixturevalue("thrashing")
+        return
+    settings = {"subtransaction_buffers": "16"} if request.param == "18" else {}
+    with _thrashing(request.param, settings) as cluster:
         yield cluster

@@ -12,7 +12,19 @@ from pgsonde_probes.errors import PgsondeError
 
 from .views.words import plain
 
-_COMMANDS = ["record", "advise", "top", "trace", "diff", "doctor", "workload", "demo"]
+_COMMANDS = [
+    "record",
+    "advise",
+    "top",
+    "trace",
+    "flame",
+    "report",
+    "diff",
+    "tools",
+    "doctor",
+    "workload",
+    "demo",
+]
 
 
 class _Commands(click.Group):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.probes import SAMPLES_A_SECOND
 
 from .units import DURATION, PERCENT
 
@@ -20,6 +21,7 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 PATH = click.Path(path_type=Path, readable=False)
+_MAX_RATE = 1000
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Target:
     @property
     def is_given(self) -> bool:
         return self != Target(None, None, "")
+
+    def backend(self) -> tuple[int, ...]:
+        """The PID that the server knows --pid by, unless that is the postmaster."""
+        children = self.find().children() if self.pid else ()
+        return tuple(own_pid for pid, own_pid in children if pid == self.pid)
 
     def find(self) -> "Server":
         # Imported here, so that commands which read a file start without the SQL driver.
@@ -90,6 +97,42 @@ def hits_options(command: Command) -> Command:
         return command(hits=hits, hits_budget=hits_budget, **rest)
 
     return checked
+
+
+def stacks_options(command: Command) -> Command:
+    """Adds --rate and --debug-dir, and passes on those given as `sampling`, keyed as in Probes."""
+
+    @click.option(
+        "--rate",
+        type=click.IntRange(1, _MAX_RATE),
+        metavar="HZ",
+        help=f"Stack samples a second, on each CPU.  [default: {SAMPLES_A_SECOND}]",
+    )
+    @click.option(
+        "--debug-dir",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        multiple=True,
+        help="A folder with debug files under .build-id/, besides /usr/lib/debug.",
+    )
+    @functools.wraps(command)
+    def with_sampling(rate: int | None, debug_dir: tuple[Path, ...], **rest: Any) -> Any:
+        given = {"samples_a_second": rate, "debug_folders": debug_dir}
+        return command(sampling={key: value for key, value in given.items() if value}, **rest)
+
+    return with_sampling
+
+
+class FileThenCommand(click.Command):
+    """Passes on what follows -- as `command`, which click would take for the optional FILE."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = args[split + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
 def format_option(*choices: str) -> Decorator:

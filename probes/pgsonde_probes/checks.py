@@ -14,6 +14,7 @@ from .connect import connect, first_line
 from .errors import PgsondeError
 from .layout import Layout, inspect_server
 from .poller import MISSING_WITHOUT_SQL
+from .probes import Probes
 from .recording.caches import CACHES
 from .recording.types import Sample
 from .sample import Sampler, describe_session
@@ -42,7 +43,7 @@ def _attempt(name: str, action: Callable[[], None], detail: str) -> Check:
 
 
 def _attach_to_nothing() -> None:
-    with closing(Tracer(None, Layout(wait_event_pointer=1), ring_bytes=1 << 16)) as tracer:
+    with closing(Tracer(None, Layout(wait_event_pointer=1), Probes(ring_bytes=1 << 16))) as tracer:
         tracer.attach(time.monotonic_ns())
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Self
 
+from .code_table import CodeTable
 from .counters import read_counters
 from .decoder_time import SAMPLE_NS
 from .errors import PgsondeError
@@ -16,6 +17,7 @@ from .messages import decode_messages
 from .poller import Poller
 from .probes import Probes
 from .recording.activity import ROW_KEY, Kind, WaitEvent
+from .recording.stacks import StackKind
 from .recording.types import (
     Counters,
     Header,
@@ -28,6 +30,7 @@ from .recording.types import (
 )
 from .server import Server
 from .sizes import cache_states, check_supported
+from .stack_namer import StackNamer
 from .tracer import Tracer
 from .usdt import Group, Usdt, choose_groups, programs
 
@@ -65,19 +68,19 @@ class Collector:
             if self._poller.wrong_server and self._conninfo:
                 raise self._poller.wrong_server
             self._collect()
-            layout = inspect_server(server, self._poller.session) if probes.waits else Layout()
-            if not probes.decoding:
-                layout.slot_pointer = 0
-            self._layout = layout
+            self._layout = layout = self._inspect()
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
             budgets = choose_groups(server, probes, layout)
-            self._tracer = Tracer(
-                server, layout, probes.ring_bytes, probes.stream_min_ns, programs(budgets)
-            )
+            self._tracer = Tracer(server, layout, probes, programs(budgets))
             stack.callback(self._tracer.close)
             self._usdt = Usdt(self._tracer, server, budgets, self._note)
             self._usdt.state_costs()
+            if probes.stacks:
+                addresses = self._tracer.unwinder_addresses
+                self._code = CodeTable(server, addresses, probes.debug_folders, self._note)
+                sampled = StackKind.CPU in probes.stacks
+                self._namer = StackNamer(self._code, layout.backend_types, with_kernel=sampled)
 
             started_at = time.time()
             self._origin_ns = self._taken_ns = time.monotonic_ns()
@@ -93,10 +96,24 @@ class Collector:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    def _inspect(self) -> Layout:
+        """With no address for what is not to be traced."""
+        probes = self._probes
+        if not (probes.waits or probes.stacks):
+            return Layout()
+        layout = inspect_server(self.server, self._poller.session)
+        if not probes.waits:
+            layout.wait_event_pointer = layout.proc_pointer = layout.multixact_state = 0
+        if not (probes.waits and probes.decoding):
+            layout.slot_pointer = 0
+        return layout
+
     def _attach_clocks(self) -> None:
+        if StackKind.CPU in self._probes.stacks:
+            self._tracer.attach_clocks("pgsonde_profile", 10**9 // self._probes.samples_a_second)
         try:
             if self._layout.slot_pointer:
-                self._tracer.attach_clocks(SAMPLE_NS)
+                self._tracer.attach_clocks("pgsonde_sample", SAMPLE_NS)
         except PgsondeError as error:
             self._note("no_decoder_time", f"Decoders' time is not sampled in full: {error}.")
 
@@ -126,8 +143,14 @@ class Collector:
             features=(
                 *(feature for feature, address in addresses.items() if address),
                 *self._usdt.features,
+                *(
+                    kind.feature
+                    for kind in sorted(self._probes.stacks)
+                    if kind is not StackKind.OFFCPU or layout.wait_event_pointer
+                ),
             ),
             wait_events={f"{event:x}": name for event, name in layout.wait_events.items()},
+            samples_a_second=self._probes.samples_a_second,
         )
 
     def ticks(self, done: Callable[[], bool]) -> Iterator[Tick]:
@@ -136,6 +159,8 @@ class Collector:
             self._usdt.enforce_budgets()
             if self._probes.hits and Group.HITS not in self._usdt:
                 break
+            if self._probes.stacks:
+                self._code.add_new_files()
             full = self._tracer.drain()
             left = self._probes.interval_seconds - (time.monotonic_ns() - self._taken_ns) / 1e9
             if not full and left > 0:
@@ -227,6 +252,9 @@ class Collector:
             wait_events=messages.waits,
             lookups=batch.lookup_values,
         )
+        if self._probes.stacks:
+            stacks = self._namer.take(messages.frames, batch.stack_keys, batch.stack_sums)
+            tick = replace(tick, stacks=stacks)
         self._follow_up(tick)
         if last:
             self._poller.stop(_SQL_PATIENCE_SECONDS)

@@ -10,12 +10,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .memory import Image
+from .probes import SAMPLES_A_SECOND
 from .recording.activity import DECODER_PHASES, ROW_KEY, ROW_VALUE, Kind, Rows
 from .server import Server
 
 __all__ = ["SAMPLE_NS", "Phases", "Stack"]
 
-SAMPLE_NS = 10_101_010  # 99 a second, so as not to keep step with timers
+SAMPLE_NS = 10**9 // SAMPLES_A_SECOND
 
 _LOOP = {"LogicalDecodingProcessRecord": "reordering", "XLogReadRecord": "reading_wal"}
 _INVALIDATING = {"LocalExecuteInvalidationMessage", "InvalidateSystemCaches", "CatCacheInvalidate"}

@@ -47,6 +47,7 @@ class Layout:
     multixact_state: int = 0
     slot_pointer: int = 0
     decoding_memory: int = 0
+    backend_type: int = 0
     phases: Phases | None = None
     running_state: int = 0
     procs: ProcArray | None = None
@@ -81,6 +82,7 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
             layout.wait_event_pointer = image.address("my_wait_event_info")
         with layout.trying("wait_names", "Wait events and backend types have numbers, not names"):
             layout.wait_events, layout.backend_types = read_names(image, memory)
+            layout.backend_type = image.address("MyBackendType")
         with layout.trying("queries", "Reads and waits are not attributed to queries"):
             layout.entry_pointer = _check_entry(server, session, image, layout.running_state)
         with layout.trying(

@@ -6,13 +6,14 @@ import struct
 from pathlib import Path
 from typing import Any, Self
 
+from .elf import MAX_BYTES, Elf
+
 __all__ = ["UNREADABLE", "Image", "Memory"]
 
 # What reading through a wrong pointer or layout, or from a process that has gone, can raise.
 UNREADABLE = (OSError, OverflowError, ValueError, struct.error, IndexError)
 _AT_ENTRY = 9
-_PT_LOAD, _PF_WRITE, _SHT_NOTE, _SHT_DYNSYM = 1, 2, 7, 11
-_MAX_IMAGE_BYTES = 256 << 20
+_PF_WRITE = 2
 
 
 class Memory:
@@ -39,11 +40,7 @@ class Memory:
 
 
 class Image:
-    """The binary that a process runs, even if it has since been replaced or deleted.
-
-    This reads the few ELF tables that it needs itself: an ELF library took a third of the time to
-    attach.
-    """
+    """The binary that a process runs, even if it has since been replaced or deleted."""
 
     def __init__(self, pid: int) -> None:
         self._descriptor = os.open(f"/proc/{pid}/exe", os.O_RDONLY)
@@ -61,35 +58,16 @@ class Image:
     def __exit__(self, *_: object) -> None:
         os.close(self._descriptor)
 
-    def _read(self, offset: int, size: int) -> bytes:
-        if size > _MAX_IMAGE_BYTES:
-            raise ValueError("the server's binary is too large")
-        return os.pread(self._descriptor, size, offset)
-
-    def _table(self, layout: str, offset: int, count: int) -> list[tuple[Any, ...]]:
-        return list(struct.iter_unpack(layout, self._read(offset, count * struct.calcsize(layout))))
-
     def _read_tables(self, auxiliary: dict[int, int]) -> None:
-        magic, entry, segments_at, sections_at, segment_count, section_count = struct.unpack(
-            "<6s18xQQQ8xH2xH2x", self._read(0, 64)
-        )
-        if magic != b"\x7fELF\2\1" or _AT_ENTRY not in auxiliary:
-            raise ValueError("the server is not a running 64-bit little-endian program")
-        self._bias: int = auxiliary[_AT_ENTRY] - entry
-        # Type, flags, offset, address, size in the file and in memory.
-        segments = self._table("<IIQQ8xQQ8x", segments_at, segment_count)
-        self._segments = [segment[1:] for segment in segments if segment[0] == _PT_LOAD]
-        # Type, offset, size, linked section.
-        sections = self._table("<4xI16xQQI20x", sections_at, section_count)
-        notes = b"".join(self._read(*part[1:3]) for part in sections if part[0] == _SHT_NOTE)
-        self.usdt_probes = frozenset(map(bytes.decode, re.findall(rb"postgresql\0(\w+)\0", notes)))
-        self._names = b""
-        self._values: dict[int, tuple[int, int]] = {}
-        for kind, offset, size, link in sections:
-            if kind == _SHT_DYNSYM:
-                self._names = self._read(*sections[link][1:3])
-                symbols = self._table("<I4xQQ", offset, size // 24)
-                self._values = {name: (at, length) for name, at, length in symbols if at}
+        if _AT_ENTRY not in auxiliary:
+            raise ValueError("the server is not running")
+        self._elf = elf = Elf(self._descriptor)
+        self._bias: int = auxiliary[_AT_ENTRY] - elf.entry
+        self._segments = elf.segments
+        probes = re.findall(rb"postgresql\0(\w+)\0", elf.notes)
+        self.usdt_probes = frozenset(map(bytes.decode, probes))
+        symbols, self._names = elf.symbols(".dynsym")
+        self._values = {symbol.name: (symbol.address, symbol.size) for symbol in symbols}
 
     def address(self, name: str) -> int:
         """Every process of the cluster has the symbol at this address."""
@@ -114,7 +92,7 @@ class Image:
         """The address and contents of the loaded binary. What can't change comes from its file."""
         start = self._segments[0][2] & -os.sysconf("SC_PAGE_SIZE")
         end = max(address + size for _, _, address, _, size in self._segments)
-        if end - start > _MAX_IMAGE_BYTES:
+        if end - start > MAX_BYTES:
             raise ValueError("the server's binary is too large")
         contents = bytearray(end - start)
         for flags, offset, address, file_size, size in self._segments:
@@ -122,7 +100,7 @@ class Image:
             data = (
                 memory.read(size, self._bias + address)
                 if writable
-                else self._read(offset, file_size)
+                else self._elf.read(offset, file_size)
             )
             contents[address - start : address - start + len(data)] = data
         return self._bias + start, contents

@@ -1,7 +1,7 @@
 """Decodes the messages that the BPF programs send: see native/probes.h."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .decoder_time import Stack
@@ -9,13 +9,25 @@ from .literals import strip_literals
 from .recording.activity import ROW_KEY, Context, Kind, Row, WaitEvent
 from .recording.types import ObjectKey
 
-__all__ = ["Messages", "decode_messages"]
+__all__ = ["Frames", "Messages", "decode_messages"]
 
 _CONTEXT = struct.Struct("<4xIQqII64s1024s")
 _WAIT = struct.Struct(f"<4xIQQ{ROW_KEY.size}s")
 _SLOT = struct.Struct("<4xI64s")
 _STACK = struct.Struct("<4x5I48Q")
-_BY_KIND = (_CONTEXT, _WAIT, _SLOT, _STACK)
+_FRAMES = struct.Struct("<4xH?BQQ")
+_BY_KIND = (_CONTEXT, _WAIT, _SLOT, _STACK, _FRAMES)
+
+
+@dataclass(frozen=True)
+class Frames:
+    """A stack for a flame graph, the innermost first."""
+
+    id: int
+    backend_type: int
+    complete: bool
+    kernel: Sequence[int]
+    user: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,7 @@ class Messages:
     overflows: list[WaitEvent] = field(default_factory=list)
     names: dict[ObjectKey, str] = field(default_factory=dict)
     stacks: list[Stack] = field(default_factory=list)
+    frames: list[Frames] = field(default_factory=list)
 
 
 def _text(data: bytes) -> str:
@@ -46,6 +59,11 @@ def decode_messages(
             events.append(WaitEvent(start_ns - origin_ns, xid, row))
         elif layout is _SLOT:
             messages.names[ObjectKey("slot", 0, fields[0])] = _text(fields[1])
+        elif layout is _FRAMES:
+            kind, complete, split, number, count = fields
+            both = struct.unpack_from(f"<{count}Q", data, at)
+            at += 8 * count
+            messages.frames.append(Frames(number, kind, complete, both[:split], both[split:]))
         elif layout is _STACK:
             pid, slot, spill_io, wait_event, memory_kb, *frames = fields
             messages.stacks.append(Stack(pid, slot, spill_io, wait_event, memory_kb, frames))

@@ -1,15 +1,19 @@
 """The choice of what to trace."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
-from .tracer import RING_BYTES
+from .recording.stacks import StackKind
 
-__all__ = ["Probes"]
+__all__ = ["RING_BYTES", "SAMPLES_A_SECOND", "Probes"]
+
+RING_BYTES = 16 << 20  # 300,000 events
+SAMPLES_A_SECOND = 99  # so as not to keep step with timers
 
 
 @dataclass(frozen=True)
 class Probes:
-    """What to trace, beyond SLRU reads and writes."""
+    """What to trace."""
 
     waits: bool = True
     """Also covers attribution to queries."""
@@ -28,3 +32,9 @@ class Probes:
     """Trace every use of an SLRU page. This needs a patched server, and is costly."""
     hits_budget: float | None = None
     """End the recording once hits have cost this share of the CPUs."""
+    slru: bool = True
+    """Without SLRU reads and writes, system calls are not traced at all. Waits need them."""
+    stacks: frozenset[StackKind] = frozenset()
+    samples_a_second: int = SAMPLES_A_SECOND
+    debug_folders: tuple[Path, ...] = ()
+    """More places to look for .build-id/ in."""

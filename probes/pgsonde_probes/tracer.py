@@ -14,20 +14,21 @@ from . import host
 from .errors import PgsondeError
 from .fingerprint import lexer_table
 from .layout import Layout
+from .probes import Probes
 from .recording.activity import ROW_KEY, ROW_VALUE, Rows
 from .recording.caches import CACHES
 from .recording.schema import MAX_INTERVAL_EVENTS
 from .recording.types import COLUMNS, CacheState, Counts, Lookups
 from .server import Server
 
-__all__ = ["RING_BYTES", "Batch", "Tracer"]
+__all__ = ["Batch", "Tracer"]
 
-RING_BYTES = 16 << 20  # 300,000 events
 _CONTEXTS_AN_INTERVAL = 200
 _MULTIXACT_SAMPLES_AN_INTERVAL = 500
 _OVERFLOWS_AN_INTERVAL = 200
 _SPILLED_XIDS_AN_INTERVAL = 200
 _USDT_GROUPS = 5
+_STACK_KEY_BYTES = 32
 _NATIVE = Path(__file__).with_name("native")
 _ADDRESSES = (
     "wait_event_pointer",
@@ -36,13 +37,15 @@ _ADDRESSES = (
     "multixact_state",
     "slot_pointer",
     "decoding_memory",
+    "backend_type",
 )
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
 
 
 class _Options(ctypes.Structure):
     _fields_ = (
-        *((name, c_uint64) for name in (*_ADDRESSES, "stream_min_ns")),
+        *((name, c_uint64) for name in (*_ADDRESSES, "stream_min_ns", "page_bytes")),
+        *((name, c_uint32) for name in ("trace_slru", "stack_kinds")),
         *((name, c_uint32) for name in ("stream_waits", "trace_holds", "postmaster_pid")),
         *((name, c_uint32) for name in ("pid_namespace", "running_state", "lock_manager")),
         ("lexer", c_uint8 * 4096),
@@ -77,6 +80,8 @@ class _Tracer(ctypes.Structure):
         ("rows", c_void_p),
         ("batches", _SlruBatch * len(CACHES)),
         ("lookups", c_uint64 * 2 * len(CACHES)),
+        *((name, c_void_p) for name in ("code", "rules", "stack_keys", "stack_sums")),
+        ("stack_count", c_uint64),
     )
 
 
@@ -98,7 +103,7 @@ def _library() -> ctypes.CDLL:
         ("attach_usdt", c_int, [handle, c_int, c_char_p, c_char_p, c_char_p]),
         ("detach_usdt", None, [handle, c_int]),
         ("begin", None, [handle, c_uint64]),
-        ("attach_clocks", c_int, [handle, c_uint64]),
+        ("attach_clocks", c_int, [handle, c_char_p, c_uint64]),
         ("skipped", c_uint64, [handle]),
         *((name, c_int, [handle]) for name in ("attach", "sweep", "drain", "take_rows")),
         *((name, None, [handle]) for name in ("detach", "close")),
@@ -117,6 +122,8 @@ class Batch:
     messages: bytes
     lookups: Mapping[str, Lookups]
     lookup_values: Mapping[str, bytes]
+    stack_keys: bytes
+    stack_sums: bytes
 
 
 class Tracer:
@@ -124,11 +131,10 @@ class Tracer:
         self,
         server: Server | None,
         layout: Layout,
-        ring_bytes: int = RING_BYTES,
-        stream_min_ns: int | None = None,
+        probes: Probes,
         usdt_programs: Sequence[str] = (),
     ) -> None:
-        """With no server it traces nothing. `stream_min_ns` asks for each wait that long."""
+        """With no server it traces nothing."""
         host.check_privileges()
         self._library, self._handle = _library(), POINTER(_Tracer)()
         options = _Options(
@@ -136,8 +142,11 @@ class Tracer:
             lock_manager=next(
                 (e for e, n in layout.wait_events.items() if n == "LWLock:LockManager"), 0
             ),
-            stream_min_ns=stream_min_ns or 0,
-            stream_waits=stream_min_ns is not None,
+            stream_min_ns=probes.stream_min_ns or 0,
+            stream_waits=probes.stream_min_ns is not None,
+            page_bytes=os.sysconf("SC_PAGE_SIZE"),
+            trace_slru=probes.slru,
+            stack_kinds=sum(1 << kind for kind in probes.stacks),
             trace_holds="pgsonde_release" in usdt_programs,
             postmaster_pid=server.own_pid if server else 0,
             pid_namespace=server.pid_namespace if server else 0,
@@ -147,7 +156,7 @@ class Tracer:
         names = " ".join(usdt_programs).encode()
         self._check(
             self._library.tracer_open(
-                self._handle, program, options, names, ring_bytes, MAX_INTERVAL_EVENTS
+                self._handle, program, options, names, probes.ring_bytes, MAX_INTERVAL_EVENTS
             )
         )
         self._control = self._handle.contents.control.contents
@@ -176,9 +185,14 @@ class Tracer:
         self._check(self._library.tracer_attach(self._handle))
         self.sweep()
 
-    def attach_clocks(self, period_ns: int) -> None:
-        """Starts sampling the stacks of logical decoders."""
-        self._check(self._library.tracer_attach_clocks(self._handle, period_ns))
+    def attach_clocks(self, program: str, period_ns: int) -> None:
+        """Runs it on a timer on every CPU."""
+        self._check(self._library.tracer_attach_clocks(self._handle, program.encode(), period_ns))
+
+    @property
+    def unwinder_addresses(self) -> tuple[int, int]:
+        """Where its table of files and its rules are, until close()."""
+        return self._handle.contents.code, self._handle.contents.rules
 
     def set_slots(self, caches: Mapping[str, CacheState]) -> None:
         """Tells the programs where the buffers are, which saves them a check on each read."""
@@ -240,8 +254,10 @@ class Tracer:
         )
         messages = ctypes.string_at(state.messages, state.message_bytes)
         lookups = self._take_lookups()
+        stack_keys = ctypes.string_at(state.stack_keys, state.stack_count * _STACK_KEY_BYTES)
+        stack_sums = ctypes.string_at(state.stack_sums, state.stack_count * 8)
         self._begin(next_origin_ns)
-        return Batch(counts, columns, rows, lost_rows, messages, *lookups)
+        return Batch(counts, columns, rows, lost_rows, messages, *lookups, stack_keys, stack_sums)
 
     def _take_lookups(self) -> tuple[dict[str, Lookups], dict[str, bytes]]:
         lookups, values = {}, {}

@@ -1,14 +1,15 @@
 """Where a cache's reads fall: by page over time, and by bank."""
 
 import math
-from collections import Counter
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from pgsonde_probes.recording import BANK_SLOTS, Op, Recording
+from pgsonde_probes.recording import BANK_SLOTS, Interval, Op, Recording
 
 __all__ = ["Heat", "heat"]
 
-_SAMPLED_EVENTS = 4000  # of each interval
+_SAMPLED_EVENTS = 4000
 
 
 @dataclass(frozen=True)
@@ -20,17 +21,34 @@ class Heat:
     by_interval: list[list[float]]
     banks: int
     by_bank: list[float]
+    pages_each: int
 
 
-def heat(recording: Recording, cache: str, width: int) -> Heat | None:
-    intervals = []
+def _sample(recording: Recording, cache: str, most: int) -> defaultdict[int, float]:
+    reads: defaultdict[int, float] = defaultdict(float)
     for events in recording.events(cache, ("page", "op")):
         # Not every nth event, which could fall in step with a scan.
-        step = max(1.0, events.count / _SAMPLED_EVENTS)
+        step = max(1.0, events.count / most)
         pages, ops = events.column("page"), events.column("op")
-        picks = (int((n + n * 0.618034 % 1) * step) for n in range(int(events.count / step)))
-        intervals.append((Counter(pages[at] for at in picks if ops[at] == Op.READ), step))
-    seen = {page for counts, _ in intervals for page in counts}
+        phase = events.interval.number * 0.414214
+        for n in range(int(events.count / step)):
+            if ops[at := int((n + (phase + n * 0.618034) % 1) * step)] == Op.READ:
+                reads[pages[at]] += step
+    return reads
+
+
+def heat(
+    recording: Recording,
+    cache: str,
+    width: int,
+    runs: Sequence[Sequence[Interval]] | None = None,
+    sampled_events: int = _SAMPLED_EVENTS,
+) -> Heat | None:
+    """From that many events an interval. A row is a run, or else an interval with events."""
+    if runs is None:
+        runs = [[interval] for interval in recording.intervals if cache in interval.counts]
+    samples = [_sample(replace(recording, intervals=run), cache, sampled_events) for run in runs]
+    seen = {page for reads in samples for page in reads}
     if not seen:
         return None
     first, span = min(seen), max(seen) - min(seen) + 1
@@ -38,9 +56,9 @@ def heat(recording: Recording, cache: str, width: int) -> Heat | None:
     banks = max(1, (state.buffers or 0) // BANK_SLOTS) if state.banked else 1
     pages_each, banks_each = math.ceil(span / width), math.ceil(banks / width)
     by_bank, rows = [0.0] * math.ceil(banks / banks_each), []
-    for counts, weight in intervals:
+    for reads in samples:
         rows.append(row := [0.0] * math.ceil(span / pages_each))
-        for page, count in counts.items():
-            row[(page - first) // pages_each] += count * weight
-            by_bank[page % banks // banks_each] += count * weight
-    return Heat(first, first + span - 1, rows, banks, by_bank)
+        for page, count in reads.items():
+            row[(page - first) // pages_each] += count
+            by_bank[page % banks // banks_each] += count
+    return Heat(first, first + span - 1, rows, banks, by_bank, pages_each)

@@ -2,10 +2,12 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording import StackKind
 
 from ..capture import capture, summary
 from ..options import (
@@ -16,8 +18,9 @@ from ..options import (
     hits_options,
     literals_option,
     server_options,
+    stacks_options,
 )
-from ..views.words import say
+from ..views.words import ending, say
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -29,6 +32,8 @@ from ..views.words import say
 @click.option(
     "--no-waits", is_flag=True, help="Trace only SLRU I/O, which is all that sizing needs."
 )
+@click.option("--stacks", is_flag=True, help="Also keep stacks, for flame graphs.")
+@stacks_options
 @hits_options
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def record(
@@ -38,6 +43,8 @@ def record(
     force: bool,
     keep_literals: bool,
     no_waits: bool,
+    stacks: bool,
+    sampling: dict[str, Any],
     hits: bool,
     hits_budget: float | None,
     command: tuple[str, ...],
@@ -53,6 +60,8 @@ def record(
     """
     if duration and command:
         raise click.UsageError("give either --duration or a command, not both")
+    if sampling and not stacks:
+        raise click.UsageError("--rate and --debug-dir need --stacks")
     recorder, status = capture(
         target,
         output,
@@ -63,9 +72,10 @@ def record(
         keep_literals=keep_literals,
         hits=hits,
         hits_budget=hits_budget,
+        stacks=frozenset(StackKind if stacks else ()),
+        **sampling,
     )
     say(f"Recorded {summary(recorder)}.")
     say(f"Next: pgsonde advise {shlex.quote(str(output))}")
     if status:
-        ending = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-        raise PgsondeError(f"{command[0]} {ending}; the recording is whole")
+        raise PgsondeError(f"{command[0]} {ending(status)}; the recording is whole")

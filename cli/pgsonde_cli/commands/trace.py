@@ -63,9 +63,9 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _filter(
-    running: Collector, target: Target, pids: Sequence[int], names: Sequence[str], seconds: float
+    target: Target, pids: Sequence[int], names: Sequence[str], seconds: float
 ) -> views.Keep:
-    wanted = {*pids, *(own for pid, own in running.server.children() if pid == target.pid)}
+    wanted = {*pids, *target.backend()}
     verdicts: dict[str, bool] = {}
 
     def keep(pid: int, name: str, ns: int) -> bool:
@@ -144,7 +144,7 @@ def slru(
         causes=False,
         decoding=False,
     ) as running:
-        keep = _filter(running, target, backend, event or ["*"], min_latency)
+        keep = _filter(target, backend, event or ["*"], min_latency)
         caches = set(cache or CACHES)
         _stream(running, duration, form, lambda part, _: views.slru_events(part, caches, keep))
 
@@ -195,7 +195,7 @@ def locks(
     ) as running:
         if "waits" not in running.header.features:
             raise PgsondeError("this server's waits can't be traced; pgsonde doctor says why")
-        keep = _filter(running, target, backend, event or ["Lock", "LWLock"], min_latency)
+        keep = _filter(target, backend, event or ["Lock", "LWLock"], min_latency)
         for name in event if running.header.wait_events else ():
             if not any(_matches(each, name) for each in running.header.wait_events.values()):
                 raise click.BadParameter(

@@ -13,7 +13,16 @@ from pgsonde_tuner.activity import Tally, Usage, ranked_queries
 from .terminal import elastic, table
 from .words import duration, plain, sparkline
 
-__all__ = ["ORDERS", "backends", "blockers", "finding", "queries", "time_summary", "waits"]
+__all__ = [
+    "ORDERS",
+    "backends",
+    "blockers",
+    "finding",
+    "queries",
+    "query_label",
+    "time_summary",
+    "waits",
+]
 
 ORDERS = ("time", "count", "name")
 _LATENCY_SCALE = "1µs  1ms  1s"  # a column is two buckets, a factor of four
@@ -65,7 +74,7 @@ def waits(advice: Advice, limit: int, order: str = "time") -> Table:
     return _filled(result, _ordered(items, order)[:limit])
 
 
-def _label(usage: Usage) -> str:
+def query_label(usage: Usage) -> str:
     who = usage.who
     return plain(who.text or f"({who.backend_type or 'unattributed'}, no statement)")
 
@@ -77,7 +86,12 @@ def _reads(usage: Usage) -> str:
 def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) -> Table:
     items = []
     for usage in ranked_queries(advice.activity)[:1000]:
-        row = [_reads(usage), _time(usage.io_seconds), _time(usage.wait_seconds), _label(usage)]
+        row = [
+            _reads(usage),
+            _time(usage.io_seconds),
+            _time(usage.wait_seconds),
+            query_label(usage),
+        ]
         if who:
             names = (usage.who.role, usage.who.database, usage.who.application)
             row[-1] += (

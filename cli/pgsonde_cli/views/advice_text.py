@@ -17,7 +17,7 @@ from .advice_settings import alter_system, decoding_memory, resized, way_back
 from .terminal import elastic, table
 from .words import duration, plain, size
 
-__all__ = ["show_advice", "verdict_text"]
+__all__ = ["consequences", "has_curve", "server_title", "show_advice", "verdict_text"]
 
 _STYLES = {
     Verdict.RESIZE: "bold yellow",
@@ -30,16 +30,13 @@ _ROWS_SHOWN = 5
 
 
 def show_advice(out: Console, advice: Advice) -> None:
-    """Curves are drawn for the caches that had reads, or would have at a smaller size."""
     _show_window(out, advice)
     _show_causes(out, advice)
     out.print()
     out.print(_overview(advice))
     quiet: dict[tuple[Verdict, str], list[str]] = {}
     for name, cache in sorted(advice.slrus.items(), key=lambda item: -item[1].counts.read_ns):
-        if cache.curve and (
-            cache.counts.reads or cache.recommendation or any(p.min_reads for p in cache.curve)
-        ):
+        if has_curve(cache):
             _show_cache(out, cache)
         else:
             quiet.setdefault((cache.verdict, cache.reason), []).append(name)
@@ -60,13 +57,22 @@ def show_advice(out: Console, advice: Advice) -> None:
         out.print(f"  ALTER SYSTEM SET {memory};", soft_wrap=True)
 
 
-def _show_window(out: Console, advice: Advice) -> None:
+def has_curve(cache: CacheAdvice) -> bool:
+    """Whether it had reads, or would have at a smaller size."""
+    read = cache.counts.reads or cache.recommendation or any(p.min_reads for p in cache.curve)
+    return bool(cache.curve and read)
+
+
+def server_title(advice: Advice) -> str:
     header = advice.header
     role = {True: " standby", False: " primary", None: ""}[advice.in_recovery]
     version = (advice.server_version or str(header.major_version)).partition(" ")[0]
-    start = datetime.fromtimestamp(header.started_at, UTC)
-    title = f"PostgreSQL {version}{role} on {header.host}, {header.data_directory}"
-    out.print(plain(title), style="bold")
+    return plain(f"PostgreSQL {version}{role} on {header.host}, {header.data_directory}")
+
+
+def _show_window(out: Console, advice: Advice) -> None:
+    start = datetime.fromtimestamp(advice.header.started_at, UTC)
+    out.print(server_title(advice), style="bold")
     facts = [f"{duration(advice.seconds)} from {start:%Y-%m-%d %H:%M:%S} UTC"]
     if advice.xids_per_second is not None:
         facts.append(f"{advice.xids_per_second:,.0f} XIDs/s")
@@ -106,7 +112,7 @@ def _show_causes(out: Console, advice: Advice) -> None:
     if creators := multixact_creators(advice.activity)[:_ROWS_SHOWN]:
         made = elastic(table(">multixacts", ">members", "created by"), 2)
         for usage in creators:
-            text = plain(usage.who.text or f"({usage.who.backend_type or 'unattributed'})")
+            text = activity.query_label(usage)
             made.add_row(f"{usage.multixacts_created:,}", f"{usage.members_created:,}", text)
         out.print()
         out.print(made)
@@ -142,7 +148,7 @@ def _indented(content: str | Table | Text) -> Padding:
 def _show_cache(out: Console, cache: CacheAdvice) -> None:
     out.print()
     out.print(_heading(cache.cache.name, cache.verdict))
-    out.print(_indented(" ".join([cache.reason, *_consequences(cache)])))
+    out.print(_indented(" ".join([cache.reason, *consequences(cache)])))
     curve = table(">buffers", ">memory", ">reads", "", ">time saved", "")
     for point in cache.curve:
         _add_point(curve, cache, point, "#" if out.options.ascii_only else "█")
@@ -171,7 +177,7 @@ def _add_point(curve: Table, cache: CacheAdvice, point: CurvePoint, block: str) 
     )
 
 
-def _consequences(cache: CacheAdvice) -> list[str]:
+def consequences(cache: CacheAdvice) -> list[str]:
     advised = cache.recommendation
     if advised is None:
         return []

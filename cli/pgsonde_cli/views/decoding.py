@@ -16,7 +16,7 @@ from pgsonde_tuner.slots import SlotReport
 from .terminal import elastic, table
 from .words import duration, plain, size
 
-__all__ = ["ONLY_PATCHED", "slot_event", "slot_json", "slot_line", "slots"]
+__all__ = ["ONLY_PATCHED", "details", "slot_event", "slot_json", "slot_line", "slots"]
 
 ONLY_PATCHED = (
     "Only the patched build shows the committed array's size, snapshots built, streams by XID, "
@@ -93,7 +93,7 @@ def _spills(fields: dict[str, Any], limit: int) -> str:
     return ", ".join(f"XID {xid} {each}" if xid else f"others {each}" for xid, each in largest)
 
 
-def _details(fields: dict[str, Any]) -> Iterator[str]:
+def details(fields: dict[str, Any]) -> Iterator[str]:
     if fields["cpu_seconds"]:
         yield f"CPU {duration(fields['cpu_seconds'])}: {_shares(fields['cpu_seconds_by_phase'])}"
     if (waited := sum((fields["wait_seconds"] or {}).values())) >= 0.01:
@@ -121,8 +121,8 @@ def _lag(count: int | None) -> str:
 
 def slot_line(event: dict[str, Any]) -> str:
     time = f"{datetime.fromtimestamp(event['time'], UTC):%H:%M:%S}"
-    details = "; ".join(_details(event)) or "idle"
-    return plain(f"{time} {event['slot']} lag {_lag(event['lag_bytes'])}  {details}")
+    work = "; ".join(details(event)) or "idle"
+    return plain(f"{time} {event['slot']} lag {_lag(event['lag_bytes'])}  {work}")
 
 
 def slots(advice: Advice, limit: int) -> Iterator[RenderableType]:
@@ -142,8 +142,8 @@ def slots(advice: Advice, limit: int) -> Iterator[RenderableType]:
         )
     yield rows
     for fields in shown:
-        if details := list(_details(fields)):
+        if lines := list(details(fields)):
             yield Text(plain(fields["slot"]), "bold")
-            yield from (Padding(plain(line), (0, 0, 0, 2), expand=False) for line in details)
+            yield from (Padding(plain(line), (0, 0, 0, 2), expand=False) for line in lines)
     if "decoding" in advice.header.features and "decoding_events" not in advice.header.features:
         yield Text(ONLY_PATCHED, "dim")

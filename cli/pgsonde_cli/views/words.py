@@ -5,7 +5,17 @@ from collections.abc import Sequence
 
 import click
 
-__all__ = ["compact", "duration", "plain", "say", "shades", "size", "sparkline"]
+__all__ = [
+    "compact",
+    "duration",
+    "ending",
+    "one_line",
+    "plain",
+    "say",
+    "shades",
+    "size",
+    "sparkline",
+]
 
 
 def plain(text: str) -> str:
@@ -13,6 +23,15 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def one_line(text: str) -> str:
+    return plain(" ".join(text.split()))
+
+
+def ending(status: int) -> str:
+    """How a command failed."""
+    return f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
 
 
 def say(text: str) -> None:

@@ -6,6 +6,7 @@ struct control control = {};
 
 struct slru_state {
     struct slru_event event;
+    __u64 stack;
     bool io_started; /* event is complete but for its latency */
     bool opening;    /* the last call of interest opened this segment: */
     __u8 open_cache;
@@ -19,7 +20,7 @@ struct slru_state {
 
 struct wait {
     struct row_key key;
-    __u64 start_ns, slept_ns;
+    __u64 start_ns, slept_ns, stack;
     __u64 lock_started_at; /* PGPROC's waitStart, which tells one lock wait from the next */
     __u32 xid;
     bool open, counted;
@@ -38,6 +39,7 @@ struct decoder {
 };
 
 #define MAX_HOLDS 16
+#define MAX_LIBRARIES 4
 
 struct backend {
     __u32 pid; /* in the server's namespace */
@@ -64,6 +66,9 @@ struct backend {
         __u64 tranche, since_ns;
     } holds[MAX_HOLDS];
     __u64 released_hold_ns;
+
+    struct mapping libraries[MAX_LIBRARIES]; /* of those it loaded itself, the last met */
+    __u64 libraries_met;
 };
 
 struct {
@@ -91,12 +96,17 @@ static __always_inline struct backend *backend_of(struct task_struct *task)
     return bpf_task_storage_get(&backends, task, 0, 0);
 }
 
+static __always_inline bool is_postmaster(struct task_struct *task)
+{
+    struct upid *upid = own_upid(task);
+
+    return (__u32)BPF_CORE_READ(upid, nr) == options.postmaster_pid &&
+           BPF_CORE_READ(upid, ns, ns.inum) == options.pid_namespace;
+}
+
 static __always_inline bool in_cluster(struct task_struct *task)
 {
-    struct upid *parent = own_upid(task->real_parent);
-
-    return (__u32)BPF_CORE_READ(parent, nr) == options.postmaster_pid &&
-           BPF_CORE_READ(parent, ns, ns.inum) == options.pid_namespace;
+    return is_postmaster(task->real_parent);
 }
 
 /* This allocates, so the scheduler's hooks, which run under its locks, must never call it. */

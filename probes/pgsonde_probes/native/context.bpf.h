@@ -15,7 +15,7 @@
 #define LEXER_END 1
 
 /* Programs can interrupt each other, so each has its own scratch space. */
-enum scratch_owner { FOR_SYSCALL, FOR_SWITCH, FOR_WAKING, FOR_SWEEP, FOR_USDT, SCRATCH_OWNERS };
+enum scratch_owner { FOR_SYSCALL, FOR_SWITCH, FOR_WAKING, FOR_SWEEP, FOR_USDT, FOR_PROFILE };
 
 struct scratch {
     struct backend_status status;
@@ -25,7 +25,7 @@ struct scratch {
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, SCRATCH_OWNERS);
+    __uint(max_entries, FOR_PROFILE + 1);
     __type(key, __u32);
     __type(value, struct scratch);
 } scratches SEC(".maps");
@@ -148,7 +148,7 @@ static __always_inline __u64 own_context(struct backend *backend, __u32 owner)
     if (!has_entry(backend, NULL) || !peek(&changes, sizeof(changes), backend->entry, NULL))
         return CONTEXT_NONE;
     version = (ERA() + 1) << 32 | changes;
-    if (version != backend->context_version) {
+    if (version != backend->context_version && changes % 2 == 0) { /* odd: half written */
         backend->context = read_context(backend, owner, RUNNING_QUERY, NULL);
         backend->context_version = version;
     }

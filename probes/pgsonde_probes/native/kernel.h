@@ -53,6 +53,12 @@ struct path {
 
 struct file {
     struct path f_path;
+    struct inode *f_inode;
+};
+
+struct vm_area_struct {
+    unsigned long vm_start, vm_end, vm_pgoff, vm_flags;
+    struct file *vm_file;
 };
 
 struct fdtable {
@@ -88,8 +94,12 @@ struct bpf_iter__task {
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-    unsigned long di, si, dx, r10, ip, orig_ax;
+    unsigned long di, si, dx, r10, ip, sp, bp, orig_ax;
 };
+#define INSTRUCTION_POINTER ip
+#define FRAME_POINTER bp
+#define ALWAYS_FRAME_POINTERS false
+#define ADDRESS_BITS (~0ULL)
 #define SYSCALL_ARG0(r) ((r)->di)
 #define SYSCALL_ARG1(r) ((r)->si)
 #define SYSCALL_ARG2(r) ((r)->dx)
@@ -107,9 +117,13 @@ struct pt_regs {
 #define NR_OPENAT 257
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
-    __u64 regs[31];
+    __u64 regs[31], sp, pc;
     int syscallno;
 };
+#define INSTRUCTION_POINTER pc
+#define FRAME_POINTER regs[29]
+#define ALWAYS_FRAME_POINTERS true
+#define ADDRESS_BITS ((1ULL << 48) - 1) /* the rest may be a signature */
 struct user_pt_regs {
     __u64 pc;
 };

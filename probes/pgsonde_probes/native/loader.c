@@ -21,7 +21,9 @@
 #include "slru_sums.h"
 
 #define MAX_LINKS 4
+#define CLOCKS_A_CPU 2 /* for decoders, and for flame graphs */
 #define MESSAGE_BYTES (8 << 20)
+#define MAX_STACK_SUMS 65536
 
 /* One cache's events in this interval. The arrays are the recording's columns. */
 struct slru_batch {
@@ -47,10 +49,14 @@ struct tracer {
         __u64 count;
         __u64 *values;
     } lookups[SLRU_CACHES];
+    struct code_table *code; /* these five only with stacks */
+    struct rule *rules;
+    struct stack_key *stack_keys;
+    __u64 *stack_sums, stack_count;
 
     struct bpf_object *object;
     struct bpf_link *links[MAX_LINKS], *usdt_links[USDT_GROUPS][MAX_LINKS], *sweep;
-    struct bpf_link **clocks; /* one for each CPU that is sampled */
+    struct bpf_link **clocks;
     int clock_count;
     struct ring_buffer *ring;
     __u32 capacity, held; /* events, in all batches together */
@@ -78,7 +84,7 @@ const char *tracer_warning(void)
 static bool is_full(const struct tracer *tracer)
 {
     return tracer->held >= tracer->capacity ||
-           tracer->message_bytes + sizeof(struct context_message) > MESSAGE_BYTES;
+           tracer->message_bytes + sizeof(struct frames_message) > MESSAGE_BYTES;
 }
 
 /* In these three, an error stops the drain after this record; the rest wait in the ring. */
@@ -162,6 +168,10 @@ void tracer_close(struct tracer *tracer)
     ring_buffer__free(tracer->ring);
     if (tracer->control)
         munmap(tracer->control, sizeof(struct control));
+    if (tracer->code)
+        munmap(tracer->code, sizeof(struct code_table));
+    if (tracer->rules)
+        munmap(tracer->rules, MAX_RULES * sizeof(struct rule));
     bpf_object__close(tracer->object);
     for (int cache = 0; cache < SLRU_CACHES; cache++) {
         free(tracer->batches[cache].latency_ns);
@@ -171,6 +181,8 @@ void tracer_close(struct tracer *tracer)
     free(tracer->messages);
     free(tracer->keys);
     free(tracer->rows);
+    free(tracer->stack_keys);
+    free(tracer->stack_sums);
     free(tracer);
 }
 
@@ -209,11 +221,35 @@ static int allocate(struct tracer *tracer)
     return tracer->messages && tracer->keys && tracer->rows ? 0 : -ENOMEM;
 }
 
+static void *share(const struct tracer *tracer, const char *name, size_t size)
+{
+    void *memory =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map(tracer, name)), 0);
+
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static void size_stack_maps(const struct tracer *tracer)
+{
+    bpf_map__set_max_entries(map(tracer, "rules"), MAX_RULES);
+    bpf_map__set_max_entries(map(tracer, "even_stacks"), MAX_STACK_SUMS);
+    bpf_map__set_max_entries(map(tracer, "odd_stacks"), MAX_STACK_SUMS);
+    bpf_map__set_max_entries(map(tracer, "known_stacks"), MAX_STACK_SUMS);
+    bpf_map__set_max_entries(map(tracer, "messages"), MESSAGE_BYTES);
+}
+
+static bool prepare_stacks(struct tracer *tracer)
+{
+    return (tracer->code = share(tracer, "code", sizeof(struct code_table))) &&
+           (tracer->rules = share(tracer, "rules", MAX_RULES * sizeof(struct rule))) &&
+           (tracer->stack_keys = malloc(MAX_STACK_SUMS * sizeof(struct stack_key))) &&
+           (tracer->stack_sums = malloc(MAX_STACK_SUMS * sizeof(__u64)));
+}
+
 static int load(struct tracer *tracer, const char *path, const struct options *options,
                 const char *usdt_programs, __u32 ring_bytes)
 {
     struct bpf_program *each;
-    void *control;
     int error;
 
     if (!(tracer->object = bpf_object__open_file(path, NULL)))
@@ -223,20 +259,24 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
             bpf_program__set_autoload(each, strstr(usdt_programs, bpf_program__name(each)));
         else if (each == program(tracer, "pgsonde_sample"))
             bpf_program__set_autoload(each, options->slot_pointer);
-        else if (each != program(tracer, "pgsonde_syscall"))
+        else if (each == program(tracer, "pgsonde_profile"))
+            bpf_program__set_autoload(each, options->stack_kinds & 1 << STACK_CPU);
+        else if (each == program(tracer, "pgsonde_syscall"))
+            bpf_program__set_autoload(each, options->trace_slru);
+        else
             bpf_program__set_autoload(each, options->wait_event_pointer);
     }
+    if (options->stack_kinds)
+        size_stack_maps(tracer);
     if (bpf_program__autoload(program(tracer, "pgsonde_hit")))
         bpf_map__set_max_entries(map(tracer, "lookups"), ring_bytes);
     if ((error = bpf_map__set_initial_value(map(tracer, ".rodata"), options, sizeof(*options))) ||
         (error = bpf_map__set_max_entries(map(tracer, "events"), ring_bytes)) ||
         (error = bpf_object__load(tracer->object)))
         return error;
-    control = mmap(NULL, sizeof(struct control), PROT_READ | PROT_WRITE, MAP_SHARED,
-                   bpf_map__fd(map(tracer, ".bss")), 0);
-    if (control == MAP_FAILED)
+    if (!(tracer->control = share(tracer, ".bss", sizeof(struct control))) ||
+        (options->stack_kinds && !prepare_stacks(tracer)))
         return -errno;
-    tracer->control = control;
     /* Messages first, so that a context is known no later than the events that name it. */
     tracer->ring = ring_buffer__new(bpf_map__fd(map(tracer, "messages")), on_message, tracer, NULL);
     if (!tracer->ring)
@@ -285,8 +325,8 @@ int tracer_attach(struct tracer *tracer)
     return 0;
 }
 
-/* Samples every CPU that is online. */
-int tracer_attach_clocks(struct tracer *tracer, __u64 period_ns)
+/* Runs the program on a timer, on every CPU that is online. */
+int tracer_attach_clocks(struct tracer *tracer, const char *name, __u64 period_ns)
 {
     struct perf_event_attr clock = {.type = PERF_TYPE_SOFTWARE,
                                     .size = sizeof(clock),
@@ -295,8 +335,10 @@ int tracer_attach_clocks(struct tracer *tracer, __u64 period_ns)
                                     .exclude_idle = 1};
     int cpus = libbpf_num_possible_cpus();
 
-    if (cpus < 0 || !(tracer->clocks = calloc(cpus, sizeof(*tracer->clocks))))
-        return cpus < 0 ? cpus : -ENOMEM;
+    if (cpus < 0)
+        return cpus;
+    if (!tracer->clocks && !(tracer->clocks = calloc(CLOCKS_A_CPU * cpus, sizeof(*tracer->clocks))))
+        return -ENOMEM;
     for (int cpu = 0; cpu < cpus; cpu++) {
         int event = syscall(SYS_perf_event_open, &clock, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
         struct bpf_link *link;
@@ -305,7 +347,7 @@ int tracer_attach_clocks(struct tracer *tracer, __u64 period_ns)
             continue;
         if (event < 0)
             return -errno;
-        if (!(link = bpf_program__attach_perf_event(program(tracer, "pgsonde_sample"), event))) {
+        if (!(link = bpf_program__attach_perf_event(program(tracer, name), event))) {
             int error = -errno;
 
             close(event);
@@ -395,20 +437,33 @@ int tracer_drain(struct tracer *tracer)
     return is_full(tracer);
 }
 
-/* Switches the programs to the other map of rows, and empties this one. Returns how many it had. */
+static int empty_map(struct bpf_map *sums, void *keys, void *values)
+{
+    __u32 count = bpf_map__max_entries(sums), position;
+    int error = bpf_map_lookup_and_delete_batch(bpf_map__fd(sums), NULL, &position, keys, values,
+                                                &count, NULL);
+
+    return error && error != -ENOENT ? error : (int)count;
+}
+
+/* Switches the programs to the other maps of sums, and empties these. Returns the count of rows. */
 int tracer_take_rows(struct tracer *tracer)
 {
-    struct bpf_map *rows = map(tracer, tracer->control->interval & 1 ? "odd_rows" : "even_rows");
-    __u32 count = bpf_map__max_entries(rows), position;
-    int error;
+    bool odd = __atomic_fetch_add(&tracer->control->interval, 1, __ATOMIC_SEQ_CST) & 1;
+    int count;
 
-    __atomic_add_fetch(&tracer->control->interval, 1, __ATOMIC_SEQ_CST);
-    usleep(1000); /* for programs that are in the middle of adding to it */
-    error = bpf_map_lookup_and_delete_batch(bpf_map__fd(rows), NULL, &position, tracer->keys,
-                                            tracer->rows, &count, NULL);
-    if (error && error != -ENOENT)
-        return error;
-    tracer_drain(tracer); /* for the contexts that those rows name */
+    usleep(1000); /* for programs that are in the middle of adding to them */
+    if (tracer->stack_sums) {
+        count = empty_map(map(tracer, odd ? "odd_stacks" : "even_stacks"), tracer->stack_keys,
+                          tracer->stack_sums);
+        if (count < 0)
+            return count;
+        tracer->stack_count = count;
+    }
+    count = empty_map(map(tracer, odd ? "odd_rows" : "even_rows"), tracer->keys, tracer->rows);
+    if (count < 0)
+        return count;
+    tracer_drain(tracer); /* for the contexts and stacks that those name */
     return count + take_sums(&tracer->sums, tracer->keys + count, tracer->rows + count);
 }
 

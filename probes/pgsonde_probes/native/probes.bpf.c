@@ -9,9 +9,13 @@
 
 #include "backend.bpf.h"
 #include "context.bpf.h"
+#include "unwind.bpf.h"
+
 #include "fastpath.bpf.h"
 #include "holds.bpf.h"
 #include "multixact.bpf.h"
+#include "stacks.bpf.h"
+
 #include "slru.bpf.h"
 #include "waits.bpf.h"
 
@@ -86,6 +90,8 @@ int pgsonde_syscall(__u64 *arguments)
         end_multixact_sample(backend);
     } else {
         on_io(task, &backend->slru, regs, call == NR_PREAD ? SLRU_READ : SLRU_WRITE);
+        if (wants_stacks(STACK_SLRU) && backend->slru.io_started && call == NR_PREAD)
+            backend->slru.stack = own_stack(backend, FOR_SYSCALL);
         backend->slru.opening = false;
     }
     return 0;

@@ -5,6 +5,8 @@
 
 #include <linux/types.h>
 
+#include "stacks.h"
+
 #define LEXER_STATES 16
 #define HISTOGRAM_BUCKETS 28
 #define APPLICATION_BYTES 64
@@ -19,7 +21,10 @@ struct options {
     __u64 multixact_state;    /* MultiXactState */
     __u64 slot_pointer;       /* &MyReplicationSlot */
     __u64 decoding_memory;    /* &logical_decoding_work_mem */
-    __u64 stream_min_ns;
+    __u64 backend_type;       /* &MyBackendType */
+    __u64 stream_min_ns, page_bytes;
+    __u32 trace_slru;
+    __u32 stack_kinds;             /* a bit for each stack_kind */
     __u32 stream_waits;            /* send a message for each wait of at least stream_min_ns */
     __u32 trace_holds;             /* the programs of holds.bpf.h will be attached */
     __u32 postmaster_pid;          /* in its own PID namespace; the cluster is its children */
@@ -129,7 +134,7 @@ struct row {
 #define CONTEXT_NONE 0
 #define CONTEXT_OVER_BUDGET 1
 
-enum message_kind { MESSAGE_CONTEXT, MESSAGE_WAIT, MESSAGE_SLOT, MESSAGE_STACK };
+enum message_kind { MESSAGE_CONTEXT, MESSAGE_WAIT, MESSAGE_SLOT, MESSAGE_STACK, MESSAGE_FRAMES };
 
 /* What a context ID stands for. */
 struct context_message {

@@ -93,8 +93,14 @@ static __always_inline void finish_io(struct backend *backend)
     event->pid = backend->pid;
     event->context = own_context(backend, FOR_SYSCALL);
     /* The loader drains on a timer; waking it for each event would cost more than the miss. */
-    if (bpf_ringbuf_output(&events, event, sizeof(*event), BPF_RB_NO_WAKEUP) && cache < SLRU_CACHES)
-        __sync_fetch_and_add(&control.lost_slru[cache], 1);
+    if (bpf_ringbuf_output(&events, event, sizeof(*event), BPF_RB_NO_WAKEUP)) {
+        if (cache < SLRU_CACHES)
+            __sync_fetch_and_add(&control.lost_slru[cache], 1);
+    } else if (wants_stacks(STACK_SLRU) && event->op == SLRU_READ) {
+        struct stack_key key = {backend->slru.stack, event->context, event->pid, cache, STACK_SLRU};
+
+        add_to_stack(&key, 1);
+    }
 }
 
 /* Returns whether the path is in a replication slot's directory instead. */

@@ -21,6 +21,12 @@ static __always_inline void add_sleep(struct wait *wait, __u64 since_ns, __u64 n
     if (WAIT_CLASS(wait->key.event) == WAIT_LOCK && wait->slept_ns >= NAME_BLOCKER_NS)
         message.key.blocker = waker;
     account(&message.key, !wait->counted, ns, 0, ends ? wait->slept_ns : NO_DURATION);
+    if (wants_stacks(STACK_OFFCPU) && ns) {
+        struct stack_key key = {wait->stack, wait->key.context, wait->key.pid, wait->key.event,
+                                STACK_OFFCPU};
+
+        add_to_stack(&key, ns);
+    }
     wait->counted = true;
     if (!ends)
         return;
@@ -88,6 +94,8 @@ static __always_inline bool begin_sleep(struct backend *backend, __u64 now_ns,
         wait->key.context = own_context(backend, FOR_SWITCH);
     else
         wait->key.context = read_context(backend, FOR_SWEEP, RUNNING_QUERY, other);
+    if (wants_stacks(STACK_OFFCPU))
+        wait->stack = other ? stack_of_other(backend, other) : own_stack(backend, FOR_SWITCH);
     if (backend->on_lock)
         describe_lock(wait, &state, other);
     else if (!other && backend->proc && event && event == options.lock_manager)

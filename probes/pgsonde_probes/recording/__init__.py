@@ -14,6 +14,7 @@ from .activity import (
 )
 from .caches import BANK_SLOTS, CACHES, MAX_BUFFERS, PAGE_BYTES, Cache
 from .reader import open_recording
+from .stacks import INCOMPLETE, KERNEL_SUFFIX, STACK_SUM, Frame, StackKind, StackSum
 from .types import (
     Blocked,
     CacheState,
@@ -46,9 +47,12 @@ __all__ = [
     "DECODER_PHASES",
     "DECODER_STATES",
     "HISTOGRAM_BUCKETS",
+    "INCOMPLETE",
+    "KERNEL_SUFFIX",
     "LOCK_MODES",
     "MAX_BUFFERS",
     "PAGE_BYTES",
+    "STACK_SUM",
     "Blocked",
     "Cache",
     "CacheState",
@@ -56,6 +60,7 @@ __all__ = [
     "Counters",
     "Counts",
     "Events",
+    "Frame",
     "Header",
     "Interval",
     "Kind",
@@ -73,6 +78,8 @@ __all__ = [
     "Setting",
     "Slot",
     "SlruStat",
+    "StackKind",
+    "StackSum",
     "Tick",
     "Transaction",
     "WaitEvent",

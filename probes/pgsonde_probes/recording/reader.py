@@ -17,6 +17,7 @@ from .caches import CACHES, MAX_BUFFERS
 from .codec import decode
 from .planes import from_planes
 from .schema import APPLICATION_ID, FORMAT_VERSION, MAX_INTERVAL_EVENTS, MAX_INTERVAL_ROWS
+from .stacks import STACK_SUM, Frame
 from .types import (
     COLUMNS,
     Counters,
@@ -186,6 +187,23 @@ class _File:
             query = "SELECT json FROM contexts WHERE id = ?"
             found = self._db.execute(query, [number % 2**63]).fetchall()
             return decode(Context, json.loads(found[0][0])) if found else None
+
+    def frames(self) -> Mapping[int, Frame]:
+        with _errors(self._path):
+            frames: dict[int, Frame] = {}
+            for number, caller, name in self._db.execute("SELECT * FROM frames").fetchall():
+                if caller != 0 and caller not in frames:
+                    raise ValueError("a frame has no caller")
+                frames[number] = Frame(caller, str(name))
+            return frames
+
+    def stack_sums(self, interval: Interval) -> bytes:
+        query = "SELECT sums FROM stack_sums WHERE interval = ?"
+        with _errors(self._path):
+            for (blob,) in self._db.execute(query, [interval.number]).fetchall():
+                count = zstandard.frame_content_size(blob) // STACK_SUM.size
+                return self._unpack(blob, count, STACK_SUM.size, MAX_INTERVAL_ROWS)
+            return b""
 
 
 def _samples(rows: list[tuple[int, str]]) -> list[Sample]:

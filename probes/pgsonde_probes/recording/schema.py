@@ -35,6 +35,8 @@ CREATE TABLE slru_lookups (
     total INTEGER NOT NULL, stored INTEGER NOT NULL, lost INTEGER NOT NULL, pages BLOB NOT NULL,
     PRIMARY KEY (cache, interval)
 );
+CREATE TABLE frames (id INTEGER PRIMARY KEY, caller INTEGER NOT NULL, name TEXT NOT NULL);
+CREATE TABLE stack_sums (interval INTEGER PRIMARY KEY REFERENCES intervals, sums BLOB NOT NULL);
 CREATE TABLE samples (time_ns INTEGER NOT NULL, json TEXT NOT NULL);
 CREATE TABLE notes (time_ns INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL);
 """

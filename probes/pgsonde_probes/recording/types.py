@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from ..errors import PgsondeError
 from .activity import WAIT_CLASSES, Context, Rows, WaitEvent
+from .stacks import Frame, Stacks
 
 
 class RecordingError(PgsondeError):
@@ -44,9 +45,12 @@ class Header:
     caches: Mapping[str, CacheState]
     features: tuple[str, ...] = ()
     """What was traced: waits, queries, locks, multixacts and decoding, and on a patched server
-    also overflow_events, multixact_creation, hits and decoding_events."""
+    also overflow_events, multixact_creation, hits and decoding_events; and for each
+    StackKind, its feature."""
     wait_events: Mapping[str, str] = field(default_factory=dict)
     """Names, by the event's number in hexadecimal."""
+    samples_a_second: int = 0
+    """Of each CPU, for cpu_stacks."""
 
     def later(self) -> "Header":
         """For a window that starts later, by when other pages were cached."""
@@ -284,6 +288,7 @@ class Tick:
     names: Mapping[ObjectKey, str] = field(default_factory=dict)
     wait_events: Sequence[WaitEvent] = ()
     lookups: Mapping[str, bytes] = field(default_factory=dict)
+    stacks: Stacks = Stacks()  # noqa: RUF009
 
 
 class Store(Protocol):
@@ -299,6 +304,11 @@ class Store(Protocol):
     def rows(self, interval: Interval) -> Rows: ...
 
     def context(self, number: int) -> Context | None: ...
+
+    def frames(self) -> Mapping[int, Frame]: ...
+
+    def stack_sums(self, interval: Interval) -> bytes:
+        """Packed as STACK_SUM."""
 
 
 @dataclass(frozen=True)

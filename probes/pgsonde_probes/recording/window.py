@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .activity import Context, Rows
+from .stacks import Frame
 from .types import Header, Interval, Note, ObjectKey, Recording, Tick
 
 __all__ = ["Window"]
@@ -30,6 +31,13 @@ class _Memory:
 
     def context(self, number: int) -> Context | None:
         return self.contexts.get(number)
+
+    def frames(self) -> Mapping[int, Frame]:
+        """A window keeps no stacks."""
+        return {}
+
+    def stack_sums(self, interval: Interval) -> bytes:
+        return b""
 
 
 class Window:

@@ -6,7 +6,7 @@ import sqlite3
 import struct
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,20 +16,35 @@ from .planes import to_planes
 from .schema import SCHEMA
 from .types import COLUMNS, Header, RecordingError, Setting, Tick
 
-__all__ = ["Writer", "check_output"]
+__all__ = ["Writer", "check_output", "draft_of"]
 
 
 def check_output(path: Path, overwrite: bool) -> None:
-    """Refuse a path that the recording must not, or can't, take."""
+    """Refuse a path that an output must not, or can't, take."""
     try:
         if not path.parent.is_dir():
             raise RecordingError(f"cannot write {path}: there is no folder {path.parent}")
         if os.path.lexists(path) and (path.is_symlink() or not path.is_file()):
-            raise RecordingError(f"{path} is not a regular file; give the recording another name")
+            raise RecordingError(f"{path} is not a regular file; choose another name")
     except OSError as error:
         raise RecordingError(f"cannot write {path}: {error.strerror}") from None
     if path.exists() and not overwrite:
         raise RecordingError(f"{path} already exists; choose another name, or add --force")
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """An empty private file, which takes that name if the block succeeds."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".pgsonde-")
+    try:
+        # Whoever ran sudo can then read it without.
+        with suppress(KeyError, PermissionError):
+            os.fchown(descriptor, int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"]))
+        os.close(descriptor)
+        yield Path(draft)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
 
 
 def _json(value: object) -> str:
@@ -49,24 +64,13 @@ class Writer:
 
     def _create(self, header: Header) -> None:
         """The file gets its name only once it is a valid recording, so a failure loses nothing."""
-        descriptor, draft = tempfile.mkstemp(dir=self.path.parent, prefix=".pgsonde-")
-        try:
-            # Whoever ran sudo can then read their recording without it.
-            with suppress(KeyError, PermissionError):
-                os.fchown(descriptor, int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"]))
-            os.close(descriptor)
-            db = self._connect(draft)
-            try:
+        with draft_of(self.path) as draft:
+            with closing(self._connect(draft)) as db:
                 db.executescript(SCHEMA)
                 with db:
                     db.execute("INSERT INTO header VALUES (?, 0)", [_json(asdict(header))])
-            finally:
-                db.close()
             # A journal that a killed recorder left would be played into the new file.
             Path(f"{self.path}-journal").unlink(missing_ok=True)
-            os.replace(draft, self.path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
 
     @staticmethod
     def _connect(path: Path | str) -> sqlite3.Connection:
@@ -123,6 +127,12 @@ class Writer:
                     "INSERT INTO slru_lookups VALUES (?, ?, ?, ?, ?, ?)",
                     (row, cache, sums.total, sums.stored, sums.lost, pages),
                 )
+            db.executemany(
+                "INSERT INTO frames VALUES (?, ?, ?)",
+                [(number, *frame) for number, frame in tick.stacks.new_frames.items()],
+            )
+            if packed := tick.stacks.sums:
+                db.execute("INSERT INTO stack_sums VALUES (?, ?)", (row, compress(packed)))
             for sample in tick.samples:
                 fields = asdict(sample)
                 if sample.settings == self._settings:

@@ -1,0 +1,264 @@
+"""pgsonde flame"""
+
+import itertools
+import shlex
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording import StackKind, open_recording
+from pgsonde_tuner.flames import GROUPINGS, UNITS, Profile, changes, comparable, profile
+
+from ..flames import svg
+from ..flames.folded import fold, read_folded
+from ..flames.looks import TITLES, amount
+from ..flames.speedscope import speedscope
+from ..options import (
+    PATH,
+    FileThenCommand,
+    Target,
+    duration_option,
+    force_option,
+    literals_option,
+    server_options,
+    stacks_options,
+)
+from ..outputs import check_outputs, write_output
+from ..views.words import duration as length
+from ..views.words import ending, say
+
+_LIVE_SECONDS = 30
+_SUFFIXES = (".svg", ".folded", ".json")
+_CHANGES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class _Source:
+    profile: Profile
+    title: str
+
+
+def _choice(*names: str) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+@click.command(cls=FileThenCommand)
+@click.argument("file", type=PATH, required=False)
+@server_options
+@click.option(
+    "--kind",
+    type=_choice(*(kind.name.lower() for kind in StackKind)),
+    default="cpu",
+    show_default=True,
+    help="Time on a CPU, time blocked, or SLRU reads.",
+)
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    type=PATH,
+    required=True,
+    multiple=True,
+    help="OUT.svg, OUT.folded, or OUT.json for speedscope. Can be repeated.",
+)
+@duration_option(f"How long to capture a live server.  [default: {_LIVE_SECONDS}s]")
+@click.option(
+    "--group-by",
+    type=_choice(*GROUPINGS, "none"),
+    multiple=True,
+    default=GROUPINGS[:1],
+    show_default=True,
+    help="The outermost frame. Can be repeated.",
+)
+@click.option(
+    "--backend", "pids", type=click.IntRange(1), multiple=True, metavar="PID", help="Only these."
+)
+@click.option("--before", type=PATH, help="Draw the change since this recording or .folded file.")
+@click.option(
+    "--widths",
+    type=_choice("before", "after"),
+    help="Whose widths a change is drawn with. By default before's, which show what has gone.",
+)
+@click.option("--normalize", is_flag=True, help="Scale --before to the same total.")
+@click.option("--renderer", type=PATH, help="The flamegraph.pl or inferno-flamegraph to draw with.")
+@stacks_options
+@force_option
+@literals_option
+def flame(
+    file: Path | None,
+    target: Target,
+    kind: str,
+    outputs: tuple[Path, ...],
+    duration: float | None,
+    group_by: tuple[str, ...],
+    pids: tuple[int, ...],
+    before: Path | None,
+    widths: str | None,
+    normalize: bool,
+    renderer: Path | None,
+    force: bool,
+    keep_literals: bool,
+    sampling: dict[str, Any],
+    command: Sequence[str],
+) -> None:
+    """Draw a flame graph of a live server, a recording with stacks, or a .folded FILE.
+
+    With a COMMAND, the capture lasts as long as that runs.
+
+    \b
+    Examples:
+      sudo pgsonde flame -o cpu.svg -o cpu.folded --duration 30s
+      sudo pgsonde flame --kind offcpu --group-by query -o waits.svg -- ./batch.sh
+      pgsonde flame slow.sonde --kind slru -o misses.svg
+      pgsonde flame after.folded --before cpu.folded -o change.svg
+    """
+    if file and (target.is_given or duration or command or sampling or keep_literals):
+        raise click.UsageError(
+            "-D, --pid, -d, --duration, --rate, --debug-dir, --keep-literals and a command are "
+            "for a live server, not a FILE"
+        )
+    if duration and command:
+        raise click.UsageError("give either --duration or a command, not both")
+    if (widths or normalize) and not before:
+        raise click.UsageError("--widths and --normalize need --before")
+    if wrong := [path for path in outputs if path.suffix.lower() not in _SUFFIXES]:
+        raise click.UsageError(f"{wrong[0]} must end in .svg, .folded or .json")
+    check_outputs(list(outputs), [path for path in (file, before) if path], force)
+    program = svg.find_renderer(renderer)
+    chosen = StackKind[kind.upper()]
+    groups = [name for name in dict.fromkeys(group_by) if name != "none"]
+    earlier = _read(before, chosen, groups, (), True).profile if before else None
+
+    status = 0
+    with ExitStack() as stack:
+        live = file is None
+        if file is None:
+            file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "live.sonde")
+            pids += target.backend()
+            seconds = None if command else duration or _LIVE_SECONDS
+            status = _capture(target, file, chosen, seconds, command, keep_literals, sampling)
+        source = _read(file, chosen, groups, pids, not live)
+
+    _summarise(source.profile)
+    if earlier:
+        earlier = comparable(earlier, source.profile, normalize)
+        _summarise_change(earlier, source.profile)
+    for path in sorted(outputs, key=lambda path: path.suffix.lower() == ".svg"):
+        _write(path, source, earlier, widths != "after", program)
+    if status:
+        raise PgsondeError(f"{command[0]} {ending(status)}; the capture is whole")
+
+
+def _capture(
+    target: Target,
+    path: Path,
+    kind: StackKind,
+    seconds: float | None,
+    command: Sequence[str],
+    keep_literals: bool,
+    sampling: dict[str, Any],
+) -> int:
+    """Attaches only the probes that this kind needs. Returns the command's exit status."""
+    from ..capture import capture  # loads the SQL driver, which a file doesn't need
+
+    return capture(
+        target,
+        path,
+        seconds,
+        command,
+        overwrite=False,
+        stacks=frozenset([kind]),
+        slru=kind is not StackKind.CPU,
+        waits=kind is StackKind.OFFCPU,
+        causes=False,
+        decoding=False,
+        keep_literals=keep_literals,
+        **sampling,
+    )[1]
+
+
+def _read(
+    path: Path, kind: StackKind, groups: Sequence[str], pids: Sequence[int], show_notes: bool
+) -> _Source:
+    if path.suffix.lower() == ".folded":
+        if pids:
+            raise click.UsageError("folded stacks have no PIDs; --backend needs a recording")
+        return _Source(read_folded(path, UNITS[kind]), path.name)
+    with open_recording(path) as recording:
+        result, header = profile(recording, kind, groups, pids), recording.header
+    for note in recording.notes if show_notes else ():
+        say(f"Note: {note.text}")
+    if lost := sum(interval.lost_events for interval in recording.intervals):
+        say(f"Note: {lost:,} events were lost, and the graph may lack as many.")
+    start = datetime.fromtimestamp(header.started_at, UTC)
+    window = f"{length(recording.seconds)} from {start:%Y-%m-%d %H:%M:%S} UTC"
+    return _Source(result, f"{TITLES[kind]}: PostgreSQL {header.major_version}, {window}")
+
+
+def _summarise(result: Profile) -> None:
+    say(f"{amount(result.total, result.unit)} in {len(result.weights):,} distinct stacks.")
+    if result.incomplete > result.total / 100:
+        say(
+            f"Note: {result.incomplete / result.total:.0%} of that could not be followed to its "
+            "outermost frame, and is under [incomplete]."
+        )
+
+
+def _summarise_change(before: Profile, after: Profile) -> None:
+    say(f"Before: {amount(before.total, after.unit)}. The largest changes, without callees:")
+    for name, first, second in changes(before, after)[:_CHANGES_SHOWN]:
+        say(f"  {amount(first, after.unit):>16} -> {amount(second, after.unit):<16} {name}")
+
+
+def _write(
+    path: Path,
+    source: _Source,
+    before: Profile | None,
+    widths_before: bool,
+    renderer: list[str] | None,
+) -> None:
+    after, suffix = source.profile, path.suffix.lower()
+    profiles = {"before": before, "after": after} if before else {source.title: after}
+    if suffix == ".folded":
+        text = fold(*profiles.values())
+    elif suffix == ".json":
+        text = speedscope(source.title, profiles)
+    elif not (before if before and widths_before else after).total:
+        raise PgsondeError(f"{path} was not written: there are no stacks to draw")
+    else:
+        try:
+            if renderer is None:
+                raise PgsondeError(f"found no program to draw it. {svg.HOW_TO_GET}")
+            if before:
+                title = f"Red grew, blue shrank; widths as {'before' if widths_before else 'after'}"
+                title += f". {source.title}"
+                text = svg.draw_difference(renderer, title, before, after, widths_before)
+            else:
+                text = svg.draw(renderer, source.title, after)
+        except PgsondeError as error:
+            kept = shlex.quote(str(_keep_folded(path, after)))
+            raise PgsondeError(
+                f"{path} was not written: {str(error).strip()}.\nThe stacks are in {kept}, which "
+                "pgsonde flame can draw later, here or elsewhere"
+            ) from None
+    write_output(path, text)
+    say(f"Wrote {path}.")
+
+
+def _keep_folded(beside: Path, stacks: Profile) -> Path:
+    """Never replaces another file."""
+    text = fold(stacks)
+    for number in itertools.count():
+        path = beside.with_suffix(f".{number}.folded" if number else ".folded")
+        if not path.exists():
+            write_output(path, text)
+        if path.is_file() and path.read_bytes() == text.encode():
+            break
+    return path

@@ -1,0 +1,62 @@
+"""pgsonde tools"""
+
+import math
+import os
+
+import click
+
+from pgsonde_probes import host
+from pgsonde_probes.toolbox import all_tools
+
+from ..options import Target, duration_option, server_options
+from ..views.terminal import console, table
+from ..views.words import say
+
+_name_argument = click.argument(
+    "name", type=click.Choice(list(all_tools()), case_sensitive=False), metavar="NAME"
+)
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def tools(context: click.Context) -> None:
+    """One-page bpftrace and BCC scripts, to read before you run them. They need no pgsonde.
+
+    \b
+    Examples:
+      pgsonde tools
+      pgsonde tools show slru-misses > slru-misses.bt
+      sudo pgsonde tools run slru-misses --duration 10s
+    """
+    if context.invoked_subcommand is None:
+        context.invoke(list_tools)
+
+
+@tools.command("list")
+def list_tools() -> None:
+    """What each one answers."""
+    rows = table("tool", "runs with", "shows")
+    rows.columns[0].no_wrap = rows.columns[1].no_wrap = True
+    for tool in all_tools().values():
+        rows.add_row(tool.name, tool.language, tool.purpose)
+    console().print(rows)
+
+
+@tools.command()
+@_name_argument
+def show(name: str) -> None:
+    """Print one. It opens with its purpose, usage, needs and worst-case cost."""
+    click.echo(all_tools()[name].text, nl=False)
+
+
+@tools.command()
+@_name_argument
+@server_options
+@duration_option("How long to run it, in whole seconds. By default, until Ctrl-C.")
+def run(name: str, target: Target, duration: float | None) -> None:
+    """Run one on a server."""
+    host.check_privileges()
+    tool = all_tools()[name]
+    command = tool.command(target.find(), math.ceil(duration or 0))
+    say(f"Cost: {tool.heading('Cost')}")
+    os.execvp(command[0], command)  # so that nothing goes on tracing once this process is ended

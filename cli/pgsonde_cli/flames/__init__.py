@@ -1,0 +1,1 @@
+"""A profile as folded stacks, as speedscope JSON and as an SVG."""

@@ -1,0 +1,66 @@
+"""A frame's label and colour, the same in an SVG and in the report."""
+
+import re
+import zlib
+from functools import cache
+
+from pgsonde_probes.recording import CACHES, KERNEL_SUFFIX, StackKind
+
+from ..views.words import duration
+
+__all__ = ["COLOURS", "TITLES", "amount", "change_colour", "colour", "family"]
+
+TITLES = {
+    StackKind.CPU: "Time on a CPU",
+    StackKind.OFFCPU: "Time blocked",
+    StackKind.SLRU: "SLRU reads",
+}
+COLOURS = {
+    "SLRU": (110, 175, 245),
+    "locks": (205, 145, 235),
+    "decoding": (110, 205, 140),
+    "kernel": (225, 205, 170),
+    "other code": (250, 180, 95),
+    "labels and unknowns": (205, 205, 205),
+}
+_CACHES = "|".join(CACHES)
+# The first that matches a name's start decides.
+_PATTERNS = {
+    "kernel": f".*{re.escape(KERNEL_SUFFIX)}$",
+    "SLRU": rf"SimpleLru|Slru|SubTrans|CSNLog|TransactionIdGetStatus|TransactionLogFetch"
+    r"|\w*MultiXact"
+    rf"|({_CACHES})$|IO:S(lru|LRU)|LWLock:(\w+SLRU|(Xact|Subtrans|CommitTs|MultiXact\w+|Notify"
+    r"|Serial)Buffer)$",
+    "locks": r"LWLock|Lock[A-Z:]|Unlock[A-Z]|ConditionalLock|XactLockTable|WaitOnLock|ProcSleep"
+    r"|ProcWakeup|ProcLockWakeup|FastPath|DeadLockCheck|s_lock$|perform_spin_delay|PGSemaphore"
+    r"|heap_lock_tuple|heap_acquire_tuplock",
+    "decoding": r"ReorderBuffer|SnapBuild|LogicalDecod|Decode[A-Z]|\w+_decode$|pg_decode_|pgoutput"
+    r"|pg_logical_slot|logicalrep_|OutputPlugin|XLogSendLogical|\w+_cb_wrapper$|IO:Reorder"
+    r"|IO:Snap[bB]uild",
+    "other code": r"(?!all$)\w+$",
+}
+
+
+def family(name: str) -> str:
+    matching = (each for each, pattern in _PATTERNS.items() if re.match(pattern, name))
+    return next(matching, "labels and unknowns")
+
+
+@cache
+def colour(name: str) -> str:
+    """Neighbours of one family differ a little in shade."""
+    shade = zlib.crc32(name.encode()) % 31 - 20
+    red, green, blue = COLOURS[family(name)]
+    return f"rgb({red + shade // 2},{green + shade},{blue + shade})"
+
+
+def change_colour(change: int, largest: int) -> str:
+    """Red for more and blue for less."""
+    if not change:
+        return "rgb(235,235,235)"
+    pale = round(220 - 130 * (abs(change) / largest) ** 0.5)
+    return f"rgb(255,{pale},{pale})" if change > 0 else f"rgb({pale},{pale + 25},255)"
+
+
+def amount(weight: int, unit: str) -> str:
+    return duration(weight / 1e6) if unit == "µs" else f"{weight:,} {unit}"

@@ -1,0 +1,137 @@
+"""Has flamegraph.pl or inferno draw a profile.
+
+The renderer is given numbers in place of names, and the names are put in afterwards. Its versions
+variously split a name at a semicolon, cut it inside a character, or paste it into a script.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from xml.dom import minidom
+from xml.parsers.expat import ExpatError
+
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_tuner.flames import Node, Profile, tree
+
+from ..views.words import one_line
+from .looks import amount, change_colour, colour
+
+__all__ = ["HOW_TO_GET", "draw", "draw_difference", "find_renderer"]
+
+HOW_TO_GET = (
+    "Install FlameGraph's flamegraph.pl (Debian: apt-get install libdevel-nytprof-perl) or inferno "
+    "(cargo install inferno), or name one with --renderer"
+)
+_RENDERERS = ("flamegraph.pl", "inferno-flamegraph", "/usr/share/perl5/Devel/NYTProf/flamegraph.pl")
+_WIDTH = 1200
+_LEAST_PIXELS = 0.2
+_CHARACTER_PIXELS = 12 * 0.59
+_TITLE = "TITLE"
+
+_Describe = Callable[[Node], tuple[str, str]]
+"""A frame's figures and its colour."""
+
+
+def find_renderer(given: Path | None) -> list[str] | None:
+    """The command that runs it."""
+    for name in [str(given)] if given else _RENDERERS:
+        if found := shutil.which(name):
+            return [found]
+        if (given or name.startswith("/")) and name.endswith(".pl") and Path(name).is_file():
+            return ["perl", str(Path(name).absolute())]
+    if given:
+        raise PgsondeError(f"cannot run {given}: no such program, or it is not executable")
+    return None
+
+
+def draw(renderer: list[str], title: str, profile: Profile) -> str:
+    root = tree(profile)
+
+    def describe(node: Node) -> tuple[str, str]:
+        share = node.weight / root.weight
+        return f"{amount(node.weight, profile.unit)}, {share:.2%}", colour(node.name)
+
+    return _draw(renderer, title, root, describe)
+
+
+def draw_difference(
+    renderer: list[str], title: str, before: Profile, after: Profile, widths_before: bool
+) -> str:
+    """A frame's colour is for the change in its own weight, without its callees'."""
+    root = tree(before, after) if widths_before else tree(after, before)
+    sign = 1 if widths_before else -1
+    largest = max(abs(node.own_other - node.own) for _, _, node in root.walk(0))
+
+    def describe(node: Node) -> tuple[str, str]:
+        first, second = (amount(w, after.unit) for w in (node.weight, node.other)[::sign])
+        fill = change_colour(sign * (node.own_other - node.own), largest)
+        return f"{first} before, {second} after", fill
+
+    return _draw(renderer, title, root, describe)
+
+
+def _numbered(root: Node) -> tuple[dict[str, Node], str]:
+    """The nodes that are wide enough to see, by the names they get, and their folded stacks."""
+    visible = list(root.walk(root.weight * _LEAST_PIXELS / _WIDTH))
+    path: list[str] = []
+    nodes, stacks = {"all": root}, {}
+    for number, (depth, _, node) in enumerate(visible[1:]):
+        path[depth - 1 :] = [f"n{number:07}"]
+        nodes[path[-1]] = node
+        stacks[";".join(path)] = node.weight
+        if depth > 1:
+            stacks[";".join(path[:-1])] -= node.weight
+    if rest := root.weight - sum(node.weight for depth, _, node in visible if depth == 1):
+        nodes["rest"], stacks["rest"] = Node("[too narrow to draw]", rest), rest
+    return nodes, "".join(f"{stack} {weight}\n" for stack, weight in stacks.items() if weight)
+
+
+def _draw(renderer: list[str], title: str, root: Node, describe: _Describe) -> str:
+    nodes, folded = _numbered(root)
+    command = [*renderer, "--title", _TITLE, "--width", str(_WIDTH), "--minwidth", "0"]
+    try:
+        result = subprocess.run(command, input=folded.encode(), capture_output=True, timeout=120)
+        if result.returncode:
+            raise PgsondeError(f"{renderer[-1]} failed: {result.stderr.decode(errors='replace')}")
+        document = minidom.parseString(result.stdout)
+    except (OSError, subprocess.TimeoutExpired, ExpatError) as error:
+        raise PgsondeError(f"{renderer[-1]} drew no SVG: {error}") from None
+    for text in document.getElementsByTagName("text"):
+        if _text(text) == _TITLE:
+            _set_text(text, one_line(title))
+    labelled = 0
+    for tooltip in document.getElementsByTagName("title"):
+        group = tooltip.parentNode
+        if (node := nodes.get(_text(tooltip).partition(" ")[0])) and isinstance(
+            group, minidom.Element
+        ):
+            _label(group, one_line(node.name), *describe(node), _WIDTH * node.weight / root.weight)
+            labelled += 1
+    if labelled < len(nodes) / 2:
+        raise PgsondeError(f"{renderer[-1]} drew something other than a flame graph")
+    return document.toxml()
+
+
+def _text(element: minidom.Element) -> str:
+    return "".join(child.nodeValue or "" for child in element.childNodes)
+
+
+def _set_text(element: minidom.Element, text: str) -> None:
+    assert element.ownerDocument
+    element.childNodes[:] = [element.ownerDocument.createTextNode(text)]
+
+
+def _label(group: minidom.Element, name: str, figures: str, fill: str, pixels: float) -> None:
+    tooltip, box, text = (group.getElementsByTagName(tag)[0] for tag in ("title", "rect", "text"))
+    _set_text(tooltip, f"{name} ({figures})")
+    box.setAttribute("fill", fill)
+    room = int(0.98 * pixels / _CHARACTER_PIXELS)
+    _set_text(text, name if len(name) <= room else f"{name[: room - 2]}.." if room > 2 else "")
+    # An older flamegraph.pl shows this handler's argument, and searches it up to its first space.
+    if re.match(r"s\('", group.getAttribute("onmouseover")):
+        unbroken = name.replace(" ", "\N{NO-BREAK SPACE}")
+        argument = json.dumps(f"{unbroken} ({figures})", ensure_ascii=False)
+        group.setAttribute("onmouseover", f"s({argument})")

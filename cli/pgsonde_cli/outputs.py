@@ -1,0 +1,23 @@
+"""Writes a file that a command makes, whole or not at all."""
+
+from pathlib import Path
+
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording.writer import check_output, draft_of
+
+__all__ = ["check_outputs", "write_output"]
+
+
+def check_outputs(paths: list[Path], inputs: list[Path], overwrite: bool) -> None:
+    for path in paths:
+        if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+            raise PgsondeError(f"{path} is also the input; give the output another name")
+        check_output(path, overwrite)
+
+
+def write_output(path: Path, text: str) -> None:
+    try:
+        with draft_of(path) as draft:
+            draft.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise PgsondeError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,167 @@
+"""The report's charts, each as an SVG element."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import matplotlib
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from pgsonde_tuner import CacheAdvice
+from pgsonde_tuner.activity import Tally
+from pgsonde_tuner.heat import Heat
+from pgsonde_tuner.timeline import Timeline
+
+from ..views.words import duration, plain, size
+
+__all__ = ["heat_map", "histogram", "misses", "sizing_curve", "waits"]
+
+_BLUE, _GREEN, _GREY = "#2563c9", "#15803d", "#6b7280"
+_SERIES = ("#2563c9", "#e07b00", "#9333ea", "#dc2626", "#0e9aa7", "#a16207", "#db2777")
+_MOST_EVENTS = 6
+_MOST_TICKS = 9
+_WIDE = 10.0
+
+
+@dataclass
+class _Chart:
+    axes: Axes
+    svg: str = ""
+
+
+@contextmanager
+def _chart(width: float, height: float, fitted: bool = True) -> Iterator[_Chart]:
+    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False, "font.size": 9}):
+        figure = Figure(figsize=(width, height), layout="constrained" if fitted else None)
+        chart = _Chart(figure.subplots())
+        chart.axes.spines[["top", "right"]].set_visible(False)
+        chart.axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _count(value)))
+        yield chart
+        text = io.StringIO()
+        nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", metadata=nothing)
+    chart.svg = text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _count(value: float) -> str:
+    return f"{value / 1000:,.0f}k" if value >= 10_000 and value % 1000 == 0 else f"{value:,.10g}"
+
+
+def sizing_curve(cache: CacheAdvice) -> str:
+    known = {p.buffers: p.predicted_reads for p in cache.curve if p.predicted_reads is not None}
+    marked = {cache.current_buffers: ("now", _GREY)}
+    if cache.recommendation:
+        marked[cache.recommendation.point.buffers] = ("advised", _GREEN)
+    with _chart(_WIDE * 0.6, 2.9) as chart:
+        axes = chart.axes
+        axes.plot(list(known), list(known.values()), "o-", color=_BLUE, markersize=4, clip_on=False)
+        for buffers, reads in known.items():
+            if buffers in marked:
+                name, colour = marked[buffers]
+                axes.plot(buffers, reads, "o", color=colour, markersize=9, clip_on=False)
+                axes.annotate(
+                    f"{name}: {buffers:,}",
+                    (buffers, reads),
+                    xytext=(5, 8),
+                    textcoords="offset points",
+                    color=colour,
+                    weight="bold",
+                )
+        axes.set_xscale("log", base=2)
+        ticks = [n for n in known if n & (n - 1) == 0] or list(known)
+        ticks = ticks[:: 1 + len(ticks) // _MOST_TICKS]
+        axes.set_xticks(ticks, [f"{n:,}\n{size(n * cache.cache.buffer_bytes)}" for n in ticks])
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.set_ylim(0, 1.15 * max(1, *known.values()))
+        axes.set(xlabel=cache.cache.setting, ylabel="reads in this window")
+        axes.grid(axis="y", alpha=0.3)
+    return chart.svg
+
+
+def _time_axis(axes: Axes, started_at: float, edges_ns: Sequence[int]) -> list[float]:
+    """Returns the edges as positions on it."""
+    origin = dates.date2num(datetime.fromtimestamp(started_at, UTC))
+    edges = [origin + ns / 86400e9 for ns in edges_ns]
+    axes.set_xlim(edges[0], max(edges[-1], edges[0] + 1 / 86400))
+    seconds = (edges_ns[-1] - edges_ns[0]) / 1e9
+    locator = dates.SecondLocator(tz=UTC) if seconds < 8 else dates.AutoDateLocator(tz=UTC)
+    form = "%H:%M:%S" if seconds < 600 else "%H:%M" if seconds < 86400 else "%m-%d %H:%M"
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(dates.DateFormatter(form, tz=UTC))
+    axes.set_xlabel("UTC")
+    return edges
+
+
+def _stacked(
+    started_at: float,
+    timeline: Timeline,
+    series: Mapping[str, Sequence[float]],
+    colours: Sequence[str],
+    label: str,
+) -> str:
+    with _chart(_WIDE, 2.4, fitted=False) as chart:
+        axes = chart.axes
+        edges = _time_axis(axes, started_at, timeline.edges_ns)
+        heights = [[*values, values[-1]] for values in series.values()]
+        areas = axes.stackplot(edges, heights, colors=colours, step="post", linewidth=0)
+        names = [plain(name) for name in series]
+        axes.legend(
+            areas[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+        )
+        axes.set_ylabel(label)
+        # The same in both, so that their times line up.
+        axes.figure.subplots_adjust(left=0.08, right=0.76, bottom=0.18, top=0.96)
+    return chart.svg
+
+
+def misses(started_at: float, timeline: Timeline) -> str:
+    series = dict(sorted(timeline.reads_a_second.items(), key=lambda item: -sum(item[1])))
+    return _stacked(started_at, timeline, series, _SERIES, "SLRU reads a second")
+
+
+def waits(started_at: float, timeline: Timeline) -> str:
+    ranked = sorted(timeline.waiting.items(), key=lambda item: -sum(item[1]))
+    series = {"on a CPU": timeline.on_cpu, **dict(ranked[:_MOST_EVENTS])}
+    if rest := [values for _, values in ranked[_MOST_EVENTS:]]:
+        series["other waits"] = [sum(step) for step in zip(*rest, strict=True)]
+    colours = ["#8fce9f", *_SERIES[:_MOST_EVENTS], _GREY]
+    return _stacked(started_at, timeline, series, colours, "processes")
+
+
+def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:
+    """The heat's rows are the steps between those edges."""
+    rates = [
+        [reads * 1e9 / max(1, end - start) for reads in row]
+        for row, start, end in zip(heat.by_interval, edges_ns, edges_ns[1:], strict=False)
+    ]
+    with _chart(_WIDE, 2.8) as chart:
+        axes = chart.axes
+        edges = _time_axis(axes, started_at, edges_ns)
+        pages = [heat.first_page + n * heat.pages_each for n in range(len(rates[0]) + 1)]
+        by_page = list(zip(*rates, strict=True))
+        mesh = axes.pcolormesh(edges, pages, by_page, cmap="YlOrRd", vmin=0, rasterized=True)
+        unit = "a page" if heat.pages_each == 1 else f"{heat.pages_each:,} pages"
+        axes.figure.colorbar(mesh, label=f"reads a second, in {unit}", pad=0.01)
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        axes.set_ylabel("page")
+    return chart.svg
+
+
+def histogram(tally: Tally) -> str:
+    """Bucket n is under 2^(n+1) microseconds."""
+    used = [bucket for bucket, count in enumerate(tally.histogram) if count]
+    buckets = range(max(0, used[0] - 1), used[-1] + 2)
+    with _chart(_WIDE / 3, 1.7) as chart:
+        axes = chart.axes
+        axes.bar(used, [tally.histogram[n] for n in used], 0.92, align="edge", color=_BLUE)
+        ticks = buckets[:: 1 + len(buckets) // 5]
+        axes.set_xticks(ticks, [duration((1 << n) / 1e6) if n else "0" for n in ticks])
+        axes.set_xlim(buckets[0], buckets[-1] + 1)
+        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    return chart.svg

@@ -1,0 +1,150 @@
+"""Gathers what the report shows, and fills in its template. Every list is bounded."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import islice
+from typing import NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from pgsonde_probes.recording import Recording, StackKind
+from pgsonde_tuner import Advice, advise
+from pgsonde_tuner.activity import Tally, ranked_queries
+from pgsonde_tuner.flames import GROUPINGS, Profile, profile, tree
+from pgsonde_tuner.heat import heat
+from pgsonde_tuner.timeline import steps, timeline
+
+from ..flames import looks
+from ..views import activity, advice_settings, advice_text, decoding, words
+from . import charts
+
+__all__ = ["page"]
+
+_STEPS = 240
+_HEAT_ROWS = 80
+_HEAT_EVENTS = 500_000  # of each cache
+_MOST_HISTOGRAMS = 6
+_MOST_ROWS = 25
+_MOST_BLOCKER_LINES = 60
+_MOST_FRAMES = 4000
+_LONGEST_FRAME = 300
+_LEAST_SHARE = 0.0005
+
+
+class _Box(NamedTuple):
+    depth: int
+    left: int
+    weight: int
+    name: int
+    """Its position in the graph's names."""
+
+
+@dataclass(frozen=True)
+class _Flame:
+    title: str
+    profile: Profile
+    boxes: list[_Box]
+    names: list[tuple[str, str]]
+    """With their colours."""
+
+
+def _flame(recording: Recording, kind: StackKind) -> _Flame:
+    stacks = profile(recording, kind, GROUPINGS)
+    root = tree(stacks)
+    weights = sorted((n.weight for *_, n in root.walk(root.weight * _LEAST_SHARE)), reverse=True)
+    least = weights[_MOST_FRAMES] + 1 if len(weights) > _MOST_FRAMES else weights[-1]
+    numbers: dict[str, int] = {}
+    boxes = [
+        _Box(depth, left, node.weight, numbers.setdefault(node.name, len(numbers)))
+        for depth, left, node in root.walk(least)
+    ]
+    names = [(words.one_line(name)[:_LONGEST_FRAME], looks.colour(name)) for name in numbers]
+    return _Flame(looks.TITLES[kind], stacks, boxes, names)
+
+
+def _heat_maps(recording: Recording, advice: Advice) -> dict[str, Markup]:
+    runs = steps(recording, _STEPS)
+    edges = [run[0].start_ns for run in runs[:1]] + [run[-1].end_ns for run in runs]
+    sampled = max(20, _HEAT_EVENTS // max(1, len(recording.intervals)))
+    return {
+        name: Markup(charts.heat_map(recording.header.started_at, edges, found))
+        for name, cache in sorted(advice.slrus.items(), key=lambda item: -item[1].counts.reads)
+        if cache.counts.reads and (found := heat(recording, name, _HEAT_ROWS, runs, sampled))
+    }
+
+
+def _histograms(advice: Advice) -> list[tuple[str, Tally, Markup]]:
+    def costliest(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
+        ended = (item for item in tallies.items() if any(item[1].histogram))
+        return sorted(ended, key=lambda item: -item[1].ns)[:_MOST_HISTOGRAMS]
+
+    reads = [(f"{name} reads", tally) for name, tally in costliest(advice.activity.read_latency)]
+    both = reads + costliest(advice.activity.total.waits)
+    return [(name, tally, Markup(charts.histogram(tally))) for name, tally in both]
+
+
+def _statements(advice: Advice) -> list[tuple[str, list[str]]]:
+    """Each step in words, with its SQL."""
+    result = []
+    if resized := advice_settings.resized(advice):
+        lines = [advice_settings.alter_system(*change) for change in resized]
+        result.append(("Run this and restart the server:", lines))
+    if memory := advice_settings.decoding_memory(advice):
+        result.append(("Run this and reload the configuration:", [f"ALTER SYSTEM SET {memory};"]))
+    return result
+
+
+def page(recording: Recording) -> str:
+    advice, header = advise(recording), recording.header
+    over_time = timeline(recording, _STEPS)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "duration": words.duration,
+        "size": words.size,
+        "line": words.one_line,
+        "number": "{:,}".format,
+        "amount": looks.amount,
+    }
+    caches = sorted(advice.slrus.values(), key=lambda cache: -cache.counts.read_ns)
+    waits = sorted(advice.activity.total.waits.items(), key=lambda item: -item[1].ns)
+    slots = [decoding.slot_json(slot, header) for slot in advice.slots[:_MOST_ROWS]]
+    return environment.get_template("page.html").render(
+        advice=advice,
+        header=header,
+        server=advice_text.server_title(advice),
+        started=datetime.fromtimestamp(header.started_at, UTC),
+        version=version("pgsonde"),
+        time_summary=activity.time_summary(advice),
+        findings=advice.findings[:_MOST_ROWS],
+        statements=_statements(advice),
+        way_back=advice_settings.way_back(advice),
+        caches=caches,
+        curves=[
+            (cache, advice_text.consequences(cache), Markup(charts.sizing_curve(cache)))
+            for cache in caches
+            if advice_text.has_curve(cache) and any(p.predicted_reads for p in cache.curve)
+        ],
+        misses=over_time.reads_a_second and Markup(charts.misses(header.started_at, over_time)),
+        waiting=(over_time.waiting or any(over_time.on_cpu))
+        and Markup(charts.waits(header.started_at, over_time)),
+        waits=waits[:_MOST_ROWS],
+        heat_maps=_heat_maps(recording, advice),
+        histograms=_histograms(advice),
+        queries=[
+            (activity.query_label(usage), usage)
+            for usage in ranked_queries(advice.activity)[:_MOST_ROWS]
+        ],
+        blockers=[line.plain for line in islice(activity.blockers(advice), _MOST_BLOCKER_LINES)],
+        slots=[(fields, list(decoding.details(fields))) for fields in slots],
+        only_patched=decoding.ONLY_PATCHED,
+        flames=[_flame(recording, kind) for kind in StackKind if kind.feature in header.features],
+        families=looks.COLOURS,
+    )

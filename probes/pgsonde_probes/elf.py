@@ -1,0 +1,101 @@
+"""The few parts of an ELF file that pgsonde needs.
+
+It reads them itself: an ELF library takes seconds over a server's symbols.
+"""
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+__all__ = ["MAX_BYTES", "Elf", "Section", "Segment", "Symbol"]
+
+MAX_BYTES = 256 << 20
+_PT_LOAD, _SHT_NOTE = 1, 7
+
+
+class Segment(NamedTuple):
+    flags: int
+    offset: int
+    address: int
+    file_size: int
+    size: int
+
+
+class Section(NamedTuple):
+    name: int
+    kind: int
+    address: int
+    offset: int
+    size: int
+    link: int
+
+
+class Symbol(NamedTuple):
+    name: int
+    """Where it starts in the table's names."""
+    info: int
+    address: int
+    size: int
+
+
+class Elf:
+    """Raises ValueError, IndexError or struct.error on a file that makes no sense."""
+
+    def __init__(self, descriptor: int, start: int = 0) -> None:
+        self._descriptor, self._start = descriptor, start
+        magic, entry, segments_at, sections_at, segments, sections, self._names = struct.unpack(
+            "<6s18xQQQ8xH2xHH", self.read(0, 64)
+        )
+        if magic != b"\x7fELF\2\1":
+            raise ValueError("it is not a 64-bit little-endian program")
+        self.entry: int = entry
+        self.segments = [
+            Segment(*fields)
+            for kind, *fields in self._table("<IIQQ8xQQ8x", segments_at, segments)
+            if kind == _PT_LOAD
+        ]
+        self._sections = list(
+            map(Section._make, self._table("<II8xQQQI20x", sections_at, sections))
+        )
+
+    def read(self, offset: int, size: int) -> bytes:
+        if size > MAX_BYTES:
+            raise ValueError("the binary is too large")
+        return os.pread(self._descriptor, size, self._start + offset)
+
+    def contents(self, section: Section) -> bytes:
+        return self.read(section.offset, section.size)
+
+    def _table(self, layout: str, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
+        return struct.iter_unpack(layout, self.read(offset, count * struct.calcsize(layout)))
+
+    def section(self, name: str) -> Section | None:
+        names = self.contents(self._sections[self._names]) if self._sections else b""
+        wanted = name.encode() + b"\0"
+        return next((s for s in self._sections if names.startswith(wanted, s.name)), None)
+
+    def symbols(self, table: str) -> tuple[list[Symbol], bytes]:
+        """Those that .symtab or .dynsym defines, and their names."""
+        if (section := self.section(table)) is None:
+            return [], b""
+        entries = self._table("<IB3xQQ", section.offset, section.size // 24)
+        symbols = [Symbol._make(entry) for entry in entries if entry[2]]
+        return symbols, self.contents(self._sections[section.link])
+
+    @property
+    def notes(self) -> bytes:
+        return b"".join(self.contents(s) for s in self._sections if s.kind == _SHT_NOTE)
+
+    @property
+    def build_id(self) -> str | None:
+        found = re.search(rb"\x04\0\0\0(.)\0\0\0\x03\0\0\0GNU\0", notes := self.notes, re.DOTALL)
+        return notes[found.end() : found.end() + found[1][0]].hex() if found else None
+
+    def address_less_offset(self, offset: int) -> int:
+        """For the code that is mapped from this offset, which may be rounded down to a page."""
+        code = (s for s in self.segments if s.flags & 1 and offset < s.offset + s.file_size)
+        if (segment := next(code, None)) is None:
+            raise ValueError("it has no code there")
+        return segment.address - segment.offset

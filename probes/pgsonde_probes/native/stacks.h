@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* What the unwinder shares with user space. code_table.py and messages.py mirror these layouts. */
+#ifndef PGSONDE_STACKS_H
+#define PGSONDE_STACKS_H
+
+#include <linux/types.h>
+
+#define MAX_CODE_FILES 256
+#define MAX_RULES (1 << 21)
+#define MAX_FRAMES 256
+#define KERNEL_FRAMES 48
+
+/* In the order of StackKind in recording/stacks.py. */
+enum stack_kind { STACK_CPU, STACK_OFFCPU, STACK_SLRU };
+
+/* How to find the caller's stack pointer. On x86-64 the return address is just below it. */
+enum rule_kind {
+    RULE_NONE, /* nothing is known, so the frame pointer is tried */
+    RULE_FROM_SP,
+    RULE_FROM_FP,
+    RULE_SIGNAL,    /* the kernel saved the registers at the stack pointer */
+    RULE_OUTERMOST, /* there is no caller */
+    RULE_UNSUPPORTED
+};
+
+/* Holds from this offset in a file up to the next rule's. A word is 8 bytes. */
+struct rule {
+    __u32 offset;
+    union {
+        struct {
+            __u16 words;   /* from the register to the caller's stack pointer */
+            __u8 fp_words; /* from there down to its frame pointer; 0 if that is unchanged */
+            __u8 kind;
+        };
+        __u32 packed;
+    };
+};
+
+struct mapping {
+    __u64 start, end;
+    __u64 base; /* where offset 0 of the file would be */
+    __u64 file; /* 1 + its position in the table */
+};
+
+struct code_file {
+    struct mapping mapping; /* in the postmaster, or else in the process that first met the file */
+    __u64 inode, size;
+    __u32 pid; /* that process; set last */
+    __u32 first_rule, rule_count;
+    char name[68];
+};
+
+/* User space lists the postmaster's files. The unwinder adds those that its children load. */
+struct code_table {
+    __u64 inherited, count;
+    struct code_file files[MAX_CODE_FILES];
+};
+
+#define POSTMASTER_TYPE 0xffff
+
+/*
+ * What a stack's ID stands for; only the frames in use are sent. A frame is a kernel address, or
+ * file << 32 | offset, or 0 if it is in no file. Those of callers lie inside the call.
+ */
+struct frames_message {
+    __u32 kind;
+    __u16 backend_type;
+    __u8 complete, kernel_frames;
+    __u64 id, count;
+    __u64 frames[MAX_FRAMES]; /* the innermost first */
+};
+
+struct stack_key {
+    __u64 stack, context;
+    __u32 pid;
+    __u32 event; /* a wait event, or a cache */
+    __u64 kind;
+};
+
+#endif

@@ -1,0 +1,157 @@
+"""Profiles: a recording's stacks with their weights, and the tree that a flame graph draws."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+from pgsonde_probes.recording import (
+    CACHES,
+    INCOMPLETE,
+    STACK_SUM,
+    Recording,
+    RecordingError,
+    StackKind,
+)
+
+from .activity import identify, is_idle
+
+__all__ = ["GROUPINGS", "UNITS", "Node", "Profile", "changes", "comparable", "profile", "tree"]
+
+GROUPINGS = ("backend-type", "query")
+UNITS = {StackKind.CPU: "samples", StackKind.OFFCPU: "µs", StackKind.SLRU: "reads"}
+
+Path = tuple[str, ...]
+"""The outermost frame first."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    weights: Mapping[Path, int]
+    unit: str = "samples"
+    samples_a_second: int | None = None
+
+    @property
+    def total(self) -> int:
+        return sum(self.weights.values())
+
+    @property
+    def incomplete(self) -> int:
+        return sum(weight for path, weight in self.weights.items() if INCOMPLETE in path)
+
+
+def profile(
+    recording: Recording,
+    kind: StackKind,
+    group_by: Sequence[str] = GROUPINGS[:1],
+    pids: Collection[int] = (),
+) -> Profile:
+    """The groups become the outermost frames, and a wait event or a cache the innermost."""
+    if kind.feature not in recording.header.features:
+        raise RecordingError(
+            f"the recording has no {kind.name.lower()} stacks; make one with record --stacks"
+        )
+    sums: Counter[tuple[int, int, int]] = Counter()
+    for interval in recording.intervals:
+        packed = recording.store.stack_sums(interval)
+        for frame, context, pid, event, own_kind, weight in STACK_SUM.iter_unpack(packed):
+            if own_kind == kind and (not pids or pid in pids):
+                sums[frame, context, event] += weight
+
+    frames = recording.store.frames()  # after the sums, since a recorder may still be writing
+    who = cache(lambda context: identify(recording, context)[0])
+    caches = dict(enumerate(CACHES))
+    weights: Counter[Path] = Counter()
+    for (frame, context, event), weight in sums.items():
+        names = []
+        if kind is StackKind.OFFCPU:
+            names.append(recording.header.wait_name(event))
+            if is_idle(names[0], who(context)):
+                continue
+        elif kind is StackKind.SLRU:
+            names.append(caches.get(event, "unknown cache"))
+        if frame not in frames:
+            raise RecordingError("the recording is damaged: a stack has no frames. Copy it again")
+        while frame:
+            frame, name = frames[frame]
+            names.append(name)
+        groups = {"backend-type": names.pop(), "query": who(context).text or "(no statement)"}
+        weights[(*(groups[name] for name in group_by), *reversed(names))] += weight
+
+    if kind is StackKind.OFFCPU:
+        weights = +Counter({path: round(ns / 1000) for path, ns in weights.items()})
+    rate = recording.header.samples_a_second if kind is StackKind.CPU else None
+    return Profile(weights, UNITS[kind], rate)
+
+
+def comparable(before: Profile, after: Profile, same_total: bool) -> Profile:
+    """The first, scaled to the second's sampling rate or else to its total."""
+    factor = 1.0
+    if same_total and before.total:
+        factor = after.total / before.total
+    elif before.samples_a_second and after.samples_a_second:
+        factor = after.samples_a_second / before.samples_a_second
+    # Rounding the running total keeps the many stacks of one sample from all going one way.
+    weights, exact, given = {}, 0.0, 0
+    for path, weight in sorted(before.weights.items()):
+        exact += weight * factor
+        if share := round(exact) - given:
+            weights[path], given = share, given + share
+    return replace(before, weights=weights, samples_a_second=after.samples_a_second)
+
+
+def changes(before: Profile, after: Profile) -> list[tuple[str, int, int]]:
+    """Each innermost frame's own weight in both, the largest change first."""
+    own: list[Counter[str]] = [Counter(), Counter()]
+    for weights, each in zip(own, (before, after), strict=True):
+        for path, weight in each.weights.items():
+            weights[path[-1]] += weight
+    rows = [(name, own[0][name], own[1][name]) for name in sorted({*own[0], *own[1]})]
+    return sorted(rows, key=lambda row: -abs(row[2] - row[1]))
+
+
+@dataclass(slots=True)
+class Node:
+    """Its weights include those of its callees."""
+
+    name: str
+    weight: int = 0
+    other: int = 0
+    """In the profile that it is compared with."""
+    callees: dict[str, "Node"] = field(default_factory=dict)
+
+    @property
+    def own(self) -> int:
+        return self.weight - sum(callee.weight for callee in self.callees.values())
+
+    @property
+    def own_other(self) -> int:
+        return self.other - sum(callee.other for callee in self.callees.values())
+
+    def walk(self, least: float) -> Iterator[tuple[int, int, "Node"]]:
+        """Depth, left edge and node, in the order of names, for all that have that much weight."""
+        pending = [(0, 0, self)]
+        while pending:
+            depth, left, node = pending.pop()
+            yield depth, left, node
+            right = left + node.weight - node.own
+            for _, callee in sorted(node.callees.items(), reverse=True):
+                right -= callee.weight
+                if callee.weight and callee.weight >= least:
+                    pending.append((depth + 1, right, callee))
+
+
+def tree(shown: Profile, other: Profile | None = None) -> Node:
+    root = Node("all")
+    for is_other, each in enumerate(filter(None, (shown, other))):
+        for path, weight in each.weights.items():
+            nodes = [root]
+            for name in path:
+                callees = nodes[-1].callees
+                nodes.append(callees.get(name) or callees.setdefault(name, Node(name)))
+            for node in nodes:
+                if is_other:
+                    node.other += weight
+                else:
+                    node.weight += weight
+    return root

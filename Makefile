@@ -53,12 +53,7 @@ quick: lint
 
 test-setup: build
 	@scripts/packages.sh pg test
-	patched-pg/build.sh 15 patched
-	patched-pg/build.sh 18 patched
-	scripts/test-servers.sh
-	scripts/bcc-headers.sh
-	patched-pg/check.sh 15 patched sizes
-	patched-pg/check.sh 18 patched $(SIZES_ON_18)
+	scripts/test-setup.sh $(SIZES_ON_18)
 
 test: lint test-setup
 	$(AS_ROOT) $(PYTEST)

@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# test-setup.sh [sizes]: gets every server that the tests use, and runs PostgreSQL's suites on both
+# series. The argument is for check.sh on 18. The suites often sleep, so the rest runs in their gaps.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+for major in 15 18; do patched-pg/fetch.sh "$major" >/dev/null; done
+scripts/test-servers.sh
+scripts/bcc-headers.sh
+
+(for major in 15 18; do nice -n 19 patched-pg/build.sh "$major" patched; done) &
+builds=$!
+status=0
+{ patched-pg/check.sh 15 patched sizes && patched-pg/check.sh 18 patched "$@"; } || status=$?
+wait "$builds"
+exit "$status"

@@ -17,6 +17,7 @@ from . import (
     rules,
     scale,
     speed,
+    standby,
     tools,
 )
 
@@ -37,6 +38,9 @@ PARTS = {
     "banked": banked.run_subtransactions,
     "published": banked.run_published,
     "instructions": instructions.run,
+    "cliff": standby.run_cliff,
+    "standby-scans": standby.run_scans,
+    "replay": standby.run_replay,
     "snapshots": decoding.run_snapshots,
     "eviction": decoding.run_eviction,
     "decoding-instructions": decoding.run_instructions,

@@ -85,12 +85,6 @@ def _swappable(bindir: Path, major: int, case: _Case) -> Iterator[tuple[Cluster,
         yield cluster, [cluster.bindir, patched]
 
 
-def _swap(cluster: Cluster, folder: Path) -> None:
-    cluster.stop()
-    cluster.bindir = folder
-    cluster.start()
-
-
 def _timed(cluster: Cluster, statement: str = decoding.PEEK) -> float:
     began = time.monotonic()
     cluster.sql(statement)
@@ -101,7 +95,7 @@ def _timed_row(bindir: Path, major: int, case: _Case) -> list[str]:
     with _swappable(bindir, major, case) as (cluster, (stock, patched)):
 
         def once(folder: Path) -> tuple[float, int]:
-            _swap(cluster, folder)
+            cluster.restart_on(folder)
             cluster.sql("SELECT pg_stat_reset_replication_slot(NULL)")
             seconds = _timed(cluster)
             return seconds, cluster.sql("SELECT spill_bytes FROM pg_stat_replication_slots")[0][0]

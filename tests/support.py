@@ -113,17 +113,3 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return result
-
-
-def caught_up(standby, seconds=60):
-    """Waits until it has replayed all that its primary has done."""
-    flushed = "SELECT pg_logical_emit_message(true, '', '')"  # commits, and so flushes
-    ((position,),) = standby.primary.sql(flushed)
-    replayed = f"SELECT pg_last_wal_replay_lsn() > '{position}'"
-    wait_until(lambda: standby.sql(replayed)[0][0], seconds)
-
-
-def restart_on(cluster, folder):
-    cluster.stop()
-    cluster.bindir = folder
-    cluster.start()

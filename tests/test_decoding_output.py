@@ -9,7 +9,7 @@ import decoding_mix
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.installation import reachable_bindir
 from pgsonde_workloads.steps import subtransactions
-from support import bindir, restart_on
+from support import bindir
 from wraparound import approach_wraparound
 
 pytestmark = pytest.mark.server
@@ -114,7 +114,7 @@ def test_a_random_mix_across_restarts_and_wraparound(major, seed, steps):
             decoding_mix.run(cluster, random, steps)
             outputs = {}
             for build in (first, second):
-                restart_on(cluster, build)
+                cluster.restart_on(build)
                 outputs[build] = read_all(cluster)
             compare(outputs[stock], outputs[patched])
             kinds.update(chr(row[2][0]) for row in outputs[patched]["binary_2pc", "streamed"])

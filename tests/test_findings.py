@@ -67,11 +67,11 @@ def test_long_prepared_transaction(tmp_path):
     assert not it.resized
 
 
-@pytest.mark.parametrize("version", ["15", "ours"])
+@pytest.mark.parametrize("version", ["15", "18"])
 def test_standby_overflow(tmp_path, version):
     it = Incident(tmp_path, "standby-overflow", version=version)
     assert it.evidence["primary_xid"] == it.primary_xid
-    assert it.finding["queries"] == [READ]
+    assert it.finding["queries"] == [READ] and "patched 18" in it.finding["action"]
     assert it.resized == {"subtransaction"}
 
 

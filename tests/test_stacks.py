@@ -22,7 +22,6 @@ from support import (
     recorded,
     recording_process,
     refusal,
-    restart_on,
     wait_until,
 )
 
@@ -134,7 +133,7 @@ def test_symbols_from_a_debug_file_for_a_deleted_binary(tmp_path):
         debug.parent.mkdir(parents=True)
         subprocess.run(["objcopy", "--only-keep-debug", binary, debug], check=True)
         subprocess.run(["strip", binary], check=True)
-        restart_on(cluster, home / "bin")
+        cluster.restart_on(home / "bin")
         binary.unlink()
 
         spin = SPIN.format(300_000)
@@ -170,7 +169,7 @@ def test_the_difference_shows_that_the_sort_is_gone(tmp_path):
         decoding.create_slot(cluster)
         decoding.temporary_tables(cluster, 6000)
         flame(cluster, before, command=decoding.PEEK)
-        restart_on(cluster, reachable_bindir(bindir("ours-15"), cluster.sandbox))
+        cluster.restart_on(reachable_bindir(bindir("ours-15"), cluster.sandbox))
         flame(cluster, after, command=decoding.PEEK)
     outputs = ["-o", tmp_path / "d.svg", "-o", tmp_path / "d.folded"]
     summary = pgsonde("flame", after, "--before", before, *outputs).stderr

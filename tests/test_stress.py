@@ -1,22 +1,21 @@
 """A patched server with assertions and tiny caches, under load, through crashes and wraparound."""
 
 import re
-import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from random import Random
 
-import psutil
 import psycopg
 import pytest
 
+from crashes import crash
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
-from support import ROOT, bindir, caught_up, wait_until
+from support import ROOT, bindir
 from wraparound import approach_wraparound, freeze
 
 pytestmark = pytest.mark.server
@@ -69,46 +68,6 @@ def notify_in_order(cluster, acknowledged):
             heard = listener.notifies(timeout=60, stop_after=len(batch))
             assert [int(notification.payload) for notification in heard] == list(batch)
             time.sleep(0.1)
-
-
-def crash(cluster, random):
-    """kill -9 of one child, after which the server restarts itself, or of all its processes."""
-    postmaster = psutil.Process(cluster.postmaster.pid)
-    children = postmaster.children()
-    whole = random.random() < 0.5
-    ((checkpointer,),) = cluster.sql(
-        "SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'"
-    )
-    for process in [postmaster, *children] if whole else [psutil.Process(checkpointer)]:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(signal.SIGKILL)
-    wait_until(lambda: not any(map(is_alive, children)))
-    if whole:
-        cluster.postmaster.wait()
-        wait_until(lambda: starts(cluster))
-    wait_until(lambda: accepts(cluster), 120)
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def starts(cluster):
-    """It refuses while a child that was forked at the last moment is still there."""
-    try:
-        cluster.start()
-    except PgsondeError as error:
-        if "still in use" not in str(error):
-            raise
-        return False
-    return True
-
-
-def accepts(cluster):
-    with suppress(psycopg.OperationalError):
-        return cluster.sql("SELECT true")
 
 
 def run_round(cluster, standby, number, seconds):
@@ -179,7 +138,7 @@ def test_transfers_survive_crashes_and_wraparound(version, rounds, seconds):
         assert not has_wrapped(cluster)
 
         io, number = Counter(), 0
-        while number < rounds or not has_wrapped(cluster) or io.keys() != CACHES.keys():
+        while number < rounds or not has_wrapped(cluster) or not io.keys() >= CACHES.keys():
             number += 1
             assert number < 5 * rounds, io
             io += run_round(cluster, standby, number, seconds)
@@ -189,7 +148,7 @@ def test_transfers_survive_crashes_and_wraparound(version, rounds, seconds):
         cluster.run("pg_amcheck", "--heapallindexed", "--parent-check", cluster.conninfo)
         freeze(cluster)
 
-        caught_up(standby, 600)
+        standby.catch_up()
         rows = "SELECT id, balance FROM accounts UNION ALL SELECT * FROM litter ORDER BY 1, 2"
         assert standby.sql(rows) == cluster.sql(rows)
         for server in (cluster, standby):

@@ -12,7 +12,7 @@ from pgsonde_probes.recording import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.installation import reachable_bindir
 from pgsonde_workloads.steps import open_transaction, subtransactions
-from support import ROOT, bindir, caught_up, pgsonde, restart_on
+from support import ROOT, bindir, pgsonde
 
 server = pytest.mark.server
 
@@ -83,11 +83,11 @@ def test_there_and_back_by_the_documented_steps():
         stock, patched = cluster.bindir, reachable_bindir(bindir("ours-15"), cluster.sandbox)
 
         def swap(folder, multixacts):
-            restart_on(cluster, cluster.bindir)  # so that all statistics are in
+            cluster.restart_on(cluster.bindir)  # so that all statistics are in
             before = [*map(cluster.sql, CONTENTS), members(cluster, multixacts)]
             assert all(before)
             assert {row[2] for row in before[0]} == {"lz4"}
-            restart_on(cluster, folder)
+            cluster.restart_on(folder)
             assert [*map(cluster.sql, CONTENTS), members(cluster, multixacts)] == before
             cluster.run("pg_amcheck", "--heapallindexed", cluster.conninfo)
 
@@ -100,13 +100,13 @@ def test_there_and_back_by_the_documented_steps():
         for cache in CACHES.values():
             if cache.name != "subtransaction":
                 cluster.sql(f"ALTER SYSTEM SET {cache.setting} = '384kB'")
-        restart_on(cluster, patched)
+        cluster.restart_on(patched)
         assert cluster.sql("SHOW subtransaction_buffers") == [("8MB",)]
         cluster.sql("COMMIT PREPARED 'a'")
         work(cluster, "b")
 
         with pytest.raises(PgsondeError, match="settings need PostgreSQL 17"):
-            restart_on(cluster, stock)
+            cluster.restart_on(stock)
         cluster.bindir = patched
         cluster.start()
         for statement in documented("Swap it back"):
@@ -131,7 +131,7 @@ def test_each_build_replicates_to_the_other(first, second):
             work(primary, "a")
             primary.sql("COMMIT PREPARED 'a'")
             work(primary, "b")
-            caught_up(standby)
+            standby.catch_up()
             for query in CONTENTS[:2]:
                 assert standby.sql(query) == primary.sql(query)
             assert members(standby, 10_000) == members(primary, 10_000)
@@ -148,7 +148,7 @@ def test_multixacts_from_an_older_minor_release():
         make_multixacts(primary, 5)  # so that replay reaches a page's end before it sees one made
         with Cluster(bindir("asserting-15"), sized("ours"), primary) as standby:
             make_multixacts(primary, 9000)
-            caught_up(standby)
+            standby.catch_up()
             assert members(standby, 9000) == members(primary, 9000)
 
 
@@ -162,7 +162,7 @@ def test_extensions_built_for_stock_need_no_rebuild():
         library.chmod(0o755)
         cluster.sandbox.run(["mkdir", cluster.data_directory / "own"])
         cluster.settings["shared_preload_libraries"] = str(library)
-        restart_on(cluster, cluster.bindir)
+        cluster.restart_on(cluster.bindir)
         cluster.sql(f"CREATE FUNCTION round_trip(int) RETURNS int LANGUAGE c AS '{library}'")
         assert cluster.sql("SELECT round_trip(100)") == [(4950,)]
         assert (cluster.data_directory / "own/0001").exists()

@@ -145,7 +145,7 @@ def test_a_checkpoint_with_many_open_segments(tmp_path):
     assert len(pages["commit_timestamp"]) > 17 * 32
 
 
-@pytest.mark.parametrize("version", ["15", "ours"])
+@pytest.mark.parametrize("version", ["15", "18"])
 def test_standby(tmp_path, version):
     path = tmp_path / "r"
     with Cluster(bindir(version), SMALL) as primary:

@@ -15,7 +15,6 @@ from .errors import PgsondeError
 from .layout import Layout, inspect_server
 from .poller import MISSING_WITHOUT_SQL
 from .probes import Probes
-from .recording.caches import CACHES
 from .recording.types import Sample
 from .sample import Sampler, describe_session
 from .server import Server
@@ -118,7 +117,7 @@ def check_server(server: Server, conninfo: str) -> Iterator[Check]:
     except PgsondeError as error:
         yield Check("caches", "failed", str(error))
         return
-    sizes = ", ".join(f"{name} {caches[name].buffers}" for name in CACHES)
+    sizes = ", ".join(f"{name} {state.buffers}" for name, state in caches.items())
     yield Check("caches", "warning", missing) if missing else Check("caches", "ok", sizes)
     if all(state.banked for state in caches.values()):
         yield Check("resizing", "ok", "the *_buffers settings exist")

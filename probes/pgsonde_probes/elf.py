@@ -9,10 +9,11 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-__all__ = ["MAX_BYTES", "Elf", "Section", "Segment", "Symbol"]
+__all__ = ["MAX_BYTES", "Elf", "Section", "Segment", "SymbolTable"]
 
 MAX_BYTES = 256 << 20
 _PT_LOAD, _SHT_NOTE = 1, 7
+_SYMBOL_BYTES = 24
 
 
 class Segment(NamedTuple):
@@ -32,12 +33,13 @@ class Section(NamedTuple):
     link: int
 
 
-class Symbol(NamedTuple):
-    name: int
-    """Where it starts in the table's names."""
-    info: int
-    address: int
-    size: int
+class SymbolTable(NamedTuple):
+    entries: bytes = b""
+    names: bytes = b""
+
+    def unpack(self) -> Iterator[tuple[Any, ...]]:
+        """Where each one's name starts, its type and binding, its address or 0, and its size."""
+        return struct.iter_unpack("<IB3xQQ", self.entries)
 
 
 class Elf:
@@ -76,13 +78,13 @@ class Elf:
         wanted = name.encode() + b"\0"
         return next((s for s in self._sections if names.startswith(wanted, s.name)), None)
 
-    def symbols(self, table: str) -> tuple[list[Symbol], bytes]:
-        """Those that .symtab or .dynsym defines, and their names."""
+    def symbols(self, table: str) -> SymbolTable:
+        """Empty if the file has no such table: .symtab or .dynsym."""
         if (section := self.section(table)) is None:
-            return [], b""
-        entries = self._table("<IB3xQQ", section.offset, section.size // 24)
-        symbols = [Symbol._make(entry) for entry in entries if entry[2]]
-        return symbols, self.contents(self._sections[section.link])
+            return SymbolTable()
+        entries = self.contents(section)
+        whole = len(entries) - len(entries) % _SYMBOL_BYTES
+        return SymbolTable(entries[:whole], self.contents(self._sections[section.link]))
 
     @property
     def notes(self) -> bytes:

@@ -66,8 +66,9 @@ class Image:
         self._segments = elf.segments
         probes = re.findall(rb"postgresql\0(\w+)\0", elf.notes)
         self.usdt_probes = frozenset(map(bytes.decode, probes))
-        symbols, self._names = elf.symbols(".dynsym")
-        self._values = {symbol.name: (symbol.address, symbol.size) for symbol in symbols}
+        symbols = elf.symbols(".dynsym")
+        self._names = symbols.names
+        self._values = {name: (at, size) for name, _, at, size in symbols.unpack() if at}
 
     def address(self, name: str) -> int:
         """Every process of the cluster has the symbol at this address."""

@@ -25,7 +25,7 @@ class Probes:
     interval_seconds: float = 1.0
     ring_bytes: int = RING_BYTES
     causes: bool = True
-    """With waits, use a patched server's probes on overflow and on multixact creation."""
+    """With waits, use a patched server's probes on overflow, multixact creation and CSNs."""
     decoding: bool = True
     """With waits, trace logical decoding if the server's wal_level allows for any."""
     hits: bool = False

@@ -8,16 +8,18 @@ from typing import Any
 
 from .connect import Connection
 from .literals import strip_literals
-from .recording.caches import CACHES, cache_named
+from .recording.caches import ALL_CACHES, cache_named
 from .recording.codec import decode
 from .recording.types import Sample
 
-__all__ = ["Sampler", "Session", "describe_session"]
+__all__ = ["SLRU_NAME", "Sampler", "Session", "describe_session"]
 
 _SETTINGS = [
-    *(cache.setting for cache in CACHES.values()),
+    *(cache.setting for cache in ALL_CACHES.values()),
     "autovacuum_multixact_freeze_max_age",
     "block_size",
+    "csn_cache_size",
+    "csn_summary_size",
     "hot_standby_feedback",
     "logical_decoding_work_mem",
     "max_connections",
@@ -27,6 +29,9 @@ _SETTINGS = [
     "synchronous_commit",
     "track_commit_timestamp",
 ]
+# pg_stat_slru has no row for pg_csnlog, and counts it with extensions' SLRUs.
+SLRU_NAME = """CASE WHEN name = 'other' AND pg_is_in_recovery()
+    AND current_setting('csnlog_buffers', true) IS NOT NULL THEN 'csnlog' ELSE name END"""
 _LOCKS_READ_A_SECOND = 2000  # pg_locks holds up the lock manager while it is copied
 
 # age() and mxid_age() read the next XID and multixact without using one up.
@@ -58,7 +63,7 @@ SELECT json_build_object(
     'active_sessions', (SELECT count(backend_xmin) FROM activity),
     'long_lock_waits', EXISTS (SELECT FROM activity WHERE wait_event_type = 'Lock'
         AND coalesce(clock_timestamp() - query_start > '100ms', true)),
-    'slrus', (SELECT json_object_agg(name, json_build_object('zeroed', blks_zeroed,
+    'slrus', (SELECT json_object_agg({SLRU_NAME}, json_build_object('zeroed', blks_zeroed,
         'hits', blks_hit, 'reads', blks_read, 'writes', blks_written)) FROM pg_stat_slru),
     'oldest', (SELECT coalesce(json_agg(t ORDER BY xid_age DESC NULLS LAST, xmin_age DESC), '[]')
         FROM ((SELECT * FROM sessions WHERE xid_age IS NOT NULL ORDER BY xid_age DESC LIMIT 5)

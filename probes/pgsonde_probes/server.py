@@ -36,6 +36,11 @@ class Server:
     def proc(self) -> Path:
         return Path(f"/proc/{self.pid}")
 
+    @property
+    def has_csnlog(self) -> bool:
+        """Whether its data directory has served a patched 18 as a standby."""
+        return os.path.isdir(self.proc / "cwd/pg_csnlog")
+
     def is_unchanged(self) -> bool:
         """Whether the server still runs, with the same caches."""
         try:

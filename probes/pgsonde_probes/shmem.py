@@ -10,7 +10,7 @@ import os
 
 from .errors import PgsondeError
 from .memory import UNREADABLE, Memory
-from .recording.caches import BANK_SLOTS, CACHES, MAX_BUFFERS, PAGE_BYTES, cache_named
+from .recording.caches import ALL_CACHES, BANK_SLOTS, CACHES, MAX_BUFFERS, PAGE_BYTES, cache_named
 from .recording.types import CacheState
 from .server import Server
 
@@ -39,7 +39,8 @@ def read_caches(server: Server) -> dict[str, CacheState]:
         raise PgsondeError(f"its layout is not one that pgsonde knows ({error})") from None
     if missing := CACHES.keys() - states.keys():
         raise PgsondeError(f"its index lacks {', '.join(sorted(missing))}")
-    return states
+    # A primary has pg_csnlog's buffers too, and never uses them.
+    return {n: states[n] for n in ALL_CACHES if n in CACHES or (n in states and states[n].resident)}
 
 
 def _main_segment(memory: Memory, server: Server) -> tuple[range, int]:

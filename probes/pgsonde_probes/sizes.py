@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from .errors import PgsondeError
-from .recording.caches import CACHES, PAGE_BYTES
+from .recording.caches import ALL_CACHES, CACHES, PAGE_BYTES
 from .recording.types import CacheState, Setting
 from .server import Server
 from .shmem import read_caches
@@ -47,9 +47,10 @@ def cache_states(
         raise PgsondeError(f"{server} is not built with 8 kB pages, the only size that is traced")
     try:
         states = read_caches(server)
-        for name, cache in CACHES.items():
+        for name, state in states.items():
+            cache = ALL_CACHES[name]
             setting = (settings or {}).get(cache.setting)
-            if setting and min(cache.max_buffers, int(setting.value)) != states[name].buffers:
+            if setting and min(cache.max_buffers, int(setting.value)) != state.buffers:
                 raise PgsondeError(f"it disagrees with {cache.setting}")
         return states, None
     except PgsondeError as error:
@@ -61,4 +62,6 @@ def cache_states(
         name: CacheState(size, banked=CACHES[name].setting in settings)
         for name, size in sizes_from_settings(server.major_version, settings).items()
     }
+    if (setting := settings.get("csnlog_buffers")) and int(setting.value) and server.has_csnlog:
+        states["csnlog"] = CacheState(int(setting.value), banked=True)
     return states, f"{problem} Pages that never miss go unseen, so predictions may be a little low."

@@ -29,7 +29,7 @@ class StackNamer:
         self._types = {**backend_types, _POSTMASTER: "postmaster"}
         self._name = functools.lru_cache(1 << 16)(code.name)
         self._kernel_name = functools.lru_cache(1 << 14)(self._name_in_kernel)
-        self._tree: dict[Frame, int] = {}
+        self._tree: dict[tuple[int, str], int] = {}
         self._new: dict[int, Frame] = {}
         self._recent: dict[int, int] = {}
         self._older: dict[int, int] = {}
@@ -48,17 +48,19 @@ class StackNamer:
 
     def _number(self, names: Iterable[str]) -> int:
         """That of the innermost frame. Near the limit, a new branch ends where it would begin."""
-        number = 0
+        number, tree = 0, self._tree
         for name in names:
-            frame = Frame(number, name)
-            full = frame not in self._tree and len(self._tree) >= MAX_FRAMES // 2
-            if full and number:
-                frame = Frame(number, _TOO_MANY)
-            if (number := self._tree.get(frame, 0)) == 0:
-                number = self._tree[frame] = len(self._tree) + 1
-                self._new[number] = frame
-            if frame.name is _TOO_MANY:
-                break
+            if known := tree.get((number, name)):
+                number = known
+            elif number and len(tree) >= MAX_FRAMES // 2:
+                return tree.get((number, _TOO_MANY)) or self._add(number, _TOO_MANY)
+            else:
+                number = self._add(number, name)
+        return number
+
+    def _add(self, caller: int, name: str) -> int:
+        number = self._tree[caller, name] = len(self._tree) + 1
+        self._new[number] = Frame(caller, name)
         return number
 
     def take(self, announced: Iterable[Frames], keys: bytes, weights: bytes) -> Stacks:

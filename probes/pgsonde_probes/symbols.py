@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
 
@@ -47,18 +48,21 @@ class FileSymbols:
 
     def __init__(self, elf: Elf, debug_folders: Iterable[Path]) -> None:
         self.build_id = elf.build_id
-        symbols, self._names = elf.symbols(".symtab")
-        for path in self._debug_files(debug_folders) if not symbols else ():
+        symbols = elf.symbols(".symtab")
+        for path in self._debug_files(debug_folders) if not symbols.entries else ():
             with suppress(*UNREADABLE), regular_file(path) as descriptor:
-                if (debug := Elf(descriptor)).build_id == self.build_id and not symbols:
-                    symbols, self._names = debug.symbols(".symtab")
-        self.stripped = not symbols
-        if self.stripped:
-            symbols, self._names = elf.symbols(".dynsym")
-        self._functions = sorted(
-            (s.address, s.size, s.name)
-            for s in symbols
-            if s.size and s.info & 15 in _FUNCTION_TYPES
+                if (debug := Elf(descriptor)).build_id == self.build_id and not symbols.entries:
+                    symbols = debug.symbols(".symtab")
+        self.stripped = not symbols.entries
+        self._symbols = elf.symbols(".dynsym") if self.stripped else symbols
+
+    @cached_property
+    def _functions(self) -> list[tuple[int, int, int]]:
+        """Most libraries never turn up in a stack."""
+        return sorted(
+            (address, size, name)
+            for name, kind, address, size in self._symbols.unpack()
+            if address and size and kind & 15 in _FUNCTION_TYPES
         )
 
     def _debug_files(self, folders: Iterable[Path]) -> list[Path]:
@@ -70,8 +74,9 @@ class FileSymbols:
         last = bisect_right(self._functions, address, key=itemgetter(0))
         start = self._functions[last - 1][0] if last else 0
         first = bisect_right(self._functions, start - 1, key=itemgetter(0))
+        names = self._symbols.names
         aliases = [
-            _source_name(self._names[at : self._names.find(b"\0", at)])
+            _source_name(names[at : names.find(b"\0", at)])
             for _, size, at in self._functions[first:last]
             if address < start + size
         ]

@@ -16,7 +16,7 @@ from .fingerprint import lexer_table
 from .layout import Layout
 from .probes import Probes
 from .recording.activity import ROW_KEY, ROW_VALUE, Rows
-from .recording.caches import CACHES
+from .recording.caches import ALL_CACHES
 from .recording.schema import MAX_INTERVAL_EVENTS
 from .recording.types import COLUMNS, CacheState, Counts, Lookups
 from .server import Server
@@ -27,7 +27,7 @@ _CONTEXTS_AN_INTERVAL = 200
 _MULTIXACT_SAMPLES_AN_INTERVAL = 500
 _OVERFLOWS_AN_INTERVAL = 200
 _SPILLED_XIDS_AN_INTERVAL = 200
-_USDT_GROUPS = 5
+_USDT_GROUPS = 7
 _STACK_KEY_BYTES = 32
 _NATIVE = Path(__file__).with_name("native")
 _ADDRESSES = (
@@ -59,11 +59,11 @@ class _Control(ctypes.Structure):
             (name, c_int64)
             for name in ("context_budget", "multixact_budget", "overflow_budget", "spill_budget")
         ),
-        ("slots", c_uint32 * 2 * len(CACHES)),
+        ("slots", c_uint32 * 2 * len(ALL_CACHES)),
         ("usdt_hits", c_uint64 * _USDT_GROUPS),
         ("lost_rows", c_uint64),
-        ("lost_slru", c_uint64 * len(CACHES)),
-        ("lookups", c_uint64 * 3 * len(CACHES)),
+        ("lost_slru", c_uint64 * len(ALL_CACHES)),
+        ("lookups", c_uint64 * 3 * len(ALL_CACHES)),
     )
 
 
@@ -78,8 +78,8 @@ class _Tracer(ctypes.Structure):
         ("message_bytes", c_uint64),
         ("keys", c_void_p),
         ("rows", c_void_p),
-        ("batches", _SlruBatch * len(CACHES)),
-        ("lookups", c_uint64 * 2 * len(CACHES)),
+        ("batches", _SlruBatch * len(ALL_CACHES)),
+        ("lookups", c_uint64 * 2 * len(ALL_CACHES)),
         *((name, c_void_p) for name in ("code", "rules", "stack_keys", "stack_sums")),
         ("stack_count", c_uint64),
     )
@@ -160,8 +160,8 @@ class Tracer:
             )
         )
         self._control = self._handle.contents.control.contents
-        self._lost = [0] * (len(CACHES) + 1)
-        self._lookup_sums = dict.fromkeys(CACHES, (0, 0))
+        self._lost = [0] * (len(ALL_CACHES) + 1)
+        self._lookup_sums = dict.fromkeys(ALL_CACHES, (0, 0))
 
     def _check(self, result: int) -> int:
         if result >= 0:
@@ -196,8 +196,8 @@ class Tracer:
 
     def set_slots(self, caches: Mapping[str, CacheState]) -> None:
         """Tells the programs where the buffers are, which saves them a check on each read."""
-        for slots, name in zip(self._control.slots, CACHES, strict=True):
-            if caches[name].first_slot is not None:
+        for slots, name in zip(self._control.slots, ALL_CACHES, strict=True):
+            if name in caches and caches[name].first_slot is not None:
                 slots[:] = caches[name].first_slot, caches[name].buffers
 
     def time_uprobe(self) -> float:
@@ -239,7 +239,7 @@ class Tracer:
         *lost, lost_rows = (now - before for now, before in zip(totals, self._lost, strict=True))
         self._lost = totals
         counts, columns = {}, {}
-        for cache, batch, dropped in zip(CACHES, state.batches, lost, strict=True):
+        for cache, batch, dropped in zip(ALL_CACHES, state.batches, lost, strict=True):
             if (length := batch.reads + batch.writes) or dropped:
                 counts[cache] = Counts(
                     **{name: getattr(batch, name) for name in _SUMS}, lost=dropped
@@ -261,7 +261,7 @@ class Tracer:
 
     def _take_lookups(self) -> tuple[dict[str, Lookups], dict[str, bytes]]:
         lookups, values = {}, {}
-        batches = zip(CACHES, self._handle.contents.lookups, self._control.lookups, strict=True)
+        batches = zip(ALL_CACHES, self._handle.contents.lookups, self._control.lookups, strict=True)
         for cache, (count, address), (total, lost, _) in batches:
             earlier_total, earlier_lost = self._lookup_sums[cache]
             self._lookup_sums[cache] = total, lost

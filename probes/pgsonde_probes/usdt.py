@@ -30,6 +30,8 @@ class Group(IntEnum):
     MULTIXACTS = 2
     HITS = 3
     DECODING = 4
+    CSN_LOOKUPS = 5
+    CSN_EVICTIONS = 6
     """All but the first need a patched server."""
 
 
@@ -50,12 +52,16 @@ _PROGRAMS = {
         "reorderbuffer__spill": "spill",
         "reorderbuffer__stream": "stream",
     },
+    Group.CSN_LOOKUPS: {"csnlog__lookup": "csn_lookup"},
+    Group.CSN_EVICTIONS: {"csn__cache__evict": "csn_eviction"},
 }
 _FEATURES = {
     Group.OVERFLOWS: "overflow_events",
     Group.MULTIXACTS: "multixact_creation",
     Group.HITS: "hits",
     Group.DECODING: "decoding_events",
+    Group.CSN_LOOKUPS: "csn_lookups",
+    Group.CSN_EVICTIONS: "csn_evictions",
 }
 # Those that a user has to ask for: the kind of their note, their name, and when they fire.
 _COSTLY = {
@@ -69,6 +75,10 @@ _WHEN_SPENT = {
     "detached; its counts stop there.",
     Group.DECODING: "The probes on decoding passed {:.0%} of the CPUs, and were detached; "
     "snapshots and streams are counted up to there.",
+    Group.CSN_LOOKUPS: "The probe on lookups in pg_csnlog passed {:.0%} of the CPUs, and was "
+    "detached; their count stops there.",
+    Group.CSN_EVICTIONS: "The probe on the visibility cache's evictions passed {:.0%} of the CPUs, "
+    "and was detached; their count stops there.",
     Group.HITS: "Tracing hits has spent its budget, so the recording ends.",
 }
 
@@ -86,7 +96,9 @@ def choose_groups(server: Server, probes: Probes, layout: Layout) -> Budgets:
     available = available_groups(server)
     budgets: Budgets = {}
     if probes.causes and layout.wait_event_pointer:
-        budgets |= dict.fromkeys(available & {Group.OVERFLOWS, Group.MULTIXACTS}, _CAUSES_BUDGET)
+        wanted = {Group.OVERFLOWS, Group.MULTIXACTS}
+        wanted |= {Group.CSN_LOOKUPS, Group.CSN_EVICTIONS} if server.has_csnlog else set()
+        budgets |= dict.fromkeys(available & wanted, _CAUSES_BUDGET)
     if layout.slot_pointer and Group.DECODING in available:
         budgets[Group.DECODING] = _DECODING_BUDGET
     if probes.hold_budget is not None:

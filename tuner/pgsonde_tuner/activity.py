@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pgsonde_probes.recording import (
-    CACHES,
+    ALL_CACHES,
     CONTEXT_OVER_BUDGET,
     HISTOGRAM_BUCKETS,
     Interval,
@@ -30,7 +30,7 @@ __all__ = [
     "summarise",
 ]
 
-_CACHE_NAMES = list(CACHES)
+_CACHE_NAMES = list(ALL_CACHES)
 _HISTOGRAM = struct.Struct(f"<{HISTOGRAM_BUCKETS}I")
 _BUSY_TIMEOUTS = ("timeout:spindelay", "timeout:registersyncrequest", "timeout:vacuumtruncate")
 _IDLE = ("client:walsenderwaitforwal", "client:libpqwalreceiverreceive", "ipc:walreceiverwaitstart")
@@ -89,7 +89,9 @@ class Usage:
     multixacts_created: int = 0
     members_created: int = 0
     overflows: int = 0
-    """These three are counted by a patched server's probes."""
+    csn_lookups: int = 0
+    csn_evictions: Counter[int] = field(default_factory=Counter)
+    """By the limit in kB that caused them, or 0. These five come from a patched server's probes."""
 
     @property
     def wait_seconds(self) -> float:
@@ -116,6 +118,8 @@ class Activity:
     )
     decoders: defaultdict[int, Decoder] = field(default_factory=lambda: defaultdict(Decoder))
     """By the slot's ID."""
+    widest_csn_snapshot: int = 0
+    """In XIDs, of those that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, Who, Row]] = field(default_factory=list)
 
     def costliest(self, cost: Callable[[Usage], float], limit: int = 5) -> list[tuple[str, float]]:
@@ -199,7 +203,7 @@ def summarise(recording: Recording) -> Activity:
         multixact_rate = _multixacts_per_ns(before, interval)
         before = interval
         for row in recording.store.rows(interval):
-            if row.kind >= Kind.SPILL:
+            if Kind.SPILL <= row.kind <= Kind.SNAPSHOTS:
                 activity.decoders[row.database].add(row)
                 continue
             if (query := by_context.get(row.context)) is None:
@@ -221,6 +225,13 @@ def summarise(recording: Recording) -> Activity:
             elif row.kind == Kind.MULTIXACTS_CREATED:
                 query.multixacts_created += row.times
                 query.members_created += row.extra
+            elif row.kind in (Kind.CSN_LOOKUPS, Kind.CSN_EVICTIONS):
+                activity.widest_csn_snapshot = max(activity.widest_csn_snapshot, row.extra)
+                for usage in (activity.total, query):
+                    if row.kind == Kind.CSN_LOOKUPS:
+                        usage.csn_lookups += row.times
+                    else:
+                        usage.csn_evictions[row.object] += row.times
             elif row.kind == Kind.MULTIXACTS:
                 if multixact_rate is not None:
                     query.multixact_samples += row.times

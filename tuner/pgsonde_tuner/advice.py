@@ -10,6 +10,7 @@ from .activity import Activity
 from .causes import TracedOverflow
 from .locks import Blockage
 from .slots import SlotReport
+from .visibility import VisibilityReport
 
 
 class Verdict(StrEnum):
@@ -105,6 +106,7 @@ class Advice:
     findings: tuple[Finding, ...]
     overflows: tuple[TracedOverflow, ...] = ()
     slots: tuple[SlotReport, ...] = ()
+    visibility: VisibilityReport | None = None
 
     @property
     def decoding_memory_kb(self) -> int | None:

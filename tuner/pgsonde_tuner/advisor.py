@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pgsonde_probes.recording import CACHES, MAX_BUFFERS, Recording, Transaction
+from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Recording, Transaction
 
 from . import rates, sizing
 from .activity import summarise
@@ -13,6 +13,7 @@ from .curve import FIRST_DOUBLINGS, Curve
 from .findings import Facts, find_all
 from .locks import blockages
 from .slots import slot_reports
+from .visibility import visibility_report
 
 __all__ = ["advise", "advise_with_sizes", "size_caches"]
 
@@ -30,13 +31,13 @@ def size_caches(
     """The costly part, which a live view repeats less often than the rest."""
     curves = {
         name: Curve(recording, name, current, at)
-        for name in CACHES
+        for name in recording.header.caches
         if (current := recording.header.caches[name].buffers)
     }
     decisions = _decide(recording, curves, max_memory)
     return {
         name: _cache_advice(recording, name, curves.get(name), decisions.get(name), at)
-        for name in CACHES
+        for name in recording.header.caches
     }
 
 
@@ -44,6 +45,7 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
     activity = summarise(recording)
     blocked = tuple(blockages(recording, activity))
     slots = slot_reports(recording, activity)
+    visibility = visibility_report(recording, activity)
     last = recording.samples[-1] if recording.samples else None
     version = last.settings.get("server_version") if last else None
     return Advice(
@@ -61,8 +63,9 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
         activity=activity,
         blockages=blocked,
         overflows=overflows(recording),
-        findings=find_all(Facts(recording, activity, slrus, blocked, slots)),
+        findings=find_all(Facts(recording, activity, slrus, blocked, slots, visibility)),
         slots=slots,
+        visibility=visibility,
     )
 
 
@@ -81,7 +84,7 @@ def _decide(
             continue
         needed[name] = curve.smallest_sufficient(MAX_BUFFERS)
         growth = sizing.growth_pages_per_second(recording, curve)
-        wanted[name] = min(CACHES[name].max_buffers, sizing.with_headroom(needed[name], growth))
+        wanted[name] = min(ALL_CACHES[name].max_buffers, sizing.with_headroom(needed[name], growth))
 
     sizes = dict(wanted) if max_memory is None else share_memory(curves, needed, wanted, max_memory)
     saved = {}
@@ -106,7 +109,7 @@ def _decide(
 def _recommend(
     recording: Recording, curve: Curve, size: int, needed: int, wanted: int
 ) -> Recommendation:
-    cache = CACHES[curve.cache]
+    cache = ALL_CACHES[curve.cache]
     entries = size * cache.entries_per_page
     rate = rates.entries_per_second(recording.samples, cache)
     return Recommendation(
@@ -135,7 +138,7 @@ def _cache_advice(
     decision: _Decision | None,
     at: Sequence[int],
 ) -> CacheAdvice:
-    cache, state, counts = CACHES[name], recording.header.caches[name], recording.totals(name)
+    cache, state, counts = ALL_CACHES[name], recording.header.caches[name], recording.totals(name)
     recommendation = None
     if isinstance(decision, Recommendation):
         recommendation = decision
@@ -190,7 +193,7 @@ def _notes(recording: Recording) -> tuple[str, ...]:
     settings = recording.samples[-1].settings if recording.samples else {}
     notes += [
         f"A change to {cache.setting} is already waiting for a restart."
-        for cache in CACHES.values()
+        for cache in ALL_CACHES.values()
         if cache.setting in settings and settings[cache.setting].pending_restart
     ]
     return tuple(dict.fromkeys(notes))

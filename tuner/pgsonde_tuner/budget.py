@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pgsonde_probes.recording import BANK_SLOTS, CACHES
+from pgsonde_probes.recording import ALL_CACHES, BANK_SLOTS
 
 from .curve import Curve
 
@@ -20,7 +20,7 @@ def share_memory(
     sizes = {name: curves[name].current for name in needed}
 
     def cost(name: str, size: int) -> int:
-        return size * CACHES[name].buffer_bytes if size > curves[name].current else 0
+        return size * ALL_CACHES[name].buffer_bytes if size > curves[name].current else 0
 
     def spare(name: str) -> int:
         return limit - sum(cost(other, size) for other, size in sizes.items() if other != name)
@@ -42,7 +42,7 @@ def share_memory(
 
     for goal in (needed, wanted):
         for name in sorted(needed, key=lambda name: -curves[name].counts.read_ns):
-            affordable = spare(name) // (CACHES[name].buffer_bytes * BANK_SLOTS) * BANK_SLOTS
+            affordable = spare(name) // (ALL_CACHES[name].buffer_bytes * BANK_SLOTS) * BANK_SLOTS
             size = min(goal[name], affordable)
             if size > sizes[name] and curves[name].seconds_saved(size) > 0:
                 sizes[name] = size

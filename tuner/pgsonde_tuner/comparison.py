@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import BANK_SLOTS, CACHES, Recording
+from pgsonde_probes.recording import BANK_SLOTS, Recording
 
 from . import rates
 from .advice import Advice
@@ -46,8 +46,9 @@ def _miss_ratio(recording: Recording, cache: str) -> float | None:
 def compare(before: Recording, after: Recording) -> Comparison:
     resized = {
         name: (old, new)
-        for name in CACHES
-        if (old := before.header.caches[name].buffers)
+        for name in before.header.caches
+        if name in after.header.caches
+        and (old := before.header.caches[name].buffers)
         and (new := after.header.caches[name].buffers)
         and old != new
     }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from pgsonde_probes.recording import (
-    CACHES,
+    ALL_CACHES,
     INCOMPLETE,
     STACK_SUM,
     Recording,
@@ -60,7 +60,7 @@ def profile(
 
     frames = recording.store.frames()  # after the sums, since a recorder may still be writing
     who = cache(lambda context: identify(recording, context)[0])
-    caches = dict(enumerate(CACHES))
+    caches = dict(enumerate(ALL_CACHES))
     weights: Counter[Path] = Counter()
     for (frame, context, event), weight in sums.items():
         names = []

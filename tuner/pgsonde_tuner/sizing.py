@@ -1,6 +1,6 @@
 """The rules that turn one cache's curve into a verdict and a size. docs/sizing.md gives reasons."""
 
-from pgsonde_probes.recording import CACHES, MAX_BUFFERS, Cache, Recording
+from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Cache, Recording
 
 from . import rates
 from .advice import Verdict
@@ -49,7 +49,7 @@ def saved_load(recording: Recording, curve: Curve, avoided_reads: int) -> float:
 
 def threshold(recording: Recording) -> float:
     """What one cache must save. One restart serves all, so together they may clear a lower bar."""
-    total = sum(_read_load(recording, cache) for cache in CACHES)
+    total = sum(_read_load(recording, cache) for cache in ALL_CACHES)
     return WORTH_ADDING if total >= WORTH_A_RESTART else WORTH_A_RESTART
 
 
@@ -81,7 +81,7 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
             f"Its reads took {curve.counts.read_ns / 1e9:.3f} s in all; "
             "avoiding them is not worth a restart."
         )
-    if curve.current >= CACHES[curve.cache].max_buffers:
+    if curve.current >= ALL_CACHES[curve.cache].max_buffers:
         return Verdict.KEEP, "It is at the 1 GB limit. Only a narrower range of pages would help."
     if reads < MIN_READS:
         return (
@@ -136,7 +136,7 @@ def smaller_size(recording: Recording, curve: Curve) -> tuple[int, int] | None:
     """What an oversized cache needs, and that with headroom. None unless it would free half."""
     if (curve.lookups or 0) < MIN_READS or recording.seconds < MIN_SECONDS:
         return None
-    cache = CACHES[curve.cache]
+    cache = ALL_CACHES[curve.cache]
     harmless = int(HARMLESS_READS_A_SECOND * recording.seconds)
     needed = curve.smallest_with(curve.counts.reads + harmless)
     # In a window where most pages turned up just once, much of the working set is still unseen.

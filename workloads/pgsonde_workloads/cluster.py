@@ -15,6 +15,7 @@ from psycopg.conninfo import make_conninfo
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.caches import cache_named
 from pgsonde_probes.recording.types import SlruStat
+from pgsonde_probes.sample import SLRU_NAME
 from pgsonde_probes.server import Server, find_server
 
 from .installation import reachable_bindir
@@ -72,9 +73,26 @@ class Cluster:
         self._close_sessions()
         self.sandbox.close()
 
-    def add_standby(self) -> "Cluster":
-        """A hot standby with the same settings, which lasts as long as this cluster."""
-        return self._standbys.enter_context(Cluster(self.bindir, self.settings, self))
+    def add_standby(self, bindir: Path | None = None, **settings: str) -> "Cluster":
+        """A hot standby, by default like this cluster, which lasts as long as it does."""
+        standby = Cluster(bindir or self.bindir, self.settings | settings, self)
+        return self._standbys.enter_context(standby)
+
+    def catch_up(self, seconds: float = 600) -> None:
+        """Waits until this standby has replayed all that its primary has done."""
+        assert self.primary
+        flushed = "SELECT pg_logical_emit_message(true, '', '')"  # commits, and so flushes
+        ((position,),) = self.primary.sql(flushed)
+        deadline = time.monotonic() + seconds
+        while self.sql(f"SELECT pg_last_wal_replay_lsn() > '{position}'") != [(True,)]:
+            if time.monotonic() > deadline:
+                raise PgsondeError(f"the standby did not catch up in {seconds:.0f} s")
+            time.sleep(0.05)
+
+    def restart_on(self, bindir: Path) -> None:
+        self.stop()
+        self.bindir = bindir
+        self.start()
 
     def run(self, program: str, *arguments: str | Path) -> str:
         return self.sandbox.run([self.bindir / program, *arguments])
@@ -147,7 +165,8 @@ class Cluster:
         with self.session() as session:
             time.sleep(0.2 if self.major_version > 14 else 1.0)  # 14 has a collector process
             rows = session.execute(
-                "SELECT name, blks_zeroed, blks_hit, blks_read, blks_written FROM pg_stat_slru"
+                f"SELECT {SLRU_NAME}, blks_zeroed, blks_hit, blks_read, blks_written "
+                "FROM pg_stat_slru"
             )
             return {c.name: SlruStat(*row[1:]) for row in rows if (c := cache_named(row[0]))}
 

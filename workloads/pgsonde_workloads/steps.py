@@ -3,7 +3,14 @@
 from .cluster import Cluster, Session
 from .pgbench import Load, Pgbench
 
-__all__ = ["load_items", "load_pgbench_tables", "open_transaction", "run_beside", "subtransactions"]
+__all__ = [
+    "load_items",
+    "load_pgbench_tables",
+    "open_transaction",
+    "range_count",
+    "run_beside",
+    "subtransactions",
+]
 
 
 def load_pgbench_tables(cluster: Cluster, scale: int) -> None:
@@ -11,11 +18,12 @@ def load_pgbench_tables(cluster: Cluster, scale: int) -> None:
     cluster.sql("CREATE TABLE scratch (n int)")
 
 
-def subtransactions(count: int) -> str:
+def subtransactions(count: int, rows_each: int = 1) -> str:
     """A statement that writes to the scratch table in that many subtransactions."""
+    rows = "VALUES (i)" if rows_each == 1 else f"SELECT generate_series(1, {rows_each})"
     return (
         f"DO $$ BEGIN FOR i IN 1..{count} LOOP "
-        "BEGIN INSERT INTO scratch VALUES (i); EXCEPTION WHEN unique_violation THEN NULL; END; "
+        f"BEGIN INSERT INTO scratch {rows}; EXCEPTION WHEN unique_violation THEN NULL; END; "
         "END LOOP; END $$"
     )
 
@@ -36,8 +44,20 @@ def run_beside(cluster: Cluster, script: str, clients: int = 1) -> None:
     Pgbench(cluster, Load([script], clients, seconds=10**8))
 
 
-def load_items(cluster: Cluster, rows: int, indexed: str = "id") -> None:
-    """One subtransaction a row and 100 a commit, in an order that has nothing to do with the ID."""
+def range_count(rows: int) -> str:
+    """A pgbench script that counts 50 consecutive IDs of the items."""
+    query = "SELECT count(*) FROM items WHERE id BETWEEN :low AND :low + 49;"
+    return f"\\set low random(1, {rows - 49})\n{query}\n"
+
+
+def load_items(cluster: Cluster, rows: int, indexed: str = "id", savepoints: bool = True) -> None:
+    """One XID a row, in an order that has nothing to do with the ID.
+
+    With savepoints, each is a subtransaction's, and 100 commit together.
+    """
+    step = "INSERT INTO items VALUES (ids[i], i);"
+    if savepoints:
+        step = f"BEGIN {step} EXCEPTION WHEN unique_violation THEN NULL; END;"
     cluster.sql("CREATE TABLE items (id int, arrival int)")
     cluster.sql(
         f"""DO $$
@@ -45,11 +65,8 @@ def load_items(cluster: Cluster, rows: int, indexed: str = "id") -> None:
             ARRAY(SELECT n FROM generate_series(1, {rows}) n ORDER BY hashint4(n), n);
         BEGIN
             FOR i IN 1..{rows} LOOP
-                BEGIN
-                    INSERT INTO items VALUES (ids[i], i);
-                EXCEPTION WHEN unique_violation THEN NULL;
-                END;
-                IF i % 100 = 0 THEN COMMIT; END IF;
+                {step}
+                IF i % {100 if savepoints else 1} = 0 THEN COMMIT; END IF;
             END LOOP;
         END $$"""
     )

@@ -10,7 +10,7 @@ import click
 
 from pgsonde_probes.collector import Collector
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import CACHES, Recording, Tick, Window
+from pgsonde_probes.recording import ALL_CACHES, Recording, Tick, Window
 from pgsonde_probes.usdt import BUDGET_SECONDS
 from pgsonde_tuner.activity import Tally, summarise
 from pgsonde_tuner.slots import slot_reports
@@ -119,7 +119,7 @@ def trace() -> None:
 
 @trace.command()
 @_options
-@click.option("--cache", type=click.Choice(list(CACHES), case_sensitive=False), multiple=True)
+@click.option("--cache", type=click.Choice(list(ALL_CACHES), case_sensitive=False), multiple=True)
 @click.option("--event", type=click.Choice(["read", "write"], case_sensitive=False), multiple=True)
 def slru(
     target: Target,
@@ -145,7 +145,7 @@ def slru(
         decoding=False,
     ) as running:
         keep = _filter(target, backend, event or ["*"], min_latency)
-        caches = set(cache or CACHES)
+        caches = set(cache or ALL_CACHES)
         _stream(running, duration, form, lambda part, _: views.slru_events(part, caches, keep))
 
 

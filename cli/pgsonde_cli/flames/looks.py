@@ -4,7 +4,7 @@ import re
 import zlib
 from functools import cache
 
-from pgsonde_probes.recording import CACHES, KERNEL_SUFFIX, StackKind
+from pgsonde_probes.recording import ALL_CACHES, KERNEL_SUFFIX, StackKind
 
 from ..views.words import duration
 
@@ -23,13 +23,13 @@ COLOURS = {
     "other code": (250, 180, 95),
     "labels and unknowns": (205, 205, 205),
 }
-_CACHES = "|".join(CACHES)
+_CACHES = "|".join(ALL_CACHES)
 # The first that matches a name's start decides.
 _PATTERNS = {
     "kernel": f".*{re.escape(KERNEL_SUFFIX)}$",
-    "SLRU": rf"SimpleLru|Slru|SubTrans|CSNLog|TransactionIdGetStatus|TransactionLogFetch"
+    "SLRU": rf"SimpleLru|Slru|SubTrans|CSN[A-Z]|TransactionIdGetStatus|TransactionLogFetch"
     r"|\w*MultiXact"
-    rf"|({_CACHES})$|IO:S(lru|LRU)|LWLock:(\w+SLRU|(Xact|Subtrans|CommitTs|MultiXact\w+|Notify"
+    rf"|({_CACHES})$|IO:S(lru|LRU)|LWLock:(\w+SLRU|(Xact|CSNLog|Subtrans|CommitTs|MultiXact\w+|Notify"
     r"|Serial)Buffer)$",
     "locks": r"LWLock|Lock[A-Z:]|Unlock[A-Z]|ConditionalLock|XactLockTable|WaitOnLock|ProcSleep"
     r"|ProcWakeup|ProcLockWakeup|FastPath|DeadLockCheck|s_lock$|perform_spin_delay|PGSemaphore"

@@ -10,8 +10,7 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
-from xml.dom import minidom
-from xml.parsers.expat import ExpatError
+from xml.etree import ElementTree
 
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_tuner.flames import Node, Profile, tree
@@ -30,6 +29,7 @@ _WIDTH = 1200
 _LEAST_PIXELS = 0.2
 _CHARACTER_PIXELS = 12 * 0.59
 _TITLE = "TITLE"
+_SVG = "{http://www.w3.org/2000/svg}"
 
 _Describe = Callable[[Node], tuple[str, str]]
 """A frame's figures and its colour."""
@@ -96,42 +96,38 @@ def _draw(renderer: list[str], title: str, root: Node, describe: _Describe) -> s
         result = subprocess.run(command, input=folded.encode(), capture_output=True, timeout=120)
         if result.returncode:
             raise PgsondeError(f"{renderer[-1]} failed: {result.stderr.decode(errors='replace')}")
-        document = minidom.parseString(result.stdout)
-    except (OSError, subprocess.TimeoutExpired, ExpatError) as error:
+        document = _parse(result.stdout)
+    except (OSError, subprocess.TimeoutExpired, ElementTree.ParseError) as error:
         raise PgsondeError(f"{renderer[-1]} drew no SVG: {error}") from None
-    for text in document.getElementsByTagName("text"):
-        if _text(text) == _TITLE:
-            _set_text(text, one_line(title))
+    for text in document.iter(f"{_SVG}text"):
+        if text.text == _TITLE:
+            text.text = one_line(title)
     labelled = 0
-    for tooltip in document.getElementsByTagName("title"):
-        group = tooltip.parentNode
-        if (node := nodes.get(_text(tooltip).partition(" ")[0])) and isinstance(
-            group, minidom.Element
-        ):
+    for group in document.iter(f"{_SVG}g"):
+        if node := nodes.get(group.findtext(f"{_SVG}title", "").partition(" ")[0]):
             _label(group, one_line(node.name), *describe(node), _WIDTH * node.weight / root.weight)
             labelled += 1
     if labelled < len(nodes) / 2:
         raise PgsondeError(f"{renderer[-1]} drew something other than a flame graph")
-    return document.toxml()
+    return ElementTree.tostring(document, "unicode")
 
 
-def _text(element: minidom.Element) -> str:
-    return "".join(child.nodeValue or "" for child in element.childNodes)
+def _parse(svg: bytes) -> ElementTree.Element:
+    """Keeps the comment that credits the renderer, and the prefixes that its script relies on."""
+    parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
+    for prefix, uri in re.findall(rb'xmlns:?(\w*)="([^"]*)"', svg[:2000]):
+        ElementTree.register_namespace(prefix.decode(), uri.decode())
+    return ElementTree.fromstring(svg, parser)
 
 
-def _set_text(element: minidom.Element, text: str) -> None:
-    assert element.ownerDocument
-    element.childNodes[:] = [element.ownerDocument.createTextNode(text)]
-
-
-def _label(group: minidom.Element, name: str, figures: str, fill: str, pixels: float) -> None:
-    tooltip, box, text = (group.getElementsByTagName(tag)[0] for tag in ("title", "rect", "text"))
-    _set_text(tooltip, f"{name} ({figures})")
-    box.setAttribute("fill", fill)
+def _label(group: ElementTree.Element, name: str, figures: str, fill: str, pixels: float) -> None:
+    tooltip, box, text = (next(group.iter(_SVG + tag)) for tag in ("title", "rect", "text"))
+    tooltip.text = f"{name} ({figures})"
+    box.set("fill", fill)
     room = int(0.98 * pixels / _CHARACTER_PIXELS)
-    _set_text(text, name if len(name) <= room else f"{name[: room - 2]}.." if room > 2 else "")
+    text.text = name if len(name) <= room else f"{name[: room - 2]}.." if room > 2 else ""
     # An older flamegraph.pl shows this handler's argument, and searches it up to its first space.
-    if re.match(r"s\('", group.getAttribute("onmouseover")):
+    if group.get("onmouseover", "").startswith("s('"):
         unbroken = name.replace(" ", "\N{NO-BREAK SPACE}")
         argument = json.dumps(f"{unbroken} ({figures})", ensure_ascii=False)
-        group.setAttribute("onmouseover", f"s({argument})")
+        group.set("onmouseover", f"s({argument})")

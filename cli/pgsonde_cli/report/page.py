@@ -123,6 +123,7 @@ def page(recording: Recording) -> str:
         started=datetime.fromtimestamp(header.started_at, UTC),
         version=version("pgsonde"),
         time_summary=activity.time_summary(advice),
+        visibility=activity.visibility(advice),
         findings=advice.findings[:_MOST_ROWS],
         statements=_statements(advice),
         way_back=advice_settings.way_back(advice),

@@ -21,6 +21,7 @@ __all__ = [
     "queries",
     "query_label",
     "time_summary",
+    "visibility",
     "waits",
 ]
 
@@ -55,6 +56,16 @@ def time_summary(advice: Advice) -> str:
     return (
         f"On CPU {duration(total.cpu_ns / 1e9)}, queued for one {duration(total.queued_ns / 1e9)}, "
         f"waiting {duration(total.wait_seconds)}"
+    )
+
+
+def visibility(advice: Advice) -> str | None:
+    """A line on a patched standby's visibility cache."""
+    if (report := advice.visibility) is None:
+        return None
+    return (
+        f"Visibility cache: {report.lookups:,} lookups in pg_csnlog, {report.evictions:,} "
+        f"evictions, {report.evictions_at_limit:,} at its limit"
     )
 
 

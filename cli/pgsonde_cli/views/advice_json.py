@@ -66,6 +66,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         },
         "blockers": [_blockage(blockage) for blockage in advice.blockages[:_MAX_LISTED]],
         "slots": [slot_json(slot, header) for slot in advice.slots[:_MAX_LISTED]],
+        "visibility_cache": asdict(advice.visibility) if advice.visibility else None,
         "overflows": [asdict(event) for event in advice.overflows[:_MAX_LISTED]]
         if "overflow_events" in header.features
         else None,

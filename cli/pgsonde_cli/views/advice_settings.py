@@ -28,7 +28,9 @@ def decoding_memory(advice: Advice) -> str | None:
 def way_back(advice: Advice) -> str | None:
     """A warning, if the advised settings exist only because this server is patched."""
     names = [cache.setting for cache, _ in resized(advice)]
-    if not names or advice.header.major_version >= 17:
+    if advice.header.major_version >= 17:
+        names = [name for name in names if name == "csnlog_buffers"]
+    if not names:
         return None
     return (
         f"Stock PostgreSQL {advice.header.major_version} refuses to start with this set. Before "

@@ -106,6 +106,9 @@ def _show_causes(out: Console, advice: Advice) -> None:
     if "queries" in advice.header.features and ranked_queries(advice.activity):
         out.print()
         out.print(activity.queries(advice, _ROWS_SHOWN))
+    if line := activity.visibility(advice):
+        out.print()
+        out.print(line)
     if advice.slots:
         out.print()
         out.print(Group(*decoding.slots(advice, _ROWS_SHOWN)))

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from pgsonde_probes.recording import CACHES, Recording
+from pgsonde_probes.recording import Recording
 from pgsonde_tuner import Advice
 from pgsonde_tuner.heat import heat
 
@@ -75,7 +75,9 @@ def _overview(frame: Frame, height: int, order: str) -> Iterator[RenderableType]
     news += [
         Text(plain(note), "yellow", no_wrap=True, overflow="ellipsis") for note in advice.notes[:1]
     ]
-    rows = max(2, height - len(news) - len(CACHES) - 7)
+    if line := activity.visibility(advice):
+        news.append(Text(line, no_wrap=True, overflow="ellipsis"))
+    rows = max(2, height - len(news) - len(advice.slrus) - 7)
     yield from news
     yield _caches(frame)
     yield Text(activity.time_summary(advice), "bold")
@@ -85,7 +87,7 @@ def _overview(frame: Frame, height: int, order: str) -> Iterator[RenderableType]
 
 def _heat(frame: Frame, width: int, height: int) -> Iterator[RenderableType]:
     recording = frame.recording
-    busy = sorted(CACHES, key=lambda name: -recording.totals(name).reads)[:2]
+    busy = sorted(recording.header.caches, key=lambda name: -recording.totals(name).reads)[:2]
     maps = {name: found for name in busy if (found := heat(recording, name, width - 8))}
     if not maps:
         yield Text("No SLRU reads in this window.")

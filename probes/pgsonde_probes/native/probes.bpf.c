@@ -24,6 +24,7 @@
 #include "spills.bpf.h"
 
 #include "decoding.bpf.h"
+#include "visibility.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 

@@ -34,7 +34,7 @@ struct options {
     __u8 lexer[LEXER_STATES][256]; /* see fingerprint.py */
 };
 
-/* In the order of CACHES in recording/caches.py. */
+/* In the order of ALL_CACHES in recording/caches.py. */
 enum slru_cache {
     SLRU_COMMIT_TIMESTAMP,
     SLRU_MULTIXACT_MEMBER,
@@ -43,6 +43,7 @@ enum slru_cache {
     SLRU_SERIALIZABLE,
     SLRU_SUBTRANSACTION,
     SLRU_TRANSACTION,
+    SLRU_CSNLOG,
     SLRU_CACHES
 };
 
@@ -53,6 +54,8 @@ enum usdt_group {
     USDT_MULTIXACTS,
     USDT_HITS,
     USDT_DECODING,
+    USDT_CSN_LOOKUPS,
+    USDT_CSN_EVICTIONS,
     USDT_GROUPS
 };
 
@@ -112,7 +115,9 @@ enum row_kind {
     ROW_DECODER_STATE,
     ROW_DECODER_TIME,
     ROW_SPILL_PEAK, /* from here on, extra is a maximum and not a sum */
-    ROW_SNAPSHOTS
+    ROW_SNAPSHOTS,
+    ROW_CSN_LOOKUPS,
+    ROW_CSN_EVICTIONS
 };
 
 struct row_key {

@@ -68,7 +68,8 @@ static __always_inline bool starts_with(const char *text, const char *prefix, in
     X("pg_multixact/members", SLRU_MULTIXACT_MEMBER)                                               \
     X("pg_commit_ts", SLRU_COMMIT_TIMESTAMP)                                                       \
     X("pg_notify", SLRU_NOTIFY)                                                                    \
-    X("pg_serial", SLRU_SERIALIZABLE)
+    X("pg_serial", SLRU_SERIALIZABLE)                                                              \
+    X("pg_csnlog", SLRU_CSNLOG)
 
 /* Returns the cache that the path belongs to, or -1. The server's paths are always relative. */
 static __always_inline int parse_path(const char *path, struct name *name)

@@ -8,7 +8,7 @@
  */
 
 #define MAX_FRAME_BYTES (8 << 20)
-#define REMEMBERED_ADDRESSES 512
+#define REMEMBERED_PAIRS 512
 #define BLOCK_BYTES 1024 /* aligned, so that it lies in one page */
 #define VM_EXEC 4
 /* Where x86-64's ucontext_t has the registers. */
@@ -39,7 +39,7 @@ struct walk {
     struct code_file found;
     struct remembered {
         __u64 address, frame, rule;
-    } remembered[REMEMBERED_ADDRESSES]; /* of the postmaster's files only */
+    } remembered[REMEMBERED_PAIRS][2]; /* of the postmaster's files only */
 };
 
 struct {
@@ -166,13 +166,16 @@ struct walker {
 static __always_inline __u32 add_frame(struct walk *walk, struct backend *backend, bool is_current)
 {
     __u64 address = walk->ip, at = walk->message.count++, frame, rule;
-    struct remembered *known = &walk->remembered[mix(0, address) % REMEMBERED_ADDRESSES];
+    struct remembered *known = walk->remembered[mix(0, address) % REMEMBERED_PAIRS];
 
-    if (known->address == address) {
+    if (known[0].address == address || known[1].address == address) {
+        if (known[0].address != address)
+            known++;
         frame = known->frame;
         rule = known->rule;
     } else if ((frame = inherited_frame(address))) {
-        *known = (struct remembered){address, frame, rule = rule_of(frame)};
+        known[1] = known[0];
+        known[0] = (struct remembered){address, frame, rule = rule_of(frame)};
     } else {
         rule = rule_of(frame = library_frame(backend, &walk->found, address, is_current));
     }

@@ -12,7 +12,7 @@ from .activity import (
     Rows,
     WaitEvent,
 )
-from .caches import BANK_SLOTS, CACHES, MAX_BUFFERS, PAGE_BYTES, Cache
+from .caches import ALL_CACHES, BANK_SLOTS, CACHES, MAX_BUFFERS, PAGE_BYTES, Cache
 from .reader import open_recording
 from .stacks import INCOMPLETE, KERNEL_SUFFIX, STACK_SUM, Frame, StackKind, StackSum
 from .types import (
@@ -41,6 +41,7 @@ from .types import (
 from .window import Window
 
 __all__ = [
+    "ALL_CACHES",
     "BANK_SLOTS",
     "CACHES",
     "CONTEXT_OVER_BUDGET",

@@ -47,7 +47,7 @@ class Kind(IntEnum):
     """Time on a CPU, with time in the run queue as `extra`."""
     SLRU_READ = 2
     SLRU_WRITE = 3
-    """In these two the event is the cache's position in CACHES."""
+    """In these two the event is the cache's position in ALL_CACHES."""
     MULTIXACTS = 4
     """Sampled statements, their time, and as `extra` the multixacts that the server made in it."""
     HOLD = 5
@@ -60,7 +60,7 @@ class Kind(IntEnum):
     """Spill files created, time with one open, and bytes as `extra`. The object is the XID, or 0
     for those left unnamed; the mode is 1 if it is known to be a top-level one.
 
-    From here on, the database is a replication slot's ID.
+    From here to SNAPSHOTS, the database is a replication slot's ID.
     """
     SPILLED_CHANGES = 9
     """With the bytes of those that were snapshots as `extra`."""
@@ -75,6 +75,11 @@ class Kind(IntEnum):
     """As `extra`, the most bytes that were spilled with no spill file being removed."""
     SNAPSHOTS = 14
     """Historic snapshots built, with the most committed XIDs in one as `extra`. Patched only."""
+    CSN_LOOKUPS = 15
+    """A patched standby's visibility checks that read pg_csnlog. In this and the next, `extra` is
+    the widest snapshot, in XIDs."""
+    CSN_EVICTIONS = 16
+    """The object is the session's csn_cache_size in kB, or 0 if that was not the cause."""
 
 
 class Row(NamedTuple):

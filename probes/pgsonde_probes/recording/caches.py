@@ -1,9 +1,17 @@
-"""The seven SLRU caches, and all about them that differs by PostgreSQL version."""
+"""The SLRU caches, and all about them that differs by PostgreSQL version."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-__all__ = ["BANK_SLOTS", "CACHES", "MAX_BUFFERS", "PAGE_BYTES", "Cache", "cache_named"]
+__all__ = [
+    "ALL_CACHES",
+    "BANK_SLOTS",
+    "CACHES",
+    "MAX_BUFFERS",
+    "PAGE_BYTES",
+    "Cache",
+    "cache_named",
+]
 
 PAGE_BYTES = 8192
 BANK_SLOTS = 16
@@ -35,7 +43,7 @@ class Cache:
         return PAGE_BYTES + self.lsn_bytes + 162
 
 
-# In the order of enum slru_cache in native/probes.h.
+# The seven that every server has.
 CACHES = {
     cache.name: cache
     for cache in (
@@ -51,7 +59,10 @@ CACHES = {
     )
 }
 
+# With the one that only a patched 18 has, as a standby. In the order of enum slru_cache.
+ALL_CACHES = CACHES | {"csnlog": Cache("csnlog", "CSNLog", "XIDs", 1024, auto_sized=True)}
+
 
 def cache_named(name: str) -> Cache | None:
     """The cache that some version of PostgreSQL calls this."""
-    return next((cache for cache in CACHES.values() if name in (cache.name, cache.old_name)), None)
+    return next((c for c in ALL_CACHES.values() if name in (c.name, c.old_name)), None)

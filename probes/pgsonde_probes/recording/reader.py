@@ -13,7 +13,7 @@ from pathlib import Path
 import zstandard
 
 from .activity import ROW_KEY, ROW_VALUE, Context, Rows
-from .caches import CACHES, MAX_BUFFERS
+from .caches import ALL_CACHES, CACHES, MAX_BUFFERS
 from .codec import decode
 from .planes import from_planes
 from .schema import APPLICATION_ID, FORMAT_VERSION, MAX_INTERVAL_EVENTS, MAX_INTERVAL_ROWS
@@ -114,7 +114,8 @@ def _load(path: Path, db: sqlite3.Connection) -> Recording:
 
     header = decode(Header, json.loads(header_json))
     sizes = [state.buffers for state in header.caches.values() if state.buffers is not None]
-    if not CACHES.keys() <= header.caches.keys() or not all(0 < n <= MAX_BUFFERS for n in sizes):
+    known = CACHES.keys() <= header.caches.keys() <= ALL_CACHES.keys()
+    if not known or not all(0 < n <= MAX_BUFFERS for n in sizes):
         raise ValueError("its list of caches is wrong")
     counts: defaultdict[int, dict[str, Counts]] = defaultdict(dict)
     for row, cache, *numbers in totals:

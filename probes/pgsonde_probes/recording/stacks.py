@@ -19,7 +19,7 @@ class StackKind(IntEnum):
     OFFCPU = 1
     """Nanoseconds asleep. The event is the wait event."""
     SLRU = 2
-    """Reads. The event is the cache's position in CACHES."""
+    """Reads. The event is the cache's position in ALL_CACHES."""
 
     @property
     def feature(self) -> str:

@@ -44,9 +44,9 @@ class Header:
     major_version: int
     caches: Mapping[str, CacheState]
     features: tuple[str, ...] = ()
-    """What was traced: waits, queries, locks, multixacts and decoding, and on a patched server
-    also overflow_events, multixact_creation, hits and decoding_events; and for each
-    StackKind, its feature."""
+    """What was traced: waits, queries, locks, multixacts, decoding, and each StackKind's feature.
+    On a patched server also overflow_events, multixact_creation, hits, decoding_events, csn_lookups
+    and csn_evictions."""
     wait_events: Mapping[str, str] = field(default_factory=dict)
     """Names, by the event's number in hexadecimal."""
     samples_a_second: int = 0

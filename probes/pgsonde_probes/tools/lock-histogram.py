@@ -4,8 +4,8 @@
 # Usage: lock-histogram.py POSTMASTER_PID [SECONDS]
 # Needs: a PostgreSQL built with --enable-dtrace, as Debian's is; root, BCC, kernel headers, and
 #        debugfs mounted.
-# Cost:  about 10 us a wait, in every server that runs this binary; nothing where a lock is free.
-#        At worst, at 20,000 waits a second on one CPU, a fifth of it.
+# Cost:  microseconds for each wait, in every server that runs this binary. The worst measured, with
+#        all clients updating one row, was 4% of throughput.
 #
 #   lock = transactionid
 #        us                  : count     distribution

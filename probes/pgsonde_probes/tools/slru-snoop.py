@@ -3,8 +3,8 @@
 #
 # Usage: slru-snoop.py POSTMASTER_PID [SECONDS]
 # Needs: any PostgreSQL; root, BCC, kernel headers, and debugfs mounted.
-# Cost:  about 2 us a read, and a little on every system call of the host. At worst, on a server
-#        that does little but miss, a third of its throughput, and one CPU for the printing.
+# Cost:  a little on every system call of the host. The worst measured, on a server that did little
+#        but miss, was 39% of its throughput, with the printing.
 #
 #   TIME     PID     CACHE            PAGE       US
 #   12:01:07 4711    subtransaction   417        3
@@ -25,6 +25,7 @@ CACHES = {
     b"pg_commit_ts": "commit_timestamp",
     b"pg_notify": "notify",
     b"pg_serial": "serializable",
+    b"pg_csnlog": "csnlog",
 }
 PROGRAM = """
 struct read { u64 ns, offset; u32 pid; char path[40]; };

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from pgsonde_probes.recording import CACHES, Overflow, Recording, Transaction
+from pgsonde_probes.recording import ALL_CACHES, Overflow, Recording, Transaction
 
 from .. import rates
 from ..activity import Activity, Usage
 from ..advice import CacheAdvice, Verdict
 from ..locks import Blockage
 from ..slots import SlotReport
+from ..visibility import VisibilityReport
 
 MULTIXACT_CACHES = ("multixact_offset", "multixact_member")
 
 
 def lock_events(*caches: str) -> list[str]:
     """The waits for these caches' locks, and for other processes' I/O on their buffers."""
-    events = [f"LWLock:{CACHES[c].old_name}{end}" for c in caches for end in ("SLRU", "Buffer")]
+    events = [f"LWLock:{ALL_CACHES[c].old_name}{end}" for c in caches for end in ("SLRU", "Buffer")]
     if "transaction" in caches:
         events.append("IPC:XactGroupUpdate")
     if "commit_timestamp" in caches:
@@ -53,6 +54,7 @@ class Facts:
     slrus: Mapping[str, CacheAdvice]
     blockages: Sequence[Blockage]
     slots: Sequence[SlotReport] = ()
+    visibility: VisibilityReport | None = None
 
     def cache_seconds(self, *caches: str) -> float:
         """In these caches' reads, writes and lock waits."""
@@ -99,7 +101,7 @@ class Facts:
         """Multixacts a second, and their members a second if shared memory was read."""
         known = [i for i in self.recording.intervals if i.counters.next_member is not None]
         if len(known) < 2 or known[-1].end_ns <= known[0].end_ns:
-            cache = CACHES["multixact_offset"]
+            cache = ALL_CACHES["multixact_offset"]
             return rates.entries_per_second(self.recording.samples, cache) or 0.0, None
         seconds = (known[-1].end_ns - known[0].end_ns) / 1e9
         counters = [(i.counters.next_multixact or 0, i.counters.next_member or 0) for i in known]

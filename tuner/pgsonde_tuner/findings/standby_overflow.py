@@ -12,7 +12,7 @@ _MIN_LOOKUPS_A_SECOND = 1000
 def find(facts: Facts) -> Iterator[Finding]:
     recording, cache = facts.recording, facts.slrus["subtransaction"]
     samples = [sample for sample in recording.samples if sample.in_recovery]
-    if not samples:
+    if not samples or "csnlog" in facts.slrus:
         return
     # Replay itself touches the cache up to once for each XID.
     lookups = (cache.hits or 0) + cache.counts.reads - (samples[-1].next_xid - samples[0].next_xid)
@@ -38,5 +38,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         },
         action="On the primary, find it with SELECT pid FROM pg_stat_activity WHERE backend_xid = "
         f"'{xid}', or in pg_prepared_xacts, and end it."
-        + (f" On this standby: {sizing}." if sizing else " A larger cache would not help here."),
+        + (f" On this standby: {sizing}." if sizing else " A larger cache would not help here.")
+        + " A standby on pgsonde's patched 18 has snapshots that never overflow"
+        + ("." if recording.header.major_version == 18 else "; it needs a primary on 18."),
     )

@@ -1,16 +1,12 @@
 """Incidents in which one open transaction makes everyone else's snapshots expensive."""
 
-import time
-
 from ..cluster import Cluster
 from ..pgbench import Load
 from ..scenario import Scenario
-from ..steps import load_items, load_pgbench_tables, open_transaction
+from ..steps import load_items, load_pgbench_tables, open_transaction, range_count
 
 _ROWS = 300_000
-_READ = f"""\\set low random(1, {_ROWS - 49})
-SELECT count(*) FROM items WHERE id BETWEEN :low AND :low + 49;
-"""
+_READ = range_count(_ROWS)
 _UPDATE = f"""\\set id random(1, {_ROWS})
 UPDATE items SET arrival = arrival + 1 WHERE id = :id;
 """
@@ -31,16 +27,6 @@ def _idle(cluster: Cluster) -> None:
 def _prepared(cluster: Cluster) -> None:
     load_pgbench_tables(cluster, scale=2)
     open_transaction(cluster).execute("PREPARE TRANSACTION 'forgotten'")
-
-
-def _standby(primary: Cluster) -> Cluster:
-    standby = primary.add_standby()  # first, as one that starts during an overflow won't open
-    open_transaction(primary)
-    load_items(primary, _ROWS)
-    ((position,),) = primary.sql("SELECT pg_current_wal_lsn()")
-    while standby.sql(f"SELECT pg_last_wal_replay_lsn() < '{position}'") == [(True,)]:
-        time.sleep(0.1)
-    return standby
 
 
 _SIMPLE_UPDATE = Load(options=["--builtin=simple-update"])
@@ -65,12 +51,5 @@ SCENARIOS = [
         _prepared,
         _SIMPLE_UPDATE,
         {"max_prepared_transactions": "5"},
-    ),
-    Scenario(
-        "standby-overflow",
-        "Reads on a standby, whose primary has savepoints and one long transaction",
-        _standby,
-        Load([_READ]),
-        _SETTINGS,
     ),
 ]

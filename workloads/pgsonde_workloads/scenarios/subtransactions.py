@@ -3,10 +3,9 @@
 from ..cluster import Cluster
 from ..pgbench import Load
 from ..scenario import Scenario
-from ..steps import load_items, open_transaction
+from ..steps import load_items, open_transaction, range_count
 
 ROWS = 1_000_000
-_RANGE = 50
 
 
 def _prepare(cluster: Cluster, indexed: str = "id") -> None:
@@ -19,9 +18,6 @@ def _by_arrival(cluster: Cluster) -> None:
     _prepare(cluster, "arrival")
 
 
-_UNIFORM = f"""\\set low random(1, {ROWS - _RANGE + 1})
-SELECT count(*) FROM items WHERE id BETWEEN :low AND :low + {_RANGE - 1};
-"""
 # Some of the pages are so hot that they never leave even a small cache.
 _SKEWED = "".join(
     f"\\set k{n} {ROWS + 1} - random_zipfian(1, {ROWS // 1000}, 1.1) * 1000 + random(0, 999)\n"
@@ -43,7 +39,7 @@ SCENARIOS = [
         "subtrans",
         "Random ranges of 1,000,000 rows, each from its own subtransaction, under overflow",
         _prepare,
-        Load([_UNIFORM]),
+        Load([range_count(ROWS)]),
         _SETTINGS,
     ),
     Scenario(

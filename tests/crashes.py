@@ -1,0 +1,50 @@
+"""Kills a server, and waits until it is back."""
+
+import signal
+from contextlib import suppress
+
+import psutil
+import psycopg
+
+from pgsonde_probes.errors import PgsondeError
+from support import wait_until
+
+
+def crash(cluster, random):
+    """kill -9 of one child, after which the server restarts itself, or of all its processes."""
+    postmaster = psutil.Process(cluster.postmaster.pid)
+    children = postmaster.children()
+    whole = random.random() < 0.5
+    ((checkpointer,),) = cluster.sql(
+        "SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'"
+    )
+    for process in [postmaster, *children] if whole else [psutil.Process(checkpointer)]:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, children)))
+    if whole:
+        cluster.postmaster.wait()
+        wait_until(lambda: starts(cluster))
+    wait_until(lambda: accepts(cluster), 120)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def starts(cluster):
+    """It refuses while a child that was forked at the last moment is still there."""
+    try:
+        cluster.start()
+    except PgsondeError as error:
+        if "still in use" not in str(error):
+            raise
+        return False
+    return True
+
+
+def accepts(cluster):
+    with suppress(psycopg.OperationalError):
+        return cluster.sql("SELECT true")

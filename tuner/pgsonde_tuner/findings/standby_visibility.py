@@ -1,0 +1,39 @@
+"""A patched standby's snapshots are too wide for its summary, or for its sessions' caches."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from ..advice import Finding
+from ._facts import Facts
+
+_MIN_LOOKUPS_A_SECOND = 1000
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    report = facts.visibility
+    if not report or report.lookups < _MIN_LOOKUPS_A_SECOND * max(1.0, facts.recording.seconds):
+        return
+    remedies = []
+    if kb := report.recommended_summary_kb:
+        remedies.append(
+            f"Set csn_summary_size = '{kb >> 10}MB' and restart, to cover them for all sessions."
+        )
+    if kb := report.recommended_cache_kb:
+        remedies.append(
+            f"With csn_cache_size = '{kb >> 10}MB', which needs no restart, a session keeps all "
+            "that it has looked up. That helps a query that meets the same XIDs again."
+        )
+    if not remedies:
+        return
+    costliest = facts.activity.costliest(lambda usage: usage.csn_lookups)
+    yield Finding(
+        kind="standby_visibility",
+        seconds=facts.cache_seconds("csnlog"),
+        pids=(),
+        queries=tuple(text for text, _ in costliest),
+        summary=f"This standby's snapshots span up to {report.xid_span:,} XIDs. Its queries went "
+        f"to pg_csnlog {report.lookups:,} times, and their caches dropped answers "
+        f"{report.evictions_at_limit:,} times for lack of memory.",
+        evidence=asdict(report),
+        action=" ".join([*remedies, "Or end the primary's oldest transaction."]),
+    )

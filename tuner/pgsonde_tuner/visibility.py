@@ -1,0 +1,63 @@
+"""A patched standby's visibility cache and summary: how they did, and the sizes that they need."""
+
+from dataclasses import dataclass
+
+from pgsonde_probes.recording import Recording
+
+from .activity import Activity
+
+__all__ = ["VisibilityReport", "visibility_report"]
+
+_XIDS_A_KB = 4096
+_MARGIN = 1.25
+_TREES = 4  # one of them has to hold the whole span, since rows come in any order of XIDs
+_TREE_OVERHEAD_XIDS = 1 << 20  # its partly used blocks
+_MAX_KB = 512 << 10
+
+
+@dataclass(frozen=True)
+class VisibilityReport:
+    lookups: int
+    """Visibility checks that had to read pg_csnlog."""
+    evictions: int
+    evictions_at_limit: int
+    """The others only made way for a newer snapshot's answers."""
+    xid_span: int | None
+    """That of the widest snapshot that had a lookup."""
+    cache_kb: int | None
+    summary_kb: int | None
+    recommended_cache_kb: int | None
+    recommended_summary_kb: int | None
+
+
+def _covering_kb(xids: int, current_kb: int) -> int | None:
+    """A power of two, of a megabyte or more. None if it can't be more than it is."""
+    wanted = min(_MAX_KB, 1 << max(10, int(_MARGIN * xids / _XIDS_A_KB).bit_length()))
+    return wanted if wanted > current_kb else None
+
+
+def visibility_report(recording: Recording, activity: Activity) -> VisibilityReport | None:
+    if "csn_lookups" not in recording.header.features:
+        return None
+    settings = recording.samples[-1].settings if recording.samples else {}
+    cache_kb, summary_kb = (
+        int(settings[name].value) if name in settings else None
+        for name in ("csn_cache_size", "csn_summary_size")
+    )
+    evictions, span = activity.total.csn_evictions, activity.widest_csn_snapshot
+    limit_kb = max(evictions, default=0)  # a session may have its own
+    # The server rounds the summary down to a power of two.
+    covered = _XIDS_A_KB * (1 << (summary_kb or 0).bit_length() >> 1)
+    too_wide = summary_kb is not None and span > covered
+    return VisibilityReport(
+        lookups=activity.total.csn_lookups,
+        evictions=evictions.total(),
+        evictions_at_limit=evictions.total() - evictions[0],
+        xid_span=span or None,
+        cache_kb=limit_kb or cache_kb,
+        summary_kb=summary_kb,
+        recommended_cache_kb=_covering_kb(_TREES * (span + _TREE_OVERHEAD_XIDS), limit_kb)
+        if limit_kb
+        else None,
+        recommended_summary_kb=_covering_kb(span, summary_kb or 0) if too_wide else None,
+    )

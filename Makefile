@@ -60,6 +60,9 @@ test: lint test-setup
 
 test-full: SIZES_ON_18 = sizes
 test-full: lint test-setup
+	@scripts/packages.sh fuzz
+	patched-pg/build.sh 18 compact-wal
+	patched-pg/check.sh 18 compact-wal
 	$(AS_ROOT) $(PYTEST) -m ''
 
 # BENCH names the parts to run; by default all of them.
@@ -67,6 +70,8 @@ bench: build
 	@scripts/packages.sh pg bench
 	for major in 15 18; do for flavor in stock patched; do \
 		patched-pg/build.sh $$major $$flavor || exit; done; done
+	patched-pg/build.sh 18 compact-wal
+	PG_WAL_PATCHES=1 patched-pg/build.sh 18 compact-wal
 	scripts/bcc-headers.sh
 	scripts/bench-peer.sh
 	$(AS_ROOT) $(BIN)/python -m bench $(BENCH)

@@ -19,6 +19,7 @@ from . import (
     speed,
     standby,
     tools,
+    wal,
 )
 
 ROOT = Path(__file__).parent.parent
@@ -41,6 +42,8 @@ PARTS = {
     "cliff": standby.run_cliff,
     "standby-scans": standby.run_scans,
     "replay": standby.run_replay,
+    "wal-bytes": wal.run_bytes,
+    "wal-instructions": wal.run_instructions,
     "snapshots": decoding.run_snapshots,
     "eviction": decoding.run_eviction,
     "decoding-instructions": decoding.run_instructions,

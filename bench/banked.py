@@ -1,21 +1,18 @@
 """Patched 15 against stock 15 and stock 18."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from pgsonde_probes.recording import CACHES, MAX_BUFFERS, open_recording
+from pgsonde_probes.recording import MAX_BUFFERS, open_recording
 from pgsonde_tuner import advise
-from pgsonde_workloads.cluster import Cluster
-from pgsonde_workloads.pgbench import Pgbench
-from pgsonde_workloads.runner import Measurement, Variant, measure, prepared_cluster
-from pgsonde_workloads.scenario import Scenario, all_scenarios
+from pgsonde_workloads.runner import Measurement, measure
+from pgsonde_workloads.scenario import all_scenarios
 
 from .builds import sibling
 from .markdown import median_and_interval, median_and_range, table
-from .turns import ratios, reads_a_transaction, take_turns
+from .turns import ratios, reads_a_transaction, take_turns, warm_server
 
 _SUBTRANSACTION = {"subtransaction": 1024}
 _MULTIXACT = {"multixact_offset": 256, "multixact_member": 512}
@@ -29,16 +26,6 @@ _PUBLISHED = {
 }
 
 
-def _start(
-    stack: ExitStack, scenario: Scenario, bindir: Path, sizes: Mapping[str, int], warm_up: int
-) -> Cluster:
-    settings = {CACHES[cache].setting: str(size) for cache, size in sizes.items()}
-    variant = Variant(bindir, {"shared_buffers": "512MB", **settings})
-    cluster = stack.enter_context(prepared_cluster(scenario, variant))
-    Pgbench(cluster, replace(scenario.load, transactions=warm_up, seed=0)).result()
-    return cluster
-
-
 def _tps(runs: list[Measurement]) -> str:
     return f"{median(run.throughput.tps for run in runs):,.0f}"
 
@@ -47,7 +34,7 @@ def run_subtransactions(bindir: Path) -> str:
     scenario, cache = all_scenarios()["subtrans"], "subtransaction"
     load = replace(scenario.load, transactions=1000)
     with ExitStack() as stack:
-        stock = _start(stack, scenario, sibling(bindir, "15-stock"), {}, 500)
+        stock = warm_server(stack, scenario, sibling(bindir, "15-stock"), {}, 500)
         measure(stock, replace(load, transactions=2000), path := stock.sandbox.path / "r.sonde")
         advice = advise(stack.enter_context(open_recording(path))).slrus[cache]
         assert advice.recommendation, advice.reason
@@ -56,7 +43,7 @@ def run_subtransactions(bindir: Path) -> str:
         patched = (("15-patched", size) for size in (32, advised, 1024, MAX_BUFFERS))
         for build, size in (*patched, ("18-stock", advised)):
             folder = sibling(bindir, build)
-            clusters[f"{build}, {size}"] = _start(stack, scenario, folder, {cache: size}, 2500)
+            clusters[f"{build}, {size}"] = warm_server(stack, scenario, folder, {cache: size}, 2500)
         runs = take_turns(clusters, load, 21)
 
     speeds = [
@@ -85,7 +72,7 @@ def run_published(bindir: Path) -> str:
         builds = {"15-stock": {}, "15-patched": sizes, "18-stock": sizes}
         with ExitStack() as stack:
             clusters = {
-                build: _start(stack, scenario, sibling(bindir, build), own, warm_up)
+                build: warm_server(stack, scenario, sibling(bindir, build), own, warm_up)
                 for build, own in builds.items()
             }
             runs = take_turns(clusters, replace(scenario.load, transactions=timed), 9)

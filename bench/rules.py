@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from pgsonde_probes.recording import CACHES, MAX_BUFFERS, open_recording
+from pgsonde_probes.recording import MAX_BUFFERS, open_recording
 from pgsonde_tuner import advise
 from pgsonde_workloads.cluster import Cluster
-from pgsonde_workloads.pgbench import Pgbench
-from pgsonde_workloads.runner import Variant, measure, prepared_cluster
+from pgsonde_workloads.runner import measure
 from pgsonde_workloads.scenario import Scenario, all_scenarios
 
 from .accuracy import LOADS
 from .markdown import median_and_range, table
-from .turns import ratios, reads_a_transaction, take_turns
+from .turns import ratios, reads_a_transaction, take_turns, warm_server
 
 _ROUNDS = 21
 # Transactions a client: to warm up, to record or read the hit ratio, and in each timed round.
@@ -24,13 +23,7 @@ Sizes = Mapping[str, int]
 
 
 def _start(stack: ExitStack, scenario: Scenario, bindir: Path, sizes: Sizes) -> Cluster:
-    settings = {CACHES[cache].setting: str(size) for cache, size in sizes.items()}
-    variant = Variant(bindir, {"shared_buffers": "512MB", **settings})
-    cluster = stack.enter_context(prepared_cluster(scenario, variant))
-    Pgbench(
-        cluster, replace(scenario.load, transactions=_LENGTHS[scenario.name][0], seed=0)
-    ).result()
-    return cluster
+    return warm_server(stack, scenario, bindir, sizes, _LENGTHS[scenario.name][0])
 
 
 def _compare(bindir: Path, name: str) -> list[list[str]]:

@@ -1,11 +1,25 @@
 """Servers that take turns at the same transactions, so that drift favours none."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
+from pgsonde_probes.recording import CACHES
 from pgsonde_workloads.cluster import Cluster
-from pgsonde_workloads.pgbench import Load
-from pgsonde_workloads.runner import Measurement, measure
+from pgsonde_workloads.pgbench import Load, Pgbench
+from pgsonde_workloads.runner import Measurement, Variant, measure, prepared_cluster
+from pgsonde_workloads.scenario import Scenario
+
+
+def warm_server(
+    stack: ExitStack, scenario: Scenario, bindir: Path, sizes: Mapping[str, int], warm_up: int
+) -> Cluster:
+    settings = {CACHES[cache].setting: str(size) for cache, size in sizes.items()}
+    variant = Variant(bindir, {"shared_buffers": "512MB", **settings})
+    cluster = stack.enter_context(prepared_cluster(scenario, variant))
+    Pgbench(cluster, replace(scenario.load, transactions=warm_up, seed=0)).result()
+    return cluster
 
 
 def take_turns(

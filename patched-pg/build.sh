@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # build.sh MAJOR FLAVOR: install that PostgreSQL in build/pg/MAJOR-FLAVOR, unless it is up to date.
-# PG_CONFIGURE adds options for ./configure.
+# PG_CONFIGURE adds options for ./configure. PG_WAL_PATCHES=N takes only the first N of compact-wal's
+# own patches. That is for benchmarks: such a build has the flavor's magic numbers, but not its format.
 set -euo pipefail
 # shellcheck source=patched-pg/common.sh
 . "$(dirname "$0")/common.sh"
@@ -8,7 +9,7 @@ select_series "${1:-}" "${2:-}"
 # shellcheck source=patched-pg/compile.sh
 . "$here/compile.sh"
 
-name=$major-$flavor
+name=$major-$flavor${PG_WAL_PATCHES:+-$PG_WAL_PATCHES}
 prefix=$build_root/pg/$name
 log=$build_root/src/$name.log
 options+=(--enable-debug "CFLAGS=-O2 -fno-omit-frame-pointer")

@@ -12,6 +12,8 @@ select_series "${1:-}" "${2:-}"
 # Lanes run side by side. The suites in one lane share a folder, or are parallel in themselves.
 suites_at_each_size=(src/test/regress src/test/isolation)
 other_suites=(contrib/test_decoding src/test/modules/test_misc src/test/modules/commit_ts src/test/recovery)
+wal_suites=(src/test/modules/test_wal_format contrib/pg_walinspect
+    src/bin/{pg_waldump,pg_resetwal,pg_walsummary,pg_rewind,pg_combinebackup})
 caches=(commit_timestamp multixact_member multixact_offset notify serializable subtransaction transaction)
 
 name=$major-$flavor-assert
@@ -65,6 +67,11 @@ lane() {
     "$@" &
     lanes+=($!)
 }
+if [[ $flavor == compact-wal ]]; then
+    # The recovery suite then runs regress with wal_consistency_checking=all, and replays it.
+    export PG_TEST_EXTRA=wal_consistency_checking
+    lane one_by_one "${wal_suites[@]}"
+fi
 for folder in "${suites_at_each_size[@]}"; do lane at_each_size "$folder"; done
 lane one_by_one "${other_suites[@]}"
 lane one_by_one src/test/subscription

@@ -19,7 +19,10 @@ select_series() {
     case $flavor/$major in
         stock/*) patches=() ;;
         patched/*) patches=("$here/$major"/*.patch) ;;
-        compact-wal/18) patches=("$here/18"/*.patch "$here/18/compact-wal"/*.patch) ;;
+        compact-wal/18)
+            local own=("$here/18/compact-wal"/*.patch)
+            patches=("$here/18"/*.patch "${own[@]:0:${PG_WAL_PATCHES:-${#own[@]}}}")
+            ;;
         compact-wal/*) die "the compact-wal flavor exists only for PG=18" ;;
         *) die "FLAVOR must be stock, patched or compact-wal, not '$flavor'" ;;
     esac

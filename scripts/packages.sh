@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# packages.sh GROUP...: see that the system packages for build, pg, test or bench are installed.
+# packages.sh GROUP...: see that the system packages for build, pg, test, fuzz or bench are installed.
 # On Debian it installs the missing ones; elsewhere it checks for the tools and names the rest.
 set -euo pipefail
 
@@ -11,12 +11,14 @@ declare -A packages=(
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
     [test]="clang-format shellcheck git bpftool bpftrace tmux util-linux mount postgresql-15
         binutils chromium libdevel-nytprof-perl python3-bpfcc"
+    [fuzz]="libclang-rt-dev"
     [bench]="python3-bpfcc valgrind"
 )
 declare -A tools=(
     [build]="cc clang python3"
     [pg]="cc bison flex perl pkg-config bzip2 patch curl dtrace"
     [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium"
+    [fuzz]="clang"
     [bench]="apt-get valgrind"
 )
 

@@ -31,6 +31,7 @@ PATCHED = ("ours-15", "ours")
 _NOT_TRACED = {
     "asserting-15": BUILD / "assert/15-patched/bin",
     "asserting-18": BUILD / "assert/18-patched/bin",
+    "compact-wal": BUILD / "pg/18-compact-wal/bin",
     "older-15": CONDA / "15.8/bin",
 }
 # Runs a command where it can see no process but its own.
@@ -45,7 +46,10 @@ def need(condition, what):
 
 def bindir(name="ours"):
     folder = (BINDIRS | _NOT_TRACED)[name]
-    need((folder / "postgres").exists(), f"{folder}; run make test")
+    need(
+        (folder / "postgres").exists(),
+        f"{folder}; run make test, or for compact-wal make test-full",
+    )
     return folder
 
 

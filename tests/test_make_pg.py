@@ -9,7 +9,7 @@ import tarfile
 
 import pytest
 
-from support import ROOT
+from support import BUILD, ROOT, need
 
 CONFIGURE = """#!/bin/sh
 echo "world-bin temp-install:
@@ -122,3 +122,13 @@ def test_a_series_becomes_a_git_tree_and_back(project):
     assert [path.read_text() for path in series.rglob("*.patch")] == [exported]
     build(project)
     assert (project / "build/pg/18-patched/bin/postgres").read_text() == "patched\n"
+
+
+@pytest.mark.server
+def test_the_compact_wal_flavor_applies(tmp_path):
+    """Only make test-full builds it."""
+    need(list((BUILD / "cache").glob("postgresql-18*")), "the source of 18; run make test")
+    (tmp_path / "cache").symlink_to(BUILD / "cache")
+    command = [ROOT / "patched-pg/series.sh", "tree", "18", "compact-wal"]
+    subprocess.run(command, env=os.environ | {"PGSONDE_BUILD_DIR": str(tmp_path)}, check=True)
+    assert (tmp_path / "work/18-compact-wal/src/include/access/xlogencode.h").exists()

@@ -16,7 +16,7 @@ def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
 def test_installed_copy(tmp_path, thrashing, source):
     # A copy of the sources, since a build in the checkout would replace libraries that are in use.
     clone = tmp_path / "clone"
@@ -40,6 +40,10 @@ def test_installed_copy(tmp_path, thrashing, source):
     shutil.rmtree(clone)
 
     scan = [thrashing.bindir / "psql", "-X", thrashing.conninfo, "-c", "SELECT count(*) FROM items"]
-    run(pgsonde, "record", "-D", thrashing.data_directory, "-o", "r", "--", *scan, cwd=tmp_path)
+    where = ["-D", thrashing.data_directory, "-o", "r"]
+    run(pgsonde, "record", "--stacks", *where, "--", *scan, cwd=tmp_path)
     advised = run(pgsonde, "advise", "r", "--format", "conf", cwd=tmp_path)
     assert advised.endswith("\nsubtransaction_buffers = 64\n")
+    run(pgsonde, "report", "r", "-o", "r.html", cwd=tmp_path)
+    assert "SimpleLruReadPage" in (tmp_path / "r.html").read_text()
+    assert all(name in run(pgsonde, "tools") for name in ("slru-misses", "slru-snoop"))

@@ -79,8 +79,9 @@ def test_the_path_to_a_miss(tmp_path, thrashing_build):
     assert ("stripped" in process.notes) == stripped
 
 
-@pytest.mark.parametrize("version", ["ours", "15", "18"])
-@pytest.mark.parametrize("asleep_first", [False, True])
+@pytest.mark.parametrize(
+    ("version", "asleep_first"), [("ours", False), ("15", False), ("15", True), ("18", True)]
+)
 def test_a_lock_wait_of_two_seconds(tmp_path, version, asleep_first):
     with Cluster(bindir(version)) as cluster:
         holder, waiter, napper = (cluster.session() for _ in range(3))

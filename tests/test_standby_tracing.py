@@ -29,6 +29,7 @@ def standby():
 def restart(standby, **settings):
     standby.settings = standby.primary.settings | settings
     standby.restart_on(standby.bindir)
+    standby.primary.sql("SELECT pg_log_standby_snapshot()")  # replay reports its own reads at this
     standby.catch_up()
 
 

@@ -127,3 +127,23 @@ def test_demo():
     assert rows["after"][1] == "496"
     assert abs(int(rows["after"][2]) - int(rows["after"][3])) < 0.02 * int(rows["before"][2])
     assert "times as fast" in text
+
+
+@pytest.mark.server
+def test_compare_reports_wal_by_record_type(tmp_path):
+    (script := tmp_path / "load.sql").write_text("INSERT INTO pgbench_history (tid) VALUES (1)")
+    (setup := tmp_path / "setup.sql").write_text("CREATE TABLE pgbench_history (tid int)")
+    options = ["idle", "--setup", setup, "--script", script, "--transactions", 97, "--warmup", 0]
+    options += ["--pairs", 1, "--wal", "--bindir", bindir(), "--b-bindir", bindir("15")]
+    result = json.loads(pgsonde("workload", "compare", *options, "--format", "json").stdout)
+    for side in result["wal"].values():
+        assert side["records"]["Heap/INSERT"] == {
+            "count": 96,
+            "mean_bytes": 59,
+            "mean_aligned_bytes": 64,
+        }
+        assert side["records"]["Transaction/COMMIT"]["count"] == 97
+        aligned = sum(r["count"] * r["mean_aligned_bytes"] for r in side["records"].values())
+        assert aligned <= round(97 * side["bytes_per_transaction"]) < 1.01 * aligned
+    text = pgsonde("workload", "compare", *options).stdout
+    assert "Heap/INSERT" in text and "WAL bytes a transaction" in text

@@ -26,7 +26,7 @@ def _newest_first(root: Path, *patterns: str) -> list[Path]:
 
 
 def find_bindir(given: Path | None = None) -> Path:
-    """The given folder; else the newest from `make pg`; else the newest that is installed."""
+    """The given folder; else the newest drop-in from `make pg`; else the newest installed."""
     if given is not None:
         if missing := _missing(given):
             raise PgsondeError(
@@ -34,7 +34,8 @@ def find_bindir(given: Path | None = None) -> Path:
             )
         return given.resolve()
     checkout = Path(sys.prefix).parent  # of the .venv that `make build` creates
-    candidates = _newest_first(checkout, "build/pg/*/bin") + _newest_first(Path("/"), *_PACKAGED)
+    candidates = _newest_first(checkout, "build/pg/*-patched/bin", "build/pg/*-stock/bin")
+    candidates += _newest_first(Path("/"), *_PACKAGED)
     if on_path := shutil.which("postgres"):
         candidates.append(Path(on_path).resolve().parent)
     for bindir in candidates:

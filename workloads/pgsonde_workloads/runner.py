@@ -17,6 +17,7 @@ from .cluster import Cluster
 from .pairs import Spread, spread
 from .pgbench import Load, Pgbench, Throughput
 from .scenario import Scenario
+from .wal import WalMeter, WalUsage
 
 __all__ = [
     "Measurement",
@@ -46,6 +47,7 @@ class Measurement:
     throughput: Throughput
     slrus: Mapping[str, SlruStat]
     """How much pg_stat_slru grew."""
+    wal: WalUsage | None = None
 
 
 Pairs = Sequence[tuple[Measurement, Measurement]]
@@ -76,9 +78,14 @@ def warm_up(cluster: Cluster, load: Load, seconds: int) -> Throughput:
 
 
 def measure(
-    cluster: Cluster, load: Load, record_to: Path | None = None, overwrite: bool = False
+    cluster: Cluster,
+    load: Load,
+    record_to: Path | None = None,
+    overwrite: bool = False,
+    wal: bool = False,
 ) -> Measurement:
     before = cluster.slru_stats()
+    meter = WalMeter(cluster) if wal else None
     if record_to is None:
         throughput = Pgbench(cluster, load).result()
     else:
@@ -88,11 +95,12 @@ def measure(
             pgbench = Pgbench(cluster, load)
             recorder.run(pgbench.is_done)
         throughput = pgbench.result()
+    usage = meter.finish() if meter else None
     slrus = {
         name: SlruStat(*(now - vars(before[name])[key] for key, now in vars(stat).items()))
         for name, stat in cluster.slru_stats().items()
     }
-    return Measurement(cluster.version, throughput, slrus)
+    return Measurement(cluster.version, throughput, slrus, usage)
 
 
 def run_scenario(
@@ -102,10 +110,11 @@ def run_scenario(
     record_to: Path | None = None,
     overwrite: bool = False,
     progress: Progress = lambda _: None,
+    wal: bool = False,
 ) -> Measurement:
     with prepared_cluster(scenario, variant, progress) as cluster:
         if warmup_seconds:
             progress("warming up")
             warm_up(cluster, scenario.load, warmup_seconds)
         progress("running and recording" if record_to else "running")
-        return measure(cluster, scenario.load, record_to, overwrite)
+        return measure(cluster, scenario.load, record_to, overwrite, wal)

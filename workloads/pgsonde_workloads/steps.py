@@ -64,6 +64,7 @@ def load_items(cluster: Cluster, rows: int, indexed: str = "id", savepoints: boo
         DECLARE ids int[] :=
             ARRAY(SELECT n FROM generate_series(1, {rows}) n ORDER BY hashint4(n), n);
         BEGIN
+            SET synchronous_commit = off;
             FOR i IN 1..{rows} LOOP
                 {step}
                 IF i % {100 if savepoints else 1} = 0 THEN COMMIT; END IF;

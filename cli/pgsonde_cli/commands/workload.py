@@ -165,6 +165,7 @@ def run(
 @_settings_option("--a-set", "A server setting for side A.")
 @_settings_option("--b-set", "A server setting for side B.")
 @click.option("--pairs", type=click.IntRange(1), default=3, show_default=True)
+@click.option("--wal", is_flag=True, help="Also report the size of WAL, by record type.")
 @format_option("text", "json")
 def compare(
     scenario: Scenario,
@@ -176,6 +177,7 @@ def compare(
     a_set: dict[str, str],
     b_set: dict[str, str],
     pairs: int,
+    wal: bool,
     form: str,
 ) -> None:
     """Run one scenario on two builds or settings, in alternating pairs.
@@ -183,8 +185,9 @@ def compare(
     Each run gets a fresh cluster. With no difference between the sides, it measures the noise.
 
     \b
-    Example:
+    Examples:
       pgsonde workload compare subtrans --b-set subtransaction_buffers=1024
+      pgsonde workload compare pgbench --wal --b-bindir build/pg/18-compact-wal/bin
     """
 
     def side(label: str, variant: Variant) -> Callable[[int], Measurement]:
@@ -192,7 +195,7 @@ def compare(
             def progress(text: str) -> None:
                 say(f"pair {pair + 1} of {pairs}, {label}: {text}")
 
-            return run_scenario(scenario, variant, warmup, progress=progress)
+            return run_scenario(scenario, variant, warmup, progress=progress, wal=wal)
 
         return run_once
 

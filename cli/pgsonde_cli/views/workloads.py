@@ -9,6 +9,7 @@ from pgsonde_workloads.pairs import Spread, spread
 from pgsonde_workloads.runner import Measurement, Pairs, speed_ratio
 
 from .terminal import table
+from .wal import show_wal, wal_json
 
 __all__ = ["comparison_json", "run_json", "show_comparison", "show_run"]
 
@@ -44,6 +45,7 @@ def comparison_json(pairs: Pairs) -> dict[str, Any]:
         "b_tps": asdict(_tps(pairs, 1)),
         "ratio": asdict(speed_ratio(pairs)),
         "pairs": [{"a": run_json(a), "b": run_json(b)} for a, b in pairs],
+        "wal": wal_json(pairs),
     }
 
 
@@ -66,3 +68,4 @@ def show_comparison(out: Console, pairs: Pairs) -> None:
         f"\nB runs at {ratio.median:.2f} times the speed of A "
         f"({ratio.low:.2f} to {ratio.high:.2f} over {len(pairs)} alternating pairs)."
     )
+    show_wal(out, pairs)

@@ -232,6 +232,7 @@ static void *share(const struct tracer *tracer, const char *name, size_t size)
 static void size_stack_maps(const struct tracer *tracer)
 {
     bpf_map__set_max_entries(map(tracer, "rules"), MAX_RULES);
+    bpf_map__set_max_entries(map(tracer, "walks"), bpf_map__max_entries(map(tracer, "scratches")));
     bpf_map__set_max_entries(map(tracer, "even_stacks"), MAX_STACK_SUMS);
     bpf_map__set_max_entries(map(tracer, "odd_stacks"), MAX_STACK_SUMS);
     bpf_map__set_max_entries(map(tracer, "known_stacks"), MAX_STACK_SUMS);

@@ -44,8 +44,8 @@ struct walk {
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, FOR_PROFILE + 1);
-    __type(key, __u32); /* a scratch_owner */
+    __uint(max_entries, 1); /* and here */
+    __type(key, __u32);     /* a scratch_owner */
     __type(value, struct walk);
 } walks SEC(".maps");
 

@@ -117,7 +117,15 @@ def test_no_acknowledged_commit_is_lost():
 def test_the_decoder_survives_fuzzing(tmp_path):
     bindir("compact-wal")
     source, fuzzer = BUILD / "src/18-compact-wal/src", tmp_path / "fuzzer"
-    command = ["clang", "-O1", "-g", "-fsanitize=fuzzer,address", "-w", "-DFRONTEND", "-D_GNU_SOURCE"]
+    command = [
+        "clang",
+        "-O1",
+        "-g",
+        "-fsanitize=fuzzer,address",
+        "-w",
+        "-DFRONTEND",
+        "-D_GNU_SOURCE",
+    ]
     command += ["-DUSE_ASSERT_CHECKING", f"-I{source}/include", "-o", fuzzer]
     command += [ROOT / "tests/fuzz_wal.c", source / "backend/access/transam/xlogreader.c"]
     command += [source / "common/libpgcommon.a", source / "port/libpgport.a", "-llz4", "-lzstd"]

@@ -4,6 +4,7 @@ import re
 import threading
 from collections import Counter
 from contextlib import contextmanager, suppress
+from functools import partial
 from random import Random
 
 import psycopg
@@ -31,6 +32,11 @@ SMALLEST = {"csnlog_buffers": "16", "csn_summary_size": "1kB", "csn_cache_size":
 LOG_ONLY = {"csnlog_buffers": "16", "csn_summary_size": "0", "csn_cache_size": "0"}
 
 
+def rows_unless_cancelled(server):
+    with suppress(psycopg.OperationalError):
+        return server.sql(ROWS)
+
+
 class Comparison:
     """Checks new snapshots, and old ones that are held as cursors in the same backends."""
 
@@ -43,12 +49,12 @@ class Comparison:
             standby.catch_up()
         # The primary is quiet, so that all are now at the same point of its WAL.
         expected = self.primary.sql(ROWS)
-        self.number += 1
         for server in (self.primary, *self.standbys):  # its own cursors put off pruning
-            assert server.sql(ROWS) == expected
+            assert wait_until(partial(rows_unless_cancelled, server)) == expected
             self.with_cursors(server, expected)
 
     def with_cursors(self, server, expected, keep=3):
+        self.number += 1
         if server not in self.sessions:
             self.sessions[server], self.cursors[server] = server.session(), []
             self.sessions[server].execute("BEGIN")
@@ -136,7 +142,11 @@ def test_the_same_rows_as_stock(seed, rounds):
         assert primary.sql("SELECT pg_current_xact_id() > '4294967296'") == [(True,)]
 
         assert mix.savepoints
+        last = primary.sql(ROWS)
         for standby in (default, small):
+            standby.catch_up()
+            for _ in range(2):  # the first may find that a conflict has ended the session
+                comparison.with_cursors(standby, last, keep=10)
             standby.sql("SELECT pg_promote()")
         # The primary loses its open transactions too, and all three commit the prepared ones.
         crash(primary, random)
@@ -146,7 +156,6 @@ def test_the_same_rows_as_stock(seed, rounds):
             server.sql("UPDATE accounts SET balance = -balance; CHECKPOINT")
         for standby in (default, small):
             held = comparison.compared[standby]
-            comparison.number += 1
             comparison.with_cursors(standby, primary.sql(ROWS), keep=0)
             assert comparison.compared[standby] > held >= rounds
             assert not re.search("TRAP|PANIC|WARNING|wraparound", standby.log.read_text())

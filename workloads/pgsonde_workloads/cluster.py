@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -84,10 +84,14 @@ class Cluster:
         flushed = "SELECT pg_logical_emit_message(true, '', '')"  # commits, and so flushes
         ((position,),) = self.primary.sql(flushed)
         deadline = time.monotonic() + seconds
-        while self.sql(f"SELECT pg_last_wal_replay_lsn() > '{position}'") != [(True,)]:
-            if time.monotonic() > deadline:
-                raise PgsondeError(f"the standby did not catch up in {seconds:.0f} s")
+        while time.monotonic() < deadline:
+            with suppress(psycopg.OperationalError):  # replay may cancel us
+                if self.sql(f"SELECT pg_last_wal_replay_lsn() > '{position}'") == [(True,)]:
+                    return
+            if self.postmaster.poll() is not None:
+                raise PgsondeError("the standby stopped while it was catching up")
             time.sleep(0.05)
+        raise PgsondeError(f"the standby did not catch up in {seconds:.0f} s")
 
     def restart_on(self, bindir: Path) -> None:
         self.stop()

@@ -42,6 +42,7 @@ def summary(recorder: Recorder) -> str:
     return (
         f"{recorder.seconds:.1f} s: {totals.reads:,} SLRU reads, {totals.writes:,} writes, "
         f"{totals.lost:,} lost events"
+        + (f", in {recorder.runs} runs of the server" if recorder.runs > 1 else "")
     )
 
 
@@ -51,6 +52,7 @@ def capture(
     seconds: float | None,
     command: Sequence[str],
     overwrite: bool,
+    follow: bool = False,
     **probes: Any,
 ) -> tuple[Recorder, int]:
     """Returns the finished recorder and the command's exit status, which is 0 if we ended it."""
@@ -64,7 +66,7 @@ def capture(
         if live:
             click.echo(erase + summary(recorder), err=True, nl=False)
 
-    recorder = Recorder(source, path, overwrite)
+    recorder = Recorder(source, path, overwrite, follow)
     child, interrupted = None, False
     with stop_signals() as signals:
         try:

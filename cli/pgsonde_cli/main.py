@@ -20,10 +20,12 @@ _COMMANDS = [
     "flame",
     "report",
     "diff",
+    "serve",
     "tools",
     "doctor",
     "workload",
     "demo",
+    "completion",
 ]
 
 
@@ -52,6 +54,13 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="pgsonde", prog_name="pgsonde")
 def main() -> None:
-    """Trace a live PostgreSQL server with eBPF: name the cause of a slowdown, and size caches."""
+    """Trace a live PostgreSQL server with eBPF: name the cause of a slowdown, and size caches.
+
+    \b
+    Examples:
+      sudo pgsonde doctor
+      sudo pgsonde top
+      sudo pgsonde advise --duration 30s
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the locale may lack some of our characters

@@ -149,6 +149,22 @@ def duration_option(text: str) -> Decorator:
     return click.option("--duration", type=DURATION, callback=positive, help=text)
 
 
+def max_cpu_option(default: str | None) -> Decorator:
+    return click.option(
+        "--max-cpu",
+        type=PERCENT,
+        default=default,
+        show_default=True,
+        help="Past this share of the host's CPUs, shed the costliest probes for a while.",
+    )
+
+
+run_option = click.option(
+    "--run",
+    type=click.IntRange(1),
+    metavar="N",
+    help="In a recording across restarts, which run of the server. By default, the last.",
+)
 force_option = click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 bindir_option = click.option(
     "--bindir",

@@ -1,4 +1,4 @@
-"""Durations and sizes as people type them. As in postgresql.conf, 1 kB is 1024 bytes."""
+"""Durations, sizes and addresses as people type them. As in postgresql.conf, 1 kB is 1024 bytes."""
 
 import re
 from typing import Any
@@ -7,7 +7,7 @@ import click
 
 from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, PAGE_BYTES
 
-__all__ = ["BUFFERS", "DURATION", "MEMORY", "PERCENT", "normal_setting"]
+__all__ = ["ADDRESS", "BUFFERS", "DURATION", "MEMORY", "PERCENT", "normal_setting"]
 
 _NUMBER = r"(\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
 _SECONDS = {
@@ -95,4 +95,19 @@ class _Percent(click.ParamType[float]):
         return float(found[1]) / 100
 
 
+class _Address(click.ParamType[tuple[str, int]]):
+    name = "[host:]port"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, int]:
+        found = re.fullmatch(r"(?:(?:\[([^][]+)\]|([^][:/]*)):)?(\d{1,5})", str(value).strip())
+        if not found or int(found[3]) > 65535:
+            self.fail(
+                f"{value!r} is not an address such as 9754, 0.0.0.0:9754 or [::1]:9754", param, ctx
+            )
+        return found[1] or found[2] or "127.0.0.1", int(found[3])
+
+
+ADDRESS = _Address()
 DURATION, MEMORY, BUFFERS, PERCENT = _Duration(), _Memory(), _Buffers(), _Percent()

@@ -17,6 +17,7 @@ from .messages import decode_messages
 from .poller import Poller
 from .probes import Probes
 from .recording.activity import ROW_KEY, Kind, WaitEvent
+from .recording.cutoff import until
 from .recording.stacks import StackKind
 from .recording.types import (
     Counters,
@@ -33,10 +34,12 @@ from .sizes import cache_states, check_supported
 from .stack_namer import StackNamer
 from .tracer import Tracer
 from .usdt import Group, Usdt, choose_groups, programs
+from .valve import Valve
 
 __all__ = ["Collector", "Probes"]
 
 _DRAIN_SECONDS = 0.05
+_QUIET_DRAIN_SECONDS = 0.125
 _SQL_PATIENCE_SECONDS = 0.6
 _MULTIXACTS_WORTH_SAMPLING = 20  # in one interval
 _OVERFLOWS_KEPT = 10
@@ -57,6 +60,9 @@ class Collector:
         self._pending: list[Sample | Note] = []
         self._counters = Counters()
         self._count = 0
+        self._valve: Valve | None = None
+        self.server_ended = False
+        """Whether ticks() ended because the server stopped or crashed."""
 
     def __enter__(self) -> Self:
         server, probes = self.server, self._probes
@@ -74,7 +80,7 @@ class Collector:
             budgets = choose_groups(server, probes, layout)
             self._tracer = Tracer(server, layout, probes, programs(budgets))
             stack.callback(self._tracer.close)
-            self._usdt = Usdt(self._tracer, server, budgets, self._note)
+            self._usdt = Usdt(self._tracer, server, budgets, self._note, probes.max_cpu is not None)
             self._usdt.state_costs()
             if probes.stacks:
                 addresses = self._tracer.unwinder_addresses
@@ -90,11 +96,17 @@ class Collector:
             self.header = self._describe(started_at)
             self._tracer.set_slots(self.header.caches)
             self._steer(read_counters(server, layout))
+            if probes.max_cpu is not None:
+                self._valve = Valve(self._tracer, self._usdt, probes.max_cpu, self.tell)
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def for_server(self, server: Server) -> "Collector":
+        """Another like this one, not yet started."""
+        return Collector(server, self._conninfo, self._probes, self._on_note)
 
     def _inspect(self) -> Layout:
         """With no address for what is not to be traced."""
@@ -155,22 +167,29 @@ class Collector:
 
     def ticks(self, done: Callable[[], bool]) -> Iterator[Tick]:
         """One an interval, until done() says so or the server stops; then what is left."""
+        unchanged_ns, held = self._origin_ns, 0
         while not done():
             self._usdt.enforce_budgets()
             if self._probes.hits and Group.HITS not in self._usdt:
                 break
             if self._probes.stacks:
                 self._code.add_new_files()
-            full = self._tracer.drain()
-            left = self._probes.interval_seconds - (time.monotonic_ns() - self._taken_ns) / 1e9
-            if not full and left > 0:
-                time.sleep(min(left, _DRAIN_SECONDS))
+            full, now_ns = self._tracer.drain(), time.monotonic_ns()
+            left = self._probes.interval_seconds - (now_ns - self._taken_ns) / 1e9
+            busy, due = self._tracer.held > held, full or left <= 0
+            if (busy or due) and not self.server.is_unchanged():
+                break
+            unchanged_ns, held = now_ns, self._tracer.held
+            if not due:
+                time.sleep(min(left, _DRAIN_SECONDS if busy else self._quiet_seconds))
                 continue
             self._tracer.sweep()
-            yield self._tick(time.monotonic_ns())
-            if not self.server.is_unchanged():
-                self._note("server_stopped", "The server stopped or crashed, so tracing ends.")
-                break
+            yield self._adjust(self._tick(time.monotonic_ns()))
+            held = 0
+
+        if not self.server.is_unchanged():
+            self.server_ended = True
+            self._note("server_stopped", "The server stopped or crashed at the end of this window.")
 
         if skipped := self._tracer.skipped_calls():
             text = f"The kernel skipped a probe {skipped:,} times; as many events may be missing."
@@ -179,9 +198,24 @@ class Collector:
         end_ns = time.monotonic_ns()
         self._tracer.detach()
         self._usdt.state_total((end_ns - self._origin_ns) / 1e9)
-        while self._tracer.drain():
-            yield self._tick(end_ns)
-        yield self._tick(end_ns, last=True)
+        # After a crash the postmaster has new children, which use new caches.
+        crashed, last = self.server.has_crashed(), False
+        while not last:
+            last = not self._tracer.drain()
+            tick = self._tick(end_ns, last)
+            yield until(tick, unchanged_ns - self._origin_ns) if crashed else tick
+
+    @property
+    def _quiet_seconds(self) -> float:
+        """Under a valve it saves wake-ups, at the risk of losing the start of a sudden flood."""
+        return _QUIET_DRAIN_SECONDS if self._valve else _DRAIN_SECONDS
+
+    def _adjust(self, tick: Tick) -> Tick:
+        return replace(tick, cost_seconds=self._valve.adjust()) if self._valve else tick
+
+    def tell(self, kind: str, text: str) -> None:
+        """A note for the user alone, on what the recording marks in another way."""
+        self._on_note(Note(time.monotonic_ns(), kind, text))
 
     def _note(self, kind: str, text: str) -> None:
         self._pending.append(note := Note(time.monotonic_ns(), kind, text))
@@ -200,6 +234,7 @@ class Collector:
         if (
             now is not None
             and Group.MULTIXACTS not in self._usdt
+            and not (self._valve and self._valve.shed)
             and (before is None or (now - before) % 2**32 >= _MULTIXACTS_WORTH_SAMPLING)
         ):
             self._tracer.sample_multixacts()
@@ -239,8 +274,9 @@ class Collector:
         counters = replace(
             self._counters, overflow_events=self._overflow_events(messages.overflows)
         )
+        shed = tuple(sorted(self._valve.shed)) if self._valve else ()
         interval = Interval(
-            *span, batch.counts, counters, batch.lost_rows, self._count, batch.lookups
+            *span, batch.counts, counters, batch.lost_rows, self._count, batch.lookups, shed
         )
         self._taken_ns = end_ns
         phases = self._layout.phases

@@ -5,7 +5,7 @@ import os
 import platform
 import pwd
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import psycopg
@@ -47,14 +47,23 @@ def parse_conninfo(conninfo: str) -> dict[str, str]:
 def _host(server: Server) -> str:
     """Where postmaster.pid says that the server listens, as reached from here."""
     directory = server.socket_directory
+    if directory[:1] in ("", "@") and not server.shares("net"):
+        raise PgsondeError("the server has no socket file, and a network of its own")
     if not directory:
         everywhere = server.listen_address in ("", "*", "0.0.0.0", "::")
         return "localhost" if everywhere else server.listen_address
     if directory.startswith("@"):
         return directory
     directory = os.path.join(server.data_directory, directory)
-    same_mounts = os.path.samefile(server.proc / "ns/mnt", "/proc/self/ns/mnt")
-    return directory if same_mounts else f"{server.proc}/root{directory}"
+    return directory if server.shares("mnt") else server.path(directory)
+
+
+def _owner(server: Server) -> str:
+    """In a container its user ID may stand for someone else than here."""
+    with suppress(KeyError, OSError):
+        if os.path.samefile(server.path("/etc/passwd"), "/etc/passwd"):
+            return pwd.getpwuid(server.uid).pw_name
+    return "postgres"
 
 
 def _parameters(server: Server, conninfo: str) -> dict[str, str]:
@@ -78,10 +87,7 @@ def _logins(server: Server, parameters: dict[str, str]) -> list[tuple[str | None
     role = parameters.get("user", os.environ.get("PGUSER"))
     if os.geteuid() != 0 or "service" in parameters or "PGSERVICE" in os.environ:
         return [(role, False)]
-    try:
-        owner = pwd.getpwuid(server.uid).pw_name
-    except KeyError:
-        owner = "postgres"
+    owner = _owner(server)
     if role is None:
         return [(owner, True), ("postgres", False), (None, False)]
     return [(role, True), (role, False)] if role == owner else [(role, False)]

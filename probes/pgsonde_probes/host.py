@@ -8,7 +8,7 @@ from .errors import PgsondeError
 
 __all__ = ["check_btf", "check_kernel", "check_privileges"]
 
-_MIN_KERNEL = (5, 18)  # bpf_copy_from_user_task
+_MIN_KERNEL = (6, 1)  # the oldest that is tested; the newest helper in use is from 5.18
 _BTF = Path("/sys/kernel/btf/vmlinux")
 _CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 1 << 21, 1 << 38, 1 << 39
 
@@ -17,7 +17,7 @@ def check_kernel() -> None:
     release = platform.release()
     if tuple(map(int, re.findall(r"\d+", release)[:2])) < _MIN_KERNEL:
         raise PgsondeError(
-            f"Linux {release} is too old for pgsonde's BPF programs; they need 5.18 or later"
+            f"Linux {release} is too old for pgsonde's BPF programs; they need 6.1 or later"
         )
 
 

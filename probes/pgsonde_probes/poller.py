@@ -18,6 +18,7 @@ __all__ = ["MISSING_WITHOUT_SQL", "Poller"]
 
 _PERIOD = 1.0
 _NAMES_PERIOD = 0.2
+_SILENCE_SECONDS = 5  # past our own timeouts, which a hung server does not enforce
 _MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
 MISSING_WITHOUT_SQL = (
     "Hit counts, XID rates, settings, names, lock chains and the oldest transactions are missing"
@@ -37,6 +38,9 @@ class Poller:
         self._results: deque[Sample | Note] = deque()
         self._tried, self._stopping = threading.Event(), threading.Event()
         self._failures = 0
+        self._turned_at = time.monotonic()
+        self._silent = False
+        self._in_recovery = False
         self._thread = threading.Thread(target=self._run, name="pgsonde-sql", daemon=True)
         self._thread.start()
 
@@ -45,6 +49,9 @@ class Poller:
             self._note("sql_slow", "The server is slow to answer SQL, so samples start late.")
 
     def take(self) -> list[Sample | Note]:
+        if time.monotonic() - self._turned_at > _SILENCE_SECONDS and not self._silent:
+            self._silent = True
+            self._report("the server seems to be hung")
         return [self._results.popleft() for _ in range(len(self._results))]
 
     def stop(self, seconds: float) -> None:
@@ -59,7 +66,8 @@ class Poller:
     def _run(self) -> None:
         due = 0.0
         while True:
-            if (began := time.monotonic()) >= due:
+            self._turned_at = began = time.monotonic()
+            if began >= due:
                 self._poll()
                 self._tried.set()
                 period = min(_PERIOD * 2 ** min(self._failures, 8), _MAX_RETRY_PERIOD)
@@ -75,6 +83,11 @@ class Poller:
 
     def _poll(self) -> None:
         try:
+            if self._server.is_stopping():  # a smart shutdown would wait for our session
+                raise PgsondeError("the server is shutting down")
+            if not self._server.is_unchanged():
+                self._disconnect()
+                return
             if self._connection is None:
                 self._connection = connect(self._server, self._conninfo)
                 self.session = describe_session(self._connection)
@@ -86,6 +99,9 @@ class Poller:
                     )
             sample = self.sampler.take(self._connection, time.monotonic_ns())
             self._results.append(sample)
+            if self._in_recovery and not sample.in_recovery:
+                self._note("promoted", "The standby was promoted during this window.")
+            self._in_recovery = sample.in_recovery
             for waiter in sample.blocked:
                 self.names.want(ObjectKey("relation", waiter.database or 0, waiter.relation or 0))
             self.names.look_up(self._connection)
@@ -93,13 +109,13 @@ class Poller:
             if isinstance(error, WrongServerError):
                 self.wrong_server = error
             self._disconnect()
-            if not self._failures:
+            if not (self._failures or self._silent):
                 self._report(first_line(error))
             self._failures += 1
         else:
-            if self._failures:
+            if self._failures or self._silent:
                 self._note("sql_restored", "The SQL connection works again.")
-            self._failures = 0
+            self._failures, self._silent = 0, False
 
     def _report(self, reason: str) -> None:
         if self._tried.is_set():

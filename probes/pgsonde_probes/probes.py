@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from .recording.schema import MAX_INTERVAL_EVENTS
 from .recording.stacks import StackKind
 
 __all__ = ["RING_BYTES", "SAMPLES_A_SECOND", "Probes"]
@@ -24,6 +25,10 @@ class Probes:
     """Trace LWLock holders, until that has cost this share of the CPUs."""
     interval_seconds: float = 1.0
     ring_bytes: int = RING_BYTES
+    interval_events: int = MAX_INTERVAL_EVENTS
+    """An interval ends early once it has this many."""
+    max_cpu: float | None = None
+    """Shed probes while pgsonde takes more than this share of the host's CPUs."""
     causes: bool = True
     """With waits, use a patched server's probes on overflow, multixact creation and CSNs."""
     decoding: bool = True

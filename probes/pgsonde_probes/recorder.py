@@ -10,29 +10,49 @@ from typing import Self
 
 from .collector import Collector
 from .errors import PgsondeError
-from .recording.types import Counts
+from .follower import Follower
+from .recording.types import Counts, Header
 from .recording.writer import Writer, check_output
+from .server import Server
 
-__all__ = ["Recorder"]
+__all__ = ["Recorder", "check_space"]
 
 _RESERVE_BYTES = 1 << 30
 _RESERVE_SHARE = 0.05
 
 
+def check_space(path: Path, server: Server, kept_seconds: float = 0.0) -> None:
+    """A server whose disk fills up crashes, so leave it room if the file would share that disk."""
+    with suppress(OSError):
+        folder, data = path.parent, server.proc / "cwd"
+        devices = {os.stat(data / name).st_dev for name in (".", "pg_wal")}
+        disk = shutil.disk_usage(folder)
+        reserve = min(_RESERVE_BYTES, disk.total * _RESERVE_SHARE)
+        if folder.stat().st_dev in devices and disk.free < reserve:
+            kept = f" Its first {kept_seconds:.0f} s are intact." if kept_seconds else ""
+            raise PgsondeError(
+                f"not writing to {path}: the disk is nearly full, and the server needs "
+                f"the {disk.free >> 20} MB that are left. Record to another disk.{kept}"
+            )
+
+
 class Recorder:
     """Tracing starts when the `with` block is entered; call run() inside it."""
 
-    def __init__(self, collector: Collector, path: Path, overwrite: bool = False) -> None:
+    def __init__(
+        self, collector: Collector, path: Path, overwrite: bool = False, follow: bool = False
+    ) -> None:
         self.path = path
         self.totals = Counts()
         self.seconds = 0.0
-        self._collector, self._overwrite = collector, overwrite
+        self.runs = 1
+        self._source, self._overwrite = Follower(collector, follow), overwrite
 
     def __enter__(self) -> Self:
         check_output(self.path, self._overwrite)
-        self._check_space()
+        check_space(self.path, self._source.server)
         with ExitStack() as stack:
-            header = stack.enter_context(self._collector).header
+            header = stack.enter_context(self._source).header
             self._writer = Writer(self.path, header, self._overwrite)
             stack.callback(self._writer.close)
             self._cleanup = stack.pop_all()
@@ -42,27 +62,17 @@ class Recorder:
         self._cleanup.close()
 
     def run(self, done: Callable[[], bool], on_interval: Callable[[], None] = lambda: None) -> None:
-        """Records until done() says so, or the server stops."""
-        for tick in self._collector.ticks(done):
-            self._writer.append(tick)
-            interval = tick.interval
-            added = sum(interval.counts.values(), Counts())
-            self.totals += replace(added, lost=interval.lost_events)
-            self.seconds = interval.end_ns / 1e9
-            on_interval()
-            self._check_space()
+        """Records until done() says so or, unless it is to follow it, the server stops."""
+        for item in self._source.stream(done):
+            if isinstance(item, Header):
+                self._writer.begin_run(item)
+                self.runs += 1
+            else:
+                self._writer.append(item)
+                interval = item.interval
+                added = sum(interval.counts.values(), Counts())
+                self.totals += replace(added, lost=interval.lost_events)
+                self.seconds += (interval.end_ns - interval.start_ns) / 1e9
+                on_interval()
+                check_space(self.path, self._source.server, self.seconds)
         self._writer.mark_complete()
-
-    def _check_space(self) -> None:
-        """A server whose disk fills up crashes, so leave it room if we share that disk."""
-        with suppress(OSError):
-            folder, data = self.path.parent, self._collector.server.proc / "cwd"
-            devices = {os.stat(data / name).st_dev for name in (".", "pg_wal")}
-            disk = shutil.disk_usage(folder)
-            reserve = min(_RESERVE_BYTES, disk.total * _RESERVE_SHARE)
-            if folder.stat().st_dev in devices and disk.free < reserve:
-                kept = f" Its first {self.seconds:.0f} s are intact." if self.seconds else ""
-                raise PgsondeError(
-                    f"not writing to {self.path}: the disk is nearly full, and the server needs "
-                    f"the {disk.free >> 20} MB that are left. Record to another disk.{kept}"
-                )

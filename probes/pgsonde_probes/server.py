@@ -13,6 +13,8 @@ from .errors import PgsondeError
 __all__ = ["Server", "find_server", "list_servers"]
 
 _PROCESS_NAMES = ("postgres", "postmaster")
+_LOCK_FILE_LINES = 8
+_MAX_PATH_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,40 @@ class Server:
 
     def is_unchanged(self) -> bool:
         """Whether the server still runs, with the same caches."""
+        return _incarnation(self._lock_file()) == self.incarnation
+
+    def has_crashed(self) -> bool:
+        """Whether the same postmaster has started over."""
+        now = _incarnation(self._lock_file())
+        return now[:2] == self.incarnation[:2] and now != self.incarnation
+
+    def is_stopping(self) -> bool:
+        return self._lock_file()[7].strip() == "stopping"
+
+    def _lock_file(self) -> list[str]:
         try:
-            return _incarnation(_lock_file(self.pid)) == self.incarnation
-        except (FileNotFoundError, ProcessLookupError):
-            return False
+            return _lock_file(self.pid)
+        except (FileNotFoundError, ProcessLookupError, PermissionError):  # the last, as it exits
+            return [""] * _LOCK_FILE_LINES
+
+    def shares(self, namespace: str) -> bool:
+        """Whether it is in the same mnt or net namespace as this process."""
+        return os.path.samefile(self.proc / "ns" / namespace, f"/proc/self/ns/{namespace}")
+
+    def path(self, own_path: str) -> str:
+        """One of its absolute paths, as reached from here. Links lead where they do for it."""
+        root, found, left = f"{self.proc}/root", "", own_path.split("/")
+        for _ in range(_MAX_PATH_STEPS):
+            if not left:
+                break
+            if (name := left.pop(0)) == "..":
+                found = found.rpartition("/")[0]
+            elif name and os.path.islink(f"{root}{found}/{name}"):
+                target = os.readlink(f"{root}{found}/{name}")
+                found, left = "" if target.startswith("/") else found, target.split("/") + left
+            elif name not in ("", "."):
+                found += f"/{name}"
+        return root + found
 
     def children(self, only: int | None = None) -> Iterator[tuple[int, int]]:
         """Its processes' PIDs, here and in its own namespace. `only` is one of the latter."""
@@ -61,7 +93,8 @@ class Server:
                         yield child.pid, own_pid
 
     def __str__(self) -> str:
-        return f"PostgreSQL {self.major_version}, PID {self.pid}, -D {self.data_directory}"
+        inside = "" if self.pid == self.own_pid else f" ({self.own_pid} in its container)"
+        return f"PostgreSQL {self.major_version}, PID {self.pid}{inside}, -D {self.data_directory}"
 
 
 def _own_pid(pid: int) -> int:
@@ -72,7 +105,7 @@ def _own_pid(pid: int) -> int:
 def _lock_file(pid: int) -> list[str]:
     """The lines of postmaster.pid. A server's processes all work in its data directory."""
     lines = os.fsdecode(Path(f"/proc/{pid}/cwd/postmaster.pid").read_bytes()).split("\n")
-    return lines + [""] * (7 - len(lines))
+    return lines + [""] * (_LOCK_FILE_LINES - len(lines))
 
 
 def _incarnation(lock_file: list[str]) -> tuple[str, ...]:
@@ -139,7 +172,25 @@ def _by_pid(pid: int) -> Server:
     return server
 
 
+def _only(servers: list[Server], how_to_choose: str) -> Server:
+    if len(servers) > 1:
+        listing = "".join(f"\n  {server}" for server in servers)
+        raise PgsondeError(
+            f"several servers are running; choose one with {how_to_choose}:{listing}"
+        )
+    return servers[0]
+
+
 def _by_directory(directory: Path) -> Server:
+    """As this process sees it or, failing that, as a server in a container does."""
+    servers, hidden = list_servers()
+    for server in servers:
+        with suppress(OSError):
+            if directory.samefile(server.proc / "cwd"):
+                return server
+    named = [server for server in servers if Path(server.data_directory) == directory]
+    if named and not os.path.exists(directory / "PG_VERSION"):
+        return _only(named, "--pid")
     try:
         directory.stat()
         if not (directory / "PG_VERSION").exists():
@@ -149,11 +200,6 @@ def _by_directory(directory: Path) -> Server:
             )
     except OSError as error:
         raise PgsondeError(f"cannot read data directory {directory}: {error.strerror}") from None
-    servers, hidden = list_servers()
-    for server in servers:
-        with suppress(OSError):
-            if directory.samefile(server.proc / "cwd"):
-                return server
     if hidden:
         raise PgsondeError(f"found no server in {directory} that may be inspected; run with sudo")
     raise PgsondeError(f"no server is running in {directory}")
@@ -170,11 +216,8 @@ def find_server(
     servers, hidden = list_servers()
     if len(servers) > 1 and len(on_port := [s for s in servers if s.port == port]) == 1:
         return on_port[0]
-    if len(servers) > 1:
-        listing = "".join(f"\n  {server}" for server in servers)
-        raise PgsondeError(f"several servers are running; choose one with -D or --pid:{listing}")
     if servers:
-        return servers[0]
+        return _only(servers, "-D or --pid")
     if hidden:
         raise PgsondeError("not permitted to inspect the running PostgreSQL; run with sudo")
     raise PgsondeError("no PostgreSQL server is running on this host; run pgsonde beside one")

@@ -8,6 +8,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_uint8, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 
 from . import host
@@ -17,11 +18,10 @@ from .layout import Layout
 from .probes import Probes
 from .recording.activity import ROW_KEY, ROW_VALUE, Rows
 from .recording.caches import ALL_CACHES
-from .recording.schema import MAX_INTERVAL_EVENTS
 from .recording.types import COLUMNS, CacheState, Counts, Lookups
 from .server import Server
 
-__all__ = ["Batch", "Tracer"]
+__all__ = ["Batch", "Hook", "Tracer"]
 
 _CONTEXTS_AN_INTERVAL = 200
 _MULTIXACT_SAMPLES_AN_INTERVAL = 500
@@ -42,12 +42,18 @@ _ADDRESSES = (
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
 
 
+class Hook(IntEnum):
+    SYSCALLS = 0
+    SCHEDULER = 1
+
+
 class _Options(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in (*_ADDRESSES, "stream_min_ns", "page_bytes")),
         *((name, c_uint32) for name in ("trace_slru", "stack_kinds")),
         *((name, c_uint32) for name in ("stream_waits", "trace_holds", "postmaster_pid")),
         *((name, c_uint32) for name in ("pid_namespace", "running_state", "lock_manager")),
+        ("time_hooks", c_uint64),
         ("lexer", c_uint8 * 4096),
     )
 
@@ -59,11 +65,13 @@ class _Control(ctypes.Structure):
             (name, c_int64)
             for name in ("context_budget", "multixact_budget", "overflow_budget", "spill_budget")
         ),
+        *((name, c_uint32) for name in ("syscall_gaps", "forget_sleeps")),
         ("slots", c_uint32 * 2 * len(ALL_CACHES)),
         ("usdt_hits", c_uint64 * _USDT_GROUPS),
         ("lost_rows", c_uint64),
         ("lost_slru", c_uint64 * len(ALL_CACHES)),
         ("lookups", c_uint64 * 3 * len(ALL_CACHES)),
+        ("cost_ns", c_uint64 * len(Hook)),
     )
 
 
@@ -82,6 +90,7 @@ class _Tracer(ctypes.Structure):
         ("lookups", c_uint64 * 2 * len(ALL_CACHES)),
         *((name, c_void_p) for name in ("code", "rules", "stack_keys", "stack_sums")),
         ("stack_count", c_uint64),
+        *((name, c_uint32) for name in ("capacity", "held")),
     )
 
 
@@ -101,11 +110,12 @@ def _library() -> ctypes.CDLL:
         ),
         ("time_uprobe", c_int, [handle, c_char_p]),
         ("attach_usdt", c_int, [handle, c_int, c_char_p, c_char_p, c_char_p]),
-        ("detach_usdt", None, [handle, c_int]),
+        ("attach_hook", c_int, [handle, c_int]),
+        *((name, None, [handle, c_int]) for name in ("detach_usdt", "detach_hook")),
         ("begin", None, [handle, c_uint64]),
         ("attach_clocks", c_int, [handle, c_char_p, c_uint64]),
         ("skipped", c_uint64, [handle]),
-        *((name, c_int, [handle]) for name in ("attach", "sweep", "drain", "take_rows")),
+        *((name, c_int, [handle]) for name in ("sweep", "drain", "take_rows")),
         *((name, None, [handle]) for name in ("detach", "close")),
     ):
         function = getattr(library, f"tracer_{name}")
@@ -148,6 +158,7 @@ class Tracer:
             trace_slru=probes.slru,
             stack_kinds=sum(1 << kind for kind in probes.stacks),
             trace_holds="pgsonde_release" in usdt_programs,
+            time_hooks=probes.max_cpu is not None,
             postmaster_pid=server.own_pid if server else 0,
             pid_namespace=server.pid_namespace if server else 0,
         )
@@ -156,10 +167,11 @@ class Tracer:
         names = " ".join(usdt_programs).encode()
         self._check(
             self._library.tracer_open(
-                self._handle, program, options, names, probes.ring_bytes, MAX_INTERVAL_EVENTS
+                self._handle, program, options, names, probes.ring_bytes, probes.interval_events
             )
         )
         self._control = self._handle.contents.control.contents
+        self._attached: set[Hook] = set()
         self._lost = [0] * (len(ALL_CACHES) + 1)
         self._lookup_sums = dict.fromkeys(ALL_CACHES, (0, 0))
 
@@ -182,8 +194,27 @@ class Tracer:
     def attach(self, origin_ns: int) -> None:
         self._control.attached_ns = origin_ns
         self._begin(origin_ns)
-        self._check(self._library.tracer_attach(self._handle))
+        self.attach_hook(Hook.SCHEDULER)
+        self.attach_hook(Hook.SYSCALLS)
+
+    def attach_hook(self, hook: Hook) -> None:
+        if hook is Hook.SCHEDULER:
+            self._control.forget_sleeps = True
+            self._check(self._library.tracer_sweep(self._handle))
+            self._control.forget_sleeps = False
+        else:
+            self._control.syscall_gaps += 1
+        self._check(self._library.tracer_attach_hook(self._handle, hook))
+        self._attached.add(hook)
         self.sweep()
+
+    def detach_hook(self, hook: Hook) -> None:
+        self._library.tracer_detach_hook(self._handle, hook)
+        self._attached.discard(hook)
+
+    def hook_seconds(self, hook: Hook) -> float:
+        """The CPU time that it has taken, if Probes.max_cpu is set."""
+        return int(self._control.cost_ns[hook]) / 1e9
 
     def attach_clocks(self, program: str, period_ns: int) -> None:
         """Runs it on a timer on every CPU."""
@@ -221,7 +252,8 @@ class Tracer:
 
     def sweep(self) -> None:
         """Accounts for CPU time, and for the sleeps that are still going on."""
-        self._check(self._library.tracer_sweep(self._handle))
+        if Hook.SCHEDULER in self._attached:
+            self._check(self._library.tracer_sweep(self._handle))
 
     def detach(self) -> None:
         """Ends tracing. What the kernel has buffered can still be drained and taken."""
@@ -230,6 +262,11 @@ class Tracer:
     def drain(self) -> bool:
         """Collects the kernel's events. Returns True if no more fit until the next take."""
         return bool(self._library.tracer_drain(self._handle))
+
+    @property
+    def held(self) -> int:
+        """How many events have been drained since the last take."""
+        return int(self._handle.contents.held)
 
     def take(self, next_origin_ns: int) -> Batch:
         """All that has been drained and summed since the last take."""

@@ -22,6 +22,7 @@ _MARGIN = 2  # a hit is timed in a tight loop, with warm caches and little work 
 _TOO_FEW_TO_TIME = 100
 _CAUSES_BUDGET = 0.01
 _DECODING_BUDGET = 0.05
+_REST_SECONDS = 300
 
 
 class Group(IntEnum):
@@ -122,13 +123,23 @@ def programs(groups: Iterable[Group]) -> list[str]:
 
 
 class Usdt:
-    """The chosen groups. One leaves when it can't be attached, or has spent its budget."""
+    """The chosen groups. One leaves when it can't be attached, or has spent its budget.
+
+    Under a safety valve, one that has spent its budget only rests.
+    """
 
     def __init__(
-        self, tracer: Tracer, server: Server, budgets: Budgets, note: Callable[[str, str], None]
+        self,
+        tracer: Tracer,
+        server: Server,
+        budgets: Budgets,
+        note: Callable[[str, str], None],
+        rests: bool,
     ) -> None:
         self._tracer, self._binary, self._note = tracer, server.proc / "exe", note
         self._budgets = dict(budgets)
+        self._rests = rests
+        self._resting: dict[Group, tuple[float, float | None]] = {}
         self._cpus = len(os.sched_getaffinity(0))
         self._history: deque[tuple[float, Mapping[Group, int]]] = deque()
 
@@ -138,6 +149,33 @@ class Usdt:
     @property
     def features(self) -> list[str]:
         return [feature for group, feature in _FEATURES.items() if group in self]
+
+    @property
+    def resting(self) -> list[str]:
+        """The features that are off for now."""
+        return [_FEATURES[group] for group in self._resting]
+
+    def seconds(self) -> float:
+        """About the CPU time that the groups which a valve can shed have taken."""
+        hits = sum(self._tracer.usdt_hits(group) for group in Group if group not in _COSTLY)
+        return hits * self._hit_seconds * _MARGIN if hits >= _TOO_FEW_TO_TIME else 0.0
+
+    def rest(self, until: float) -> None:
+        """Detaches those groups until that time.monotonic()."""
+        for group in self._budgets.keys() - _COSTLY.keys():
+            self._rest(group, until)
+
+    def _rest(self, group: Group, until: float) -> None:
+        self._resting[group] = until, self._budgets[group]
+        self._detach(group)
+
+    def wake(self) -> None:
+        """Attaches the groups that have rested for long enough."""
+        for group, (until, budget) in list(self._resting.items()):
+            if time.monotonic() >= until:
+                del self._resting[group]
+                self._budgets[group] = budget
+                self._attach(group)
 
     @cached_property
     def _hit_seconds(self) -> float:
@@ -165,21 +203,24 @@ class Usdt:
 
     def attach(self) -> None:
         for group in list(self._budgets):
-            try:
-                for probe, name in _PROGRAMS[group].items():
-                    self._tracer.attach_usdt(group, self._binary, probe, f"pgsonde_{name}")
-            except PgsondeError as error:
-                if group in _COSTLY:
-                    raise
-                self._detach(group)
-                self._note(f"no_{_FEATURES[group]}", f"A USDT probe was not attached: {error}.")
+            self._attach(group)
+
+    def _attach(self, group: Group) -> None:
+        try:
+            for probe, name in _PROGRAMS[group].items():
+                self._tracer.attach_usdt(group, self._binary, probe, f"pgsonde_{name}")
+        except PgsondeError as error:
+            if group in _COSTLY:
+                raise
+            self._detach(group)
+            self._note(f"no_{_FEATURES[group]}", f"A USDT probe was not attached: {error}.")
 
     def _detach(self, group: Group) -> None:
         self._tracer.detach_usdt(group)
         del self._budgets[group]
 
     def enforce_budgets(self) -> None:
-        now, hits = time.monotonic(), {g: self._tracer.usdt_hits(g) for g in self._budgets}
+        now, hits = time.monotonic(), {group: self._tracer.usdt_hits(group) for group in Group}
         self._history.append((now, hits if self._history else {}))
         while now - self._history[0][0] > BUDGET_SECONDS:
             self._history.popleft()
@@ -188,6 +229,9 @@ class Usdt:
             if budget is None or recent < _TOO_FEW_TO_TIME:
                 continue
             if recent * self._hit_seconds * _MARGIN > budget * BUDGET_SECONDS * self._cpus:
+                if self._rests and group not in _COSTLY:
+                    self._rest(group, now + _REST_SECONDS)
+                    continue
                 self._detach(group)
                 kind = _FEATURES.get(group) or _COSTLY[group][0]
                 self._note(f"{kind}_detached", _WHEN_SPENT[group].format(budget))

@@ -1,10 +1,10 @@
 """The types that the tuner returns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pgsonde_probes.recording import Cache, Counts, Header, Transaction
+from pgsonde_probes.recording import Cache, Counts, Header, Run, Transaction
 
 from .activity import Activity
 from .causes import TracedOverflow
@@ -107,6 +107,10 @@ class Advice:
     overflows: tuple[TracedOverflow, ...] = ()
     slots: tuple[SlotReport, ...] = ()
     visibility: VisibilityReport | None = None
+    shed_seconds: Mapping[str, float] = field(default_factory=dict)
+    """For how long the safety valve kept each source from being traced."""
+    run: int = 1
+    runs: tuple[Run, ...] = ()
 
     @property
     def decoding_memory_kb(self) -> int | None:

@@ -1,6 +1,7 @@
 """Puts together the advice for a whole recording."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Recording, Transaction
 
@@ -15,8 +16,9 @@ from .locks import blockages
 from .slots import slot_reports
 from .visibility import visibility_report
 
-__all__ = ["advise", "advise_with_sizes", "size_caches"]
+__all__ = ["advise", "advise_with_sizes", "gap_notes", "size_caches"]
 
+_RUNS_LISTED = 5
 _Decision = Recommendation | tuple[Verdict, str]
 
 
@@ -29,6 +31,7 @@ def size_caches(
     recording: Recording, at: Sequence[int] = (), max_memory: int | None = None
 ) -> dict[str, CacheAdvice]:
     """The costly part, which a live view repeats less often than the rest."""
+    recording = recording.unbroken("slru_io")  # a replay across a gap would miss its evictions
     curves = {
         name: Curve(recording, name, current, at)
         for name in recording.header.caches
@@ -66,6 +69,9 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
         findings=find_all(Facts(recording, activity, slrus, blocked, slots, visibility)),
         slots=slots,
         visibility=visibility,
+        shed_seconds=_shed_seconds(recording),
+        run=recording.run,
+        runs=tuple(recording.runs),
     )
 
 
@@ -186,8 +192,34 @@ def _oldest(recording: Recording) -> Transaction | None:
     return max(writers, key=lambda t: (t.xid_age or 0, t.seconds or 0), default=None)
 
 
+def _shed_seconds(recording: Recording) -> dict[str, float]:
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for interval in recording.intervals:
+        for name in interval.shed:
+            seconds[name] += (interval.end_ns - interval.start_ns) / 1e9
+    return dict(seconds)
+
+
+def gap_notes(recording: Recording) -> Iterator[str]:
+    """What of the file, or of the server's activity, this window leaves out."""
+    if others := [run for run in recording.runs if run.number != recording.run]:
+        nearest = sorted(others, key=lambda run: abs(run.number - recording.run))[:_RUNS_LISTED]
+        listed = "; ".join(
+            f"run {r.number} has {r.seconds:.0f} s and {r.reads:,} SLRU reads" for r in nearest
+        )
+        yield (
+            f"The server restarted or crashed while it was recorded. This is run {recording.run} "
+            f"of {len(recording.runs)}. --run shows another: {listed}."
+        )
+    for name, seconds in _shed_seconds(recording).items():
+        note = f"To stay under its CPU limit, pgsonde did not trace {name} for {seconds:.0f} s."
+        if name == "slru_io" and (whole := recording.unbroken(name).seconds):
+            note += f" The caches' figures are those of {whole:.0f} s with no gap."
+        yield note
+
+
 def _notes(recording: Recording) -> tuple[str, ...]:
-    notes = [note.text for note in recording.notes]
+    notes = [*gap_notes(recording), *(note.text for note in recording.notes)]
     if not recording.complete:
         notes.append("The recorder was killed or still runs; this covers what it had stored.")
     settings = recording.samples[-1].settings if recording.samples else {}

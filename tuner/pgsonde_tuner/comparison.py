@@ -54,16 +54,17 @@ def compare(before: Recording, after: Recording) -> Comparison:
     }
     earlier = advise(before, [new for _, new in resized.values() if new % BANK_SLOTS == 0])
     later = advise(after)
+    before, after = before.unbroken("slru_io"), after.unbroken("slru_io")
     checks = []
     for name, (old, new) in resized.items():
         cache = earlier.slrus[name]
-        if not cache.counts.reads or not earlier.seconds or not later.seconds:
+        if not cache.counts.reads or not before.seconds or not after.seconds:
             continue
         first, second, basis = _miss_ratio(before, name), _miss_ratio(after, name), "lookup"
         unused = second is None and later.slrus[name].hits == 0 and not after.totals(name).reads
         if not first or second is None:
-            first = cache.counts.reads / earlier.seconds
-            second, basis = after.totals(name).reads / later.seconds, "second"
+            first = cache.counts.reads / before.seconds
+            second, basis = after.totals(name).reads / after.seconds, "second"
         reads = next((p.predicted_reads for p in cache.curve if p.buffers == new), None)
         predicted = None if reads is None else first * reads / cache.counts.reads
         held = None if predicted is None or unused else abs(second - predicted) <= TOLERANCE * first

@@ -67,6 +67,8 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
     """Why not to grow this cache; None if that would save `least` seconds a second or more."""
     reads, lost = curve.counts.reads, curve.counts.lost
     unknown = Verdict.INSUFFICIENT_DATA
+    if not recording.intervals:
+        return unknown, "Its reads were not traced in this window."
     if lost > MAX_LOST_SHARE * (reads + curve.counts.writes):
         return unknown, f"{lost:,} of its events were lost, too many to replay. Record again."
     if _was_idle(recording):

@@ -22,6 +22,8 @@ class Timeline:
     waiting: Mapping[str, Sequence[float]]
     """By event, the average number of processes."""
     on_cpu: Sequence[float]
+    shed: Sequence[frozenset[str]]
+    """What was not traced in all of each step."""
 
 
 def steps(recording: Recording, most: int) -> list[Sequence[Interval]]:
@@ -61,4 +63,5 @@ def timeline(recording: Recording, most_steps: int) -> Timeline:
                 elif row.kind == Kind.WAIT and (event := busy_wait(row.event, row.context)):
                     waiting[event][step] += row.ns / span_ns
     edges = [run[0].start_ns for run in runs[:1]] + [run[-1].end_ns for run in runs]
-    return Timeline(edges, dict(reads), dict(waiting), on_cpu)
+    shed = [frozenset(name for interval in run for name in interval.shed) for run in runs]
+    return Timeline(edges, dict(reads), dict(waiting), on_cpu, shed)

@@ -18,6 +18,7 @@ from ..options import (
     format_option,
     hits_options,
     literals_option,
+    run_option,
     server_options,
 )
 from ..units import BUFFERS, MEMORY
@@ -38,6 +39,7 @@ _MAX_SIZES = 256
 @force_option
 @literals_option
 @hits_options
+@run_option
 @format_option("text", "json", "sql", "conf")
 @click.option("--at", type=BUFFERS, multiple=True, help="Also predict at this size: 1024 or 8MB.")
 @click.option("--max-memory", type=MEMORY, help="The most that all resized caches may take.")
@@ -50,6 +52,7 @@ def advise(
     keep_literals: bool,
     hits: bool,
     hits_budget: float | None,
+    run: int | None,
     form: str,
     at: tuple[int, ...],
     max_memory: int | None,
@@ -69,6 +72,8 @@ def advise(
         raise click.UsageError(
             "-D, --pid, -d, --duration, --hits and -o are for a live server, not a FILE"
         )
+    if run and not file:
+        raise click.UsageError("--run is for a FILE")
     if len(at) > _MAX_SIZES:
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
     with ExitStack() as stack:
@@ -86,7 +91,9 @@ def advise(
                 hits=hits,
                 hits_budget=hits_budget,
             )
-        advice = pgsonde_tuner.advise(stack.enter_context(open_recording(file)), at, max_memory)
+        advice = pgsonde_tuner.advise(
+            stack.enter_context(open_recording(file, run)), at, max_memory
+        )
 
     if form == "text":
         show_advice(console(), advice)

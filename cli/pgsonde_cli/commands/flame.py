@@ -14,6 +14,7 @@ import click
 
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import StackKind, open_recording
+from pgsonde_tuner.advisor import gap_notes
 from pgsonde_tuner.flames import GROUPINGS, UNITS, Profile, changes, comparable, profile
 
 from ..flames import svg
@@ -27,6 +28,7 @@ from ..options import (
     duration_option,
     force_option,
     literals_option,
+    run_option,
     server_options,
     stacks_options,
 )
@@ -88,6 +90,7 @@ def _choice(*names: str) -> click.Choice[str]:
 )
 @click.option("--normalize", is_flag=True, help="Scale --before to the same total.")
 @click.option("--renderer", type=PATH, help="The flamegraph.pl or inferno-flamegraph to draw with.")
+@run_option
 @stacks_options
 @force_option
 @literals_option
@@ -103,6 +106,7 @@ def flame(
     widths: str | None,
     normalize: bool,
     renderer: Path | None,
+    run: int | None,
     force: bool,
     keep_literals: bool,
     sampling: dict[str, Any],
@@ -124,6 +128,8 @@ def flame(
             "-D, --pid, -d, --duration, --rate, --debug-dir, --keep-literals and a command are "
             "for a live server, not a FILE"
         )
+    if run and (not file or file.suffix.lower() == ".folded"):
+        raise click.UsageError("--run is for a recording")
     if duration and command:
         raise click.UsageError("give either --duration or a command, not both")
     if (widths or normalize) and not before:
@@ -144,7 +150,7 @@ def flame(
             pids += target.backend()
             seconds = None if command else duration or _LIVE_SECONDS
             status = _capture(target, file, chosen, seconds, command, keep_literals, sampling)
-        source = _read(file, chosen, groups, pids, not live)
+        source = _read(file, chosen, groups, pids, not live, run)
 
     _summarise(source.profile)
     if earlier:
@@ -185,16 +191,21 @@ def _capture(
 
 
 def _read(
-    path: Path, kind: StackKind, groups: Sequence[str], pids: Sequence[int], show_notes: bool
+    path: Path,
+    kind: StackKind,
+    groups: Sequence[str],
+    pids: Sequence[int],
+    show_notes: bool,
+    run: int | None = None,
 ) -> _Source:
     if path.suffix.lower() == ".folded":
         if pids:
             raise click.UsageError("folded stacks have no PIDs; --backend needs a recording")
         return _Source(read_folded(path, UNITS[kind]), path.name)
-    with open_recording(path) as recording:
+    with open_recording(path, run) as recording:
         result, header = profile(recording, kind, groups, pids), recording.header
-    for note in recording.notes if show_notes else ():
-        say(f"Note: {note.text}")
+    for note in (*gap_notes(recording), *(n.text for n in recording.notes)) if show_notes else ():
+        say(f"Note: {note}")
     if lost := sum(interval.lost_events for interval in recording.intervals):
         say(f"Note: {lost:,} events were lost, and the graph may lack as many.")
     start = datetime.fromtimestamp(header.started_at, UTC)

@@ -17,6 +17,7 @@ from ..options import (
     force_option,
     hits_options,
     literals_option,
+    max_cpu_option,
     server_options,
     stacks_options,
 )
@@ -35,6 +36,7 @@ from ..views.words import ending, say
 @click.option("--stacks", is_flag=True, help="Also keep stacks, for flame graphs.")
 @stacks_options
 @hits_options
+@max_cpu_option(None)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def record(
     target: Target,
@@ -47,11 +49,13 @@ def record(
     sampling: dict[str, Any],
     hits: bool,
     hits_budget: float | None,
+    max_cpu: float | None,
     command: tuple[str, ...],
 ) -> None:
     """Record a server's SLRU I/O, waits and their queries into a file.
 
-    With a COMMAND, the probes attach first, and the recording ends when the command does.
+    With a COMMAND, the probes attach first, and the recording ends when the command does. It
+    follows the server through restarts.
 
     \b
     Examples:
@@ -62,12 +66,16 @@ def record(
         raise click.UsageError("give either --duration or a command, not both")
     if sampling and not stacks:
         raise click.UsageError("--rate and --debug-dir need --stacks")
+    if hits and max_cpu:
+        raise click.UsageError("--max-cpu does not cover --hits; use --hits-budget")
     recorder, status = capture(
         target,
         output,
         duration,
         command,
         force,
+        follow=True,
+        max_cpu=max_cpu,
         waits=not no_waits,
         keep_literals=keep_literals,
         hits=hits,

@@ -6,7 +6,7 @@ import click
 
 from pgsonde_probes.recording import open_recording
 
-from ..options import PATH, force_option
+from ..options import PATH, force_option, run_option
 from ..outputs import check_outputs, write_output
 from ..views.words import say
 
@@ -15,7 +15,8 @@ from ..views.words import say
 @click.argument("file", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The HTML file to write.")
 @force_option
-def report(file: Path, output: Path, force: bool) -> None:
+@run_option
+def report(file: Path, output: Path, force: bool, run: int | None) -> None:
     """Turn a recording into one HTML file, for a reader who wasn't there.
 
     It needs no network to open. It holds query text, and the names of roles and tables.
@@ -26,7 +27,7 @@ def report(file: Path, output: Path, force: bool) -> None:
       pgsonde report slow.sonde -o slow.html
     """
     check_outputs([output], [file], force)
-    with open_recording(file) as recording:
+    with open_recording(file, run) as recording:
         from ..report.page import page  # loads the plotting library, which --help doesn't need
 
         write_output(output, page(recording))

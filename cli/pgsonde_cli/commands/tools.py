@@ -34,7 +34,12 @@ def tools(context: click.Context) -> None:
 
 @tools.command("list")
 def list_tools() -> None:
-    """What each one answers."""
+    """What each one answers.
+
+    \b
+    Example:
+      pgsonde tools list
+    """
     rows = table("tool", "runs with", "shows")
     rows.columns[0].no_wrap = rows.columns[1].no_wrap = True
     for tool in all_tools().values():
@@ -45,7 +50,12 @@ def list_tools() -> None:
 @tools.command()
 @_name_argument
 def show(name: str) -> None:
-    """Print one. It opens with its purpose, usage, needs and worst-case cost."""
+    """Print one. It opens with its purpose, usage, needs and worst-case cost.
+
+    \b
+    Example:
+      pgsonde tools show slru-misses > slru-misses.bt
+    """
     click.echo(all_tools()[name].text, nl=False)
 
 
@@ -54,7 +64,12 @@ def show(name: str) -> None:
 @server_options
 @duration_option("How long to run it, in whole seconds. By default, until Ctrl-C.")
 def run(name: str, target: Target, duration: float | None) -> None:
-    """Run one on a server."""
+    """Run one on a server.
+
+    \b
+    Example:
+      sudo pgsonde tools run lock-waits --duration 30s
+    """
     host.check_privileges()
     tool = all_tools()[name]
     command = tool.command(target.find(), math.ceil(duration or 0))

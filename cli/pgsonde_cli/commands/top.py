@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -15,9 +15,9 @@ from rich.text import Text
 
 from pgsonde_probes.recording import open_recording
 
-from ..frames import LiveWindows, frames, replay_windows
+from ..frames import frames, live_windows, replay_windows
 from ..keyboard import keyboard
-from ..options import PATH, Target, duration_option, literals_option, server_options
+from ..options import PATH, Target, duration_option, literals_option, max_cpu_option, server_options
 from ..signals import stop_signals
 from ..views.activity import ORDERS
 from ..views.terminal import Cropped, console
@@ -101,6 +101,7 @@ def _interact(
     "--speed", type=click.FloatRange(0.1, 100), default=1, help="Of a replay on a terminal."
 )
 @literals_option
+@max_cpu_option(None)
 def top(
     file: Path | None,
     target: Target,
@@ -109,6 +110,7 @@ def top(
     duration: float | None,
     speed: float,
     keep_literals: bool,
+    max_cpu: float | None,
 ) -> None:
     """Watch a live server, or replay a recording, ten seconds at a time.
 
@@ -120,22 +122,28 @@ def top(
       sudo pgsonde top
       pgsonde top slow.sonde --view blockers
     """
-    if file and target.is_given:
-        raise click.UsageError("give either a FILE or a server, not both")
+    if file and (target.is_given or max_cpu):
+        raise click.UsageError(
+            "give either a FILE or a server, not both; --max-cpu is for a server"
+        )
     out = console()
     with ExitStack() as stack:
         signals = stack.enter_context(stop_signals())
         if file:
-            source = frames(replay_windows(stack.enter_context(open_recording(file))), live=False)
+            source = frames(
+                replay_windows(stack.enter_context(open_recording(file, 1)), file), live=False
+            )
             source = islice(source, round(duration) or 1) if duration else source
         else:
             from ..capture import collector  # loads the SQL driver, which a file doesn't need
+            from ..feed import Feed
 
-            running = stack.enter_context(
-                collector(target, show_notes=False, keep_literals=keep_literals)
+            first = collector(
+                target, show_notes=False, keep_literals=keep_literals, max_cpu=max_cpu
             )
-            say(f"Watching {running.server}.")
-            source = frames(stack.enter_context(closing(LiveWindows(running))).windows(), live=True)
+            feed = stack.enter_context(Feed(first, only_latest=True))
+            say(f"Watching {first.server}.")
+            source = frames(live_windows(feed), live=True)
         deadline = time.monotonic() + (duration if duration and not file else float("inf"))
 
         def stop() -> bool:

@@ -114,7 +114,13 @@ def _stream(
 
 @click.group()
 def trace() -> None:
-    """Print a live server's events, one to a line."""
+    """Print a live server's events, one to a line.
+
+    \b
+    Examples:
+      sudo pgsonde trace slru --cache subtransaction
+      sudo pgsonde trace locks --min-latency 10ms
+    """
 
 
 @trace.command()

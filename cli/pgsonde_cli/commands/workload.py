@@ -110,12 +110,23 @@ def _scenario_options(command: Command) -> Command:
 
 @click.group()
 def workload() -> None:
-    """Run named scenarios on throwaway clusters."""
+    """Run named scenarios on throwaway clusters.
+
+    \b
+    Examples:
+      pgsonde workload list
+      pgsonde workload run subtrans
+    """
 
 
 @workload.command("list")
 def list_scenarios() -> None:
-    """List the scenarios."""
+    """List the scenarios.
+
+    \b
+    Example:
+      pgsonde workload list
+    """
     rows = table("name", "what it does")
     rows.columns[0].no_wrap = True
     for scenario in all_scenarios().values():

@@ -103,6 +103,7 @@ def _stacked(
     series: Mapping[str, Sequence[float]],
     colours: Sequence[str],
     label: str,
+    source: str,
 ) -> str:
     with _chart(_WIDE, 2.4, fitted=False) as chart:
         axes = chart.axes
@@ -110,8 +111,14 @@ def _stacked(
         heights = [[*values, values[-1]] for values in series.values()]
         areas = axes.stackplot(edges, heights, colors=colours, step="post", linewidth=0)
         names = [plain(name) for name in series]
+        gaps = [step for step, shed in enumerate(timeline.shed) if source in shed]
+        spans = [
+            axes.axvspan(edges[at], edges[at + 1], color=_GREY, alpha=0.3, lw=0) for at in gaps
+        ]
+        handles = [*spans[:1], *areas]
+        names = ["not traced"] * bool(spans) + names
         axes.legend(
-            areas[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+            handles[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
         )
         axes.set_ylabel(label)
         # The same in both, so that their times line up.
@@ -121,7 +128,7 @@ def _stacked(
 
 def misses(started_at: float, timeline: Timeline) -> str:
     series = dict(sorted(timeline.reads_a_second.items(), key=lambda item: -sum(item[1])))
-    return _stacked(started_at, timeline, series, _SERIES, "SLRU reads a second")
+    return _stacked(started_at, timeline, series, _SERIES, "SLRU reads a second", "slru_io")
 
 
 def waits(started_at: float, timeline: Timeline) -> str:
@@ -130,7 +137,7 @@ def waits(started_at: float, timeline: Timeline) -> str:
     if rest := [values for _, values in ranked[_MOST_EVENTS:]]:
         series["other waits"] = [sum(step) for step in zip(*rest, strict=True)]
     colours = ["#8fce9f", *_SERIES[:_MOST_EVENTS], _GREY]
-    return _stacked(started_at, timeline, series, colours, "processes")
+    return _stacked(started_at, timeline, series, colours, "processes", "waits")
 
 
 def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:

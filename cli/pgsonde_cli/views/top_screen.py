@@ -44,12 +44,17 @@ def status_line(frame: Frame) -> Text:
     role = " standby" if advice.in_recovery else ""
     line.append(f"  last {advice.seconds:.0f} s  ")
     line.append(f"{advice.lost_events:,} lost", "red" if advice.lost_events else "")
+    if frame.recording.server_stopped:
+        line.append("  server stopped", "red")
+    if advice.shed_seconds:
+        line.append(f"  gap in {', '.join(advice.shed_seconds)}", "red")
     line.append(plain(f"  PostgreSQL {header.major_version}{role}  {header.data_directory}"))
     return line
 
 
 def _caches(frame: Frame) -> Table:
     recording, seconds = frame.recording, frame.recording.seconds or 1.0
+    traced = seconds - frame.advice.shed_seconds.get("slru_io", 0)
     result = table("cache", ">size", ">hits/s", ">miss/s", ">a miss", "trend", "advice")
     for name, cache in frame.advice.slrus.items():
         counts = recording.totals(name)
@@ -61,7 +66,7 @@ def _caches(frame: Frame) -> Table:
             name,
             str(cache.current_buffers or "?"),
             "?" if cache.hits is None else compact(cache.hits / seconds),
-            compact(counts.reads / seconds),
+            compact(counts.reads / traced) if traced > 0.01 else "?",
             duration(counts.read_ns / counts.reads / 1e9) if counts.reads else "",
             Text(sparkline(trend[-10:]), "cyan"),
             verdict_text(cache),

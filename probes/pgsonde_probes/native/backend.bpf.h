@@ -42,7 +42,8 @@ struct decoder {
 #define MAX_LIBRARIES 4
 
 struct backend {
-    __u32 pid; /* in the server's namespace */
+    __u32 pid;          /* in the server's namespace */
+    __u32 syscall_gaps; /* as of its last system call that was seen */
     struct slru_state slru;
 
     __u64 entry, proc; /* MyBEEntry and MyProc, once known */

@@ -53,13 +53,13 @@ struct tracer {
     struct rule *rules;
     struct stack_key *stack_keys;
     __u64 *stack_sums, stack_count;
+    __u32 capacity, held; /* events, in all batches together */
 
     struct bpf_object *object;
-    struct bpf_link *links[MAX_LINKS], *usdt_links[USDT_GROUPS][MAX_LINKS], *sweep;
+    struct bpf_link *links[HOOKS][MAX_LINKS], *usdt_links[USDT_GROUPS][MAX_LINKS], *sweep;
     struct bpf_link **clocks;
     int clock_count;
     struct ring_buffer *ring;
-    __u32 capacity, held; /* events, in all batches together */
     __s64 last_us[SLRU_CACHES];
     struct slru_sums sums;
 };
@@ -151,13 +151,19 @@ void tracer_detach_usdt(struct tracer *tracer, enum usdt_group group)
     destroy_links(tracer->usdt_links[group]);
 }
 
+void tracer_detach_hook(struct tracer *tracer, enum hook hook)
+{
+    destroy_links(tracer->links[hook]);
+}
+
 void tracer_detach(struct tracer *tracer)
 {
     for (int group = USDT_GROUPS - 1; group >= 0; group--)
         tracer_detach_usdt(tracer, group);
     while (tracer->clock_count)
         bpf_link__destroy(tracer->clocks[--tracer->clock_count]);
-    destroy_links(tracer->links);
+    tracer_detach_hook(tracer, HOOK_SCHEDULER);
+    tracer_detach_hook(tracer, HOOK_SYSCALLS);
     bpf_link__destroy(tracer->sweep);
     tracer->sweep = NULL;
 }
@@ -309,21 +315,22 @@ int tracer_open(struct tracer **result, const char *path, const struct options *
     return 0;
 }
 
-int tracer_attach(struct tracer *tracer)
+static int attach_if_loaded(struct tracer *tracer, const char *name, struct bpf_link **link)
 {
+    struct bpf_program *each = program(tracer, name);
+
+    return *link || !bpf_program__autoload(each) || (*link = bpf_program__attach(each)) ? 0
+                                                                                        : -errno;
+}
+
+int tracer_attach_hook(struct tracer *tracer, enum hook hook)
+{
+    struct bpf_link **links = tracer->links[hook];
+
+    if (hook == HOOK_SYSCALLS)
+        return attach_if_loaded(tracer, "pgsonde_syscall", &links[0]);
     /* Waking first, so that no sleep is seen to begin without being seen to end. */
-    static const char *const names[] = {"pgsonde_waking", "pgsonde_switch", "pgsonde_syscall"};
-    struct bpf_program *sweep = program(tracer, "pgsonde_sweep");
-
-    for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
-        struct bpf_program *each = program(tracer, names[i]);
-
-        if (bpf_program__autoload(each) && !(tracer->links[i] = bpf_program__attach(each)))
-            return -errno;
-    }
-    if (bpf_program__autoload(sweep) && !(tracer->sweep = bpf_program__attach(sweep)))
-        return -errno;
-    return 0;
+    return attach_if_loaded(tracer, "pgsonde_waking", &links[0]) ?: attach_if_loaded(tracer, "pgsonde_switch", &links[1]) ?: attach_if_loaded(tracer, "pgsonde_sweep", &tracer->sweep);
 }
 
 /* Runs the program on a timer, on every CPU that is online. */

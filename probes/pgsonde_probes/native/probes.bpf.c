@@ -9,6 +9,7 @@
 
 #include "backend.bpf.h"
 #include "context.bpf.h"
+#include "cost.bpf.h"
 #include "unwind.bpf.h"
 
 #include "fastpath.bpf.h"
@@ -37,8 +38,7 @@ int pgsonde_timing(struct pt_regs *registers)
 }
 
 /* Runs for every system call of the host, so most must leave at the first test. */
-SEC("tp_btf/sys_enter")
-int pgsonde_syscall(__u64 *arguments)
+static __always_inline void on_syscall(__u64 *arguments)
 {
     struct pt_regs *regs = (struct pt_regs *)arguments[0];
     long call = arguments[1];
@@ -53,13 +53,18 @@ int pgsonde_syscall(__u64 *arguments)
 #endif
     if (samples ? control.multixact_budget <= 0
                 : !opens && !decodes && call != NR_PREAD && call != NR_PWRITE && call != NR_CLOSE)
-        return 0;
+        return;
 
     task = bpf_get_current_task_btf();
     /* A new backend opens files before it does anything else of interest. */
     if (!(backend = backend_of(task)) && !(opens && (backend = enrol(task))))
-        return 0;
+        return;
     decoder = &backend->decoder;
+    if (backend->syscall_gaps != control.syscall_gaps) { /* what was under way ended unseen */
+        backend->syscall_gaps = control.syscall_gaps;
+        backend->slru.io_started = backend->slru.opening = decoder->spilling = false;
+        backend->sample_ns = 0;
+    }
     if (backend->slru.io_started)
         finish_io(backend);
 
@@ -95,5 +100,6 @@ int pgsonde_syscall(__u64 *arguments)
             backend->slru.stack = own_stack(backend, FOR_SYSCALL);
         backend->slru.opening = false;
     }
-    return 0;
 }
+
+TIMED_HOOK(sys_enter, pgsonde_syscall, HOOK_SYSCALLS, on_syscall)

@@ -31,6 +31,7 @@ struct options {
     __u32 pid_namespace;           /* that namespace's inode number */
     __u32 running_state;           /* STATE_RUNNING */
     __u32 lock_manager;            /* the wait event LWLock:LockManager */
+    __u64 time_hooks;              /* keep control.cost_ns */
     __u8 lexer[LEXER_STATES][256]; /* see fingerprint.py */
 };
 
@@ -59,6 +60,9 @@ enum usdt_group {
     USDT_GROUPS
 };
 
+/* Tracepoints that are attached and detached together. In the order of Hook in tracer.py. */
+enum hook { HOOK_SYSCALLS, HOOK_SCHEDULER, HOOKS };
+
 /* Mapped into user space, which writes the fields up to slots and reads the rest. */
 struct control {
     __u64 interval; /* its lowest bit says which map of rows is being filled */
@@ -67,6 +71,8 @@ struct control {
     __s64 multixact_budget; /* how many more statements it may sample */
     __s64 overflow_budget;  /* how many more overflows it may report singly */
     __s64 spill_budget;     /* how many more XIDs of small spills it may name */
+    __u32 syscall_gaps;     /* how often HOOK_SYSCALLS has been detached */
+    __u32 forget_sleeps;    /* this sweep is to forget what HOOK_SCHEDULER saw before a gap */
     struct slots {
         __u32 first, count; /* 0 if unknown */
     } slots[SLRU_CACHES];
@@ -76,7 +82,8 @@ struct control {
     struct lookup_sums {
         __u64 total, lost, last_plus_one;
     } lookups[SLRU_CACHES];
-    __u64 zero; /* which the verifier can't know */
+    __u64 cost_ns[HOOKS]; /* estimated from a sample of the calls */
+    __u64 zero;           /* which the verifier can't know */
 };
 
 enum slru_op { SLRU_READ, SLRU_WRITE };

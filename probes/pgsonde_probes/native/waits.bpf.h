@@ -138,8 +138,7 @@ static __always_inline void report_cpu(struct backend *backend, struct task_stru
     backend->reported_queued_ns = queued_ns;
 }
 
-SEC("tp_btf/sched_switch")
-int pgsonde_switch(__u64 *arguments)
+static __always_inline void on_switch(__u64 *arguments)
 {
     bool preempted = arguments[0];
     struct task_struct *previous = (struct task_struct *)arguments[1];
@@ -147,7 +146,7 @@ int pgsonde_switch(__u64 *arguments)
     __u64 now_ns;
 
     if (!out && !in)
-        return 0;
+        return;
     now_ns = bpf_ktime_get_ns();
     if (in) {
         if (in->asleep_ns) /* it was woken before it had quite switched out */
@@ -157,7 +156,7 @@ int pgsonde_switch(__u64 *arguments)
         in->runnable_ns = 0;
     }
     if (!out)
-        return 0;
+        return;
     out->watched = true;
     out->sample_ns = 0;
     out->asleep_ns = 0;
@@ -172,21 +171,22 @@ int pgsonde_switch(__u64 *arguments)
         if (begin_sleep(out, now_ns, NULL))
             out->asleep_ns = now_ns;
     }
-    return 0;
 }
 
-SEC("tp_btf/sched_waking")
-int pgsonde_waking(__u64 *arguments)
+TIMED_HOOK(sched_switch, pgsonde_switch, HOOK_SCHEDULER, on_switch)
+
+static __always_inline void on_waking(__u64 *arguments)
 {
     struct backend *backend = backend_of((struct task_struct *)arguments[0]);
 
     if (!backend || backend->runnable_ns)
-        return 0;
+        return;
     backend->runnable_ns = bpf_ktime_get_ns();
     if (backend->asleep_ns)
         end_sleep(backend, backend->runnable_ns, backend_of(bpf_get_current_task_btf()));
-    return 0;
 }
+
+TIMED_HOOK(sched_waking, pgsonde_waking, HOOK_SCHEDULER, on_waking)
 
 SEC("iter.s/task")
 int pgsonde_sweep(struct bpf_iter__task *iterator)
@@ -197,6 +197,13 @@ int pgsonde_sweep(struct bpf_iter__task *iterator)
 
     if (!task || task->exit_state || !((backend = backend_of(task)) || (backend = enrol(task))))
         return 0;
+    if (control.forget_sleeps) {
+        backend->watched = backend->lock.open = backend->other.open = false;
+        backend->asleep_ns = backend->runnable_ns = 0;
+        backend->reported_cpu_ns = task->se.sum_exec_runtime;
+        backend->reported_queued_ns = backend->queued_ns;
+        return 0;
+    }
     if (!backend->watched && task->__state != TASK_RUNNING) {
         backend->watched = true;
         if (begin_sleep(backend, control.attached_ns, task))

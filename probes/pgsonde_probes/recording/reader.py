@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import struct
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -29,6 +29,7 @@ from .types import (
     ObjectKey,
     Recording,
     RecordingError,
+    Run,
     Sample,
 )
 
@@ -36,8 +37,11 @@ __all__ = ["open_recording"]
 
 
 @contextmanager
-def open_recording(path: Path | str) -> Iterator[Recording]:
-    """Raises RecordingError for a file that is missing, foreign, damaged or too new."""
+def open_recording(path: Path | str, run: int | None = None) -> Iterator[Recording]:
+    """That run of the server, counted from 1, or else the last.
+
+    Raises RecordingError for a file that is missing, foreign, damaged or too new.
+    """
     path = Path(path)
     _check_identity(path)
     # Write access, where the file grants it, lets SQLite undo a commit that kill -9 interrupted.
@@ -46,7 +50,7 @@ def open_recording(path: Path | str) -> Iterator[Recording]:
         db = sqlite3.connect(uri, uri=True, isolation_level=None)
     with closing(db):
         with _errors(path):
-            recording = _load(path, db)
+            recording = _load(path, db, run)
         yield recording
 
 
@@ -88,30 +92,43 @@ def _errors(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _load(path: Path, db: sqlite3.Connection) -> Recording:
+def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
     # A recorder may still be writing, and can't commit while we read: fetch first, parse later.
     db.execute("BEGIN")
-    ((header_json, complete),) = db.execute("SELECT json, complete FROM header").fetchall()
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    run_column, shed_column = ("run", "shed") if version >= 3 else ("1", "''")
+    headers = db.execute("SELECT json, complete FROM header ORDER BY rowid").fetchall()
+    if not headers:
+        raise ValueError("it has no header")
+    run = len(headers) if run is None else run
+    if not 1 <= run <= len(headers):
+        raise RecordingError(f"{path} has no run {run}; its last is {len(headers)}")
+    in_run = f"WHERE {run_column} = {run:d}"
     (size,) = db.execute(
         "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
     ).fetchone()
     if os.path.getsize(path) < size:
         raise ValueError(f"it should have {size} bytes")
     spans = db.execute(
-        "SELECT id, start_ns, end_ns, counters, lost_rows FROM intervals ORDER BY id"
+        f"SELECT id, start_ns, end_ns, counters, lost_rows, {shed_column} FROM intervals {in_run} "
+        "ORDER BY id"
     ).fetchall()
+    all_spans = db.execute(f"SELECT id, end_ns - start_ns, {run_column} FROM intervals").fetchall()
     totals = db.execute(
         "SELECT interval, cache, reads, writes, read_ns, write_ns, lost FROM slru_events"
     ).fetchall()
     lookup_rows = []
-    if db.execute("PRAGMA user_version").fetchone()[0] >= 2:
+    if version >= 2:
         query = "SELECT interval, cache, total, stored, lost FROM slru_lookups"
         lookup_rows = db.execute(query).fetchall()
-    sample_rows = db.execute("SELECT time_ns, json FROM samples ORDER BY rowid").fetchall()
-    notes = db.execute("SELECT time_ns, kind, text FROM notes ORDER BY rowid").fetchall()
+    sample_rows = db.execute(
+        f"SELECT time_ns, json FROM samples {in_run} ORDER BY rowid"
+    ).fetchall()
+    notes = db.execute(f"SELECT time_ns, kind, text FROM notes {in_run} ORDER BY rowid").fetchall()
     names = db.execute("SELECT kind, database, oid, name FROM names").fetchall()
     db.execute("COMMIT")
 
+    header_json, complete = headers[run - 1]
     header = decode(Header, json.loads(header_json))
     sizes = [state.buffers for state in header.caches.values() if state.buffers is not None]
     known = CACHES.keys() <= header.caches.keys() <= ALL_CACHES.keys()
@@ -134,20 +151,37 @@ def _load(path: Path, db: sqlite3.Connection) -> Recording:
                 int(lost),
                 row,
                 lookups[row],
+                tuple(shed.split()),
             )
-            for row, start, end, text, lost in spans
+            for row, start, end, text, lost, shed in spans
         ],
         samples=_samples(sample_rows),
         notes=[Note(int(time_ns), str(kind), str(text)) for time_ns, kind, text in notes],
         complete=bool(complete),
         names={ObjectKey(*key): str(name) for *key, name in names},
-        store=_File(path, db),
+        store=_File(path, db, in_run),
+        run=run,
+        runs=_runs([text for text, _ in headers], all_spans, counts),
     )
 
 
+def _runs(
+    headers: Sequence[str],
+    spans: Sequence[tuple[int, int, int]],
+    counts: Mapping[int, Mapping[str, Counts]],
+) -> list[Run]:
+    length_ns: Counter[int] = Counter()
+    reads: Counter[int] = Counter()
+    for row, ns, run in spans:
+        length_ns[run] += ns
+        reads[run] += sum(each.reads for each in counts.get(row, {}).values())
+    starts = (float(json.loads(text).get("started_at")) for text in headers)
+    return [Run(n, start, length_ns[n] / 1e9, reads[n]) for n, start in enumerate(starts, 1)]
+
+
 class _File:
-    def __init__(self, path: Path, db: sqlite3.Connection) -> None:
-        self._path, self._db = path, db
+    def __init__(self, path: Path, db: sqlite3.Connection, in_run: str) -> None:
+        self._path, self._db, self._in_run = path, db, in_run
         self._decompressor = zstandard.ZstdDecompressor()
 
     def _unpack(self, blob: bytes, count: int, width: int, limit: int) -> bytes:
@@ -192,7 +226,8 @@ class _File:
     def frames(self) -> Mapping[int, Frame]:
         with _errors(self._path):
             frames: dict[int, Frame] = {}
-            for number, caller, name in self._db.execute("SELECT * FROM frames").fetchall():
+            query = f"SELECT id, caller, name FROM frames {self._in_run} ORDER BY id"
+            for number, caller, name in self._db.execute(query).fetchall():
                 if caller != 0 and caller not in frames:
                     raise ValueError("a frame has no caller")
                 frames[number] = Frame(caller, str(name))

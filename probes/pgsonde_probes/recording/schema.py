@@ -3,17 +3,17 @@
 from .types import COLUMNS
 
 APPLICATION_ID = int.from_bytes(b"pgSo", "big")
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_INTERVAL_EVENTS = 1 << 19
 MAX_INTERVAL_ROWS = 1 << 17
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE header (json TEXT NOT NULL, complete INTEGER NOT NULL);
+CREATE TABLE header (json TEXT NOT NULL, complete INTEGER NOT NULL, run INTEGER PRIMARY KEY);
 CREATE TABLE intervals (
     id INTEGER PRIMARY KEY, start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL,
-    counters TEXT NOT NULL, lost_rows INTEGER NOT NULL
+    counters TEXT NOT NULL, lost_rows INTEGER NOT NULL, shed TEXT NOT NULL, run INTEGER NOT NULL
 );
 CREATE TABLE activity (
     interval INTEGER PRIMARY KEY REFERENCES intervals,
@@ -35,8 +35,12 @@ CREATE TABLE slru_lookups (
     total INTEGER NOT NULL, stored INTEGER NOT NULL, lost INTEGER NOT NULL, pages BLOB NOT NULL,
     PRIMARY KEY (cache, interval)
 );
-CREATE TABLE frames (id INTEGER PRIMARY KEY, caller INTEGER NOT NULL, name TEXT NOT NULL);
+CREATE TABLE frames (
+    id INTEGER, caller INTEGER NOT NULL, name TEXT NOT NULL, run INTEGER, PRIMARY KEY (run, id)
+) WITHOUT ROWID;
 CREATE TABLE stack_sums (interval INTEGER PRIMARY KEY REFERENCES intervals, sums BLOB NOT NULL);
-CREATE TABLE samples (time_ns INTEGER NOT NULL, json TEXT NOT NULL);
-CREATE TABLE notes (time_ns INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL);
+CREATE TABLE samples (time_ns INTEGER NOT NULL, json TEXT NOT NULL, run INTEGER NOT NULL);
+CREATE TABLE notes (
+    time_ns INTEGER NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, run INTEGER NOT NULL
+);
 """

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
 from ..errors import PgsondeError
@@ -133,6 +134,8 @@ class Interval:
     """Waits and other sums that the kernel had no room for."""
     number: int = 0
     lookups: Mapping[str, Lookups] = field(default_factory=dict)
+    shed: tuple[str, ...] = ()
+    """What the safety valve kept from being traced: slru_io, or some of the header's features."""
 
     @property
     def lost_events(self) -> int:
@@ -289,6 +292,24 @@ class Tick:
     wait_events: Sequence[WaitEvent] = ()
     lookups: Mapping[str, bytes] = field(default_factory=dict)
     stacks: Stacks = Stacks()  # noqa: RUF009
+    cost_seconds: Mapping[str, float] = field(default_factory=dict)
+    """The CPU time of each part of pgsonde, under a safety valve. It is not stored."""
+
+    def earlier(self, ns: int) -> "Tick":
+        """For a recording that starts so much later."""
+        interval, counters = self.interval, self.interval.counters
+        overflows = tuple(replace(e, time_ns=e.time_ns - ns) for e in counters.overflow_events)
+        return replace(
+            self,
+            interval=replace(
+                interval,
+                start_ns=interval.start_ns - ns,
+                end_ns=interval.end_ns - ns,
+                counters=replace(counters, overflow_events=overflows),
+            ),
+            samples=[replace(sample, time_ns=sample.time_ns - ns) for sample in self.samples],
+            notes=[replace(note, time_ns=max(0, note.time_ns - ns)) for note in self.notes],
+        )
 
 
 class Store(Protocol):
@@ -312,7 +333,20 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True)
+class Run:
+    """The part of a file between two restarts or crashes of its server."""
+
+    number: int
+    """From 1."""
+    started_at: float
+    seconds: float
+    reads: int
+
+
+@dataclass(frozen=True)
 class Recording:
+    """One run of a server."""
+
     header: Header
     intervals: Sequence[Interval]
     samples: Sequence[Sample]
@@ -321,6 +355,9 @@ class Recording:
     """False if the recorder was killed, or is still running."""
     names: Mapping[ObjectKey, str]
     store: Store
+    run: int = 1
+    runs: Sequence[Run] = ()
+    """All those in its file."""
 
     def events(self, cache: str, columns: Sequence[str] = tuple(COLUMNS)) -> Iterator[Events]:
         for interval in self.intervals:
@@ -333,6 +370,10 @@ class Recording:
         if not self.intervals:
             return 0.0
         return (self.intervals[-1].end_ns - self.intervals[0].start_ns) / 1e9
+
+    @property
+    def server_stopped(self) -> bool:
+        return any(note.kind == "server_stopped" for note in self.notes)
 
     def name(self, kind: str, oid: int, database: int = 0) -> str | None:
         """An object's name or, if SQL didn't give it, its OID."""
@@ -351,6 +392,21 @@ class Recording:
             samples=[s for s in self.samples if start_ns - 10**9 < s.time_ns <= end_ns],
             notes=[note for note in self.notes if note.time_ns <= end_ns],
         )
+
+    def unbroken(self, *traced: str) -> "Recording":
+        """Of the stretches in which none of these was shed, the one with the most SLRU reads."""
+        groups = groupby(self.intervals, lambda interval: set(traced).isdisjoint(interval.shed))
+        stretches = [list(intervals) for whole, intervals in groups if whole]
+        best = max(
+            stretches,
+            key=lambda part: (sum(c.reads for i in part for c in i.counts.values()), len(part)),
+            default=[],
+        )
+        if len(best) == len(self.intervals):
+            return self
+        if not best:
+            return replace(self, intervals=[], samples=self.samples[-1:])
+        return self.between(best[0].start_ns, best[-1].end_ns)
 
     def only(self, interval: Interval) -> "Recording":
         return replace(self, intervals=[interval])

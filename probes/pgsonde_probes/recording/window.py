@@ -13,6 +13,9 @@ __all__ = ["Window"]
 # The kernel announces a context that is in use at least every 64 intervals, 200 in each at most.
 _MAX_CONTEXTS = 20_000
 _MAX_NAMES = 20_000
+# These notes take back those.
+_UNDOES = {"sql_restored": ("no_sql", "sql_lost", "sql_slow")}
+_PASSING = ("sql_restored", "promoted")
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,8 @@ class _Memory:
     contexts: Mapping[int, Context]
 
     def columns(self, interval: Interval, cache: str, names: Sequence[str]) -> Mapping[str, bytes]:
-        return self.ticks[interval.number].columns[cache]
+        columns = self.ticks[interval.number].columns[cache]
+        return {name: columns[name] for name in names}
 
     def lookups(self, interval: Interval, cache: str) -> bytes:
         return self.ticks[interval.number].lookups[cache]
@@ -51,8 +55,14 @@ class Window:
     def append(self, tick: Tick) -> None:
         if len(self._ticks) == self._ticks.maxlen:
             self._header = self._header.later()
+            for note in self._ticks[0].notes:
+                if note.kind in _PASSING and self._notes.get(note.kind) is note:
+                    del self._notes[note.kind]
         self._ticks.append(tick)
-        self._notes |= {note.kind: note for note in tick.notes}
+        for note in tick.notes:
+            self._notes[note.kind] = note
+            for kind in _UNDOES.get(note.kind, ()):
+                self._notes.pop(kind, None)
         for number, context in tick.contexts.items():
             self._contexts[number] = context
             self._contexts.move_to_end(number)

@@ -3,7 +3,6 @@
 import json
 import os
 import sqlite3
-import struct
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -12,11 +11,12 @@ from pathlib import Path
 
 import zstandard
 
+from .packed import PackedColumns
 from .planes import to_planes
 from .schema import SCHEMA
-from .types import COLUMNS, Header, RecordingError, Setting, Tick
+from .types import Header, RecordingError, Setting, Tick
 
-__all__ = ["Writer", "check_output", "draft_of"]
+__all__ = ["Writer", "check_output", "compressor", "draft_of"]
 
 
 def check_output(path: Path, overwrite: bool) -> None:
@@ -47,6 +47,10 @@ def draft_of(path: Path) -> Iterator[Path]:
         Path(draft).unlink(missing_ok=True)
 
 
+def compressor() -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(level=1, write_checksum=True)
+
+
 def _json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
@@ -54,8 +58,9 @@ def _json(value: object) -> str:
 class Writer:
     def __init__(self, path: Path, header: Header, overwrite: bool = False) -> None:
         self.path = path
-        self._compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self._compressor = compressor()
         self._settings: Mapping[str, Setting] | None = None
+        self._run = 1
         self._stored_ns = 0
         check_output(path, overwrite)
         with self._errors():
@@ -68,7 +73,7 @@ class Writer:
             with closing(self._connect(draft)) as db:
                 db.executescript(SCHEMA)
                 with db:
-                    db.execute("INSERT INTO header VALUES (?, 0)", [_json(asdict(header))])
+                    db.execute("INSERT INTO header VALUES (?, 0, 1)", [_json(asdict(header))])
             # A journal that a killed recorder left would be played into the new file.
             Path(f"{self.path}-journal").unlink(missing_ok=True)
 
@@ -92,13 +97,28 @@ class Writer:
                 f"cannot write {self.path}: {reason}. Free some space or record elsewhere.{kept}"
             ) from None
 
+    def limit(self, size: int) -> None:
+        """From now on, an append that would take the file past so many bytes fails."""
+        (page_size,) = self._db.execute("PRAGMA page_size").fetchone()
+        self._db.execute(f"PRAGMA max_page_count = {size // page_size}")
+
+    def begin_run(self, header: Header) -> None:
+        """The ticks that follow are from after a restart, and count their time from it."""
+        with self._errors(), self._db as db:
+            db.execute("UPDATE header SET complete = 1")
+            db.execute(
+                "INSERT INTO header VALUES (?, 0, ?)", (_json(asdict(header)), self._run + 1)
+            )
+        self._run += 1
+        self._settings = None
+
     def append(self, tick: Tick) -> None:
         interval, compress = tick.interval, self._compressor.compress
         with self._errors(), self._db as db:
-            counters = _json(asdict(interval.counters))
+            span, counters = (interval.start_ns, interval.end_ns), _json(asdict(interval.counters))
             row = db.execute(
-                "INSERT INTO intervals VALUES (NULL, ?, ?, ?, ?)",
-                (interval.start_ns, interval.end_ns, counters, interval.lost_rows),
+                "INSERT INTO intervals VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+                (*span, counters, interval.lost_rows, " ".join(interval.shed), self._run),
             ).lastrowid
             db.execute(
                 "INSERT INTO activity VALUES (?, ?, ?)",
@@ -113,11 +133,9 @@ class Writer:
                 [(*key, name) for key, name in tick.names.items()],
             )
             for cache, counts in interval.counts.items():
-                blobs = [
-                    compress(to_planes(tick.columns[cache][name], struct.calcsize(code)))
-                    for name, code in COLUMNS.items()
-                ]
-                values = [row, cache, *asdict(counts).values(), *blobs]
+                if not isinstance(columns := tick.columns[cache], PackedColumns):
+                    columns = PackedColumns(columns, self._compressor)
+                values = [row, cache, *asdict(counts).values(), *columns.blobs.values()]
                 db.execute(
                     f"INSERT INTO slru_events VALUES ({','.join('?' * len(values))})", values
                 )
@@ -128,8 +146,8 @@ class Writer:
                     (row, cache, sums.total, sums.stored, sums.lost, pages),
                 )
             db.executemany(
-                "INSERT INTO frames VALUES (?, ?, ?)",
-                [(number, *frame) for number, frame in tick.stacks.new_frames.items()],
+                "INSERT INTO frames VALUES (?, ?, ?, ?)",
+                [(number, *frame, self._run) for number, frame in tick.stacks.new_frames.items()],
             )
             if packed := tick.stacks.sums:
                 db.execute("INSERT INTO stack_sums VALUES (?, ?)", (row, compress(packed)))
@@ -139,14 +157,17 @@ class Writer:
                     del fields["settings"]
                 self._settings = sample.settings
                 db.execute(
-                    "INSERT INTO samples VALUES (?, ?)",
-                    (fields.pop("time_ns"), _json(fields)),
+                    "INSERT INTO samples VALUES (?, ?, ?)",
+                    (fields.pop("time_ns"), _json(fields), self._run),
                 )
             db.executemany(
-                "INSERT INTO notes VALUES (?, ?, ?)",
-                [(n.time_ns, n.kind, n.text.encode(errors="replace").decode()) for n in tick.notes],
+                "INSERT INTO notes VALUES (?, ?, ?, ?)",
+                [
+                    (n.time_ns, n.kind, n.text.encode(errors="replace").decode(), self._run)
+                    for n in tick.notes
+                ],
             )
-        self._stored_ns = interval.end_ns
+        self._stored_ns += interval.end_ns - interval.start_ns
 
     def mark_complete(self) -> None:
         with self._errors(), self._db as db:

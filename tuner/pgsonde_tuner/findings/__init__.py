@@ -1,4 +1,4 @@
-"""Named causes of a slowdown. To add one, add a module with `find(facts) -> Iterable[Finding]`."""
+"""Named causes of a slowdown: a module for each kind, with `find(facts) -> Iterable[Finding]`."""
 
 import importlib
 import pkgutil
@@ -6,11 +6,12 @@ import pkgutil
 from ..advice import Finding
 from ._facts import Facts
 
-__all__ = ["Facts", "find_all"]
+__all__ = ["KINDS", "Facts", "find_all"]
+
+KINDS = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
 
 
 def find_all(facts: Facts) -> tuple[Finding, ...]:
     """The costliest first."""
-    names = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
-    found = [f for name in names for f in importlib.import_module(f".{name}", __name__).find(facts)]
+    found = [f for name in KINDS for f in importlib.import_module(f".{name}", __name__).find(facts)]
     return tuple(sorted(found, key=lambda finding: -finding.seconds))

@@ -1,0 +1,137 @@
+"""pgsonde serve"""
+
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+from prometheus_client import CollectorRegistry, start_http_server
+
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.flight.folder import MIN_BYTES, Folder
+from pgsonde_probes.flight.recorder import FlightRecorder
+
+from ..capture import collector
+from ..feed import Feed
+from ..options import PATH, Target, literals_option, max_cpu_option, server_options
+from ..serving.metrics import Metrics
+from ..serving.watch import Watch
+from ..signals import caught, stop_signals
+from ..units import ADDRESS, DURATION, MEMORY
+from ..views.words import say
+
+_MAX_BEFORE_SECONDS = 3600
+# Smaller than a recording's, since they count as resident memory.
+_RING_BYTES = 8 << 20
+_INTERVAL_EVENTS = 1 << 18
+
+
+@click.command()
+@server_options
+@click.option(
+    "--listen",
+    type=ADDRESS,
+    default="127.0.0.1:9754",
+    show_default=True,
+    help="Where to serve /metrics. With no host, on loopback.",
+)
+@click.option(
+    "--recordings",
+    type=PATH,
+    metavar="DIR",
+    help="Write a recording here when a finding starts, and on SIGUSR1.",
+)
+@click.option(
+    "--before",
+    type=DURATION,
+    default="5min",
+    show_default=True,
+    help="How far back a recording goes.",
+)
+@click.option(
+    "--after", type=DURATION, default="1min", show_default=True, help="How long it goes on."
+)
+@click.option(
+    "--max-disk",
+    type=MEMORY,
+    default="1GB",
+    show_default=True,
+    help="The most that recordings may take. The oldest are removed.",
+)
+@max_cpu_option("15%")
+@literals_option
+@click.pass_context
+def serve(
+    context: click.Context,
+    target: Target,
+    listen: tuple[str, int],
+    recordings: Path | None,
+    before: float,
+    after: float,
+    max_disk: int,
+    max_cpu: float,
+    keep_literals: bool,
+) -> None:
+    """Keep tracing a server: Prometheus metrics, and recordings of its incidents.
+
+    It follows the server through restarts, crashes, promotion and upgrades.
+
+    \b
+    Examples:
+      sudo pgsonde serve
+      sudo pgsonde serve --listen 0.0.0.0:9754 --recordings /var/lib/pgsonde --max-disk 2GB
+    """
+    sources = {context.get_parameter_source(name) for name in ("before", "after", "max_disk")}
+    if not recordings and sources != {ParameterSource.DEFAULT}:
+        raise click.UsageError("--before, --after and --max-disk need --recordings")
+    if before > _MAX_BEFORE_SECONDS:
+        raise click.UsageError("--before can be at most 1h")
+    if max_disk < MIN_BYTES:
+        raise click.UsageError(f"--max-disk must be at least {MIN_BYTES >> 20}MB")
+
+    with ExitStack() as stack:
+        stops = stack.enter_context(stop_signals())
+        requests = stack.enter_context(caught(signal.SIGUSR1))
+        first = collector(
+            target,
+            keep_literals=keep_literals,
+            max_cpu=max_cpu,
+            ring_bytes=_RING_BYTES,
+            interval_events=_INTERVAL_EVENTS,
+        )
+        flight = None
+        if recordings:
+            folder = stack.enter_context(closing(Folder(recordings, max_disk)))
+            flight = FlightRecorder(folder, before, after, say)
+            stack.callback(flight.finish)
+        metrics = Metrics(max_cpu, flight)
+        url = _listen(stack, metrics, *listen)
+        feed, watch = stack.enter_context(Feed(first)), Watch(metrics, flight)
+        say(f"Serving {url} for {first.server}.")
+        if not flight:
+            say("The flight recorder is off; --recordings turns it on.")
+        started = False
+        while not feed.ended:
+            if stops:
+                feed.stop()
+            if update := feed.take(0.5):
+                watch.update(update)
+                started = True
+            if requests and started:
+                requests.clear()
+                watch.on_signal()
+
+
+def _listen(stack: ExitStack, metrics: Metrics, host: str, port: int) -> str:
+    registry = CollectorRegistry()
+    registry.register(metrics.values)
+    name = f"[{host}]" if ":" in host else host
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except (OSError, UnicodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "that is no host name"
+        raise PgsondeError(f"cannot listen on {name}:{port}: {reason}; change --listen") from None
+    stack.callback(server.server_close)
+    stack.callback(server.shutdown)
+    return f"http://{name}:{server.server_port}/metrics"

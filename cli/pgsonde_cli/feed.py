@@ -1,0 +1,91 @@
+"""Follows a live server in a thread, so that a slow terminal or slow advice loses no events."""
+
+import threading
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pgsonde_probes.collector import Collector
+from pgsonde_probes.follower import Follower
+from pgsonde_probes.recording import Header, Recording, Tick, Window
+from pgsonde_probes.recording.packed import PackedColumns
+from pgsonde_probes.recording.writer import compressor
+from pgsonde_probes.server import Server
+
+from .live_advice import WINDOW_SECONDS
+
+__all__ = ["Feed", "Update"]
+
+_BACKLOG = 16
+
+
+@dataclass(frozen=True)
+class Update:
+    server: Server
+    header: Header
+    """The same object all through one run of the server."""
+    tick: Tick
+    window: Recording
+    """The last few seconds of this run, up to the tick."""
+
+
+class Feed:
+    """Tracing starts when the `with` block is entered."""
+
+    def __init__(self, collector: Collector, only_latest: bool = False) -> None:
+        """Unless only the latest update matters, tracing waits for a reader that is far behind."""
+        self._source = Follower(collector)
+        self._changed = threading.Condition()
+        self._updates: deque[Update] = deque(maxlen=1 if only_latest else None)
+        self._error: BaseException | None = None
+        self._stopping = self._finished = False
+        self._thread = threading.Thread(target=self._collect, name="pgsonde-ticks")
+        self.ended = False
+
+    def __enter__(self) -> Self:
+        self._source.__enter__()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        self._thread.join()
+        self._source.__exit__()
+
+    def stop(self) -> None:
+        """The last updates can still be taken."""
+        with self._changed:
+            self._stopping = True
+            self._changed.notify_all()
+
+    def _collect(self) -> None:
+        window, packer = Window(self._source.header, WINDOW_SECONDS), compressor()
+        try:
+            for item in self._source.stream(lambda: self._stopping):
+                if isinstance(item, Header):
+                    window = Window(item, WINDOW_SECONDS)
+                    continue
+                columns = {cache: PackedColumns(c, packer) for cache, c in item.columns.items()}
+                window.append(item := replace(item, columns=columns))
+                update = Update(self._source.server, self._source.header, item, window.recording())
+                with self._changed:
+                    self._changed.wait_for(lambda: len(self._updates) < _BACKLOG or self._stopping)
+                    self._updates.append(update)
+                    self._changed.notify_all()
+        except BaseException as error:
+            self._error = error
+        with self._changed:
+            self._finished = True
+            self._changed.notify_all()
+
+    def take(self, seconds: float) -> Update | None:
+        """The next update, if one comes in that time. Sets `ended` after the last."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._updates or self._finished, seconds)
+            if self._updates:
+                self._changed.notify_all()
+                return self._updates.popleft()
+            if self._error:
+                raise self._error
+            self.ended = self._finished
+            return None

@@ -1,0 +1,40 @@
+"""Advice on a sliding window, renewed no more often than a share of one CPU allows."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pgsonde_probes.recording import Recording
+from pgsonde_tuner import Advice, CacheAdvice, rates
+from pgsonde_tuner.advisor import advise_with_sizes, size_caches
+
+__all__ = ["WINDOW_SECONDS", "LiveAdvice"]
+
+WINDOW_SECONDS = 10
+
+
+class LiveAdvice:
+    def __init__(self, sizing_share: float, advice_share: float) -> None:
+        self._sizing_share, self._advice_share = sizing_share, advice_share
+        self._sizes: Mapping[str, CacheAdvice] = {}
+        self._sizing_due = self._advice_due = 0.0
+        self._run: float | None = None
+
+    def renew(self, window: Recording) -> Advice | None:
+        """None if it is too soon. Sizes are never carried over from another run of the server."""
+        if window.header.started_at != self._run:
+            self._run, self._sizing_due, self._advice_due = window.header.started_at, 0.0, 0.0
+        if time.monotonic() < self._advice_due and not window.server_stopped:
+            return None
+        if time.monotonic() >= self._sizing_due:
+            began = time.process_time()  # the replay has a thread of its own
+            self._sizes = size_caches(window)
+            self._sizing_due = time.monotonic() + (time.process_time() - began) / self._sizing_share
+        current = {
+            name: replace(cache, counts=window.totals(name), hits=rates.hits(window.samples, name))
+            for name, cache in self._sizes.items()
+        }
+        began = time.thread_time()
+        advice = advise_with_sizes(window, current)
+        self._advice_due = time.monotonic() + (time.thread_time() - began) / self._advice_share
+        return advice

@@ -1,0 +1,61 @@
+"""Every metric's name, type, labels and help. Users' dashboards depend on these."""
+
+from typing import Literal, NamedTuple
+
+__all__ = ["FAMILIES", "Family"]
+
+
+class Family(NamedTuple):
+    kind: Literal["counter", "gauge", "histogram"]
+    labels: tuple[str, ...]
+    help: str
+
+
+def _counter(text: str, *labels: str) -> Family:
+    return Family("counter", labels, text)
+
+
+def _gauge(text: str, *labels: str) -> Family:
+    return Family("gauge", labels, text)
+
+
+# Without the prefix pgsonde_.
+FAMILIES = {
+    "server_up": _gauge("1 while a server is being traced."),
+    "server_info": _gauge("The server's major version.", "major_version"),
+    "server_restarts_total": _counter("Restarts and crashes that were followed."),
+    "server_in_recovery": _gauge("1 on a standby."),
+    "sql_up": _gauge("1 if SQL has answered in the last 5 s."),
+    "slru_reads_total": _counter("Pages read, which are the cache's misses.", "cache"),
+    "slru_writes_total": _counter("Pages written.", "cache"),
+    "slru_read_duration_seconds": Family("histogram", ("cache",), "The latency of reads."),
+    "slru_write_seconds_total": _counter("Time in writes.", "cache"),
+    "slru_buffers": _gauge("The cache's size.", "cache"),
+    "slru_recommended_buffers": _gauge("The size that the last 10 s call for.", "cache"),
+    "slru_configurable": _gauge("1 if the server has a setting for the size.", "cache"),
+    "waits_total": _counter("Waits that slept, without idle ones.", "event"),
+    "wait_seconds_total": _counter("Time asleep in them.", "event"),
+    "wait_duration_seconds": Family("histogram", ("class",), "The length of those that ended."),
+    "server_cpu_seconds_total": _counter("The server's time on a CPU."),
+    "server_run_queue_seconds_total": _counter("Its time waiting for one."),
+    "slot_lag_bytes": _gauge("WAL that a logical slot's consumer has not confirmed.", "slot"),
+    "slot_retained_bytes": _gauge("WAL that the slot keeps.", "slot"),
+    "decoding_cpu_seconds_total": _counter("Sampled time of the slot's decoder.", "slot", "phase"),
+    "decoding_spill_bytes_total": _counter("Bytes that it spilled.", "slot"),
+    "decoding_spill_files_total": _counter("Spill files that it created.", "slot"),
+    "decoding_recommended_work_mem_bytes": _gauge(
+        "The memory that would avoid its spills.", "slot"
+    ),
+    "finding": _gauge("1 if the last 10 s have this finding.", "kind"),
+    "finding_load": _gauge("The seconds that it costs each second, over all processes.", "kind"),
+    "lost_events_total": _counter("Events that the kernel had no room for."),
+    "tracing": _gauge("1 if this source is being traced, 0 if it is shed.", "source"),
+    "shed_seconds_total": _counter("Time for which it was shed.", "source"),
+    "own_cpu_seconds_total": _counter("CPU time of pgsonde's process and of its probes.", "part"),
+    "own_cpu_limit_seconds": _gauge("What --max-cpu allows them each second."),
+    "own_resident_memory_bytes": _gauge("The resident memory of pgsonde's process."),
+    "recordings_total": _counter("Recordings that the flight recorder began.", "reason"),
+    "recording_failures_total": _counter("Those that it could not write to their end."),
+    "recordings_bytes": _gauge("The size of those that it keeps."),
+    "build_info": _gauge("pgsonde's version.", "version"),
+}

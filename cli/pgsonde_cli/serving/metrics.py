@@ -1,0 +1,167 @@
+"""Turns ticks and advice into metrics. A label never holds a query, and each has a bound."""
+
+import os
+import time
+from importlib.metadata import version
+
+import psutil
+
+from pgsonde_probes.flight.recorder import FlightRecorder
+from pgsonde_probes.recording import DECODER_PHASES, Counts, Header, Recording, Sample, Tick
+from pgsonde_tuner import Advice, CacheAdvice, Verdict
+from pgsonde_tuner.activity import Activity, summarise
+from pgsonde_tuner.findings import KINDS
+
+from .registry import Values
+
+__all__ = ["MAX_EVENTS", "MAX_SLOTS", "OTHER", "SIGNAL", "Metrics"]
+
+MAX_EVENTS = 200
+MAX_SLOTS = 50
+OTHER = "(other)"
+SIGNAL = "signal"
+_SLOT_MEMORY_SECONDS = 600
+_SQL_SECONDS = 5
+_ADVICE = (
+    "slru_recommended_buffers",
+    "decoding_recommended_work_mem_bytes",
+    "finding",
+    "finding_load",
+)
+_OF_THE_SERVER = ("server_info", "slru_buffers", "slru_configurable", "tracing")
+
+
+class Metrics:
+    """Counters run on through the server's restarts."""
+
+    def __init__(self, max_cpu: float, flight: FlightRecorder | None) -> None:
+        self.values = values = Values()
+        self._header: Header | None = None
+        self._events: set[str] = set()
+        self._slots_seen_at: dict[str, float] = {}
+        self._sample: Sample | None = None
+        values.set_each("build_info", {version("pgsonde"): 1})
+        values.set("own_cpu_limit_seconds", max_cpu * (os.cpu_count() or 1))
+        for name in ("server_restarts_total", "lost_events_total"):
+            values.set(name, 0)
+        memory = psutil.Process().memory_info
+        values.read_at_scrape("own_resident_memory_bytes", lambda: {(): memory().rss})
+        if flight:
+            values.read_at_scrape("recordings_bytes", lambda: {(): flight.folder.used_bytes})
+            values.read_at_scrape("recording_failures_total", lambda: {(): flight.failures})
+            values.read_at_scrape(
+                "recordings_total",
+                lambda: {(why,): flight.written[why] for why in (*KINDS, SIGNAL)},
+            )
+
+    def count(self, header: Header, tick: Tick, window: Recording) -> None:
+        activity = summarise(window.only(tick.interval))
+        with self.values.lock:
+            if header is not self._header:
+                self._begin_run(header)
+            self._count_slrus(header, tick, activity)
+            if "waits" in header.features:
+                self._count_waits(activity)
+            self._count_decoders(window, activity)
+            self._count_own(header, tick)
+            self._sample = tick.samples[-1] if tick.samples else self._sample
+            if self._sample and tick.interval.end_ns - self._sample.time_ns > _SQL_SECONDS * 1e9:
+                self._sample = None
+            if window.server_stopped:
+                self._end_run()
+            self._show_sample()
+
+    def _begin_run(self, header: Header) -> None:
+        values, caches = self.values, header.caches.items()
+        values.add("server_restarts_total", self._header is not None)
+        self._header = header
+        values.set("server_up", 1)
+        values.set_each("server_info", {str(header.major_version): 1})
+        values.set_each("slru_buffers", {name: cache.buffers for name, cache in caches})
+        values.set_each("slru_configurable", {name: cache.banked for name, cache in caches})
+
+    def _end_run(self) -> None:
+        self._sample = None
+        self.values.set("server_up", 0)
+        for name in (*_OF_THE_SERVER, *_ADVICE):
+            self.values.set(name, None)
+
+    def _count_slrus(self, header: Header, tick: Tick, activity: Activity) -> None:
+        for cache in header.caches:
+            counts = tick.interval.counts.get(cache, Counts())
+            self.values.add("slru_reads_total", counts.reads, cache)
+            self.values.add("slru_writes_total", counts.writes, cache)
+            self.values.add("slru_write_seconds_total", counts.write_ns / 1e9, cache)
+            self.values.observe("slru_read_duration_seconds", activity.read_latency[cache], cache)
+
+    def _count_waits(self, activity: Activity) -> None:
+        for event, tally in activity.total.waits.items():
+            if len(self._events) < MAX_EVENTS:
+                self._events.add(event)
+            label = event if event in self._events else OTHER
+            self.values.add("waits_total", tally.count, label)
+            self.values.add("wait_seconds_total", tally.seconds, label)
+            self.values.observe("wait_duration_seconds", tally, event.partition(":")[0])
+        self.values.add("server_cpu_seconds_total", activity.total.cpu_ns / 1e9)
+        self.values.add("server_run_queue_seconds_total", activity.total.queued_ns / 1e9)
+
+    def _count_decoders(self, window: Recording, activity: Activity) -> None:
+        now, seen_at = time.monotonic(), self._slots_seen_at
+        for slot in [slot for slot, at in seen_at.items() if now - at > _SLOT_MEMORY_SECONDS]:
+            del seen_at[slot]
+            self.values.forget("slot", slot)
+        for number, decoder in activity.decoders.items():
+            slot = str(window.name("slot", number))
+            if slot in seen_at or len(seen_at) < MAX_SLOTS:
+                seen_at[slot] = now
+            else:
+                slot = OTHER
+            self.values.add("decoding_spill_bytes_total", decoder.spill.bytes, slot)
+            self.values.add("decoding_spill_files_total", decoder.spill.files, slot)
+            for phase in DECODER_PHASES:
+                self.values.add(
+                    "decoding_cpu_seconds_total", decoder.seconds_in(phase), slot, phase
+                )
+
+    def _count_own(self, header: Header, tick: Tick) -> None:
+        interval = tick.interval
+        self.values.add("lost_events_total", interval.lost_events)
+        sources = {name: name not in interval.shed for name in ("slru_io", *header.features)}
+        self.values.set_each("tracing", sources)
+        for name, traced in sources.items():
+            seconds = 0 if traced else (interval.end_ns - interval.start_ns) / 1e9
+            self.values.add("shed_seconds_total", seconds, name)
+        for part, seconds in tick.cost_seconds.items():
+            self.values.add("own_cpu_seconds_total", seconds, part)
+
+    def _show_sample(self) -> None:
+        sample = self._sample
+        self.values.set("sql_up", sample is not None)
+        self.values.set("server_in_recovery", sample.in_recovery if sample else None)
+        slots = sorted(sample.slots if sample else (), key=lambda s: -(s.lag_bytes or 0))[
+            :MAX_SLOTS
+        ]
+        self.values.set_each("slot_lag_bytes", {slot.name: slot.lag_bytes for slot in slots})
+        self.values.set_each("slot_retained_bytes", {s.name: s.retained_bytes for s in slots})
+
+    def advise(self, advice: Advice) -> None:
+        loads: dict[str, float] = {}
+        for finding in advice.findings:
+            loads[finding.kind] = loads.get(finding.kind, 0) + finding.seconds / advice.seconds
+        # In a window with a gap, a finding that is missing may only have gone unseen.
+        kinds = list(loads) if {"slru_io", "waits"} & advice.shed_seconds.keys() else KINDS
+        sizes = {name: _recommended(cache) for name, cache in advice.slrus.items()}
+        memory = {
+            s.name: kb << 10 for s in advice.slots[:MAX_SLOTS] if (kb := s.recommended_memory_kb)
+        }
+        with self.values.lock:
+            self.values.set_each("finding", {kind: kind in loads for kind in kinds})
+            self.values.set_each("finding_load", {kind: loads.get(kind, 0) for kind in kinds})
+            self.values.set_each("slru_recommended_buffers", sizes)
+            self.values.set_each("decoding_recommended_work_mem_bytes", memory)
+
+
+def _recommended(cache: CacheAdvice) -> int | None:
+    if cache.recommendation:
+        return cache.recommendation.point.buffers
+    return cache.current_buffers if cache.verdict is Verdict.KEEP else None

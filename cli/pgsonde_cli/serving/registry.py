@@ -1,0 +1,84 @@
+"""Holds the metrics' values, and hands them to prometheus_client at each scrape."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from pgsonde_probes.recording import HISTOGRAM_BUCKETS
+from pgsonde_tuner.activity import Tally
+
+from .families import FAMILIES
+
+__all__ = ["Labels", "Values"]
+
+Labels = tuple[str, ...]
+# Every second of the kernel's buckets: 4 µs, 16 µs, and so on to 67 s.
+_BUCKETS = range(1, HISTOGRAM_BUCKETS - 1, 2)
+
+
+class Values(Collector):
+    """Change them inside `with values.lock`, so that a scrape sees an update whole."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._numbers: dict[str, dict[Labels, float]] = {name: {} for name in FAMILIES}
+        self._tallies: defaultdict[str, defaultdict[Labels, Tally]] = defaultdict(
+            lambda: defaultdict(Tally)
+        )
+        self._readers: dict[str, Callable[[], Mapping[Labels, float]]] = {}
+
+    def add(self, name: str, amount: float, *labels: str) -> None:
+        self._numbers[name][labels] = self._numbers[name].get(labels, 0) + amount
+
+    def observe(self, name: str, tally: Tally, *labels: str) -> None:
+        total = self._tallies[name][labels]
+        total.ns += tally.ns
+        total.histogram = [a + b for a, b in zip(total.histogram, tally.histogram, strict=True)]
+
+    def set(self, name: str, value: float | None) -> None:
+        """What is None was not measured, and is left out of a scrape."""
+        self._numbers[name] = {} if value is None else {(): value}
+
+    def set_each(self, name: str, values: Mapping[str, float | None]) -> None:
+        """Replaces all series of a metric that has one label."""
+        self._numbers[name] = {(key,): value for key, value in values.items() if value is not None}
+
+    def read_at_scrape(self, name: str, reader: Callable[[], Mapping[Labels, float]]) -> None:
+        self._readers[name] = reader
+
+    def forget(self, label: str, value: str) -> None:
+        """Removes the series whose first label this is."""
+        for name, series in self._numbers.items():
+            if FAMILIES[name].labels[:1] == (label,):
+                self._numbers[name] = {k: v for k, v in series.items() if k[0] != value}
+
+    def collect(self) -> Sequence[Metric]:
+        read = {name: reader() for name, reader in self._readers.items()}
+        with self.lock:
+            return [family for family in self._families(read) if family.samples]
+
+    def _families(self, read: Mapping[str, Mapping[Labels, float]]) -> Iterator[Metric]:
+        for name, (kind, labels, text) in FAMILIES.items():
+            if kind == "histogram":
+                histogram = HistogramMetricFamily(f"pgsonde_{name}", text, labels=labels)
+                for key, tally in self._tallies[name].items():
+                    below = list(accumulate(tally.histogram))
+                    buckets = [(floatToGoString((2 << n) / 1e6), below[n]) for n in _BUCKETS]  # type: ignore[no-untyped-call]
+                    histogram.add_metric(key, [*buckets, ("+Inf", below[-1])], tally.seconds)
+                yield histogram
+            else:
+                make = CounterMetricFamily if kind == "counter" else GaugeMetricFamily
+                family = make(f"pgsonde_{name}", text, labels=labels)
+                for key, value in read.get(name, self._numbers[name]).items():
+                    family.add_metric(key, value)
+                yield family

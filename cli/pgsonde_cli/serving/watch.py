@@ -1,0 +1,53 @@
+"""Hands each update to the metrics and the flight recorder, and notices when a finding starts."""
+
+import time
+
+from pgsonde_probes.flight.history import Moment
+from pgsonde_probes.flight.recorder import FlightRecorder
+from pgsonde_tuner import Advice
+
+from ..feed import Update
+from ..live_advice import LiveAdvice
+from ..views.words import say
+from .metrics import SIGNAL, Metrics
+
+__all__ = ["Watch"]
+
+# Of one CPU.
+_SIZING_SHARE = 0.02
+_ADVICE_SHARE = 0.02
+_ADVICE_PERIOD_NS = 2_500_000_000
+_QUIET_SECONDS = 300  # a finding that comes back sooner is the same incident
+
+
+class Watch:
+    def __init__(self, metrics: Metrics, flight: FlightRecorder | None) -> None:
+        self._metrics, self._flight = metrics, flight
+        self._advisor = LiveAdvice(_SIZING_SHARE, _ADVICE_SHARE)
+        self._seen_at: dict[str, float] = {}
+
+    def update(self, update: Update) -> None:
+        window, interval = update.window, update.tick.interval
+        self._metrics.count(update.header, update.tick, window)
+        if self._flight:
+            self._flight.append(update.server, Moment(update.header, update.tick, window))
+        due = interval.end_ns // _ADVICE_PERIOD_NS > interval.start_ns // _ADVICE_PERIOD_NS
+        if (due or window.server_stopped) and (advice := self._advisor.renew(window)):
+            if not window.server_stopped:
+                self._metrics.advise(advice)
+            self._notice(advice)
+
+    def _notice(self, advice: Advice) -> None:
+        now = time.monotonic()
+        for finding in advice.findings:
+            if now - self._seen_at.get(finding.kind, -float("inf")) > _QUIET_SECONDS:
+                say(f"Finding {finding.kind}: {finding.summary} {finding.action}")
+                if self._flight:
+                    self._flight.trigger(finding.kind)
+            self._seen_at[finding.kind] = now
+
+    def on_signal(self) -> None:
+        if self._flight:
+            self._flight.trigger(SIGNAL)
+        else:
+            say("There is nothing to write: the flight recorder needs --recordings.")

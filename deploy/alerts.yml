@@ -1,0 +1,87 @@
+# Prometheus alert rules for `pgsonde serve`. The last one expects the scrape job to be "pgsonde".
+groups:
+  - name: pgsonde
+    rules:
+      - alert: PostgresSlowdown
+        expr: pgsonde_finding_load > 0.1
+        for: 15s
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} loses {{ $value | humanize }} s a second to {{ $labels.kind }}"
+          description: "pgsonde's log names the sessions and the remedy; so does pgsonde advise."
+
+      - alert: PostgresLastingFinding
+        expr: pgsonde_finding == 1
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.instance }} has had {{ $labels.kind }} for 15 minutes"
+          description: "It may cost little so far. pgsonde advise names the sessions and the remedy."
+
+      - alert: PostgresSlruTooSmall
+        expr: pgsonde_slru_recommended_buffers > pgsonde_slru_buffers
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The {{ $labels.cache }} cache of {{ $labels.instance }} calls for {{ $value }} buffers"
+          description: "That is from 10 s of load. Confirm it with pgsonde advise --duration 1min."
+
+      - alert: PostgresSlotFallingBehind
+        expr: pgsonde_slot_lag_bytes > 2^30 and deriv(pgsonde_slot_lag_bytes[10m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Slot {{ $labels.slot }} of {{ $labels.instance }} lags by {{ $value | humanize1024 }}B, and growing"
+          description: "pgsonde trace decoding shows where its decoder's time goes."
+
+      - alert: PgsondeHasNoServer
+        expr: pgsonde_server_up == 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The server that {{ $labels.instance }} traced has not come back"
+
+      - alert: PgsondeHasNoSql
+        expr: pgsonde_sql_up == 0 and pgsonde_server_up == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} gets no answer over SQL"
+          description: "The server is hung or out of connections, or refuses the login. Tracing goes on."
+
+      - alert: PgsondeHasGaps
+        expr: rate(pgsonde_shed_seconds_total[15m]) > 0.5
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.instance }} mostly sheds {{ $labels.source }}, to stay under --max-cpu"
+          description: "Findings may go unseen meanwhile."
+
+      - alert: PgsondeLosesEvents
+        expr: rate(pgsonde_lost_events_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.instance }} loses {{ $value | humanize }} events a second"
+
+      - alert: PgsondeCannotRecord
+        expr: increase(pgsonde_recording_failures_total[1h]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The flight recorder of {{ $labels.instance }} could not write; its log says why"
+
+      - alert: PgsondeDown
+        expr: up{job="pgsonde"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "pgsonde on {{ $labels.instance }} does not answer"

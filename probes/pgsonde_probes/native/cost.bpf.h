@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * The hooks time a random sample of their own calls, for the safety valve. The kernel's statistics
+ * would need CAP_SYS_ADMIN, and would slow down every BPF program of the host.
+ */
+
+#define TIME_ONE_IN 128
+
+static __always_inline __u64 start_timing(void)
+{
+    if (!options.time_hooks || bpf_get_prandom_u32() % TIME_ONE_IN)
+        return 0;
+    return bpf_ktime_get_ns();
+}
+
+static __always_inline void charge(enum hook hook, __u64 start_ns)
+{
+    /* A call that took longer than this was interrupted, and would count many times over. */
+    const __u64 most_ns = 100000;
+    __u64 ns;
+
+    if (!start_ns)
+        return;
+    ns = bpf_ktime_get_ns() - start_ns;
+    __sync_fetch_and_add(&control.cost_ns[hook], (ns < most_ns ? ns : most_ns) * TIME_ONE_IN);
+}
+
+#define TIMED_HOOK(tracepoint, name, hook, function)                                               \
+    SEC("tp_btf/" #tracepoint) int name(__u64 *arguments)                                          \
+    {                                                                                              \
+        __u64 start_ns = start_timing();                                                           \
+        function(arguments);                                                                       \
+        charge(hook, start_ns);                                                                    \
+        return 0;                                                                                  \
+    }

@@ -1,0 +1,25 @@
+"""Takes the SLRU events after some moment out of a tick."""
+
+from array import array
+from dataclasses import replace
+from itertools import accumulate, takewhile
+
+from .types import COLUMNS, Counts, Op, Tick
+
+__all__ = ["until"]
+
+
+def until(tick: Tick, end_ns: int) -> Tick:
+    """The events that go are counted as lost. Sums by query keep them."""
+    counts, columns = {}, {}
+    end_us = (end_ns - tick.interval.start_ns) // 1000
+    for cache, before in tick.interval.counts.items():
+        arrays = {name: array(code, tick.columns[cache][name]) for name, code in COLUMNS.items()}
+        kept = sum(1 for _ in takewhile(end_us.__gt__, accumulate(arrays["step_us"])))
+        gone = list(zip(arrays["op"][kept:], arrays["latency_ns"][kept:], strict=True))
+        reads, writes = ([ns for op, ns in gone if op == wanted] for wanted in Op)
+        counts[cache] = before + Counts(
+            -len(reads), -len(writes), -sum(reads), -sum(writes), len(gone)
+        )
+        columns[cache] = {name: values[:kept].tobytes() for name, values in arrays.items()}
+    return replace(tick, interval=replace(tick.interval, counts=counts), columns=columns)

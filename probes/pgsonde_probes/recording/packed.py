@@ -1,0 +1,31 @@
+"""One cache's columns, compressed as a file has them, for keeping in memory."""
+
+import struct
+from collections.abc import Iterator, Mapping
+
+import zstandard
+
+from .planes import from_planes, to_planes
+from .types import COLUMNS
+
+__all__ = ["PackedColumns"]
+
+
+class PackedColumns(Mapping[str, bytes]):
+    def __init__(self, columns: Mapping[str, bytes], compressor: zstandard.ZstdCompressor) -> None:
+        self.blobs = {
+            # The copy gives back the room that the compressor had set aside.
+            name: bytes(
+                memoryview(compressor.compress(to_planes(columns[name], struct.calcsize(code))))
+            )
+            for name, code in COLUMNS.items()
+        }
+
+    def __getitem__(self, name: str) -> bytes:
+        return from_planes(zstandard.decompress(self.blobs[name]), struct.calcsize(COLUMNS[name]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.blobs)
+
+    def __len__(self) -> int:
+        return len(self.blobs)

@@ -60,7 +60,8 @@ test: lint test-setup
 
 test-full: SIZES_ON_18 = sizes
 test-full: lint test-setup
-	@scripts/packages.sh fuzz
+	@scripts/packages.sh full
+	scripts/unpack.sh vm
 	patched-pg/build.sh 18 compact-wal
 	patched-pg/check.sh 18 compact-wal
 	$(AS_ROOT) $(PYTEST) -m ''

@@ -17,9 +17,8 @@ NEEDS = "Building pgsonde needs a C compiler, clang and libbpf 1.0 or later with
 NEEDS += "(Debian: apt-get install gcc libc6-dev clang libbpf-dev)."
 
 
-def commands() -> dict[str, list[str]]:
+def commands(machine: str) -> dict[str, list[str]]:
     """The command that makes each output."""
-    machine = platform.machine()
     if platform.system() != "Linux" or machine not in BPF_ARCHITECTURES:
         raise RuntimeError("pgsonde builds on Linux, for x86-64 or arm64")
     flags = ["-O2", "-g", "-Wall", "-Wextra", *shlex.split(os.environ.get("PGSONDE_CFLAGS", ""))]
@@ -44,7 +43,7 @@ def commands() -> dict[str, list[str]]:
 
 class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        for output, command in commands().items():
+        for output, command in commands(platform.machine()).items():
             try:
                 subprocess.run([*command, "-o", output], cwd=Path(self.root), check=True)
             except (OSError, subprocess.CalledProcessError) as error:

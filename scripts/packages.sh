@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# packages.sh GROUP...: see that the system packages for build, pg, test, fuzz or bench are installed.
+# packages.sh GROUP...: see that the system packages for build, pg, test, full or bench are installed.
 # On Debian it installs the missing ones; elsewhere it checks for the tools and names the rest.
 set -euo pipefail
 
@@ -10,15 +10,15 @@ declare -A packages=(
         zlib1g-dev libssl-dev libxml2-dev libxslt1-dev libreadline-dev uuid-dev libkrb5-dev
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
     [test]="clang-format shellcheck git bpftool bpftrace tmux util-linux mount postgresql-15
-        binutils chromium libdevel-nytprof-perl python3-bpfcc"
-    [fuzz]="libclang-rt-dev"
+        binutils chromium libdevel-nytprof-perl python3-bpfcc linux-libc-dev-arm64-cross"
+    [full]="libclang-rt-dev qemu-system-x86 cpio kmod systemd zsh fish"
     [bench]="python3-bpfcc valgrind"
 )
 declare -A tools=(
     [build]="cc clang python3"
     [pg]="cc bison flex perl pkg-config bzip2 patch curl dtrace"
     [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium"
-    [fuzz]="clang"
+    [full]="clang qemu-system-x86_64 cpio modprobe zsh fish"
     [bench]="apt-get valgrind"
 )
 

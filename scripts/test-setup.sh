@@ -7,6 +7,7 @@ cd "$(dirname "$0")/.."
 for major in 15 18; do patched-pg/fetch.sh "$major" >/dev/null; done
 scripts/test-servers.sh
 scripts/bcc-headers.sh
+scripts/unpack.sh prometheus
 
 (for major in 15 18; do nice -n 19 patched-pg/build.sh "$major" patched; done) &
 builds=$!

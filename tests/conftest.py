@@ -4,8 +4,7 @@ from contextlib import contextmanager
 import pytest
 
 from pgsonde_workloads.cluster import Cluster
-from pgsonde_workloads.steps import open_transaction
-from support import bindir, need
+from support import bindir, make_thrash, need
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,19 +21,7 @@ def pytest_runtest_setup(item):
 @contextmanager
 def _thrashing(version, settings):
     with Cluster(bindir(version), settings | {"autovacuum": "off"}) as cluster:
-        cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE items (id int)")
-        open_transaction(cluster, savepoints=100)
-        cluster.sql(
-            """DO $$ BEGIN FOR i IN 1..100000 LOOP
-                BEGIN INSERT INTO items VALUES (hashint4(i));
-                EXCEPTION WHEN unique_violation THEN NULL; END;
-                IF i % 100 = 0 THEN COMMIT; END IF;
-            END LOOP; END $$"""
-        )
-        cluster.sql("CREATE INDEX ON items (id)")
-        cluster.sql("ALTER DATABASE postgres SET enable_seqscan = off")
-        cluster.sql("ALTER DATABASE postgres SET enable_bitmapscan = off")
-        cluster.sql("SELECT count(*) FROM items")
+        make_thrash(cluster)
         yield cluster
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from pgsonde_probes.collector import Collector, Probes
 from pgsonde_probes.recorder import Recorder
+from pgsonde_workloads.steps import open_transaction
 
 ROOT = Path(__file__).parent.parent
 BUILD = Path(os.environ.get("PGSONDE_BUILD_DIR", ROOT / "build"))
@@ -34,6 +35,7 @@ _NOT_TRACED = {
     "compact-wal": BUILD / "pg/18-compact-wal/bin",
     "older-15": CONDA / "15.8/bin",
 }
+SCAN = "SELECT count(*) FROM items"
 # Runs a command where it can see no process but its own.
 ISOLATED = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
@@ -103,6 +105,23 @@ def recorded(cluster, path, conninfo="", **probes):
         finally:
             done.set()
             thread.join()
+
+
+def make_thrash(cluster):
+    """Afterwards SCAN hops among 50 pages of pg_subtrans."""
+    cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE items (id int)")
+    open_transaction(cluster, savepoints=100)
+    cluster.sql(
+        """DO $$ BEGIN FOR i IN 1..100000 LOOP
+            BEGIN INSERT INTO items VALUES (hashint4(i));
+            EXCEPTION WHEN unique_violation THEN NULL; END;
+            IF i % 100 = 0 THEN COMMIT; END IF;
+        END LOOP; END $$"""
+    )
+    cluster.sql("CREATE INDEX ON items (id)")
+    cluster.sql("ALTER DATABASE postgres SET enable_seqscan = off")
+    cluster.sql("ALTER DATABASE postgres SET enable_bitmapscan = off")
+    cluster.sql(SCAN)
 
 
 def in_background(session, statement):

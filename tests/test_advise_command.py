@@ -157,3 +157,14 @@ def test_the_tuner_loads_nothing_that_touches_a_server():
 def test_a_recording_of_format_1_still_opens():
     cache = advice(ROOT / "tests/data/format-1.sonde")["slrus"]["subtransaction"]
     assert (cache["reads"], cache["recommended_buffers"]) == (2043, 112)
+
+
+def test_a_recording_of_format_2_still_opens(tmp_path):
+    old = ROOT / "tests/data/format-2.sonde"
+    result = advice(old)
+    assert [(wait["event"], wait["seconds"]) for wait in result["waits"]] == [
+        ("Lock:relation", 0.01)
+    ]
+    assert [run["seconds"] for run in result["runs"]] == [1]
+    pgsonde("flame", old, "--kind", "slru", "-o", tmp_path / "old.folded")
+    assert (tmp_path / "old.folded").read_text().endswith("SimpleLruReadPage;subtransaction 97\n")

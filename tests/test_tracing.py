@@ -206,15 +206,3 @@ def test_a_hung_server_does_not_stop_tracing(tmp_path, thrashing):
     assert process.returncode == 0
     assert "slow to answer" in process.notes
     assert advice(path)["slrus"]["subtransaction"]["reads"] > 10_000
-
-
-@pytest.mark.parametrize("crash", [False, True])
-def test_a_recording_ends_with_its_server(tmp_path, crash):
-    path = tmp_path / "r"
-    with Cluster(bindir()) as cluster, recording_process(cluster, path) as process:
-        if crash:
-            os.kill(cluster.session().info.backend_pid, signal.SIGKILL)
-        else:
-            cluster.stop()
-        assert process.wait(30) == 0
-    assert any("stopped or crashed" in note for note in advice(path)["notes"])

@@ -68,7 +68,7 @@ class Collector:
         server, probes = self.server, self._probes
         check_supported(server)
         with ExitStack() as stack:
-            self._poller = Poller(server, self._conninfo, probes.keep_literals)
+            self._poller = Poller(server, self._conninfo, probes)
             stack.callback(self._poller.stop, _SQL_PATIENCE_SECONDS)
             self._poller.wait_for_first(_SQL_PATIENCE_SECONDS)
             if self._poller.wrong_server and self._conninfo:
@@ -181,7 +181,8 @@ class Collector:
                 break
             unchanged_ns, held = now_ns, self._tracer.held
             if not due:
-                time.sleep(min(left, _DRAIN_SECONDS if busy else self._quiet_seconds))
+                quiet = self._probes.frugal and not busy
+                time.sleep(min(left, _QUIET_DRAIN_SECONDS if quiet else _DRAIN_SECONDS))
                 continue
             self._tracer.sweep()
             yield self._adjust(self._tick(time.monotonic_ns()))
@@ -204,11 +205,6 @@ class Collector:
             last = not self._tracer.drain()
             tick = self._tick(end_ns, last)
             yield until(tick, unchanged_ns - self._origin_ns) if crashed else tick
-
-    @property
-    def _quiet_seconds(self) -> float:
-        """Under a valve it saves wake-ups, at the risk of losing the start of a sudden flood."""
-        return _QUIET_DRAIN_SECONDS if self._valve else _DRAIN_SECONDS
 
     def _adjust(self, tick: Tick) -> Tick:
         return replace(tick, cost_seconds=self._valve.adjust()) if self._valve else tick

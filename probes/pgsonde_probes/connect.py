@@ -116,7 +116,7 @@ def connect(server: Server, conninfo: str = "", database: str | None = None) -> 
         try:
             target = make_conninfo("", **(parameters | ({"user": role} if role else {})))
             with _as_owner(server) if as_owner else nullcontext():
-                connection = psycopg.connect(target, autocommit=True, prepare_threshold=None)
+                connection = psycopg.connect(target, autocommit=True, prepare_threshold=1)
         except (psycopg.Error, UnicodeError) as error:
             reasons.append(first_line(error).rpartition("failed: ")[2])
             if isinstance(error, psycopg.errors.ConnectionTimeout):

@@ -10,6 +10,7 @@ import psycopg
 from .connect import Connection, WrongServerError, connect, first_line
 from .errors import PgsondeError
 from .names import NameFinder
+from .probes import Probes
 from .recording.types import Note, ObjectKey, Sample
 from .sample import Sampler, Session, describe_session
 from .server import Server
@@ -17,6 +18,7 @@ from .server import Server
 __all__ = ["MISSING_WITHOUT_SQL", "Poller"]
 
 _PERIOD = 1.0
+_IDLE_PERIOD = 3.0
 _NAMES_PERIOD = 0.2
 _SILENCE_SECONDS = 5  # past our own timeouts, which a hung server does not enforce
 _MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
@@ -28,8 +30,8 @@ MISSING_WITHOUT_SQL = (
 class Poller:
     """Produces samples and notes, stamped with CLOCK_MONOTONIC."""
 
-    def __init__(self, server: Server, conninfo: str, keep_literals: bool = False) -> None:
-        self.sampler = Sampler(keep_literals)
+    def __init__(self, server: Server, conninfo: str, probes: Probes) -> None:
+        self.sampler = Sampler(probes.keep_literals)
         self.names = NameFinder(server, conninfo)
         self.session: Session | None = None
         self.wrong_server: WrongServerError | None = None
@@ -40,7 +42,8 @@ class Poller:
         self._failures = 0
         self._turned_at = time.monotonic()
         self._silent = False
-        self._in_recovery = False
+        self._last: Sample | None = None
+        self._frugal, self._idle = probes.frugal, False
         self._thread = threading.Thread(target=self._run, name="pgsonde-sql", daemon=True)
         self._thread.start()
 
@@ -71,11 +74,14 @@ class Poller:
                 self._poll()
                 self._tried.set()
                 period = min(_PERIOD * 2 ** min(self._failures, 8), _MAX_RETRY_PERIOD)
+                if self._frugal and self._idle:
+                    period = max(period, _IDLE_PERIOD)
                 due = max(began + period, time.monotonic() + _PERIOD / 2)
             elif self._connection is not None:
                 with suppress(psycopg.Error):  # the next poll reports a broken connection
                     self.names.look_up(self._connection)
-            if self._stopping.wait(min(_NAMES_PERIOD, max(0, due - time.monotonic()))):
+            pause = _PERIOD if self._frugal else _NAMES_PERIOD
+            if self._stopping.wait(min(pause, max(0, due - time.monotonic()))):
                 break
         if self._connection is not None:
             self._poll()
@@ -99,9 +105,12 @@ class Poller:
                     )
             sample = self.sampler.take(self._connection, time.monotonic_ns())
             self._results.append(sample)
-            if self._in_recovery and not sample.in_recovery:
+            last, self._last = self._last, sample
+            self._idle = bool(
+                last and last.next_xid == sample.next_xid and not sample.active_sessions
+            )
+            if last and last.in_recovery and not sample.in_recovery:
                 self._note("promoted", "The standby was promoted during this window.")
-            self._in_recovery = sample.in_recovery
             for waiter in sample.blocked:
                 self.names.want(ObjectKey("relation", waiter.database or 0, waiter.relation or 0))
             self.names.look_up(self._connection)

@@ -29,6 +29,8 @@ class Probes:
     """An interval ends early once it has this many."""
     max_cpu: float | None = None
     """Shed probes while pgsonde takes more than this share of the host's CPUs."""
+    frugal: bool = False
+    """Wake less often while the server is idle, at the risk of losing the start of a flood."""
     causes: bool = True
     """With waits, use a patched server's probes on overflow, multixact creation and CSNs."""
     decoding: bool = True

@@ -1,5 +1,6 @@
 """pgsonde serve"""
 
+import ctypes
 import signal
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -25,6 +26,7 @@ _MAX_BEFORE_SECONDS = 3600
 # Smaller than a recording's, since they count as resident memory.
 _RING_BYTES = 8 << 20
 _INTERVAL_EVENTS = 1 << 18
+_M_MMAP_THRESHOLD = -3
 
 
 @click.command()
@@ -59,7 +61,7 @@ _INTERVAL_EVENTS = 1 << 18
     show_default=True,
     help="The most that recordings may take. The oldest are removed.",
 )
-@max_cpu_option("15%")
+@max_cpu_option("20%")
 @literals_option
 @click.pass_context
 def serve(
@@ -90,6 +92,7 @@ def serve(
     if max_disk < MIN_BYTES:
         raise click.UsageError(f"--max-disk must be at least {MIN_BYTES >> 20}MB")
 
+    _give_back_large_blocks()
     with ExitStack() as stack:
         stops = stack.enter_context(stop_signals())
         requests = stack.enter_context(caught(signal.SIGUSR1))
@@ -97,6 +100,7 @@ def serve(
             target,
             keep_literals=keep_literals,
             max_cpu=max_cpu,
+            frugal=True,
             ring_bytes=_RING_BYTES,
             interval_events=_INTERVAL_EVENTS,
         )
@@ -121,6 +125,11 @@ def serve(
             if requests and started:
                 requests.clear()
                 watch.on_signal()
+
+
+def _give_back_large_blocks() -> None:
+    """By itself glibc raises this threshold, and then keeps the memory of the worst second."""
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 << 10)
 
 
 def _listen(stack: ExitStack, metrics: Metrics, host: str, port: int) -> str:

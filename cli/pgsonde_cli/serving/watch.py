@@ -16,7 +16,7 @@ __all__ = ["Watch"]
 # Of one CPU.
 _SIZING_SHARE = 0.02
 _ADVICE_SHARE = 0.02
-_ADVICE_PERIOD_NS = 2_500_000_000
+_ADVICE_PERIOD_NS = 4 * 10**9
 _QUIET_SECONDS = 300  # a finding that comes back sooner is the same incident
 
 

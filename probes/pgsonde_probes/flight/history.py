@@ -13,7 +13,7 @@ from ..recording.writer import compressor
 
 __all__ = ["MAX_BYTES", "History", "Moment"]
 
-MAX_BYTES = 24 << 20
+MAX_BYTES = 16 << 20
 _JSON_BYTES = 8192  # a file holds a tick's sample uncompressed
 
 

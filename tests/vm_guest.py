@@ -61,6 +61,7 @@ def serve_under_systemd(cluster):
 
 
 try:
+    run(sys.executable, ROOT / "tests/load_all.py")
     with Cluster(bindir(), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
         make_thrash(cluster)
         seen = {"kernel": platform.release()} | record(cluster) | serve_under_systemd(cluster)

@@ -157,26 +157,26 @@ static __always_inline void *filling_rows(void)
  * Adds to a row, and enters a duration in its histogram. Functions like this one are not static
  * so that the verifier walks them once, and not once for each caller's state.
  */
-__noinline int account(const struct row_key *key, __u64 count, __u64 ns, __u64 extra,
+__noinline int account(const struct row_key *given, __u64 count, __u64 ns, __u64 extra,
                        __u64 duration_ns)
 {
     void *rows = filling_rows();
+    struct row_key key;
     struct row *row;
 
-    if (!key)
+    if (!given)
         return 0;
-    if (!(row = bpf_map_lookup_elem(rows, key))) {
-        struct row empty = {};
-
-        bpf_map_update_elem(rows, key, &empty, BPF_NOEXIST);
-        if (!(row = bpf_map_lookup_elem(rows, key))) {
+    key = *given; /* Linux 6.1 takes no key that a caller owns */
+    if (!(row = bpf_map_lookup_elem(rows, &key))) {
+        bpf_map_update_elem(rows, &key, &control.empty_row, BPF_NOEXIST);
+        if (!(row = bpf_map_lookup_elem(rows, &key))) {
             __sync_fetch_and_add(&control.lost_rows, 1);
             return 0;
         }
     }
     __sync_fetch_and_add(&row->count, count);
     __sync_fetch_and_add(&row->ns, ns);
-    if (key->kind >= ROW_SPILL_PEAK)
+    if (key.kind >= ROW_SPILL_PEAK)
         row->extra = extra > row->extra ? extra : row->extra; /* only this process writes to it */
     else if (extra)
         __sync_fetch_and_add(&row->extra, extra);

@@ -151,6 +151,14 @@ struct user_pt_regs {
 #define __VMLINUX_H__
 #include <bpf/usdt.bpf.h>
 
+/* An index that is known to be under that power of two. Linux 6.1 forgets a spilled one's bounds.
+ */
+static __always_inline __u64 bounded(__u64 index, __u64 count)
+{
+    asm volatile("" : "+r"(index));
+    return index & (count - 1);
+}
+
 /* A task's PID in its own PID namespace, which is the number that PostgreSQL itself uses. */
 static __always_inline struct upid *own_upid(struct task_struct *task)
 {

@@ -35,7 +35,7 @@ static __always_inline int on_lookup(struct pt_regs *registers, enum lookup_outc
     event = (struct lookup_event){page * 4 + outcome, cache_of_directory((void *)directory)};
     if (event.cache >= SLRU_CACHES)
         return 0;
-    sums = &control.lookups[event.cache];
+    sums = &control.lookups[bounded(event.cache, SLRU_CACHES)];
     __sync_fetch_and_add(&sums->total, 1);
     /* A hit on the page that was used last changes nothing, at any size. */
     if (outcome == LOOKUP_HIT && sums->last_plus_one == (__u64)page + 1)

@@ -63,6 +63,11 @@ enum usdt_group {
 /* Tracepoints that are attached and detached together. In the order of Hook in tracer.py. */
 enum hook { HOOK_SYSCALLS, HOOK_SCHEDULER, HOOKS };
 
+struct row {
+    __u64 count, ns, extra;
+    __u32 histogram[HISTOGRAM_BUCKETS]; /* bucket n is under 2^(n+1) microseconds */
+};
+
 /* Mapped into user space, which writes the fields up to slots and reads the rest. */
 struct control {
     __u64 interval; /* its lowest bit says which map of rows is being filled */
@@ -83,6 +88,7 @@ struct control {
         __u64 total, lost, last_plus_one;
     } lookups[SLRU_CACHES];
     __u64 cost_ns[HOOKS]; /* estimated from a sample of the calls */
+    struct row empty_row; /* too large for a program's stack */
     __u64 zero;           /* which the verifier can't know */
 };
 
@@ -136,11 +142,6 @@ struct row_key {
     __u32 blocker;
     __u16 mode;
     __u16 kind;
-};
-
-struct row {
-    __u64 count, ns, extra;
-    __u32 histogram[HISTOGRAM_BUCKETS]; /* bucket n is under 2^(n+1) microseconds */
 };
 
 #define CONTEXT_NONE 0

@@ -21,6 +21,8 @@ struct {
     __uint(max_entries, 4096); /* the loader sets the real size */
 } events SEC(".maps");
 
+_Static_assert(!(SLRU_CACHES & (SLRU_CACHES - 1)), "bounded() needs a power of two");
+
 struct name {
     char text[NAME_BYTES];
 };
@@ -95,8 +97,7 @@ static __always_inline void finish_io(struct backend *backend)
     event->context = own_context(backend, FOR_SYSCALL);
     /* The loader drains on a timer; waking it for each event would cost more than the miss. */
     if (bpf_ringbuf_output(&events, event, sizeof(*event), BPF_RB_NO_WAKEUP)) {
-        if (cache < SLRU_CACHES)
-            __sync_fetch_and_add(&control.lost_slru[cache], 1);
+        __sync_fetch_and_add(&control.lost_slru[bounded(cache, SLRU_CACHES)], 1);
     } else if (wants_stacks(STACK_SLRU) && event->op == SLRU_READ) {
         struct stack_key key = {backend->slru.stack, event->context, event->pid, cache, STACK_SLRU};
 
@@ -152,16 +153,18 @@ static __always_inline void on_io(struct task_struct *task, struct slru_state *s
     struct slru_event *event = &slru->event;
     __u64 offset = SYSCALL_ARG3(regs), segment = slru->open_segment;
     __u32 slot = SYSCALL_ARG1(regs) >> PAGE_SHIFT, cache = slru->open_cache;
+    struct slots *slots;
 
     if (SYSCALL_ARG2(regs) != PAGE_BYTES || offset >= PAGES_PER_SEGMENT * PAGE_BYTES)
         return;
-    if (cache >= SLRU_CACHES || (!slru->opening && (op == SLRU_READ || !slru->write_directory)))
+    if (!slru->opening && (op == SLRU_READ || !slru->write_directory))
         return;
     /*
      * The open may have failed, as it does in recovery, and this call be about another file. A read
      * into one of the cache's buffers is not; otherwise the descriptor has the last word.
      */
-    if (op == SLRU_WRITE || slot - control.slots[cache].first >= control.slots[cache].count)
+    slots = &control.slots[bounded(cache, SLRU_CACHES)];
+    if (op == SLRU_WRITE || slot - slots->first >= slots->count)
         segment = segment_of_fd(task, slru, SYSCALL_ARG0(regs), op);
     if (segment == NO_SEGMENT)
         return;

@@ -68,16 +68,18 @@ static __always_inline __u64 stack_of_other(struct backend *backend, struct task
     return walk ? finish_stack(walk, backend, other) : STACK_LOST;
 }
 
-__noinline int add_to_stack(const struct stack_key *key, __u64 weight)
+__noinline int add_to_stack(const struct stack_key *given, __u64 weight)
 {
     void *sums = control.interval & 1 ? (void *)&odd_stacks : (void *)&even_stacks;
     __u64 *sum, zero = 0;
+    struct stack_key key;
 
-    if (!key)
+    if (!given)
         return 0;
-    if (!(sum = bpf_map_lookup_elem(sums, key))) {
-        bpf_map_update_elem(sums, key, &zero, BPF_NOEXIST);
-        sum = bpf_map_lookup_elem(sums, key);
+    key = *given; /* as in account() */
+    if (!(sum = bpf_map_lookup_elem(sums, &key))) {
+        bpf_map_update_elem(sums, &key, &zero, BPF_NOEXIST);
+        sum = bpf_map_lookup_elem(sums, &key);
     }
     if (sum)
         __sync_fetch_and_add(sum, weight);

@@ -145,8 +145,11 @@ static __always_inline void on_switch(__u64 *arguments)
     struct backend *out = backend_of(previous), *in = backend_of((void *)arguments[2]);
     __u64 now_ns;
 
-    if (!out && !in)
-        return;
+    if (!out) {
+        asm volatile("" : "+r"(in)); /* one test of both would OR pointers, which 6.1 forbids */
+        if (!in)
+            return;
+    }
     now_ns = bpf_ktime_get_ns();
     if (in) {
         if (in->asleep_ns) /* it was woken before it had quite switched out */

@@ -23,7 +23,7 @@ _CHURN = Load(
 )
 
 
-def _new_statements(cluster: Cluster, done: threading.Event) -> None:
+def new_statements(cluster: Cluster, done: threading.Event) -> None:
     with cluster.session() as session:
         for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
             session.execute(f"SELECT pg_sleep(0.01) AS column_{number}")
@@ -38,7 +38,7 @@ def run(bindir: Path) -> str:
             time.sleep(1)
         with recording(cluster) as usage:
             done, memory = threading.Event(), []
-            writer = threading.Thread(target=_new_statements, args=[cluster, done])
+            writer = threading.Thread(target=new_statements, args=[cluster, done])
             writer.start()
             churn = Pgbench(cluster, _CHURN)
             for _ in range(3):

@@ -63,7 +63,9 @@ def test_without_root(container, tmp_path):
     ]
     tmp_path.chmod(0o777)
     result = record_a_scan(container, tmp_path / "r", prefix=user)
-    assert all("USDT" in note for note in result["notes"])  # some kernels keep those to root
+    assert all(
+        "CAP_SYS_ADMIN" in note for note in result["notes"]
+    )  # some kernels keep uprobes to it
 
 
 def test_a_deleted_binary_and_the_pid_to_terminate(container, tmp_path):

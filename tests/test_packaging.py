@@ -46,4 +46,6 @@ def test_installed_copy(tmp_path, thrashing, source):
     assert advised.endswith("\nsubtransaction_buffers = 64\n")
     run(pgsonde, "report", "r", "-o", "r.html", cwd=tmp_path)
     assert "SimpleLruReadPage" in (tmp_path / "r.html").read_text()
+    assert (tmp_path / "venv/share/pgsonde/pgsonde.service").exists()
+    assert "--listen" in run(pgsonde, "serve", "--help")
     assert all(name in run(pgsonde, "tools") for name in ("slru-misses", "slru-snoop"))

@@ -34,6 +34,8 @@ def record(cluster):
 def serve_under_systemd(cluster):
     """By the steps in the docs."""
     Path("/opt/pgsonde").symlink_to(sys.prefix)
+    for folder in (*Path(sys.executable).resolve().parents, *Path(sys.prefix).parents):
+        folder.chmod(folder.stat().st_mode | 0o001)  # they may be in a private home; this is a copy
     run("useradd", "--system", "pgsonde")
     cluster.sql("CREATE ROLE pgsonde LOGIN IN ROLE pg_read_all_stats")
     shutil.copy(ROOT / "deploy/pgsonde.service", "/etc/systemd/system")

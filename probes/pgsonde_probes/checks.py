@@ -46,6 +46,12 @@ def _attach_to_nothing() -> None:
         tracer.attach(time.monotonic_ns())
 
 
+def _try_uprobe() -> None:
+    probes = Probes(slru=False, ring_bytes=1 << 16)
+    with closing(Tracer(None, Layout(), probes, ["pgsonde_timing"])) as tracer:
+        tracer.time_uprobe()
+
+
 def check_host() -> list[Check]:
     kernel = f"Linux {platform.release()}, {platform.machine()}"
     checks = [
@@ -97,6 +103,9 @@ def _check_features(layout: Layout) -> Iterator[Check]:
 
 def _check_usdt(server: Server) -> Iterator[Check]:
     groups = available_groups(server)
+    if groups and (tried := _attempt("USDT", _try_uprobe, "")).status != "ok":
+        yield Check("USDT", "warning", f"its USDT probes can't be used: {tried.detail}")
+        return
     if groups > {Group.HOLDS}:
         detail = "overflows and multixacts are traced at their source, and record --hits can run"
         yield Check("patched", "ok", detail)

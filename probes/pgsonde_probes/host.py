@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .errors import PgsondeError
 
-__all__ = ["check_btf", "check_kernel", "check_privileges"]
+__all__ = ["check_btf", "check_kernel", "check_privileges", "is_administrator"]
 
 _MIN_KERNEL = (6, 1)  # the oldest that is tested; the newest helper in use is from 5.18
 _BTF = Path("/sys/kernel/btf/vmlinux")
@@ -29,9 +29,17 @@ def check_btf() -> None:
         )
 
 
-def check_privileges() -> None:
+def _capabilities() -> int:
     status = Path("/proc/self/status").read_bytes()
-    held = int(status.partition(b"\nCapEff:")[2].split()[0], 16)
+    return int(status.partition(b"\nCapEff:")[2].split()[0], 16)
+
+
+def is_administrator() -> bool:
+    return bool(_capabilities() & _CAP_SYS_ADMIN)
+
+
+def check_privileges() -> None:
+    held = _capabilities()
     if not (held & _CAP_SYS_ADMIN or (held & _CAP_BPF and held & _CAP_PERFMON)):
         raise PgsondeError(
             "tracing needs root, or the CAP_BPF and CAP_PERFMON capabilities; run with sudo"

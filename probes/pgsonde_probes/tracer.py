@@ -191,6 +191,12 @@ class Tracer:
             "CONFIG_BPF_EVENTS and CONFIG_FTRACE_SYSCALLS; PGSONDE_BPF_LOG=1 shows the details"
         )
 
+    def _check_event(self, result: int) -> int:
+        """For uprobes and timers, which are perf events."""
+        if result == -errno.EACCES and not host.is_administrator():
+            raise PgsondeError("this kernel allows that only to root, or with CAP_SYS_ADMIN")
+        return self._check(result)
+
     def attach(self, origin_ns: int) -> None:
         self._control.attached_ns = origin_ns
         self._begin(origin_ns)
@@ -218,7 +224,9 @@ class Tracer:
 
     def attach_clocks(self, program: str, period_ns: int) -> None:
         """Runs it on a timer on every CPU."""
-        self._check(self._library.tracer_attach_clocks(self._handle, program.encode(), period_ns))
+        self._check_event(
+            self._library.tracer_attach_clocks(self._handle, program.encode(), period_ns)
+        )
 
     @property
     def unwinder_addresses(self) -> tuple[int, int]:
@@ -234,11 +242,11 @@ class Tracer:
     def time_uprobe(self) -> float:
         """The seconds that one hit of a USDT probe costs on this host."""
         library = os.fsencode(_NATIVE / "libloader.so")
-        return self._check(self._library.tracer_time_uprobe(self._handle, library)) / 1e9
+        return self._check_event(self._library.tracer_time_uprobe(self._handle, library)) / 1e9
 
     def attach_usdt(self, group: int, binary: Path, probe: str, program: str) -> None:
         names = os.fsencode(binary), probe.encode(), program.encode()
-        self._check(self._library.tracer_attach_usdt(self._handle, group, *names))
+        self._check_event(self._library.tracer_attach_usdt(self._handle, group, *names))
 
     def detach_usdt(self, group: int) -> None:
         self._library.tracer_detach_usdt(self._handle, group)

@@ -213,7 +213,10 @@ class Usdt:
             if group in _COSTLY:
                 raise
             self._detach(group)
-            self._note(f"no_{_FEATURES[group]}", f"A USDT probe was not attached: {error}.")
+            self._note(
+                f"no_{_FEATURES[group]}",
+                f"The USDT probe for {_FEATURES[group]} was not attached: {error}.",
+            )
 
     def _detach(self, group: Group) -> None:
         self._tracer.detach_usdt(group)

@@ -11,9 +11,9 @@ import zstandard
 from ..recording.types import Header, Recording, Tick
 from ..recording.writer import compressor
 
-__all__ = ["MAX_BYTES", "History", "Moment"]
+__all__ = ["History", "Moment"]
 
-MAX_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 _JSON_BYTES = 8192  # a file holds a tick's sample uncompressed
 
 
@@ -32,8 +32,9 @@ class Moment:
 
 
 class History:
-    def __init__(self, seconds: float, max_bytes: int) -> None:
-        self._seconds, self._max_bytes = seconds, min(max_bytes, MAX_BYTES)
+    def __init__(self, seconds: float, file_bytes: int) -> None:
+        """It keeps no more than would take about that much of a file."""
+        self._seconds, self._file_bytes = seconds, file_bytes
         self._entries: deque[tuple[float, _Run, bytes]] = deque()
         self._bytes = 0
         self._compressor = compressor()
@@ -44,11 +45,12 @@ class History:
         run.window = moment.window
         blob = bytes(memoryview(self._compressor.compress(pickle.dumps(moment.tick))))
         self._entries.append((now := time.monotonic(), run, blob))
-        self._bytes += len(blob) + _JSON_BYTES
+        self._bytes += len(blob)
         while len(self._entries) > 1 and (
-            self._bytes > self._max_bytes or now - self._entries[0][0] > self._seconds
+            self._bytes > min(_MAX_BYTES, self._file_bytes - _JSON_BYTES * len(self._entries))
+            or now - self._entries[0][0] > self._seconds
         ):
-            self._bytes -= len(self._entries.popleft()[2]) + _JSON_BYTES
+            self._bytes -= len(self._entries.popleft()[2])
 
     def __iter__(self) -> Iterator[Moment]:
         for _, run, blob in self._entries:

@@ -89,6 +89,8 @@ def test_reads_after_a_crash_stay_out_of_the_run_before(tmp_path):
     result = advice(tmp_path / "r", "--run", "1")
     assert sum(cache["reads"] for cache in result["slrus"].values()) == 0
     assert result["lost_events"] > 0
+    with open_recording(tmp_path / "r", 1) as recording:
+        assert recording.intervals[-1].counters.next_multixact is None
 
 
 def test_a_capture_that_does_not_follow_ends_with_its_server(tmp_path):

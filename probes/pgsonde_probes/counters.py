@@ -13,13 +13,17 @@ _MAX_OVERFLOWS = 10
 
 
 def read_counters(server: Server, layout: Layout) -> Counters:
+    counters = Counters()
     with suppress(*UNREADABLE), Memory(server.pid) as memory:
-        overflows = _overflows(memory, layout.procs) if layout.procs else ()
-        if not layout.multixact_state:
-            return Counters(overflows)
-        multixact, member, oldest, known = memory.unpack("II12xI?", layout.multixact_state)
-        return Counters(overflows, multixact, member, oldest if known else None)
-    return Counters()
+        counters = Counters(_overflows(memory, layout.procs) if layout.procs else ())
+        if layout.multixact_state:
+            multixact, member, oldest, known = memory.unpack("II12xI?", layout.multixact_state)
+            if multixact:  # it is 0 until the startup process has read the checkpoint
+                counters = Counters(
+                    counters.overflows, multixact, member, oldest if known else None
+                )
+    # After a crash, the same addresses hold new shared memory.
+    return counters if server.is_unchanged() else Counters()
 
 
 def _overflows(memory: Memory, procs: ProcArray) -> tuple[Overflow, ...]:

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -48,7 +48,10 @@ def running_tool(name: str, cluster: Cluster, kernel_headers: Path) -> Iterator[
             yield result
             time.sleep(0.5)
         finally:
-            process.send_signal(signal.SIGINT)
+            while process.poll() is None:  # bpftrace misses one that comes between two polls
+                process.send_signal(signal.SIGINT)
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
     assert process.returncode == 0
     result.text = path.read_text()
 

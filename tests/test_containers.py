@@ -5,7 +5,7 @@ import os
 import pytest
 
 from container import Container
-from support import SCAN, advice, bindir, make_thrash, pgsonde, recording_process
+from support import SCAN, advice, bindir, make_thrash, pgsonde, recording_process, refusal
 
 pytestmark = pytest.mark.server
 
@@ -53,6 +53,12 @@ def test_from_the_host(container, tmp_path):
 def test_from_a_container_that_shares_its_pid_namespace(container, tmp_path):
     beside = ["nsenter", f"--pid=/proc/{container.pid}/ns/pid", "unshare", "--mount-proc", "--net"]
     assert record_a_scan(container, tmp_path / "r", prefix=beside)["notes"] == []
+    assert "run it on the host" in refusal("tools", "run", "slru-misses", prefix=beside)
+
+
+def test_a_stand_alone_tool_says_whose_pids_it_prints(container):
+    result = pgsonde("tools", "run", "spills", "--pid", container.pid, "--duration", "1s")
+    assert "PIDs below are the host's" in result.stderr
 
 
 def test_without_root(container, tmp_path):
@@ -63,9 +69,8 @@ def test_without_root(container, tmp_path):
     ]
     tmp_path.chmod(0o777)
     result = record_a_scan(container, tmp_path / "r", prefix=user)
-    assert all(
-        "CAP_SYS_ADMIN" in note for note in result["notes"]
-    )  # some kernels keep uprobes to it
+    # Some kernels keep uprobes to that capability.
+    assert all("CAP_SYS_ADMIN" in note for note in result["notes"])
 
 
 def test_a_deleted_binary_and_the_pid_to_terminate(container, tmp_path):

@@ -21,6 +21,7 @@ from pgsonde_workloads.pgbench import Load, Pgbench
 from support import (
     ISOLATED,
     PGSONDE,
+    SCAN,
     UNPRIVILEGED,
     advice,
     bindir,
@@ -31,8 +32,6 @@ from support import (
 )
 
 pytestmark = pytest.mark.server
-
-SCAN = "SELECT count(*) FROM items"
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.scenarios import decoding
 from support import (
     BINDIRS,
+    SCAN,
     advice,
     bindir,
     in_background,
@@ -26,7 +27,6 @@ from support import (
 )
 
 pytestmark = pytest.mark.server
-SCAN = "SELECT count(*) FROM items"
 MISS = ("XidInMVCCSnapshot", "SubTransGetTopmostTransaction", "SubTransGetParent")
 SPIN = "DO $$ BEGIN FOR i IN 1..{} LOOP PERFORM md5(i::text); END LOOP; END $$"
 EVERYTHING = frozenset(StackKind)

@@ -15,6 +15,7 @@ from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from support import (
     BINDIRS,
+    SCAN,
     advice,
     bindir,
     in_background,
@@ -28,7 +29,6 @@ pytestmark = pytest.mark.server
 PROBED = ("overflow_events", "multixact_creation")
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)"
-SCAN = "SELECT count(*) FROM items"
 
 
 @pytest.fixture

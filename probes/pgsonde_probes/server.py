@@ -62,7 +62,7 @@ class Server:
             return [""] * _LOCK_FILE_LINES
 
     def shares(self, namespace: str) -> bool:
-        """Whether it is in the same mnt or net namespace as this process."""
+        """Whether it is in the same mnt, net or pid namespace as this process."""
         return os.path.samefile(self.proc / "ns" / namespace, f"/proc/self/ns/{namespace}")
 
     def path(self, own_path: str) -> str:

@@ -16,6 +16,7 @@ __all__ = ["Tool", "all_tools"]
 _FOLDER = Path(__file__).with_name("tools")
 _SYSTEM_PYTHON = "/usr/bin/python3"  # distributions package BCC's module for it alone
 _TRACING = Path("/sys/kernel/debug/tracing/events")
+_HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's PROC_PID_INIT_INO
 _MOUNTING = 'mount -t debugfs none /sys/kernel/debug && exec "$@"'
 
 
@@ -46,6 +47,11 @@ class Tool:
 
     def command(self, server: Server, seconds: int) -> list[str]:
         """It runs until interrupted if `seconds` is 0."""
+        if os.stat("/proc/self/ns/pid").st_ino != _HOST_PID_NAMESPACE:
+            raise PgsondeError(
+                f"{self.name} takes the host's PIDs, which this container can't see; "
+                "run it on the host, or use `pgsonde trace` here"
+            )
         self._check_probes(server)
         command = [*self._interpreter(), str(self.path), str(server.pid), str(seconds)]
         if not os.path.exists(_TRACING):

@@ -72,6 +72,9 @@ def run(name: str, target: Target, duration: float | None) -> None:
     """
     host.check_privileges()
     tool = all_tools()[name]
-    command = tool.command(target.find(), math.ceil(duration or 0))
+    server = target.find()
+    command = tool.command(server, math.ceil(duration or 0))
     say(f"Cost: {tool.heading('Cost')}")
+    if not server.shares("pid"):
+        say("The server is in a container: PIDs below are the host's, not pg_terminate_backend's.")
     os.execvp(command[0], command)  # so that nothing goes on tracing once this process is ended

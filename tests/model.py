@@ -5,6 +5,7 @@ from collections import OrderedDict
 from itertools import pairwise
 
 from pgsonde_probes.recording import CACHES, CacheState, Counts, Header, Interval, Sample, SlruStat
+from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Kind, Rows
 from pgsonde_probes.recording.types import COLUMNS, Lookups, Setting, Tick
 from pgsonde_probes.recording.writer import Writer
 
@@ -62,6 +63,7 @@ def write_recording(
     active=1,
     hits=False,
     major=18,
+    cpus=0,
 ):
     caches = dict.fromkeys(CACHES, CacheState(32, banked=True, first_slot=0, resident=()))
     caches |= {name: CacheState(s.buffers, s.banked, 0, s.resident) for name, s in slrus.items()}
@@ -93,7 +95,12 @@ def write_recording(
         next_xid = 1000 + xid_rate * second
         sample = Sample(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
         interval = Interval(start * 10**9, end * 10**9, counts, lookups=lookups)
-        writer.append(Tick(interval, columns, [sample], lookups=values_of))
+        cpu = (
+            ROW_KEY.pack(0, 43, 0, 0, 0, 0, 0, Kind.CPU),
+            ROW_VALUE.pack(0, int(cpus * 1e9), 0, b""),
+        )
+        rows = Rows(*cpu) if cpus else Rows()
+        writer.append(Tick(interval, columns, [sample], rows=rows, lookups=values_of))
     writer.mark_complete()
     writer.close()
     return path

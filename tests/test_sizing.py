@@ -88,6 +88,8 @@ def test_windows_that_cannot_tell(judge, slru, options, reason):
 def test_idle_is_not_the_same_as_healthy(judge):
     assert {c.verdict for c in judge({}, xid_rate=0, active=0).values()} == {"insufficient_data"}
     assert {c.verdict for c in judge({}).values()} == {"keep"}
+    for cpus, verdict in ((0.01, "insufficient_data"), (0.5, "keep")):
+        assert judge({}, xid_rate=0, active=0, cpus=cpus)[CACHE].verdict == verdict
 
 
 def test_a_server_without_the_setting(judge):

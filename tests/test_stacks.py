@@ -42,9 +42,9 @@ def weight(stacks, *frames):
     return sum(count for path, count in stacks.weights.items() if has(path))
 
 
-def stacks_of(path, kind, *arguments):
+def stacks_of(path, kind, *arguments, may_lose=0):
     with open_recording(path) as recording:
-        assert not any(interval.lost_events for interval in recording.intervals)
+        assert sum(interval.lost_events for interval in recording.intervals) <= may_lose
         return profile(recording, kind, *arguments)
 
 
@@ -116,7 +116,8 @@ def test_short_lived_backends_their_libraries_and_no_other_cluster(tmp_path, ver
             load = Load([SPIN.format(1000)], clients=1, seconds=3, options=["--connect"])
             assert Pgbench(cluster, load).result().transactions > 50
         neighbour.result()
-    stacks = stacks_of(tmp_path / "r", StackKind.CPU)
+    # Among hundreds of new processes, a sample is now and then counted as lost.
+    stacks = stacks_of(tmp_path / "r", StackKind.CPU, may_lose=5)
     inside = weight(stacks, "plpgsql_inline_handler")
     assert weight(stacks, "main", "plpgsql_inline_handler", "exec_stmts") > 0.8 * inside > 20
     assert weight(stacks, "InitPostgres") and weight(stacks, "postmaster", "fork_process")

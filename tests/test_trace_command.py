@@ -127,7 +127,8 @@ def test_the_budget_is_for_any_ten_seconds(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     tracer = Mock(time_uprobe=lambda: 1.1e-6)
     note = Mock()
-    usdt = Usdt(tracer, Mock(proc=Path()), {Group.HOLDS: 0.05}, note)  # 1 s, or 454,545 hits
+    budgets = {Group.HOLDS: 0.05}  # 1 s, or 454,545 hits
+    usdt = Usdt(tracer, Mock(proc=Path()), budgets, note, rests=False)
     for second, hits in enumerate([*range(0, 2_400_000, 40_000), 2_460_000]):
         assert Group.HOLDS in usdt
         monkeypatch.setattr("time.monotonic", Mock(return_value=second))

@@ -147,6 +147,22 @@ def test_a_wait_that_outlasts_the_recording(server, path, conninfo):
     assert finding["pids"] == ([] if conninfo else [pid])
 
 
+def test_waits_that_a_timer_splits_keep_their_blocker(server, path):
+    with server.session() as holder, server.session() as waiter:
+        waiter.execute("SET deadlock_timeout = '110ms'")
+        with recorded(server, path, "user=absent"):
+            for seconds in (0.03, 0.25) * 6:
+                holder.execute("BEGIN; LOCK t")
+                thread = in_background(waiter, "TABLE t")
+                time.sleep(seconds)
+                holder.execute("COMMIT")
+                thread.join()
+        pid = holder.info.backend_pid
+    result = advice(path)
+    total = by_event(result["waits"])["Lock:relation"]["seconds"]
+    assert result["blockers"][0]["pid"] == pid and result["blockers"][0]["seconds"] > 0.8 * total
+
+
 def test_a_wait_that_times_out_names_no_releaser(server, path):
     with server.session() as holder, server.session() as waiter:
         holder.execute("BEGIN; LOCK t")

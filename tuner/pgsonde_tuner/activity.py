@@ -121,6 +121,7 @@ class Activity:
     widest_csn_snapshot: int = 0
     """In XIDs, of those that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, Who, Row]] = field(default_factory=list)
+    """In place of its histogram, each row has the number of waits that ended as `extra`."""
 
     def costliest(self, cost: Callable[[Usage], float], limit: int = 5) -> list[tuple[str, float]]:
         """The query texts with the highest cost, down to a twentieth of all of it."""
@@ -242,7 +243,8 @@ def summarise(recording: Recording) -> Activity:
                     event = names[row.event] = recording.header.wait_name(row.event)
                 _account(activity, event, query, backend, row)
                 if row.kind == Kind.WAIT and event.startswith("Lock:"):
-                    activity.lock_rows.append((interval, query.who, row._replace(histogram=b"")))
+                    brief = row._replace(histogram=b"", extra=sum(_HISTOGRAM.unpack(row.histogram)))
+                    activity.lock_rows.append((interval, query.who, brief))
     return activity
 
 

@@ -2,15 +2,25 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pgsonde_probes.recording import LOCK_MODES, Blocked, Recording, Row, Sample, Transaction
+from pgsonde_probes.recording import (
+    LOCK_MODES,
+    Blocked,
+    Interval,
+    Recording,
+    Row,
+    Sample,
+    Transaction,
+)
 
-from .activity import Activity
+from .activity import Activity, Who
 
 __all__ = ["Blockage", "Link", "blockages", "is_notify_lock", "locked_object"]
 
 _PG_DATABASE = 1262
+_NAMED_NS = 10_000_000  # the probes name no blocker for a shorter wait
 _LONG_NS = 100_000_000
 _NEARBY_NS = 1_500_000_000
 
@@ -85,23 +95,32 @@ def _nearest(samples: list[_Chains], pid: int, time_ns: int) -> _Chains | None:
     return min(knowing, key=lambda chains: abs(chains.time_ns - time_ns), default=None)
 
 
+def _with_blockers(activity: Activity) -> Iterator[tuple[Interval, Who, Row, int | None]]:
+    """The latest first. A timer or an interval's end splits a wait, and only its last part knows
+    who ended it. That part is in a row in which more waits ended than began."""
+    ended_by: dict[tuple[int, int, int], int] = {}
+    rows = sorted(activity.lock_rows, key=lambda each: (each[0].end_ns, each[2].blocker))
+    for interval, who, row in reversed(rows):
+        wait, began, ended = (row.pid, row.context, row.event), row.times, row.extra
+        if row.blocker:
+            blocker: int | None = row.blocker
+            if ended > began:
+                ended_by[wait] = row.blocker
+        else:
+            blocker = ended_by.pop(wait, None) if began else ended_by.get(wait)
+            if began and row.ns < _NAMED_NS * ended:  # mostly other, short waits
+                blocker = None
+        yield interval, who, row, blocker
+
+
 def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
     """The costliest first. The lock that NOTIFY takes is left out."""
     samples = [_Chains(sample) for sample in recording.samples if sample.blocked]
-    # A long wait is summed in several intervals, and only the last knows who ended it.
-    ended_by: dict[tuple[int, int, int], int] = {}
     found: dict[int | None, Blockage] = {}
-    for interval, who, row in reversed(activity.lock_rows):
+    for interval, who, row, blocker in _with_blockers(activity):
         event = recording.header.wait_name(row.event)
         if is_notify_lock(event, row):
             continue
-        wait = row.pid, row.context, row.event
-        blocker = row.blocker or ended_by.get(wait)
-        if row.times:
-            ended_by.pop(wait, None)
-        elif blocker:
-            ended_by[wait] = blocker
-
         chains = _nearest(samples, row.pid, (interval.start_ns + interval.end_ns) // 2)
         path, root = chains.path(row.pid) if chains else ([], blocker)
         if path and blocker and blocker not in path[0].blockers and not event.endswith("tuple"):

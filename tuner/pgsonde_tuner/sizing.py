@@ -1,6 +1,6 @@
 """The rules that turn one cache's curve into a verdict and a size. docs/sizing.md gives reasons."""
 
-from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Cache, Recording
+from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Cache, Kind, Recording
 
 from . import rates
 from .advice import Verdict
@@ -18,6 +18,7 @@ __all__ = [
 
 MIN_SECONDS = 2.0
 MIN_READS = 100
+IDLE_CPUS = 0.1
 MAX_UNSETTLED_SHARE = 0.1
 WORTH_A_RESTART = 0.01
 WORTH_ADDING = 0.001
@@ -55,11 +56,15 @@ def threshold(recording: Recording) -> float:
 
 def _was_idle(recording: Recording) -> bool:
     samples = recording.samples
+    rows = (row for interval in recording.intervals for row in recording.store.rows(interval))
     return (
         len(samples) > 1
         and samples[0].next_xid == samples[-1].next_xid
         and not any(sample.active_sessions for sample in samples)
         and not any(interval.counts for interval in recording.intervals)
+        # A sample a second can miss every one of a few sessions' short reads.
+        and sum(row.ns for row in rows if row.kind == Kind.CPU) / 1e9
+        < IDLE_CPUS * recording.seconds
     )
 
 

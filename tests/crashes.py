@@ -13,11 +13,15 @@ from support import wait_until
 def crash(cluster, random):
     """kill -9 of one child, after which the server restarts itself, or of all its processes."""
     postmaster = psutil.Process(cluster.postmaster.pid)
-    children = postmaster.children()
     whole = random.random() < 0.5
     ((checkpointer,),) = cluster.sql(
         "SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'"
     )
+    if whole:
+        # A child forked after the list is made could wait for ever on a lock of the dead.
+        postmaster.suspend()
+        wait_until(lambda: postmaster.status() == psutil.STATUS_STOPPED)
+    children = postmaster.children()
     for process in [postmaster, *children] if whole else [psutil.Process(checkpointer)]:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(signal.SIGKILL)
@@ -35,7 +39,7 @@ def is_alive(process):
 
 
 def starts(cluster):
-    """It refuses while a child that was forked at the last moment is still there."""
+    """It refuses while a dying child is still attached to the shared memory."""
     try:
         cluster.start()
     except PgsondeError as error:

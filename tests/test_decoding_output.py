@@ -1,6 +1,7 @@
 """Stock and patched servers decode the same WAL alike."""
 
 from collections import Counter, defaultdict
+from itertools import groupby
 from random import Random
 
 import pytest
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.server
 SETTINGS = {"wal_level": "logical", "max_prepared_transactions": "20", "autovacuum": "off"}
 SLOTS = {"text": ("test_decoding", False), "binary": ("pgoutput", False)}
 SLOTS |= {f"{name}_2pc": (plugin, True) for name, (plugin, _) in SLOTS.items()}
+PREPARED = "SELECT gid FROM pg_prepared_xacts ORDER BY 1"
 
 
 def decode(cluster, slot, memory="1GB", streaming=False, verb="peek"):
@@ -27,16 +29,26 @@ def decode(cluster, slot, memory="1GB", streaming=False, verb="peek"):
         options = f"'stream-changes', '{streaming}'"
     with cluster.session() as session:
         session.execute(f"SET logical_decoding_work_mem = '{memory}'")
-        # Stock 18 can crash when it discards an aborted transaction. This mode discards none.
+        # Stock 18 can crash when it discards an aborted transaction, and either build can fail
+        # on a two-phase slot. This mode discards none.
         version = session.info.parameter_status("server_version")
-        if memory != "1GB" and version.startswith("18") and "pgsonde" not in version:
+        at_risk = "pgsonde" not in version or SLOTS[slot][1]
+        if memory != "1GB" and version.startswith("18") and at_risk:
             session.execute("SET debug_logical_replication_streaming = immediate")
         changes = f"pg_logical_slot_{verb}_binary_changes('{slot}', NULL, NULL, {options})"
         return session.execute(f"SELECT lsn::text, xid::text::int8, data FROM {changes}").fetchall()
 
 
-def applied(rows):
-    """What a subscriber would make of pgoutput's messages, however they were cut into blocks."""
+def untied(changes):
+    """A logical message has its record's end as LSN, and so can tie with the next change. Between
+    subtransactions, stock too breaks the tie either way. Here the message comes first."""
+    ties = groupby(changes, key=lambda change: change[0])
+    return [change for _, tie in ties for change in sorted(tie, key=lambda c: c[1] != "M")]
+
+
+def applied(rows, committed):
+    """What a subscriber would make of pgoutput's messages, however they were cut into blocks.
+    `committed` has the LSNs of the logical messages that were not rolled back."""
     changes, relations, result = defaultdict(list), {}, []
     top, streaming = None, False
     for lsn, xid, message in rows:
@@ -52,6 +64,8 @@ def applied(rows):
             relations[top if streaming else None, body[:4]] = body
         elif kind == "M" and not body[0]:
             result.append((lsn, body))
+        elif kind == "M" and streaming and lsn not in committed:
+            continue  # stock streams it under the top-level XID, so a savepoint's abort misses it
         elif kind in "IUDTM":
             shape = relations.get((top, body[:4]) if streaming else None)
             shape = (shape or relations.get((None, body[:4]))) if kind in "IUD" else None
@@ -60,27 +74,35 @@ def applied(rows):
             sub = int.from_bytes(body[4:8])
             changes[own] = [change for change in changes[own] if sub not in (own, change[0])]
         elif kind in "CcK":
-            result += [(lsn, change) for _, change in changes.pop(xid, ())]
+            result += [(lsn, change) for change in untied(c for _, c in changes.pop(xid, ()))]
         if kind in "cp":
             relations |= {(None, oid): shape for (x, oid), shape in relations.items() if x == xid}
     return result
 
 
-def read_all(cluster):
-    """Each slot's output in plenty of memory, spilled, and streamed."""
+def read_all(cluster, prepared_before):
+    """Each slot's output in plenty of memory, spilled, and streamed. Stock may stream again a
+    prepared transaction that it has already sent, so two-phase slots don't stream after one."""
     modes = {"plain": (), "spilled": ("64kB",), "streamed": ("64kB", True)}
-    return {(s, name): decode(cluster, s, *mode) for s in SLOTS for name, mode in modes.items()}
+    return {
+        (slot, name): decode(cluster, slot, *mode)
+        for slot, (_, two_phase) in SLOTS.items()
+        for name, mode in modes.items()
+        if not (name == "streamed" and two_phase and prepared_before)
+    }
 
 
 def compare(stock, patched):
     # Of a prepared transaction that was rolled back, how much is sent depends on when a spill
     # notices that. Where a stream's blocks end depends on memory use, which the patches reduce.
+    plain = stock["binary", "plain"]
+    committed = {lsn for lsn, _, message in plain if message.startswith(b"M")}
     for key in stock:
         slot, mode = key
         if mode == "plain" or (mode == "spilled" and not SLOTS[slot][1]):
             assert patched[key] == stock[key], key
         elif SLOTS[slot][0] == "pgoutput":
-            assert applied(patched[key]) == applied(stock[key]), key
+            assert applied(patched[key], committed) == applied(stock[key], committed), key
         else:  # streamed, test_decoding gives each change's place but not its data
             kept = {lsn for lsn, _, data in stock["text", "plain"] if data.startswith(b"table")}
             changes = (b"table", b"streaming change", b"streaming truncate")
@@ -89,7 +111,7 @@ def compare(stock, patched):
                 for rows in (patched[key], stock[key])
             )
             assert ours == theirs, key
-    assert applied(patched["binary", "streamed"]) == applied(stock["binary", "plain"])
+    assert applied(patched["binary", "streamed"], committed) == applied(plain, committed)
 
 
 @pytest.mark.parametrize(
@@ -110,14 +132,19 @@ def test_a_random_mix_across_restarts_and_wraparound(major, seed, steps):
             cluster.sql(f"SELECT {create}")
 
         # The first to decode a stretch of WAL saves its snapshots; both then restart from those.
-        for first, second in [(stock, patched), (patched, stock)] * 2:
+        for number, (first, second) in enumerate([(stock, patched), (patched, stock)] * 2):
+            prepared_before = cluster.sql(PREPARED)
             decoding_mix.run(cluster, random, steps)
+            if number == 2:
+                for (gid,) in cluster.sql(PREPARED):
+                    cluster.sql(f"COMMIT PREPARED '{gid}'")
             outputs = {}
             for build in (first, second):
                 cluster.restart_on(build)
-                outputs[build] = read_all(cluster)
+                outputs[build] = read_all(cluster, prepared_before)
             compare(outputs[stock], outputs[patched])
-            kinds.update(chr(row[2][0]) for row in outputs[patched]["binary_2pc", "streamed"])
+            streamed = outputs[patched].get(("binary_2pc", "streamed"), ())
+            kinds.update(chr(row[2][0]) for row in streamed)
             kinds.update("<>"[row[1] > 2**31] for row in outputs[patched]["text", "plain"])
             for slot in SLOTS:
                 decode(cluster, slot, verb="get")

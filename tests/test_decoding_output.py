@@ -143,8 +143,8 @@ def test_a_random_mix_across_restarts_and_wraparound(major, seed, steps):
                 cluster.restart_on(build)
                 outputs[build] = read_all(cluster, prepared_before)
             compare(outputs[stock], outputs[patched])
-            streamed = outputs[patched].get(("binary_2pc", "streamed"), ())
-            kinds.update(chr(row[2][0]) for row in streamed)
+            for mode in ("plain", "streamed"):
+                kinds.update(chr(r[2][0]) for r in outputs[patched].get(("binary_2pc", mode), ()))
             kinds.update("<>"[row[1] > 2**31] for row in outputs[patched]["text", "plain"])
             for slot in SLOTS:
                 decode(cluster, slot, verb="get")

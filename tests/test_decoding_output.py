@@ -135,7 +135,7 @@ def test_a_random_mix_across_restarts_and_wraparound(major, seed, steps):
         for number, (first, second) in enumerate([(stock, patched), (patched, stock)] * 2):
             prepared_before = cluster.sql(PREPARED)
             decoding_mix.run(cluster, random, steps)
-            if number == 2:
+            if number == 2:  # so that the last round streams two-phase slots too
                 for (gid,) in cluster.sql(PREPARED):
                     cluster.sql(f"COMMIT PREPARED '{gid}'")
             outputs = {}

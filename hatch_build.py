@@ -43,7 +43,8 @@ def commands(machine: str) -> dict[str, list[str]]:
 
 class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        for output, command in commands(platform.machine()).items():
+        target = sysconfig.get_platform()  # _PYTHON_HOST_PLATFORM sets it, to cross-compile
+        for output, command in commands(target.rpartition("-")[2]).items():
             try:
                 subprocess.run([*command, "-o", output], cwd=Path(self.root), check=True)
             except (OSError, subprocess.CalledProcessError) as error:
@@ -51,4 +52,4 @@ class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
             build_data["artifacts"].append(f"/{output}")
         # The libraries are loaded with ctypes, so one wheel serves every Python 3.
         build_data["pure_python"] = False
-        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+        build_data["tag"] = "py3-none-" + target.replace("-", "_")

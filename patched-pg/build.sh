@@ -13,13 +13,4 @@ name=$major-$flavor${PG_WAL_PATCHES:+-$PG_WAL_PATCHES}
 prefix=$build_root/pg/$name
 log=$build_root/src/$name.log
 options+=(--enable-debug "CFLAGS=-O2 -fno-omit-frame-pointer")
-
-wanted=$(inputs)
-if [[ -x $prefix/bin/postgres && $(cat "$prefix/.inputs" 2>/dev/null) == "$wanted" ]]; then
-    say "PostgreSQL $name is up to date in $prefix"
-    exit 0
-fi
-say "building PostgreSQL $name with ${#patches[@]} patches (about 5 minutes on two cores)"
-compile "$build_root/src/$name" "$prefix"
-echo "$wanted" >"$prefix/.inputs"
-say "PostgreSQL $name is in $prefix"
+build_unless_current

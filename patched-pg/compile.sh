@@ -47,3 +47,17 @@ compile() {
     rm -rf "$2"
     step install make install-world-bin
 }
+
+# Installs $name in $prefix.
+build_unless_current() {
+    local wanted
+    wanted=$(inputs)
+    if [[ -x $prefix/bin/postgres && $(cat "$prefix/.inputs" 2>/dev/null) == "$wanted" ]]; then
+        say "PostgreSQL $name is up to date in $prefix"
+        return
+    fi
+    say "building PostgreSQL $name with ${#patches[@]} patches (about 5 minutes on two cores)"
+    compile "$build_root/src/$name" "$prefix"
+    echo "$wanted" >"$prefix/.inputs"
+    say "PostgreSQL $name is in $prefix"
+}

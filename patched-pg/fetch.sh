@@ -22,21 +22,12 @@ from_upstream() {
         fetched=$scratch/$name
 }
 
-# Uses a private sources list and state folder, so the host's apt configuration stays as it is.
 from_debian() {
-    local mirror suite original
+    local suite original
     command -v apt-get >/dev/null || return 1
-    # shellcheck disable=SC2016
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-    [[ $mirror ]] || { say "apt knows no Debian mirror; run apt-get update"; return 1; }
-    mkdir -p "$scratch/lists/partial" "$scratch/apt"
-    local apt=(apt-get -qq -o "Dir::Etc::sourcelist=$scratch/sources.list" -o Dir::Etc::sourceparts=-
-        -o "Dir::State::lists=$scratch/lists" -o "Dir::Cache=$scratch/apt" -o "APT::Sandbox::User=$(id -un)")
     for suite in $debian_suites; do
-        echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" \
-            >"$scratch/sources.list"
-        "${apt[@]}" update >&2 || continue
-        (cd "$scratch" && "${apt[@]}" source --download-only "postgresql-$major" >&2) || continue
+        (cd "$scratch" && "$here/../scripts/apt-suite.sh" "$suite" source --download-only "postgresql-$major" >&2) ||
+            continue
         for original in "$scratch/postgresql-${major}_"*.orig.tar.bz2; do
             fetched=$scratch/postgresql-$(basename "${original##*_}" .orig.tar.bz2).tar.bz2
             mv "$original" "$fetched"

@@ -10,15 +10,17 @@ declare -A packages=(
         zlib1g-dev libssl-dev libxml2-dev libxslt1-dev libreadline-dev uuid-dev libkrb5-dev
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
     [test]="clang-format shellcheck git bpftool bpftrace tmux util-linux mount postgresql-15
-        binutils chromium libdevel-nytprof-perl python3-bpfcc linux-libc-dev-arm64-cross"
-    [full]="libclang-rt-dev qemu-system-x86 cpio kmod systemd zsh fish"
+        binutils chromium libdevel-nytprof-perl python3-bpfcc libc6-dev-arm64-cross pgbouncer"
+    [full]="libclang-rt-dev qemu-system-x86 qemu-system-arm gcc-aarch64-linux-gnu cpio kmod systemd
+        zsh fish debootstrap libelf-dev xz-utils"
     [bench]="python3-bpfcc valgrind"
 )
 declare -A tools=(
     [build]="cc clang python3"
     [pg]="cc bison flex perl pkg-config bzip2 patch curl dtrace"
-    [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium"
-    [full]="clang qemu-system-x86_64 cpio modprobe zsh fish"
+    [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium pgbouncer"
+    [full]="clang qemu-system-x86_64 qemu-system-aarch64 aarch64-linux-gnu-gcc cpio modprobe zsh fish
+        debootstrap"
     [bench]="apt-get valgrind"
 )
 

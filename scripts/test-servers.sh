@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Installs conda-forge's PostgreSQL 14, 16, 17 and 18, for the tests to trace, and a minor release of
-# 15 that still wrote multixacts the old way. They run as nobody and can't be moved once
-# installed, so they go outside the checkout, which may be private.
+# Installs conda-forge's PostgreSQL 14, 16, 17 and 18, for the tests to trace, a minor release of
+# 15 that still wrote multixacts the old way, and one of 17 that misspelt their wait events. They run
+# as nobody and can't be moved once installed, so they go outside the checkout, which may be private.
 set -euo pipefail
 root=/var/cache/pgsonde-test-servers
 umask 022
 mkdir -p "$root" 2>/dev/null || sudo install -d -o "$(id -un)" "$root"
 
-for release in 14 15.8 16 17 18; do
+for release in 14 15.8 16 17.5 17 18; do
     [[ -f $root/$release/.installed ]] && continue
     if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
         echo "The tests on PostgreSQL 14, 16, 17 and 18 need micromamba, mamba or conda." >&2

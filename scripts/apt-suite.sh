@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# apt-suite.sh SUITE[/ARCHITECTURE] ARGUMENT...: runs apt-get on one of Debian's suites, as if nothing
+# were installed. Its state and downloads go to ./apt, so the host's apt stays as it is.
+set -euo pipefail
+suite=${1%/*} architecture=$(dpkg --print-architecture)
+[[ $1 != */* ]] || architecture=${1#*/}
+
+# shellcheck disable=SC2016
+mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+[[ $mirror ]] || { echo "apt knows no Debian mirror; run apt-get update" >&2; exit 1; }
+kind=deb
+[[ $2 != source ]] || kind=deb-src
+mkdir -p apt/lists/partial apt/archives/partial
+echo "$kind [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >apt/sources.list
+apt=(apt-get -qq -o "Dir::Etc::sourcelist=$PWD/apt/sources.list" -o Dir::Etc::sourceparts=-
+    -o "Dir::State::lists=$PWD/apt/lists" -o Dir::State::status=/dev/null -o "Dir::Cache=$PWD/apt"
+    -o "APT::Architecture=$architecture" -o "APT::Architectures=$architecture" -o Acquire::Languages=none
+    -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+"${apt[@]}" update
+"${apt[@]}" "${@:2}"

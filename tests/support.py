@@ -25,7 +25,7 @@ BINDIRS = {
     "16": CONDA / "16/bin",
     "17": CONDA / "17/bin",
     "18": CONDA / "18/bin",
-    "ours": BUILD / "pg/18-patched/bin",
+    "ours": BUILD / "pg" / os.environ.get("PGSONDE_TEST_BUILD", "18-patched") / "bin",
     "ours-15": BUILD / "pg/15-patched/bin",
 }
 PATCHED = ("ours-15", "ours")
@@ -34,6 +34,8 @@ _NOT_TRACED = {
     "asserting-18": BUILD / "assert/18-patched/bin",
     "compact-wal": BUILD / "pg/18-compact-wal/bin",
     "older-15": CONDA / "15.8/bin",
+    "older-17": CONDA / "17.5/bin",
+    "musl": BUILD / "pg/18-musl/bin",
 }
 SCAN = "SELECT count(*) FROM items"
 # Runs a command where it can see no process but its own.
@@ -50,7 +52,7 @@ def bindir(name="ours"):
     folder = (BINDIRS | _NOT_TRACED)[name]
     need(
         (folder / "postgres").exists(),
-        f"{folder}; run make test, or for compact-wal make test-full",
+        f"{folder}; run make test, or for compact-wal and musl make test-full",
     )
     return folder
 

@@ -11,8 +11,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from bench.served import Served
+from pgsonde_probes.recording import open_recording
 from pgsonde_workloads.cluster import Cluster
-from support import ROOT, SCAN, advice, bindir, make_thrash, pgsonde, recording_process, wait_until
+from pgsonde_workloads.steps import subtransactions
+from support import (
+    ROOT,
+    SCAN,
+    advice,
+    bindir,
+    make_thrash,
+    pgsonde,
+    recorded,
+    recording_process,
+    wait_until,
+)
 
 RESULTS = Path("/results")
 
@@ -29,6 +41,17 @@ def record(cluster):
     pgsonde("flame", "/tmp/r.sonde", "-o", RESULTS / "cpu.folded")
     reads = cluster.slru_stats()["subtransaction"].reads - before
     return {"reads": reads, "advice": advice("/tmp/r.sonde")}
+
+
+def writes_with_musl():
+    with Cluster(bindir("musl"), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
+        cluster.sql("CREATE TABLE scratch (n int)")
+        before = cluster.slru_stats()["subtransaction"].writes
+        with recorded(cluster, Path("/tmp/musl.sonde")):
+            cluster.sql(subtransactions(50_000))
+        counted = cluster.slru_stats()["subtransaction"].writes - before
+    with open_recording(Path("/tmp/musl.sonde")) as recording:
+        return recording.totals("subtransaction").writes, counted
 
 
 def serve_under_systemd(cluster):
@@ -67,6 +90,7 @@ try:
     with Cluster(bindir(), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
         make_thrash(cluster)
         seen = {"kernel": platform.release()} | record(cluster) | serve_under_systemd(cluster)
+    seen["musl"] = writes_with_musl()
     (RESULTS / "seen.json").write_text(json.dumps(seen))
 finally:
     print(run("journalctl", "-u", "pgsonde"), flush=True)

@@ -31,10 +31,11 @@ class Target:
     data_directory: Path | None
     pid: int | None
     conninfo: str
+    unverified: bool = False
 
     @property
     def is_given(self) -> bool:
-        return self != Target(None, None, "")
+        return bool(self.data_directory or self.pid or self.conninfo)
 
     def backend(self) -> tuple[int, ...]:
         """The PID that the server knows --pid by, unless that is the postmaster."""
@@ -54,7 +55,7 @@ class Target:
 
 
 def server_options(command: Command) -> Command:
-    """Adds -D, --pid and -d, and passes them on as `target`."""
+    """Adds -D, --pid, -d and --allow-unverified, and passes them on as `target`."""
 
     @click.option(
         "-D", "--pgdata", type=PATH, metavar="DATADIR", help="The server's data directory."
@@ -67,11 +68,18 @@ def server_options(command: Command) -> Command:
         metavar="CONNINFO",
         help="A libpq connection string or URI. By default, the server's own socket.",
     )
+    @click.option(
+        "--allow-unverified",
+        is_flag=True,
+        help="Try a PostgreSQL that is newer than any that pgsonde knows. Results are marked.",
+    )
     @functools.wraps(command)
-    def with_target(pgdata: Path | None, pid: int | None, dbname: str, **rest: Any) -> Any:
+    def with_target(
+        pgdata: Path | None, pid: int | None, dbname: str, allow_unverified: bool, **rest: Any
+    ) -> Any:
         if pgdata and pid:
             raise click.UsageError("give either -D or --pid, not both")
-        return command(target=Target(pgdata, pid, dbname.strip()), **rest)
+        return command(target=Target(pgdata, pid, dbname.strip(), allow_unverified), **rest)
 
     return with_target
 

@@ -4,13 +4,13 @@ import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import psycopg
 
 from . import host
-from .connect import connect, first_line
+from .connect import NoRoomError, connect, first_line
 from .errors import PgsondeError
 from .layout import Layout, inspect_server
 from .poller import MISSING_WITHOUT_SQL
@@ -18,9 +18,10 @@ from .probes import Probes
 from .recording.types import Sample
 from .sample import Sampler, describe_session
 from .server import Server
-from .sizes import cache_states, check_supported
+from .sizes import cache_states
 from .tracer import Tracer
 from .usdt import Group, available_groups
+from .verified import check_supported, version_doubt
 
 __all__ = ["Check", "check_host", "check_server"]
 
@@ -61,8 +62,9 @@ def check_host() -> list[Check]:
     ]
     if all(check.status == "ok" for check in checks[1:]):
         checks.append(_attempt("BPF", _attach_to_nothing, "the probes load and attach"))
-        if checks[-1].status == "ok":  # an older kernel may have what is needed, backported
-            checks[0] = replace(checks[0], status="ok", detail=kernel)
+        if checks[-1].status == "ok" and (doubt := host.kernel_doubt()):
+            detail = f"it has what the probes need, but results are marked: {doubt}"
+            checks[0] = Check("kernel", "warning", detail)
     else:
         detail = "live commands need the above; those that read a file don't"
         checks.append(Check("BPF", "failed", detail))
@@ -74,15 +76,19 @@ def _check_sql(server: Server, conninfo: str) -> tuple[Check, Sample | None, Lay
         with connect(server, conninfo) as connection:
             sample, role = Sampler().take(connection, 0), connection.info.user
             session = describe_session(connection)
-            layout = inspect_server(server, session)
+            layout = inspect_server(server, None if connection.is_pooled else session)
     except (PgsondeError, psycopg.Error, OSError) as error:
-        detail = f"{first_line(error)}. {MISSING_WITHOUT_SQL}; give a connection with -d"
+        detail = f"{first_line(error)}. {MISSING_WITHOUT_SQL}"
+        detail += "" if isinstance(error, NoRoomError) else "; give a connection with -d"
         return Check("SQL", "warning", detail), None, inspect_server(server, None)
     if not session.sees_all:
         detail = f"role {role} can't see other sessions in full; grant it pg_read_all_stats"
         return Check("SQL", "warning", detail), sample, layout
+    if logged := connection.logging_note:
+        return Check("SQL", "warning", logged), sample, layout
     kind = "standby" if sample.in_recovery else "primary"
-    return Check("SQL", "ok", f"connected as {role} to a {kind}"), sample, layout
+    route = ", through a pooler" if connection.is_pooled else ""
+    return Check("SQL", "ok", f"connected as {role} to a {kind}{route}"), sample, layout
 
 
 def _check_features(layout: Layout) -> Iterator[Check]:
@@ -115,8 +121,13 @@ def _check_usdt(server: Server) -> Iterator[Check]:
         yield Check("USDT", "warning", "trace locks --deep needs a build with --enable-dtrace")
 
 
-def check_server(server: Server, conninfo: str) -> Iterator[Check]:
-    yield _attempt("version", lambda: check_supported(server), "supported")
+def check_server(server: Server, conninfo: str, unverified: bool = False) -> Iterator[Check]:
+    version = _attempt("version", lambda: check_supported(server, unverified), "supported")
+    if version.status == "ok" and (doubt := version_doubt(server)):
+        version = Check("version", "warning", f"{doubt}; results are marked, and may be wrong")
+    yield version
+    if version.status == "failed":
+        return
     sql, sample, layout = _check_sql(server, conninfo)
     yield sql
     yield from _check_features(layout)

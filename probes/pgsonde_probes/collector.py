@@ -3,7 +3,7 @@
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Self
@@ -30,11 +30,12 @@ from .recording.types import (
     Tick,
 )
 from .server import Server
-from .sizes import cache_states, check_supported
+from .sizes import cache_states
 from .stack_namer import StackNamer
 from .tracer import Tracer
-from .usdt import Group, Usdt, choose_groups, programs
+from .usdt import Budgets, Group, Usdt, asked_for, choose_groups, programs
 from .valve import Valve
+from .verified import check_supported, doubts
 
 __all__ = ["Collector", "Probes"]
 
@@ -66,7 +67,9 @@ class Collector:
 
     def __enter__(self) -> Self:
         server, probes = self.server, self._probes
-        check_supported(server)
+        check_supported(server, probes.unverified)
+        if mark := doubts(server):
+            self._note("unverified", mark)
         with ExitStack() as stack:
             self._poller = Poller(server, self._conninfo, probes)
             stack.callback(self._poller.stop, _SQL_PATIENCE_SECONDS)
@@ -77,8 +80,7 @@ class Collector:
             self._layout = layout = self._inspect()
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
-            budgets = choose_groups(server, probes, layout)
-            self._tracer = Tracer(server, layout, probes, programs(budgets))
+            self._tracer, budgets = self._load(choose_groups(server, probes, layout))
             stack.callback(self._tracer.close)
             self._usdt = Usdt(self._tracer, server, budgets, self._note, probes.max_cpu is not None)
             self._usdt.state_costs()
@@ -119,6 +121,25 @@ class Collector:
         if not (probes.waits and probes.decoding):
             layout.slot_pointer = 0
         return layout
+
+    def _load(self, budgets: Budgets) -> tuple[Tracer, Budgets]:
+        """If the kernel refuses the programs, tries again without those that are optional."""
+        server, layout, probes = self.server, self._layout, self._probes
+        try:
+            return Tracer(server, layout, probes, programs(budgets)), budgets
+        except PgsondeError as error:
+            refusal, fewer = error, asked_for(budgets)
+        if fewer != budgets:
+            with suppress(PgsondeError):
+                tracer = Tracer(server, layout, probes, programs(fewer))
+                self._note("no_usdt", f"The server's USDT probes are not used: {refusal}.")
+                return tracer, fewer
+        if not layout.slot_pointer:
+            raise refusal
+        layout.slot_pointer = 0
+        loaded = self._load({g: b for g, b in budgets.items() if g is not Group.DECODING})
+        self._note("no_decoding", f"Logical decoding is not traced: {refusal}.")
+        return loaded
 
     def _attach_clocks(self) -> None:
         if StackKind.CPU in self._probes.stacks:

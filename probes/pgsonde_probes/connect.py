@@ -4,44 +4,41 @@ import ctypes
 import os
 import platform
 import pwd
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
+from contextlib import ExitStack, contextmanager, suppress
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.conninfo import make_conninfo
 
+from .connection import Connection, WrongServerError
+from .conninfo import parse_conninfo
 from .errors import PgsondeError
 from .server import Server
 
-__all__ = ["Connection", "WrongServerError", "connect", "first_line", "parse_conninfo"]
+__all__ = [
+    "Connection",
+    "NoRoomError",
+    "WrongServerError",
+    "connect",
+    "first_line",
+    "parse_conninfo",
+]
 
-Connection = psycopg.Connection[tuple[Any, ...]]
-
-# Our session gives way at once, and leaves nothing that another session could wait for.
-_SESSION = (
-    "-c statement_timeout=2s -c lock_timeout=200ms -c search_path=pg_catalog -c jit=off "
-    r"-c default_transaction_read_only=on -c default_transaction_isolation=read\ committed"
+# An error during the login has no SQLSTATE in libpq. The last is a pooler's.
+_NO_ROOM = re.compile(
+    "too many (clients|connections)|connection slots are reserved|the database system is|"
+    "no more connections allowed"
 )
 _SET_RES_UID_GID = {"x86_64": (117, 119), "aarch64": (147, 149)}
 
 
-class WrongServerError(PgsondeError):
-    """The connection reached another server than the one that is traced."""
+class NoRoomError(PgsondeError):
+    """The server was reached, and takes no connection for now. No other -d would help."""
 
 
 def first_line(error: Exception) -> str:
     return " ".join(str(error).partition("\n")[0].split())
-
-
-def parse_conninfo(conninfo: str) -> dict[str, str]:
-    """As psql's -d does, takes a connection string, a URI or a plain database name."""
-    if "=" not in conninfo and "://" not in conninfo:
-        return {"dbname": conninfo} if conninfo else {}
-    try:
-        return {key: str(value) for key, value in conninfo_to_dict(conninfo).items()}
-    except (psycopg.Error, UnicodeError) as error:
-        raise PgsondeError(f"not a valid connection string: {first_line(error)}") from None
 
 
 def _host(server: Server) -> str:
@@ -74,9 +71,8 @@ def _parameters(server: Server, conninfo: str) -> dict[str, str]:
         parameters["dbname"] = os.environ.get("PGDATABASE", "postgres")
         if not ({"host", "hostaddr"} & given.keys() or {"PGHOST", "PGHOSTADDR"} & set(os.environ)):
             parameters["host"] = _host(server)
-    options = f"{given.get('options', os.environ.get('PGOPTIONS', ''))} {_SESSION}"
     # Names come from databases in any encoding; SQL_ASCII hands them over unconverted.
-    return parameters | given | {"options": options, "client_encoding": "SQL_ASCII"}
+    return parameters | given | {"client_encoding": "SQL_ASCII"}
 
 
 def _logins(server: Server, parameters: dict[str, str]) -> list[tuple[str | None, bool]]:
@@ -93,40 +89,51 @@ def _logins(server: Server, parameters: dict[str, str]) -> list[tuple[str | None
     return [(role, True), (role, False)] if role == owner else [(role, False)]
 
 
+def _set_effective(call: int, number: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).syscall(call, -1, number, -1):
+        raise OSError(error := ctypes.get_errno(), os.strerror(error))
+
+
 @contextmanager
 def _as_owner(server: Server) -> Iterator[None]:
     """Changes the effective IDs of this thread alone; os.seteuid would change every thread's."""
-    syscall = ctypes.CDLL(None).syscall
     set_uid, set_gid = _SET_RES_UID_GID[platform.machine()]
-    gid = os.getegid()
-    syscall(set_gid, -1, server.gid, -1)
-    syscall(set_uid, -1, server.uid, -1)
-    try:
+    with ExitStack() as undo:
+        for call, wanted, before in (set_gid, server.gid, os.getegid()), (set_uid, server.uid, 0):
+            _set_effective(call, wanted)
+            undo.callback(_set_effective, call, before)
         yield
-    finally:
-        syscall(set_uid, -1, 0, -1)
-        syscall(set_gid, -1, gid, -1)
+
+
+def _log_in(server: Server, target: str, as_owner: bool, reasons: list[str]) -> Connection:
+    with ExitStack() as stack:
+        try:
+            if as_owner:
+                stack.enter_context(_as_owner(server))
+        except OSError as error:  # a password, or trust, may still let the role in
+            reasons.append(f"cannot act as the server's system user: {error.strerror}")
+        return Connection.connect(target, autocommit=True)
 
 
 def connect(server: Server, conninfo: str = "", database: str | None = None) -> Connection:
     """Follows libpq's conventions, with the server's own socket and port as the defaults."""
     parameters = _parameters(server, conninfo) | ({"dbname": database} if database else {})
-    reasons = []
+    reasons: list[str] = []
     for role, as_owner in _logins(server, parameters):
         try:
             target = make_conninfo("", **(parameters | ({"user": role} if role else {})))
-            with _as_owner(server) if as_owner else nullcontext():
-                connection = psycopg.connect(target, autocommit=True, prepare_threshold=1)
+            connection = _log_in(server, target, as_owner, reasons)
         except (psycopg.Error, UnicodeError) as error:
             reasons.append(first_line(error).rpartition("failed: ")[2])
+            if _NO_ROOM.search(reasons[-1]):
+                raise NoRoomError(f"the connection was refused: {reasons[-1]}") from None
             if isinstance(error, psycopg.errors.ConnectionTimeout):
                 break
             continue
-        if not any(server.children(connection.info.backend_pid)):
+        try:
+            connection.settle(server)
+        except BaseException:
             connection.close()
-            raise WrongServerError(
-                f"the SQL connection reached a pooler or another server than {server}; "
-                "correct -d or the PG* variables"
-            )
+            raise
         return connection
     raise PgsondeError("; ".join(dict.fromkeys(reasons)))

@@ -86,6 +86,19 @@ class Elf:
         whole = len(entries) - len(entries) % _SYMBOL_BYTES
         return SymbolTable(entries[:whole], self.contents(self._sections[section.link]))
 
+    def imports(self, name: str) -> list[int]:
+        """The places where the dynamic linker puts the address of that variable of a library."""
+        symbols, wanted = self.symbols(".dynsym"), name.encode() + b"\0"
+        numbers = {
+            number
+            for number, (at, _, address, _) in enumerate(symbols.unpack())
+            if not address and symbols.names.startswith(wanted, at)
+        }
+        if not numbers or (section := self.section(".rela.dyn")) is None:
+            return []
+        relocations = struct.iter_unpack("<Q4xI8x", self.contents(section))
+        return [place for place, number in relocations if number in numbers]
+
     @property
     def notes(self) -> bytes:
         return b"".join(self.contents(s) for s in self._sections if s.kind == _SHT_NOTE)

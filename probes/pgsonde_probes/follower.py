@@ -80,7 +80,7 @@ class Follower:
         """A postmaster has made its shared memory by the time that it has two children."""
         while not done():
             began = time.thread_time()
-            for server in filter(self._is_successor, list_servers()[0]):
+            for server in filter(self._is_successor, list_servers(self.server.process_name)[0]):
                 started = (
                     server.incarnation != self.server.incarnation or server.pid != self.server.pid
                 )

@@ -6,19 +6,24 @@ from pathlib import Path
 
 from .errors import PgsondeError
 
-__all__ = ["check_btf", "check_kernel", "check_privileges", "is_administrator"]
+__all__ = ["check_btf", "check_kernel", "check_privileges", "is_administrator", "kernel_doubt"]
 
 _MIN_KERNEL = (6, 1)  # the oldest that is tested; the newest helper in use is from 5.18
 _BTF = Path("/sys/kernel/btf/vmlinux")
 _CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 1 << 21, 1 << 38, 1 << 39
 
 
-def check_kernel() -> None:
+def kernel_doubt() -> str | None:
+    """Why this kernel is not verified, if so. Loading the programs tells whether it can be used."""
     release = platform.release()
-    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _MIN_KERNEL:
-        raise PgsondeError(
-            f"Linux {release} is too old for pgsonde's BPF programs; they need 6.1 or later"
-        )
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) >= _MIN_KERNEL:
+        return None
+    return f"pgsonde is verified on Linux 6.1 and later, not on {release}"
+
+
+def check_kernel() -> None:
+    if doubt := kernel_doubt():
+        raise PgsondeError(doubt)
 
 
 def check_btf() -> None:

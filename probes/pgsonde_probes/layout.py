@@ -14,6 +14,7 @@ from .memory import UNREADABLE, Image, Memory
 from .sample import Session
 from .server import Server
 from .shmem import find_in_index
+from .verified import NEWEST_MAJOR
 from .wait_names import read_names
 
 __all__ = ["Layout", "ProcArray", "inspect_server"]
@@ -21,6 +22,8 @@ __all__ = ["Layout", "ProcArray", "inspect_server"]
 _PROC_WAIT_EVENT = 712
 _PROC_XID = 52
 _PROC_OVERFLOWED = 441
+_PROC_PID, _PROC_PID_BEFORE_17 = 60, 64
+_PROC_HEADER = "Q24xI"  # allProcs, allProcCount
 _WAL_LEVEL_LOGICAL = 2
 _STATUS = "4xi40xII176xi4xQQ"  # pid, database, role, state, application, query
 
@@ -93,6 +96,8 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
         with layout.trying("multixacts", "Multixact members are not counted"):
             layout.multixact_state = _check_multixacts(server, session, memory)
         with layout.trying("decoding", "Logical decoding is not traced"):
+            # No slot need exist to try its offsets on.
+            _require(server.major_version <= NEWEST_MAJOR, "a replication slot's owner")
             (wal_level,) = memory.unpack("i", image.address("wal_level"))
             if wal_level == _WAL_LEVEL_LOGICAL and layout.wait_event_pointer:
                 layout.decoding_memory = image.address("logical_decoding_work_mem")
@@ -141,14 +146,14 @@ def _check_procs(
     server: Server, session: Session | None, image: Image, shared: Memory
 ) -> ProcArray:
     pointer = image.address("MyProc")
-    pid_offset = 60 if server.major_version >= 17 else 64
+    pid_offset = _PROC_PID if server.major_version >= 17 else _PROC_PID_BEFORE_17
     with _witness(server, session, pointer) as (memory, own_pid):
         proc = memory.pointer(pointer)
         # All that we read lies before the wait event, so a change to any of it would move that.
         wait_event = memory.pointer(image.address("my_wait_event_info"))
         _require(wait_event - proc == _PROC_WAIT_EVENT, "PGPROC's wait event")
         _require(memory.unpack("i", proc + pid_offset) == (own_pid,), "PGPROC's PID")
-    first, count = shared.unpack("Q24xI", shared.pointer(image.address("ProcGlobal")))
+    first, count = shared.unpack(_PROC_HEADER, shared.pointer(image.address("ProcGlobal")))
     (prepared,) = shared.unpack("i", image.address("max_prepared_xacts"))
     stride, rest = divmod(shared.pointer(image.address("PreparedXactProcs")) - first, count or 1)
     fits = _PROC_WAIT_EVENT < stride < 4096 and not rest and (proc - first) % stride == 0

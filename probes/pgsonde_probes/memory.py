@@ -104,4 +104,8 @@ class Image:
                 else self._elf.read(offset, file_size)
             )
             contents[address - start : address - start + len(data)] = data
+        # On arm64, a function with a stack protector reads it from the dynamic linker, which the
+        # copy lacks. Any word that doesn't change will do.
+        for place in self._elf.imports("__stack_chk_guard"):
+            struct.pack_into("<Q", contents, place - start, self._bias + start)
         return self._bias + start, contents

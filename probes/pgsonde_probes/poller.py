@@ -3,11 +3,12 @@
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psycopg
 
-from .connect import Connection, WrongServerError, connect, first_line
+from .connect import Connection, NoRoomError, WrongServerError, connect, first_line
 from .errors import PgsondeError
 from .names import NameFinder
 from .probes import Probes
@@ -34,6 +35,7 @@ class Poller:
         self.sampler = Sampler(probes.keep_literals)
         self.names = NameFinder(server, conninfo)
         self.session: Session | None = None
+        """Ours, if it has a backend to itself."""
         self.wrong_server: WrongServerError | None = None
         self._server, self._conninfo = server, conninfo
         self._connection: Connection | None = None
@@ -41,7 +43,7 @@ class Poller:
         self._tried, self._stopping = threading.Event(), threading.Event()
         self._failures = 0
         self._turned_at = time.monotonic()
-        self._silent = False
+        self._silent = self._faulted = self._pooled = False
         self._last: Sample | None = None
         self._frugal, self._idle = probes.frugal, False
         self._thread = threading.Thread(target=self._run, name="pgsonde-sql", daemon=True)
@@ -54,7 +56,8 @@ class Poller:
     def take(self) -> list[Sample | Note]:
         if time.monotonic() - self._turned_at > _SILENCE_SECONDS and not self._silent:
             self._silent = True
-            self._report("the server seems to be hung")
+            or_pool = ", or the pooler has no connection free" if self._pooled else ""
+            self._report(f"the server seems to be hung{or_pool}")
         return [self._results.popleft() for _ in range(len(self._results))]
 
     def stop(self, seconds: float) -> None:
@@ -78,7 +81,7 @@ class Poller:
                     period = max(period, _IDLE_PERIOD)
                 due = max(began + period, time.monotonic() + _PERIOD / 2)
             elif self._connection is not None:
-                with suppress(psycopg.Error):  # the next poll reports a broken connection
+                with self._surviving():
                     self.names.look_up(self._connection)
             pause = _PERIOD if self._frugal else _NAMES_PERIOD
             if self._stopping.wait(min(pause, max(0, due - time.monotonic()))):
@@ -87,23 +90,33 @@ class Poller:
             self._poll()
         self._disconnect()
 
-    def _poll(self) -> None:
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """Whatever fails is reported, and tried again on a new connection."""
         try:
+            yield
+        except Exception as error:
+            if isinstance(error, WrongServerError):
+                self.wrong_server = error
+            self._disconnect()
+            if not isinstance(error, PgsondeError | psycopg.Error | OSError):
+                if not self._faulted:  # the error's text could quote a query, literals and all
+                    self._faulted = True
+                    fault = f"a fault in pgsonde ({type(error).__name__})"
+                    self._note("sql_lost", f"Polling met {fault}. {MISSING_WITHOUT_SQL} meanwhile.")
+            elif not (self._failures or self._silent):
+                self._report(first_line(error), mendable=not isinstance(error, NoRoomError))
+            self._failures += 1
+
+    def _poll(self) -> None:
+        with self._surviving():
             if self._server.is_stopping():  # a smart shutdown would wait for our session
-                raise PgsondeError("the server is shutting down")
+                raise NoRoomError("the server is shutting down")
             if not self._server.is_unchanged():
                 self._disconnect()
                 return
-            if self._connection is None:
-                self._connection = connect(self._server, self._conninfo)
-                self.session = describe_session(self._connection)
-                if not self.session.sees_all:
-                    self._note(
-                        "sql_limited",
-                        "The SQL role can't see other roles' sessions in full; "
-                        "grant it pg_read_all_stats.",
-                    )
-            sample = self.sampler.take(self._connection, time.monotonic_ns())
+            connection = self._connection or self._connect()
+            sample = self.sampler.take(connection, time.monotonic_ns())
             self._results.append(sample)
             last, self._last = self._last, sample
             self._idle = bool(
@@ -113,28 +126,33 @@ class Poller:
                 self._note("promoted", "The standby was promoted during this window.")
             for waiter in sample.blocked:
                 self.names.want(ObjectKey("relation", waiter.database or 0, waiter.relation or 0))
-            self.names.look_up(self._connection)
-        except (PgsondeError, psycopg.Error, OSError) as error:
-            if isinstance(error, WrongServerError):
-                self.wrong_server = error
-            self._disconnect()
-            if not (self._failures or self._silent):
-                self._report(first_line(error))
-            self._failures += 1
-        else:
+            self.names.look_up(connection)
             if self._failures or self._silent:
                 self._note("sql_restored", "The SQL connection works again.")
-            self._failures, self._silent = 0, False
+            self._failures, self._silent, self._faulted = 0, False, False
 
-    def _report(self, reason: str) -> None:
+    def _connect(self) -> Connection:
+        self._connection = connection = connect(self._server, self._conninfo)
+        self._pooled = connection.is_pooled
+        session = describe_session(connection)
+        self.session = None if connection.is_pooled else session
+        if not session.sees_all:
+            self._note(
+                "sql_limited",
+                "The SQL role can't see other roles' sessions in full; grant it pg_read_all_stats.",
+            )
+        if connection.logging_note:
+            self._note("sql_logged", connection.logging_note)
+        return connection
+
+    def _report(self, reason: str, mendable: bool = False) -> None:
         if self._tried.is_set():
             self._note(
                 "sql_lost", f"SQL stopped answering ({reason}). {MISSING_WITHOUT_SQL} meanwhile."
             )
         else:
-            self._note(
-                "no_sql", f"No SQL connection ({reason}). {MISSING_WITHOUT_SQL}; give one with -d."
-            )
+            cure = "; give one with -d" if mendable else " until there is one"
+            self._note("no_sql", f"No SQL connection ({reason}). {MISSING_WITHOUT_SQL}{cure}.")
 
     def _disconnect(self) -> None:
         if self._connection is not None:

@@ -45,3 +45,5 @@ class Probes:
     samples_a_second: int = SAMPLES_A_SECOND
     debug_folders: tuple[Path, ...] = ()
     """More places to look for .build-id/ in."""
+    unverified: bool = False
+    """Trace even a PostgreSQL that is newer than any that pgsonde is verified on."""

@@ -1,7 +1,7 @@
 """Finds running PostgreSQL servers. All paths go through /proc, so containers work too."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from .errors import PgsondeError
 
 __all__ = ["Server", "find_server", "list_servers"]
 
-_PROCESS_NAMES = ("postgres", "postmaster")
+_IN_PROCESS_NAMES = ("postgres", "postmaster")
 _LOCK_FILE_LINES = 8
 _MAX_PATH_STEPS = 256
 
@@ -33,6 +33,7 @@ class Server:
     listen_address: str
     incarnation: tuple[str, ...]
     """Changes when the server restarts or rebuilds its shared memory after a crash."""
+    process_name: str = "postgres"
 
     @property
     def proc(self) -> Path:
@@ -133,21 +134,41 @@ def _inspect(pid: int) -> Server | None:
             socket_directory=lines[4],
             listen_address=lines[5],
             incarnation=_incarnation(lines),
+            process_name=process.name(),
         )
     except (FileNotFoundError, ProcessLookupError, ValueError, psutil.NoSuchProcess):
         return None
 
 
-def _candidates() -> Iterator[int]:
+def _named(process_name: str | None) -> Iterator[int]:
+    """Looking into every process's directory instead could hang on a file system that is gone."""
     for process in psutil.process_iter(["name"]):
-        if process.info["name"] in _PROCESS_NAMES:
+        name = process.info["name"] or ""
+        if name == process_name or any(part in name for part in _IN_PROCESS_NAMES):
             yield process.pid
 
 
-def list_servers() -> tuple[list[Server], int]:
-    """The servers on this host, and the number of PostgreSQL processes that we may not inspect."""
+def _in_lock_file(directory: Path) -> Iterator[int]:
+    """The processes that have, in their own PID namespace, the PID in that postmaster.pid."""
+    with suppress(OSError, ValueError):
+        wanted = int((directory / "postmaster.pid").read_bytes().partition(b"\n")[0])
+        for pid in psutil.pids():
+            with suppress(OSError, IndexError):
+                if _own_pid(pid) == wanted:
+                    yield pid
+
+
+def list_servers(process_name: str | None = None) -> tuple[list[Server], int]:
+    """The servers on this host, and the number of PostgreSQL processes that we may not inspect.
+
+    A server is found if its process has a usual name, or the one that is given.
+    """
+    return _inspect_all(_named(process_name))
+
+
+def _inspect_all(pids: Iterable[int]) -> tuple[list[Server], int]:
     servers, hidden = [], 0
-    for pid in _candidates():
+    for pid in pids:
         try:
             if server := _inspect(pid):
                 servers.append(server)
@@ -159,8 +180,10 @@ def list_servers() -> tuple[list[Server], int]:
 def _by_pid(pid: int) -> Server:
     try:
         process = psutil.Process(pid)
-        name, parent = process.name(), process.ppid()
-        server = _inspect(pid) or (_inspect(parent) if name in _PROCESS_NAMES else None)
+        name, parent = process.name(), process.parent()
+        server = _inspect(pid)
+        if not server and parent and parent.name() == name:
+            server = _inspect(parent.pid)
     except (psutil.NoSuchProcess, OverflowError):
         raise PgsondeError(f"there is no process with PID {pid}") from None
     except (PermissionError, psutil.AccessDenied):
@@ -181,13 +204,22 @@ def _only(servers: list[Server], how_to_choose: str) -> Server:
     return servers[0]
 
 
-def _by_directory(directory: Path) -> Server:
-    """As this process sees it or, failing that, as a server in a container does."""
-    servers, hidden = list_servers()
+def _working_in(directory: Path, servers: list[Server]) -> Server | None:
     for server in servers:
         with suppress(OSError):
             if directory.samefile(server.proc / "cwd"):
                 return server
+    return None
+
+
+def _by_directory(directory: Path) -> Server:
+    """As this process sees it or, failing that, as a server in a container does."""
+    servers, hidden = list_servers()
+    if server := _working_in(directory, servers):
+        return server
+    others, also_hidden = _inspect_all(_in_lock_file(directory))
+    if server := _working_in(directory, others):
+        return server
     named = [server for server in servers if Path(server.data_directory) == directory]
     if named and not os.path.exists(directory / "PG_VERSION"):
         return _only(named, "--pid")
@@ -200,7 +232,7 @@ def _by_directory(directory: Path) -> Server:
             )
     except OSError as error:
         raise PgsondeError(f"cannot read data directory {directory}: {error.strerror}") from None
-    if hidden:
+    if hidden or also_hidden:
         raise PgsondeError(f"found no server in {directory} that may be inspected; run with sudo")
     raise PgsondeError(f"no server is running in {directory}")
 

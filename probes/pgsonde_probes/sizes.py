@@ -7,16 +7,11 @@ from .recording.caches import ALL_CACHES, CACHES, PAGE_BYTES
 from .recording.types import CacheState, Setting
 from .server import Server
 from .shmem import read_caches
+from .verified import check_supported
 
 __all__ = ["cache_states", "check_supported", "sizes_from_settings"]
 
-_OLDEST_MAJOR = 14
 _FIRST_BANKED_MAJOR = 17
-
-
-def check_supported(server: Server) -> None:
-    if server.major_version < _OLDEST_MAJOR:
-        raise PgsondeError(f"pgsonde supports PostgreSQL {_OLDEST_MAJOR} and later, not {server}")
 
 
 def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str, int]:

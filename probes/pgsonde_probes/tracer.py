@@ -18,6 +18,7 @@ from .layout import Layout
 from .probes import Probes
 from .recording.activity import ROW_KEY, ROW_VALUE, Rows
 from .recording.caches import ALL_CACHES
+from .recording.stacks import StackKind
 from .recording.types import COLUMNS, CacheState, Counts, Lookups
 from .server import Server
 
@@ -106,7 +107,7 @@ def _library() -> ctypes.CDLL:
         (
             "open",
             c_int,
-            [POINTER(handle), c_char_p, POINTER(_Options), c_char_p, c_uint32, c_uint32],
+            [POINTER(handle), c_char_p, POINTER(_Options), POINTER(c_char_p), c_uint32, c_uint32],
         ),
         ("time_uprobe", c_int, [handle, c_char_p]),
         ("attach_usdt", c_int, [handle, c_int, c_char_p, c_char_p, c_char_p]),
@@ -121,6 +122,17 @@ def _library() -> ctypes.CDLL:
         function = getattr(library, f"tracer_{name}")
         function.restype, function.argtypes = result, arguments
     return library
+
+
+def _programs(layout: Layout, probes: Probes) -> list[str]:
+    """Those to load, besides the USDT ones."""
+    wanted = {
+        "syscall": probes.slru,
+        **dict.fromkeys(("switch", "waking", "sweep"), layout.wait_event_pointer),
+        "sample": layout.slot_pointer,
+        "profile": StackKind.CPU in probes.stacks,
+    }
+    return [f"pgsonde_{name}" for name, is_wanted in wanted.items() if is_wanted]
 
 
 @dataclass(frozen=True)
@@ -164,7 +176,8 @@ class Tracer:
         )
         options.lexer[:] = lexer_table()
         program = os.fsencode(_NATIVE / "probes.bpf.o")
-        names = " ".join(usdt_programs).encode()
+        wanted = [name.encode() for name in (*_programs(layout, probes), *usdt_programs)]
+        names = (c_char_p * (len(wanted) + 1))(*wanted)
         self._check(
             self._library.tracer_open(
                 self._handle, program, options, names, probes.ring_bytes, probes.interval_events
@@ -178,7 +191,6 @@ class Tracer:
     def _check(self, result: int) -> int:
         if result >= 0:
             return result
-        host.check_kernel()
         host.check_btf()
         if result == -errno.EPERM:
             raise PgsondeError(
@@ -186,8 +198,9 @@ class Tracer:
                 "run pgsonde on the host, and check that the kernel is not in lockdown"
             )
         detail = self._library.tracer_warning().decode(errors="replace").strip()
+        old = "Linux 6.1 or its BPF features, " if host.kernel_doubt() else ""
         raise PgsondeError(
-            f"the kernel refused a BPF program: {os.strerror(-result)} ({detail}). It needs "
+            f"the kernel refused a BPF program: {os.strerror(-result)} ({detail}). It needs {old}"
             "CONFIG_BPF_EVENTS and CONFIG_FTRACE_SYSCALLS; PGSONDE_BPF_LOG=1 shows the details"
         )
 

@@ -1,5 +1,6 @@
 """The server's USDT probes: which it has, what they cost, and the budgets that detach them."""
 
+import math
 import os
 import time
 from collections import deque
@@ -15,7 +16,16 @@ from .probes import Probes
 from .server import Server
 from .tracer import Tracer
 
-__all__ = ["BUDGET_SECONDS", "Group", "Usdt", "available_groups", "choose_groups", "programs"]
+__all__ = [
+    "BUDGET_SECONDS",
+    "Budgets",
+    "Group",
+    "Usdt",
+    "asked_for",
+    "available_groups",
+    "choose_groups",
+    "programs",
+]
 
 BUDGET_SECONDS = 10.0
 _MARGIN = 2  # a hit is timed in a tight loop, with warm caches and little work for the program
@@ -116,6 +126,11 @@ def choose_groups(server: Server, probes: Probes, layout: Layout) -> Budgets:
     return budgets
 
 
+def asked_for(budgets: Budgets) -> Budgets:
+    """The groups that the user named, without which the command makes no sense."""
+    return {group: budget for group, budget in budgets.items() if group in _COSTLY}
+
+
 def programs(groups: Iterable[Group]) -> list[str]:
     """The BPF programs to load for them."""
     names = [name for group in groups for name in _PROGRAMS[group].values()]
@@ -139,6 +154,7 @@ class Usdt:
         self._tracer, self._binary, self._note = tracer, server.proc / "exe", note
         self._budgets = dict(budgets)
         self._rests = rests
+        self._enough_to_time: float = _TOO_FEW_TO_TIME
         self._resting: dict[Group, tuple[float, float | None]] = {}
         self._cpus = len(os.sched_getaffinity(0))
         self._history: deque[tuple[float, Mapping[Group, int]]] = deque()
@@ -158,7 +174,17 @@ class Usdt:
     def seconds(self) -> float:
         """About the CPU time that the groups which a valve can shed have taken."""
         hits = sum(self._tracer.usdt_hits(group) for group in Group if group not in _COSTLY)
-        return hits * self._hit_seconds * _MARGIN if hits >= _TOO_FEW_TO_TIME else 0.0
+        return self._cost(hits)
+
+    def _cost(self, hits: int) -> float:
+        """In seconds. No budget can be kept without it, so a failure detaches the groups."""
+        try:
+            return hits * self._hit_seconds * _MARGIN if hits >= self._enough_to_time else 0.0
+        except PgsondeError as error:
+            self._enough_to_time = math.inf
+            for group in (*self._budgets, *self._resting):
+                self._give_up(group, f"was detached, as its cost could not be measured: {error}")
+            return 0.0
 
     def rest(self, until: float) -> None:
         """Detaches those groups until that time.monotonic()."""
@@ -212,15 +238,16 @@ class Usdt:
         except PgsondeError as error:
             if group in _COSTLY:
                 raise
-            self._detach(group)
-            self._note(
-                f"no_{_FEATURES[group]}",
-                f"The USDT probe for {_FEATURES[group]} was not attached: {error}.",
-            )
+            self._give_up(group, f"was not attached: {error}")
+
+    def _give_up(self, group: Group, why: str) -> None:
+        self._detach(group)
+        self._resting.pop(group, None)
+        self._note(f"no_{_FEATURES[group]}", f"The USDT probe for {_FEATURES[group]} {why}.")
 
     def _detach(self, group: Group) -> None:
         self._tracer.detach_usdt(group)
-        del self._budgets[group]
+        self._budgets.pop(group, None)
 
     def enforce_budgets(self) -> None:
         now, hits = time.monotonic(), {group: self._tracer.usdt_hits(group) for group in Group}
@@ -229,9 +256,7 @@ class Usdt:
             self._history.popleft()
         for group, budget in list(self._budgets.items()):
             recent = hits[group] - self._history[0][1].get(group, 0)
-            if budget is None or recent < _TOO_FEW_TO_TIME:
-                continue
-            if recent * self._hit_seconds * _MARGIN > budget * BUDGET_SECONDS * self._cpus:
+            if budget is not None and self._cost(recent) > budget * BUDGET_SECONDS * self._cpus:
                 if self._rests and group not in _COSTLY:
                     self._rest(group, now + _REST_SECONDS)
                     continue

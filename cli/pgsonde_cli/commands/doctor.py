@@ -61,7 +61,9 @@ def doctor(target: Target, form: str) -> None:
     """
     servers, found = _find(target)
     host = [*check_host(), found]
-    results = {server: list(check_server(server, target.conninfo)) for server in servers}
+    results = {
+        server: list(check_server(server, target.conninfo, target.unverified)) for server in servers
+    }
     if form == "json":
         listing = [
             {

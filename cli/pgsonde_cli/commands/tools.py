@@ -7,6 +7,7 @@ import click
 
 from pgsonde_probes import host
 from pgsonde_probes.toolbox import all_tools
+from pgsonde_probes.verified import check_supported, doubts
 
 from ..options import Target, duration_option, server_options
 from ..views.terminal import console, table
@@ -73,6 +74,9 @@ def run(name: str, target: Target, duration: float | None) -> None:
     host.check_privileges()
     tool = all_tools()[name]
     server = target.find()
+    check_supported(server, target.unverified)
+    if mark := doubts(server):
+        say(f"Note: {mark}")
     command = tool.command(server, math.ceil(duration or 0))
     say(f"Cost: {tool.heading('Cost')}")
     if not server.shares("pid"):

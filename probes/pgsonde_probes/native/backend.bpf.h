@@ -8,6 +8,7 @@ struct slru_state {
     struct slru_event event;
     __u64 stack;
     bool io_started; /* event is complete but for its latency */
+    bool vectored;   /* and came from pwritev2 */
     bool opening;    /* the last call of interest opened this segment: */
     __u8 open_cache;
     __u64 open_segment;
@@ -105,9 +106,13 @@ static __always_inline bool is_postmaster(struct task_struct *task)
            BPF_CORE_READ(upid, ns, ns.inum) == options.pid_namespace;
 }
 
+/*
+ * A process's other threads, such as io_uring's workers or an extension's, share its parent and its
+ * memory. Each would seem to wait whenever the process does.
+ */
 static __always_inline bool in_cluster(struct task_struct *task)
 {
-    return is_postmaster(task->real_parent);
+    return task->pid == task->tgid && is_postmaster(task->real_parent);
 }
 
 /* This allocates, so the scheduler's hooks, which run under its locks, must never call it. */

@@ -80,7 +80,7 @@ struct sched_entity {
 
 struct task_struct {
     unsigned int __state;
-    int exit_state;
+    int exit_state, pid, tgid;
     __u64 start_time;
     struct sched_entity se;
     struct task_struct *real_parent;
@@ -115,6 +115,7 @@ struct pt_regs {
 #define NR_UNLINK 87
 #define UNLINK_PATH SYSCALL_ARG0
 #define NR_OPENAT 257
+#define NR_PWRITEV2 328
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
     __u64 regs[31], sp, pc;
@@ -141,6 +142,7 @@ struct user_pt_regs {
 #define NR_PWRITE 68
 #define NR_SENDTO 206
 #define NR_RECVFROM 207
+#define NR_PWRITEV2 287
 #else
 #error "pgsonde supports x86-64 and arm64"
 #endif

@@ -254,24 +254,21 @@ static bool prepare_stacks(struct tracer *tracer)
 }
 
 static int load(struct tracer *tracer, const char *path, const struct options *options,
-                const char *usdt_programs, __u32 ring_bytes)
+                const char *const *programs, __u32 ring_bytes)
 {
     struct bpf_program *each;
     int error;
 
     if (!(tracer->object = bpf_object__open_file(path, NULL)))
         return -errno;
-    bpf_object__for_each_program (each, tracer->object) {
-        if (!strcmp(bpf_program__section_name(each), "usdt"))
-            bpf_program__set_autoload(each, strstr(usdt_programs, bpf_program__name(each)));
-        else if (each == program(tracer, "pgsonde_sample"))
-            bpf_program__set_autoload(each, options->slot_pointer);
-        else if (each == program(tracer, "pgsonde_profile"))
-            bpf_program__set_autoload(each, options->stack_kinds & 1 << STACK_CPU);
-        else if (each == program(tracer, "pgsonde_syscall"))
-            bpf_program__set_autoload(each, options->trace_slru);
-        else
-            bpf_program__set_autoload(each, options->wait_event_pointer);
+    bpf_object__for_each_program (each, tracer->object)
+        bpf_program__set_autoload(each, false);
+    for (; *programs; programs++) {
+        if (!(each = program(tracer, *programs))) {
+            snprintf(first_warning, sizeof(first_warning), "there is no program %s", *programs);
+            return -ENOENT;
+        }
+        bpf_program__set_autoload(each, true);
     }
     if (options->stack_kinds)
         size_stack_maps(tracer);
@@ -295,9 +292,9 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
     return error ?: allocate(tracer);
 }
 
-/* Of the USDT programs, only those whose names are in usdt_programs are loaded. */
+/* Loads the programs with those names. The list ends with NULL. */
 int tracer_open(struct tracer **result, const char *path, const struct options *options,
-                const char *usdt_programs, __u32 ring_bytes, __u32 capacity)
+                const char *const *programs, __u32 ring_bytes, __u32 capacity)
 {
     struct tracer *tracer = calloc(1, sizeof(*tracer));
     int error;
@@ -307,7 +304,7 @@ int tracer_open(struct tracer **result, const char *path, const struct options *
     first_warning[0] = '\0';
     libbpf_set_print(keep_warning);
     tracer->capacity = capacity;
-    if ((error = load(tracer, path, options, usdt_programs, ring_bytes))) {
+    if ((error = load(tracer, path, options, programs, ring_bytes))) {
         tracer_close(tracer);
         return error;
     }

@@ -63,10 +63,20 @@ struct lock_tag {
 #define LOCKTAG_TRANSACTION 5
 #define LOCKTAG_OBJECT 8
 
+/* slock_t */
+#ifdef __TARGET_ARCH_arm64
+typedef __u32 spinlock;
+#else
+typedef __u8 spinlock;
+#endif
+
 /* The start of ReplicationSlot. Each read checks that it names the process that reads it. */
 struct replication_slot {
-    __u32 flags, pid;
-    char horizons[16];
+    spinlock mutex;
+    __u8 in_use;
+    __u32 pid;
+    __u8 dirty[2];
+    __u32 horizons[2];
     __u64 name[8];  /* padded with zeroes */
     __u32 database; /* 0 for a physical slot */
 };

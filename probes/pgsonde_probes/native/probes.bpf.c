@@ -29,8 +29,11 @@
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
-/* What the loader times to learn the least that a USDT probe costs. */
-SEC("usdt")
+/*
+ * What the loader times to learn the least that a USDT probe costs. From 1.3, libbpf loads a "usdt"
+ * program for a kind of link that a plain uprobe can't use.
+ */
+SEC("uprobe")
 int pgsonde_timing(struct pt_regs *registers)
 {
     (void)registers;
@@ -43,6 +46,7 @@ static __always_inline void on_syscall(__u64 *arguments)
     struct pt_regs *regs = (struct pt_regs *)arguments[0];
     long call = arguments[1];
     bool opens = call == NR_OPENAT, samples = call == NR_RECVFROM || call == NR_SENDTO;
+    bool writes = call == NR_PWRITE || call == NR_PWRITEV2;
     bool decodes = options.slot_pointer && (call == NR_WRITE || call == NR_UNLINK);
     struct task_struct *task;
     struct backend *backend;
@@ -52,7 +56,7 @@ static __always_inline void on_syscall(__u64 *arguments)
     opens |= call == NR_OPEN;
 #endif
     if (samples ? control.multixact_budget <= 0
-                : !opens && !decodes && call != NR_PREAD && call != NR_PWRITE && call != NR_CLOSE)
+                : !opens && !decodes && !writes && call != NR_PREAD && call != NR_CLOSE)
         return;
 
     task = bpf_get_current_task_btf();
@@ -65,8 +69,11 @@ static __always_inline void on_syscall(__u64 *arguments)
         backend->slru.io_started = backend->slru.opening = decoder->spilling = false;
         backend->sample_ns = 0;
     }
-    if (backend->slru.io_started)
+    if (backend->slru.io_started) {
+        if (call == NR_PWRITE && is_second_try(&backend->slru, regs))
+            return;
         finish_io(backend);
+    }
 
     if (opens) {
         __u64 first = SYSCALL_ARG0(regs), second = SYSCALL_ARG1(regs), third = SYSCALL_ARG2(regs);
@@ -95,7 +102,7 @@ static __always_inline void on_syscall(__u64 *arguments)
     } else if (call == NR_SENDTO) {
         end_multixact_sample(backend);
     } else {
-        on_io(task, &backend->slru, regs, call == NR_PREAD ? SLRU_READ : SLRU_WRITE);
+        on_io(task, &backend->slru, regs, call);
         if (wants_stacks(STACK_SLRU) && backend->slru.io_started && call == NR_PREAD)
             backend->slru.stack = own_stack(backend, FOR_SYSCALL);
         backend->slru.opening = false;

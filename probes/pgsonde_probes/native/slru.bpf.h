@@ -6,6 +6,9 @@
  * pwrite. A checkpoint keeps its segments open and writes to them again. Only system-call entry
  * is hooked, because every hook taxes all system calls of the host. An event's latency therefore
  * runs from its open to the entry of the call that follows the I/O, which is the close.
+ *
+ * From 1.2.6, musl's pwrite is a pwritev2 of one buffer. Before Linux 6.9 that fails for its flag,
+ * and a plain pwrite follows.
  */
 
 #define PAGE_SHIFT 13
@@ -147,18 +150,37 @@ static __always_inline __u64 segment_of_fd(struct task_struct *task, struct slru
     return directory == slru->write_directory && inode == slru->write_inode ? segment : NO_SEGMENT;
 }
 
-static __always_inline void on_io(struct task_struct *task, struct slru_state *slru,
-                                  struct pt_regs *regs, enum slru_op op)
+/* Whether this pwrite repeats the pwritev2 that has been taken for the write. */
+static __always_inline bool is_second_try(struct slru_state *slru, struct pt_regs *regs)
 {
+    bool vectored = slru->vectored;
+
+    slru->vectored = false;
+    return vectored && (__u32)(SYSCALL_ARG1(regs) >> PAGE_SHIFT) == slru->event.slot;
+}
+
+static __always_inline void on_io(struct task_struct *task, struct slru_state *slru,
+                                  struct pt_regs *regs, long call)
+{
+    enum slru_op op = call == NR_PREAD ? SLRU_READ : SLRU_WRITE;
     struct slru_event *event = &slru->event;
     __u64 offset = SYSCALL_ARG3(regs), segment = slru->open_segment;
-    __u32 slot = SYSCALL_ARG1(regs) >> PAGE_SHIFT, cache = slru->open_cache;
+    struct {
+        __u64 address, bytes;
+    } buffer = {SYSCALL_ARG1(regs), SYSCALL_ARG2(regs)}; /* as in struct iovec */
+    __u32 slot, cache = slru->open_cache;
     struct slots *slots;
 
-    if (SYSCALL_ARG2(regs) != PAGE_BYTES || offset >= PAGES_PER_SEGMENT * PAGE_BYTES)
+    if (offset >= PAGES_PER_SEGMENT * PAGE_BYTES)
         return;
     if (!slru->opening && (op == SLRU_READ || !slru->write_directory))
         return;
+    if (call == NR_PWRITEV2 &&
+        (buffer.bytes != 1 || !peek(&buffer, sizeof(buffer), buffer.address, NULL)))
+        return;
+    if (buffer.bytes != PAGE_BYTES)
+        return;
+    slot = buffer.address >> PAGE_SHIFT;
     /*
      * The open may have failed, as it does in recovery, and this call be about another file. A read
      * into one of the cache's buffers is not; otherwise the descriptor has the last word.
@@ -174,5 +196,6 @@ static __always_inline void on_io(struct task_struct *task, struct slru_state *s
     event->page = segment * PAGES_PER_SEGMENT + (offset >> PAGE_SHIFT);
     event->slot = slot;
     event->op = op;
+    slru->vectored = call == NR_PWRITEV2;
     slru->io_started = true;
 }

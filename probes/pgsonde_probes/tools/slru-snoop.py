@@ -56,12 +56,12 @@ TRACEPOINT_PROBE(sched, sched_process_exit) {
     return 0;
 }
 
-TRACEPOINT_PROBE(syscalls, sys_enter_openat) {
+static int on_open(const char *path) {
     struct read read = {.pid = bpf_get_current_pid_tgid()};
     if (!cluster.lookup(&read.pid))
         return 0;
     read.ns = bpf_ktime_get_ns();
-    bpf_probe_read_user_str(read.path, sizeof(read.path), args->filename);
+    bpf_probe_read_user_str(read.path, sizeof(read.path), path);
     if (read.path[0] == 'p' && read.path[3] != 'w' && read.path[3] != 't') // not WAL, not a table
         opened.update(&read.pid, &read);
     else
@@ -69,7 +69,12 @@ TRACEPOINT_PROBE(syscalls, sys_enter_openat) {
     return 0;
 }
 
+TRACEPOINT_PROBE(syscalls, sys_enter_openat) { return on_open(args->filename); }
 TRACEPOINT_PROBE(syscalls, sys_exit_openat) { return args->ret < 0 ? forget() : 0; }
+#ifdef __x86_64__ // musl calls open, where there is one
+TRACEPOINT_PROBE(syscalls, sys_enter_open) { return on_open(args->filename); }
+TRACEPOINT_PROBE(syscalls, sys_exit_open) { return args->ret < 0 ? forget() : 0; }
+#endif
 TRACEPOINT_PROBE(syscalls, sys_enter_close) { return forget(); }
 
 TRACEPOINT_PROBE(syscalls, sys_enter_pread64) {

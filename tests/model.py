@@ -64,11 +64,15 @@ def write_recording(
     hits=False,
     major=18,
     cpus=0,
+    sampled=lambda sample: sample,
+    notes=(),
 ):
+    """`sampled` may change each SQL sample, or drop it. Waits count as traced if `cpus` isn't 0."""
+    features = ("hits",) * hits + ("waits",) * bool(cpus)
     caches = dict.fromkeys(CACHES, CacheState(32, banked=True, first_slot=0, resident=()))
     caches |= {name: CacheState(s.buffers, s.banked, 0, s.resident) for name, s in slrus.items()}
     writer = Writer(
-        path, Header(1.7e9, "db1", "6.1", "0.1.0", 42, datadir, major, caches, ("hits",) * hits)
+        path, Header(1.7e9, "db1", "6.1", "0.1.0", 42, datadir, major, caches, features)
     )
     settings = {"subtransaction_buffers": Setting("32", "default", False)}
     settings["shared_buffers"] = Setting("16384", "default", False)
@@ -100,7 +104,8 @@ def write_recording(
             ROW_VALUE.pack(0, int(cpus * 1e9), 0, b""),
         )
         rows = Rows(*cpu) if cpus else Rows()
-        writer.append(Tick(interval, columns, [sample], rows=rows, lookups=values_of))
+        samples, told = list(filter(None, [sampled(sample)])), () if second else notes
+        writer.append(Tick(interval, columns, samples, told, rows=rows, lookups=values_of))
     writer.mark_complete()
     writer.close()
     return path

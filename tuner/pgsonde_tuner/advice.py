@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from pgsonde_probes.recording import Cache, Counts, Header, Run, Transaction
 
+from .actions import Change
 from .activity import Activity
 from .causes import TracedOverflow
 from .locks import Blockage
@@ -86,6 +87,8 @@ class Finding:
     summary: str
     evidence: Mapping[str, object]
     action: str
+    statements: tuple[str, ...] = ()
+    """The SQL that the action holds, in its order."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,10 @@ class Advice:
     """For how long the safety valve kept each source from being traced."""
     run: int = 1
     runs: tuple[Run, ...] = ()
+    changes: tuple[Change, ...] = ()
+    """The settings to change, each in the way that works on this server."""
+    sql_note: str | None = None
+    """The note, if any, that says why SQL is missing at the end of the window."""
 
     @property
     def decoding_memory_kb(self) -> int | None:

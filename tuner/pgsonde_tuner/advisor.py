@@ -5,15 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Recording, Transaction
 
-from . import rates, sizing
+from . import actions, rates, sizing
 from .activity import summarise
-from .advice import Advice, CacheAdvice, CurvePoint, Recommendation, Verdict
+from .advice import Advice, CacheAdvice, CurvePoint, Finding, Recommendation, Verdict
 from .budget import share_memory
 from .causes import overflows
 from .curve import FIRST_DOUBLINGS, Curve
 from .findings import Facts, find_all
 from .locks import blockages
-from .slots import slot_reports
+from .notify_queue import backlog
+from .slots import SlotReport, slot_reports
 from .visibility import visibility_report
 
 __all__ = ["advise", "advise_with_sizes", "gap_notes", "size_caches"]
@@ -51,6 +52,7 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
     visibility = visibility_report(recording, activity)
     last = recording.samples[-1] if recording.samples else None
     version = last.settings.get("server_version") if last else None
+    findings = find_all(Facts(recording, activity, slrus, blocked, slots, visibility))
     return Advice(
         header=recording.header,
         seconds=recording.seconds,
@@ -66,13 +68,44 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
         activity=activity,
         blockages=blocked,
         overflows=overflows(recording),
-        findings=find_all(Facts(recording, activity, slrus, blocked, slots, visibility)),
+        findings=findings,
         slots=slots,
         visibility=visibility,
         shed_seconds=_shed_seconds(recording),
         run=recording.run,
         runs=tuple(recording.runs),
+        changes=(*_resizes(recording, slrus), *_decoding_memory(recording, slots, findings)),
+        sql_note=_sql_note(recording),
     )
+
+
+def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator[actions.Change]:
+    last = recording.samples[-1] if recording.samples else None
+    for cache in slrus.values():
+        if cache.verdict is Verdict.RESIZE and cache.recommendation:
+            buffers = str(cache.recommendation.point.buffers)
+            yield actions.change_setting(last, cache.cache.setting, buffers, needs_restart=True)
+
+
+def _decoding_memory(
+    recording: Recording, slots: Sequence[SlotReport], findings: Sequence[Finding]
+) -> Iterator[actions.Change]:
+    """Of the slots that get their value from one place, the neediest decides."""
+    last = recording.samples[-1] if recording.samples else None
+    short = {f.evidence["slot"] for f in findings if f.evidence.get("recommended_work_mem_kb")}
+    sizes = {
+        (None if slot.sets_own_memory else slot.override, slot.sets_own_memory): kb
+        for slot in sorted(slots, key=lambda slot: slot.recommended_memory_kb or 0)
+        if slot.name in short and (kb := slot.recommended_memory_kb)
+    }
+    for (override, own), kb in sizes.items():
+        value = f"'{kb >> 10}MB'"
+        yield actions.change_setting(last, "logical_decoding_work_mem", value, False, override, own)
+
+
+def _sql_note(recording: Recording) -> str | None:
+    notes = [n for n in recording.notes if n.kind in ("no_sql", "sql_lost", "sql_restored")]
+    return notes[-1].text if notes and notes[-1].kind != "sql_restored" else None
 
 
 def _decide(
@@ -82,6 +115,10 @@ def _decide(
     decisions: dict[str, _Decision] = {}
     needed, wanted = {}, {}
     for name, curve in curves.items():
+        if name == "notify" and backlog(recording):
+            reason = "A listener keeps the queue from being emptied, which no size cures."
+            decisions[name] = Verdict.KEEP, reason
+            continue
         if objection := sizing.objection(recording, curve, least):
             decisions[name] = objection
             if objection[0] is Verdict.KEEP and (smaller := sizing.smaller_size(recording, curve)):
@@ -163,6 +200,8 @@ def _cache_advice(
                 f"This server has no {cache.setting} setting. On pgsonde's patched 15, or on "
                 f"PostgreSQL 17 or later, {gain}"
             )
+        if name == "notify" and all(s.notify_queue_pages is None for s in recording.samples):
+            reason += " The queue was not measured: first rule out a listener in a transaction."
         at = [*at, recommendation.point.buffers]
     else:
         verdict, reason = decision or (

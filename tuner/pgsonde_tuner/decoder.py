@@ -58,7 +58,7 @@ class Decoder:
         self.pids.add(row.pid)
         if row.kind == Kind.DECODER_TIME and row.event < len(DECODER_PHASES):
             self.cpu_ns[DECODER_PHASES[row.event]] += row.ns
-            self.memory_kb = row.object or None
+            self.memory_kb = row.object or self.memory_kb
         elif row.kind == Kind.SPILL:
             named = row.object in self.spill_by_xid or len(self.spill_by_xid) < _MAX_XIDS
             own = self.spill_by_xid[row.object if named else 0]

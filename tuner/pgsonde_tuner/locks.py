@@ -17,7 +17,7 @@ from pgsonde_probes.recording import (
 
 from .activity import Activity, Who
 
-__all__ = ["Blockage", "Link", "blockages", "is_notify_lock", "locked_object"]
+__all__ = ["Blockage", "Link", "blockages", "is_notify_lock", "locked_object", "root_session"]
 
 _PG_DATABASE = 1262
 _NAMED_NS = 10_000_000  # the probes name no blocker for a shorter wait
@@ -51,6 +51,10 @@ class Blockage:
     query_ns: Counter[str] = field(default_factory=Counter)
     sampled: bool = False
     """Whether SQL saw the chain, as it does for waits that last."""
+    wait: Blocked | None = None
+    """One that SQL saw, for the root itself."""
+    waiters: dict[int, Transaction] = field(default_factory=dict)
+    """What SQL saw of the sessions in `links`, while they waited."""
 
 
 def is_notify_lock(event: str, row: Row) -> bool:
@@ -68,13 +72,21 @@ def locked_object(recording: Recording, event: str, row: Row) -> str | None:
     return recording.name("relation", row.object, row.database)
 
 
+def root_session(sample: Sample, pid: int, wait: Blocked) -> Transaction | None:
+    """The blocker of this wait. For PID 0, the prepared transaction that holds the lock."""
+    if pid:
+        return next((s for s in sample.involved if s.pid == pid), None)
+    xids = {holder.xid for holder in wait.holders if holder.pid is None} or {wait.xid}
+    return next((s for s in sample.involved if s.pid is None and s.xid in xids), None)
+
+
 class _Chains:
     """What one SQL sample says of who waits for whom."""
 
     def __init__(self, sample: Sample) -> None:
         self.time_ns = sample.time_ns
         self.waiters = {waiter.pid: waiter for waiter in sample.blocked}
-        self.involved = sample.involved
+        self.sample = sample
 
     def path(self, pid: int) -> tuple[list[Blocked], int]:
         """The waiters from this one up to a session that doesn't wait, and that session."""
@@ -84,8 +96,8 @@ class _Chains:
             pid = next((b for b in waiter.blockers if b not in self.waiters), waiter.blockers[0])
         return path, pid
 
-    def session(self, pid: int, xid: int | None = None) -> Transaction | None:
-        return next((s for s in self.involved if (s.pid == pid if pid else s.xid == xid)), None)
+    def session(self, pid: int) -> Transaction | None:
+        return next((s for s in self.sample.involved if s.pid == pid), None)
 
 
 def _nearest(samples: list[_Chains], pid: int, time_ns: int) -> _Chains | None:
@@ -116,23 +128,28 @@ def _with_blockers(activity: Activity) -> Iterator[tuple[Interval, Who, Row, int
 def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
     """The costliest first. The lock that NOTIFY takes is left out."""
     samples = [_Chains(sample) for sample in recording.samples if sample.blocked]
-    found: dict[int | None, Blockage] = {}
+    found: dict[tuple[int | None, int | None], Blockage] = {}
     for interval, who, row, blocker in _with_blockers(activity):
         event = recording.header.wait_name(row.event)
         if is_notify_lock(event, row):
             continue
         chains = _nearest(samples, row.pid, (interval.start_ns + interval.end_ns) // 2)
         path, root = chains.path(row.pid) if chains else ([], blocker)
-        if path and blocker and blocker not in path[0].blockers and not event.endswith("tuple"):
+        # A prepared transaction's locks are released by whichever session finishes it.
+        expected = not path or not {blocker, 0}.isdisjoint(path[0].blockers)
+        if blocker and not expected and not event.endswith("tuple"):
             path, root = [], blocker  # the sample saw another of this session's waits
-        blockage = found.setdefault(root, Blockage(root))
+        session = root_session(chains.sample, root or 0, path[-1]) if chains and path else None
+        prepared_xid = session.xid if session and not root else None
+        blockage = found.setdefault((root, prepared_xid), Blockage(root))
         blockage.count += row.times
         blockage.ns += row.ns
         blockage.long_ns += row.ns if row.ns >= _LONG_NS * max(1, row.times) else 0
         if who.text:
             blockage.query_ns[who.text] += row.ns
         if chains and path and root is not None:
-            blockage.session = blockage.session or chains.session(root, path[-1].xid)
+            if not blockage.session:
+                blockage.session, blockage.wait = session, path[-1]
             if not blockage.sampled:
                 blockage.sampled = True
                 blockage.links.clear()
@@ -140,6 +157,8 @@ def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
                 known = blockage.links.get(waiter.pid)
                 if known is None or (waiter.relation and not known.relation):
                     blockage.links[waiter.pid] = _link(recording, chains, waiter)
+                    if waiting := chains.session(waiter.pid):
+                        blockage.waiters[waiter.pid] = waiting
         elif row.pid not in blockage.links:
             mode, relation = LOCK_MODES.get(row.mode, "?"), locked_object(recording, event, row)
             blockers = (root,) if root else ()

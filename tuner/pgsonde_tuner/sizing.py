@@ -1,5 +1,7 @@
 """The rules that turn one cache's curve into a verdict and a size. docs/sizing.md gives reasons."""
 
+from itertools import pairwise
+
 from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Cache, Kind, Recording
 
 from . import rates
@@ -19,6 +21,7 @@ __all__ = [
 MIN_SECONDS = 2.0
 MIN_READS = 100
 IDLE_CPUS = 0.1
+MAX_SQL_GAP_SECONDS = 5
 MAX_UNSETTLED_SHARE = 0.1
 WORTH_A_RESTART = 0.01
 WORTH_ADDING = 0.001
@@ -54,7 +57,7 @@ def threshold(recording: Recording) -> float:
     return WORTH_ADDING if total >= WORTH_A_RESTART else WORTH_A_RESTART
 
 
-def _was_idle(recording: Recording) -> bool:
+def _saw_no_work(recording: Recording) -> bool:
     samples = recording.samples
     rows = (row for interval in recording.intervals for row in recording.store.rows(interval))
     return (
@@ -68,6 +71,19 @@ def _was_idle(recording: Recording) -> bool:
     )
 
 
+def _unwatched(recording: Recording) -> str | None:
+    """Why work could have gone unseen."""
+    intervals = recording.intervals
+    if "waits" not in recording.header.features or any("waits" in i.shed for i in intervals):
+        return "CPU time and waits were not traced throughout"
+    times = [intervals[0].start_ns, *(s.time_ns for s in recording.samples), intervals[-1].end_ns]
+    if any(b - a > MAX_SQL_GAP_SECONDS * 1e9 for a, b in pairwise(times)) or any(
+        note.kind in ("no_sql", "sql_lost") for note in recording.notes
+    ):
+        return "SQL was missing for part of the window"
+    return None
+
+
 def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict, str] | None:
     """Why not to grow this cache; None if that would save `least` seconds a second or more."""
     reads, lost = curve.counts.reads, curve.counts.lost
@@ -76,7 +92,11 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
         return unknown, "Its reads were not traced in this window."
     if lost > MAX_LOST_SHARE * (reads + curve.counts.writes):
         return unknown, f"{lost:,} of its events were lost, too many to replay. Record again."
-    if _was_idle(recording):
+    if _saw_no_work(recording):
+        if why := _unwatched(recording):
+            return unknown, f"No SLRU I/O was seen, but {why}, so the load is not known."
+        if any(sample.blocked or sample.standbys is not None for sample in recording.samples):
+            return unknown, "Sessions were waiting, and did no work to size it by."
         return unknown, "The server was idle. Record while it is slow."
 
     if saved_load(recording, curve, reads) < least:

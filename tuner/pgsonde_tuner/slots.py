@@ -1,10 +1,12 @@
 """Each logical replication slot: what SQL and tracing say of it, and the memory that it needs."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import Recording, Slot
+from pgsonde_probes.recording import Recording, Setting, Slot
+from pgsonde_probes.recording.types import Override
 
 from . import rates
 from .activity import Activity
@@ -15,6 +17,9 @@ __all__ = ["MAX_MEMORY_KB", "SlotReport", "slot_reports"]
 MAX_MEMORY_KB = 4 << 20
 _MARGIN = 1.25
 _WORTH_AVOIDING_BYTES = 1 << 20
+_SETTING = "logical_decoding_work_mem"
+_SERVER_WIDE = ("default", "environment variable", "configuration file", "command line")
+_UNITS_KB = {"B": 2**-10, "": 1, "kB": 1, "MB": 2**10, "GB": 2**20, "TB": 2**30}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,12 @@ class SlotReport:
     wait_seconds: dict[str, float]
     """Of the processes that held it, whatever else they did."""
     memory_kb: int | None
+    configured_kb: int | None = None
+    """What its next session would start with, at the end of the window."""
+    override: Override | None = None
+    """Where that comes from, if from its role or its database."""
+    sets_own_memory: bool = False
+    """Whether its session ran with a value that the configuration never gave it."""
 
     @property
     def spills_snapshots(self) -> bool:
@@ -47,7 +58,23 @@ class SlotReport:
     @property
     def recommended_memory_kb(self) -> int | None:
         needed = self.needed_memory_kb
-        return needed if needed and needed <= MAX_MEMORY_KB else None
+        return needed if needed and (self.configured_kb or 0) < needed <= MAX_MEMORY_KB else None
+
+
+def _override(setting: Setting, role: str | None, database: str | None) -> Override | None:
+    """In the server's order of precedence."""
+    by_scope = {(each.role, each.database): each for each in setting.overrides}
+    scopes = ((role, database), (role, None), (None, database), (None, None))
+    return next((by_scope[scope] for scope in scopes if scope in by_scope), None)
+
+
+def _configured_kb(setting: Setting, role: str | None, database: str | None) -> int | None:
+    if override := _override(setting, role, database):
+        written = re.fullmatch(r"\s*(\d+(?:\.\d*)?)\s*([kMGT]?B|)\s*", override.value)
+        return round(float(written[1]) * _UNITS_KB[written[2]]) if written else None
+    if role is None and any(each.role for each in setting.overrides):
+        return None
+    return int(setting.value) if setting.source in _SERVER_WIDE else None
 
 
 def _grown(seen: Sequence[tuple[int, Slot]], column: Callable[[Slot], int | None]) -> int | None:
@@ -68,16 +95,20 @@ def slot_reports(recording: Recording, activity: Activity) -> tuple[SlotReport, 
         for slot in sample.slots:
             sightings.setdefault(slot.name, []).append((sample.time_ns, slot))
     decoders = {str(recording.name("slot", key)): d for key, d in activity.decoders.items()}
-    settings = recording.samples[-1].settings if recording.samples else {}
-    default = settings.get("logical_decoding_work_mem")
+    history = [s.settings[_SETTING] for s in recording.samples if _SETTING in s.settings]
+    settings = list(dict.fromkeys(reversed(history)))  # the latest first
 
     reports = []
     for name in sorted({*sightings, *decoders}):
         seen, decoder = sightings.get(name, []), decoders.get(name, Decoder())
         waits: Counter[str] = Counter()
-        for pid in decoder.pids | {slot.pid for _, slot in seen if slot.pid}:
+        role, database = None, seen[-1][1].database if seen else None
+        for pid in sorted(decoder.pids | {slot.pid for _, slot in seen if slot.pid}):
             if backend := activity.backends.get(pid):
+                role, database = backend.who.role or role, database or backend.who.database
                 waits.update({event: tally.ns for event, tally in backend.waits.items()})
+        configured = [_configured_kb(setting, role, database) for setting in settings] or [None]
+        given = {None, *configured, *(int(setting.value) for setting in settings)}
         reports.append(
             SlotReport(
                 name=name,
@@ -88,7 +119,10 @@ def slot_reports(recording: Recording, activity: Activity) -> tuple[SlotReport, 
                 reported_total_bytes=_grown(seen, lambda slot: slot.total_bytes),
                 decoder=decoder,
                 wait_seconds={event: ns / 1e9 for event, ns in waits.most_common()},
-                memory_kb=decoder.memory_kb or (int(default.value) if default else None),
+                memory_kb=decoder.memory_kb or configured[0],
+                configured_kb=configured[0],
+                override=_override(settings[0], role, database) if settings else None,
+                sets_own_memory=all(configured) and decoder.memory_kb not in given,
             )
         )
     return tuple(

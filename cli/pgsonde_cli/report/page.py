@@ -85,17 +85,6 @@ def _histograms(advice: Advice) -> list[tuple[str, Tally, Markup]]:
     return [(name, tally, Markup(charts.histogram(tally))) for name, tally in both]
 
 
-def _statements(advice: Advice) -> list[tuple[str, list[str]]]:
-    """Each step in words, with its SQL."""
-    result = []
-    if resized := advice_settings.resized(advice):
-        lines = [advice_settings.alter_system(*change) for change in resized]
-        result.append(("Run this and restart the server:", lines))
-    if memory := advice_settings.decoding_memory(advice):
-        result.append(("Run this and reload the configuration:", [f"ALTER SYSTEM SET {memory};"]))
-    return result
-
-
 def page(recording: Recording) -> str:
     advice, header = advise(recording), recording.header
     over_time = timeline(recording, _STEPS)
@@ -125,7 +114,8 @@ def page(recording: Recording) -> str:
         time_summary=activity.time_summary(advice),
         visibility=activity.visibility(advice),
         findings=advice.findings[:_MOST_ROWS],
-        statements=_statements(advice),
+        action_parts=activity.action_parts,
+        statements=advice_settings.steps(advice),
         way_back=advice_settings.way_back(advice),
         caches=caches,
         curves=[

@@ -15,6 +15,7 @@ from .words import duration, plain, sparkline
 
 __all__ = [
     "ORDERS",
+    "action_parts",
     "backends",
     "blockers",
     "finding",
@@ -150,7 +151,18 @@ def blockers(advice: Advice) -> Iterator[Text]:
             stack += [(other, depth + 1) for other, each in left.items() if pid in each.blockers]
 
 
-def finding(item: Finding, brief: bool = False) -> RenderableType:
+def action_parts(item: Finding, lead: str = "Do: ") -> list[tuple[Text, bool]]:
+    """The action's prose and statements in turn, each with whether it is a statement."""
+    parts, rest = [], item.action
+    for statement in item.statements:
+        before, _, rest = rest.partition(statement)
+        parts += [(before, False), (statement, True)]
+    parts.append((rest, False))
+    texts = [(Text(plain(text.strip())), is_sql) for text, is_sql in parts if text.strip()]
+    return [(Text.assemble((lead, "bold"), text), is_sql) for text, is_sql in texts[:1]] + texts[1:]
+
+
+def finding(item: Finding, brief: bool = False, with_action: bool = True) -> RenderableType:
     title = Text.assemble((item.kind, "bold red"), f" cost {duration(item.seconds)}")
     if brief:
         return Text.assemble(title, f": {plain(item.summary)}", no_wrap=True, overflow="ellipsis")
@@ -159,5 +171,6 @@ def finding(item: Finding, brief: bool = False) -> RenderableType:
         Text(f"> {plain(text)}", "cyan", no_wrap=True, overflow="ellipsis")
         for text in item.queries[:3]
     ]
-    lines.append(Text.assemble(("Do: ", "bold"), plain(item.action)))
+    if with_action:
+        lines += [part for part, _ in action_parts(item)]
     return Group(title, Padding(Group(*lines), (0, 0, 0, 2), expand=False))

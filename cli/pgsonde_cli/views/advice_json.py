@@ -47,6 +47,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
             name: _cache(cache) | {"read_histogram_us": _histogram(activity.read_latency[name])}
             for name, cache in advice.slrus.items()
         },
+        "changes": [asdict(change) for change in advice.changes],
         "findings": [asdict(finding) for finding in advice.findings],
         **_cpu(activity.total, "waits" in header.features),
         "waits": _waits(activity.total.waits),

@@ -1,11 +1,21 @@
 """Advice as SQL or as postgresql.conf lines. All but the settings themselves is a comment."""
 
+from collections.abc import Callable
+
 from pgsonde_probes.recording import Cache
-from pgsonde_tuner import Advice, Verdict
+from pgsonde_tuner import Advice, Verdict, actions
 
 from .words import plain
 
-__all__ = ["advice_conf", "advice_sql", "alter_system", "decoding_memory", "resized", "way_back"]
+__all__ = [
+    "advice_conf",
+    "advice_sql",
+    "alter_system",
+    "decoding_memory",
+    "resized",
+    "steps",
+    "way_back",
+]
 
 
 def resized(advice: Advice) -> list[tuple[Cache, int]]:
@@ -17,7 +27,7 @@ def resized(advice: Advice) -> list[tuple[Cache, int]]:
 
 
 def alter_system(cache: Cache, buffers: int) -> str:
-    return f"ALTER SYSTEM SET {cache.setting} = {buffers};"
+    return actions.set_for_server(f"{cache.setting} = {buffers}")
 
 
 def decoding_memory(advice: Advice) -> str | None:
@@ -27,19 +37,19 @@ def decoding_memory(advice: Advice) -> str | None:
 
 def way_back(advice: Advice) -> str | None:
     """A warning, if the advised settings exist only because this server is patched."""
-    names = [cache.setting for cache, _ in resized(advice)]
-    if advice.header.major_version >= 17:
-        names = [name for name in names if name == "csnlog_buffers"]
-    if not names:
-        return None
-    return (
-        f"Stock PostgreSQL {advice.header.major_version} refuses to start with this set. Before "
-        "you swap back, remove it from the configuration files, or run: "
-        + " ".join(f"ALTER SYSTEM RESET {name};" for name in names)
-    )
+    return actions.way_back(advice.header.major_version, advice.changes)
 
 
-def _script(advice: Advice, comment: str, statement: str) -> str:
+def steps(advice: Advice) -> list[tuple[str, list[str]]]:
+    """Each step in words, with its statements or the values to set."""
+    result: dict[str, list[str]] = {}
+    for change in advice.changes:
+        result.setdefault(f"{change.step}:", []).append(change.statement or change.assignment)
+    return list(result.items())
+
+
+def _script(advice: Advice, comment: str, line: Callable[[actions.Change], str | None]) -> str:
+    """A change that has no line in this format becomes a remark on how to make it."""
     remarks = [f"pgsonde's advice for {advice.header.data_directory} on {advice.header.host}"]
     remarks += advice.notes
     remarks += [f"{item.kind}: {item.summary} {item.action}" for item in advice.findings]
@@ -50,23 +60,23 @@ def _script(advice: Advice, comment: str, statement: str) -> str:
         for cache in advice.slrus.values()
         if cache.verdict is not Verdict.KEEP
     ]
-    changes = [f"{cache.setting} = {buffers}" for cache, buffers in resized(advice)]
-    if changes:
-        remarks.append("These take effect at the next restart.")
-    if memory := decoding_memory(advice):
-        changes.append(memory)
-        remarks.append("logical_decoding_work_mem needs only a reload.")
-    if not changes:
-        remarks.append("Nothing to change.")
+    lines = []
+    for change in advice.changes:
+        if text := line(change):
+            lines.append(text)
+            remarks.append(f"For {change.name}, {change.then}.")
+        else:
+            remarks.append(f"{change.step}: {change.statement or change.assignment}")
+    if not advice.changes:
+        remarks.append("No setting to change." if advice.findings else "Nothing to change.")
     if warning := way_back(advice):
         remarks.append(warning)
-    lines = [f"{comment} {plain(remark)}" for remark in remarks]
-    return "\n".join(lines + [statement.format(change) for change in changes])
+    return "\n".join([f"{comment} {plain(remark)}" for remark in remarks] + lines)
 
 
 def advice_sql(advice: Advice) -> str:
-    return _script(advice, "--", "ALTER SYSTEM SET {};")
+    return _script(advice, "--", lambda change: change.statement)
 
 
 def advice_conf(advice: Advice) -> str:
-    return _script(advice, "#", "{}")
+    return _script(advice, "#", lambda change: change.assignment if change.in_file else None)

@@ -13,7 +13,7 @@ from pgsonde_tuner.activity import ranked_queries
 from pgsonde_tuner.causes import multixact_creators
 
 from . import activity, decoding
-from .advice_settings import alter_system, decoding_memory, resized, way_back
+from .advice_settings import steps, way_back
 from .terminal import elastic, table
 from .words import duration, plain, size
 
@@ -46,15 +46,12 @@ def show_advice(out: Console, advice: Advice) -> None:
             _heading("All caches" if len(names) == len(advice.slrus) else ", ".join(names), verdict)
         )
         out.print(_indented(reason))
-    if changes := resized(advice):
-        out.print("\nTo apply, run this and restart the server:", style="bold")
-        for change in changes:
-            out.print(f"  {alter_system(*change)}", soft_wrap=True)
+    for step, lines in steps(advice):
+        out.print(f"\n{plain(step)}", style="bold")
+        for line in lines:
+            out.print(f"  {line}", soft_wrap=True)
     if warning := way_back(advice):
         out.print(warning, style="yellow")
-    if memory := decoding_memory(advice):
-        out.print("\nFor logical decoding, run this and reload the configuration:", style="bold")
-        out.print(f"  ALTER SYSTEM SET {memory};", soft_wrap=True)
 
 
 def has_curve(cache: CacheAdvice) -> bool:
@@ -98,7 +95,12 @@ def verdict_text(cache: CacheAdvice) -> Text:
 def _show_causes(out: Console, advice: Advice) -> None:
     for finding in advice.findings:
         out.print()
-        out.print(activity.finding(finding))
+        out.print(activity.finding(finding, with_action=False))
+        for part, is_statement in activity.action_parts(finding):
+            if is_statement:  # on one line, however narrow the terminal, so that it can be copied
+                out.print(f"    {part.plain}", style="cyan", soft_wrap=True)
+            else:
+                out.print(_indented(part))
     out.print()
     out.print(activity.time_summary(advice), style="bold")
     if advice.activity.total.waits:

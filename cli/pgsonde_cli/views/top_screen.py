@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
+from textwrap import wrap
 
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -22,6 +23,7 @@ __all__ = ["LABELS", "VIEWS", "Frame", "status_line", "view"]
 
 VIEWS = ("overview", "heat", "waits", "queries", "blockers", "findings", "decoding")
 LABELS = ("overview", "heat", "waits", "query", "block", "find", "decode")
+_SQL_NOTE_LINES = 3
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ def status_line(frame: Frame) -> Text:
     line.append(f"{advice.lost_events:,} lost", "red" if advice.lost_events else "")
     if frame.recording.server_stopped:
         line.append("  server stopped", "red")
+    if advice.sql_note:
+        line.append("  no SQL", "red")
     if advice.shed_seconds:
         line.append(f"  gap in {', '.join(advice.shed_seconds)}", "red")
     line.append(plain(f"  PostgreSQL {header.major_version}{role}  {header.data_directory}"))
@@ -74,12 +78,12 @@ def _caches(frame: Frame) -> Table:
     return result
 
 
-def _overview(frame: Frame, height: int, order: str) -> Iterator[RenderableType]:
+def _overview(frame: Frame, width: int, height: int, order: str) -> Iterator[RenderableType]:
     advice = frame.advice
     news = [activity.finding(item, brief=True) for item in advice.findings[:2]]
-    news += [
-        Text(plain(note), "yellow", no_wrap=True, overflow="ellipsis") for note in advice.notes[:1]
-    ]
+    notes = wrap(plain(advice.sql_note or ""), width, max_lines=_SQL_NOTE_LINES)
+    notes += [plain(note) for note in advice.notes if note != advice.sql_note][:1]
+    news += [Text(note, "yellow", no_wrap=True, overflow="ellipsis") for note in notes]
     if line := activity.visibility(advice):
         news.append(Text(line, no_wrap=True, overflow="ellipsis"))
     rows = max(2, height - len(news) - len(advice.slrus) - 7)
@@ -121,7 +125,7 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     advice = frame.advice
     parts: list[RenderableType]
     if name == "overview":
-        parts = list(_overview(frame, height, order))
+        parts = list(_overview(frame, width, height, order))
     elif name == "heat":
         parts = list(_heat(frame, width, height))
     elif name == "waits":
@@ -131,7 +135,9 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     elif name == "queries":
         parts = [activity.queries(advice, max(1, (height - 2) // 2), order, who=True)]
     elif name == "blockers":
-        parts = [*islice(activity.blockers(advice), height)] or ["No lock waits in this window."]
+        traced = "waits" in advice.header.features and "waits" not in advice.shed_seconds
+        none = "No lock waits in this window." if traced else "Waits were not traced throughout."
+        parts = [*islice(activity.blockers(advice), height)] or [none]
     elif name == "decoding":
         about_slots = [item for item in advice.findings if "slot" in item.evidence]
         parts = [activity.finding(item, brief=True) for item in about_slots[:2]]

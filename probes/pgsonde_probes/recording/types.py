@@ -171,10 +171,24 @@ COLUMNS = {
 
 
 @dataclass(frozen=True)
+class Override:
+    """A setting's value for a role, a database, or both. None stands for all of them."""
+
+    role: str | None
+    database: str | None
+    value: str
+    """As it was written, with any unit."""
+
+
+@dataclass(frozen=True)
 class Setting:
+    """As pgsonde's own session has it."""
+
     value: str
     source: str
     pending_restart: bool
+    file: str | None = None
+    overrides: tuple[Override, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -204,6 +218,32 @@ class Transaction:
     xid: int | None = None
     query: str | None = None
     """Its current or last statement."""
+    backend_start: str | None = None
+    xact_start: str | None = None
+    query_start: str | None = None
+    state_change: str | None = None
+    """These four are pg_stat_activity's, in ISO 8601. They tell a session, and what it was doing,
+    from whatever has its PID later."""
+    wait_event: str | None = None
+    """As Class:Name."""
+    leader_pid: int | None = None
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Of a lock that conflicts with a waiter's. A prepared transaction has an XID and no PID."""
+
+    pid: int | None
+    xid: int | None
+    mode: str
+
+
+@dataclass(frozen=True)
+class Standby:
+    """One row of pg_stat_replication."""
+
+    name: str | None
+    state: str | None
 
 
 @dataclass(frozen=True)
@@ -220,6 +260,10 @@ class Blocked:
     """For a row lock, the row's table."""
     xid: int | None
     seconds: float | None
+    advisory_key: tuple[int, ...] = ()
+    """The one or two arguments that an advisory lock was asked for with."""
+    holders: tuple[Holder, ...] = ()
+    """Prepared transactions, an advisory lock's holders, and those whom WAL replay waits for."""
 
 
 @dataclass(frozen=True)
@@ -258,6 +302,12 @@ class Sample:
     involved: tuple[Transaction, ...] = ()
     """The sessions that `blocked` names."""
     slots: tuple[Slot, ...] = ()
+    standbys: tuple[Standby, ...] | None = None
+    """Those that are connected. None unless a commit waits for one."""
+    notify_queue_pages: int | None = None
+    """What some listener has yet to read."""
+    longest_open: tuple[Transaction, ...] = ()
+    """Clients' transactions, the oldest first. Only while the NOTIFY queue is backed up."""
 
 
 class ObjectKey(NamedTuple):

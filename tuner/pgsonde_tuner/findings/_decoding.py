@@ -28,9 +28,16 @@ def more_memory(slot: SlotReport) -> str:
     if size := slot.recommended_memory_kb:
         return (
             f"logical_decoding_work_mem = '{size >> 10}MB' would have held the largest spill seen. "
-            "It needs only a reload, and every decoder may use that much."
+            "Every decoder that gets this value may use that much."
         )
-    if slot.needed_memory_kb:
+    if (needed := slot.needed_memory_kb) and needed <= (slot.configured_kb or 0):
+        why = "have its session stop setting less" if slot.sets_own_memory else "record again"
+        return (
+            f"It ran with {slot.memory_kb:,} kB of logical_decoding_work_mem. The "
+            f"{slot.configured_kb:,} kB that is configured would have held the largest spill "
+            f"seen, so leave that as it is, and {why}."
+        )
+    if needed:
         return f"Avoiding the spills would take over {MAX_MEMORY_KB >> 20} GB of memory."
     return "More logical_decoding_work_mem would spill less."
 

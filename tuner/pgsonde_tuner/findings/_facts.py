@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from pgsonde_probes.recording import ALL_CACHES, Overflow, Recording, Transaction
+from pgsonde_probes.recording import ALL_CACHES, Overflow, Recording, Setting, Transaction
 
 from .. import rates
 from ..activity import Activity, Usage
 from ..advice import CacheAdvice, Verdict
 from ..locks import Blockage
+from ..sightings import SYNC_REP, Sightings
 from ..slots import SlotReport
 from ..visibility import VisibilityReport
 
@@ -34,17 +35,10 @@ def lock_events(*caches: str) -> list[str]:
 def describe(session: Transaction) -> str:
     if session.pid is None:
         return f"Prepared transaction '{session.gid}'"
-    details = [detail for detail in (session.application, session.state) if detail]
+    kind = None if session.backend_type == "client backend" else session.backend_type
+    state = "waiting for a synchronous standby" if session.wait_event == SYNC_REP else session.state
+    details = [detail for detail in (kind, session.application, state) if detail]
     return f"PID {session.pid}" + (f" ({', '.join(details)})" if details else "")
-
-
-def how_to_end(pid: int | None, gid: str | None = None) -> str:
-    if pid:
-        return f"Have it commit, or end it with SELECT pg_terminate_backend({pid})"
-    if gid is None:
-        return "Find it in pg_prepared_xacts, and commit it or roll it back"
-    quoted = gid.replace("'", "''")
-    return f"Have its owner finish it, with COMMIT PREPARED or ROLLBACK PREPARED '{quoted}'"
 
 
 @dataclass(frozen=True)
@@ -55,6 +49,14 @@ class Facts:
     blockages: Sequence[Blockage]
     slots: Sequence[SlotReport] = ()
     visibility: VisibilityReport | None = None
+
+    @cached_property
+    def sightings(self) -> Sightings:
+        return Sightings(self.recording, self.activity)
+
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return self.recording.samples[-1].settings if self.recording.samples else {}
 
     def cache_seconds(self, *caches: str) -> float:
         """In these caches' reads, writes and lock waits."""
@@ -71,6 +73,19 @@ class Facts:
         if any(cache.verdict is Verdict.NOT_CONFIGURABLE for cache, _ in growing):
             return f"{settings}, which needs pgsonde's patched 15, or PostgreSQL 17"
         return f"{settings}, after a restart" if settings else None
+
+    def sizing_doubt(self, *caches: str) -> str:
+        """A sentence, if the window can't tell whether one of these caches should grow."""
+        for name in caches:
+            if (cache := self.slrus[name]).verdict is Verdict.INSUFFICIENT_DATA:
+                return f"Whether a larger {name} cache would help is not known. {cache.reason}"
+        return ""
+
+    def no_resize(self, *caches: str) -> str:
+        """Why none of these caches is advised to grow."""
+        busiest = max((self.slrus[name] for name in caches), key=lambda cache: cache.counts.reads)
+        kept = f"No larger {busiest.cache.name} cache is advised. {busiest.reason}"
+        return self.sizing_doubt(*caches) or kept
 
     @cached_property
     def slot_creators(self) -> dict[int, str]:

@@ -16,7 +16,8 @@ def find(facts: Facts) -> Iterator[Finding]:
         scans = decoder.cpu_seconds >= MIN_CPU_SECONDS and share >= _MIN_SHARE
         if not (scans or spills_small_files(slot)):
             continue
-        action = f"{more_memory(slot)} Or use fewer savepoints and EXCEPTION blocks."
+        action = f"{more_memory(slot)} If they are subtransactions, fewer savepoints and "
+        action += "EXCEPTION blocks would also help."
         if facts.recording.header.major_version < 17 and not is_patched(facts):
             action += " pgsonde's patched 15, and 17 and later, choose without a scan."
         yield slot_finding(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pgsonde_probes.recording import Recording
 
+from .. import actions
 from ..activity import Usage
 from ..advice import Finding
 from ._facts import Facts
@@ -48,6 +49,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     }
     by_pid = {pid: cost for pid, usage in activity.backends.items() if (cost := _cost(usage))}
     newer = recording.header.major_version >= 18
+    where = actions.where_to_set(facts.settings, "max_locks_per_transaction")
     yield Finding(
         kind="fastpath_overflow",
         seconds=seconds,
@@ -65,7 +67,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         action="No SLRU size helps. Planning locks every index of a table, so prepare these "
         "statements, drop unused indexes, or prune partitions. "
         + (
-            "Raising max_locks_per_transaction adds slots."
+            f"Raising max_locks_per_transaction adds slots. {where}".strip()
             if newer
             else "PostgreSQL 18 has more slots."
         ),

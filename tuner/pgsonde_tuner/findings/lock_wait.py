@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from .. import actions
 from ..advice import Finding
 from ..locks import Blockage
-from ._facts import Facts, describe, how_to_end
+from ._facts import Facts, describe
 
 _MIN_SECONDS = 0.25
 _MAX_FINDINGS = 5
@@ -19,42 +20,54 @@ def find(facts: Facts) -> Iterator[Finding]:
         if each.long_ns / 1e9 >= _MIN_SECONDS
         and each.links.keys() - facts.slot_creators.keys()  # those have their own finding
     ]
-    return map(_finding, lasting[:_MAX_FINDINGS])
+    return (_finding(facts, each) for each in lasting[:_MAX_FINDINGS])
 
 
-def _finding(blockage: Blockage) -> Finding:
-    root, session = blockage.root, blockage.session
+def _finding(facts: Facts, blockage: Blockage) -> Finding:
+    root, session, wait = blockage.root, blockage.session, blockage.wait
     links = sorted(blockage.links.values(), key=lambda link: root not in link.blockers)
     # Not everyone who waits for a row holds the lock that would tell its table.
-    first = next((link for link in links if link.relation), links[0])
+    others = [link for link in links if link.pid != root] or links  # in a deadlock it waits too
+    first = next((link for link in others if link.relation), others[0])
     who = {None: "A session that was not seen", 0: "A prepared transaction"}.get(
         root, f"PID {root}"
     )
     behind = sum(bool(root is not None and root not in link.blockers) for link in links)
     if root is None:
-        action = "Record with a SQL connection, or see pg_blocking_pids(), to find the holder."
-    elif session:
-        action = f"{how_to_end(root, session.gid)}, if it still blocks."
+        action = actions.Action(
+            "Record with a SQL connection, or see pg_blocking_pids(), to find the holder."
+        )
     else:
-        action = "Shorten the time that it holds this lock."
-    if behind and first.mode == "AccessExclusiveLock":
-        action += f" Cancelling PID {first.pid} frees the queue; give such DDL a lock_timeout."
+        nearest = blockage.waiters.get(wait.pid) if wait else None
+        action = actions.release_lock(facts.sightings, root, session, wait, nearest)
+    waiter = blockage.waiters.get(first.pid)
+    ended = session and facts.sightings.has_ended(session)
+    if behind and first.mode == "AccessExclusiveLock" and not ended:
+        action += actions.cancel_waiter(facts.sightings, waiter)
+    replay = waiter and waiter.backend_type == "startup"
+    victim = f"WAL replay (PID {first.pid})" if replay else f"PID {first.pid}"
+    key = wait.advisory_key if wait else ()
+    target = first.relation
+    if key and first.event == "Lock:advisory":
+        target = f"key {', '.join(map(str, key))}"
     return Finding(
         kind="lock_wait",
         seconds=blockage.ns / 1e9,
         pids=(root,) if root else (),
         queries=tuple(text for text, _ in blockage.query_ns.most_common(5)),
-        summary=f"{describe(session) if session else who} blocked PID {first.pid}, which wanted "
-        f"{first.mode} ({first.event}){f' on {first.relation}' if first.relation else ''}"
-        + (f", and {len(links) - 1} more." if len(links) > 1 else "."),
+        summary=f"{describe(session) if session else who} blocked {victim}, which wanted "
+        f"{first.mode} ({first.event}){f' on {target}' if target else ''}"
+        + (f", and {len(others) - 1} more." if len(others) > 1 else "."),
         evidence={
             "relation": first.relation,
             "mode": first.mode,
+            "advisory_key": list(key) or None,
             "waits": blockage.count,
             "gid": session and session.gid,
             "transaction_seconds": session and session.seconds,
             "last_statement": session and session.query,
             "chain": [asdict(link) for link in links[:_MAX_LINKS]],
         },
-        action=action,
+        action=action.text,
+        statements=action.statements,
     )

@@ -2,14 +2,28 @@
 
 from collections.abc import Iterator
 
-from .. import rates
+from pgsonde_probes.recording import Transaction
+
+from .. import actions, rates
+from ..activity import summarise
 from ..advice import Finding
-from ._facts import MULTIXACT_CACHES, Facts, describe, how_to_end
+from ._facts import MULTIXACT_CACHES, Facts, describe, lock_events
 
 _MIN_XID_AGE = 1000
 _MIN_IDLE_SECONDS = 3
 _MIN_ACTIVE_SECONDS = 60
+_MIN_PAST_COST_SECONDS = 0.25
 _WIDENED = ("subtransaction", *MULTIXACT_CACHES)
+
+
+def _mattered(facts: Facts, ended: Transaction) -> bool:
+    """One that is over counts if it was long by any measure, or cost something while it lasted."""
+    seconds, sample = ended.seconds or 0, facts.sightings.sample(ended)
+    if seconds >= _MIN_ACTIVE_SECONDS or sample is None:
+        return True
+    life = facts.recording.between(sample.time_ns - int(seconds * 1e9), sample.time_ns + 10**9)
+    cost = summarise(life).total.seconds_in(lock_events(*_WIDENED), _WIDENED)
+    return cost >= _MIN_PAST_COST_SECONDS
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -24,7 +38,10 @@ def find(facts: Facts) -> Iterator[Finding]:
     ]
     if not lasting:
         return
-    oldest = max(lasting, key=lambda t: (t.xid_age, t.seconds))
+    has_ended = facts.sightings.has_ended
+    oldest = max(lasting, key=lambda t: (not has_ended(t), t.xid_age, t.seconds))
+    if has_ended(oldest) and not _mattered(facts, oldest):
+        return
     rate = rates.xids_per_second(facts.recording.samples) or 0.0
     cache = facts.slrus["subtransaction"]
     per_page = cache.cache.entries_per_page
@@ -35,6 +52,10 @@ def find(facts: Facts) -> Iterator[Finding]:
         for size, seconds in list(survives.items())[:1]
     )
     sizing = facts.sizing(*_WIDENED)
+    action = actions.end_transaction(facts.sightings, oldest.pid, oldest)
+    action += "While it is open, vacuum can't remove newer dead rows."
+    if sizing:
+        action += f"If such a transaction must stay open: {sizing}."
     yield Finding(
         kind="long_transaction",
         seconds=facts.cache_seconds(*_WIDENED),
@@ -51,6 +72,6 @@ def find(facts: Facts) -> Iterator[Finding]:
             "last_statement": oldest.query,
             "seconds_survived_by_subtransaction_buffers": survives,
         },
-        action=f"{how_to_end(oldest.pid, oldest.gid)}. Until then vacuum can't remove "
-        "newer dead rows." + (f" If it must stay open: {sizing}." if sizing else ""),
+        action=action.text,
+        statements=action.statements,
     )

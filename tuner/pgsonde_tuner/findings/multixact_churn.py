@@ -1,12 +1,37 @@
-"""Many small multixacts, typically from a row lock, a savepoint and an update of that row."""
+"""Many small multixacts: rows that two transactions, or subtransactions, hold at once."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from ..advice import Finding
 from ._facts import MULTIXACT_CACHES, Facts
 from .multixact_member_growth import is_growing
 
 _MIN_MULTIXACTS_A_SECOND = 100
+
+
+def _cause(facts: Facts, makers: Sequence[str]) -> str:
+    """From the statements that were seen, of the applications that make the multixacts."""
+    applications = {who[1:] for who in facts.activity.queries if who.text in makers}
+    texts = [who.text for who in facts.activity.queries if who.text and who[1:] in applications]
+
+    def ran(pattern: str) -> bool:
+        return any(re.search(pattern, text, re.IGNORECASE) for text in texts)
+
+    causes = []
+    if ran(r"(^|; ?)SAVEPOINT\b") and ran(r"\bFOR (NO KEY )?UPDATE\b"):
+        causes.append(
+            "These sessions ran both FOR UPDATE and SAVEPOINT. Where a savepoint comes between a "
+            "row's lock and its update, drop one of the two."
+        )
+    if ran(r"\bFOR (KEY )?SHARE\b"):
+        causes.append(
+            "These sessions take shared row locks. Take fewer, or hold them more briefly."
+        )
+    return " ".join(causes) or (
+        "Which row locks these are was not seen. Look at those that these statements take, also "
+        "in functions and foreign key checks, and hold them more briefly."
+    )
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -29,6 +54,6 @@ def find(facts: Facts) -> Iterator[Finding]:
             **{f"{name}_reads": facts.slrus[name].counts.reads for name in MULTIXACT_CACHES},
         },
         action="A row gets a multixact when one (sub)transaction locks it and another locks or "
-        "updates it. Drop the savepoint between FOR UPDATE and UPDATE, or drop the row lock. "
-        + (f"The caches miss as well: {sizing}." if sizing else "Larger caches would not help."),
+        f"updates it. {_cause(facts, queries)} "
+        + (f"The caches miss as well: {sizing}." if sizing else facts.no_resize(*MULTIXACT_CACHES)),
     )

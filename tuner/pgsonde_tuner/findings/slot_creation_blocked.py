@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from .. import actions
 from ..advice import Finding
-from ._facts import Facts, describe, how_to_end
+from ..locks import root_session
+from ._facts import Facts, describe
 
 _MIN_SECONDS = 1.0
 
@@ -13,12 +15,14 @@ def find(facts: Facts) -> Iterator[Finding]:
     for sample in facts.recording.samples:
         creating = {slot.pid: slot.name for slot in sample.slots if slot.lag_bytes is None}
         for waiter in sample.blocked:
-            if waiter.pid in creating and waiter.xid and (waiter.seconds or 0) >= _MIN_SECONDS:
+            lasting = waiter.blockers and (waiter.seconds or 0) >= _MIN_SECONDS
+            if waiter.pid in creating and waiter.xid and lasting:
                 longest[creating[waiter.pid], waiter.xid] = waiter, sample
     for (slot, xid), (waiter, sample) in longest.items():
-        pid = next(iter(waiter.blockers), 0)
-        holders = (s for s in sample.involved if (s.pid == pid if pid else s.xid == xid))
-        holder = next(holders, None)
+        pid = waiter.blockers[0]
+        holder = root_session(sample, pid, waiter)
+        action = actions.end_transaction(facts.sightings, pid, holder)
+        action += "The slot holds back WAL and vacuum while it waits."
         creator = facts.activity.backends.get(waiter.pid)
         yield Finding(
             kind="slot_creation_blocked",
@@ -35,6 +39,6 @@ def find(facts: Facts) -> Iterator[Finding]:
                 "gid": holder and holder.gid,
                 "transaction_seconds": holder and holder.seconds,
             },
-            action=f"{how_to_end(pid, holder.gid if holder else None)}. The slot holds back WAL "
-            "and vacuum while it waits.",
+            action=action.text,
+            statements=action.statements,
         )

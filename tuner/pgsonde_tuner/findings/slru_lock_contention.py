@@ -18,6 +18,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         if cache.counts.reads > max(waits / 10, (cache.hits or 0) / 1000):
             continue
         by_pid = {pid: usage.seconds_in(events) for pid, usage in facts.activity.backends.items()}
+        sizing = facts.sizing_doubt(name) or "Don't resize: the pages are cached."
         yield Finding(
             kind="slru_lock_contention",
             seconds=seconds,
@@ -33,7 +34,7 @@ def find(facts: Facts) -> Iterator[Finding]:
                 "hits": cache.hits,
                 "run_queue_seconds": round(total.queued_ns / 1e9, 2),
             },
-            action="Don't resize: the pages are cached. Run fewer sessions at once, since a "
+            action=f"{sizing} Run fewer sessions at once, since a "
             "holder that waits for a CPU holds up the rest, and touch fewer just-changed rows. "
             "pgsonde trace locks --deep shows the holders.",
         )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from .. import actions
 from ..advice import Finding
 from ._facts import Facts
 
@@ -22,6 +23,11 @@ def find(facts: Facts) -> Iterator[Finding]:
     last = next(sample for sample in reversed(samples) if sample.snapshot_xmin == xid)
     span = (last.next_xid - (xid or 0)) % 2**32
     sizing = facts.sizing("subtransaction")
+    action = actions.end_on_primary(xid or 0)
+    action += f"On this standby: {sizing}." if sizing else facts.no_resize("subtransaction")
+    action += "A standby on pgsonde's patched 18 has snapshots that never overflow" + (
+        "." if recording.header.major_version == 18 else "; it needs a primary on 18."
+    )
     yield Finding(
         kind="standby_overflow",
         seconds=facts.cache_seconds("subtransaction"),
@@ -36,9 +42,6 @@ def find(facts: Facts) -> Iterator[Finding]:
             "subtransaction_reads": cache.counts.reads,
             "subtransaction_hits": cache.hits,
         },
-        action="On the primary, find it with SELECT pid FROM pg_stat_activity WHERE backend_xid = "
-        f"'{xid}', or in pg_prepared_xacts, and end it."
-        + (f" On this standby: {sizing}." if sizing else " A larger cache would not help here.")
-        + " A standby on pgsonde's patched 18 has snapshots that never overflow"
-        + ("." if recording.header.major_version == 18 else "; it needs a primary on 18."),
+        action=action.text,
+        statements=action.statements,
     )

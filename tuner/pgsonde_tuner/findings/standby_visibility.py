@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from .. import actions
 from ..advice import Finding
 from ._facts import Facts
 
@@ -18,11 +19,13 @@ def find(facts: Facts) -> Iterator[Finding]:
         remedies.append(
             f"Set csn_summary_size = '{kb >> 10}MB' and restart, to cover them for all sessions."
         )
+        remedies.append(actions.where_to_set(facts.settings, "csn_summary_size"))
     if kb := report.recommended_cache_kb:
         remedies.append(
             f"With csn_cache_size = '{kb >> 10}MB', which needs no restart, a session keeps all "
             "that it has looked up. That helps a query that meets the same XIDs again."
         )
+        remedies.append(actions.where_to_set(facts.settings, "csn_cache_size"))
     if not remedies:
         return
     costliest = facts.activity.costliest(lambda usage: usage.csn_lookups)
@@ -35,5 +38,5 @@ def find(facts: Facts) -> Iterator[Finding]:
         f"to pg_csnlog {report.lookups:,} times, and their caches dropped answers "
         f"{report.evictions_at_limit:,} times for lack of memory.",
         evidence=asdict(report),
-        action=" ".join([*remedies, "Or end the primary's oldest transaction."]),
+        action=" ".join([*filter(None, remedies), actions.end_on_primary(None).text]),
     )

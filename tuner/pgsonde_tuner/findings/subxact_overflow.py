@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from .. import actions
 from ..advice import Finding
 from ..causes import TracedOverflow, overflows
-from ._facts import Facts, describe, how_to_end
+from ._facts import Facts, describe
 
 _LIMIT = "64 savepoints and EXCEPTION blocks between commits"
 
@@ -18,7 +19,7 @@ class _Culprit:
     first_seen: float
     pids: Counter[int]
     summary: str
-    action: str
+    action: actions.Action
 
 
 def _still_open(facts: Facts, traced: dict[int, TracedOverflow]) -> _Culprit:
@@ -36,7 +37,8 @@ def _still_open(facts: Facts, traced: dict[int, TracedOverflow]) -> _Culprit:
         by_pid,
         f"{who}{age} has more than 64 subtransactions that wrote{since}. Until it ends, other "
         "sessions look up recent rows in pg_subtrans.",
-        f"{how_to_end(worst.pid, session.gid if session else None)}. Then keep it to {_LIMIT}.",
+        actions.end_transaction(facts.sightings, worst.pid, session)
+        + f"Keep such transactions to {_LIMIT}.",
     )
 
 
@@ -53,7 +55,7 @@ def _brief(facts: Facts, traced: dict[int, TracedOverflow]) -> _Culprit:
         f"{by_pid.total():,} short transactions, {by_pid[worst.pid]:,} of them in PID {worst.pid}, "
         "had more than 64 subtransactions that wrote. While one is open, other sessions look up "
         "recent rows in pg_subtrans.",
-        f"Keep them to {_LIMIT}.",
+        actions.Action(f"Keep them to {_LIMIT}."),
     )
 
 
@@ -76,6 +78,11 @@ def find(facts: Facts) -> Iterator[Finding]:
     session, event = facts.transaction(culprit.xid), traced.get(culprit.xid)
     counted = "overflow_events" in facts.recording.header.features
     sizing = facts.sizing("subtransaction")
+    action = culprit.action + (
+        f"A resize helps only in part: {sizing}, avoids the reads but not the lookups."
+        if sizing
+        else facts.sizing_doubt("subtransaction") or "A larger cache would not remove the lookups."
+    )
     yield Finding(
         kind="subxact_overflow",
         seconds=facts.cache_seconds("subtransaction"),
@@ -94,10 +101,6 @@ def find(facts: Facts) -> Iterator[Finding]:
             "subtransaction_reads": cache.counts.reads,
             "subtransaction_hits": cache.hits,
         },
-        action=f"{culprit.action} "
-        + (
-            f"A resize helps only in part: {sizing}, avoids the reads but not the lookups."
-            if sizing
-            else "A larger cache would not remove the lookups."
-        ),
+        action=action.text,
+        statements=action.statements,
     )

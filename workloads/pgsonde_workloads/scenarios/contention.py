@@ -19,6 +19,10 @@ FROM generate_series(1, 10000) n;
 _INSERT_CHILD = "BEGIN;\nINSERT INTO children VALUES (1);\n\\sleep 10 ms\nCOMMIT;\n"
 _OWN_ROW = "UPDATE accounts SET balance = balance + 1 WHERE id = :client_id + 1;\n"
 _NOTIFY = f"BEGIN;\n{_OWN_ROW}SELECT pg_notify('changes', :client_id::text);\nCOMMIT;\n"
+_NOTIFY_AND_LISTEN = (
+    "SELECT pg_notify('changes', repeat('x', 7000));\nLISTEN other;\nUNLISTEN other;\n"
+    "\\sleep 10 ms\n"
+)
 _LOOKUP = "\\set n random(1, 10000)\nSELECT c1 FROM wide WHERE c0 = :n;\n"
 _WRITE = "\\set id random(1, 1000)\nUPDATE accounts SET balance = balance + 1 WHERE id = :id;\n"
 _READ = "SELECT sum(balance) FROM accounts;\n"
@@ -38,6 +42,12 @@ def _prepare(schema: str, **beside: str) -> Callable[[Cluster], None]:
             run_beside(cluster, f"SET application_name = {name};\n{script}")
 
     return prepare
+
+
+def _stuck_listener(cluster: Cluster) -> None:
+    listener = cluster.session()
+    listener.execute("SET application_name = listener; LISTEN changes")
+    listener.execute("BEGIN")
 
 
 SCENARIOS = [
@@ -60,6 +70,12 @@ SCENARIOS = [
         _prepare(_ACCOUNTS),
         Load([_NOTIFY], clients=32),
         {"fsync": "on"},
+    ),
+    Scenario(
+        "notify-queue-stuck",
+        "A listener sits in a transaction while others notify, and others start to listen",
+        _stuck_listener,
+        Load([_NOTIFY_AND_LISTEN], clients=2),
     ),
     Scenario(
         "lock-wait",

@@ -1,0 +1,452 @@
+"""Every action that ends a session or changes a setting. No other module writes one.
+
+An operator may paste a statement an hour late, when its PID belongs to someone else. So one that
+signals a process selects it from pg_stat_activity by all that identifies its transaction, and
+where a recording lacks those facts there is no such statement.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from pgsonde_probes.recording import Blocked, Sample, Setting, Transaction
+from pgsonde_probes.recording.types import Override
+
+from .quoting import identifier, is_intact, literal
+from .sightings import Sightings
+
+__all__ = [
+    "Action",
+    "Change",
+    "Process",
+    "cancel_waiter",
+    "change_setting",
+    "end_on_primary",
+    "end_transaction",
+    "process_kind",
+    "release_lock",
+    "set_for_server",
+    "way_back",
+    "where_to_set",
+]
+
+
+@dataclass(frozen=True)
+class Action:
+    text: str
+    statements: tuple[str, ...] = ()
+    """The SQL in the text, which a view must keep whole."""
+
+    def __add__(self, other: "Action | str") -> "Action":
+        more = Action(other) if isinstance(other, str) else other
+        return Action(f"{self.text} {more.text}".strip(), self.statements + more.statements)
+
+
+def _sql(statement: str) -> Action:
+    return Action(f"{statement};", (f"{statement};",))
+
+
+# Sessions
+
+
+class Process(Enum):
+    CLIENT = auto()
+    SYNC_REP = auto()
+    """It has committed locally, and waits for a synchronous standby."""
+    PREPARED = auto()
+    STARTUP = auto()
+    AUTOVACUUM = auto()
+    WALSENDER = auto()
+    APPLY_WORKER = auto()
+    PARALLEL_WORKER = auto()
+    BACKGROUND = auto()
+    UNKNOWN = auto()
+
+
+_BY_BACKEND_TYPE = {
+    "client backend": Process.CLIENT,
+    "startup": Process.STARTUP,
+    "autovacuum worker": Process.AUTOVACUUM,
+    "walsender": Process.WALSENDER,
+    "logical replication worker": Process.APPLY_WORKER,
+    "logical replication apply worker": Process.APPLY_WORKER,
+    "logical replication parallel worker": Process.APPLY_WORKER,
+    "logical replication tablesync worker": Process.APPLY_WORKER,
+    "parallel worker": Process.PARALLEL_WORKER,
+}
+_ENDED = "It ended during the recording, so there is nothing left to end."
+_NOT_STARTUP = "Never end the startup process: that shuts the standby down."
+_ONLY_CLIENTS = "End only a client backend, and never one that waits in SyncRep."
+_LOOK = "SELECT pid, backend_type, state, wait_event, xact_start, query FROM pg_stat_activity WHERE"
+
+
+def process_kind(seen: Sightings, pid: int | None, session: Transaction | None) -> Process:
+    """A prepared transaction has no PID, or 0."""
+    if not pid:
+        return Process.PREPARED
+    if seen.waits_for_standby(pid, session):
+        return Process.SYNC_REP
+    name = (session and session.backend_type) or seen.backend_type(pid)
+    if not name or name.startswith("type "):
+        return Process.UNKNOWN
+    return _BY_BACKEND_TYPE.get(name, Process.BACKGROUND)
+
+
+def _signal(function: str, session: Transaction, *also: str) -> Action | None:
+    """The PID is spelled out, so that a copy that was cut short can't reach other sessions."""
+    if not session.backend_start or session.backend_type != "client backend":
+        return None
+    if session.xact_start:
+        same = f"xact_start = {literal(session.xact_start)}"
+    elif session.state_change and (session.state or "").startswith("idle"):
+        same = f"xact_start IS NULL AND state_change = {literal(session.state_change)}"
+    else:
+        return None
+    conditions = (
+        f"pid = {session.pid}",
+        f"backend_start = {literal(session.backend_start)}",
+        same,
+        *also,
+        "wait_event IS DISTINCT FROM 'SyncRep'",
+    )
+    where = " AND ".join(conditions)
+    return _sql(f"SELECT {function}({session.pid}) FROM pg_stat_activity WHERE {where}")
+
+
+def _look_first(pid: int) -> Action:
+    doubt = f"The recording can't tell PID {pid} from a later user of that PID, so look first:"
+    return Action(doubt) + _sql(f"{_LOOK} pid = {pid}") + _ONLY_CLIENTS
+
+
+def _terminate(pid: int, session: Transaction | None) -> Action:
+    if statement := session and _signal("pg_terminate_backend", session):
+        lead = "Or end the session; this does nothing if it has moved on or waits for a standby:"
+        return Action(lead) + statement
+    return _look_first(pid)
+
+
+def _standby_names(setting: str) -> list[str]:
+    listed = re.sub(r"(?i)^\s*(?:(?:first|any)\s+)?\d+\s*\(", "", setting)
+    names = re.findall(r'"((?:[^"]|"")*)"|([^\s,()"]+)', listed)
+    return [quoted.replace('""', '"') or bare for quoted, bare in names]
+
+
+def _awaited_standbys(sample: Sample | None) -> str:
+    setting = sample.settings.get("synchronous_standby_names") if sample else None
+    if not (sample and setting and setting.value) or sample.standbys is None:
+        return "Compare synchronous_standby_names with pg_stat_replication to see which."
+    states = {(each.name or "").lower(): each.state or "connected" for each in sample.standbys}
+    if states:
+        states["*"] = "connected"
+    standbys = (
+        f"{'any standby' if name == '*' else name} ({states.get(name.lower(), 'not connected')})"
+        for name in _standby_names(setting.value)
+    )
+    return f"synchronous_standby_names names {', '.join(standbys)}."
+
+
+def _sync_rep(seen: Sightings, session: Transaction | None) -> Action:
+    ended = session and seen.has_ended(session)
+    return Action(
+        "Don't end or cancel it: it has committed locally, and that would make a commit visible "
+        f"that no standby has confirmed. It {'waited' if ended else 'waits'} for a synchronous "
+        f"standby. {_awaited_standbys(seen.sample(session) if session else None)} "
+        + (_ENDED if ended else "Bring that standby back, or find why it is slow.")
+    )
+
+
+def _prepared(seen: Sightings, session: Transaction | None) -> Action:
+    decide = "Its coordinator should decide whether it commits or rolls back."
+    if not session or session.gid is None or not is_intact(session.gid):
+        which = f" WHERE transaction = '{session.xid}'" if session and session.xid else ""
+        find = _sql(f"SELECT gid, prepared, owner, database FROM pg_prepared_xacts{which}")
+        return Action(f"{decide} Find its GID with:") + find
+    gid = literal(session.gid)
+    action = (
+        Action(
+            f"{decide} Check that pg_prepared_xacts still has this GID with XID {session.xid}. "
+            f"Then, in database {session.database}, run either"
+        )
+        + _sql(f"COMMIT PREPARED {gid}")
+        + "or"
+        + _sql(f"ROLLBACK PREPARED {gid}")
+    )
+    if (sample := seen.sample(session)) and sample.standbys is not None:
+        action += "Commits are waiting for a synchronous standby, and its own may be among them."
+        action += _awaited_standbys(sample)
+    return action
+
+
+def _startup(seen: Sightings, session: Transaction | None, wait: Blocked | None) -> Action:
+    action = Action(f"It replays WAL. {_NOT_STARTUP}")
+    sample, event = session and seen.sample(session), session and session.wait_event
+    blocked = sample.blocked if sample else ()
+    if own := next((each for each in blocked if session and each.pid == session.pid), None):
+        action += "Replay itself waits for a reader on this standby. Find it with:"
+        return action + _lock_holders(own, "") + _ONLY_CLIENTS
+    if event and re.search("Recovery(Conflict|Pause|ApplyDelay)|BufferPin", event):
+        action += f"Replay is held up in {event}, and keeps its locks until it can go on."
+    action += (
+        "It holds this lock for a transaction on the primary, until it replays that one's end."
+    )
+    if wait and wait.relation:
+        action += "On the primary, find that with:"
+        action += _lock_holders(wait, " AND mode = 'AccessExclusiveLock'")
+        action += f"No row means that replay is behind. {_ONLY_CLIENTS}"
+    return action
+
+
+def _lock_holders(wait: Blocked, also: str) -> Action:
+    locked = f"database = {wait.database or 0} AND relation = {wait.relation or 0}{also}"
+    return _sql(f"{_LOOK} pid IN (SELECT pid FROM pg_locks WHERE granted AND {locked})")
+
+
+def _autovacuum(session: Transaction | None) -> Action:
+    if session and "to prevent wraparound" in (session.query or ""):
+        return Action(
+            "Let this autovacuum finish: it prevents wraparound, so it gives way to nobody, and "
+            "would start again if it were ended. Put off what needs the table. "
+            "pg_stat_progress_vacuum shows how far it is."
+        )
+    return Action(
+        "Leave this autovacuum alone. Unless it prevents wraparound, the server cancels it once "
+        "a session has waited deadlock_timeout for its lock."
+    )
+
+
+def _client(pid: int, session: Transaction | None) -> Action:
+    state = session and session.state
+    if state == "active":
+        first = "Let its statement and its transaction finish."
+    elif state == "idle":
+        first = "It is in no transaction, so only its application can release what it holds."
+    else:
+        first = "Have its application commit or roll back."
+    return Action(first) + _terminate(pid, session)
+
+
+def end_transaction(
+    seen: Sightings, pid: int | None, session: Transaction | None, wait: Blocked | None = None
+) -> Action:
+    """What fits this kind of process. `wait` is that of someone who wants its lock."""
+    session = session and seen.latest(session)
+    kind = process_kind(seen, pid, session)
+    if kind is Process.SYNC_REP:
+        return _sync_rep(seen, session)
+    if session and seen.has_ended(session):
+        return Action(_ENDED)
+    if not pid:
+        return _prepared(seen, session)
+    match kind:
+        case Process.CLIENT:
+            return _client(pid, session)
+        case Process.STARTUP:
+            return _startup(seen, session, wait)
+        case Process.AUTOVACUUM:
+            return _autovacuum(session)
+        case Process.WALSENDER:
+            return Action(
+                "It serves a replication client, such as a subscriber that copies a table. Let it "
+                "finish, or stop that client: if it is ended here, the client starts over."
+            )
+        case Process.APPLY_WORKER:
+            return Action(
+                "It applies a subscription's changes, and would apply them again if it were "
+                "ended. Let it finish, see to the transaction on the publisher, or disable the "
+                "subscription, which this names:"
+            ) + _sql(f"SELECT subname FROM pg_stat_subscription WHERE pid = {pid}")
+        case Process.PARALLEL_WORKER:
+            if session and (leader := seen.leader(session)) and not leader.leader_pid:
+                lead = Action(f"It works for a parallel query of PID {leader.pid}.")
+                return lead + end_transaction(seen, leader.pid, leader)
+            return Action(
+                "It works for a parallel query, and ends with it. Look at its leader_pid in "
+                "pg_stat_activity."
+            )
+        case Process.BACKGROUND:
+            return Action(
+                "It is a background process, with no client to commit for it. Let it finish, or "
+                "stop its job through the extension or the feature that started it."
+            )
+    return Action("What kind of process it is was not seen.") + _look_first(pid)
+
+
+def _advisory(pid: int, session: Transaction, wait: Blocked) -> Action:
+    outside = session.state == "idle"
+    action = Action(
+        "It is in no transaction, so this is a session-level advisory lock."
+        if outside
+        else "A commit releases this advisory lock only if it is a transaction-level one."
+    )
+    if wait.advisory_key:
+        modes = {holder.mode for holder in wait.holders if holder.pid == pid}
+        function = "pg_advisory_unlock" + ("_shared" if modes == {"ShareLock"} else "")
+        action += (
+            f"Only that same session can release {'it' if outside else 'a session-level one'}, "
+            "by running this once for each time that it took it:"
+        )
+        action += _sql(f"SELECT {function}({', '.join(map(str, wait.advisory_key))})")
+    else:
+        action += "Have its application call pg_advisory_unlock; pg_locks has the key."
+    return action + _terminate(pid, session)
+
+
+def release_lock(
+    seen: Sightings,
+    pid: int,
+    session: Transaction | None,
+    wait: Blocked | None,
+    waiter: Transaction | None,
+) -> Action:
+    """For the root of a chain of lock waits. `wait` and `waiter` are next to it in the chain."""
+    session = session and seen.latest(session)
+    kind = process_kind(seen, pid, session)
+    if kind in (Process.CLIENT, Process.UNKNOWN) and not session:
+        return Action("Shorten the time that it holds this lock.")
+    if kind is Process.CLIENT and session and wait and wait.lock_type == "advisory":
+        return _advisory(pid, session, wait)
+    action = end_transaction(seen, pid, session, wait)
+    if wait and waiter and waiter.backend_type == "startup":
+        action = Action("WAL replay waits for this reader, so the standby falls behind.") + action
+        if others := [str(other) for other in wait.blockers if other != pid]:
+            action += f"Replay also waits for PID {', '.join(others)}."
+        action += f"{_NOT_STARTUP} max_standby_streaming_delay limits how long replay waits."
+    return action
+
+
+def cancel_waiter(seen: Sightings, waiter: Transaction | None) -> Action:
+    """For DDL that others queue behind. Nothing unless it is known to be a client's."""
+    if not waiter or process_kind(seen, waiter.pid, waiter) is not Process.CLIENT:
+        return Action("")
+    action = Action(f"Others queue behind PID {waiter.pid}; give such DDL a lock_timeout.")
+    same = f"query_start = {literal(waiter.query_start or '')}", "wait_event_type = 'Lock'"
+    if waiter.query_start and (statement := _signal("pg_cancel_backend", waiter, *same)):
+        return action + "To free the queue, cancel that statement if it still waits:" + statement
+    return action
+
+
+def end_on_primary(xid: int | None) -> Action:
+    """A standby sees the XID of the primary's transaction, and nothing of who runs it."""
+    if xid is None:
+        return Action("Or have the primary's oldest transaction finish; pgsonde there says how.")
+    return (
+        Action("On the primary, look for it in pg_prepared_xacts, and with:")
+        + _sql(f"{_LOOK} backend_xid = '{xid}'")
+        + f"Have it finish. {_ONLY_CLIENTS}"
+    )
+
+
+# Settings
+
+_PER_SESSION = ("global", "database", "user", "database user", "client", "session")
+_IN_CATALOG = "A role or a database has its own value; see pg_db_role_setting. There, set"
+_AUTO_FILE = "postgresql.auto.conf"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One setting's new value, and how to make it take effect on this server."""
+
+    name: str
+    assignment: str
+    step: str
+    """What to do with the statement or, if there is none, with the assignment."""
+    statement: str | None = None
+    then: str = ""
+    """What must follow the statement, or the line in a file."""
+    in_file: bool = False
+    """Whether the assignment works as a line of postgresql.conf."""
+
+
+def set_for_server(assignment: str) -> str:
+    return f"ALTER SYSTEM SET {assignment};"
+
+
+def _may_alter_system(settings: Mapping[str, Setting]) -> bool:
+    return "allow_alter_system" not in settings or settings["allow_alter_system"].value != "off"
+
+
+def where_to_set(settings: Mapping[str, Setting], name: str) -> str:
+    """A sentence to follow the mention of a setting, unless the usual ways all work."""
+    setting = settings.get(name)
+    if setting and setting.source == "command line":
+        return f"{name} comes from the server's command line, so change it there."
+    if setting and (setting.overrides or setting.source in _PER_SESSION):
+        return f"Some roles, databases or sessions have their own {name}, so change it there too."
+    return ""
+
+
+def _for_role_or_database(name: str, assignment: str, own: Override, standby: bool) -> Change:
+    if not is_intact(f"{own.role}{own.database}"):
+        return Change(name, assignment, _IN_CATALOG)
+    role, database = (own.role and identifier(own.role), own.database and identifier(own.database))
+    target = f"DATABASE {database}" if database else "ROLE ALL"
+    if role:
+        target = f"ROLE {role}" + (f" IN DATABASE {database}" if database else "")
+    then = f"run this{' on the primary' if standby else ''} and have the session reconnect"
+    step = f"The value is set for a role or a database, so {then}"
+    return Change(name, assignment, step, f"ALTER {target} SET {assignment};", then)
+
+
+def change_setting(
+    sample: Sample | None,
+    name: str,
+    value: str,
+    needs_restart: bool,
+    override: Override | None = None,
+    set_by_session: bool = False,
+) -> Change:
+    """The last two say where the session that needs it got its value, if not from the server."""
+    settings, assignment = sample.settings if sample else {}, f"{name} = {value}"
+    setting = settings.get(name)
+    source = setting.source if setting else None
+    if set_by_session:
+        step = "The session has a value of its own. In its connection's options or its SET, use"
+        return Change(name, assignment, step)
+    if override:
+        return _for_role_or_database(
+            name, assignment, override, bool(sample and sample.in_recovery)
+        )
+    if setting and source in _PER_SESSION[:4] and not setting.overrides:
+        return Change(name, assignment, _IN_CATALOG)
+    if source == "command line":
+        step = (
+            "The server's command line sets this, and overrides every configuration file. "
+            "Change it in the unit, container or script that starts the server, and restart"
+        )
+        return Change(name, assignment, step)
+
+    then = "restart the server" if needs_restart else "reload the configuration"
+    # The environment yields to a file. An explicit 0 hides its source behind "override".
+    if source in (None, "override", *_PER_SESSION):
+        then += " (if the server's command line sets it, change it there instead)"
+    if not needs_restart and source in (None, *_PER_SESSION):
+        then += ". The server's own value was not seen, so first check that it isn't larger"
+    file = setting.file if setting else None
+    in_file = not (file or "").endswith(_AUTO_FILE)
+    if not _may_alter_system(settings):
+        step = (
+            f"allow_alter_system is off. Set this in {file or 'postgresql.conf'}, or in the tool "
+            f"that manages that file, and {then}"
+        )
+        return Change(name, assignment, step, None, then, in_file)
+    statement = set_for_server(assignment)
+    return Change(name, assignment, f"Run this and {then}", statement, then, in_file)
+
+
+def way_back(major_version: int, changes: Sequence[Change]) -> str | None:
+    """A warning, if the advised settings exist only because this server is patched."""
+    patched = [
+        change
+        for change in changes
+        if change.name.endswith("_buffers")
+        and (major_version < 17 or change.name == "csnlog_buffers")
+    ]
+    if not patched:
+        return None
+    warning = f"Stock PostgreSQL {major_version} refuses to start with this set. Before you swap "
+    if not all(change.statement for change in patched):
+        return f"{warning}back, remove it from the configuration files and the command line."
+    resets = " ".join(f"ALTER SYSTEM RESET {change.name};" for change in patched)
+    return f"{warning}back, remove it from the configuration files, or run: {resets}"

@@ -1,0 +1,58 @@
+"""A listener reads the NOTIFY queue only between transactions, and until then it can't shrink."""
+
+from collections.abc import Iterator
+
+from pgsonde_probes.recording import PAGE_BYTES
+
+from .. import actions
+from ..advice import Finding
+from ..notify_queue import backlog
+from ._facts import Facts, describe
+
+_SUSPECTS_NAMED = 5
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    if (queue := backlog(facts.recording)) is None:
+        return
+    listener, suspects = queue.listener, queue.suspects[:_SUSPECTS_NAMED]
+    summary = (
+        f"The NOTIFY queue did not shrink for {queue.seconds:.0f} s. It reached "
+        f"{queue.pages * PAGE_BYTES / 2**20:,.1f} MB, {queue.pages / queue.limit_pages:.2%} of its "
+        f"limit, and grew by {queue.pages_per_second * PAGE_BYTES / 1024:,.0f} kB a second."
+    )
+    if listener:
+        summary += (
+            f" {describe(listener)} listens, and reads nothing while its transaction is open, "
+            f"which was {listener.seconds or 0:.0f} s."
+        )
+    if queue.drained:
+        action = actions.Action("The queue has since shrunk. Keep listeners out of transactions.")
+    elif listener:
+        action = actions.end_transaction(facts.sightings, listener.pid, listener)
+        action += "When the queue is full, every transaction that notifies fails."
+    else:
+        action = actions.Action(
+            "Which listener is behind was not seen. Look for one that is in a transaction, or "
+            "whose client has stopped reading. Once the queue is half full, the server's log "
+            "names it."
+        )
+        if suspects:
+            action += f"In a transaction all that time: {'; '.join(map(describe, suspects))}."
+    action += "notify_buffers won't help."
+    yield Finding(
+        kind="notify_queue_stuck",
+        seconds=facts.cache_seconds("notify"),
+        pids=(listener.pid,) if listener and listener.pid else (),
+        queries=facts.who_pays("notify"),
+        summary=summary,
+        evidence={
+            "queue_bytes": queue.pages * PAGE_BYTES,
+            "queue_usage": queue.pages / queue.limit_pages,
+            "queue_bytes_per_second": round(queue.pages_per_second * PAGE_BYTES),
+            "transaction_seconds": listener and listener.seconds,
+            "other_open_transactions": [session.pid for session in suspects],
+        },
+        action=action.text,
+        statements=action.statements,
+    )

@@ -1,0 +1,95 @@
+"""Whether a listener keeps the NOTIFY queue from being emptied, and which one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pgsonde_probes.recording import Kind, Recording, Sample, Transaction
+
+__all__ = ["Backlog", "backlog"]
+
+_MIN_PAGES = 16
+_MIN_SAMPLES = 3
+_MIN_SAMPLES_WITH_NO_LISTENER = 5
+_FIXED_LIMIT_PAGES = 1048575  # before 17
+
+
+@dataclass(frozen=True)
+class Backlog:
+    pages: int
+    limit_pages: int
+    pages_per_second: float
+    seconds: float
+    drained: bool
+    """Whether the queue shrank again before the window ended."""
+    listener: Transaction | None
+    """A session that was seen to listen, in a transaction that was open all that time."""
+    suspects: tuple[Transaction, ...]
+    """The other such transactions, unless they were seen not to listen. The oldest first."""
+
+
+def _pages(sample: Sample) -> int:
+    return sample.notify_queue_pages or 0
+
+
+def _stretches(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """Those in which the queue was long and never shrank."""
+    found: list[list[Sample]] = [[]]
+    for sample in samples:
+        if found[-1] and _pages(sample) < _pages(found[-1][-1]):
+            found.append([])
+        if _pages(sample) >= _MIN_PAGES:
+            found[-1].append(sample)
+    return [stretch for stretch in found if len(stretch) >= _MIN_SAMPLES]
+
+
+def _listens(recording: Recording, stretch: list[Sample], session: Transaction) -> bool | None:
+    """SQL doesn't show who listens. But each NOTIFY signals the listeners that are behind, so
+    they use a little CPU time while they are idle, and other idle sessions use none."""
+    state = (session.pid, session.state_change)
+    idle = [s for s in stretch if any((t.pid, t.state_change) == state for t in s.longest_open)]
+    if session.state == "active" or _pages(idle[0]) == _pages(idle[-1]):
+        return None
+    # CPU time shows up in the interval in which it was used, so only whole ones count.
+    start_ns, end_ns = idle[0].time_ns, idle[-1].time_ns
+    traced = [
+        interval
+        for interval in recording.intervals
+        if start_ns <= interval.start_ns and interval.end_ns <= end_ns
+        if "waits" in recording.header.features and "waits" not in interval.shed
+    ][-10:]
+    woken = sum(
+        any(row.kind == Kind.CPU and row.pid == session.pid for row in recording.store.rows(each))
+        for each in traced
+    )
+    if traced and 2 * woken > len(traced):
+        return True
+    return False if traced and not woken and len(traced) >= len(idle) - 2 else None
+
+
+def _backlog(recording: Recording, stretch: list[Sample]) -> Backlog | None:
+    first, last = stretch[0], stretch[-1]
+    seconds = max(1, last.time_ns - first.time_ns) / 1e9
+    lasting = [t for t in last.longest_open if (t.seconds or 0) >= seconds]
+    listens = [(t, _listens(recording, stretch, t)) for t in lasting]
+    listener = next((t for t, seen in listens if seen), None)
+    if not listener and len(stretch) < min(_MIN_SAMPLES_WITH_NO_LISTENER, len(recording.samples)):
+        return None
+    limit = last.settings.get("max_notify_queue_pages")
+    return Backlog(
+        pages=_pages(last),
+        limit_pages=int(limit.value) if limit else _FIXED_LIMIT_PAGES,
+        pages_per_second=(_pages(last) - _pages(first)) / seconds,
+        seconds=seconds,
+        drained=last is not recording.samples[-1],
+        listener=listener,
+        suspects=tuple(t for t, seen in listens if seen is not False and t is not listener),
+    )
+
+
+def backlog(recording: Recording) -> Backlog | None:
+    """The one that lasts to the end of the window, or else the largest."""
+    stretches = sorted(
+        _stretches(recording.samples),
+        key=lambda stretch: (stretch[-1] is not recording.samples[-1], -_pages(stretch[-1])),
+    )
+    return next(filter(None, (_backlog(recording, stretch) for stretch in stretches)), None)

@@ -1,0 +1,28 @@
+"""Users' text as SQL. The result is printable ASCII with no run of spaces, so it means the same
+after a terminal, a web page or a comment has carried it."""
+
+import re
+
+__all__ = ["identifier", "is_intact", "literal"]
+
+_ESCAPED = r"[^ -~]|\\|(?<= ) "
+
+
+def is_intact(text: str) -> bool:
+    """False if it was not UTF-8 on the server, so that the recording lacks some of its bytes."""
+    return not re.search("[\0\ufffd\ud800-\udfff]", text)
+
+
+def literal(text: str) -> str:
+    """It doesn't depend on standard_conforming_strings or on the client's encoding."""
+
+    def escape(found: re.Match[str]) -> str:
+        return "".join(f"\\x{byte:02x}" for byte in found[0].encode(errors="replace"))
+
+    body, escapes = re.subn(_ESCAPED, escape, text.replace("'", "''"))
+    return f"E'{body}'" if escapes else f"'{body}'"
+
+
+def identifier(name: str) -> str:
+    body, escapes = re.subn(_ESCAPED, lambda c: f"\\+{ord(c[0]):06x}", name.replace('"', '""'))
+    return f'U&"{body}"' if escapes else f'"{body}"'

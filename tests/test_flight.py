@@ -123,6 +123,10 @@ def test_a_failure_ends_only_that_recording(tmp_path, monkeypatch, fault):
     flight.run(10)
     assert flight.recorder.failures == 1
     assert flight.recorder.folder.used_bytes < 4 << 20
+    if fault == "one huge tick":
+        with open_recording(next(folder.iterdir())) as recording:
+            assert recording.complete
+            assert "its share of --max-disk" in recording.notes[-1].text
     folder.mkdir(exist_ok=True)
     flight.recorder.trigger("second")
     flight.run(4)

@@ -1,10 +1,10 @@
 """Starts tracing, and records until a time is up, a command ends or a signal arrives."""
 
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recorder import Recorder
 from pgsonde_probes.recording import Note
 
+from .child import Child
 from .options import Target
 from .signals import stop_signals
 from .views.words import plain, say
@@ -67,29 +68,23 @@ def capture(
             click.echo(erase + summary(recorder), err=True, nl=False)
 
     recorder = Recorder(source, path, overwrite, follow)
-    child, interrupted = None, False
-    with stop_signals() as signals:
+    with stop_signals() as signals, Child(command, signals) if command else nullcontext() as child:
         try:
             with recorder:
                 deadline = time.monotonic() + (seconds or float("inf"))
                 until = f"for {seconds:g} s" if seconds else "until Ctrl-C"
                 until = f"while {command[0]} runs" if command else until
                 say(f"Recording {source.server}, {until}.")
-                child = subprocess.Popen(command) if command else None
+                if child:
+                    child.start()
                 recorder.run(
                     lambda: (
                         bool(signals)
                         or time.monotonic() >= deadline
-                        or (child is not None and child.poll() is not None)
+                        or (child is not None and child.is_over())
                     ),
                     show_progress,
                 )
         finally:
             click.echo(erase, err=True, nl=False)
-            # Unless we were told to stop, the user's command is left to finish its work.
-            while child and child.poll() is None:
-                if signals:
-                    child.send_signal(signals.pop())
-                    interrupted = True
-                time.sleep(0.05)
-    return recorder, child.returncode if child and not (signals or interrupted) else 0
+    return recorder, child.status if child else 0

@@ -1,50 +1,39 @@
-"""Removes literals and comments from query text, which may have been cut off anywhere."""
+"""Removes passwords, literals and comments from query text, which may be cut off anywhere."""
 
 import re
 from itertools import count
 
-__all__ = ["strip_literals"]
+from .passwords import password_start
+from .tokens import tokens
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
-_CONTINUED = r"'\s*[\r\n]\s*'"  # two strings with a line break between them are one
-_TOKEN = re.compile(
-    rf"""
-      (?P<string>[eE]'(?:[^'\\]|\\.?|''|{_CONTINUED})*+'?)
-    | (?P<plain>(?:[bBxXnN]|[uU]&)?'(?:[^']|'')*+'?)
-    | (?P<dollar>(?P<tag>\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$).*?(?:(?P=tag)|\Z))
-    | (?P<number>(?:\d[\d_]*+\.?[\d_]*+|\.\d[\d_]*+)(?:[eE][+-]?\d+)?\w*+)
-    | (?P<space>\s++|--[^\r\n]*+)
-    | (?P<comment>/\*)
-    | (?P<other>[{_LETTER}][{_LETTER}0-9$]*+|"[^"]*+"?|\$\d++|.)
-    """,
-    re.VERBOSE | re.DOTALL | re.ASCII,
-)
-_COMMENT_EDGE = re.compile(r"/\*|\*/")
+__all__ = ["query_text", "strip_literals"]
+
 _BEFORE_SIGN = {*"(,=<>+-*/[", "select", "and", "or", "between", "then", "else", "when", "by"}
+_MORE = " ..."
 
 
-def _comment_end(text: str, at: int) -> int:
-    depth = 1
-    for edge in _COMMENT_EDGE.finditer(text, at):
-        depth += 1 if edge[0] == "/*" else -1
-        if not depth:
-            return edge.end()
-    return len(text)
+def query_text(text: str, keep_literals: bool) -> str:
+    """What may be stored and shown of a statement. It ends where a password may begin."""
+    if not keep_literals:
+        return strip_literals(text)
+    end = password_start(text, keep_literals=True)
+    return text if end is None else text[:end].rstrip() + _MORE
 
 
 def strip_literals(text: str) -> str:
-    """Literals become $1, $2 and so on, as in pg_stat_statements, and white space one blank."""
+    """Literals become $1, $2 and so on, as in pg_stat_statements, and white space one blank.
+
+    The text ends where a password may begin, since a mistyped one is no literal.
+    """
+    end = password_start(text, keep_literals=False)
+    text, cut = text[:end], end is not None
     parts: list[str | None] = []  # None is a literal
-    at = 0
-    while token := _TOKEN.match(text, at):
-        kind, at = token.lastgroup, token.end()
-        if kind == "comment":
-            at = _comment_end(text, at)
+    for kind, token, at in tokens(text):
         if kind in ("space", "comment"):
             if parts and parts[-1] != " ":
                 parts.append(" ")
         elif kind == "other":
-            parts.append(token[0])
+            parts.append(token)
         else:
             if kind == "number" and parts[-1:] == ["-"]:
                 before = [part for part in parts[-3:-1] if part != " "]
@@ -52,9 +41,10 @@ def strip_literals(text: str) -> str:
                     parts.pop()
             parts.append(None)
             # Whether \' ends this string depends on a setting, so the rest may be literal too.
-            if kind == "plain" and "\\'" in token[0] and text[at:].strip():
-                parts.append(" ...")
+            if kind == "plain" and "\\'" in token and text[at:].strip():
+                cut = True
                 break
     used = [int(part[1:6]) for part in parts if part and re.fullmatch(r"\$[0-9]+", part)]
     numbers = count(max(used, default=0) + 1)
-    return "".join(f"${next(numbers)}" if part is None else part for part in parts).strip()
+    kept = "".join(f"${next(numbers)}" if part is None else part for part in parts)
+    return (kept.rstrip() + _MORE * cut).strip()

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .decoder_time import Stack
-from .literals import strip_literals
+from .literals import query_text
+from .passwords import password_start
 from .recording.activity import ROW_KEY, Context, Kind, Row, WaitEvent
 from .recording.types import ObjectKey
 
@@ -69,8 +70,11 @@ def decode_messages(
             messages.stacks.append(Stack(pid, slot, spill_io, wait_event, memory_kb, frames))
         else:
             kind, number, query_id, database, role, application, query = fields
+            text = _text(query)
+            if password_start(text, keep_literals=False) is not None:
+                query_id = 0  # a utility statement's is a hash of its password too
             messages.contexts[number] = Context(
-                query=_text(query) if keep_literals else strip_literals(_text(query)),
+                query=query_text(text, keep_literals),
                 query_id=query_id or None,
                 database=database,
                 role=role,

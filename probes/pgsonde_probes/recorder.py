@@ -11,14 +11,26 @@ from typing import Self
 from .collector import Collector
 from .errors import PgsondeError
 from .follower import Follower
+from .recording.output import check_output
 from .recording.types import Counts, Header
-from .recording.writer import Writer, check_output
+from .recording.writer import Writer
 from .server import Server
 
-__all__ = ["Recorder", "check_space"]
+__all__ = ["Recorder", "check_space", "why_ended"]
 
 _RESERVE_BYTES = 1 << 30
 _RESERVE_SHARE = 0.05
+
+
+class _LastSpaceError(PgsondeError):
+    pass
+
+
+def why_ended(error: BaseException) -> str:
+    """For the note in a recording that this error cut short."""
+    if isinstance(error, _LastSpaceError):
+        return "the disk was nearly full, and the server needed the rest"
+    return str(error) or type(error).__name__
 
 
 def check_space(path: Path, server: Server, kept_seconds: float = 0.0) -> None:
@@ -30,7 +42,7 @@ def check_space(path: Path, server: Server, kept_seconds: float = 0.0) -> None:
         reserve = min(_RESERVE_BYTES, disk.total * _RESERVE_SHARE)
         if folder.stat().st_dev in devices and disk.free < reserve:
             kept = f" Its first {kept_seconds:.0f} s are intact." if kept_seconds else ""
-            raise PgsondeError(
+            raise _LastSpaceError(
                 f"not writing to {path}: the disk is nearly full, and the server needs "
                 f"the {disk.free >> 20} MB that are left. Record to another disk.{kept}"
             )
@@ -58,8 +70,10 @@ class Recorder:
             self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with self._cleanup:
+            if error:
+                self._writer.end_early(why_ended(error))
 
     def run(self, done: Callable[[], bool], on_interval: Callable[[], None] = lambda: None) -> None:
         """Records until done() says so or, unless it is to follow it, the server stops."""

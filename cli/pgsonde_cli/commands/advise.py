@@ -10,6 +10,7 @@ import click
 import pgsonde_tuner
 from pgsonde_probes.recording import open_recording
 
+from ..idle_flags import LITERALS_OF_A_FILE, note_if_given
 from ..options import (
     PATH,
     Target,
@@ -76,6 +77,10 @@ def advise(
         raise click.UsageError("--run is for a FILE")
     if len(at) > _MAX_SIZES:
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
+    if file:
+        note_if_given("--keep-literals", LITERALS_OF_A_FILE)
+    if not output:
+        note_if_given("--force", "here: it is for replacing a live server's recording, given by -o")
     with ExitStack() as stack:
         if file is None:
             from ..capture import capture  # loads the SQL driver, which a file doesn't need

@@ -7,15 +7,14 @@ from pathlib import Path
 
 import click
 from click.core import ParameterSource
-from prometheus_client import CollectorRegistry, start_http_server
 
-from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.flight.folder import MIN_BYTES, Folder
 from pgsonde_probes.flight.recorder import FlightRecorder
 
 from ..capture import collector
 from ..feed import Feed
 from ..options import PATH, Target, literals_option, max_cpu_option, server_options
+from ..serving.endpoint import endpoint
 from ..serving.metrics import Metrics
 from ..serving.watch import Watch
 from ..signals import caught, stop_signals
@@ -110,7 +109,7 @@ def serve(
             flight = FlightRecorder(folder, before, after, say)
             stack.callback(flight.finish)
         metrics = Metrics(max_cpu, flight)
-        url = _listen(stack, metrics, *listen)
+        url = stack.enter_context(endpoint(metrics.values, *listen))
         feed, watch = stack.enter_context(Feed(first)), Watch(metrics, flight)
         say(f"Serving {url} for {first.server}.")
         if not flight:
@@ -130,17 +129,3 @@ def serve(
 def _give_back_large_blocks() -> None:
     """By itself glibc raises this threshold, and then keeps the memory of the worst second."""
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 << 10)
-
-
-def _listen(stack: ExitStack, metrics: Metrics, host: str, port: int) -> str:
-    registry = CollectorRegistry()
-    registry.register(metrics.values)
-    name = f"[{host}]" if ":" in host else host
-    try:
-        server, _ = start_http_server(port, host, registry)
-    except (OSError, UnicodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "that is no host name"
-        raise PgsondeError(f"cannot listen on {name}:{port}: {reason}; change --listen") from None
-    stack.callback(server.server_close)
-    stack.callback(server.shutdown)
-    return f"http://{name}:{server.server_port}/metrics"

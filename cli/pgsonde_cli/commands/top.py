@@ -16,6 +16,7 @@ from rich.text import Text
 from pgsonde_probes.recording import open_recording
 
 from ..frames import frames, live_windows, replay_windows
+from ..idle_flags import LITERALS_OF_A_FILE, note_if_given
 from ..keyboard import keyboard
 from ..options import PATH, Target, duration_option, literals_option, max_cpu_option, server_options
 from ..signals import stop_signals
@@ -126,6 +127,10 @@ def top(
         raise click.UsageError(
             "give either a FILE or a server, not both; --max-cpu is for a server"
         )
+    if file:
+        note_if_given("--keep-literals", LITERALS_OF_A_FILE)
+    else:
+        note_if_given("--speed", "on a live server: it is for replaying a FILE")
     out = console()
     with ExitStack() as stack:
         signals = stack.enter_context(stop_signals())

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from ..errors import PgsondeError
+from ..recording.output import is_claimed
 
 __all__ = ["MIN_BYTES", "Folder"]
 
@@ -64,8 +65,9 @@ class Folder:
         for path, size in files:
             if excess <= 0:
                 break
-            path.unlink(missing_ok=True)
-            excess -= size
+            if not is_claimed(path.with_name(path.name.removesuffix("-journal"))):
+                path.unlink(missing_ok=True)
+                excess -= size
         stem = f"pgsonde-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{reason}"
         names = (self.path / f"{stem}{f'.{n}' if n else ''}.sonde" for n in count())
         return next(path for path in names if not os.path.lexists(path))

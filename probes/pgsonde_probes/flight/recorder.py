@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import PgsondeError
-from ..recorder import check_space
+from ..recorder import check_space, why_ended
 from ..recording.activity import ROW_KEY
 from ..recording.types import Header, Note
 from ..recording.writer import Writer
@@ -66,6 +66,10 @@ class _File:
     def mark_complete(self) -> None:
         if self._writer:
             self._writer.mark_complete()
+
+    def end_early(self, reason: str) -> None:
+        if self._writer:
+            self._writer.end_early(reason)
 
     def close(self) -> None:
         if self._writer:
@@ -139,5 +143,6 @@ class FlightRecorder:
             self.failures += 1
             self._tell(f"The flight recorder failed: {error}")
             if self._file:
+                self._file.end_early(why_ended(error))
                 self._file.close()
                 self._file = None

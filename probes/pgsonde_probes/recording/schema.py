@@ -3,17 +3,20 @@
 from .types import COLUMNS
 
 APPLICATION_ID = int.from_bytes(b"pgSo", "big")
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_INTERVAL_EVENTS = 1 << 19
 MAX_INTERVAL_ROWS = 1 << 17
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE header (json TEXT NOT NULL, complete INTEGER NOT NULL, run INTEGER PRIMARY KEY);
+CREATE TABLE header (json TEXT NOT NULL, run INTEGER PRIMARY KEY);
+CREATE TABLE seal (json TEXT NOT NULL, checksum INTEGER NOT NULL);
+INSERT INTO seal VALUES ('', 0);
 CREATE TABLE intervals (
     id INTEGER PRIMARY KEY, start_ns INTEGER NOT NULL, end_ns INTEGER NOT NULL,
-    counters TEXT NOT NULL, lost_rows INTEGER NOT NULL, shed TEXT NOT NULL, run INTEGER NOT NULL
+    counters TEXT NOT NULL, lost_rows INTEGER NOT NULL, shed TEXT NOT NULL, run INTEGER NOT NULL,
+    checksums TEXT NOT NULL
 );
 CREATE TABLE activity (
     interval INTEGER PRIMARY KEY REFERENCES intervals,
@@ -21,8 +24,8 @@ CREATE TABLE activity (
 );
 CREATE TABLE contexts (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE names (
-    kind TEXT, database INTEGER, oid INTEGER, name TEXT NOT NULL, PRIMARY KEY (kind, database, oid)
-) WITHOUT ROWID;
+    kind TEXT NOT NULL, database INTEGER NOT NULL, oid INTEGER NOT NULL, name TEXT NOT NULL
+);
 CREATE TABLE slru_events (
     interval INTEGER NOT NULL REFERENCES intervals, cache TEXT NOT NULL,
     reads INTEGER NOT NULL, writes INTEGER NOT NULL,

@@ -1,0 +1,89 @@
+"""Finds where a password may begin in query text.
+
+pg_stat_activity shows statements that failed to parse, so a password may have the wrong quotes or
+none, and the words around it may be misspelt. Nothing tells where such a one ends: callers drop all
+that follows. In doubt, these rules drop too much.
+"""
+
+import re
+from collections.abc import Iterator
+
+from .tokens import tokens
+
+__all__ = ["password_start"]
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    return re.compile(text, re.VERBOSE | re.IGNORECASE | re.DOTALL)
+
+
+_SUSPECT = _pattern(r"alter | create | passw | identified | conninfo | ://")
+
+# These two are matched against code, with its comments and strings masked.
+# Of a statement that can set a password, the name and the keywords that follow it are safe.
+_ACCOUNT = _pattern(
+    r"""\b(?:alter|create) \s+
+    (?: user \s+ mapping (?:\s+ if \s+ not \s+ exists)? \s+ for | role | user | group
+        | subscription ) \b
+    (?: \s+ (?:\w++|"[\w.@-]++")
+        (?: \s+ (?: with | (?:un)?encrypted | set | reset | all | rename | to | add | drop | user
+            | enable | disable | refresh | publication | options | server \s+ \w+
+            | (?:no)? (?:superuser|createdb|createrole|inherit|login|replication|bypassrls) ) \b )*
+        (?: \s+ (?:password|connection) \b )?
+    )?"""
+)
+# In these, "password" is taken for the name of a column.
+_ON_TABLES = _pattern(
+    r"""[\s(]* (?: select | insert | update | delete | merge | with | copy | explain | declare
+        | prepare | grant | revoke | analyze | vacuum | comment
+        | (?:create|alter) \s+ (?:\w+\s+){0,2}? (?:table|index|view|function|procedure|trigger)
+    ) \b"""
+)
+_PASSWORD = _pattern(r"\bpassw(?:or)?d\b")
+
+# The rest are matched against the text itself: a stray quote turns code into strings, and back.
+_INTRODUCTIONS = _pattern(
+    r"""\b(?:alter|create) \s+ (?:role|user|group|server|subscription) \b .*? password
+    | \b subscription \s+ \S+ \s+ connection \b
+    | \b identified \s+ by \b
+    | \b primary_conninfo \s* (?:=|to\b)
+    | \b postgres(?:ql)?:// [^\s:/]* :
+    | \b (?:host|hostaddr|port|dbname|user|sslmode) \s*=\s* [^\s,]++ \s+ (?:ssl)?password \s*=
+    | password (?= \s* [`\u00ab\u00b4\u2018-\u201f] | \s+ " )"""
+)
+_ASSIGNMENT = _pattern(r"password \s* (?:=>?|:=)")
+_NO_VALUE = _pattern(r"""\s* (?: \$\d+ | null | default | [\w"]+\."?\w*password"? ) (?![^\s,;)])""")
+_WELL_QUOTED = _pattern(r"\s* (?: '(?:[^'\\]|'')*+' (?![^\s,;:)]) | (?:crypt|md5|lower)? \( )")
+_END = _pattern(r"\s* (?:;|\Z)")
+
+
+def _code(text: str) -> str:
+    """As long as the text, with blanks for its comments and quotes for its strings."""
+    masks = {"space": " ", "comment": " ", "string": "'", "plain": "'", "dollar": "'"}
+    return "".join(
+        masks[kind] * len(token) if kind in masks else token for kind, token, _ in tokens(text)
+    )
+
+
+def _starts(text: str, keep_literals: bool) -> Iterator[int]:
+    code = _code(text)
+    for account in _ACCOUNT.finditer(code):
+        if not _END.match(text, account.end()):
+            yield account.end()
+    for word in _PASSWORD.finditer(code):
+        if not _ON_TABLES.match(code, code.rfind(";", 0, word.start()) + 1):
+            yield word.end()
+    if introduction := _INTRODUCTIONS.search(text):
+        yield introduction.end()
+    for assignment in _ASSIGNMENT.finditer(text):
+        at = assignment.end()
+        in_code = code[at - 1] == text[at - 1]
+        stripped = not keep_literals and _WELL_QUOTED.match(text, at)
+        if not (in_code and (stripped or _NO_VALUE.match(text, at))):
+            yield at
+
+
+def password_start(text: str, keep_literals: bool) -> int | None:
+    """Unless literals are kept, a column's value in proper quotes is left to be stripped."""
+    start = min(_starts(text, keep_literals), default=None) if _SUSPECT.search(text) else None
+    return start if start is not None and text[start:].strip() else None

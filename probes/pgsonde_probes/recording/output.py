@@ -1,0 +1,72 @@
+"""Gives an output its name, and keeps it from taking that of a recording in progress."""
+
+import fcntl
+import os
+import struct
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .types import RecordingError
+
+__all__ = ["check_output", "claim", "draft_of", "is_claimed", "refuse_claimed"]
+
+# A struct flock for the byte after those that SQLite locks. NFS would turn flock() into a lock on
+# the whole file, which would keep SQLite out.
+_FLOCK = struct.Struct("hhqqi4x")
+_CLAIM = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, (1 << 30) + 512, 1, 0)
+
+
+def claim(descriptor: int) -> None:
+    """Marks a file as being recorded to, until the descriptor is closed or its process ends."""
+    with suppress(OSError):  # on a file system with no locks, SQLite has the clearer error
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _CLAIM)
+
+
+def is_claimed(path: Path) -> bool:
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        try:
+            holder = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _CLAIM))
+            return bool(holder[0] != fcntl.F_UNLCK)
+        finally:
+            os.close(descriptor)
+    return False
+
+
+def refuse_claimed(path: Path) -> None:
+    if is_claimed(path):
+        raise RecordingError(
+            f"another pgsonde is recording to {path}; choose another name, or stop that one first"
+        )
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    """Refuse a path that an output must not, or can't, take."""
+    try:
+        if not path.parent.is_dir():
+            raise RecordingError(f"cannot write {path}: there is no folder {path.parent}")
+        if os.path.lexists(path) and (path.is_symlink() or not path.is_file()):
+            raise RecordingError(f"{path} is not a regular file; choose another name")
+    except OSError as error:
+        raise RecordingError(f"cannot write {path}: {error.strerror}") from None
+    refuse_claimed(path)
+    if path.exists() and not overwrite:
+        raise RecordingError(f"{path} already exists; choose another name, or add --force")
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """An empty private file, which takes that name if the block succeeds."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".pgsonde-")
+    try:
+        # Whoever ran sudo can then read it without.
+        with suppress(KeyError, PermissionError):
+            os.fchown(descriptor, int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"]))
+        os.close(descriptor)
+        yield Path(draft)
+        refuse_claimed(path)  # a recorder may have started since the path was checked
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -5,11 +5,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_SOURCES := $(wildcard */pgsonde_*/native/*.[ch])
 # Tracing needs root. Set-up and builds run as you.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI PYTHONDONTWRITEBYTECODE=1)
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,PGSONDE_BUILD_DIR PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(BIN)/pytest -p no:cacheprovider
+BUILD := $(abspath $(or $(PGSONDE_BUILD_DIR),build))
+
+FULL_PARTS := test test-suites test-long test-stress-15 test-stress-18 test-compact-wal \
+	test-platforms test-libbpf test-musl
+PLATFORM_TESTS := $(patsubst %,tests/test_%.py,platforms layouts packaging)
+# These run again with another libbpf, and with another C library in place of the patched 18's.
+TRACING_TESTS := $(patsubst %,tests/test_%.py,tracing waits decoding probe_points trace_command \
+	stacks valve standby_tracing)
 
 .NOTPARALLEL:
-.PHONY: build pg pg-check pg-tree pg-export demo lint quick test test-full test-setup bench wheel lock clean
+.PHONY: build pg pg-check pg-tree pg-export demo lint quick servers test-setup test-full \
+	$(FULL_PARTS) bench wheel lock clean
 
 build: .venv/.built
 
@@ -37,7 +46,7 @@ pg-tree pg-export:
 	@patched-pg/series.sh $(@:pg-%=%) $(PG) $(FLAVOR)
 
 demo: build pg
-	$(AS_ROOT) $(BIN)/pgsonde demo --bindir "$${PGSONDE_BUILD_DIR:-build}/pg/$(PG)-$(FLAVOR)/bin"
+	$(AS_ROOT) $(BIN)/pgsonde demo --bindir "$(BUILD)/pg/$(PG)-$(FLAVOR)/bin"
 
 lint: build
 	@scripts/packages.sh test
@@ -49,22 +58,61 @@ lint: build
 
 # Needs no root and no server.
 quick: lint
-	$(PYTEST) -m 'not server'
+	$(PYTEST) -m 'not server and not full'
+
+servers: build
+	@scripts/packages.sh pg test
+	scripts/test-setup.sh
 
 test-setup: build
 	@scripts/packages.sh pg test
-	scripts/test-setup.sh $(SIZES_ON_18)
+	scripts/test-setup.sh suites
 
 test: lint test-setup
 	$(AS_ROOT) $(PYTEST)
 
-test-full: SIZES_ON_18 = sizes
-test-full: lint test-setup
+# Each part can be run by itself.
+test-full: $(FULL_PARTS)
+
+test-suites:
+	$(MAKE) pg-check PG=15 FLAVOR=patched
+	$(MAKE) pg-check PG=18 FLAVOR=patched
+
+# The long tests that no other part has.
+test-long: test-setup
 	@scripts/packages.sh full
-	scripts/unpack.sh vm
+	$(AS_ROOT) $(PYTEST) -m full \
+		$(addprefix --ignore=,$(PLATFORM_TESTS) tests/test_stress.py tests/test_compact_wal.py)
+
+test-stress-15 test-stress-18: test-stress-%: build
+	@scripts/packages.sh pg test
+	patched-pg/check.sh $* patched
+	$(AS_ROOT) $(PYTEST) -m full tests/test_stress.py -k asserting-$* -rP
+
+test-compact-wal: servers
+	@scripts/packages.sh full
 	patched-pg/build.sh 18 compact-wal
 	patched-pg/check.sh 18 compact-wal
-	$(AS_ROOT) $(PYTEST) -m ''
+	$(AS_ROOT) $(PYTEST) -m full tests/test_compact_wal.py
+
+test-platforms: servers
+	@scripts/packages.sh full
+	scripts/unpack.sh vm
+	scripts/arm64-root.sh
+	scripts/newest-libbpf.sh
+	scripts/musl-server.sh
+	$(AS_ROOT) $(PYTEST) -m full $(PLATFORM_TESTS)
+
+test-libbpf: servers
+	@scripts/packages.sh full
+	scripts/newest-libbpf.sh
+	$(AS_ROOT) env LD_LIBRARY_PATH=$(BUILD)/libbpf/lib $(PYTEST) $(TRACING_TESTS) \
+		-k 'not (14 or 16 or 17)'
+
+test-musl: servers
+	scripts/musl-server.sh
+	$(AS_ROOT) env PGSONDE_TEST_BUILD=18-musl $(PYTEST) $(TRACING_TESTS) tests/test_tools.py \
+		-k 'not (14 or 15 or 16 or 17 or 18)'
 
 # BENCH names the parts to run; by default all of them.
 bench: build

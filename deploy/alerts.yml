@@ -63,6 +63,15 @@ groups:
           summary: "{{ $labels.instance }} mostly sheds {{ $labels.source }}, to stay under --max-cpu"
           description: "Findings may go unseen meanwhile."
 
+      - alert: PgsondeMayBeWrong
+        expr: pgsonde_server_unverified == 1 or avg_over_time(pgsonde_slru_untrusted[10m]) > 0.5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Don't trust pgsonde's figures for {{ $labels.instance }}"
+          description: "It is not verified there, or disagrees with pg_stat_slru. pgsonde advise says which."
+
       - alert: PgsondeLosesEvents
         expr: rate(pgsonde_lost_events_total[5m]) > 0
         for: 10m

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# test-setup.sh [sizes]: gets every server that the tests use, and runs PostgreSQL's suites on both
-# series. The argument is for check.sh on 18. The suites often sleep, so the rest runs in their gaps.
+# test-setup.sh [suites]: gets every server that the tests trace. With `suites`, it also builds both
+# series with assertions and runs PostgreSQL's suites. Those often sleep, so the rest runs in their gaps.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,6 +12,8 @@ scripts/unpack.sh prometheus
 (for major in 15 18; do nice -n 19 patched-pg/build.sh "$major" patched; done) &
 builds=$!
 status=0
-{ patched-pg/check.sh 15 patched sizes && patched-pg/check.sh 18 patched "$@"; } || status=$?
+if [[ ${1:-} == suites ]]; then
+    { patched-pg/check.sh 15 patched sizes && patched-pg/check.sh 18 patched; } || status=$?
+fi
 wait "$builds"
 exit "$status"

@@ -66,16 +66,57 @@ def test_each_refuses_the_others_stream(old, new):
         assert standby.sql(ROWS) == primary.sql(ROWS)
 
 
+def documented(way):
+    section = (ROOT / "docs/compact-wal.md").read_text().partition("## Moving in")[2]
+    scripts = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+    return dict(zip(("upgrade", "dump", "logical"), scripts, strict=True))[way]
+
+
+def upgrade(source, target):
+    source.stop()
+    target.stop()
+    values = [f"OLD_BIN={source.bindir}", f"OLD_DATA={source.data_directory}", "PGUSER=postgres"]
+    values += [f"NEW_BIN={target.bindir}", f"NEW_DATA={target.data_directory}"]
+    target.sandbox.run(["/usr/bin/env", *values, "sh", "-ec", documented("upgrade")])
+    target.start()
+
+
+def test_moving_there_and_back_with_pg_upgrade():
+    with (
+        Cluster(bindir("18")) as stock,
+        Cluster(bindir("compact-wal")) as compact,
+        Cluster(bindir("18")) as back,
+    ):
+        stock.sql(DATA)
+        for source, target in ((stock, compact), (compact, back)):
+            source.sql("UPDATE t SET md5 = md5(md5) WHERE n % 7 = 0")
+            rows = source.sql(ROWS)
+            upgrade(source, target)
+            assert target.sql(ROWS) == rows
+            target.sql("UPDATE t SET md5 = md5(md5) WHERE n % 3 = 0")
+            rows = target.sql(ROWS)
+            crash(target, Random(1))
+            assert target.sql(ROWS) == rows
+            target.run("pg_amcheck", "--install-missing", "--heapallindexed", target.conninfo)
+            target.sql("DROP EXTENSION amcheck")
+
+
+def test_pg_upgrade_refuses_a_cluster_with_a_tablespace():
+    with Cluster(bindir("18")) as stock, Cluster(bindir("compact-wal")) as compact:
+        stock.sandbox.run(["/bin/mkdir", folder := stock.sandbox.path / "space"])
+        stock.sql(f"CREATE TABLESPACE space LOCATION '{folder}'")
+        with pytest.raises(PgsondeError, match="when using tablespaces"):
+            upgrade(stock, compact)
+
+
 @each_way
 @pytest.mark.parametrize("way", ["dump", "logical"])
 def test_moving_by_the_documented_commands(old, new, way):
-    section = (ROOT / "docs/compact-wal.md").read_text().partition("## Moving in")[2]
-    script = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[way == "logical"]
     with Cluster(bindir(old), {"wal_level": "logical"}) as source, Cluster(bindir(new)) as target:
         source.sql(DATA)
         env = {"OLD": source.conninfo, "NEW": target.conninfo}
         env["PATH"] = f"{target.bindir}:{os.defpath}"
-        subprocess.run(["sh", "-ec", script], env=env, check=True)
+        subprocess.run(["sh", "-ec", documented(way)], env=env, check=True)
         if way == "logical":
             source.sql("UPDATE t SET md5 = 'later' WHERE n % 7 = 0")
         wait_until(lambda: target.sql(ROWS) == source.sql(ROWS))

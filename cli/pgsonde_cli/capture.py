@@ -35,7 +35,8 @@ def collector(target: Target, show_notes: bool = True, **probes: Any) -> Collect
     """Not yet started. The keywords are those of Probes."""
     host.check_privileges()
     on_note = _show_note if show_notes else lambda _: None
-    return Collector(target.find(), target.conninfo, Probes(**probes), on_note)
+    wanted = Probes(unverified=target.unverified, **probes)
+    return Collector(target.find(), target.conninfo, wanted, on_note)
 
 
 def summary(recorder: Recorder) -> str:

@@ -10,7 +10,7 @@ from .connect import Connection
 from .literals import strip_literals
 from .recording.caches import ALL_CACHES, cache_named
 from .recording.codec import decode
-from .recording.types import Sample
+from .recording.types import MAX_BUSY, Sample
 
 __all__ = ["SLRU_NAME", "Sampler", "Session", "describe_session"]
 
@@ -102,6 +102,14 @@ SELECT json_build_object(
         SELECT * FROM sessions
         WHERE (SELECT pages FROM queue) >= 16 AND backend_type = 'client backend' AND seconds >= 1
         ORDER BY xact_start LIMIT 20) t),
+    'busy', CASE WHEN pg_has_role('pg_read_all_stats', 'usage')
+            AND current_setting('track_activities')::bool THEN (
+        SELECT coalesce(json_agg(json_build_array(pid, round(seconds, 2))), '[]') FROM (
+            SELECT pid, extract(epoch FROM clock_timestamp()
+                - least(xact_start, query_start)) AS seconds
+            FROM activity WHERE state <> 'idle' AND least(xact_start, query_start)
+                < clock_timestamp() - interval '1s'
+            ORDER BY 2 DESC LIMIT {MAX_BUSY}) b) END,
     'settings', (SELECT json_object_agg(name, json_build_object('value', setting,
         'source', source, 'pending_restart', pending_restart, 'file', sourcefile))
         FROM pg_settings WHERE name IN ({", ".join(f"'{name}'" for name in _SETTINGS)}))

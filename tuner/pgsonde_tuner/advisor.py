@@ -8,6 +8,7 @@ from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Recording, Transac
 from . import actions, rates, sizing
 from .activity import summarise
 from .advice import Advice, CacheAdvice, CurvePoint, Finding, Recommendation, Verdict
+from .agreement import disagreements
 from .budget import share_memory
 from .causes import overflows
 from .curve import FIRST_DOUBLINGS, Curve
@@ -21,6 +22,7 @@ __all__ = ["advise", "advise_with_sizes", "gap_notes", "size_caches"]
 
 _RUNS_LISTED = 5
 _Decision = Recommendation | tuple[Verdict, str]
+_UNTRUSTED = Verdict.INSUFFICIENT_DATA, "The trace disagrees with pg_stat_slru."
 
 
 def advise(recording: Recording, at: Sequence[int] = (), max_memory: int | None = None) -> Advice:
@@ -38,7 +40,9 @@ def size_caches(
         for name in recording.header.caches
         if (current := recording.header.caches[name].buffers)
     }
-    decisions = _decide(recording, curves, max_memory)
+    untrusted = disagreements(recording)
+    curves = {name: curve for name, curve in curves.items() if name not in untrusted}
+    decisions = _decide(recording, curves, max_memory) | dict.fromkeys(untrusted, _UNTRUSTED)
     return {
         name: _cache_advice(recording, name, curves.get(name), decisions.get(name), at)
         for name in recording.header.caches
@@ -240,7 +244,10 @@ def _shed_seconds(recording: Recording) -> dict[str, float]:
 
 
 def gap_notes(recording: Recording) -> Iterator[str]:
-    """What of the file, or of the server's activity, this window leaves out."""
+    """What of this window can't be trusted, and what of the file or the activity it leaves out."""
+    if recording.doubt:
+        yield recording.doubt
+    yield from map(str, disagreements(recording).values())
     if others := [run for run in recording.runs if run.number != recording.run]:
         nearest = sorted(others, key=lambda run: abs(run.number - recording.run))[:_RUNS_LISTED]
         listed = "; ".join(

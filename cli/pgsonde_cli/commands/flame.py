@@ -204,13 +204,16 @@ def _read(
         return _Source(read_folded(path, UNITS[kind]), path.name)
     with open_recording(path, run) as recording:
         result, header = profile(recording, kind, groups, pids), recording.header
-    for note in (*gap_notes(recording), *(n.text for n in recording.notes)) if show_notes else ():
+        notes = dict.fromkeys([*gap_notes(recording), *(note.text for note in recording.notes)])
+    shown = set() if show_notes else {note.text for note in recording.notes}
+    for note in (note for note in notes if note not in shown):
         say(f"Note: {note}")
     if lost := sum(interval.lost_events for interval in recording.intervals):
         say(f"Note: {lost:,} events were lost, and the graph may lack as many.")
     start = datetime.fromtimestamp(header.started_at, UTC)
     window = f"{length(recording.seconds)} from {start:%Y-%m-%d %H:%M:%S} UTC"
-    return _Source(result, f"{TITLES[kind]}: PostgreSQL {header.major_version}, {window}")
+    server = f"PostgreSQL {header.major_version}{' (unverified)' if recording.doubt else ''}"
+    return _Source(result, f"{TITLES[kind]}: {server}, {window}")
 
 
 def _summarise(result: Profile) -> None:

@@ -13,6 +13,7 @@ from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import ALL_CACHES, Recording, Tick, Window
 from pgsonde_probes.usdt import BUDGET_SECONDS
 from pgsonde_tuner.activity import Tally, summarise
+from pgsonde_tuner.agreement import disagreements
 from pgsonde_tuner.slots import slot_reports
 
 from ..capture import collector
@@ -35,6 +36,7 @@ from ..views.words import plain, say
 _INTERVAL_SECONDS = 0.25
 _NAME_DELAY_TICKS = 2  # so that SQL has named what an event mentions
 _MAX_HOLDERS = 5000
+_TICKS_CHECKED = 240  # the last ones, against pg_stat_slru
 
 
 def _options(command: Command) -> Command:
@@ -88,12 +90,14 @@ def _stream(
 ) -> None:
     render = views.as_json if form == "json" else as_text
     window, lost = Window(running.header, _NAME_DELAY_TICKS + 1), 0
+    totals = Window(running.header, _TICKS_CHECKED)
     deadline = time.monotonic() + (seconds or float("inf"))
 
     def delayed(ticks: Iterable[Tick]) -> Iterator[Tick]:
         held: list[Tick] = []
         for tick in ticks:
             window.append(tick)
+            totals.append(Tick(tick.interval, samples=tick.samples))
             held.append(tick)
             if len(held) > delay_ticks:
                 yield held.pop(0)
@@ -109,6 +113,8 @@ def _stream(
             if dropped := interval.lost_events:
                 say(f"{dropped:,} events were lost; a filter makes output lighter.")
                 lost += dropped
+    for disagreement in disagreements(totals.recording()).values():
+        say(f"Note: {disagreement}")
     say(f"{lost:,} lost events.")
 
 

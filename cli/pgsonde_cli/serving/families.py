@@ -23,6 +23,7 @@ def _gauge(text: str, *labels: str) -> Family:
 FAMILIES = {
     "server_up": _gauge("1 while a server is being traced."),
     "server_info": _gauge("The server's major version.", "major_version"),
+    "server_unverified": _gauge("1 if pgsonde is not verified on this server or kernel."),
     "server_restarts_total": _counter("Restarts and crashes that were followed."),
     "server_in_recovery": _gauge("1 on a standby."),
     "sql_up": _gauge("1 if SQL has answered in the last 5 s."),
@@ -33,6 +34,7 @@ FAMILIES = {
     "slru_buffers": _gauge("The cache's size.", "cache"),
     "slru_recommended_buffers": _gauge("The size that the last 10 s call for.", "cache"),
     "slru_configurable": _gauge("1 if the server has a setting for the size.", "cache"),
+    "slru_untrusted": _gauge("1 if the last 10 s disagree with pg_stat_slru.", "cache"),
     "waits_total": _counter("Waits that slept, without idle ones.", "event"),
     "wait_seconds_total": _counter("Time asleep in them.", "event"),
     "wait_duration_seconds": Family("histogram", ("class",), "The length of those that ended."),

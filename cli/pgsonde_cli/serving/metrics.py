@@ -7,9 +7,10 @@ from importlib.metadata import version
 import psutil
 
 from pgsonde_probes.flight.recorder import FlightRecorder
-from pgsonde_probes.recording import DECODER_PHASES, Counts, Header, Recording, Sample, Tick
+from pgsonde_probes.recording import CACHES, DECODER_PHASES, Counts, Header, Recording, Sample, Tick
 from pgsonde_tuner import Advice, CacheAdvice, Verdict
 from pgsonde_tuner.activity import Activity, summarise
+from pgsonde_tuner.agreement import disagreements
 from pgsonde_tuner.findings import KINDS
 
 from .registry import Values
@@ -28,7 +29,10 @@ _ADVICE = (
     "finding",
     "finding_load",
 )
-_OF_THE_SERVER = ("server_info", "slru_buffers", "slru_configurable", "tracing")
+_OF_THE_SERVER = (
+    *("server_info", "server_unverified", "tracing"),
+    *("slru_buffers", "slru_configurable", "slru_untrusted"),
+)
 
 
 class Metrics:
@@ -56,9 +60,12 @@ class Metrics:
 
     def count(self, header: Header, tick: Tick, window: Recording) -> None:
         activity = summarise(window.only(tick.interval))
+        untrusted = disagreements(window)
         with self.values.lock:
             if header is not self._header:
                 self._begin_run(header)
+            self.values.set("server_unverified", window.doubt is not None)
+            self.values.set_each("slru_untrusted", {name: name in untrusted for name in CACHES})
             self._count_slrus(header, tick, activity)
             if "waits" in header.features:
                 self._count_waits(activity)

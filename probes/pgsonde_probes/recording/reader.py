@@ -145,6 +145,9 @@ def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
         for _, time_ns, kind, text, its_run in tables["notes"]
         if its_run == run
     ]
+    if version < 4 and header.major_version > 18:  # their recorders took any version
+        text = "Unverified: the pgsonde that made this recording knew PostgreSQL only up to 18."
+        notes.insert(0, Note(0, "unverified", f"{text} Any figure may be wrong or missing."))
     pieces = None
     if seal:
         complete = seal.complete or run < len(headers)

@@ -10,6 +10,8 @@ from ..errors import PgsondeError
 from .activity import WAIT_CLASSES, Context, Rows, WaitEvent
 from .stacks import Frame, Stacks
 
+MAX_BUSY = 100
+
 
 class RecordingError(PgsondeError):
     """The file can't be read or written as a recording."""
@@ -61,7 +63,8 @@ class Header:
     def wait_name(self, event: int) -> str:
         """As Class:Name. A sleep outside any wait event, such as a page fault's, has number 0."""
         unnamed = f"{WAIT_CLASSES.get(event >> 24, 'Other')}:{event & 0xFFFF}"
-        return self.wait_events.get(f"{event:x}", unnamed if event else "Other:Unlabelled")
+        name = self.wait_events.get(f"{event:x}", unnamed if event else "Other:Unlabelled")
+        return name.replace(":Multixact", ":MultiXact")  # as 17.0 to 17.5 spell two of them
 
 
 @dataclass(frozen=True)
@@ -308,6 +311,9 @@ class Sample:
     """What some listener has yet to read."""
     longest_open: tuple[Transaction, ...] = ()
     """Clients' transactions, the oldest first. Only while the NOTIFY queue is backed up."""
+    busy: tuple[tuple[int, float], ...] | None = None
+    """The PID and seconds of the MAX_BUSY sessions that have gone longest without being idle, if
+    that is over a second. None if it is not known."""
 
 
 class ObjectKey(NamedTuple):
@@ -424,6 +430,11 @@ class Recording:
     @property
     def server_stopped(self) -> bool:
         return any(note.kind == "server_stopped" for note in self.notes)
+
+    @property
+    def doubt(self) -> str | None:
+        """The mark of a server or kernel that the recorder had not been verified on."""
+        return next((note.text for note in self.notes if note.kind == "unverified"), None)
 
     def name(self, kind: str, oid: int, database: int = 0) -> str | None:
         """An object's name or, if SQL didn't give it, its OID."""

@@ -49,8 +49,10 @@ STATEMENTS = [
     'select dblink_connect("password={} host=h")',
     "select dblink_connect(host=h password={})",
     "select dblink_connect('host=h password={}')",
-    'select dblink_connect("postgresql://bob:{}@h/d")',
+    'select dblink_connect("postgres://bob:{}@h/d")',
     "update users set password = {} where id = 1",
+    "update users set password = crypt({}, gen_salt('bf'))",
+    "select 1 from users where password = ({})",
 ]
 SPELLINGS = [
     *("'QZ'", '"QZ"', "\u201cQZ\u201d", "\u2018QZ\u2019", "`QZ`", "QZ", "Q Z", "$$QZ$$", "E'QZ'"),
@@ -87,6 +89,7 @@ def test_no_password_survives_in_any_letter_case_wherever_the_text_is_cut(keep_l
         ("update users set password = $1, host = $2 where id = $3", None),
         ("update users set password = excluded.password where true", None),
         ("update t set password = 'x' where id = 1", "update t set password = $1 where id = $2"),
+        ("update t set password = crypt($1, password) where created_at < now()", None),
         ("create table users (password text, role name)", None),
         ("alter table users add password text", None),
         ("/* create user account */ insert into t select a", "insert into t select a"),
@@ -94,6 +97,11 @@ def test_no_password_survives_in_any_letter_case_wherever_the_text_is_cut(keep_l
 )
 def test_the_rest_of_a_statement_stays(text, expected):
     assert strip_literals(text) == (expected or text)
+
+
+def test_a_uri_keeps_its_user():
+    text = 'select dblink_connect("postgresql://bob:s3cret@h/d")'
+    assert strip_literals(text) == 'select dblink_connect("postgresql://bob: ...'
 
 
 def test_other_literals_are_kept_on_request():
@@ -109,8 +117,7 @@ def test_no_text_takes_long():
 
 
 @pytest.mark.server
-@pytest.mark.parametrize("flags", [[]])
-def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path, flags):
+def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path):
     path = tmp_path / "r.sonde"
     with Cluster(bindir("18")) as cluster:
         cluster.sql("CREATE ROLE bob; CREATE TABLE t ()")
@@ -127,7 +134,7 @@ def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path, flags)
                 sessions = (each for sample in recording.samples for each in sample.involved)
                 return {each.query for each in contexts}, {each.query for each in sessions}
 
-        with recording_process(cluster, path, *flags):
+        with recording_process(cluster, path):
             # Only a statement that parses can wait, and so be seen by the kernel.
             thread = in_background(
                 waiter, 'BEGIN; LOCK t; ALTER ROLE bob SET my.password = "s3cret"'

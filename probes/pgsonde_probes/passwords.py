@@ -17,7 +17,7 @@ def _pattern(text: str) -> re.Pattern[str]:
     return re.compile(text, re.VERBOSE | re.IGNORECASE | re.DOTALL)
 
 
-_SUSPECT = _pattern(r"alter | create | passw | identified | conninfo | ://")
+_SUSPECT = _pattern(r"\b(?:alter|create)\b | passw | identified | conninfo | ://")
 
 # These two are matched against code, with its comments and strings masked.
 # Of a statement that can set a password, the name and the keywords that follow it are safe.
@@ -53,16 +53,26 @@ _INTRODUCTIONS = _pattern(
 )
 _ASSIGNMENT = _pattern(r"password \s* (?:=>?|:=)")
 _NO_VALUE = _pattern(r"""\s* (?: \$\d+ | null | default | [\w"]+\."?\w*password"? ) (?![^\s,;)])""")
-_WELL_QUOTED = _pattern(r"\s* (?: '(?:[^'\\]|'')*+' (?![^\s,;:)]) | (?:crypt|md5|lower)? \( )")
+_WELL_QUOTED = _pattern(
+    r"\s* (?: \w*+ \( \s* )* (?: '(?:[^'\\]|'')*+' | \$\d+ | select ) (?![^\s,;:)])"
+)
 _END = _pattern(r"\s* (?:;|\Z)")
+_NO_OPERATORS = str.maketrans("=>", "??")
 
 
 def _code(text: str) -> str:
-    """As long as the text, with blanks for its comments and quotes for its strings."""
+    """As long as the text, with blanks for its comments and quotes for its strings.
+
+    A name in double quotes may be a mistyped string, so what looks like an operator in it is none.
+    """
     masks = {"space": " ", "comment": " ", "string": "'", "plain": "'", "dollar": "'"}
-    return "".join(
-        masks[kind] * len(token) if kind in masks else token for kind, token, _ in tokens(text)
-    )
+    parts = []
+    for kind, token, _ in tokens(text):
+        if kind in masks:
+            parts.append(masks[kind] * len(token))
+        else:
+            parts.append(token.translate(_NO_OPERATORS) if token[0] == '"' else token)
+    return "".join(parts)
 
 
 def _starts(text: str, keep_literals: bool) -> Iterator[int]:

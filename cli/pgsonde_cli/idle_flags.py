@@ -5,9 +5,7 @@ from click.core import ParameterSource
 
 from .views.words import say
 
-__all__ = ["LITERALS_OF_A_FILE", "note_if_given"]
-
-LITERALS_OF_A_FILE = "with a FILE, whose query text was kept or stripped when it was recorded"
+__all__ = ["note_if_given", "note_live_flags"]
 
 
 def note_if_given(flag: str, why: str) -> None:
@@ -15,3 +13,11 @@ def note_if_given(flag: str, why: str) -> None:
     source = click.get_current_context().get_parameter_source(flag[2:].replace("-", "_"))
     if source is ParameterSource.COMMANDLINE:
         say(f"Note: {flag} has no effect {why}.")
+
+
+def note_live_flags() -> None:
+    """For a command that was given a FILE in place of a server."""
+    note_if_given(
+        "--keep-literals", "with a FILE, whose query text was kept or stripped when it was recorded"
+    )
+    note_if_given("--allow-unverified", "with a FILE: it is for tracing a live server")

@@ -10,7 +10,7 @@ import click
 import pgsonde_tuner
 from pgsonde_probes.recording import open_recording
 
-from ..idle_flags import LITERALS_OF_A_FILE, note_if_given
+from ..idle_flags import note_if_given, note_live_flags
 from ..options import (
     PATH,
     Target,
@@ -78,7 +78,7 @@ def advise(
     if len(at) > _MAX_SIZES:
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
     if file:
-        note_if_given("--keep-literals", LITERALS_OF_A_FILE)
+        note_live_flags()
     if not output:
         note_if_given("--force", "here: it is for replacing a live server's recording, given by -o")
     with ExitStack() as stack:

@@ -21,6 +21,7 @@ from ..flames import svg
 from ..flames.folded import fold, read_folded
 from ..flames.looks import TITLES, amount
 from ..flames.speedscope import speedscope
+from ..idle_flags import note_if_given, note_live_flags
 from ..options import (
     PATH,
     FileThenCommand,
@@ -136,6 +137,10 @@ def flame(
         raise click.UsageError("--widths and --normalize need --before")
     if wrong := [path for path in outputs if path.suffix.lower() not in _SUFFIXES]:
         raise click.UsageError(f"{wrong[0]} must end in .svg, .folded or .json")
+    if file:
+        note_live_flags()
+        if all(path.suffix.lower() == ".folded" for path in (file, before) if path):
+            note_if_given("--group-by", "with folded stacks, which are grouped already")
     check_outputs(list(outputs), [path for path in (file, before) if path], force)
     program = svg.find_renderer(renderer)
     chosen = StackKind[kind.upper()]

@@ -1,5 +1,6 @@
 """pgsonde top"""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +17,7 @@ from rich.text import Text
 from pgsonde_probes.recording import open_recording
 
 from ..frames import frames, live_windows, replay_windows
-from ..idle_flags import LITERALS_OF_A_FILE, note_if_given
+from ..idle_flags import note_if_given, note_live_flags
 from ..keyboard import keyboard
 from ..options import PATH, Target, duration_option, literals_option, max_cpu_option, server_options
 from ..signals import stop_signals
@@ -92,6 +93,13 @@ def _interact(
             due = time.monotonic() + pace
 
 
+def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
+    """NaN is neither below a range nor above it, so click lets it through."""
+    if math.isnan(value):
+        raise click.BadParameter("nan is not a number from 0.1 to 100")
+    return value
+
+
 @click.command()
 @click.argument("file", type=PATH, required=False)
 @server_options
@@ -99,7 +107,11 @@ def _interact(
 @click.option("--sort", type=click.Choice(ORDERS, case_sensitive=False), default=ORDERS[0])
 @duration_option("End after this long. By default, on q or Ctrl-C.")
 @click.option(
-    "--speed", type=click.FloatRange(0.1, 100), default=1, help="Of a replay on a terminal."
+    "--speed",
+    type=click.FloatRange(0.1, 100),
+    default=1,
+    callback=_a_number,
+    help="Of a replay on a terminal.",
 )
 @literals_option
 @max_cpu_option(None)
@@ -127,11 +139,12 @@ def top(
         raise click.UsageError(
             "give either a FILE or a server, not both; --max-cpu is for a server"
         )
-    if file:
-        note_if_given("--keep-literals", LITERALS_OF_A_FILE)
-    else:
-        note_if_given("--speed", "on a live server: it is for replaying a FILE")
     out = console()
+    on_terminal = sys.stdout.isatty() and not out.is_dumb_terminal
+    if file:
+        note_live_flags()
+    if not (file and on_terminal):
+        note_if_given("--speed", "here: it is for replaying a FILE on a terminal")
     with ExitStack() as stack:
         signals = stack.enter_context(stop_signals())
         if file:
@@ -154,7 +167,7 @@ def top(
         def stop() -> bool:
             return bool(signals) or time.monotonic() > deadline + 0.2
 
-        if sys.stdout.isatty() and not out.is_dumb_terminal:
+        if on_terminal:
             _interact(out, source, _State(name, sort), 1 / speed if file else 0, stop)
             return
         for frame in source:

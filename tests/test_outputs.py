@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -107,6 +108,24 @@ def test_a_file_size_limit(tmp_path, kilobytes):
     error = fill(tmp_path / "r", kilobytes << 10)
     assert "space" not in error
     assert_ends_early(tmp_path / "r", error, f"the file size limit of {kilobytes} kB")
+
+
+def test_a_limit_that_stops_the_file_from_being_made(tmp_path):
+    assert "the file size limit of 8 kB" in fill(tmp_path / "r", 8 << 10)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_limit_that_was_not_reached_is_not_blamed(writer, monkeypatch):
+    def fail(_):
+        error = sqlite3.OperationalError("disk I/O error")
+        error.sqlite_errorname = "SQLITE_IOERR_WRITE"
+        raise error
+
+    monkeypatch.setattr(writer, "_add_samples", fail)
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (1 << 40, 1 << 40))
+    with pytest.raises(RecordingError) as error:
+        writer.append(tick(1))
+    assert_ends_early(writer.path, str(error.value), "disk I/O error")
 
 
 @pytest.mark.server

@@ -4,6 +4,7 @@ import errno
 import os
 import resource
 import shutil
+import signal
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -30,6 +31,16 @@ def compressor() -> zstandard.ZstdCompressor:
     return zstandard.ZstdCompressor(level=1, write_checksum=True)
 
 
+@contextmanager
+def _size_limit_watched() -> Iterator[None]:
+    """A write past the file size limit then leaves SIGXFSZ pending, although Python ignores it."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGXFSZ])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class Writer:
     """After a failure, the file holds the ticks before it, and says why it ends there."""
 
@@ -44,14 +55,15 @@ class Writer:
         self._seal = Seal(dict.fromkeys(SEALED, 0))
         self._last_rows = dict.fromkeys(SEALED, 0)
         check_output(path, overwrite)
-        try:
-            with ExitStack() as stack:
-                self._create(header, stack)
-                self._db = stack.enter_context(closing(self._connect(path)))
-                self._open = stack.pop_all()
-        except (OSError, sqlite3.Error) as error:
-            reason, remedy = self._explain(error)
-            raise RecordingError(f"cannot write {path}: {reason}. {remedy}.") from None
+        with _size_limit_watched():
+            try:
+                with ExitStack() as stack:
+                    self._create(header, stack)
+                    self._db = stack.enter_context(closing(self._connect(path)))
+                    self._open = stack.pop_all()
+            except (OSError, sqlite3.Error) as error:
+                reason, remedy = self._explain(error)
+                raise RecordingError(f"cannot write {path}: {reason}. {remedy}.") from None
 
     def _create(self, header: Header, stack: ExitStack) -> None:
         """The file gets its name only once it is a valid recording, so a failure loses nothing."""
@@ -91,20 +103,22 @@ class Writer:
 
     @contextmanager
     def _transaction(self, complete: bool = False) -> Iterator[sqlite3.Connection]:
-        try:
-            self._check_still_ours()
+        with _size_limit_watched():
             try:
-                with self._sealing(self._db, complete):
-                    yield self._db
-            except sqlite3.Error:
                 self._check_still_ours()
-                raise
-        except (OSError, sqlite3.Error) as error:
-            reason, remedy = self._explain(error)
-            self.end_early(f"its file could not be written: {reason}")
-            seconds = f"{self._stored_ns / 1e9:.0f}"
-            kept = f" Its first {seconds} s are intact." if self._stored_ns else ""
-            raise RecordingError(f"cannot write {self.path}: {reason}. {remedy}.{kept}") from None
+                try:
+                    with self._sealing(self._db, complete):
+                        yield self._db
+                except sqlite3.Error:
+                    self._check_still_ours()
+                    raise
+            except (OSError, sqlite3.Error) as error:
+                reason, remedy = self._explain(error)
+                self.end_early(f"its file could not be written: {reason}")
+                seconds = f"{self._stored_ns / 1e9:.0f}"
+                kept = f" Its first {seconds} s are intact." if self._stored_ns else ""
+                message = f"cannot write {self.path}: {reason}. {remedy}.{kept}"
+                raise RecordingError(message) from None
 
     def _check_still_ours(self) -> None:
         """The name comes first: SQLite would take the journal of a file in our place for ours."""
@@ -135,8 +149,8 @@ class Writer:
     def _explain(self, error: OSError | sqlite3.Error) -> tuple[str, str]:
         """The reason and the remedy. SQLite gives no errno, and has one code for several causes."""
         code = error.errno if isinstance(error, OSError) else getattr(error, "sqlite_errorname", "")
-        file_limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-        if code == "SQLITE_IOERR_WRITE" and file_limit != resource.RLIM_INFINITY:
+        if signal.SIGXFSZ in signal.sigpending():
+            file_limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
             reason = f"it reached the file size limit of {file_limit >> 10:,} kB"
             return reason, "Raise that with ulimit -f, or LimitFSIZE in a unit"
         if code == "SQLITE_FULL" and self._max_bytes:

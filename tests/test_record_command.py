@@ -25,6 +25,7 @@ from support import (
     UNPRIVILEGED,
     advice,
     bindir,
+    make_thrash,
     pgsonde,
     recording_process,
     refusal,
@@ -62,17 +63,23 @@ def test_a_failing_command(thrashing, path):
     assert advice(path)["complete"]
 
 
-def test_live_advice_changes_nothing_and_can_be_applied(thrashing):
-    auto = (thrashing.data_directory / "postgresql.auto.conf").read_text()
-    load = Pgbench(thrashing, Load([SCAN], clients=1, seconds=4))
-    sql = pgsonde("advise", "-D", thrashing.data_directory, "--duration", "2S", "--format", "sql")
-    load.result()
-    assert (thrashing.data_directory / "postgresql.auto.conf").read_text() == auto
-    with Cluster(bindir()) as other:
-        other.sql(sql.stdout)
-        other.stop()
-        other.start()
-        assert other.sql("SELECT setting FROM pg_settings WHERE name ~ '^subtransaction_b'") == [
+def test_live_advice_changes_nothing_and_can_be_applied():
+    with Cluster(bindir(), {"autovacuum": "off"}) as cluster:
+        # Not on the command line, which ALTER SYSTEM can't override.
+        cluster.sql("ALTER SYSTEM SET subtransaction_buffers = 16")
+        cluster.stop()
+        cluster.start()
+        make_thrash(cluster)
+        data = cluster.data_directory
+        auto = (data / "postgresql.auto.conf").read_text()
+        load = Pgbench(cluster, Load([SCAN], clients=1, seconds=4))
+        sql = pgsonde("advise", "-D", data, "--duration", "2S", "--format", "sql")
+        load.result()
+        assert (data / "postgresql.auto.conf").read_text() == auto
+        cluster.sql(sql.stdout)
+        cluster.stop()
+        cluster.start()
+        assert cluster.sql("SELECT setting FROM pg_settings WHERE name ~ '^subtransaction_b'") == [
             ("64",)
         ]
 

@@ -104,9 +104,10 @@ class Replication(ExitStack):
         return server.log.read_bytes()[self.logged[server] :].decode()
 
     def _faults(self):
-        """Crashes, and errors in decoding, even if a retry got past them."""
+        """Crashes, and errors in decoding or applying, even if a retry got past them."""
         sender_error = r"ERROR: .*(?=\n(?:.*\n)?.*STATEMENT: +START_REPLICATION)"
         errors = re.findall(sender_error, self._log(self.publisher))
+        errors += re.findall("ERROR: +(?:duplicate key|conflict).*", self._log(self.subscriber))
         logs = self._log(self.publisher) + self._log(self.subscriber)
         crashes = re.findall("TRAP: .*|terminated by signal.*", logs)
         return crashes + [error for error in errors if "is active for PID" not in error]

@@ -29,11 +29,9 @@ def decode(cluster, slot, memory="1GB", streaming=False, verb="peek"):
         options = f"'stream-changes', '{streaming}'"
     with cluster.session() as session:
         session.execute(f"SET logical_decoding_work_mem = '{memory}'")
-        # Stock 18 can crash when it discards an aborted transaction, and either build can fail
-        # on a two-phase slot. This mode discards none.
+        # Stock 18 can crash when it discards an aborted transaction. This mode discards none.
         version = session.info.parameter_status("server_version")
-        at_risk = "pgsonde" not in version or SLOTS[slot][1]
-        if memory != "1GB" and version.startswith("18") and at_risk:
+        if memory != "1GB" and version.startswith("18") and "pgsonde" not in version:
             session.execute("SET debug_logical_replication_streaming = immediate")
         changes = f"pg_logical_slot_{verb}_binary_changes('{slot}', NULL, NULL, {options})"
         return session.execute(f"SELECT lsn::text, xid::text::int8, data FROM {changes}").fetchall()

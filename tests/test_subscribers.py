@@ -13,6 +13,7 @@ pytestmark = pytest.mark.server
 MODES = {"15": ("off", "on"), "18": ("off", "on", "parallel")}
 TABLES = ";".join(f"CREATE TABLE {t} (id int, data text)" for t in ("first", "undone", "t"))
 WIDER = f"{TABLES}; ALTER TABLE t ADD added int"
+KEYED = f"{TABLES}; ALTER TABLE t ADD PRIMARY KEY (id)"
 OVERFLOW = "SELECT generate_series(1, 2000)"  # rows that don't fit in 64kB
 
 
@@ -69,6 +70,29 @@ def test_a_catalog_change_during_a_rolled_back_savepoint_is_seen(pair, change, u
         wait_until(lambda: streamed(pair[0]))
 
 
+@pytest.mark.parametrize(
+    ("before", "change", "label"),
+    [
+        ("SELECT", "ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'", "glad"),
+        ("ALTER PUBLICATION p DROP TABLE t", "ALTER PUBLICATION p ADD TABLE t", "sad"),
+    ],
+    ids=["label", "publication"],
+)
+@on_both
+def test_a_transaction_sees_its_own_catalog_change_in_later_blocks(pair, before, change, label):
+    """In between, another one fills the decoder's caches with the catalogs as they were."""
+    schema = f"{TABLES}; CREATE TYPE mood AS ENUM ('sad'); ALTER TABLE t ADD m mood"
+    schema += ", REPLICA IDENTITY FULL"
+    with Replication(*pair, schema) as replication, pair[0].session() as session:
+        subscribed = f"{TABLES}; ALTER TABLE t ADD m text, REPLICA IDENTITY FULL"
+        subscribe_in_each_mode(replication, subscribed, enabled=False)
+        pair[0].sql(before)
+        session.execute(f"BEGIN; {change}; INSERT INTO first {OVERFLOW}")
+        pair[0].sql("INSERT INTO t (id, m) VALUES (1, 'sad'); DELETE FROM t")
+        session.execute(f"INSERT INTO t (id, m) VALUES (2, '{label}'); COMMIT")
+        replication.assert_equal()
+
+
 @on_both
 def test_a_table_is_altered_again_after_a_rollback(pair):
     with Replication(*pair, TABLES) as replication:
@@ -77,6 +101,31 @@ def test_a_table_is_altered_again_after_a_rollback(pair):
             "BEGIN; SAVEPOINT s; ALTER TABLE t ADD undone int; ROLLBACK TO s; RELEASE s;"
             f"CREATE TABLE other (); INSERT INTO t {OVERFLOW}; ALTER TABLE t ADD added int; COMMIT"
         )
+        replication.assert_equal()
+
+
+@pytest.mark.parametrize("pair", ["18"], indirect=True)
+def test_a_key_is_deleted_and_inserted_again_in_a_rolled_back_savepoint(pair):
+    """Decoding notices the rollback at `undone`, and so leaves out the DELETE."""
+    with Replication(*pair, KEYED) as replication:
+        replication.subscribe(KEYED, "64kB", "parallel", enabled=False)
+        pair[0].sql(
+            f"BEGIN; INSERT INTO t VALUES (1); SAVEPOINT s; INSERT INTO undone {OVERFLOW};"
+            f"DELETE FROM t; SAVEPOINT nested; INSERT INTO t {OVERFLOW}; ROLLBACK TO s; COMMIT"
+        )
+        replication.assert_equal()
+
+
+@on_both
+def test_a_key_is_deleted_and_inserted_again_in_a_rolled_back_prepared_transaction(pair):
+    with Replication(*pair, KEYED) as replication:
+        subscribe_in_each_mode(replication, KEYED, two_phase=True, enabled=False)
+        pair[0].sql("INSERT INTO t VALUES (1)")
+        pair[0].sql(
+            f"BEGIN; INSERT INTO undone {OVERFLOW}; DELETE FROM t;"
+            "SAVEPOINT s; INSERT INTO t VALUES (1); PREPARE TRANSACTION 'g'"
+        )
+        pair[0].sql("ROLLBACK PREPARED 'g'")
         replication.assert_equal()
 
 
@@ -123,7 +172,8 @@ def test_a_prepared_transaction_is_not_streamed_again_after_a_restart(pair):
 
 
 def mixes():
-    yield pytest.param("18", "on", True, ["64kB"], 1, 300, id="quick")
+    for major, modes in MODES.items():
+        yield pytest.param(major, modes[-1], True, ["64kB"], 1, 300, id=f"{major}-quick")
     cases = [
         (v, mode, two) for v, modes in MODES.items() for mode in modes for two in (False, True)
     ]

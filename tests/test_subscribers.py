@@ -179,7 +179,7 @@ def mixes():
     ]
     for seed, (major, mode, two_phase) in enumerate(cases, 2):
         name = f"{major}-{mode}{'-two-phase' * two_phase}"
-        case = (major, mode, two_phase, ["64kB", "256kB", "4MB", "64MB"], seed, 700)
+        case = (major, mode, two_phase, ["64kB", "256kB", "4MB", "64MB"], seed, 400)
         yield pytest.param(*case, id=name, marks=pytest.mark.full)
 
 

@@ -22,7 +22,8 @@ class Backlog:
     drained: bool
     """Whether the queue shrank again before the window ended."""
     listener: Transaction | None
-    """A session that was seen to listen, in a transaction that was open all that time."""
+    """Of the transactions that were open all that time, the only one that was woken as a listener
+    is. Heavy DDL wakes every idle session, so where several were, none is named."""
     suspects: tuple[Transaction, ...]
     """The other such transactions, unless they were seen not to listen. The oldest first."""
 
@@ -71,8 +72,9 @@ def _backlog(recording: Recording, stretch: list[Sample]) -> Backlog | None:
     seconds = max(1, last.time_ns - first.time_ns) / 1e9
     lasting = [t for t in last.longest_open if (t.seconds or 0) >= seconds]
     listens = [(t, _listens(recording, stretch, t)) for t in lasting]
-    listener = next((t for t, seen in listens if seen), None)
-    if not listener and len(stretch) < min(_MIN_SAMPLES_WITH_NO_LISTENER, len(recording.samples)):
+    woken = [t for t, seen in listens if seen]
+    listener = woken[0] if len(woken) == 1 else None
+    if not woken and len(stretch) < min(_MIN_SAMPLES_WITH_NO_LISTENER, len(recording.samples)):
         return None
     limit = last.settings.get("max_notify_queue_pages")
     return Backlog(

@@ -37,7 +37,8 @@ class SlotReport:
     """Of the processes that held it, whatever else they did."""
     memory_kb: int | None
     configured_kb: int | None = None
-    """What its next session would start with, at the end of the window."""
+    """What its next session would start with, at the end of the window. If its role was not seen,
+    the most that it could."""
     override: Override | None = None
     """Where that comes from, if from its role or its database."""
     sets_own_memory: bool = False
@@ -77,6 +78,12 @@ def _configured_kb(setting: Setting, role: str | None, database: str | None) -> 
     return int(setting.value) if setting.source in _SERVER_WIDE else None
 
 
+def _most_kb(setting: Setting, database: str | None) -> int | None:
+    """Over all roles. No role has an empty name, so that stands for those with no own value."""
+    roles = {"", *(each.role for each in setting.overrides if each.role)}
+    return max(filter(None, (_configured_kb(setting, r, database) for r in roles)), default=None)
+
+
 def _grown(seen: Sequence[tuple[int, Slot]], column: Callable[[Slot], int | None]) -> int | None:
     return rates.growth([value for _, slot in seen if (value := column(slot)) is not None])
 
@@ -109,6 +116,7 @@ def slot_reports(recording: Recording, activity: Activity) -> tuple[SlotReport, 
                 waits.update({event: tally.ns for event, tally in backend.waits.items()})
         configured = [_configured_kb(setting, role, database) for setting in settings] or [None]
         given = {None, *configured, *(int(setting.value) for setting in settings)}
+        most = _most_kb(settings[0], database) if settings and role is None else None
         reports.append(
             SlotReport(
                 name=name,
@@ -120,7 +128,7 @@ def slot_reports(recording: Recording, activity: Activity) -> tuple[SlotReport, 
                 decoder=decoder,
                 wait_seconds={event: ns / 1e9 for event, ns in waits.most_common()},
                 memory_kb=decoder.memory_kb or configured[0],
-                configured_kb=configured[0],
+                configured_kb=configured[0] or most,
                 override=_override(settings[0], role, database) if settings else None,
                 sets_own_memory=all(configured) and decoder.memory_kb not in given,
             )

@@ -68,7 +68,9 @@ def _script(advice: Advice, comment: str, line: Callable[[actions.Change], str |
         else:
             remarks.append(f"{change.step}: {change.statement or change.assignment}")
     if not advice.changes:
-        remarks.append("No setting to change." if advice.findings else "Nothing to change.")
+        unsure = any(c.verdict is Verdict.INSUFFICIENT_DATA for c in advice.slrus.values())
+        healthy = not (unsure or advice.findings)
+        remarks.append("Nothing to change." if healthy else "No new setting is advised.")
     if warning := way_back(advice):
         remarks.append(warning)
     return "\n".join([f"{comment} {plain(remark)}" for remark in remarks] + lines)

@@ -31,11 +31,11 @@ def more_memory(slot: SlotReport) -> str:
             "Every decoder that gets this value may use that much."
         )
     if (needed := slot.needed_memory_kb) and needed <= (slot.configured_kb or 0):
-        why = "have its session stop setting less" if slot.sets_own_memory else "record again"
         return (
             f"It ran with {slot.memory_kb:,} kB of logical_decoding_work_mem. The "
             f"{slot.configured_kb:,} kB that is configured would have held the largest spill "
-            f"seen, so leave that as it is, and {why}."
+            "seen, so leave that as it is. See that the session and its role set no less, and "
+            "have it reconnect."
         )
     if needed:
         return f"Avoiding the spills would take over {MAX_MEMORY_KB >> 20} GB of memory."

@@ -53,16 +53,17 @@ def find(facts: Facts) -> Iterator[Finding]:
     )
     sizing = facts.sizing(*_WIDENED)
     action = actions.end_transaction(facts.sightings, oldest.pid, oldest)
-    action += "While it is open, vacuum can't remove newer dead rows."
+    action += "An open transaction keeps vacuum from removing newer dead rows."
     if sizing:
         action += f"If such a transaction must stay open: {sizing}."
+    falls = f", and falls {rate:,.0f} further behind each second" if rate >= 1 else ""
     yield Finding(
         kind="long_transaction",
         seconds=facts.cache_seconds(*_WIDENED),
         pids=(oldest.pid,) if oldest.pid else (),
         queries=facts.who_pays(*_WIDENED),
         summary=f"{describe(oldest)} has held an XID for {oldest.seconds:.0f} s. It is "
-        f"{oldest.xid_age:,} XIDs old, and falls {rate:,.0f} further behind each second.{covers}",
+        f"{oldest.xid_age:,} XIDs old{falls}.{covers}",
         evidence={
             "xid": oldest.xid,
             "gid": oldest.gid,

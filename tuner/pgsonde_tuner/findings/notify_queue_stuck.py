@@ -23,8 +23,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     )
     if listener:
         summary += (
-            f" {describe(listener)} listens, and reads nothing while its transaction is open, "
-            f"which was {listener.seconds or 0:.0f} s."
+            f" {describe(listener)} has been in a transaction for {listener.seconds or 0:.0f} s, "
+            "and keeps being woken as a listener is. A listener reads nothing until that ends."
         )
     if queue.drained:
         action = actions.Action("The queue has since shrunk. Keep listeners out of transactions.")

@@ -23,7 +23,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     last = next(sample for sample in reversed(samples) if sample.snapshot_xmin == xid)
     span = (last.next_xid - (xid or 0)) % 2**32
     sizing = facts.sizing("subtransaction")
-    action = actions.end_on_primary(xid or 0)
+    action = actions.end_on_primary(xid)
     action += f"On this standby: {sizing}." if sizing else facts.no_resize("subtransaction")
     action += "A standby on pgsonde's patched 18 has snapshots that never overflow" + (
         "." if recording.header.major_version == 18 else "; it needs a primary on 18."

@@ -25,9 +25,10 @@ def find(facts: Facts) -> Iterator[Finding]:
             f"With csn_cache_size = '{kb >> 10}MB', which needs no restart, a session keeps all "
             "that it has looked up. That helps a query that meets the same XIDs again."
         )
-        remedies.append(actions.where_to_set(facts.settings, "csn_cache_size"))
+        remedies.append(actions.where_to_set(facts.settings, "csn_cache_size", kb))
     if not remedies:
         return
+    remedies.append("Or narrow the snapshots.")
     costliest = facts.activity.costliest(lambda usage: usage.csn_lookups)
     yield Finding(
         kind="standby_visibility",

@@ -1,4 +1,4 @@
-"""Every action that ends a session or changes a setting. No other module writes one.
+"""What to do about a process that holds others up, by the kind of process that it is.
 
 An operator may paste a statement an hour late, when its PID belongs to someone else. So one that
 signals a process selects it from pg_stat_activity by all that identifies its transaction, and
@@ -6,30 +6,15 @@ where a recording lacks those facts there is no such statement.
 """
 
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from pgsonde_probes.recording import Blocked, Sample, Setting, Transaction
-from pgsonde_probes.recording.types import Override
+from pgsonde_probes.recording import Blocked, Sample, Transaction
 
-from .quoting import identifier, is_intact, literal
-from .sightings import Sightings
+from ..quoting import is_intact, literal
+from ..sightings import Sightings
 
-__all__ = [
-    "Action",
-    "Change",
-    "Process",
-    "cancel_waiter",
-    "change_setting",
-    "end_on_primary",
-    "end_transaction",
-    "process_kind",
-    "release_lock",
-    "set_for_server",
-    "way_back",
-    "where_to_set",
-]
+__all__ = ["Action", "cancel_waiter", "end_on_primary", "end_transaction", "release_lock"]
 
 
 @dataclass(frozen=True)
@@ -45,9 +30,6 @@ class Action:
 
 def _sql(statement: str) -> Action:
     return Action(f"{statement};", (f"{statement};",))
-
-
-# Sessions
 
 
 class Process(Enum):
@@ -94,7 +76,8 @@ def process_kind(seen: Sightings, pid: int | None, session: Transaction | None) 
 
 
 def _signal(function: str, session: Transaction, *also: str) -> Action | None:
-    """The PID is spelled out, so that a copy that was cut short can't reach other sessions."""
+    """A copy that was cut short can't reach other sessions, since the PID is spelled out. One that
+    lacks some of the conditions has an open bracket, and fails."""
     if not session.backend_start or session.backend_type != "client backend":
         return None
     if session.xact_start:
@@ -111,7 +94,7 @@ def _signal(function: str, session: Transaction, *also: str) -> Action | None:
         "wait_event IS DISTINCT FROM 'SyncRep'",
     )
     where = " AND ".join(conditions)
-    return _sql(f"SELECT {function}({session.pid}) FROM pg_stat_activity WHERE {where}")
+    return _sql(f"SELECT {function}({session.pid}) FROM pg_stat_activity WHERE ({where})")
 
 
 def _look_first(pid: int) -> Action:
@@ -121,7 +104,10 @@ def _look_first(pid: int) -> Action:
 
 def _terminate(pid: int, session: Transaction | None) -> Action:
     if statement := session and _signal("pg_terminate_backend", session):
-        lead = "Or end the session; this does nothing if it has moved on or waits for a standby:"
+        lead = (
+            "Or end the session, and lose its uncommitted work. This does nothing if it has moved "
+            "on or waits for a standby:"
+        )
         return Action(lead) + statement
     return _look_first(pid)
 
@@ -163,9 +149,10 @@ def _prepared(seen: Sightings, session: Transaction | None) -> Action:
         find = _sql(f"SELECT gid, prepared, owner, database FROM pg_prepared_xacts{which}")
         return Action(f"{decide} Find its GID with:") + find
     gid = literal(session.gid)
+    same = f" with XID {session.xid}" if session.xid else ""
     action = (
         Action(
-            f"{decide} Check that pg_prepared_xacts still has this GID with XID {session.xid}. "
+            f"{decide} Check that pg_prepared_xacts still has this GID{same}. "
             f"Then, in database {session.database}, run either"
         )
         + _sql(f"COMMIT PREPARED {gid}")
@@ -193,7 +180,8 @@ def _startup(seen: Sightings, session: Transaction | None, wait: Blocked | None)
     if wait and wait.relation:
         action += "On the primary, find that with:"
         action += _lock_holders(wait, " AND mode = 'AccessExclusiveLock'")
-        action += f"No row means that replay is behind. {_ONLY_CLIENTS}"
+        action += "With no row, a prepared transaction holds it, or replay is behind."
+        action += _ONLY_CLIENTS
     return action
 
 
@@ -328,125 +316,10 @@ def cancel_waiter(seen: Sightings, waiter: Transaction | None) -> Action:
 
 def end_on_primary(xid: int | None) -> Action:
     """A standby sees the XID of the primary's transaction, and nothing of who runs it."""
-    if xid is None:
-        return Action("Or have the primary's oldest transaction finish; pgsonde there says how.")
+    if not xid:
+        return Action("Have the primary's oldest transaction finish; pgsonde there says how.")
     return (
         Action("On the primary, look for it in pg_prepared_xacts, and with:")
         + _sql(f"{_LOOK} backend_xid = '{xid}'")
         + f"Have it finish. {_ONLY_CLIENTS}"
     )
-
-
-# Settings
-
-_PER_SESSION = ("global", "database", "user", "database user", "client", "session")
-_IN_CATALOG = "A role or a database has its own value; see pg_db_role_setting. There, set"
-_AUTO_FILE = "postgresql.auto.conf"
-
-
-@dataclass(frozen=True)
-class Change:
-    """One setting's new value, and how to make it take effect on this server."""
-
-    name: str
-    assignment: str
-    step: str
-    """What to do with the statement or, if there is none, with the assignment."""
-    statement: str | None = None
-    then: str = ""
-    """What must follow the statement, or the line in a file."""
-    in_file: bool = False
-    """Whether the assignment works as a line of postgresql.conf."""
-
-
-def set_for_server(assignment: str) -> str:
-    return f"ALTER SYSTEM SET {assignment};"
-
-
-def _may_alter_system(settings: Mapping[str, Setting]) -> bool:
-    return "allow_alter_system" not in settings or settings["allow_alter_system"].value != "off"
-
-
-def where_to_set(settings: Mapping[str, Setting], name: str) -> str:
-    """A sentence to follow the mention of a setting, unless the usual ways all work."""
-    setting = settings.get(name)
-    if setting and setting.source == "command line":
-        return f"{name} comes from the server's command line, so change it there."
-    if setting and (setting.overrides or setting.source in _PER_SESSION):
-        return f"Some roles, databases or sessions have their own {name}, so change it there too."
-    return ""
-
-
-def _for_role_or_database(name: str, assignment: str, own: Override, standby: bool) -> Change:
-    if not is_intact(f"{own.role}{own.database}"):
-        return Change(name, assignment, _IN_CATALOG)
-    role, database = (own.role and identifier(own.role), own.database and identifier(own.database))
-    target = f"DATABASE {database}" if database else "ROLE ALL"
-    if role:
-        target = f"ROLE {role}" + (f" IN DATABASE {database}" if database else "")
-    then = f"run this{' on the primary' if standby else ''} and have the session reconnect"
-    step = f"The value is set for a role or a database, so {then}"
-    return Change(name, assignment, step, f"ALTER {target} SET {assignment};", then)
-
-
-def change_setting(
-    sample: Sample | None,
-    name: str,
-    value: str,
-    needs_restart: bool,
-    override: Override | None = None,
-    set_by_session: bool = False,
-) -> Change:
-    """The last two say where the session that needs it got its value, if not from the server."""
-    settings, assignment = sample.settings if sample else {}, f"{name} = {value}"
-    setting = settings.get(name)
-    source = setting.source if setting else None
-    if set_by_session:
-        step = "The session has a value of its own. In its connection's options or its SET, use"
-        return Change(name, assignment, step)
-    if override:
-        return _for_role_or_database(
-            name, assignment, override, bool(sample and sample.in_recovery)
-        )
-    if setting and source in _PER_SESSION[:4] and not setting.overrides:
-        return Change(name, assignment, _IN_CATALOG)
-    if source == "command line":
-        step = (
-            "The server's command line sets this, and overrides every configuration file. "
-            "Change it in the unit, container or script that starts the server, and restart"
-        )
-        return Change(name, assignment, step)
-
-    then = "restart the server" if needs_restart else "reload the configuration"
-    # The environment yields to a file. An explicit 0 hides its source behind "override".
-    if source in (None, "override", *_PER_SESSION):
-        then += " (if the server's command line sets it, change it there instead)"
-    if not needs_restart and source in (None, *_PER_SESSION):
-        then += ". The server's own value was not seen, so first check that it isn't larger"
-    file = setting.file if setting else None
-    in_file = not (file or "").endswith(_AUTO_FILE)
-    if not _may_alter_system(settings):
-        step = (
-            f"allow_alter_system is off. Set this in {file or 'postgresql.conf'}, or in the tool "
-            f"that manages that file, and {then}"
-        )
-        return Change(name, assignment, step, None, then, in_file)
-    statement = set_for_server(assignment)
-    return Change(name, assignment, f"Run this and {then}", statement, then, in_file)
-
-
-def way_back(major_version: int, changes: Sequence[Change]) -> str | None:
-    """A warning, if the advised settings exist only because this server is patched."""
-    patched = [
-        change
-        for change in changes
-        if change.name.endswith("_buffers")
-        and (major_version < 17 or change.name == "csnlog_buffers")
-    ]
-    if not patched:
-        return None
-    warning = f"Stock PostgreSQL {major_version} refuses to start with this set. Before you swap "
-    if not all(change.statement for change in patched):
-        return f"{warning}back, remove it from the configuration files and the command line."
-    resets = " ".join(f"ALTER SYSTEM RESET {change.name};" for change in patched)
-    return f"{warning}back, remove it from the configuration files, or run: {resets}"

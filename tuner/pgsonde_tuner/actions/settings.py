@@ -1,0 +1,135 @@
+"""How to change a setting, by where the server got its value from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pgsonde_probes.recording import Sample, Setting
+from pgsonde_probes.recording.types import Override
+
+from ..quoting import identifier, is_intact
+
+__all__ = ["Change", "change_setting", "set_for_server", "way_back", "where_to_set"]
+
+_PER_SESSION = ("global", "database", "user", "database user", "client", "session")
+_IN_CATALOG = "A role or a database has its own value; see pg_db_role_setting. There, set"
+_AUTO_FILE = "postgresql.auto.conf"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One setting's new value, and how to make it take effect on this server."""
+
+    name: str
+    assignment: str
+    step: str
+    """What to do with the statement or, if there is none, with the assignment."""
+    statement: str | None = None
+    then: str = ""
+    """What must follow the statement, or the line in a file."""
+    in_file: bool = False
+    """Whether the assignment works as a line of postgresql.conf."""
+
+
+def set_for_server(assignment: str) -> str:
+    return f"ALTER SYSTEM SET {assignment};"
+
+
+def _may_alter_system(settings: Mapping[str, Setting]) -> bool:
+    return "allow_alter_system" not in settings or settings["allow_alter_system"].value != "off"
+
+
+def where_to_set(settings: Mapping[str, Setting], name: str, value: int | None = None) -> str:
+    """A sentence to follow the mention of a setting, unless the usual ways all work. `value` is the
+    advised one, in the setting's own unit."""
+    setting = settings.get(name)
+    if setting and value and int(setting.value) >= value:
+        return (
+            f"Don't lower the server's {name}, which is large enough: raise it in the sessions, "
+            "roles or databases that set less."
+        )
+    if setting and setting.source == "command line":
+        return f"{name} comes from the server's command line, so change it there."
+    if setting and (setting.overrides or setting.source in _PER_SESSION):
+        return f"Some roles, databases or sessions have their own {name}, so change it there too."
+    return ""
+
+
+def _for_role_or_database(name: str, assignment: str, own: Override, standby: bool) -> Change:
+    if not is_intact(f"{own.role}{own.database}"):
+        return Change(name, assignment, _IN_CATALOG)
+    role, database = (own.role and identifier(own.role), own.database and identifier(own.database))
+    target = f"DATABASE {database}" if database else "ROLE ALL"
+    if role:
+        target = f"ROLE {role}" + (f" IN DATABASE {database}" if database else "")
+    then = f"run this{' on the primary' if standby else ''} and have the session reconnect"
+    step = f"The value is set for a role or a database, so {then}"
+    return Change(name, assignment, step, f"ALTER {target} SET {assignment};", then)
+
+
+def change_setting(
+    sample: Sample | None,
+    name: str,
+    value: str,
+    needs_restart: bool,
+    override: Override | None = None,
+    set_by_session: bool = False,
+) -> Change:
+    """The last two say where the session that needs it got its value, if not from the server."""
+    settings, assignment = sample.settings if sample else {}, f"{name} = {value}"
+    setting = settings.get(name)
+    source = setting.source if setting else None
+    if set_by_session:
+        step = (
+            "The session's value is not the configured one. Set this in its connection's options "
+            "or its own SET, or for its role, and have it reconnect"
+        )
+        return Change(name, assignment, step)
+    if override:
+        return _for_role_or_database(
+            name, assignment, override, bool(sample and sample.in_recovery)
+        )
+    if setting and source in _PER_SESSION[:4] and not setting.overrides:
+        return Change(name, assignment, _IN_CATALOG)
+    if source == "command line":
+        step = (
+            "The server's command line sets this, and overrides every configuration file. "
+            "Change it in the unit, container or script that starts the server, and restart"
+        )
+        return Change(name, assignment, step)
+
+    then = "restart the server" if needs_restart else "reload the configuration"
+    # The environment yields to a file. An explicit 0 hides its source behind "override".
+    if source in (None, "override", *_PER_SESSION):
+        then += " (if the server's command line sets it, change it there instead)"
+    if not needs_restart and source in (None, *_PER_SESSION):
+        then += ". The server's own value was not seen, so first check that it isn't larger"
+    if setting and setting.overrides:
+        then += ". Some roles or databases have their own value, and keep it"
+    file = setting.file if setting else None
+    in_file = not (file or "").endswith(_AUTO_FILE)
+    if not _may_alter_system(settings):
+        step = (
+            f"allow_alter_system is off. Set this in {file or 'postgresql.conf'}, or in the tool "
+            f"that manages that file, and {then}"
+        )
+        return Change(name, assignment, step, None, then, in_file)
+    lead = "To apply," if in_file else f"{_AUTO_FILE} sets this and overrides other files, so"
+    step = f"{lead} run this and {then}"
+    return Change(name, assignment, step, set_for_server(assignment), then, in_file)
+
+
+def way_back(major_version: int, changes: Sequence[Change]) -> str | None:
+    """A warning, if the advised settings exist only because this server is patched."""
+    patched = [
+        change
+        for change in changes
+        if change.name.endswith("_buffers")
+        and (major_version < 17 or change.name == "csnlog_buffers")
+    ]
+    if not patched:
+        return None
+    warning = f"Stock PostgreSQL {major_version} refuses to start with this set. Before you swap "
+    if not all(change.statement for change in patched):
+        return f"{warning}back, remove it from the configuration files and the command line."
+    resets = " ".join(f"ALTER SYSTEM RESET {change.name};" for change in patched)
+    return f"{warning}back, remove it from the configuration files, or run: {resets}"

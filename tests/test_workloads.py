@@ -9,9 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pgsonde_probes.recording import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.scenario import all_scenarios
+from pgsonde_workloads.scenarios import subtransactions
 from support import PGSONDE, advice, bindir, pgsonde, refusal, wait_until
 
 server = pytest.mark.server
@@ -50,7 +52,7 @@ def test_plain_pgbench_gets_no_resize(tmp_path):
     result = advice(path)
     assert {cache["verdict"] for cache in result["slrus"].values()} == {"keep"}
     assert result["xids_per_second"] > 10
-    assert {finding["kind"] for finding in result["findings"]} <= {"lock_wait"}
+    assert result["findings"] == []
 
 
 @server
@@ -71,7 +73,8 @@ def test_compare_builds_with_a_script_saved_on_windows(tmp_path):
     result = json.loads(pgsonde("workload", "compare", *sides, *files, "--pairs", 2, *BRIEF).stdout)
     versions = [pair[side]["server_version"][:2] for pair in result["pairs"] for side in "ab"]
     assert versions == ["15", "18", "15", "18"]
-    assert result["ratio"]["low"] <= result["ratio"]["median"] <= result["ratio"]["high"]
+    low, high = sorted(pair["b"]["tps"] / pair["a"]["tps"] for pair in result["pairs"])
+    assert result["ratio"] == pytest.approx({"low": low, "median": (low + high) / 2, "high": high})
 
 
 @server
@@ -124,8 +127,10 @@ def test_demo():
     rows = {
         line.split()[0]: line.replace(",", "").split() for line in text.splitlines() if line.strip()
     }
-    assert rows["after"][1] == "496"
-    assert abs(int(rows["after"][2]) - int(rows["after"][3])) < 0.02 * int(rows["before"][2])
+    buffers, predicted, measured = map(int, rows["after"][1:4])
+    pages = subtransactions.ROWS / CACHES["subtransaction"].entries_per_page
+    assert 0.95 * pages < buffers < 1.25 * pages and f"resize to {buffers}" in text
+    assert max(predicted, measured) < 0.02 * int(rows["before"][2])
     assert "times as fast" in text
 
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from itertools import pairwise
 
 from pgsonde_probes.recording import CACHES, CacheState, Counts, Header, Interval, Sample, SlruStat
-from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Kind, Rows
+from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Kind, Row, Rows
 from pgsonde_probes.recording.types import COLUMNS, Lookups, Setting, Tick
 from pgsonde_probes.recording.writer import Writer
 
@@ -52,6 +52,10 @@ class Slru:
         return sum(op == 0 for _, _, op in self.events)
 
 
+def row(kind, **fields):
+    return Row(*[0] * 11, b"")._replace(kind=kind, **fields)
+
+
 def write_recording(
     path,
     slrus,
@@ -66,8 +70,12 @@ def write_recording(
     cpus=0,
     sampled=lambda sample: sample,
     notes=(),
+    rows=(),
+    contexts=None,
+    names=None,
 ):
-    """`sampled` may change each SQL sample, or drop it. Waits count as traced if `cpus` isn't 0."""
+    """`sampled` may change each SQL sample, or drop it. Waits count as traced if `cpus` isn't 0.
+    Every interval has all of `rows`."""
     features = ("hits",) * hits + ("waits",) * bool(cpus)
     caches = dict.fromkeys(CACHES, CacheState(32, banked=True, first_slot=0, resident=()))
     caches |= {name: CacheState(s.buffers, s.banked, 0, s.resident) for name, s in slrus.items()}
@@ -99,13 +107,14 @@ def write_recording(
         next_xid = 1000 + xid_rate * second
         sample = Sample(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
         interval = Interval(start * 10**9, end * 10**9, counts, lookups=lookups)
-        cpu = (
-            ROW_KEY.pack(0, 43, 0, 0, 0, 0, 0, Kind.CPU),
-            ROW_VALUE.pack(0, int(cpus * 1e9), 0, b""),
+        sums = [*rows, row(Kind.CPU, pid=43, ns=int(cpus * 1e9))] if cpus else rows
+        packed = Rows(
+            b"".join(ROW_KEY.pack(*each[:8]) for each in sums),
+            b"".join(ROW_VALUE.pack(*each[8:]) for each in sums),
         )
-        rows = Rows(*cpu) if cpus else Rows()
         samples, told = list(filter(None, [sampled(sample)])), () if second else notes
-        writer.append(Tick(interval, columns, samples, told, rows=rows, lookups=values_of))
+        named = ({}, {}) if second else (contexts or {}, names or {})
+        writer.append(Tick(interval, columns, samples, told, packed, *named, lookups=values_of))
     writer.mark_complete()
     writer.close()
     return path

@@ -70,10 +70,11 @@ def test_snapshot_churn_across_an_open_transaction(tmp_path, version):
 def advised_memory_ends_the_spills(path):
     def check(cluster, result):
         assert result["slots"][0]["spilled_change_bytes"] == reported_spill(cluster) > 0
-        statement = pgsonde("advise", path, "--format", "sql").stdout.splitlines()[-1]
-        assert re.fullmatch(r"ALTER SYSTEM SET logical_decoding_work_mem = '\d+MB';", statement)
+        (change,) = result["changes"]
+        assert re.fullmatch(r"logical_decoding_work_mem = '\d+MB'", change["assignment"])
+        assert change["assignment"] in pgsonde("advise", path, "--format", "sql").stdout
         before = reported_spill(cluster)
-        cluster.sql(f"{statement.removeprefix('ALTER SYSTEM ')} {decoding.PEEK}")
+        cluster.sql(f"SET {change['assignment']}; {decoding.PEEK}")
         assert reported_spill(cluster) == before
 
     return check

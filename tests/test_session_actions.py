@@ -43,7 +43,7 @@ def server(shared):
         "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
     )
     shared.sql(f"SELECT pg_terminate_backend(pid) {others}")
-    wait_until(lambda: not shared.sql(f"SELECT {others}"))
+    wait_until(lambda: not shared.sql(f"SELECT pid {others}"))
     configure(shared, "synchronous_standby_names", "")
 
 
@@ -77,6 +77,8 @@ def test_a_stale_statement_ends_nothing(server, table, path):
     statement = advised(server, path).statement(TERMINATE)
     other = server.session()
     other.execute("BEGIN")
+    with pytest.raises(psycopg.errors.SyntaxError):  # as top may show it, cut by the screen's end
+        server.sql(statement.partition(" AND ")[0])
     assert paste(server, statement.replace(f"= {pid(holder)} ", f"= {pid(other)} ")) == []
     holder.execute("COMMIT")
     finished(waiter)
@@ -150,11 +152,12 @@ def test_a_session_level_advisory_lock(server, path, lock, key, ending):
 
 def test_each_prepared_transaction_is_named_for_its_own_table(server, path):
     gids = ["p1", "it's\\';  DROP TABLE t; --\n\x1b[2J:x é" + "y" * 120]
-    session, waiters = server.session(), []
+    waiters = []
     for number, gid in enumerate(gids):
+        session = server.session()
         session.execute(f"CREATE TABLE g{number} ()")
         session.execute(sql.SQL(f"BEGIN; LOCK g{number}; PREPARE TRANSACTION {{}}").format(gid))
-        waiters.append(start(server, server.session(), f"TABLE g{number}"))
+        waiters.append(start(server, session, f"TABLE g{number}"))
     it = advised(server, path)
     found = {each["evidence"]["gid"]: each for each in it.json["findings"]}
     assert {gid: each["evidence"]["relation"] for gid, each in found.items()} == {
@@ -184,6 +187,7 @@ def test_only_a_prepared_lock_that_conflicts_is_blamed(server, table, path):
     assert "PREPARED" not in finding["action"]  # by now another may have that GID
 
 
+@pytest.mark.full
 def test_a_gid_that_is_not_utf8_is_looked_up(server, table, path):
     server.sql("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0")
     holder, other = (
@@ -247,7 +251,7 @@ def test_a_walsender_and_an_apply_worker(server, table, path):
         )
         server.sql(f"INSERT INTO {table} VALUES (2, 0)")
         wait_until(
-            lambda: subscriber.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+            lambda: subscriber.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
         )
         ddl = start(subscriber, subscriber.session(), f"TRUNCATE {table}")
         applying = advised(subscriber, path)
@@ -321,7 +325,7 @@ def test_replay_and_its_locks_on_a_standby(server, table, path):
         assert finished(queued) == []
 
 
-@pytest.mark.parametrize("listens", ["idle", "active"])
+@pytest.mark.parametrize("listens", ["idle", pytest.param("active", marks=pytest.mark.full)])
 def test_a_listener_that_pins_the_notify_queue(server, path, listens):
     bystander, listener = server.session(), server.session()
     bystander.execute("BEGIN")
@@ -404,4 +408,4 @@ def test_no_free_connection_is_not_idleness(path):
     top = pgsonde("top", path).stdout
     for text in (it.text, top, page.read_text(), pgsonde("advise", path, "--format", "sql").stdout):
         text = " ".join(text.split())
-        assert "too many clients" in text and "was idle" not in text
+        assert "too many clients" in text and "was idle" not in text and "with -d" not in text

@@ -54,7 +54,7 @@ def test_pg_csnlog_is_traced_and_sized(tmp_path, standby):
     assert cache["reads"] == standby.slru_stats()["csnlog"].reads - before > 10_000
     assert cache["recommended_buffers"] == 592 and cache["hits"]
     script = pgsonde("advise", tmp_path / "r", "--format", "sql").stdout
-    assert "SET csnlog_buffers = 592;" in script and "RESET csnlog_buffers" in script
+    assert "csnlog_buffers = 592" in script and "refuses to start with this set" in script
     (finding,) = result["findings"]
     assert (
         finding["kind"] == "standby_visibility" and "csn_summary_size = '1MB'" in finding["action"]
@@ -82,6 +82,7 @@ def test_the_advised_limit_ends_the_evictions(tmp_path, standby):
     assert cache["evictions_at_limit"] > 1 and cache["cache_kb"] == 352
     assert ROWS < cache["xid_span"] < 1.02 * ROWS
     assert "csn_cache_size = '2MB'" in tight["findings"][0]["action"]
+    assert "Don't lower the server's csn_cache_size" in tight["findings"][0]["action"]
     assert "at its limit" in pgsonde("advise", tmp_path / "tight").stdout
 
     roomy = scan("roomy", cache["recommended_cache_kb"])["visibility_cache"]

@@ -55,6 +55,19 @@ def test_a_parallel_worker_is_ended_through_its_leader(tmp_path):
     assert statement.startswith("SELECT pg_terminate_backend(61) ")
 
 
+def test_a_blocker_that_has_committed_gets_advice_for_the_next_time(tmp_path):
+    wait = Blocked(50, (60,), "transactionid", "ShareLock", 5, 16384, 900, 5.0)
+    holder = session(60, xid=900)
+
+    def sampled(sample):
+        early = sample.time_ns < 9 * 10**9
+        return replace(sample, blocked=(wait,) * early, involved=(holder,) * early)
+
+    rows = [model.row(Kind.WAIT, pid=50, event=LOCK_RELATION, ns=10**9)]
+    (finding,) = (each for each in findings(tmp_path, sampled, rows) if each.pids)
+    assert "commit sooner" in finding.action and finding.statements == ()
+
+
 def test_an_older_recording_has_no_statement_that_could_hit_a_later_session(tmp_path):
     holder = session(60, backend_start=None, xact_start=None, state_change=None)
     finding = blocked_by(tmp_path, 60, holder)

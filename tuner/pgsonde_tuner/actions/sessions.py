@@ -295,6 +295,8 @@ def release_lock(
     if kind is Process.CLIENT and session and wait and wait.lock_type == "advisory":
         return _advisory(pid, session, wait)
     action = end_transaction(seen, pid, session, wait)
+    if kind is Process.CLIENT and session and seen.has_ended(session):
+        action += "To keep this from recurring, have its application commit sooner."
     if wait and waiter and waiter.backend_type == "startup":
         action = Action("WAL replay waits for this reader, so the standby falls behind.") + action
         if others := [str(other) for other in wait.blockers if other != pid]:

@@ -6,7 +6,7 @@ import pytest
 
 import model
 from pasting import SIGNALS
-from pgsonde_probes.recording import Blocked, Kind, Transaction, open_recording
+from pgsonde_probes.recording import Blocked, Context, Kind, Transaction, open_recording
 from pgsonde_tuner import advise
 
 LOCK_RELATION = 0x03000000
@@ -18,8 +18,8 @@ def session(pid, kind="client backend", state="idle in transaction", **more):
     return Transaction(pid, None, None, None, 60.0, state, "shop", "app", "", kind, **times | more)
 
 
-def findings(tmp_path, sampled, rows):
-    path = model.write_recording(tmp_path / "r", {}, cpus=0.5, sampled=sampled, rows=rows)
+def findings(tmp_path, sampled, rows, **more):
+    path = model.write_recording(tmp_path / "r", {}, cpus=0.5, sampled=sampled, rows=rows, **more)
     with open_recording(path) as recording:
         return advise(recording).findings
 
@@ -91,3 +91,23 @@ def test_a_listener_is_named_only_if_it_alone_is_woken(tmp_path, woken, named):
     (finding,) = findings(tmp_path, sampled, rows)
     assert (finding.kind, finding.pids) == ("notify_queue_stuck", named)
     assert len(finding.statements) == len(named)
+
+
+@pytest.mark.parametrize(
+    ("others", "said"),
+    [
+        ({"SELECT FROM t FOR UPDATE": "shop", "SAVEPOINT s": "shop"}, "FOR UPDATE and SAVEPOINT"),
+        ({"SELECT FROM t FOR UPDATE": "shop", "SAVEPOINT s": "etl"}, "subtransactions was not"),
+        ({"SAVEPOINT s": "shop"}, "Which row locks these are was not seen"),
+    ],
+)
+def test_multixacts_are_put_down_to_what_their_application_ran(tmp_path, others, said):
+    ran = enumerate(({"UPDATE t SET n = $1": "shop"} | others).items(), 10)
+    contexts = {n: Context(text, None, 5, 11, who, "client backend") for n, (text, who) in ran}
+    rows = [model.row(Kind.MULTIXACTS_CREATED, context=n, times=500 * (n == 10)) for n in contexts]
+
+    def sampled(sample):
+        return replace(sample, next_multixact=1 + 500 * (sample.time_ns // 10**9))
+
+    (finding,) = findings(tmp_path, sampled, rows, contexts=contexts)
+    assert said in finding.action

@@ -19,11 +19,14 @@ def _cause(facts: Facts, makers: Sequence[str]) -> str:
         return any(re.search(pattern, text, re.IGNORECASE) for text in texts)
 
     causes = []
-    if ran(r"(^|; ?)SAVEPOINT\b") and ran(r"\bFOR (NO KEY )?UPDATE\b"):
+    if ran(r"\bFOR (NO KEY )?UPDATE\b"):
+        # Only statements that wait or do I/O are recorded, and a SAVEPOINT seldom does.
         causes.append(
-            "These sessions ran both FOR UPDATE and SAVEPOINT. Where a savepoint comes between a "
-            "row's lock and its update, drop one of the two."
+            "These sessions ran both FOR UPDATE and SAVEPOINT."
+            if ran(r"(^|; ?)SAVEPOINT\b")
+            else "These sessions ran FOR UPDATE; whether they use subtransactions was not seen."
         )
+        causes.append("If one starts between a row's lock and its update, drop it or the lock.")
     if ran(r"\bFOR (KEY )?SHARE\b"):
         causes.append(
             "These sessions take shared row locks. Take fewer, or hold them more briefly."

@@ -117,7 +117,8 @@ def test_no_text_takes_long():
 
 
 @pytest.mark.server
-def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path):
+@pytest.mark.parametrize("flags", [[], ["--keep-literals"]])
+def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path, flags):
     path = tmp_path / "r.sonde"
     with Cluster(bindir("18")) as cluster:
         cluster.sql("CREATE ROLE bob; CREATE TABLE t ()")
@@ -134,7 +135,7 @@ def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path):
                 sessions = (each for sample in recording.samples for each in sample.involved)
                 return {each.query for each in contexts}, {each.query for each in sessions}
 
-        with recording_process(cluster, path):
+        with recording_process(cluster, path, *flags):
             # Only a statement that parses can wait, and so be seen by the kernel.
             thread = in_background(
                 waiter, 'BEGIN; LOCK t; ALTER ROLE bob SET my.password = "s3cret"'

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .connect import Connection
-from .literals import strip_literals
+from .literals import query_text
 from .recording.caches import ALL_CACHES, cache_named
 from .recording.codec import decode
 from .recording.types import MAX_BUSY, Sample
@@ -260,5 +260,5 @@ class Sampler:
         fields["slrus"] = {cache.name: row for name, row in rows if (cache := cache_named(name))}
         for session in fields["oldest"] + fields["longest_open"] + fields.get("involved", []):
             if text := (session["query"] or "")[:1023]:
-                session["query"] = text if self._keep_literals else strip_literals(text)
+                session["query"] = query_text(text, self._keep_literals)
         return decode(Sample, fields | {"time_ns": time_ns})

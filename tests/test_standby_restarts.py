@@ -125,6 +125,23 @@ def test_rows_show_after_stock_truncated_pg_xact_and_crashed(primary, approach, 
     assert standby.sql(COUNT) == [(100,)]
 
 
+def test_rows_show_though_a_checkpoint_says_that_some_of_the_lost_xids_are_frozen(primary):
+    approach_end_of_segment(primary)
+    first, second = open_transaction(primary), open_transaction(primary)
+    primary.sql(FILL)
+    standby = primary.add_standby()
+    leave_segment(primary)
+    first.execute("ROLLBACK")
+    freeze(primary)
+    primary.sql("CHECKPOINT")
+    primary.sql("INSERT INTO scratch VALUES (0)")
+    second.execute("ROLLBACK")
+    crash_after_truncation(standby)
+
+    start_delayed(standby, PATCHED)
+    assert standby.sql(COUNT) == [(100,)]
+
+
 def test_rows_show_after_stock_wrote_a_truncated_page_of_pg_xact_anew(primary):
     approach_end_of_segment(primary)
     first, second = open_transaction(primary), open_transaction(primary)

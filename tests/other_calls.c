@@ -1,4 +1,4 @@
-/* Preloaded into a server, this makes it read files with a system call that pgsonde doesn't know. */
+/* Preloaded into a server, this makes it read with a system call that pgsonde does not know. */
 #define _GNU_SOURCE
 #include <sys/uio.h>
 #include <unistd.h>

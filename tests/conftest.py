@@ -20,7 +20,11 @@ def pytest_runtest_setup(item):
 
 @contextmanager
 def _thrashing(version, settings):
-    with Cluster(bindir(version), settings | {"autovacuum": "off"}) as cluster:
+    with Cluster(bindir(version), {"autovacuum": "off"}) as cluster:
+        if settings:  # on the command line they would outrank the advised statements
+            with (cluster.data_directory / "postgresql.conf").open("a") as file:
+                file.writelines(f"{name} = {value}\n" for name, value in settings.items())
+            cluster.restart_on(cluster.bindir)
         make_thrash(cluster)
         yield cluster
 

@@ -24,7 +24,7 @@ from pgsonde_probes.recording import (
     open_recording,
 )
 from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Context
-from pgsonde_probes.recording.types import MAX_BUSY
+from pgsonde_probes.recording.samples import MAX_BUSY
 from pgsonde_tuner.agreement import Disagreement, disagreements
 from pgsonde_workloads.cluster import Cluster
 from support import (

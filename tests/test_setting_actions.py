@@ -21,7 +21,7 @@ from pgsonde_probes.recording import (
     SlruStat,
     open_recording,
 )
-from pgsonde_probes.recording.types import Override
+from pgsonde_probes.recording.samples import Override
 from pgsonde_tuner import advise
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.scenarios import decoding

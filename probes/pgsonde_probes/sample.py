@@ -10,7 +10,7 @@ from .connect import Connection
 from .literals import query_text
 from .recording.caches import ALL_CACHES, cache_named
 from .recording.codec import decode
-from .recording.types import MAX_BUSY, Sample
+from .recording.samples import MAX_BUSY, Sample
 
 __all__ = ["SLRU_NAME", "Sampler", "Session", "describe_session"]
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from pgsonde_probes.recording import ALL_CACHES, CACHES, Kind, Recording, Sample
-from pgsonde_probes.recording.types import MAX_BUSY
+from pgsonde_probes.recording.samples import MAX_BUSY
 
 __all__ = ["Disagreement", "disagreements"]
 

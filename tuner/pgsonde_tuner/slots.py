@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pgsonde_probes.recording import Recording, Setting, Slot
-from pgsonde_probes.recording.types import Override
+from pgsonde_probes.recording.samples import Override
 
 from . import rates
 from .activity import Activity

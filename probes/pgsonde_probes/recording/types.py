@@ -8,9 +8,13 @@ from typing import NamedTuple, Protocol
 
 from ..errors import PgsondeError
 from .activity import WAIT_CLASSES, Context, Rows, WaitEvent
+from .samples import Blocked as Blocked
+from .samples import Sample as Sample
+from .samples import Setting as Setting
+from .samples import Slot as Slot
+from .samples import SlruStat as SlruStat
+from .samples import Transaction as Transaction
 from .stacks import Frame, Stacks
-
-MAX_BUSY = 100
 
 
 class RecordingError(PgsondeError):
@@ -171,149 +175,6 @@ COLUMNS = {
     "op": "B",
     "context": "Q",
 }
-
-
-@dataclass(frozen=True)
-class Override:
-    """A setting's value for a role, a database, or both. None stands for all of them."""
-
-    role: str | None
-    database: str | None
-    value: str
-    """As it was written, with any unit."""
-
-
-@dataclass(frozen=True)
-class Setting:
-    """As pgsonde's own session has it."""
-
-    value: str
-    source: str
-    pending_restart: bool
-    file: str | None = None
-    overrides: tuple[Override, ...] = ()
-
-
-@dataclass(frozen=True)
-class SlruStat:
-    """One row of pg_stat_slru."""
-
-    zeroed: int
-    hits: int
-    reads: int
-    writes: int
-
-
-@dataclass(frozen=True)
-class Transaction:
-    """A session's or a prepared transaction. Ages are in XIDs."""
-
-    pid: int | None
-    gid: str | None
-    xid_age: int | None
-    xmin_age: int | None
-    seconds: float | None
-    state: str | None
-    database: str | None
-    role: str | None
-    application: str | None
-    backend_type: str | None
-    xid: int | None = None
-    query: str | None = None
-    """Its current or last statement."""
-    backend_start: str | None = None
-    xact_start: str | None = None
-    query_start: str | None = None
-    state_change: str | None = None
-    """These four are pg_stat_activity's, in ISO 8601. They tell a session, and what it was doing,
-    from whatever has its PID later."""
-    wait_event: str | None = None
-    """As Class:Name."""
-    leader_pid: int | None = None
-
-
-@dataclass(frozen=True)
-class Holder:
-    """Of a lock that conflicts with a waiter's. A prepared transaction has an XID and no PID."""
-
-    pid: int | None
-    xid: int | None
-    mode: str
-
-
-@dataclass(frozen=True)
-class Standby:
-    """One row of pg_stat_replication."""
-
-    name: str | None
-    state: str | None
-
-
-@dataclass(frozen=True)
-class Blocked:
-    """A session that waits for a heavyweight lock."""
-
-    pid: int
-    blockers: tuple[int, ...]
-    """0 stands for a prepared transaction."""
-    lock_type: str
-    mode: str
-    database: int | None
-    relation: int | None
-    """For a row lock, the row's table."""
-    xid: int | None
-    seconds: float | None
-    advisory_key: tuple[int, ...] = ()
-    """The one or two arguments that an advisory lock was asked for with."""
-    holders: tuple[Holder, ...] = ()
-    """Prepared transactions, an advisory lock's holders, and those whom WAL replay waits for."""
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A logical replication slot, with its row of pg_stat_replication_slots."""
-
-    name: str
-    plugin: str | None
-    database: str | None
-    pid: int | None
-    lag_bytes: int | None
-    """Of WAL that its consumer has not confirmed. None while it is being created."""
-    retained_bytes: int | None
-    spill_bytes: int | None
-    stream_bytes: int | None
-    total_bytes: int | None
-
-
-@dataclass(frozen=True)
-class Sample:
-    """What SQL knew at one moment."""
-
-    time_ns: int
-    in_recovery: bool
-    next_xid: int
-    """With its epoch, so it never wraps."""
-    next_multixact: int
-    checkpoint_member_offset: int | None
-    active_sessions: int
-    slrus: Mapping[str, SlruStat]
-    oldest: tuple[Transaction, ...]
-    settings: Mapping[str, Setting]
-    snapshot_xmin: int | None = None
-    """The oldest running XID, without its epoch. On a standby it is one of the primary's."""
-    blocked: tuple[Blocked, ...] = ()
-    involved: tuple[Transaction, ...] = ()
-    """The sessions that `blocked` names."""
-    slots: tuple[Slot, ...] = ()
-    standbys: tuple[Standby, ...] | None = None
-    """Those that are connected. None unless a commit waits for one."""
-    notify_queue_pages: int | None = None
-    """What some listener has yet to read."""
-    longest_open: tuple[Transaction, ...] = ()
-    """Clients' transactions, the oldest first. Only while the NOTIFY queue is backed up."""
-    busy: tuple[tuple[int, float], ...] | None = None
-    """The PID and seconds of the MAX_BUSY sessions that have gone longest without being idle, if
-    that is over a second. None if it is not known."""
 
 
 class ObjectKey(NamedTuple):

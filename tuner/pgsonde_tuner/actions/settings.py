@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pgsonde_probes.recording import Sample, Setting
-from pgsonde_probes.recording.types import Override
+from pgsonde_probes.recording.samples import Override
 
 from ..quoting import identifier, is_intact
 

@@ -13,7 +13,7 @@ scripts/unpack.sh prometheus
 builds=$!
 status=0
 if [[ ${1:-} == suites ]]; then
-    { patched-pg/check.sh 15 patched sizes && patched-pg/check.sh 18 patched; } || status=$?
+    { patched-pg/check.sh 15 patched && patched-pg/check.sh 18 patched; } || status=$?
 fi
 wait "$builds"
 exit "$status"

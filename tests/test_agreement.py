@@ -155,6 +155,8 @@ def test_sessions_that_report_late_on_a_real_server(tmp_path, thrashing):
         for thread in threads:
             thread.join()
         time.sleep(1.1)
+    for session in sessions:
+        session.close()
     with open_recording(tmp_path / "r") as recording:
         counted = [sample.slrus[CACHE].reads for sample in recording.samples]
         assert len(set(counted)) > 3 and counted[-1] - counted[0] > 10_000

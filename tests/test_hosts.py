@@ -17,7 +17,7 @@ from pgsonde_probes.recording import open_recording
 from pgsonde_probes.server import find_server, list_servers
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import subtransactions
-from support import SCAN, advice, bindir, recorded, recording_process, wait_until
+from support import SCAN, advice, bindir, make_thrash, recorded, recording_process, wait_until
 
 pytestmark = pytest.mark.server
 
@@ -82,7 +82,15 @@ def notes_and_reads(path):
         return [note.kind for note in recording.notes], recording.totals("subtransaction").reads
 
 
-def test_probes_whose_cost_cannot_be_measured_are_detached(tmp_path, thrashing, monkeypatch):
+@pytest.fixture
+def own_thrashing():
+    """For a test that changes the catalogs, which would add reads to later tests' exact counts."""
+    with Cluster(bindir(), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
+        make_thrash(cluster)
+        yield cluster
+
+
+def test_probes_whose_cost_cannot_be_measured_are_detached(tmp_path, own_thrashing, monkeypatch):
     tries = []
 
     def refuse(_):
@@ -90,7 +98,7 @@ def test_probes_whose_cost_cannot_be_measured_are_detached(tmp_path, thrashing, 
         raise PgsondeError("the kernel refused a BPF program")
 
     monkeypatch.setattr(tracer.Tracer, "time_uprobe", refuse)
-    with recorded(thrashing, tmp_path / "r", max_cpu=1), thrashing.session() as session:
+    with recorded(own_thrashing, tmp_path / "r", max_cpu=1), own_thrashing.session() as session:
         session.execute("CREATE TEMP TABLE scratch (n int)")
         wait_until(lambda: [session.execute(subtransactions(65)) for _ in range(50)] and tries)
         session.execute(SCAN)

@@ -43,7 +43,7 @@ def test_installed_copy(tmp_path, thrashing, source):
     assert all(name in run(pgsonde, "tools") for name in ("slru-misses", "slru-snoop"))
 
 
-# The service manager would start the server. Here all ends with the PID namespace.
+# The service manager would start the server. It and its load end with the PID namespace.
 BARE_HOST = """set -eu
 mount -t proc proc /proc; mount -t sysfs sysfs /sys
 useradd --create-home --shell /bin/bash oncall
@@ -53,6 +53,7 @@ apt-get -qq update
 DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends postgresql >/dev/null
 sed -i "s/^#listen_addresses.*/listen_addresses = ''/" /etc/postgresql/15/main/postgresql.conf
 pg_ctlcluster 15 main start
+su --login postgres --command 'pgbench -iq && pgbench -S -R 200 -T 3600' >/dev/null 2>&1 &
 chown -R oncall /pgsonde
 su --login oncall --command 'cd /pgsonde && sh -ex /readme' </dev/null
 """

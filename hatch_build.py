@@ -10,7 +10,9 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PROBES = "probes/pgsonde_probes/native"
+PROBES = "probes/pgsonde_probes/bpf/native"
+SERVER = "probes/pgsonde_probes/server/native"
+STACKS = "probes/pgsonde_probes/stacks/native"
 TUNER = "tuner/pgsonde_tuner/native"
 BPF_ARCHITECTURES = {"x86_64": "x86", "aarch64": "arm64"}
 NEEDS = "Building pgsonde needs a C compiler, clang and libbpf 1.0 or later with its headers "
@@ -29,14 +31,14 @@ def commands(machine: str) -> dict[str, list[str]]:
     return {
         f"{PROBES}/probes.bpf.o": [*bpf, "-c", f"{PROBES}/probes.bpf.c"],
         # At an address of its own, since it maps the server's code at the server's addresses.
-        f"{PROBES}/wait-names": [
+        f"{SERVER}/wait-names": [
             *cc,
             "-no-pie",
             "-Wl,-Ttext-segment=0x70000000",
-            f"{PROBES}/wait_names.c",
+            f"{SERVER}/wait_names.c",
         ],
         f"{PROBES}/libloader.so": [*library, f"{PROBES}/loader.c", "-lbpf"],
-        f"{PROBES}/libehframe.so": [*library, f"{PROBES}/eh_frame.c"],
+        f"{STACKS}/libehframe.so": [*library, f"{STACKS}/eh_frame.c"],
         f"{TUNER}/libreplay.so": [*library, f"{TUNER}/replay.c", f"{TUNER}/lookups.c"],
     }
 

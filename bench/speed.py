@@ -6,8 +6,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from pgsonde_probes.collector import Collector
-from pgsonde_probes.recorder import Recorder
+from pgsonde_probes.capture.collector import Collector
+from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios

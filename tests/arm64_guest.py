@@ -6,7 +6,7 @@ import platform
 import time
 from pathlib import Path
 
-from pgsonde_probes.checks import check_host, check_server
+from pgsonde_probes.capture.checks import check_host, check_server
 from pgsonde_probes.recording import StackKind, open_recording
 from pgsonde_probes.recording.activity import Kind
 from pgsonde_workloads.cluster import Cluster

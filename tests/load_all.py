@@ -1,10 +1,10 @@
 """Has the running kernel verify every BPF program, with the options off and with them on."""
 
-from pgsonde_probes.layout import Layout
+from pgsonde_probes.bpf.tracer import _ADDRESSES, Tracer
+from pgsonde_probes.capture.usdt import Group, programs
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import StackKind
-from pgsonde_probes.tracer import _ADDRESSES, Tracer
-from pgsonde_probes.usdt import Group, programs
+from pgsonde_probes.server.layout import Layout
 
 addresses = Layout(**dict.fromkeys(_ADDRESSES, 1))
 everything = Probes(stream_min_ns=0, stacks=frozenset(StackKind), max_cpu=1)

@@ -8,8 +8,8 @@ import time
 
 import psycopg
 
-from pgsonde_probes.collector import Collector, Probes
-from pgsonde_probes.recorder import Recorder
+from pgsonde_probes.capture.collector import Collector, Probes
+from pgsonde_probes.capture.recorder import Recorder
 from support import advice, pgsonde, wait_until
 
 SIGNALS = re.compile(r"pg_(terminate|cancel)_backend")

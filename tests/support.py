@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from pgsonde_probes.collector import Collector, Probes
-from pgsonde_probes.recorder import Recorder
+from pgsonde_probes.capture.collector import Collector, Probes
+from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_workloads.steps import open_transaction
 
 ROOT = Path(__file__).parent.parent

@@ -151,7 +151,7 @@ os.kill(os.getpid(), 9)"""
 def test_the_tuner_loads_nothing_that_touches_a_server():
     script = "import sys, pgsonde_tuner; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"psycopg", "psutil", "pgsonde_probes.tracer", "pgsonde_cli"} & set(modules)
+    assert not {"psycopg", "psutil", "pgsonde_probes.bpf", "pgsonde_cli"} & set(modules)
 
 
 def test_a_recording_of_format_1_still_opens():

@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 import psycopg
 import pytest
 
-from pgsonde_probes.connect import WrongServerError, connect
-from pgsonde_probes.names import NameFinder
-from pgsonde_probes.poller import Poller
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import Note, open_recording
 from pgsonde_probes.recording.types import ObjectKey
-from pgsonde_probes.sample import Sampler
+from pgsonde_probes.sql.connect import WrongServerError, connect
+from pgsonde_probes.sql.names import NameFinder
+from pgsonde_probes.sql.poller import Poller
+from pgsonde_probes.sql.sample import Sampler
 from pgsonde_workloads.cluster import Cluster
 from support import bindir, in_background, need, pgsonde, recorded, refusal, wait_until
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pgsonde_probes.connect import parse_conninfo
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.sql.connect import parse_conninfo
 from support import refusal
 
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from pgsonde_probes import shmem
-from pgsonde_probes.checks import check_server
+from pgsonde_probes.capture.checks import check_server
+from pgsonde_probes.server import shmem
 from pgsonde_workloads.cluster import Cluster
 from support import ISOLATED, UNPRIVILEGED, bindir, pgsonde
 

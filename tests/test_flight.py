@@ -5,10 +5,10 @@ from array import array
 
 import pytest
 
-from pgsonde_probes.flight import history
-from pgsonde_probes.flight.folder import Folder
-from pgsonde_probes.flight.history import Moment
-from pgsonde_probes.flight.recorder import FlightRecorder
+from pgsonde_probes.capture.flight import history
+from pgsonde_probes.capture.flight.folder import Folder
+from pgsonde_probes.capture.flight.history import Moment
+from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.recording import (
     CACHES,
     CacheState,

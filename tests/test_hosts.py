@@ -9,12 +9,13 @@ import psutil
 import pytest
 from psycopg.errors import LockNotAvailable
 
-from pgsonde_probes import collector, tracer, usdt
+from pgsonde_probes.bpf import tracer
+from pgsonde_probes.capture import collector, usdt
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.layout import Layout
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.server import find_server, list_servers
+from pgsonde_probes.server.layout import Layout
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import subtransactions
 from support import SCAN, advice, bindir, make_thrash, recorded, recording_process, wait_until

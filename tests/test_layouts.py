@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from hatch_build import BPF_ARCHITECTURES, PROBES
-from pgsonde_probes import layout, shmem
+from pgsonde_probes.server import layout, shmem
 from support import BUILD, CONDA, ROOT, need
 
 HEADERS = """postgres.h access/slru.h access/xlog.h replication/reorderbuffer.h replication/slot.h

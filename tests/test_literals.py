@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.fingerprint import lexer_table
-from pgsonde_probes.literals import strip_literals
+from pgsonde_probes.bpf.fingerprint import lexer_table
+from pgsonde_probes.sql.literals import strip_literals
 
 TABLE = lexer_table()
 

@@ -12,7 +12,7 @@ import pytest
 
 import stack_model
 from pgsonde_cli.outputs import write_output
-from pgsonde_probes.flight.folder import Folder
+from pgsonde_probes.capture.flight.folder import Folder
 from pgsonde_probes.recording import RecordingError, open_recording
 from pgsonde_probes.recording.writer import Writer
 from pgsonde_workloads.cluster import Cluster

@@ -6,9 +6,9 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from pgsonde_probes import literals
-from pgsonde_probes.literals import strip_literals
 from pgsonde_probes.recording import open_recording
+from pgsonde_probes.sql import literals
+from pgsonde_probes.sql.literals import strip_literals
 from pgsonde_workloads.cluster import Cluster
 from support import bindir, in_background, pgsonde, recording_process, wait_until
 

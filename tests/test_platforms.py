@@ -90,7 +90,7 @@ def test_a_wheel_built_against_the_newest_libbpf(tmp_path, thrashing):
     )
     run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", tmp_path / "site", wheel)
     env = os.environ | {"PYTHONPATH": f"{tmp_path}/site", "LD_LIBRARY_PATH": f"{newest}/lib"}
-    loader = tmp_path / "site/pgsonde_probes/native/libloader.so"
+    loader = tmp_path / "site/pgsonde_probes/bpf/native/libloader.so"
     assert f"{newest}/lib/libbpf" in run("ldd", loader, env=env)
     scan = ["--", thrashing.bindir / "psql", "-X", thrashing.conninfo, "-c", SCAN]
     where = ["-D", thrashing.data_directory, "-o", tmp_path / "r"]

@@ -10,8 +10,8 @@ import pytest
 from psycopg import sql
 
 from pasting import SIGNALS, advised, configure, finished, paste, pid, start, wait_event
-from pgsonde_probes.connect import connect
-from pgsonde_probes.sample import Sampler
+from pgsonde_probes.sql.connect import connect
+from pgsonde_probes.sql.sample import Sampler
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.scenario import all_scenarios

@@ -7,8 +7,8 @@ from contextlib import suppress
 import pytest
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.memory import Image, Memory
-from pgsonde_probes.wait_names import read_names
+from pgsonde_probes.server.memory import Image, Memory
+from pgsonde_probes.server.wait_names import read_names
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import open_transaction, subtransactions
 from support import bindir, in_background, wait_until

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from bench.tools import running_tool
-from pgsonde_probes.toolbox import all_tools
+from pgsonde_probes.tools import all_tools
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.scenarios import decoding
 from pgsonde_workloads.steps import subtransactions

@@ -11,7 +11,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from pgsonde_probes.usdt import Group, Usdt
+from pgsonde_probes.capture.usdt import Group, Usdt
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster

@@ -8,12 +8,12 @@ from itertools import accumulate
 
 import pytest
 
-from pgsonde_probes.collector import Collector, Probes
-from pgsonde_probes.connect import connect
-from pgsonde_probes.recorder import Recorder
+from pgsonde_probes.capture.collector import Collector, Probes
+from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.recording import CACHES, Op, open_recording
-from pgsonde_probes.sample import Sampler
-from pgsonde_probes.sizes import sizes_from_settings
+from pgsonde_probes.server.sizes import sizes_from_settings
+from pgsonde_probes.sql.connect import connect
+from pgsonde_probes.sql.sample import Sampler
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import open_transaction, subtransactions
 from support import BINDIRS, advice, bindir, recorded, recording_process, wait_until

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from pgsonde_probes.code_table import unwind_rules
-from pgsonde_probes.elf import Elf
-from pgsonde_probes.symbols import FileSymbols, debug_package
+from pgsonde_probes.server.elf import Elf
+from pgsonde_probes.stacks.code_table import unwind_rules
+from pgsonde_probes.stacks.symbols import FileSymbols, debug_package
 from support import need
 
 FROM_SP, FROM_FP, SIGNAL, OUTERMOST = 1, 2, 3, 4

@@ -6,7 +6,7 @@ from itertools import groupby
 import pytest
 
 from bench.served import served
-from pgsonde_probes import valve
+from pgsonde_probes.capture import valve
 from pgsonde_probes.recording import Kind, open_recording
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench

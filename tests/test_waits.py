@@ -9,8 +9,8 @@ import psutil
 import psycopg
 import pytest
 
-from pgsonde_probes import layout
 from pgsonde_probes.recording import open_recording
+from pgsonde_probes.server import layout
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from support import (

@@ -10,11 +10,11 @@ from typing import Any
 
 import click
 
-from pgsonde_probes import host
-from pgsonde_probes.collector import Collector, Probes
+from pgsonde_probes.capture.collector import Collector, Probes
+from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recorder import Recorder
 from pgsonde_probes.recording import Note
+from pgsonde_probes.server import host
 
 from .child import Child
 from .options import Target

@@ -5,8 +5,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pgsonde_probes.collector import Collector
-from pgsonde_probes.follower import Follower
+from pgsonde_probes.capture.collector import Collector
+from pgsonde_probes.capture.follower import Follower
 from pgsonde_probes.recording import Header, Recording, Tick, Window
 from pgsonde_probes.recording.packed import PackedColumns
 from pgsonde_probes.recording.writer import compressor

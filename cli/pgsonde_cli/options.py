@@ -44,8 +44,8 @@ class Target:
 
     def find(self) -> "Server":
         # Imported here, so that commands which read a file start without the SQL driver.
-        from pgsonde_probes.connect import parse_conninfo
         from pgsonde_probes.server import find_server
+        from pgsonde_probes.sql.connect import parse_conninfo
 
         try:
             port = parse_conninfo(self.conninfo).get("port", os.environ.get("PGPORT", ""))

@@ -15,8 +15,8 @@ from psycopg.conninfo import make_conninfo
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.caches import cache_named
 from pgsonde_probes.recording.types import SlruStat
-from pgsonde_probes.sample import SLRU_NAME
 from pgsonde_probes.server import Server, find_server
+from pgsonde_probes.sql.sample import SLRU_NAME
 
 from .installation import reachable_bindir
 from .sandbox import Sandbox, last_lines

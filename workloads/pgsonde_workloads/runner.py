@@ -7,11 +7,11 @@ from pathlib import Path
 
 import psycopg
 
-from pgsonde_probes.collector import Collector
-from pgsonde_probes.connect import first_line
+from pgsonde_probes.capture.collector import Collector
+from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recorder import Recorder
 from pgsonde_probes.recording.types import SlruStat
+from pgsonde_probes.sql.connect import first_line
 
 from .cluster import Cluster
 from .pairs import Spread, spread

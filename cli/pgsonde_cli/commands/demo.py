@@ -9,9 +9,9 @@ from statistics import median
 import click
 from rich.console import Console
 
-from pgsonde_probes import host
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import open_recording
+from pgsonde_probes.server import host
 from pgsonde_tuner import CurvePoint, Verdict, advise
 from pgsonde_workloads.installation import find_bindir
 from pgsonde_workloads.pairs import alternate

@@ -7,7 +7,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from pgsonde_probes.checks import Check, check_host, check_server
+from pgsonde_probes.capture.checks import Check, check_host, check_server
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.server import Server, list_servers
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from pgsonde_probes.flight.folder import MIN_BYTES, Folder
-from pgsonde_probes.flight.recorder import FlightRecorder
+from pgsonde_probes.capture.flight.folder import MIN_BYTES, Folder
+from pgsonde_probes.capture.flight.recorder import FlightRecorder
 
 from ..capture import collector
 from ..feed import Feed

@@ -5,9 +5,9 @@ import os
 
 import click
 
-from pgsonde_probes import host
-from pgsonde_probes.toolbox import all_tools
-from pgsonde_probes.verified import check_supported, doubts
+from pgsonde_probes.server import host
+from pgsonde_probes.server.verified import check_supported, doubts
+from pgsonde_probes.tools import all_tools
 
 from ..options import Target, duration_option, server_options
 from ..views.terminal import console, table

@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 
 import click
 
-from pgsonde_probes.collector import Collector
+from pgsonde_probes.capture.collector import Collector
+from pgsonde_probes.capture.usdt import BUDGET_SECONDS
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import ALL_CACHES, Recording, Tick, Window
-from pgsonde_probes.usdt import BUDGET_SECONDS
 from pgsonde_tuner.activity import Tally, summarise
 from pgsonde_tuner.agreement import disagreements
 from pgsonde_tuner.slots import slot_reports

@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from pgsonde_probes import host
 from pgsonde_probes.recording.writer import check_output
+from pgsonde_probes.server import host
 from pgsonde_workloads.installation import find_bindir
 from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.runner import Measurement, Variant, run_scenario

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import psutil
 
-from pgsonde_probes.flight.recorder import FlightRecorder
+from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.recording import CACHES, DECODER_PHASES, Counts, Header, Recording, Sample, Tick
 from pgsonde_tuner import Advice, CacheAdvice, Verdict
 from pgsonde_tuner.activity import Activity, summarise

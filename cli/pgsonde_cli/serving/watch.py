@@ -2,8 +2,8 @@
 
 import time
 
-from pgsonde_probes.flight.history import Moment
-from pgsonde_probes.flight.recorder import FlightRecorder
+from pgsonde_probes.capture.flight.history import Moment
+from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_tuner import Advice
 
 from ..feed import Update

@@ -1,0 +1,145 @@
+"""Tries each thing that pgsonde needs, for real, and says what works."""
+
+import platform
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+import psycopg
+
+from ..bpf.tracer import Tracer
+from ..errors import PgsondeError
+from ..probes import Probes
+from ..recording.types import Sample
+from ..server import Server, host
+from ..server.layout import Layout, inspect_server
+from ..server.sizes import cache_states
+from ..server.verified import check_supported, version_doubt
+from ..sql.connect import NoRoomError, connect, first_line
+from ..sql.poller import MISSING_WITHOUT_SQL
+from ..sql.sample import Sampler, describe_session
+from .usdt import Group, available_groups
+
+__all__ = ["Check", "check_host", "check_server"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    """After a warning, recording still works."""
+    detail: str
+
+
+def _attempt(name: str, action: Callable[[], None], detail: str) -> Check:
+    try:
+        action()
+    except PgsondeError as error:
+        return Check(name, "failed", str(error))
+    return Check(name, "ok", detail)
+
+
+def _attach_to_nothing() -> None:
+    with closing(Tracer(None, Layout(wait_event_pointer=1), Probes(ring_bytes=1 << 16))) as tracer:
+        tracer.attach(time.monotonic_ns())
+
+
+def _try_uprobe() -> None:
+    probes = Probes(slru=False, ring_bytes=1 << 16)
+    with closing(Tracer(None, Layout(), probes, ["pgsonde_timing"])) as tracer:
+        tracer.time_uprobe()
+
+
+def check_host() -> list[Check]:
+    kernel = f"Linux {platform.release()}, {platform.machine()}"
+    checks = [
+        _attempt("kernel", host.check_kernel, kernel),
+        _attempt("BTF", host.check_btf, "the kernel describes its types"),
+        _attempt("privileges", host.check_privileges, "may load BPF programs"),
+    ]
+    if all(check.status == "ok" for check in checks[1:]):
+        checks.append(_attempt("BPF", _attach_to_nothing, "the probes load and attach"))
+        if checks[-1].status == "ok" and (doubt := host.kernel_doubt()):
+            detail = f"it has what the probes need, but results are marked: {doubt}"
+            checks[0] = Check("kernel", "warning", detail)
+    else:
+        detail = "live commands need the above; those that read a file don't"
+        checks.append(Check("BPF", "failed", detail))
+    return checks
+
+
+def _check_sql(server: Server, conninfo: str) -> tuple[Check, Sample | None, Layout]:
+    try:
+        with connect(server, conninfo) as connection:
+            sample, role = Sampler().take(connection, 0), connection.info.user
+            session = describe_session(connection)
+            layout = inspect_server(server, None if connection.is_pooled else session)
+    except (PgsondeError, psycopg.Error, OSError) as error:
+        detail = f"{first_line(error)}. {MISSING_WITHOUT_SQL}"
+        detail += "" if isinstance(error, NoRoomError) else "; give a connection with -d"
+        return Check("SQL", "warning", detail), None, inspect_server(server, None)
+    if not session.sees_all:
+        detail = f"role {role} can't see other sessions in full; grant it pg_read_all_stats"
+        return Check("SQL", "warning", detail), sample, layout
+    if logged := connection.logging_note:
+        return Check("SQL", "warning", logged), sample, layout
+    kind = "standby" if sample.in_recovery else "primary"
+    route = ", through a pooler" if connection.is_pooled else ""
+    return Check("SQL", "ok", f"connected as {role} to a {kind}{route}"), sample, layout
+
+
+def _check_features(layout: Layout) -> Iterator[Check]:
+    for name, detail in (
+        ("waits", "waits, CPU time and run-queue time can be traced"),
+        ("wait_names", f"the server names {len(layout.wait_events)} wait events"),
+        ("queries", "reads and waits can be attributed"),
+        ("locks", "lock details and subtransaction overflow can be read"),
+        ("multixacts", "members can be counted"),
+    ):
+        problem = layout.problems.get(name, layout.problems.get("binary"))
+        yield Check(name, "warning", problem) if problem else Check(name, "ok", detail)
+    if problem := layout.problems.get("decoding"):
+        yield Check("decoding", "warning", problem)
+    elif layout.slot_pointer:
+        yield Check("decoding", "ok", "spills and decoders' time can be traced")
+
+
+def _check_usdt(server: Server) -> Iterator[Check]:
+    groups = available_groups(server)
+    if groups and (tried := _attempt("USDT", _try_uprobe, "")).status != "ok":
+        yield Check("USDT", "warning", f"its USDT probes can't be used: {tried.detail}")
+        return
+    if groups > {Group.HOLDS}:
+        detail = "overflows and multixacts are traced at their source, and record --hits can run"
+        yield Check("patched", "ok", detail)
+    if Group.HOLDS in groups:
+        yield Check("USDT", "ok", "trace locks --deep can run")
+    else:
+        yield Check("USDT", "warning", "trace locks --deep needs a build with --enable-dtrace")
+
+
+def check_server(server: Server, conninfo: str, unverified: bool = False) -> Iterator[Check]:
+    version = _attempt("version", lambda: check_supported(server, unverified), "supported")
+    if version.status == "ok" and (doubt := version_doubt(server)):
+        version = Check("version", "warning", f"{doubt}; results are marked, and may be wrong")
+    yield version
+    if version.status == "failed":
+        return
+    sql, sample, layout = _check_sql(server, conninfo)
+    yield sql
+    yield from _check_features(layout)
+    yield from _check_usdt(server)
+    try:
+        caches, missing = cache_states(server, sample.settings if sample else None)
+    except PgsondeError as error:
+        yield Check("caches", "failed", str(error))
+        return
+    sizes = ", ".join(f"{name} {state.buffers}" for name, state in caches.items())
+    yield Check("caches", "warning", missing) if missing else Check("caches", "ok", sizes)
+    if all(state.banked for state in caches.values()):
+        yield Check("resizing", "ok", "the *_buffers settings exist")
+    else:
+        detail = "no *_buffers settings; advise shows what patched 15, or 17 and later, would gain"
+        yield Check("resizing", "warning", detail)

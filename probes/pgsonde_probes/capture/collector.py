@@ -1,0 +1,322 @@
+"""Runs the tracer and the SQL poller against one server, and hands out what they find as ticks."""
+
+import platform
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Self
+
+from ..bpf.tracer import Tracer
+from ..errors import PgsondeError
+from ..probes import Probes
+from ..recording.activity import ROW_KEY, Kind, WaitEvent
+from ..recording.cutoff import until
+from ..recording.stacks import StackKind
+from ..recording.types import (
+    Counters,
+    Header,
+    Interval,
+    Note,
+    ObjectKey,
+    OverflowEvent,
+    Sample,
+    Tick,
+)
+from ..server import Server
+from ..server.counters import read_counters
+from ..server.layout import Layout, inspect_server
+from ..server.sizes import cache_states
+from ..server.verified import check_supported, doubts
+from ..sql.poller import Poller
+from ..stacks.code_table import CodeTable
+from ..stacks.decoder_time import SAMPLE_NS
+from ..stacks.stack_namer import StackNamer
+from .messages import decode_messages
+from .usdt import Budgets, Group, Usdt, asked_for, choose_groups, programs
+from .valve import Valve
+
+__all__ = ["Collector", "Probes"]
+
+_DRAIN_SECONDS = 0.05
+_QUIET_DRAIN_SECONDS = 0.125
+_SQL_PATIENCE_SECONDS = 0.6
+_MULTIXACTS_WORTH_SAMPLING = 20  # in one interval
+_OVERFLOWS_KEPT = 10
+
+
+class Collector:
+    """Tracing starts when the `with` block is entered; iterate over ticks() inside it."""
+
+    def __init__(
+        self,
+        server: Server,
+        conninfo: str = "",
+        probes: Probes = Probes(),  # noqa: B008
+        on_note: Callable[[Note], None] = lambda note: None,
+    ) -> None:
+        self.server = server
+        self._conninfo, self._probes, self._on_note = conninfo, probes, on_note
+        self._pending: list[Sample | Note] = []
+        self._counters = Counters()
+        self._count = 0
+        self._valve: Valve | None = None
+        self.server_ended = False
+        """Whether ticks() ended because the server stopped or crashed."""
+
+    def __enter__(self) -> Self:
+        server, probes = self.server, self._probes
+        check_supported(server, probes.unverified)
+        if mark := doubts(server):
+            self._note("unverified", mark)
+        with ExitStack() as stack:
+            self._poller = Poller(server, self._conninfo, probes)
+            stack.callback(self._poller.stop, _SQL_PATIENCE_SECONDS)
+            self._poller.wait_for_first(_SQL_PATIENCE_SECONDS)
+            if self._poller.wrong_server and self._conninfo:
+                raise self._poller.wrong_server
+            self._collect()
+            self._layout = layout = self._inspect()
+            for feature, problem in layout.problems.items():
+                self._note(f"no_{feature}", problem)
+            self._tracer, budgets = self._load(choose_groups(server, probes, layout))
+            stack.callback(self._tracer.close)
+            self._usdt = Usdt(self._tracer, server, budgets, self._note, probes.max_cpu is not None)
+            self._usdt.state_costs()
+            if probes.stacks:
+                addresses = self._tracer.unwinder_addresses
+                self._code = CodeTable(server, addresses, probes.debug_folders, self._note)
+                sampled = StackKind.CPU in probes.stacks
+                self._namer = StackNamer(self._code, layout.backend_types, with_kernel=sampled)
+
+            started_at = time.time()
+            self._origin_ns = self._taken_ns = time.monotonic_ns()
+            self._tracer.attach(self._origin_ns)
+            self._usdt.attach()
+            self._attach_clocks()
+            self.header = self._describe(started_at)
+            self._tracer.set_slots(self.header.caches)
+            self._steer(read_counters(server, layout))
+            if probes.max_cpu is not None:
+                self._valve = Valve(self._tracer, self._usdt, probes.max_cpu, self.tell)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def for_server(self, server: Server) -> "Collector":
+        """Another like this one, not yet started."""
+        return Collector(server, self._conninfo, self._probes, self._on_note)
+
+    def _inspect(self) -> Layout:
+        """With no address for what is not to be traced."""
+        probes = self._probes
+        if not (probes.waits or probes.stacks):
+            return Layout()
+        layout = inspect_server(self.server, self._poller.session)
+        if not probes.waits:
+            layout.wait_event_pointer = layout.proc_pointer = layout.multixact_state = 0
+        if not (probes.waits and probes.decoding):
+            layout.slot_pointer = 0
+        return layout
+
+    def _load(self, budgets: Budgets) -> tuple[Tracer, Budgets]:
+        """If the kernel refuses the programs, tries again without those that are optional."""
+        server, layout, probes = self.server, self._layout, self._probes
+        try:
+            return Tracer(server, layout, probes, programs(budgets)), budgets
+        except PgsondeError as error:
+            refusal, fewer = error, asked_for(budgets)
+        if fewer != budgets:
+            with suppress(PgsondeError):
+                tracer = Tracer(server, layout, probes, programs(fewer))
+                self._note("no_usdt", f"The server's USDT probes are not used: {refusal}.")
+                return tracer, fewer
+        if not layout.slot_pointer:
+            raise refusal
+        layout.slot_pointer = 0
+        loaded = self._load({g: b for g, b in budgets.items() if g is not Group.DECODING})
+        self._note("no_decoding", f"Logical decoding is not traced: {refusal}.")
+        return loaded
+
+    def _attach_clocks(self) -> None:
+        if StackKind.CPU in self._probes.stacks:
+            self._tracer.attach_clocks("pgsonde_profile", 10**9 // self._probes.samples_a_second)
+        try:
+            if self._layout.slot_pointer:
+                self._tracer.attach_clocks("pgsonde_sample", SAMPLE_NS)
+        except PgsondeError as error:
+            self._note("no_decoder_time", f"Decoders' time is not sampled in full: {error}.")
+
+    def _describe(self, started_at: float) -> Header:
+        """Called after attaching, so that no change to the list of cached pages goes unseen."""
+        settings = next((s.settings for s in self._pending if isinstance(s, Sample)), None)
+        caches, missing = cache_states(self.server, settings)
+        if missing:
+            self._note("no_shared_memory", missing)
+        layout = self._layout
+        addresses = {
+            "waits": layout.wait_event_pointer,
+            "queries": layout.entry_pointer,
+            "locks": layout.proc_pointer,
+            "multixacts": layout.multixact_state,
+            "decoding": layout.slot_pointer,
+        }
+        return Header(
+            started_at=started_at,
+            host=platform.node(),
+            kernel=platform.release(),
+            pgsonde_version=version("pgsonde"),
+            postmaster_pid=self.server.own_pid,
+            data_directory=self.server.data_directory,
+            major_version=self.server.major_version,
+            caches=caches,
+            features=(
+                *(feature for feature, address in addresses.items() if address),
+                *self._usdt.features,
+                *(
+                    kind.feature
+                    for kind in sorted(self._probes.stacks)
+                    if kind is not StackKind.OFFCPU or layout.wait_event_pointer
+                ),
+            ),
+            wait_events={f"{event:x}": name for event, name in layout.wait_events.items()},
+            samples_a_second=self._probes.samples_a_second,
+        )
+
+    def ticks(self, done: Callable[[], bool]) -> Iterator[Tick]:
+        """One an interval, until done() says so or the server stops; then what is left."""
+        unchanged_ns, held = self._origin_ns, 0
+        while not done():
+            self._usdt.enforce_budgets()
+            if self._probes.hits and Group.HITS not in self._usdt:
+                break
+            if self._probes.stacks:
+                self._code.add_new_files()
+            full, now_ns = self._tracer.drain(), time.monotonic_ns()
+            left = self._probes.interval_seconds - (now_ns - self._taken_ns) / 1e9
+            busy, due = self._tracer.held > held, full or left <= 0
+            if (busy or due) and not self.server.is_unchanged():
+                break
+            unchanged_ns, held = now_ns, self._tracer.held
+            if not due:
+                quiet = self._probes.frugal and not busy
+                time.sleep(min(left, _QUIET_DRAIN_SECONDS if quiet else _DRAIN_SECONDS))
+                continue
+            self._tracer.sweep()
+            yield self._adjust(self._tick(time.monotonic_ns()))
+            held = 0
+
+        if not self.server.is_unchanged():
+            self.server_ended = True
+            self._note("server_stopped", "The server stopped or crashed at the end of this window.")
+
+        if skipped := self._tracer.skipped_calls():
+            text = f"The kernel skipped a probe {skipped:,} times; as many events may be missing."
+            self._note("skipped_calls", text)
+        self._tracer.sweep()
+        end_ns = time.monotonic_ns()
+        self._tracer.detach()
+        self._usdt.state_total((end_ns - self._origin_ns) / 1e9)
+        # After a crash the postmaster has new children, which use new caches.
+        crashed, last = self.server.has_crashed(), False
+        while not last:
+            last = not self._tracer.drain()
+            tick = self._tick(end_ns, last)
+            yield until(tick, unchanged_ns - self._origin_ns) if crashed else tick
+
+    def _adjust(self, tick: Tick) -> Tick:
+        return replace(tick, cost_seconds=self._valve.adjust()) if self._valve else tick
+
+    def tell(self, kind: str, text: str) -> None:
+        """A note for the user alone, on what the recording marks in another way."""
+        self._on_note(Note(time.monotonic_ns(), kind, text))
+
+    def _note(self, kind: str, text: str) -> None:
+        self._pending.append(note := Note(time.monotonic_ns(), kind, text))
+        self._on_note(note)
+
+    def _collect(self) -> None:
+        for result in self._poller.take():
+            self._pending.append(result)
+            if isinstance(result, Note):
+                self._on_note(result)
+
+    def _steer(self, counters: Counters) -> None:
+        """Points the costlier sampling at what the counters show."""
+        self._poller.sampler.watched_xids = [overflow.xid for overflow in counters.overflows]
+        before, now = self._counters.next_multixact, counters.next_multixact
+        if (
+            now is not None
+            and Group.MULTIXACTS not in self._usdt
+            and not (self._valve and self._valve.shed)
+            and (before is None or (now - before) % 2**32 >= _MULTIXACTS_WORTH_SAMPLING)
+        ):
+            self._tracer.sample_multixacts()
+        self._counters = counters
+
+    def _follow_up(self, tick: Tick) -> None:
+        """Asks SQL about what the tick mentions."""
+        names = self._poller.names
+        for context in tick.contexts.values():
+            names.want(ObjectKey("database", 0, context.database))
+            names.want(ObjectKey("role", 0, context.role))
+        for event, database, oid in {
+            key[2:5]
+            for key in ROW_KEY.iter_unpack(tick.rows.keys)
+            if key[4] and key[7] == Kind.WAIT
+        }:
+            if (name := self.header.wait_name(event)).startswith("Lock:"):
+                names.want(ObjectKey("relation", 0 if name == "Lock:object" else database, oid))
+
+    def _overflow_events(self, overflows: Sequence[WaitEvent]) -> tuple[OverflowEvent, ...]:
+        still_open = {overflow.xid for overflow in self._counters.overflows}
+        return tuple(
+            OverflowEvent(event.time_ns, event.row.pid, event.xid, event.row.context)
+            for number, event in enumerate(overflows)
+            if number < _OVERFLOWS_KEPT or event.xid in still_open
+        )
+
+    def _tick(self, end_ns: int, last: bool = False) -> Tick:
+        origin_ns = self._origin_ns
+        batch = self._tracer.take(end_ns)
+        self._steer(read_counters(self.server, self._layout))
+        messages = decode_messages(
+            batch.messages, self._layout.backend_types, origin_ns, self._probes.keep_literals
+        )
+        self._count += 1
+        span = self._taken_ns - origin_ns, end_ns - origin_ns
+        counters = replace(
+            self._counters, overflow_events=self._overflow_events(messages.overflows)
+        )
+        shed = tuple(sorted(self._valve.shed)) if self._valve else ()
+        interval = Interval(
+            *span, batch.counts, counters, batch.lost_rows, self._count, batch.lookups, shed
+        )
+        self._taken_ns = end_ns
+        phases = self._layout.phases
+        tick = Tick(
+            interval,
+            batch.columns,
+            rows=phases.add_rows(batch.rows, messages.stacks) if phases else batch.rows,
+            contexts=messages.contexts,
+            wait_events=messages.waits,
+            lookups=batch.lookup_values,
+        )
+        if self._probes.stacks:
+            stacks = self._namer.take(messages.frames, batch.stack_keys, batch.stack_sums)
+            tick = replace(tick, stacks=stacks)
+        self._follow_up(tick)
+        if last:
+            self._poller.stop(_SQL_PATIENCE_SECONDS)
+        self._collect()
+        pending = [replace(item, time_ns=item.time_ns - origin_ns) for item in self._pending]
+        self._pending.clear()
+        return replace(
+            tick,
+            samples=[item for item in pending if isinstance(item, Sample)],
+            notes=[item for item in pending if isinstance(item, Note)],
+            names=self._poller.names.take() | messages.names,
+        )

@@ -1,0 +1,148 @@
+"""Writes an ordinary recording of the time before and after a trigger."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ...errors import PgsondeError
+from ...recording.activity import ROW_KEY
+from ...recording.types import Header, Note
+from ...recording.writer import Writer
+from ...server import Server
+from ..recorder import check_space, why_ended
+from .folder import Folder
+from .history import History, Moment
+
+__all__ = ["FlightRecorder"]
+
+_TICK_MARGIN_BYTES = 256 << 10
+
+
+class _File:
+    """Each run in it counts its time from its first tick."""
+
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        self.path, self._max_bytes = path, max_bytes
+        self._writer: Writer | None = None
+        self._header: Header | None = None
+        self._origin_ns = self._largest_bytes = self._size = 0
+        self._contexts: set[int] = set()
+
+    @property
+    def is_full(self) -> bool:
+        return self._size + 2 * self._largest_bytes + _TICK_MARGIN_BYTES > self._max_bytes
+
+    def append(self, moment: Moment, notes: tuple[Note, ...] = ()) -> None:
+        tick, window = moment.tick, moment.window
+        if moment.header is not self._header:
+            self._begin_run(moment)
+            standing = [note for note in window.notes if note.time_ns < self._origin_ns]
+            notes += tuple(note for note in standing if note not in tick.notes)
+            tick = replace(tick, names=dict(window.names))
+        used = {key[0] for key in ROW_KEY.iter_unpack(tick.rows.keys)} - self._contexts
+        contexts = {
+            n: found for n in used if (found := tick.contexts.get(n) or window.store.context(n))
+        }
+        self._contexts |= contexts.keys()
+        tick = replace(tick, contexts={**tick.contexts, **contexts}, notes=[*notes, *tick.notes])
+        assert self._writer
+        self._writer.append(tick.earlier(self._origin_ns))
+        before, self._size = self._size, self.path.stat().st_size
+        self._largest_bytes = max(self._largest_bytes, self._size - before)
+
+    def _begin_run(self, moment: Moment) -> None:
+        self._header, self._origin_ns = moment.header, moment.tick.interval.start_ns
+        header = moment.header.later() if self._origin_ns else moment.header
+        header = replace(header, started_at=header.started_at + self._origin_ns / 1e9)
+        if self._writer:
+            self._writer.begin_run(header)
+        else:
+            self._writer = Writer(self.path, header)
+            self._writer.limit(self._max_bytes)
+
+    def mark_complete(self) -> None:
+        if self._writer:
+            self._writer.mark_complete()
+
+    def end_early(self, reason: str) -> None:
+        if self._writer:
+            self._writer.end_early(reason)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+
+class FlightRecorder:
+    """A failure to write ends that recording, and nothing else."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        before_seconds: float,
+        after_seconds: float,
+        tell: Callable[[str], None],
+    ) -> None:
+        self.folder = folder
+        self.written: Counter[str] = Counter()
+        """How many recordings each reason has begun."""
+        self.failures = 0
+        self._after_seconds, self._tell = after_seconds, tell
+        self._history = History(before_seconds, folder.file_bytes // 2)
+        self._file: _File | None = None
+        self._server: Server | None = None
+        self._server_stopped = False
+        self._until = 0.0
+
+    def append(self, server: Server, moment: Moment) -> None:
+        self._history.append(moment)
+        self._server, self._server_stopped = server, moment.window.server_stopped
+        with self._failing_softly():
+            if self._file:
+                check_space(self._file.path, server)
+                notes: tuple[Note, ...] = ()
+                if full := self._file.is_full:
+                    text = "The recording ends early, at its share of --max-disk."
+                    notes = (Note(moment.tick.interval.end_ns, "size_limit", text),)
+                self._file.append(moment, notes)
+                if full or self._server_stopped or time.monotonic() >= self._until:
+                    self.finish()
+
+    def trigger(self, reason: str) -> None:
+        """Begins a recording, or makes the one that is being written longer."""
+        self._until = time.monotonic() + self._after_seconds
+        if self._file:
+            self._tell(f"The recording in {self._file.path} goes on, for {reason}.")
+        elif self._server:
+            with self._failing_softly():
+                self._file = _File(self.folder.make_room(reason), self.folder.file_bytes)
+                for moment in self._history:
+                    check_space(self._file.path, self._server)
+                    self._file.append(moment)
+                self.written[reason] += 1
+                self._tell(f"Recording to {self._file.path}.")
+                if self._server_stopped or not self._after_seconds:
+                    self.finish()
+
+    def finish(self) -> None:
+        with self._failing_softly():
+            if file := self._file:
+                file.mark_complete()
+                file.close()
+                self._file = None
+                self._tell(f"Wrote {file.path}.")
+
+    @contextmanager
+    def _failing_softly(self) -> Iterator[None]:
+        try:
+            yield
+        except (PgsondeError, OSError) as error:
+            self.failures += 1
+            self._tell(f"The flight recorder failed: {error}")
+            if self._file:
+                self._file.end_early(why_ended(error))
+                self._file.close()
+                self._file = None

@@ -1,0 +1,79 @@
+"""The safety valve: measures what tracing costs, and sheds the costliest probes past a limit."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from ..bpf.tracer import Hook, Tracer
+from .usdt import Usdt
+
+__all__ = ["PROCESS", "Valve"]
+
+PROCESS = "process"
+_PROBE_POINTS = "probe_points"
+_HOOKS = {"slru_io": Hook.SYSCALLS, "waits": Hook.SCHEDULER}
+_SPAN_SECONDS = 3.0
+_FIRST_REST_SECONDS = 10.0
+_LONGEST_REST_SECONDS = 320.0
+
+
+class Valve:
+    """Call adjust() between intervals."""
+
+    def __init__(
+        self, tracer: Tracer, usdt: Usdt, limit: float, tell: Callable[[str, str], None]
+    ) -> None:
+        self._tracer, self._usdt, self._limit, self._tell = tracer, usdt, limit, tell
+        self._cpus = os.cpu_count() or 1
+        self._before = self._costs()
+        self._history = deque([(time.monotonic(), self._before)])
+        self._resumes_at: dict[str, float] = {}
+        self._last_rest: dict[str, tuple[float, float]] = {}
+
+    @property
+    def shed(self) -> set[str]:
+        """What is not being traced, by the names of Interval.shed."""
+        return {*self._resumes_at.keys() & _HOOKS.keys(), *self._usdt.resting}
+
+    def _costs(self) -> dict[str, float]:
+        costs = {name: self._tracer.hook_seconds(hook) for name, hook in _HOOKS.items()}
+        return costs | {_PROBE_POINTS: self._usdt.seconds(), PROCESS: time.process_time()}
+
+    def adjust(self) -> Mapping[str, float]:
+        """Returns the CPU seconds that each part has taken since the last call."""
+        now, costs = time.monotonic(), self._costs()
+        self._history.append((now, costs))
+        while now - self._history[1][0] >= _SPAN_SECONDS:
+            self._history.popleft()
+        began, earlier = self._history[0]
+        available = max(now - began, _SPAN_SECONDS) * self._cpus
+        shares = {name: (costs[name] - earlier[name]) / available for name in costs}
+        attached = [n for n in shares if n != PROCESS and n not in self._resumes_at and shares[n]]
+        if attached and (total := sum(shares.values())) > self._limit:
+            self._shed(max(attached, key=shares.__getitem__), total, now)
+            self._history = deque([(now, costs)])  # what is left is judged by itself
+        for name in [name for name, due in self._resumes_at.items() if now >= due]:
+            del self._resumes_at[name]
+            if name in _HOOKS:
+                self._tracer.attach_hook(_HOOKS[name])
+            self._tell("resumed", f"Tracing {name} again.")
+        self._usdt.wake()
+        before, self._before = self._before, costs
+        return {name: costs[name] - before[name] for name in costs}
+
+    def _shed(self, name: str, share: float, now: float) -> None:
+        """The rest doubles each time that it turns out to have been too short."""
+        ended, rest = self._last_rest.get(name, (-float("inf"), 0.0))
+        rest = min(2 * rest, _LONGEST_REST_SECONDS) if now - ended < 60 else _FIRST_REST_SECONDS
+        self._last_rest[name] = now + rest, rest
+        self._resumes_at[name] = now + rest
+        if name in _HOOKS:
+            self._tracer.detach_hook(_HOOKS[name])
+        else:
+            self._usdt.rest(now + rest)
+        self._tell(
+            "shed",
+            f"pgsonde took {share * 100:.3g}% of the CPUs, past its limit of "
+            f"{self._limit * 100:g}%, so {name} is not traced for {rest:.0f} s.",
+        )

@@ -1,0 +1,37 @@
+"""What SQL doesn't show on every version, read from shared memory once an interval."""
+
+from contextlib import suppress
+
+from ..recording.types import Counters, Overflow
+from .layout import Layout, ProcArray
+from .memory import UNREADABLE, Memory
+from .process import Server
+
+__all__ = ["read_counters"]
+
+_MAX_OVERFLOWS = 10
+
+
+def read_counters(server: Server, layout: Layout) -> Counters:
+    counters = Counters()
+    with suppress(*UNREADABLE), Memory(server.pid) as memory:
+        counters = Counters(_overflows(memory, layout.procs) if layout.procs else ())
+        if layout.multixact_state:
+            multixact, member, oldest, known = memory.unpack("II12xI?", layout.multixact_state)
+            if multixact:  # it is 0 until the startup process has read the checkpoint
+                counters = Counters(
+                    counters.overflows, multixact, member, oldest if known else None
+                )
+    # After a crash, the same addresses hold new shared memory.
+    return counters if server.is_unchanged() else Counters()
+
+
+def _overflows(memory: Memory, procs: ProcArray) -> tuple[Overflow, ...]:
+    data = memory.read(procs.count * procs.stride, procs.address)
+    words = memoryview(data).cast("I")
+    found = [
+        Overflow(words[(at + procs.pid_offset) // 4], xid)
+        for number, overflowed in enumerate(data[procs.overflowed_offset :: procs.stride])
+        if overflowed and (xid := words[((at := number * procs.stride) + procs.xid_offset) // 4])
+    ]
+    return tuple(sorted(found, key=lambda o: (not o.pid, o.xid))[:_MAX_OVERFLOWS])

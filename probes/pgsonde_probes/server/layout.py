@@ -1,0 +1,170 @@
+"""Finds what the BPF programs and the sampler read in the server, and checks each offset.
+
+The offsets are those of native/postgres.h. They are tried on a witness: our own SQL session, whose
+values SQL has told us, or failing that any backend, whose PID we know. What fails is turned off.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from ..sql.sample import Session
+from ..stacks.decoder_time import Phases
+from .memory import UNREADABLE, Image, Memory
+from .process import Server
+from .shmem import find_in_index
+from .verified import NEWEST_MAJOR
+from .wait_names import read_names
+
+__all__ = ["Layout", "ProcArray", "inspect_server"]
+
+_PROC_WAIT_EVENT = 712
+_PROC_XID = 52
+_PROC_OVERFLOWED = 441
+_PROC_PID, _PROC_PID_BEFORE_17 = 60, 64
+_PROC_HEADER = "Q24xI"  # allProcs, allProcCount
+_WAL_LEVEL_LOGICAL = 2
+_STATUS = "4xi40xII176xi4xQQ"  # pid, database, role, state, application, query
+
+
+@dataclass(frozen=True)
+class ProcArray:
+    """All PGPROCs: those of processes, and then those of prepared transactions."""
+
+    address: int
+    count: int
+    stride: int
+    pid_offset: int
+    xid_offset: int = _PROC_XID
+    overflowed_offset: int = _PROC_OVERFLOWED
+
+
+@dataclass
+class Layout:
+    """Addresses in the server. One that is 0 or None turns its feature off."""
+
+    wait_event_pointer: int = 0
+    proc_pointer: int = 0
+    entry_pointer: int = 0
+    multixact_state: int = 0
+    slot_pointer: int = 0
+    decoding_memory: int = 0
+    backend_type: int = 0
+    phases: Phases | None = None
+    running_state: int = 0
+    procs: ProcArray | None = None
+    wait_events: dict[int, str] = field(default_factory=dict)
+    backend_types: dict[int, str] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    """For each feature that is off, a sentence that says why."""
+
+    @contextmanager
+    def trying(self, feature: str, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except UNREADABLE as error:
+            denied = isinstance(error, PermissionError)
+            reason = "that needs root or CAP_SYS_PTRACE" if denied else error
+            self.problems[feature] = f"{consequence}: {reason}."
+
+
+def _require(condition: object, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} is not where pgsonde expects it in this build")
+
+
+def inspect_server(server: Server, session: Session | None) -> Layout:
+    layout = Layout(running_state=3 if server.major_version >= 18 else 2)
+    with (
+        layout.trying("binary", "Waits and queries are not traced"),
+        Image(server.pid) as image,
+        Memory(server.pid) as memory,
+    ):
+        with layout.trying("waits", "Waits are not traced"):
+            layout.wait_event_pointer = image.address("my_wait_event_info")
+        with layout.trying("wait_names", "Wait events and backend types have numbers, not names"):
+            layout.wait_events, layout.backend_types = read_names(image, memory)
+            layout.backend_type = image.address("MyBackendType")
+        with layout.trying("queries", "Reads and waits are not attributed to queries"):
+            layout.entry_pointer = _check_entry(server, session, image, layout.running_state)
+        with layout.trying(
+            "locks", "Lock waits lack their relation and mode, and overflow is unseen"
+        ):
+            layout.procs = _check_procs(server, session, image, memory)
+            layout.proc_pointer = image.address("MyProc")
+        with layout.trying("multixacts", "Multixact members are not counted"):
+            layout.multixact_state = _check_multixacts(server, session, memory)
+        with layout.trying("decoding", "Logical decoding is not traced"):
+            # No slot need exist to try its offsets on.
+            _require(server.major_version <= NEWEST_MAJOR, "a replication slot's owner")
+            (wal_level,) = memory.unpack("i", image.address("wal_level"))
+            if wal_level == _WAL_LEVEL_LOGICAL and layout.wait_event_pointer:
+                layout.decoding_memory = image.address("logical_decoding_work_mem")
+                layout.phases = Phases(server, image, layout.wait_events)
+                layout.slot_pointer = image.address("MyReplicationSlot")
+    return layout
+
+
+@contextmanager
+def _witness(server: Server, session: Session | None, pointer: int) -> Iterator[tuple[Memory, int]]:
+    """The memory and PID of a process in which that pointer is set."""
+    for pid, own_pid in server.children(session.pid if session else None):
+        memory = None
+        with suppress(FileNotFoundError, ProcessLookupError):
+            memory = Memory(pid)
+        if memory is not None:
+            with memory:
+                if any(memory.read(8, pointer)):
+                    yield memory, own_pid
+                    return
+    raise ValueError("the server has no process to check offsets on")
+
+
+def _check_entry(server: Server, session: Session | None, image: Image, running: int) -> int:
+    pointer = image.address("MyBEEntry")
+    with _witness(server, session, pointer) as (memory, own_pid):
+        for _ in range(5):
+            pid, database, role, state, application, query = memory.unpack(
+                _STATUS, memory.pointer(pointer)
+            )
+            if not session or state != running:  # our session is idle but for a moment
+                break
+            time.sleep(0.02)
+        _require(pid == own_pid and application and query, "a backend's status")
+        found = (database, role, memory.text(application))
+        _require(memory.read(1, query), "the query text")
+    if session:
+        _require(found == (session.database, session.role, session.application), "a backend's name")
+        if not session.tracks_activities:
+            raise ValueError("track_activities is off")
+        _require(state == running - 1, "a backend's state")
+    return pointer
+
+
+def _check_procs(
+    server: Server, session: Session | None, image: Image, shared: Memory
+) -> ProcArray:
+    pointer = image.address("MyProc")
+    pid_offset = _PROC_PID if server.major_version >= 17 else _PROC_PID_BEFORE_17
+    with _witness(server, session, pointer) as (memory, own_pid):
+        proc = memory.pointer(pointer)
+        # All that we read lies before the wait event, so a change to any of it would move that.
+        wait_event = memory.pointer(image.address("my_wait_event_info"))
+        _require(wait_event - proc == _PROC_WAIT_EVENT, "PGPROC's wait event")
+        _require(memory.unpack("i", proc + pid_offset) == (own_pid,), "PGPROC's PID")
+    first, count = shared.unpack(_PROC_HEADER, shared.pointer(image.address("ProcGlobal")))
+    (prepared,) = shared.unpack("i", image.address("max_prepared_xacts"))
+    stride, rest = divmod(shared.pointer(image.address("PreparedXactProcs")) - first, count or 1)
+    fits = _PROC_WAIT_EVENT < stride < 4096 and not rest and (proc - first) % stride == 0
+    _require(fits, "the array of PGPROCs")
+    return ProcArray(first, count + prepared, stride, pid_offset)
+
+
+def _check_multixacts(server: Server, session: Session | None, memory: Memory) -> int:
+    address = find_in_index(memory, server).get("Shared MultiXact State", 0)
+    # The member offset is 32 bits wide up to 18.
+    _require(address and server.major_version <= 18, "the multixact counter")
+    (counter,) = memory.unpack("I", address)
+    _require(not session or (counter - session.next_multixact + 1) % 2**32 < 2**24, "that counter")
+    return address

@@ -1,0 +1,62 @@
+"""Settles each cache's size from shared memory and SQL, either of which may be missing."""
+
+from collections.abc import Mapping
+
+from ..errors import PgsondeError
+from ..recording.caches import ALL_CACHES, CACHES, PAGE_BYTES
+from ..recording.types import CacheState, Setting
+from .process import Server
+from .shmem import read_caches
+from .verified import check_supported
+
+__all__ = ["cache_states", "check_supported", "sizes_from_settings"]
+
+_FIRST_BANKED_MAJOR = 17
+
+
+def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str, int]:
+    """Each cache's setting or, on a server that has none, the size compiled into it."""
+    shared = int(settings["shared_buffers"].value)
+    fixed = {
+        "commit_timestamp": min(16, shared // 1024) if major < 15 else min(256, shared // 256),
+        "multixact_member": 16,
+        "multixact_offset": 8,
+        "notify": 8,
+        "serializable": 16,
+        "subtransaction": 32,
+        "transaction": min(128, shared // 512),
+    }
+    return {
+        name: min(cache.max_buffers, int(settings[cache.setting].value))
+        if cache.setting in settings
+        else max(4, fixed[name])
+        for name, cache in CACHES.items()
+    }
+
+
+def cache_states(
+    server: Server, settings: Mapping[str, Setting] | None
+) -> tuple[dict[str, CacheState], str | None]:
+    """The caches' states, and what is missing from them if shared memory was of no use."""
+    if settings and int(settings["block_size"].value) != PAGE_BYTES:
+        raise PgsondeError(f"{server} is not built with 8 kB pages, the only size that is traced")
+    try:
+        states = read_caches(server)
+        for name, state in states.items():
+            cache = ALL_CACHES[name]
+            setting = (settings or {}).get(cache.setting)
+            if setting and min(cache.max_buffers, int(setting.value)) != state.buffers:
+                raise PgsondeError(f"it disagrees with {cache.setting}")
+        return states, None
+    except PgsondeError as error:
+        problem = f"The server's shared memory was not read: {error}."
+    if not settings:
+        unknown = CacheState(None, banked=server.major_version >= _FIRST_BANKED_MAJOR)
+        return dict.fromkeys(CACHES, unknown), f"{problem} Cache sizes are unknown."
+    states = {
+        name: CacheState(size, banked=CACHES[name].setting in settings)
+        for name, size in sizes_from_settings(server.major_version, settings).items()
+    }
+    if (setting := settings.get("csnlog_buffers")) and int(setting.value) and server.has_csnlog:
+        states["csnlog"] = CacheState(int(setting.value), banked=True)
+    return states, f"{problem} Pages that never miss go unseen, so predictions may be a little low."

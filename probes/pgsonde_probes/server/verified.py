@@ -1,0 +1,40 @@
+"""What pgsonde has been verified on. On anything else it refuses, or marks what it prints."""
+
+from contextlib import suppress
+
+from ..errors import PgsondeError
+from . import host
+from .process import Server
+
+__all__ = ["NEWEST_MAJOR", "check_supported", "doubts", "version_doubt"]
+
+_OLDEST_MAJOR, NEWEST_MAJOR = 14, 18
+_ELF_32_BITS = b"\x7fELF\x01"
+
+
+def version_doubt(server: Server) -> str | None:
+    if server.major_version <= NEWEST_MAJOR:
+        return None
+    return (
+        f"pgsonde is verified on PostgreSQL {_OLDEST_MAJOR} to {NEWEST_MAJOR}, "
+        f"not on {server.major_version}"
+    )
+
+
+def check_supported(server: Server, unverified: bool = False) -> None:
+    if server.major_version < _OLDEST_MAJOR:
+        raise PgsondeError(f"pgsonde supports PostgreSQL {_OLDEST_MAJOR} and later, not {server}")
+    if (doubt := version_doubt(server)) and not unverified:
+        raise PgsondeError(
+            f"{doubt}, so its figures could be wrong. Upgrade pgsonde, or add --allow-unverified "
+            "to try anyway"
+        )
+    with suppress(OSError), open(server.proc / "exe", "rb") as binary:
+        if binary.read(len(_ELF_32_BITS)) == _ELF_32_BITS:  # it has other system calls
+            raise PgsondeError(f"{server} is a 32-bit build, and only 64-bit ones are traced")
+
+
+def doubts(server: Server) -> str | None:
+    """The sentence that marks the results, if they need one."""
+    reasons = "; ".join(filter(None, (version_doubt(server), host.kernel_doubt())))
+    return f"Unverified: {reasons}. Any figure may be wrong or missing." if reasons else None

@@ -1,0 +1,54 @@
+"""The names that this very server gives its wait events and backend types; see wait_names.c."""
+
+import struct
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from ..recording.activity import WAIT_CLASSES
+from .memory import UNREADABLE, Image, Memory
+
+__all__ = ["read_names"]
+
+_HELPER = Path(__file__).with_name("native") / "wait-names"
+_EVENTS_PER_CLASS = 200
+_BACKEND_TYPES = 32
+_LWLOCK, _EXTENSION, _CLIENT_READ = 0x01 << 24, 0x07 << 24, 0x06 << 24
+_NO_NAME = ("", "???", "extension", "unknown wait event", "unknown process type")
+
+
+def read_names(image: Image, memory: Memory) -> tuple[dict[int, str], dict[int, str]]:
+    """Events as Class:Name, and backend types. Raises one of UNREADABLE if they can't be had."""
+    events = [
+        number << 24 | event
+        for number in WAIT_CLASSES
+        # The names of extensions' own events are behind a lock in shared memory.
+        for event in range(1 if number << 24 == _EXTENSION else _EVENTS_PER_CLASS)
+    ]
+    name_event, name_type = map(image.address, ("pgstat_get_wait_event", "GetBackendTypeDesc"))
+    calls = [(name_event, e) for e in events] + [(name_type, n) for n in range(_BACKEND_TYPES)]
+    address, request = image.copy(memory)
+    request[:0] = struct.pack("<QQ", address, len(request))
+    request += b"".join(struct.pack("<QQ", *call) for call in [(0, 0), *calls])
+    try:
+        result = subprocess.run([_HELPER], input=request, capture_output=True, timeout=5, env={})
+    except subprocess.TimeoutExpired:
+        raise ValueError("the server's code did not return") from None
+    answers = result.stdout.decode(errors="replace").split("\n")
+    names = {e: name for e, name in zip(events, answers, strict=False) if name not in _NO_NAME}
+    if names.get(_CLIENT_READ) != "ClientRead":
+        raise ValueError(result.stderr.decode(errors="replace").strip() or "they make no sense")
+    # Up to 16, a class with one event gives its name to every number.
+    names = {e: n for e, n in names.items() if not e & 0xFFFF or n != names.get(e & ~0xFFFF)}
+    with suppress(*UNREADABLE):
+        names |= _extension_locks(image, memory)
+    types = {n: name for n, name in enumerate(answers[len(events) :]) if name not in _NO_NAME}
+    return {event: f"{WAIT_CLASSES[event >> 24]}:{name}" for event, name in names.items()}, types
+
+
+def _extension_locks(image: Image, memory: Memory) -> dict[int, str]:
+    """The LWLock tranches that preloaded libraries, such as pg_stat_statements, asked for."""
+    (count,) = memory.unpack("i", image.address("NamedLWLockTrancheRequests"))
+    array = memory.pointer(image.address("NamedLWLockTrancheArray"))
+    entries = (memory.unpack("i4xQ", array + 16 * n) for n in range(min(count, 256)))
+    return {_LWLOCK | number: memory.text(name) for number, name in entries}

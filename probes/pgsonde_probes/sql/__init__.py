@@ -1,0 +1,1 @@
+"""The SQL connection, its polls, and query text."""

@@ -1,0 +1,139 @@
+"""Opens a SQL connection to the traced server, and makes sure that it is that server."""
+
+import ctypes
+import os
+import platform
+import pwd
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from ..errors import PgsondeError
+from ..server import Server
+from .connection import Connection, WrongServerError
+from .conninfo import parse_conninfo
+
+__all__ = [
+    "Connection",
+    "NoRoomError",
+    "WrongServerError",
+    "connect",
+    "first_line",
+    "parse_conninfo",
+]
+
+# An error during the login has no SQLSTATE in libpq. The last is a pooler's.
+_NO_ROOM = re.compile(
+    "too many (clients|connections)|connection slots are reserved|the database system is|"
+    "no more connections allowed"
+)
+_SET_RES_UID_GID = {"x86_64": (117, 119), "aarch64": (147, 149)}
+
+
+class NoRoomError(PgsondeError):
+    """The server was reached, and takes no connection for now. No other -d would help."""
+
+
+def first_line(error: Exception) -> str:
+    return " ".join(str(error).partition("\n")[0].split())
+
+
+def _host(server: Server) -> str:
+    """Where postmaster.pid says that the server listens, as reached from here."""
+    directory = server.socket_directory
+    if directory[:1] in ("", "@") and not server.shares("net"):
+        raise PgsondeError("the server has no socket file, and a network of its own")
+    if not directory:
+        everywhere = server.listen_address in ("", "*", "0.0.0.0", "::")
+        return "localhost" if everywhere else server.listen_address
+    if directory.startswith("@"):
+        return directory
+    directory = os.path.join(server.data_directory, directory)
+    return directory if server.shares("mnt") else server.path(directory)
+
+
+def _owner(server: Server) -> str:
+    """In a container its user ID may stand for someone else than here."""
+    with suppress(KeyError, OSError):
+        if os.path.samefile(server.path("/etc/passwd"), "/etc/passwd"):
+            return pwd.getpwuid(server.uid).pw_name
+    return "postgres"
+
+
+def _parameters(server: Server, conninfo: str) -> dict[str, str]:
+    given = parse_conninfo(conninfo)
+    parameters = {"application_name": "pgsonde", "connect_timeout": "2"}
+    if "service" not in given and "PGSERVICE" not in os.environ:
+        parameters["port"] = str(server.port)
+        parameters["dbname"] = os.environ.get("PGDATABASE", "postgres")
+        if not ({"host", "hostaddr"} & given.keys() or {"PGHOST", "PGHOSTADDR"} & set(os.environ)):
+            parameters["host"] = _host(server)
+    # Names come from databases in any encoding; SQL_ASCII hands them over unconverted.
+    return parameters | given | {"client_encoding": "SQL_ASCII"}
+
+
+def _logins(server: Server, parameters: dict[str, str]) -> list[tuple[str | None, bool]]:
+    """The roles to try, each with whether to connect as the server's own system user.
+
+    Root seldom has a role, but peer authentication admits the server's owner.
+    """
+    role = parameters.get("user", os.environ.get("PGUSER"))
+    if os.geteuid() != 0 or "service" in parameters or "PGSERVICE" in os.environ:
+        return [(role, False)]
+    owner = _owner(server)
+    if role is None:
+        return [(owner, True), ("postgres", False), (None, False)]
+    return [(role, True), (role, False)] if role == owner else [(role, False)]
+
+
+def _set_effective(call: int, number: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).syscall(call, -1, number, -1):
+        raise OSError(error := ctypes.get_errno(), os.strerror(error))
+
+
+@contextmanager
+def _as_owner(server: Server) -> Iterator[None]:
+    """Changes the effective IDs of this thread alone; os.seteuid would change every thread's."""
+    set_uid, set_gid = _SET_RES_UID_GID[platform.machine()]
+    with ExitStack() as undo:
+        for call, wanted, before in (set_gid, server.gid, os.getegid()), (set_uid, server.uid, 0):
+            _set_effective(call, wanted)
+            undo.callback(_set_effective, call, before)
+        yield
+
+
+def _log_in(server: Server, target: str, as_owner: bool, reasons: list[str]) -> Connection:
+    with ExitStack() as stack:
+        try:
+            if as_owner:
+                stack.enter_context(_as_owner(server))
+        except OSError as error:  # a password, or trust, may still let the role in
+            reasons.append(f"cannot act as the server's system user: {error.strerror}")
+        return Connection.connect(target, autocommit=True)
+
+
+def connect(server: Server, conninfo: str = "", database: str | None = None) -> Connection:
+    """Follows libpq's conventions, with the server's own socket and port as the defaults."""
+    parameters = _parameters(server, conninfo) | ({"dbname": database} if database else {})
+    reasons: list[str] = []
+    for role, as_owner in _logins(server, parameters):
+        try:
+            target = make_conninfo("", **(parameters | ({"user": role} if role else {})))
+            connection = _log_in(server, target, as_owner, reasons)
+        except (psycopg.Error, UnicodeError) as error:
+            reasons.append(first_line(error).rpartition("failed: ")[2])
+            if _NO_ROOM.search(reasons[-1]):
+                raise NoRoomError(f"the connection was refused: {reasons[-1]}") from None
+            if isinstance(error, psycopg.errors.ConnectionTimeout):
+                break
+            continue
+        try:
+            connection.settle(server)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+    raise PgsondeError("; ".join(dict.fromkeys(reasons)))

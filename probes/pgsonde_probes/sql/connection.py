@@ -1,0 +1,103 @@
+"""Our SQL session: it gives way at once, keeps out of the log, and leaves nothing in a pool."""
+
+from typing import Any, Self
+
+import psycopg
+
+from ..errors import PgsondeError
+from ..server import Server
+
+__all__ = ["Connection", "WrongServerError"]
+
+_Row = tuple[Any, ...]
+
+# With these we leave nothing that another session could wait for.
+_MODEST = {"statement_timeout": "2s", "lock_timeout": "200ms", "search_path": "pg_catalog"}
+_MODEST |= {"jit": "off"}
+_FOR_A_SESSION = _MODEST | {
+    "default_transaction_read_only": "on",
+    "default_transaction_isolation": "read committed",
+}
+# Several statements in one message are one transaction, which no pooler can split.
+_FOR_A_MESSAGE = (
+    "SET TRANSACTION READ ONLY, ISOLATION LEVEL READ COMMITTED",
+    *(f"SET LOCAL {name} = '{value}'" for name, value in _MODEST.items()),
+    "SELECT extract(epoch FROM pg_postmaster_start_time())",
+)
+_QUIET = {
+    "log_statement": "none",
+    "log_duration": "off",
+    "log_min_duration_statement": "-1",
+    "log_min_duration_sample": "-1",
+    "log_transaction_sample_rate": "0",
+}
+# A poll takes a few milliseconds.
+_LOGGED_BY = """SELECT name || ' = ' || setting FROM pg_settings WHERE CASE name
+    WHEN 'log_statement' THEN setting = 'all'
+    WHEN 'log_duration' THEN setting = 'on'
+    WHEN 'log_min_duration_statement' THEN setting::int BETWEEN 0 AND 5 END"""
+
+
+class WrongServerError(PgsondeError):
+    """The connection reached another server than the one that is traced."""
+
+    def __init__(self, server: Server) -> None:
+        super().__init__(
+            f"the SQL connection reached another server than {server}; "
+            "correct -d or the PG* variables"
+        )
+
+
+class _SharingCursor(psycopg.ClientCursor[_Row]):
+    """Behind a pooler, a setting or a prepared statement would pass to the next client."""
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
+        super().execute("; ".join((*_FOR_A_MESSAGE, query)), params, **options)
+        for _ in _FOR_A_MESSAGE[1:]:
+            self.nextset()
+        assert isinstance(self.connection, Connection)
+        self.connection.check_start(self.fetchone())
+        self.nextset()
+        return self
+
+
+class Connection(psycopg.Connection[_Row]):
+    """Call settle() once it is open."""
+
+    is_pooled = True
+    """Whether other clients may use its backend between two of our statements."""
+    logging_note: str | None = None
+    """Set if the server logs each of our statements."""
+    _server: Server
+    _started: _Row | None = None
+
+    def settle(self, server: Server) -> None:
+        self._server = server
+        self.cursor_factory, self.prepare_threshold = _SharingCursor, None
+        may_set = "current_setting('is_superuser')::bool"
+        if self.info.server_version >= 150000:
+            may_set = "has_parameter_privilege(name, 'set')"
+        ((pid, allowed),) = self.execute(
+            f"SELECT pg_backend_pid(), array(SELECT name FROM unnest(%s::text[]) name "
+            f"WHERE {may_set})",
+            [list(_QUIET)],
+        )
+        if not any(server.children(pid)):
+            raise WrongServerError(server)
+        self.is_pooled = pid != self.info.backend_pid  # a pooler makes one up
+        if not self.is_pooled:
+            self.cursor_factory, self.prepare_threshold = psycopg.Cursor, 1
+            settings = _FOR_A_SESSION | {n: v for n, v in _QUIET.items() if n.encode() in allowed}
+            self.execute("; ".join(f"SET {name} = '{value}'" for name, value in settings.items()))
+        if row := self.execute(_LOGGED_BY).fetchone():
+            setting = row[0].decode()
+            self.logging_note = (
+                f"With {setting}, the server logs each of pgsonde's polls, up to 5 kB a second. "
+                "A superuser can turn that off for pgsonde's role alone."
+            )
+
+    def check_start(self, started: _Row | None) -> None:
+        """A pooler that balances load may send each statement to another server."""
+        self._started = self._started or started
+        if started != self._started:
+            raise WrongServerError(self._server)

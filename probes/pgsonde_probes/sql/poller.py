@@ -1,0 +1,160 @@
+"""Samples the server over SQL each second, in a thread, so a hung server never stalls tracing."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+
+from ..errors import PgsondeError
+from ..probes import Probes
+from ..recording.types import Note, ObjectKey, Sample
+from ..server import Server
+from .connect import Connection, NoRoomError, WrongServerError, connect, first_line
+from .names import NameFinder
+from .sample import Sampler, Session, describe_session
+
+__all__ = ["MISSING_WITHOUT_SQL", "Poller"]
+
+_PERIOD = 1.0
+_IDLE_PERIOD = 3.0
+_NAMES_PERIOD = 0.2
+_SILENCE_SECONDS = 5  # past our own timeouts, which a hung server does not enforce
+_MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
+MISSING_WITHOUT_SQL = (
+    "Hit counts, XID rates, settings, names, lock chains and the oldest transactions are missing"
+)
+
+
+class Poller:
+    """Produces samples and notes, stamped with CLOCK_MONOTONIC."""
+
+    def __init__(self, server: Server, conninfo: str, probes: Probes) -> None:
+        self.sampler = Sampler(probes.keep_literals)
+        self.names = NameFinder(server, conninfo)
+        self.session: Session | None = None
+        """Ours, if it has a backend to itself."""
+        self.wrong_server: WrongServerError | None = None
+        self._server, self._conninfo = server, conninfo
+        self._connection: Connection | None = None
+        self._results: deque[Sample | Note] = deque()
+        self._tried, self._stopping = threading.Event(), threading.Event()
+        self._failures = 0
+        self._turned_at = time.monotonic()
+        self._silent = self._faulted = self._pooled = False
+        self._last: Sample | None = None
+        self._frugal, self._idle = probes.frugal, False
+        self._thread = threading.Thread(target=self._run, name="pgsonde-sql", daemon=True)
+        self._thread.start()
+
+    def wait_for_first(self, seconds: float) -> None:
+        if not self._tried.wait(seconds):
+            self._note("sql_slow", "The server is slow to answer SQL, so samples start late.")
+
+    def take(self) -> list[Sample | Note]:
+        if time.monotonic() - self._turned_at > _SILENCE_SECONDS and not self._silent:
+            self._silent = True
+            or_pool = ", or the pooler has no connection free" if self._pooled else ""
+            self._report(f"the server seems to be hung{or_pool}")
+        return [self._results.popleft() for _ in range(len(self._results))]
+
+    def stop(self, seconds: float) -> None:
+        """Waits that long for one last sample and for the connection to close."""
+        if not self._stopping.is_set():
+            self._stopping.set()
+            self._thread.join(seconds)
+
+    def _note(self, kind: str, text: str) -> None:
+        self._results.append(Note(time.monotonic_ns(), kind, text))
+
+    def _run(self) -> None:
+        due = 0.0
+        while True:
+            self._turned_at = began = time.monotonic()
+            if began >= due:
+                self._poll()
+                self._tried.set()
+                period = min(_PERIOD * 2 ** min(self._failures, 8), _MAX_RETRY_PERIOD)
+                if self._frugal and self._idle:
+                    period = max(period, _IDLE_PERIOD)
+                due = max(began + period, time.monotonic() + _PERIOD / 2)
+            elif self._connection is not None:
+                with self._surviving():
+                    self.names.look_up(self._connection)
+            pause = _PERIOD if self._frugal else _NAMES_PERIOD
+            if self._stopping.wait(min(pause, max(0, due - time.monotonic()))):
+                break
+        if self._connection is not None:
+            self._poll()
+        self._disconnect()
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """Whatever fails is reported, and tried again on a new connection."""
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, WrongServerError):
+                self.wrong_server = error
+            self._disconnect()
+            if not isinstance(error, PgsondeError | psycopg.Error | OSError):
+                if not self._faulted:  # the error's text could quote a query, literals and all
+                    self._faulted = True
+                    fault = f"a fault in pgsonde ({type(error).__name__})"
+                    self._note("sql_lost", f"Polling met {fault}. {MISSING_WITHOUT_SQL} meanwhile.")
+            elif not (self._failures or self._silent):
+                self._report(first_line(error), mendable=not isinstance(error, NoRoomError))
+            self._failures += 1
+
+    def _poll(self) -> None:
+        with self._surviving():
+            if self._server.is_stopping():  # a smart shutdown would wait for our session
+                raise NoRoomError("the server is shutting down")
+            if not self._server.is_unchanged():
+                self._disconnect()
+                return
+            connection = self._connection or self._connect()
+            sample = self.sampler.take(connection, time.monotonic_ns())
+            self._results.append(sample)
+            last, self._last = self._last, sample
+            self._idle = bool(
+                last and last.next_xid == sample.next_xid and not sample.active_sessions
+            )
+            if last and last.in_recovery and not sample.in_recovery:
+                self._note("promoted", "The standby was promoted during this window.")
+            for waiter in sample.blocked:
+                self.names.want(ObjectKey("relation", waiter.database or 0, waiter.relation or 0))
+            self.names.look_up(connection)
+            if self._failures or self._silent:
+                self._note("sql_restored", "The SQL connection works again.")
+            self._failures, self._silent, self._faulted = 0, False, False
+
+    def _connect(self) -> Connection:
+        self._connection = connection = connect(self._server, self._conninfo)
+        self._pooled = connection.is_pooled
+        session = describe_session(connection)
+        self.session = None if connection.is_pooled else session
+        if not session.sees_all:
+            self._note(
+                "sql_limited",
+                "The SQL role can't see other roles' sessions in full; grant it pg_read_all_stats.",
+            )
+        if connection.logging_note:
+            self._note("sql_logged", connection.logging_note)
+        return connection
+
+    def _report(self, reason: str, mendable: bool = False) -> None:
+        if self._tried.is_set():
+            self._note(
+                "sql_lost", f"SQL stopped answering ({reason}). {MISSING_WITHOUT_SQL} meanwhile."
+            )
+        else:
+            cure = "; give one with -d" if mendable else " until there is one"
+            self._note("no_sql", f"No SQL connection ({reason}). {MISSING_WITHOUT_SQL}{cure}.")
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = self.session = None

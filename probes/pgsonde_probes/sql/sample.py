@@ -1,0 +1,264 @@
+"""The statements that ask the server what it knows. They take no XID and hold no snapshot."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..recording.caches import ALL_CACHES, cache_named
+from ..recording.codec import decode
+from ..recording.samples import MAX_BUSY, Sample
+from .connect import Connection
+from .literals import query_text
+
+__all__ = ["SLRU_NAME", "Sampler", "Session", "describe_session"]
+
+_SETTINGS = [
+    *(cache.setting for cache in ALL_CACHES.values()),
+    "allow_alter_system",
+    "autovacuum_multixact_freeze_max_age",
+    "block_size",
+    "csn_cache_size",
+    "csn_summary_size",
+    "hot_standby_feedback",
+    "logical_decoding_work_mem",
+    "max_connections",
+    "max_locks_per_transaction",
+    "max_notify_queue_pages",
+    "max_standby_streaming_delay",
+    "server_version",
+    "shared_buffers",
+    "synchronous_commit",
+    "synchronous_standby_names",
+    "track_commit_timestamp",
+]
+# pg_stat_slru has no row for pg_csnlog, and counts it with extensions' SLRUs.
+SLRU_NAME = """CASE WHEN name = 'other' AND pg_is_in_recovery()
+    AND current_setting('csnlog_buffers', true) IS NOT NULL THEN 'csnlog' ELSE name END"""
+_LOCKS_READ_A_SECOND = 2000  # pg_locks holds up the lock manager while it is copied
+_OVERRIDES_PERIOD = 60.0  # there may be a row for each of many roles
+
+# age() and mxid_age() read the next XID and multixact without using one up.
+_SESSIONS = """activity AS MATERIALIZED (
+    SELECT * FROM pg_stat_activity WHERE pid <> pg_backend_pid()
+), sessions AS (
+    SELECT pid, NULL AS gid, backend_xid::text::int8 AS xid, age(backend_xid) AS xid_age,
+           age(backend_xmin) AS xmin_age, state, query,
+           extract(epoch FROM clock_timestamp() - xact_start)::float8 AS seconds,
+           datname AS database, usename AS role, application_name AS application, backend_type,
+           backend_start, xact_start, query_start, state_change,
+           wait_event_type || ':' || wait_event AS wait_event, leader_pid
+    FROM activity
+    UNION ALL
+    SELECT NULL, gid, transaction::text::int8, age(transaction), NULL, 'prepared', NULL,
+           extract(epoch FROM clock_timestamp() - prepared)::float8, database, owner, NULL, NULL,
+           NULL, NULL, NULL, NULL, NULL, NULL
+    FROM pg_prepared_xacts
+)"""
+
+# Before 17 the NOTIFY queue has a fixed limit.
+_STATE = f"""
+WITH {_SESSIONS}, queue AS MATERIALIZED (
+    SELECT CASE WHEN NOT pg_is_in_recovery() THEN round(pg_notification_queue_usage()
+        * coalesce(current_setting('max_notify_queue_pages', true)::int8, 1048575))::int8
+        END AS pages
+)
+SELECT json_build_object(
+    'in_recovery', pg_is_in_recovery(),
+    'snapshot_xmin', pg_snapshot_xmin(pg_current_snapshot())::text::int8 & 4294967295,
+    'snapshot_xmax', pg_snapshot_xmax(pg_current_snapshot())::text::int8,
+    'next_xid', age('3'::xid)::int8 + 3,
+    'next_multixact', (mxid_age('1'::xid)::int8 + 1) & 4294967295,
+    'checkpoint_member_offset',
+        CASE WHEN has_function_privilege('pg_control_checkpoint()', 'execute')
+        THEN (SELECT next_multi_offset::text::int8 FROM pg_control_checkpoint()) END,
+    'active_sessions', (SELECT count(backend_xmin) FROM activity),
+    'long_lock_waits', EXISTS (SELECT FROM activity WHERE wait_event_type = 'Lock'
+        AND coalesce(clock_timestamp() - query_start > '100ms', true)),
+    'slrus', (SELECT json_object_agg({SLRU_NAME}, json_build_object('zeroed', blks_zeroed,
+        'hits', blks_hit, 'reads', blks_read, 'writes', blks_written)) FROM pg_stat_slru),
+    'oldest', (SELECT coalesce(json_agg(t ORDER BY xid_age DESC NULLS LAST, xmin_age DESC), '[]')
+        FROM ((SELECT * FROM sessions WHERE xid_age IS NOT NULL ORDER BY xid_age DESC LIMIT 5)
+              UNION
+              (SELECT * FROM sessions WHERE xmin_age IS NOT NULL ORDER BY xmin_age DESC LIMIT 3)
+              UNION
+              SELECT * FROM sessions WHERE xid = ANY (%s::int8[])
+        ) t),
+    'slots', (SELECT coalesce(json_agg(s), '[]') FROM (
+        SELECT slot_name AS name, plugin, database, active_pid AS pid,
+               (newest - confirmed_flush_lsn)::int8 AS lag_bytes,
+               (newest - restart_lsn)::int8 AS retained_bytes,
+               spill_bytes, stream_bytes, total_bytes
+        FROM pg_replication_slots LEFT JOIN pg_stat_replication_slots USING (slot_name),
+             coalesce(CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                      ELSE pg_current_wal_lsn() END) AS newest
+        WHERE slot_type = 'logical' ORDER BY lag_bytes DESC LIMIT 100) s),
+    'standbys', CASE WHEN EXISTS (SELECT FROM activity WHERE wait_event = 'SyncRep') THEN (
+        SELECT coalesce(json_agg(s), '[]') FROM (
+            SELECT application_name AS name, state FROM pg_stat_replication LIMIT 100) s) END,
+    'notify_queue_pages', (SELECT pages FROM queue),
+    'longest_open', (SELECT coalesce(json_agg(t), '[]') FROM (
+        SELECT * FROM sessions
+        WHERE (SELECT pages FROM queue) >= 16 AND backend_type = 'client backend' AND seconds >= 1
+        ORDER BY xact_start LIMIT 20) t),
+    'busy', CASE WHEN pg_has_role('pg_read_all_stats', 'usage')
+            AND current_setting('track_activities')::bool THEN (
+        SELECT coalesce(json_agg(json_build_array(pid, round(seconds, 2))), '[]') FROM (
+            SELECT pid, extract(epoch FROM clock_timestamp()
+                - least(xact_start, query_start)) AS seconds
+            FROM activity WHERE state <> 'idle' AND least(xact_start, query_start)
+                < clock_timestamp() - interval '1s'
+            ORDER BY 2 DESC LIMIT {MAX_BUSY}) b) END,
+    'settings', (SELECT json_object_agg(name, json_build_object('value', setting,
+        'source', source, 'pending_restart', pending_restart, 'file', sourcefile))
+        FROM pg_settings WHERE name IN ({", ".join(f"'{name}'" for name in _SETTINGS)}))
+)::text
+"""
+
+# For each lock mode, an X under each mode that it conflicts with, in the same order.
+_CONFLICTS = {
+    "AccessShareLock": ".......X",
+    "RowShareLock": "......XX",
+    "RowExclusiveLock": "....XXXX",
+    "ShareUpdateExclusiveLock": "...XXXXX",
+    "ShareLock": "..XX.XXX",
+    "ShareRowExclusiveLock": "..XXXXXX",
+    "ExclusiveLock": ".XXXXXXX",
+    "AccessExclusiveLock": "XXXXXXXX",
+}
+_CONFLICTING = ", ".join(
+    f"('{wanted}', '{held}')"
+    for wanted, marks in _CONFLICTS.items()
+    for held, mark in zip(_CONFLICTS, marks, strict=True)
+    if mark == "X"
+)
+_TAG = "(locktype, database, relation, page, tuple, transactionid, classid, objid, objsubid)::text"
+
+# A session that waits for a row's owner holds a lock on that tuple, which gives the table.
+#
+# pg_blocking_pids() gives 0 for any prepared transaction, and nothing when asked about the startup
+# process, so those holders come from pg_locks. There, a prepared transaction's locks have the
+# virtualtransaction of its lock on its own XID.
+_LOCKS = f"""
+WITH {_SESSIONS}, locks AS MATERIALIZED (SELECT * FROM pg_locks), waiting AS MATERIALIZED (
+    SELECT *, (pg_blocking_pids(pid))[:10] AS blockers, {_TAG} AS tag
+    FROM (SELECT * FROM locks WHERE NOT granted ORDER BY waitstart LIMIT 50) w
+), held AS MATERIALIZED (
+    SELECT pid, virtualtransaction, mode, {_TAG} AS tag FROM locks
+    WHERE granted AND (pid IS NULL
+        OR relation IN (SELECT relation FROM waiting WHERE blockers = '{{}}')
+        OR objid IN (SELECT objid FROM waiting WHERE locktype = 'advisory'))
+        AND {_TAG} IN (SELECT tag FROM waiting)
+), prepared AS MATERIALIZED (
+    SELECT virtualtransaction, transactionid::text::int8 AS xid FROM locks
+    WHERE pid IS NULL AND locktype = 'transactionid'
+        AND transactionid IN (SELECT transaction FROM pg_prepared_xacts)
+), holders AS MATERIALIZED (
+    SELECT w.pid AS waiter, h.pid, h.mode, (SELECT min(xid) FROM prepared p
+        WHERE h.pid IS NULL AND p.virtualtransaction = h.virtualtransaction) AS xid
+    FROM waiting w, LATERAL (SELECT * FROM held
+        WHERE tag = w.tag AND pid IS DISTINCT FROM w.pid
+            AND (w.mode, mode) IN (VALUES {_CONFLICTING}) LIMIT 10) h
+), blocked AS MATERIALIZED (
+    SELECT w.pid, w.blockers, w.locktype AS lock_type, w.mode,
+           coalesce(w.database, t.database)::int8 AS database,
+           coalesce(w.relation, t.relation)::int8 AS relation, w.transactionid::text::int8 AS xid,
+           extract(epoch FROM clock_timestamp() - w.waitstart)::float8 AS seconds,
+           CASE WHEN w.locktype <> 'advisory' THEN '{{}}'
+                WHEN w.objsubid = 1 THEN ARRAY[(w.classid::int8 << 32) | w.objid::int8]
+                ELSE ARRAY[w.classid::int4, w.objid::int4]::int8[] END AS advisory_key,
+           (SELECT coalesce(json_agg(h), '[]') FROM holders h WHERE waiter = w.pid) AS holders
+    FROM waiting w
+    LEFT JOIN (SELECT DISTINCT ON (pid) * FROM locks WHERE locktype = 'tuple' AND granted) t
+        ON t.pid = w.pid AND w.locktype = 'transactionid'
+), named AS MATERIALIZED (
+    SELECT unnest(blockers || pid) AS pid FROM blocked UNION SELECT pid FROM holders
+)
+SELECT json_build_object(
+    'locks', (SELECT count(*) FROM locks),
+    'blocked', (SELECT coalesce(json_agg(blocked), '[]') FROM blocked),
+    'involved', (SELECT coalesce(json_agg(sessions), '[]') FROM sessions
+        WHERE pid IN (SELECT pid FROM named)
+            OR pid IN (SELECT leader_pid FROM activity WHERE pid IN (SELECT pid FROM named))
+            OR gid IS NOT NULL AND xid IN (SELECT xid FROM holders))
+)::text
+"""
+
+# Of the settings that pgsonde advises on, these two can differ from one session to the next.
+_OVERRIDES = """
+SELECT coalesce(json_object_agg(name, overrides), '{}')::text FROM (
+    SELECT name, json_agg(o) AS overrides FROM (
+        SELECT split_part(entry, '=', 1) AS name, split_part(entry, '=', 2) AS value,
+               CASE WHEN setrole <> 0 THEN pg_get_userbyid(setrole) END AS role,
+               (SELECT datname FROM pg_database WHERE oid = setdatabase) AS database
+        FROM pg_db_role_setting, unnest(setconfig) AS entry
+        WHERE split_part(entry, '=', 1) IN ('csn_cache_size', 'logical_decoding_work_mem')
+        ORDER BY setrole, setdatabase LIMIT 200) o
+    GROUP BY name) s
+"""
+
+
+@dataclass(frozen=True)
+class Session:
+    """Our own."""
+
+    pid: int
+    database: int
+    role: int
+    application: str
+    next_multixact: int
+    tracks_activities: bool
+    sees_all: bool
+    """Whether pg_stat_activity shows it the details of other roles' sessions."""
+
+
+def _fetch(connection: Connection, query: str, *values: object) -> dict[str, Any]:
+    ((text,),) = connection.execute(query, values or None).fetchall()
+    return dict(json.loads(text.decode(errors="replace")))
+
+
+def describe_session(connection: Connection) -> Session:
+    query = """SELECT to_json(s)::text FROM (
+        SELECT pid, datid::int8 AS database, usesysid::int8 AS role,
+               application_name AS application,
+               (mxid_age('1'::xid)::int8 + 1) & 4294967295 AS next_multixact,
+               current_setting('track_activities')::bool AS tracks_activities,
+               pg_has_role('pg_read_all_stats', 'usage') AS sees_all
+        FROM pg_stat_get_activity(pg_backend_pid())) s"""
+    return decode(Session, _fetch(connection, query))
+
+
+class Sampler:
+    def __init__(self, keep_literals: bool = False) -> None:
+        self.watched_xids: Sequence[int] = ()
+        """Transactions to describe, however young they are."""
+        self._keep_literals = keep_literals
+        self._locks_due = self._overrides_due = 0.0
+        self._overrides: dict[str, Any] = {}
+
+    def take(self, connection: Connection, time_ns: int) -> Sample:
+        fields = _fetch(connection, _STATE, list(self.watched_xids))
+        began = time.monotonic()
+        if fields["long_lock_waits"] and began >= self._locks_due:
+            self._locks_due = began + 60  # stands if the statement times out
+            fields |= _fetch(connection, _LOCKS)
+            self._locks_due = began + min(60, fields["locks"] / _LOCKS_READ_A_SECOND)
+        for waiter in fields.get("blocked", []):
+            holding = [holder["pid"] or 0 for holder in waiter["holders"]]
+            waiter["blockers"] = waiter["blockers"] or list(dict.fromkeys(holding))
+        if began >= self._overrides_due:
+            self._overrides_due = began + _OVERRIDES_PERIOD
+            self._overrides = _fetch(connection, _OVERRIDES)
+        for name in self._overrides.keys() & fields["settings"].keys():
+            fields["settings"][name]["overrides"] = self._overrides[name]
+
+        # The snapshot's xmax has the epoch, but lags the next XID by those still running.
+        xmax = fields["snapshot_xmax"]
+        fields["next_xid"] = xmax + (fields["next_xid"] - xmax + 2**31) % 2**32 - 2**31
+        rows = fields["slrus"].items()
+        fields["slrus"] = {cache.name: row for name, row in rows if (cache := cache_named(name))}
+        for session in fields["oldest"] + fields["longest_open"] + fields.get("involved", []):
+            if text := (session["query"] or "")[:1023]:
+                session["query"] = query_text(text, self._keep_literals)
+        return decode(Sample, fields | {"time_ns": time_ns})

@@ -1,0 +1,1 @@
+"""Unwinds stacks, and names their frames."""

@@ -1,0 +1,166 @@
+"""The files that the server's code comes from: their rules for the unwinder, and their names.
+
+The structures mirror those of native/stacks.h.
+"""
+
+import ctypes
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from ctypes import c_char, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ..server import Server
+from ..server.elf import Elf
+from ..server.memory import UNREADABLE
+from .symbols import FileSymbols, debug_package, regular_file
+
+__all__ = ["CodeTable", "unwind_rules"]
+
+_MAX_FILES = 256
+_MAX_RULES = 1 << 21
+_RULE_BYTES = 8
+_DEBUG_FOLDER = "usr/lib/debug"
+_CODE = re.compile(rb"(?m)^(\w+)-(\w+) ..x. (\w+) \S+ \d+ +(/.*?|\[vdso\])(?: \(deleted\))?$")
+
+
+class _File(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint64) for name in ("start", "end", "base", "number", "inode", "size")),
+        *((name, c_uint32) for name in ("pid", "first_rule", "rule_count")),
+        ("name", c_char * 68),
+    )
+
+
+class _Table(ctypes.Structure):
+    _fields_ = (("inherited", c_uint64), ("count", c_uint64), ("files", _File * _MAX_FILES))
+
+
+class _Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    path: str
+
+
+@dataclass(frozen=True)
+class _Code:
+    name: str
+    symbols: FileSymbols | None = None
+    address_less_offset: int = 0
+
+
+def unwind_rules(section: bytes, section_offset: int, address: int, capacity: int) -> int:
+    """Writes the rules of an .eh_frame section at that address. Returns their count, or 0."""
+    convert = ctypes.CDLL(str(Path(__file__).with_name("native") / "libehframe.so")).eh_frame_rules
+    convert.restype, convert.argtypes = c_size_t, [c_char_p, c_size_t, c_uint64, c_void_p, c_size_t]
+    return int(convert(section, len(section), section_offset, address, capacity))
+
+
+def _mappings(proc: Path) -> list[_Mapping]:
+    return [
+        _Mapping(int(start, 16), int(end, 16), int(offset, 16), os.fsdecode(path))
+        for start, end, offset, path in _CODE.findall((proc / "maps").read_bytes())
+    ]
+
+
+class CodeTable:
+    def __init__(
+        self,
+        server: Server,
+        addresses: tuple[int, int],
+        debug_folders: Sequence[Path],
+        note: Callable[[str, str], None],
+    ) -> None:
+        """The addresses are those of the kernel's table and rules. Fills in the postmaster's."""
+        self._server, self._note = server, note
+        self._table, self._rules = _Table.from_address(addresses[0]), addresses[1]
+        self._rules_used = 0
+        self._files: list[_Code] = []
+        self._root = server.proc / "root"
+        self._debug_folders = [*debug_folders, self._root / _DEBUG_FOLDER, Path("/", _DEBUG_FOLDER)]
+        self._binary = os.readlink(server.proc / "exe").removesuffix(" (deleted)")
+        for entry, mapping in zip(self._table.files, _mappings(server.proc), strict=False):
+            entry.start, entry.end = mapping.start, mapping.end
+            entry.base, entry.number = mapping.start - mapping.offset, len(self._files) + 1
+            self._add(entry, Path(mapping.path).name, self._sources(server.proc, mapping))
+            if mapping.path == self._binary:
+                self._note_if_stripped(self._files[-1].symbols)
+        self._table.inherited = self._table.count = len(self._files)
+
+    def _sources(self, proc: Path, mapping: _Mapping) -> Iterator[tuple[Path, int]]:
+        """Where the mapped file may be read, also if it has been replaced; and from what offset."""
+        if mapping.path == "[vdso]":
+            yield proc / "mem", mapping.start
+            return
+        if mapping.path == self._binary:
+            yield proc / "exe", 0
+        yield proc / f"map_files/{mapping.start:x}-{mapping.end:x}", 0
+
+    def _add(self, entry: _File, name: str, sources: Iterator[tuple[Path, int]]) -> None:
+        for path, start in sources:
+            with suppress(*UNREADABLE), regular_file(path) as descriptor:
+                elf = Elf(descriptor, start)
+                shift = elf.address_less_offset(entry.start - entry.base)
+                code = _Code(name, FileSymbols(elf, self._debug_folders), shift)
+                self._add_rules(entry, elf, shift)
+                self._files.append(code)
+                return
+        self._files.append(_Code(name))
+
+    def _add_rules(self, entry: _File, elf: Elf, shift: int) -> None:
+        """Only x86-64 needs them: code for arm64 keeps frame pointers."""
+        if platform.machine() == "x86_64" and (section := elf.section(".eh_frame")):
+            first, room = (
+                self._rules + _RULE_BYTES * self._rules_used,
+                _MAX_RULES - self._rules_used,
+            )
+            count = unwind_rules(elf.contents(section), section.address - shift, first, room)
+            entry.first_rule = self._rules_used
+            entry.rule_count = count
+            self._rules_used += count
+
+    def _note_if_stripped(self, symbols: FileSymbols | None) -> None:
+        if symbols and symbols.stripped:
+            wanted = debug_package(self._binary) or f"the debug file of {self._binary}"
+            self._note(
+                "stripped",
+                "The server is stripped, so stacks show the functions that it doesn't export as "
+                f"unknown. For their names, install {wanted} (build ID {symbols.build_id or 'none'}"
+                "), which needs no restart, and capture again.",
+            )
+
+    def add_new_files(self) -> None:
+        """Those that processes loaded themselves, and the unwinder has met since the last call."""
+        for entry in self._table.files[len(self._files) : self._table.count]:
+            if not entry.pid:  # it is still being written
+                break
+            self._add(entry, os.fsdecode(entry.name), self._library_sources(entry))
+
+    def _library_sources(self, entry: _File) -> Iterator[tuple[Path, int]]:
+        """In the process that met it or, since that may have gone, where servers keep modules."""
+        places = [
+            Path(f"/proc/{pid}/map_files/{entry.start:x}-{entry.end:x}")
+            for pid, _ in self._server.children(entry.pid)
+        ]
+        home = self._root / Path(self._binary).parent.parent.relative_to("/")
+        for folder in ("lib", "lib/postgresql", "lib64", "lib64/pgsql"):
+            places.append(home / folder / os.fsdecode(entry.name))
+        for place in places:
+            with suppress(OSError):
+                status = place.stat()
+                # An overlay file system may add high bits to the number.
+                if (status.st_ino - entry.inode) % 2**32 == 0 and status.st_size == entry.size:
+                    yield place, 0
+
+    def name(self, frame: int) -> str:
+        number, offset = divmod(frame, 2**32)
+        if not 0 < number <= len(self._files):
+            return "[unknown]"
+        code = self._files[number - 1]
+        known = code.symbols and code.symbols.name(offset + code.address_less_offset)
+        return known or f"[unknown in {code.name.strip('[]')}]"

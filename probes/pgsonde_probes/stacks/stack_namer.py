@@ -1,0 +1,81 @@
+"""Turns the kernel's stacks of addresses into the recording's tree of names."""
+
+import functools
+import struct
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from ..capture.messages import Frames
+from ..recording.stacks import INCOMPLETE, KERNEL_SUFFIX, MAX_FRAMES, STACK_SUM, Frame, Stacks
+from .code_table import CodeTable
+from .symbols import KernelSymbols
+
+__all__ = ["StackNamer"]
+
+_KEY = struct.Struct("<QQIIQ")  # struct stack_key
+_POSTMASTER = 0xFFFF
+_LOST = ("unknown process", "[lost]")
+_TOO_MANY = "[too many distinct stacks]"
+# The kernel sends a stack that is in use at least every 32 intervals.
+_INTERVALS_A_GENERATION = 40
+
+
+class StackNamer:
+    def __init__(
+        self, code: CodeTable, backend_types: Mapping[int, str], with_kernel: bool
+    ) -> None:
+        self._kernel = KernelSymbols() if with_kernel else None
+        self._code = code
+        self._types = {**backend_types, _POSTMASTER: "postmaster"}
+        self._name = functools.lru_cache(1 << 16)(code.name)
+        self._kernel_name = functools.lru_cache(1 << 14)(self._name_in_kernel)
+        self._tree: dict[tuple[int, str], int] = {}
+        self._new: dict[int, Frame] = {}
+        self._recent: dict[int, int] = {}
+        self._older: dict[int, int] = {}
+        self._intervals = 0
+
+    def _name_in_kernel(self, address: int) -> str:
+        return ((self._kernel and self._kernel.name(address)) or "[unknown]") + KERNEL_SUFFIX
+
+    def _names(self, stack: Frames) -> Iterable[str]:
+        yield self._types.get(stack.backend_type, f"type {stack.backend_type}")
+        if not stack.complete:
+            yield INCOMPLETE
+        yield from map(self._name, reversed(stack.user))
+        for depth in reversed(range(len(stack.kernel))):  # a caller's is that of its return
+            yield self._kernel_name(stack.kernel[depth] - bool(depth))
+
+    def _number(self, names: Iterable[str]) -> int:
+        """That of the innermost frame. Near the limit, a new branch ends where it would begin."""
+        number, tree = 0, self._tree
+        for name in names:
+            if known := tree.get((number, name)):
+                number = known
+            elif number and len(tree) >= MAX_FRAMES // 2:
+                return tree.get((number, _TOO_MANY)) or self._add(number, _TOO_MANY)
+            else:
+                number = self._add(number, name)
+        return number
+
+    def _add(self, caller: int, name: str) -> int:
+        number = self._tree[caller, name] = len(self._tree) + 1
+        self._new[number] = Frame(caller, name)
+        return number
+
+    def take(self, announced: Iterable[Frames], keys: bytes, weights: bytes) -> Stacks:
+        """One interval's."""
+        self._intervals += 1
+        if self._intervals % _INTERVALS_A_GENERATION == 0:
+            self._older, self._recent = self._recent, {}
+        self._code.add_new_files()
+        for stack in announced:
+            self._recent[stack.id] = self._number(self._names(stack))
+        sums: Counter[tuple[int, ...]] = Counter()
+        pairs = zip(_KEY.iter_unpack(keys), memoryview(weights).cast("Q"), strict=True)
+        for (stack_id, *rest), weight in pairs:
+            number = self._recent.get(stack_id) or self._older.get(stack_id) or self._number(_LOST)
+            self._recent[stack_id] = number
+            sums[number, *rest] += weight
+        new, self._new = self._new, {}
+        return Stacks(new, b"".join(STACK_SUM.pack(*key, weight) for key, weight in sums.items()))

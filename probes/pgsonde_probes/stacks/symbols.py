@@ -1,0 +1,99 @@
+"""Function names, for a file's code and for the kernel's."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from operator import itemgetter
+from pathlib import Path
+
+from ..server.elf import Elf
+from ..server.memory import UNREADABLE
+
+__all__ = ["FileSymbols", "KernelSymbols", "debug_package", "regular_file"]
+
+_FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
+_LARGEST_KERNEL_FUNCTION = 1 << 16
+_PACKAGES = {
+    r"/usr/lib/postgresql/(\d+)/": r"postgresql-\1-dbgsym",
+    r"/usr/pgsql-(\d+)/": r"postgresql\1-server-debuginfo",
+    r"/usr/libexec/postgresql(\d+)/": r"postgresql\1-dbg",
+    r"/usr/bin/": "postgresql-server-debuginfo",
+}
+
+
+def debug_package(binary: str) -> str | None:
+    """The package with the symbols of a server that is installed there."""
+    found = ((re.match(place, binary), package) for place, package in _PACKAGES.items())
+    return next((match.expand(package) for match, package in found if match), None)
+
+
+@contextmanager
+def regular_file(path: Path) -> Iterator[int]:
+    """Opening anything else that the server's owner has put there could hang."""
+    if not path.is_file():
+        raise FileNotFoundError(path)
+    with path.open("rb") as file:
+        yield file.fileno()
+
+
+def _source_name(symbol: bytes) -> str:
+    """Without what the compiler adds to a copy or a part, such as .isra.0 or .cold."""
+    return re.split(rb"(?<=.)[.@]", symbol)[0].decode(errors="backslashreplace")
+
+
+class FileSymbols:
+    """A name covers its function's size and no more, so a gap is never taken for its neighbour."""
+
+    def __init__(self, elf: Elf, debug_folders: Iterable[Path]) -> None:
+        self.build_id = elf.build_id
+        symbols = elf.symbols(".symtab")
+        for path in self._debug_files(debug_folders) if not symbols.entries else ():
+            with suppress(*UNREADABLE), regular_file(path) as descriptor:
+                if (debug := Elf(descriptor)).build_id == self.build_id and not symbols.entries:
+                    symbols = debug.symbols(".symtab")
+        self.stripped = not symbols.entries
+        self._symbols = elf.symbols(".dynsym") if self.stripped else symbols
+
+    @cached_property
+    def _functions(self) -> list[tuple[int, int, int]]:
+        """Most libraries never turn up in a stack."""
+        return sorted(
+            (address, size, name)
+            for name, kind, address, size in self._symbols.unpack()
+            if address and size and kind & 15 in _FUNCTION_TYPES
+        )
+
+    def _debug_files(self, folders: Iterable[Path]) -> list[Path]:
+        if not (digits := self.build_id):
+            return []
+        return [folder / ".build-id" / digits[:2] / f"{digits[2:]}.debug" for folder in folders]
+
+    def name(self, address: int) -> str | None:
+        last = bisect_right(self._functions, address, key=itemgetter(0))
+        start = self._functions[last - 1][0] if last else 0
+        first = bisect_right(self._functions, start - 1, key=itemgetter(0))
+        names = self._symbols.names
+        aliases = [
+            _source_name(names[at : names.find(b"\0", at)])
+            for _, size, at in self._functions[first:last]
+            if address < start + size
+        ]
+        return min(aliases, key=lambda name: (name.startswith("_"), len(name), name), default=None)
+
+
+class KernelSymbols:
+    """There are none if the kernel hides its addresses from us."""
+
+    def __init__(self) -> None:
+        lines = []
+        with suppress(OSError):
+            lines = re.findall(rb"(?m)^(f\w+) [tTwW] (\S+)", Path("/proc/kallsyms").read_bytes())
+        self._functions: list[tuple[bytes, bytes]] = sorted(lines, key=itemgetter(0))
+
+    def name(self, address: int) -> str | None:
+        at = bisect_right(self._functions, b"%016x" % address, key=itemgetter(0)) - 1
+        if at < 0 or address - int(self._functions[at][0], 16) >= _LARGEST_KERNEL_FUNCTION:
+            return None
+        return _source_name(self._functions[at][1])

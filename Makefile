@@ -3,7 +3,7 @@ FLAVOR ?= patched
 PYTHON ?= python3
 
 BIN := .venv/bin
-C_SOURCES := $(wildcard */pgsonde_*/native/*.[ch] */pgsonde_*/*/native/*.[ch])
+C_SOURCES := $(wildcard */pgsonde_*/*/native/*.[ch])
 # Tracing needs root. Set-up and builds run as you.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,PGSONDE_BUILD_DIR PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(BIN)/pytest -p no:cacheprovider
@@ -134,5 +134,4 @@ lock:
 		--python-platform linux --group dev pyproject.toml -o requirements.lock
 
 clean:
-	rm -rf .venv build dist */pgsonde_*/native/*.so */pgsonde_*/native/*.bpf.o \
-		probes/pgsonde_probes/native/wait-names
+	rm -rf .venv build dist $(addprefix */pgsonde_*/*/native/,*.so *.bpf.o wait-names)

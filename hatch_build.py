@@ -13,7 +13,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 PROBES = "probes/pgsonde_probes/bpf/native"
 SERVER = "probes/pgsonde_probes/server/native"
 STACKS = "probes/pgsonde_probes/stacks/native"
-TUNER = "tuner/pgsonde_tuner/native"
+TUNER = "tuner/pgsonde_tuner/sizing/native"
 BPF_ARCHITECTURES = {"x86_64": "x86", "aarch64": "arm64"}
 NEEDS = "Building pgsonde needs a C compiler, clang and libbpf 1.0 or later with its headers "
 NEEDS += "(Debian: apt-get install gcc libc6-dev clang libbpf-dev)."

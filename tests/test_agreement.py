@@ -25,7 +25,7 @@ from pgsonde_probes.recording import (
 )
 from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Context
 from pgsonde_probes.recording.samples import MAX_BUSY
-from pgsonde_tuner.agreement import Disagreement, disagreements
+from pgsonde_tuner.sizing.agreement import Disagreement, disagreements
 from pgsonde_workloads.cluster import Cluster
 from support import (
     ROOT,

@@ -8,7 +8,7 @@ import pytest
 import model
 from pgsonde_probes.recording import open_recording
 from pgsonde_tuner import advise
-from pgsonde_tuner.replay import replay
+from pgsonde_tuner.sizing.replay import replay
 
 CACHE = "subtransaction"
 

@@ -70,7 +70,7 @@ def test_only_one_module_writes_such_statements():
         for path in (ROOT / folder).rglob(f"*.{suffix}")
         if statement.search(path.read_text())
     }
-    assert writers == {"tuner/pgsonde_tuner/actions"}
+    assert writers == {"tuner/pgsonde_tuner/findings/actions"}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from pgsonde_cli.flames.folded import read_folded
 from pgsonde_probes.recording import INCOMPLETE, StackKind, open_recording
-from pgsonde_tuner.flames import profile
+from pgsonde_tuner.activity.flames import profile
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.installation import reachable_bindir
 from pgsonde_workloads.pgbench import Load, Pgbench

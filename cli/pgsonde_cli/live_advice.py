@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pgsonde_probes.recording import Recording
-from pgsonde_tuner import Advice, CacheAdvice, rates
+from pgsonde_tuner import Advice, CacheAdvice
+from pgsonde_tuner.activity import rates
 from pgsonde_tuner.advisor import advise_with_sizes, size_caches
 
 __all__ = ["WINDOW_SECONDS", "LiveAdvice"]

@@ -2,7 +2,7 @@
 
 from .advice import Advice, CacheAdvice, CurvePoint, Finding, Verdict
 from .advisor import advise
-from .comparison import Comparison, compare
+from .series.comparison import Comparison, compare
 
 __all__ = [
     "Advice",

@@ -6,12 +6,11 @@ from enum import StrEnum
 
 from pgsonde_probes.recording import Cache, Counts, Header, Run, Transaction
 
-from .actions import Change
-from .activity import Activity
-from .causes import TracedOverflow
-from .locks import Blockage
-from .slots import SlotReport
-from .visibility import VisibilityReport
+from .activity.causes import TracedOverflow
+from .activity.locks import Blockage
+from .activity.slots import SlotReport
+from .activity.summary import Activity
+from .activity.visibility import VisibilityReport
 
 
 class Verdict(StrEnum):
@@ -89,6 +88,21 @@ class Finding:
     action: str
     statements: tuple[str, ...] = ()
     """The SQL that the action holds, in its order."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One setting's new value, and how to make it take effect on this server."""
+
+    name: str
+    assignment: str
+    step: str
+    """What to do with the statement or, if there is none, with the assignment."""
+    statement: str | None = None
+    then: str = ""
+    """What must follow the statement, or the line in a file."""
+    in_file: bool = False
+    """Whether the assignment works as a line of postgresql.conf."""
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Recording, Transaction
 
-from . import actions, rates, sizing
-from .activity import summarise
-from .advice import Advice, CacheAdvice, CurvePoint, Finding, Recommendation, Verdict
-from .agreement import disagreements
-from .budget import share_memory
-from .causes import overflows
-from .curve import FIRST_DOUBLINGS, Curve
-from .findings import Facts, find_all
-from .locks import blockages
-from .notify_queue import backlog
-from .slots import SlotReport, slot_reports
-from .visibility import visibility_report
+from .activity import rates
+from .activity.causes import overflows
+from .activity.locks import blockages
+from .activity.notify_queue import backlog
+from .activity.slots import SlotReport, slot_reports
+from .activity.summary import summarise
+from .activity.visibility import visibility_report
+from .advice import Advice, CacheAdvice, Change, CurvePoint, Finding, Recommendation, Verdict
+from .findings import Facts, actions, find_all
+from .sizing import rules
+from .sizing.agreement import disagreements
+from .sizing.budget import share_memory
+from .sizing.curve import FIRST_DOUBLINGS, Curve
 
 __all__ = ["advise", "advise_with_sizes", "gap_notes", "size_caches"]
 
@@ -83,7 +84,7 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
     )
 
 
-def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator[actions.Change]:
+def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator[Change]:
     last = recording.samples[-1] if recording.samples else None
     for cache in slrus.values():
         if cache.verdict is Verdict.RESIZE and cache.recommendation:
@@ -93,7 +94,7 @@ def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator
 
 def _decoding_memory(
     recording: Recording, slots: Sequence[SlotReport], findings: Sequence[Finding]
-) -> Iterator[actions.Change]:
+) -> Iterator[Change]:
     """Of the slots that get their value from one place, the neediest decides."""
     last = recording.samples[-1] if recording.samples else None
     short = {f.evidence["slot"] for f in findings if f.evidence.get("recommended_work_mem_kb")}
@@ -115,7 +116,7 @@ def _sql_note(recording: Recording) -> str | None:
 def _decide(
     recording: Recording, curves: Mapping[str, Curve], max_memory: int | None
 ) -> dict[str, _Decision]:
-    least = sizing.threshold(recording)
+    least = rules.threshold(recording)
     decisions: dict[str, _Decision] = {}
     needed, wanted = {}, {}
     for name, curve in curves.items():
@@ -123,15 +124,15 @@ def _decide(
             reason = "A listener keeps the queue from being emptied, which no size cures."
             decisions[name] = Verdict.KEEP, reason
             continue
-        if objection := sizing.objection(recording, curve, least):
+        if objection := rules.objection(recording, curve, least):
             decisions[name] = objection
-            if objection[0] is Verdict.KEEP and (smaller := sizing.smaller_size(recording, curve)):
+            if objection[0] is Verdict.KEEP and (smaller := rules.smaller_size(recording, curve)):
                 enough, size = smaller
                 decisions[name] = _recommend(recording, curve, size, enough, size)
             continue
         needed[name] = curve.smallest_sufficient(MAX_BUFFERS)
-        growth = sizing.growth_pages_per_second(recording, curve)
-        wanted[name] = min(ALL_CACHES[name].max_buffers, sizing.with_headroom(needed[name], growth))
+        growth = rules.growth_pages_per_second(recording, curve)
+        wanted[name] = min(ALL_CACHES[name].max_buffers, rules.with_headroom(needed[name], growth))
 
     sizes = dict(wanted) if max_memory is None else share_memory(curves, needed, wanted, max_memory)
     saved = {}
@@ -139,11 +140,11 @@ def _decide(
         curve = curves[name]
         if curve.current < size < needed[name]:
             size = sizes[name] = curve.smallest_sufficient(size)
-        saved[name] = sizing.saved_load(recording, curve, curve.counts.reads - curve.reads(size))
+        saved[name] = rules.saved_load(recording, curve, curve.counts.reads - curve.reads(size))
 
-    restart = sum(saved.values()) >= sizing.WORTH_A_RESTART
+    restart = sum(saved.values()) >= rules.WORTH_A_RESTART
     for name, size in sizes.items():
-        if restart and saved[name] >= sizing.WORTH_ADDING:
+        if restart and saved[name] >= rules.WORTH_ADDING:
             decisions[name] = _recommend(recording, curves[name], size, needed[name], wanted[name])
         elif size < needed[name]:
             reason = f"It needs {needed[name]:,} buffers; what fits within --max-memory"
@@ -222,7 +223,7 @@ def _cache_advice(
         counts=counts,
         hits=rates.hits(recording.samples, name),
         entries_per_second=rates.entries_per_second(recording.samples, cache),
-        growth_pages_per_second=sizing.growth_pages_per_second(recording, curve) if curve else 0.0,
+        growth_pages_per_second=rules.growth_pages_per_second(recording, curve) if curve else 0.0,
         curve=_points(curve, at) if curve else tuple(map(CurvePoint, sorted(set(at)))),
         verdict=verdict,
         reason=reason,

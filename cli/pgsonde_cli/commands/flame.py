@@ -14,8 +14,8 @@ import click
 
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import StackKind, open_recording
+from pgsonde_tuner.activity.flames import GROUPINGS, UNITS, Profile, changes, comparable, profile
 from pgsonde_tuner.advisor import gap_notes
-from pgsonde_tuner.flames import GROUPINGS, UNITS, Profile, changes, comparable, profile
 
 from ..flames import svg
 from ..flames.folded import fold, read_folded

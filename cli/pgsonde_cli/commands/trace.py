@@ -12,9 +12,9 @@ from pgsonde_probes.capture.collector import Collector
 from pgsonde_probes.capture.usdt import BUDGET_SECONDS
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import ALL_CACHES, Recording, Tick, Window
-from pgsonde_tuner.activity import Tally, summarise
-from pgsonde_tuner.agreement import disagreements
-from pgsonde_tuner.slots import slot_reports
+from pgsonde_tuner.activity.slots import slot_reports
+from pgsonde_tuner.activity.summary import Tally, summarise
+from pgsonde_tuner.sizing.agreement import disagreements
 
 from ..capture import collector
 from ..options import (

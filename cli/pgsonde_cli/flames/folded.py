@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_tuner.flames import Profile
+from pgsonde_tuner.activity.flames import Profile
 
 from ..views.words import one_line
 

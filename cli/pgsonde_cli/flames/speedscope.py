@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from pgsonde_tuner.flames import Profile
+from pgsonde_tuner.activity.flames import Profile
 
 __all__ = ["speedscope"]
 

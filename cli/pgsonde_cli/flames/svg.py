@@ -13,7 +13,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_tuner.flames import Node, Profile, tree
+from pgsonde_tuner.activity.flames import Node, Profile, tree
 
 from ..views.words import one_line
 from .looks import amount, change_colour, colour

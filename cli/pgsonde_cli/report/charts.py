@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from pgsonde_tuner import CacheAdvice
-from pgsonde_tuner.activity import Tally
-from pgsonde_tuner.heat import Heat
-from pgsonde_tuner.timeline import Timeline
+from pgsonde_tuner.activity.summary import Tally
+from pgsonde_tuner.series.heat import Heat
+from pgsonde_tuner.series.timeline import Timeline
 
 from ..views.words import duration, plain, size
 

@@ -11,10 +11,10 @@ from markupsafe import Markup
 
 from pgsonde_probes.recording import Recording, StackKind
 from pgsonde_tuner import Advice, advise
-from pgsonde_tuner.activity import Tally, ranked_queries
-from pgsonde_tuner.flames import GROUPINGS, Profile, profile, tree
-from pgsonde_tuner.heat import heat
-from pgsonde_tuner.timeline import steps, timeline
+from pgsonde_tuner.activity.flames import GROUPINGS, Profile, profile, tree
+from pgsonde_tuner.activity.summary import Tally, ranked_queries
+from pgsonde_tuner.series.heat import heat
+from pgsonde_tuner.series.timeline import steps, timeline
 
 from ..flames import looks
 from ..views import activity, advice_settings, advice_text, decoding, words

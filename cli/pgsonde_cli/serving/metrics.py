@@ -9,9 +9,9 @@ import psutil
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.recording import CACHES, DECODER_PHASES, Counts, Header, Recording, Sample, Tick
 from pgsonde_tuner import Advice, CacheAdvice, Verdict
-from pgsonde_tuner.activity import Activity, summarise
-from pgsonde_tuner.agreement import disagreements
+from pgsonde_tuner.activity.summary import Activity, summarise
 from pgsonde_tuner.findings import KINDS
+from pgsonde_tuner.sizing.agreement import disagreements
 
 from .registry import Values
 

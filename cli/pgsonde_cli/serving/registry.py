@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from pgsonde_probes.recording import HISTOGRAM_BUCKETS
-from pgsonde_tuner.activity import Tally
+from pgsonde_tuner.activity.summary import Tally
 
 from .families import FAMILIES
 

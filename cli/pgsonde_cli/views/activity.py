@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pgsonde_tuner import Advice, Finding
-from pgsonde_tuner.activity import Tally, Usage, ranked_queries
+from pgsonde_tuner.activity.summary import Tally, Usage, ranked_queries
 
 from .terminal import elastic, table
 from .words import duration, plain, sparkline

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from pgsonde_tuner import Advice, CacheAdvice
-from pgsonde_tuner.activity import Tally, Usage, Who, by_dimension, ranked_queries
-from pgsonde_tuner.causes import multixact_creators
-from pgsonde_tuner.locks import Blockage
+from pgsonde_tuner.activity.causes import multixact_creators
+from pgsonde_tuner.activity.locks import Blockage
+from pgsonde_tuner.activity.summary import Tally, Usage, Who, by_dimension, ranked_queries
 
 from .decoding import slot_json
 

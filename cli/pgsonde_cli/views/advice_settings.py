@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from pgsonde_probes.recording import Cache
-from pgsonde_tuner import Advice, Verdict, actions
+from pgsonde_tuner import Advice, Verdict
+from pgsonde_tuner.findings import actions
 
 from .words import plain
 

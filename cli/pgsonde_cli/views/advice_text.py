@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
-from pgsonde_tuner.activity import ranked_queries
-from pgsonde_tuner.causes import multixact_creators
+from pgsonde_tuner.activity.causes import multixact_creators
+from pgsonde_tuner.activity.summary import ranked_queries
 
 from . import activity, decoding
 from .advice_settings import steps, way_back

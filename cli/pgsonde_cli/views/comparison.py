@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 
 from pgsonde_tuner import Advice, Comparison
-from pgsonde_tuner.comparison import PredictionCheck
+from pgsonde_tuner.series.comparison import PredictionCheck
 
 from .terminal import elastic, table
 from .words import compact, duration, plain

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from pgsonde_probes.recording import Header, Recording
 from pgsonde_tuner import Advice
-from pgsonde_tuner.decoder import Spill
-from pgsonde_tuner.slots import SlotReport
+from pgsonde_tuner.activity.decoder import Spill
+from pgsonde_tuner.activity.slots import SlotReport
 
 from .terminal import elastic, table
 from .words import duration, plain, size

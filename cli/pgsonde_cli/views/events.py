@@ -8,8 +8,8 @@ from itertools import accumulate
 from typing import Any
 
 from pgsonde_probes.recording import LOCK_MODES, Kind, Op, Recording, Tick
-from pgsonde_tuner.activity import Who, identify
-from pgsonde_tuner.locks import locked_object
+from pgsonde_tuner.activity.locks import locked_object
+from pgsonde_tuner.activity.summary import Who, identify
 
 from .words import duration, plain
 

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from pgsonde_probes.recording import Recording
 from pgsonde_tuner import Advice
-from pgsonde_tuner.heat import heat
+from pgsonde_tuner.series.heat import heat
 
 from . import activity, decoding
 from .advice_text import verdict_text

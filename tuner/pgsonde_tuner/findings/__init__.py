@@ -8,7 +8,7 @@ from ._facts import Facts
 
 __all__ = ["KINDS", "Facts", "find_all"]
 
-KINDS = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+KINDS = [m.name for m in pkgutil.iter_modules(__path__) if m.name[0] != "_" and not m.ispkg]
 
 
 def find_all(facts: Facts) -> tuple[Finding, ...]:

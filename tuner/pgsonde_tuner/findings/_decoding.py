@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from ..activity.slots import MAX_MEMORY_KB, SlotReport
 from ..advice import Finding
-from ..slots import MAX_MEMORY_KB, SlotReport
 from ._facts import Facts
 
 MIN_CPU_SECONDS = 0.5

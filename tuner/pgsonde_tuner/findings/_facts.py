@@ -7,13 +7,13 @@ from itertools import pairwise
 
 from pgsonde_probes.recording import ALL_CACHES, Overflow, Recording, Setting, Transaction
 
-from .. import rates
-from ..activity import Activity, Usage
+from ..activity import rates
+from ..activity.locks import Blockage
+from ..activity.sightings import SYNC_REP, Sightings
+from ..activity.slots import SlotReport
+from ..activity.summary import Activity, Usage
+from ..activity.visibility import VisibilityReport
 from ..advice import CacheAdvice, Verdict
-from ..locks import Blockage
-from ..sightings import SYNC_REP, Sightings
-from ..slots import SlotReport
-from ..visibility import VisibilityReport
 
 MULTIXACT_CACHES = ("multixact_offset", "multixact_member")
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from pgsonde_probes.recording import Recording
 
-from .. import actions
-from ..activity import Usage
+from ..activity.summary import Usage
 from ..advice import Finding
+from . import actions
 from ._facts import Facts
 
 _EVENT = "LWLock:LockManager"

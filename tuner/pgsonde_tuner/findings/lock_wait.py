@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from .. import actions
+from ..activity.locks import Blockage
 from ..advice import Finding
-from ..locks import Blockage
+from . import actions
 from ._facts import Facts, describe
 
 _MIN_SECONDS = 0.25

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from pgsonde_probes.recording import Transaction
 
-from .. import actions, rates
-from ..activity import summarise
+from ..activity import rates
+from ..activity.summary import summarise
 from ..advice import Finding
+from . import actions
 from ._facts import MULTIXACT_CACHES, Facts, describe, lock_events
 
 _MIN_XID_AGE = 1000

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ..activity.locks import is_notify_lock
 from ..advice import Finding
-from ..locks import is_notify_lock
 from ._facts import Facts
 
 _MIN_SHARE = 0.05  # seconds of waiting a second

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from pgsonde_probes.recording import PAGE_BYTES
 
-from .. import actions
+from ..activity.notify_queue import backlog
 from ..advice import Finding
-from ..notify_queue import backlog
+from . import actions
 from ._facts import Facts, describe
 
 _SUSPECTS_NAMED = 5

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from .. import actions
+from ..activity.locks import root_session
 from ..advice import Finding
-from ..locks import root_session
+from . import actions
 from ._facts import Facts, describe
 
 _MIN_SECONDS = 1.0

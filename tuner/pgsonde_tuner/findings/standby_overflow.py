@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from .. import actions
 from ..advice import Finding
+from . import actions
 from ._facts import Facts
 
 _MIN_LOOKUPS_A_SECOND = 1000

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from .. import actions
 from ..advice import Finding
+from . import actions
 from ._facts import Facts
 
 _MIN_LOOKUPS_A_SECOND = 1000

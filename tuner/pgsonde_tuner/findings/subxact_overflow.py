@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from .. import actions
+from ..activity.causes import TracedOverflow, overflows
 from ..advice import Finding
-from ..causes import TracedOverflow, overflows
+from . import actions
 from ._facts import Facts, describe
 
 _LIMIT = "64 savepoints and EXCEPTION blocks between commits"

@@ -11,8 +11,8 @@ from enum import Enum, auto
 
 from pgsonde_probes.recording import Blocked, Sample, Transaction
 
-from ..quoting import is_intact, literal
-from ..sightings import Sightings
+from ...activity.sightings import Sightings
+from .quoting import is_intact, literal
 
 __all__ = ["Action", "cancel_waiter", "end_on_primary", "end_transaction", "release_lock"]
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pgsonde_probes.recording import Recording, Sample, Transaction
 
-from .activity import Activity
+from .summary import Activity
 
 __all__ = ["SYNC_REP", "Sightings"]
 

@@ -8,7 +8,7 @@ from functools import cache
 
 from pgsonde_probes.recording import Interval, Kind, Recording
 
-from .activity import identify, is_idle
+from ..activity.summary import identify, is_idle
 
 __all__ = ["Timeline", "steps", "timeline"]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pgsonde_probes.recording import Recording
 
-from .activity import Activity, Usage, identify
+from .summary import Activity, Usage, identify
 
 __all__ = ["TracedOverflow", "multixact_creators", "overflows"]
 

@@ -14,7 +14,7 @@ from pgsonde_probes.recording import (
     StackKind,
 )
 
-from .activity import identify, is_idle
+from .summary import identify, is_idle
 
 __all__ = ["GROUPINGS", "UNITS", "Node", "Profile", "changes", "comparable", "profile", "tree"]
 

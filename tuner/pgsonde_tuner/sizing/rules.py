@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Cache, Kind, Recording
 
-from . import rates
-from .advice import Verdict
+from ..activity import rates
+from ..advice import Verdict
 from .curve import MAX_LOST_SHARE, Curve, round_up
 
 __all__ = [

@@ -9,8 +9,8 @@ from pgsonde_probes.recording import Recording, Setting, Slot
 from pgsonde_probes.recording.samples import Override
 
 from . import rates
-from .activity import Activity
 from .decoder import Decoder
+from .summary import Activity
 
 __all__ = ["MAX_MEMORY_KB", "SlotReport", "slot_reports"]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pgsonde_probes.recording import Recording
 
-from .activity import Activity
+from .summary import Activity
 
 __all__ = ["VisibilityReport", "visibility_report"]
 

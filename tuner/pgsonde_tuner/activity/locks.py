@@ -15,7 +15,7 @@ from pgsonde_probes.recording import (
     Transaction,
 )
 
-from .activity import Activity, Who
+from .summary import Activity, Who
 
 __all__ = ["Blockage", "Link", "blockages", "is_notify_lock", "locked_object", "root_session"]
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from pgsonde_probes.recording import BANK_SLOTS, Recording
 
-from . import rates
-from .advice import Advice
-from .advisor import advise
+from ..activity import rates
+from ..advice import Advice
+from ..advisor import advise
 
 __all__ = ["TOLERANCE", "Comparison", "PredictionCheck", "compare"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Recording
 
-from .advice import CurvePoint
+from ..advice import CurvePoint
 from .replay import Prediction, Profile, replay, replay_lookups
 
 __all__ = ["FIRST_DOUBLINGS", "MAX_LOST_SHARE", "Curve", "round_up"]

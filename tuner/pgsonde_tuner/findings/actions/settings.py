@@ -1,33 +1,18 @@
 """How to change a setting, by where the server got its value from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from pgsonde_probes.recording import Sample, Setting
 from pgsonde_probes.recording.samples import Override
 
-from ..quoting import identifier, is_intact
+from ...advice import Change
+from .quoting import identifier, is_intact
 
-__all__ = ["Change", "change_setting", "set_for_server", "way_back", "where_to_set"]
+__all__ = ["change_setting", "set_for_server", "way_back", "where_to_set"]
 
 _PER_SESSION = ("global", "database", "user", "database user", "client", "session")
 _IN_CATALOG = "A role or a database has its own value; see pg_db_role_setting. There, set"
 _AUTO_FILE = "postgresql.auto.conf"
-
-
-@dataclass(frozen=True)
-class Change:
-    """One setting's new value, and how to make it take effect on this server."""
-
-    name: str
-    assignment: str
-    step: str
-    """What to do with the statement or, if there is none, with the assignment."""
-    statement: str | None = None
-    then: str = ""
-    """What must follow the statement, or the line in a file."""
-    in_file: bool = False
-    """Whether the assignment works as a line of postgresql.conf."""
 
 
 def set_for_server(assignment: str) -> str:

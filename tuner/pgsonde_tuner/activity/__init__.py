@@ -1,0 +1,1 @@
+"""What the server's processes did: waits, queries, locks, slots and decoders."""

@@ -1,0 +1,1 @@
+"""Figures over time, and comparisons between recordings."""

@@ -1,0 +1,1 @@
+"""Predicts each cache's reads at other sizes, and chooses one."""

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 import stack_model
-from pgsonde_cli.outputs import write_output
+from pgsonde_cli.views.outputs import write_output
 from pgsonde_probes.capture.flight.folder import Folder
 from pgsonde_probes.recording import RecordingError, open_recording
 from pgsonde_probes.recording.writer import Writer

@@ -1,7 +1,7 @@
 import click
 import pytest
 
-from pgsonde_cli.units import ADDRESS, BUFFERS, DURATION, MEMORY, normal_setting
+from pgsonde_cli.params.units import ADDRESS, BUFFERS, DURATION, MEMORY, normal_setting
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ import click
 import pgsonde_tuner
 from pgsonde_probes.recording import open_recording
 
-from ..idle_flags import note_if_given, note_live_flags
-from ..options import (
+from ..params.idle_flags import note_if_given, note_live_flags
+from ..params.options import (
     PATH,
     Target,
     duration_option,
@@ -22,7 +22,7 @@ from ..options import (
     run_option,
     server_options,
 )
-from ..units import BUFFERS, MEMORY
+from ..params.units import BUFFERS, MEMORY
 from ..views.advice_json import advice_json
 from ..views.advice_settings import advice_conf, advice_sql
 from ..views.advice_text import show_advice
@@ -83,7 +83,7 @@ def advise(
         note_if_given("--force", "here: it is for replacing a live server's recording, given by -o")
     with ExitStack() as stack:
         if file is None:
-            from ..capture import capture  # loads the SQL driver, which a file doesn't need
+            from ..live.capture import capture
 
             file = output or Path(stack.enter_context(tempfile.TemporaryDirectory()), "live.sonde")
             capture(

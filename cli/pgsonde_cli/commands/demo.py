@@ -18,7 +18,7 @@ from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.runner import Pairs, Variant, measure, prepared_cluster, speed_ratio, warm_up
 from pgsonde_workloads.scenario import all_scenarios
 
-from ..options import bindir_option
+from ..params.options import bindir_option
 from ..views.advice_text import show_advice
 from ..views.terminal import console, table
 from ..views.words import say

@@ -8,7 +8,7 @@ import click
 from pgsonde_probes.recording import open_recording
 from pgsonde_tuner import compare
 
-from ..options import PATH, format_option
+from ..params.options import PATH, format_option
 from ..views.comparison import comparison_json, show_comparison
 from ..views.terminal import console
 

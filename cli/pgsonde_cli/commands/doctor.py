@@ -11,7 +11,7 @@ from pgsonde_probes.capture.checks import Check, check_host, check_server
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.server import Server, list_servers
 
-from ..options import Target, format_option, server_options
+from ..params.options import Target, format_option, server_options
 from ..views.terminal import console
 from ..views.words import plain
 

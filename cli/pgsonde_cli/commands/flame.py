@@ -21,8 +21,8 @@ from ..flames import svg
 from ..flames.folded import fold, read_folded
 from ..flames.looks import TITLES, amount
 from ..flames.speedscope import speedscope
-from ..idle_flags import note_if_given, note_live_flags
-from ..options import (
+from ..params.idle_flags import note_if_given, note_live_flags
+from ..params.options import (
     PATH,
     FileThenCommand,
     Target,
@@ -33,7 +33,7 @@ from ..options import (
     server_options,
     stacks_options,
 )
-from ..outputs import check_outputs, write_output
+from ..views.outputs import check_outputs, write_output
 from ..views.words import duration as length
 from ..views.words import ending, say
 
@@ -177,7 +177,7 @@ def _capture(
     sampling: dict[str, Any],
 ) -> int:
     """Attaches only the probes that this kind needs. Returns the command's exit status."""
-    from ..capture import capture  # loads the SQL driver, which a file doesn't need
+    from ..live.capture import capture
 
     return capture(
         target,

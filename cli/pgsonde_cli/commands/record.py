@@ -9,8 +9,8 @@ import click
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import StackKind
 
-from ..capture import capture, summary
-from ..options import (
+from ..live.capture import capture, summary
+from ..params.options import (
     PATH,
     Target,
     duration_option,

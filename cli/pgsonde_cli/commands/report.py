@@ -6,8 +6,8 @@ import click
 
 from pgsonde_probes.recording import open_recording
 
-from ..options import PATH, force_option, run_option
-from ..outputs import check_outputs, write_output
+from ..params.options import PATH, force_option, run_option
+from ..views.outputs import check_outputs, write_output
 from ..views.words import say
 
 

@@ -11,14 +11,14 @@ from click.core import ParameterSource
 from pgsonde_probes.capture.flight.folder import MIN_BYTES, Folder
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
 
-from ..capture import collector
-from ..feed import Feed
-from ..options import PATH, Target, literals_option, max_cpu_option, server_options
+from ..live.capture import collector
+from ..live.feed import Feed
+from ..live.signals import caught, stop_signals
+from ..params.options import PATH, Target, literals_option, max_cpu_option, server_options
+from ..params.units import ADDRESS, DURATION, MEMORY
 from ..serving.endpoint import endpoint
 from ..serving.metrics import Metrics
 from ..serving.watch import Watch
-from ..signals import caught, stop_signals
-from ..units import ADDRESS, DURATION, MEMORY
 from ..views.words import say
 
 _MAX_BEFORE_SECONDS = 3600

@@ -9,7 +9,7 @@ from pgsonde_probes.server import host
 from pgsonde_probes.server.verified import check_supported, doubts
 from pgsonde_probes.tools import all_tools
 
-from ..options import Target, duration_option, server_options
+from ..params.options import Target, duration_option, server_options
 from ..views.terminal import console, table
 from ..views.words import say
 

@@ -16,11 +16,18 @@ from rich.text import Text
 
 from pgsonde_probes.recording import open_recording
 
-from ..frames import frames, live_windows, replay_windows
-from ..idle_flags import note_if_given, note_live_flags
-from ..keyboard import keyboard
-from ..options import PATH, Target, duration_option, literals_option, max_cpu_option, server_options
-from ..signals import stop_signals
+from ..live.frames import frames, live_windows, replay_windows
+from ..live.keyboard import keyboard
+from ..live.signals import stop_signals
+from ..params.idle_flags import note_if_given, note_live_flags
+from ..params.options import (
+    PATH,
+    Target,
+    duration_option,
+    literals_option,
+    max_cpu_option,
+    server_options,
+)
 from ..views.activity import ORDERS
 from ..views.terminal import Cropped, console
 from ..views.top_screen import LABELS, VIEWS, Frame, status_line, view
@@ -153,8 +160,8 @@ def top(
             )
             source = islice(source, round(duration) or 1) if duration else source
         else:
-            from ..capture import collector  # loads the SQL driver, which a file doesn't need
-            from ..feed import Feed
+            from ..live.capture import collector
+            from ..live.feed import Feed
 
             first = collector(
                 target, show_notes=False, keep_literals=keep_literals, max_cpu=max_cpu

@@ -16,8 +16,9 @@ from pgsonde_tuner.activity.slots import slot_reports
 from pgsonde_tuner.activity.summary import Tally, summarise
 from pgsonde_tuner.sizing.agreement import disagreements
 
-from ..capture import collector
-from ..options import (
+from ..live.capture import collector
+from ..live.signals import stop_signals
+from ..params.options import (
     Command,
     Target,
     duration_option,
@@ -25,8 +26,7 @@ from ..options import (
     literals_option,
     server_options,
 )
-from ..signals import stop_signals
-from ..units import DURATION, PERCENT
+from ..params.units import DURATION, PERCENT
 from ..views import events as views
 from ..views.decoding import ONLY_PATCHED, slot_event, slot_line
 from ..views.terminal import console, elastic, table

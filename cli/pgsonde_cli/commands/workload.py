@@ -17,7 +17,7 @@ from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.runner import Measurement, Variant, run_scenario
 from pgsonde_workloads.scenario import Scenario, all_scenarios, with_setup
 
-from ..options import (
+from ..params.options import (
     PATH,
     Command,
     Decorator,
@@ -26,7 +26,7 @@ from ..options import (
     force_option,
     format_option,
 )
-from ..units import DURATION, normal_setting
+from ..params.units import DURATION, normal_setting
 from ..views import workloads as views
 from ..views.terminal import console, table
 from ..views.words import say

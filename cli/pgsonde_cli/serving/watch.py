@@ -6,8 +6,8 @@ from pgsonde_probes.capture.flight.history import Moment
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_tuner import Advice
 
-from ..feed import Update
-from ..live_advice import LiveAdvice
+from ..live.advice import LiveAdvice
+from ..live.feed import Update
 from ..views.words import say
 from .metrics import SIGNAL, Metrics
 

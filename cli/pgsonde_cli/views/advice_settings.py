@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from pgsonde_probes.recording import Cache
 from pgsonde_tuner import Advice, Verdict
+from pgsonde_tuner.advice import Change
 from pgsonde_tuner.findings import actions
 
 from .words import plain
@@ -49,7 +50,7 @@ def steps(advice: Advice) -> list[tuple[str, list[str]]]:
     return list(result.items())
 
 
-def _script(advice: Advice, comment: str, line: Callable[[actions.Change], str | None]) -> str:
+def _script(advice: Advice, comment: str, line: Callable[[Change], str | None]) -> str:
     """A change that has no line in this format becomes a remark on how to make it."""
     remarks = [f"pgsonde's advice for {advice.header.data_directory} on {advice.header.host}"]
     remarks += advice.notes

@@ -1,4 +1,4 @@
-"""The stand-alone scripts in this folder: what each says of itself, and the command that runs it."""
+"""The stand-alone scripts here: what each says of itself, and the command that runs it."""
 
 import os
 import re

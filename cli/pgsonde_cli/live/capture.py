@@ -16,10 +16,10 @@ from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import Note
 from pgsonde_probes.server import host
 
+from ..params.options import Target
+from ..views.words import plain, say
 from .child import Child
-from .options import Target
 from .signals import stop_signals
-from .views.words import plain, say
 
 __all__ = ["capture", "collector", "summary"]
 

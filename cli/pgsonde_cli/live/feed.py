@@ -12,7 +12,7 @@ from pgsonde_probes.recording.packed import PackedColumns
 from pgsonde_probes.recording.writer import compressor
 from pgsonde_probes.server import Server
 
-from .live_advice import WINDOW_SECONDS
+from .advice import WINDOW_SECONDS
 
 __all__ = ["Feed", "Update"]
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from pgsonde_probes.recording import Recording, open_recording
 
-from .live_advice import WINDOW_SECONDS, LiveAdvice
-from .views.top_screen import Frame
+from ..views.top_screen import Frame
+from .advice import WINDOW_SECONDS, LiveAdvice
 
 if TYPE_CHECKING:
     from .feed import Feed

@@ -1,0 +1,1 @@
+"""What commands need to follow a live server."""

@@ -1,0 +1,1 @@
+"""Options that commands share, and values as people type them."""

@@ -11,10 +11,11 @@ BUILD := $(abspath $(or $(PGSONDE_BUILD_DIR),build))
 
 FULL_PARTS := test test-suites test-long test-stress-15 test-stress-18 test-compact-wal \
 	test-platforms test-libbpf test-musl
-PLATFORM_TESTS := $(patsubst %,tests/test_%.py,platforms layouts packaging)
+PLATFORM_TESTS := tests/tracing/test_platforms.py tests/unit/probes/test_layouts.py \
+	tests/cli/test_packaging.py
 # These run again with another libbpf, and with another C library in place of the patched 18's.
-TRACING_TESTS := $(patsubst %,tests/test_%.py,tracing waits decoding probe_points trace_command \
-	stacks valve standby_tracing)
+TRACING_TESTS := tests/cli/test_trace_command.py $(patsubst %,tests/tracing/test_%.py,tracing waits \
+	decoding probe_points stacks valve standby_tracing)
 
 .NOTPARALLEL:
 .PHONY: build pg pg-check pg-tree pg-export demo lint quick servers test-setup test-full \
@@ -53,7 +54,7 @@ lint: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	clang-format --dry-run --Werror $(C_SOURCES) tests/*.c
+	clang-format --dry-run --Werror $(C_SOURCES) tests/helpers/*.c
 	shellcheck -x .ci/run patched-pg/*.sh scripts/*.sh
 
 # Needs no root and no server.
@@ -82,18 +83,18 @@ test-suites:
 test-long: test-setup
 	@scripts/packages.sh full
 	$(AS_ROOT) $(PYTEST) -m full \
-		$(addprefix --ignore=,$(PLATFORM_TESTS) tests/test_stress.py tests/test_compact_wal.py)
+		$(addprefix --ignore=,$(PLATFORM_TESTS) tests/patches/test_stress.py tests/patches/test_compact_wal.py)
 
 test-stress-15 test-stress-18: test-stress-%: build
 	@scripts/packages.sh pg test
 	patched-pg/check.sh $* patched
-	$(AS_ROOT) $(PYTEST) -m full tests/test_stress.py -k asserting-$* -rP
+	$(AS_ROOT) $(PYTEST) -m full tests/patches/test_stress.py -k asserting-$* -rP
 
 test-compact-wal: servers
 	@scripts/packages.sh full
 	patched-pg/build.sh 18 compact-wal
 	patched-pg/check.sh 18 compact-wal
-	$(AS_ROOT) $(PYTEST) -m full tests/test_compact_wal.py
+	$(AS_ROOT) $(PYTEST) -m full tests/patches/test_compact_wal.py
 
 test-platforms: servers
 	@scripts/packages.sh full
@@ -111,7 +112,7 @@ test-libbpf: servers
 
 test-musl: servers
 	scripts/musl-server.sh
-	$(AS_ROOT) env PGSONDE_TEST_BUILD=18-musl $(PYTEST) $(TRACING_TESTS) tests/test_tools.py \
+	$(AS_ROOT) env PGSONDE_TEST_BUILD=18-musl $(PYTEST) $(TRACING_TESTS) tests/tracing/test_tools.py \
 		-k 'not (14 or 15 or 16 or 17 or 18)'
 
 # BENCH names the parts to run; by default all of them.

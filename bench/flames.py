@@ -15,10 +15,11 @@ from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
 from pgsonde_workloads.scenario import all_scenarios
+from tests.helpers.processes import PGSONDE, bpf_programs
 
 from .markdown import median_and_interval, table
 from .overhead import bpf_statistics
-from .recorder import PGSONDE, bpf_programs, recording
+from .recorder import recording
 
 _CAPTURE_SECONDS = 30
 _CASES = {

@@ -3,18 +3,16 @@
 import re
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from pgsonde_workloads.cluster import Cluster
-
-PGSONDE = Path(sys.executable).with_name("pgsonde")
+from tests.helpers.processes import PGSONDE, bpf_programs
 
 
 @dataclass
@@ -28,16 +26,6 @@ class Usage:
     """Counted only while the kernel's BPF statistics are on."""
     peak_bytes: int = 0
     file_bytes: int = 0
-
-
-def bpf_programs(pid: int) -> dict[int, int]:
-    """The IDs of a process's BPF programs, with the nanoseconds that each has run."""
-    programs = {}
-    for info in Path(f"/proc/{pid}/fdinfo").iterdir():
-        with suppress(FileNotFoundError):
-            if found := re.search(r"prog_id:\s*(\d+)\nrun_time_ns:\s*(\d+)", info.read_text()):
-                programs[int(found[1])] = int(found[2])
-    return programs
 
 
 @contextmanager

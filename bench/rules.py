@@ -11,8 +11,8 @@ from pgsonde_tuner import advise
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.runner import measure
 from pgsonde_workloads.scenario import Scenario, all_scenarios
+from tests.helpers.accuracy import LOADS
 
-from .accuracy import LOADS
 from .markdown import median_and_range, table
 from .turns import ratios, reads_a_transaction, take_turns, warm_server
 

@@ -12,10 +12,10 @@ from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
+from tests.helpers.served import Served, served
 
 from .markdown import median_and_range, table
 from .scale import new_statements
-from .served import Served, served
 
 _SCRAPE_SECONDS = 15
 _IDLE_SPANS = 5

@@ -11,9 +11,9 @@ from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
+from tests.helpers.processes import PGSONDE
 
 from .markdown import median_and_range, table
-from .recorder import PGSONDE
 
 _EVENTS = 10_000_000
 

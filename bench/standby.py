@@ -14,6 +14,7 @@ from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.scenario import all_scenarios
 from pgsonde_workloads.scenarios.standby import SCANS_A_TRANSACTION, SETTINGS, OnStandby
 from pgsonde_workloads.steps import load_items, load_pgbench_tables, open_transaction, range_count
+from tests.helpers.visibility import CACHE_BYTES
 
 from .builds import sibling
 from .instructions import busiest_process, count_instructions
@@ -28,9 +29,6 @@ _SCAN_TARGETS = {
     "standby-transactions-repeated": "",
     "standby-subtransactions-repeated": "2.5",
 }
-CACHE_BYTES = """WITH c AS MATERIALIZED (TABLE pg_backend_memory_contexts)
-    SELECT coalesce(sum(total_bytes), 0) FROM c
-    WHERE path && ARRAY(SELECT path[level] FROM c WHERE name = 'CSN visibility cache')"""
 
 
 @contextmanager

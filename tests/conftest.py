@@ -4,7 +4,7 @@ from contextlib import contextmanager
 import pytest
 
 from pgsonde_workloads.cluster import Cluster
-from support import bindir, make_thrash, need
+from tests.helpers.support import bindir, make_thrash, need
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,0 +1,1 @@
+"""pgsonde's tests."""

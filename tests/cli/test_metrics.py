@@ -1,0 +1,51 @@
+"""Labels stay bounded and stay text, and what ships refers only to metrics that exist."""
+
+import re
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from pgsonde_cli.serving import metrics
+from pgsonde_cli.serving.families import FAMILIES
+from pgsonde_probes.recording import CACHES, CacheState, Header, Interval, Kind, Rows, Tick, Window
+from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE
+from tests.helpers.support import ROOT
+
+HOSTILE = 'LWLock:a"} 1\npgsonde_made_up{b="\\'
+
+
+def scrape(source, name, label):
+    registry = CollectorRegistry()
+    registry.register(source.values)
+    families = text_string_to_metric_families(generate_latest(registry).decode())
+    samples = [sample for family in families for sample in family.samples]
+    return {s.labels[label]: s.value for s in samples if s.name == f"pgsonde_{name}"}
+
+
+def test_labels_are_bounded_and_nothing_is_dropped(monkeypatch):
+    caches = dict.fromkeys(CACHES, CacheState(32, True))
+    header = Header(0, "h", "6.1", "0.1", 1, "/d", 18, caches, ("waits",), {"1000000": HOSTILE})
+    source, window = metrics.Metrics(0.2, None), Window(header, 10)
+
+    def count(second, numbers):
+        keys = [ROW_KEY.pack(0, 1, 1 << 24 | n, 0, 0, 0, 0, Kind.WAIT) for n in numbers]
+        keys += [ROW_KEY.pack(0, 1, 0, n + 1, 0, 0, 0, Kind.SPILL) for n in numbers]
+        rows = Rows(b"".join(keys), ROW_VALUE.pack(1, 1, 1, b"") * len(keys))
+        window.append(tick := Tick(Interval(0, 1, {}, number=second), rows=rows))
+        monkeypatch.setattr(metrics.time, "monotonic", lambda: second)
+        source.count(header, tick, window.recording())
+
+    count(0, range(1000))
+    waits = scrape(source, "waits_total", "event")
+    assert (len(waits), sum(waits.values()), waits[HOSTILE]) == (metrics.MAX_EVENTS + 1, 1000, 1)
+    spills = scrape(source, "decoding_spill_files_total", "slot")
+    assert (len(spills), sum(spills.values())) == (metrics.MAX_SLOTS + 1, 1000)
+    count(601, [2000])
+    assert scrape(source, "decoding_spill_files_total", "slot") == {"(other)": 950, "OID 2001": 1}
+
+
+def test_the_rules_and_the_docs_match_the_metrics():
+    assert set(re.findall(r"pgsonde_(\w+)", (ROOT / "deploy/alerts.yml").read_text())) <= set(
+        FAMILIES
+    )
+    assert set(FAMILIES) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/serve.md").read_text()))

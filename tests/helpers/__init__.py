@@ -1,0 +1,1 @@
+"""What several tests share. The benchmarks use the modules that have type annotations."""

@@ -1,0 +1,158 @@
+"""Helpers for tests that run the command or need a real server."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+import pytest
+
+from pgsonde_probes.capture.collector import Collector, Probes
+from pgsonde_probes.capture.recorder import Recorder
+from pgsonde_workloads.steps import open_transaction
+
+ROOT = Path(__file__).parents[2]
+BUILD = Path(os.environ.get("PGSONDE_BUILD_DIR", ROOT / "build"))
+PGSONDE = str(Path(sys.executable).with_name("pgsonde"))
+CONDA = Path("/var/cache/pgsonde-test-servers")
+BINDIRS = {
+    "14": CONDA / "14/bin",
+    "15": Path("/usr/lib/postgresql/15/bin"),
+    "16": CONDA / "16/bin",
+    "17": CONDA / "17/bin",
+    "18": CONDA / "18/bin",
+    "ours": BUILD / "pg" / os.environ.get("PGSONDE_TEST_BUILD", "18-patched") / "bin",
+    "ours-15": BUILD / "pg/15-patched/bin",
+}
+PATCHED = ("ours-15", "ours")
+_NOT_TRACED = {
+    "asserting-15": BUILD / "assert/15-patched/bin",
+    "asserting-18": BUILD / "assert/18-patched/bin",
+    "compact-wal": BUILD / "pg/18-compact-wal/bin",
+    "older-15": CONDA / "15.8/bin",
+    "older-17": CONDA / "17.5/bin",
+    "musl": BUILD / "pg/18-musl/bin",
+}
+SCAN = "SELECT count(*) FROM items"
+# Runs a command where it can see no process but its own.
+ISOLATED = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+
+
+def need(condition, what):
+    if not condition:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+def bindir(name="ours"):
+    folder = (BINDIRS | _NOT_TRACED)[name]
+    need(
+        (folder / "postgres").exists(),
+        f"{folder}; run make test, or for compact-wal and musl make test-full",
+    )
+    return folder
+
+
+def pgsonde(*arguments, prefix=(), status=0, **options):
+    command = [*prefix, PGSONDE, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == status, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def refusal(*arguments, status=1, **options):
+    """The one error message of a command that must fail."""
+    result = pgsonde(*arguments, status=status, **options)
+    assert result.stderr.count("Error: ") == 1, result.stderr
+    return result.stderr.partition("Error: ")[2]
+
+
+def advice(path, *arguments):
+    return json.loads(pgsonde("advise", path, "--format", "json", *arguments).stdout)
+
+
+@contextmanager
+def recording_process(cluster, path, *arguments, prefix=()):
+    """A `pgsonde record` that has attached. Leaving the block ends it, if it still runs."""
+    command = [*prefix, PGSONDE, "record", "-D", cluster.data_directory, "-o", path, *arguments]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            process.notes = ""
+            for line in process.stderr:
+                if line.startswith("Recording"):
+                    break
+                process.notes += line
+            else:
+                pytest.fail(f"record did not attach: {process.notes}")
+            yield process
+        finally:
+            process.terminate()
+            process.notes += process.stderr.read()
+
+
+@contextmanager
+def recorded(cluster, path, conninfo="", **probes):
+    """Records in a thread while the block runs."""
+    done = threading.Event()
+    with Recorder(Collector(cluster.server, conninfo, Probes(**probes)), path) as recorder:
+        thread = threading.Thread(target=recorder.run, args=[done.is_set])
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+
+def make_thrash(cluster):
+    """Afterwards SCAN hops among 50 pages of pg_subtrans."""
+    cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE items (id int)")
+    open_transaction(cluster, savepoints=100)
+    cluster.sql(
+        """DO $$ BEGIN FOR i IN 1..100000 LOOP
+            BEGIN INSERT INTO items VALUES (hashint4(i));
+            EXCEPTION WHEN unique_violation THEN NULL; END;
+            IF i % 100 = 0 THEN COMMIT; END IF;
+        END LOOP; END $$"""
+    )
+    cluster.sql("CREATE INDEX ON items (id)")
+    cluster.sql("ALTER DATABASE postgres SET enable_seqscan = off")
+    cluster.sql("ALTER DATABASE postgres SET enable_bitmapscan = off")
+    cluster.sql(SCAN)
+
+
+def in_background(session, statement):
+    thread = threading.Thread(target=session.execute, args=[statement])
+    thread.start()
+    return thread
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+@contextmanager
+def small_disk(folder, size):
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def commands(command, name):
+    yield name, command
+    if isinstance(command, click.Group):
+        for each in command.list_commands(None):
+            yield from commands(command.get_command(None, each), f"{name} {each}")

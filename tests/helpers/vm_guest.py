@@ -1,0 +1,97 @@
+"""What test_platforms.py runs inside the virtual machine. It leaves what it saw in /results."""
+
+import json
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from pgsonde_probes.recording import open_recording
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.steps import subtransactions
+from tests.helpers.served import Served
+from tests.helpers.support import (
+    ROOT,
+    SCAN,
+    advice,
+    bindir,
+    make_thrash,
+    pgsonde,
+    recorded,
+    recording_process,
+    wait_until,
+)
+
+RESULTS = Path("/results")
+
+
+def run(*command):
+    return subprocess.check_output(command, text=True)
+
+
+def record(cluster):
+    before = cluster.slru_stats()["subtransaction"].reads
+    with recording_process(cluster, "/tmp/r.sonde", "--stacks"):
+        cluster.sql(SCAN)
+        cluster.sql("SELECT pg_sleep(3)")
+    pgsonde("flame", "/tmp/r.sonde", "-o", RESULTS / "cpu.folded")
+    reads = cluster.slru_stats()["subtransaction"].reads - before
+    return {"reads": reads, "advice": advice("/tmp/r.sonde")}
+
+
+def writes_with_musl():
+    with Cluster(bindir("musl"), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
+        cluster.sql("CREATE TABLE scratch (n int)")
+        before = cluster.slru_stats()["subtransaction"].writes
+        with recorded(cluster, Path("/tmp/musl.sonde")):
+            cluster.sql(subtransactions(50_000))
+        counted = cluster.slru_stats()["subtransaction"].writes - before
+    with open_recording(Path("/tmp/musl.sonde")) as recording:
+        return recording.totals("subtransaction").writes, counted
+
+
+def serve_under_systemd(cluster):
+    """By the steps in the docs."""
+    Path("/opt/pgsonde").symlink_to(sys.prefix)
+    for folder in (*Path(sys.executable).resolve().parents, *Path(sys.prefix).parents):
+        folder.chmod(folder.stat().st_mode | 0o001)  # they may be in a private home; this is a copy
+    run("useradd", "--system", "pgsonde")
+    cluster.sql("CREATE ROLE pgsonde LOGIN IN ROLE pg_read_all_stats")
+    shutil.copy(ROOT / "deploy/pgsonde.service", "/etc/systemd/system")
+    Path("/etc/default/pgsonde").write_text("OPTIONS=--after 1s --max-cpu 100%\n")
+    run("systemctl", "daemon-reload")
+    run("systemctl", "start", "pgsonde")
+
+    def value(name, **labels):
+        with suppress(OSError):
+            return Served(None, "127.0.0.1:9754", []).value(name, **labels)
+
+    wait_until(lambda: value("sql_up"), 300)
+    before = cluster.slru_stats()["subtransaction"].reads
+    cluster.sql(SCAN)
+    reads = cluster.slru_stats()["subtransaction"].reads - before
+    wait_until(lambda: value("slru_reads_total", cache="subtransaction") == reads, 60)
+    wait_until(lambda: "Wrote" in run("journalctl", "-u", "pgsonde"), 120)
+    os.kill(cluster.session().info.backend_pid, signal.SIGKILL)
+    wait_until(lambda: value("server_restarts_total") and value("sql_up"), 300)
+    run("systemctl", "stop", "pgsonde")
+    return {
+        "unit": run("systemctl", "show", "--property=Result,NRestarts", "pgsonde").split(),
+        "flight": advice(next(Path("/var/lib/pgsonde").iterdir())),
+    }
+
+
+try:
+    run(sys.executable, "-m", "tests.helpers.load_all")
+    with Cluster(bindir(), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
+        make_thrash(cluster)
+        seen = {"kernel": platform.release()} | record(cluster) | serve_under_systemd(cluster)
+    seen["musl"] = writes_with_musl()
+    (RESULTS / "seen.json").write_text(json.dumps(seen))
+finally:
+    print(run("journalctl", "-u", "pgsonde"), flush=True)
+    os.sync()

@@ -1,0 +1,1 @@
+"""The patched PostgreSQL, and the scripts that build it."""

@@ -1,0 +1,66 @@
+"""What decoding does when memory is short."""
+
+import subprocess
+
+import pytest
+
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.steps import subtransactions
+from tests.helpers.subscribers import Replication, servers
+from tests.helpers.support import ROOT, bindir, wait_until
+
+pytestmark = pytest.mark.server
+
+
+def test_a_sender_survives_when_the_eviction_heap_cannot_grow():
+    """Only 15's heap allocates. It holds few of these subtransactions while they spill, and all
+    of them once they are restored, for which it must grow to 4096 pointers."""
+    schema, size = "CREATE TABLE scratch (n int, id serial)", 4096 * 8
+    with servers("15") as (publisher, subscriber):
+        shim = publisher.sandbox.path / "failing_realloc.so"
+        compiler = ["cc", "-shared", "-fPIC", f"-DFAILING_SIZE={size}", "-o", shim]
+        subprocess.run([*compiler, ROOT / "tests/helpers/failing_realloc.c"], check=True)
+        shim.chmod(0o755)
+        replication = Replication(publisher, subscriber, schema)
+        name = replication.subscribe(schema, "64kB", "off", enabled=False)
+        publisher.sql(subtransactions(3000))
+
+        publisher.launcher = ["env", f"LD_PRELOAD={shim}"]
+        publisher.restart_on(publisher.bindir)
+        replication.sessions[name].execute(f"ALTER SUBSCRIPTION {name} ENABLE")
+        wait_until(lambda: "ERROR:" in subscriber.log.read_text())
+        log = publisher.log.read_text()
+        assert "TRAP:" not in log
+        assert f'Failed on request of size {size} in memory context "ReorderBuffer"' in log
+
+        publisher.launcher = ()
+        publisher.restart_on(publisher.bindir)
+        with replication:
+            replication.forget_errors()
+            replication.assert_equal()
+
+
+@pytest.mark.parametrize("build", ["15", "18", "asserting-15", "asserting-18"])
+def test_memory_decides_whether_rows_from_before_alter_publication_are_sent(build):
+    """As docs/decoding.md says, of stock and patched alike."""
+    with Cluster(bindir(build), {"wal_level": "logical"}) as cluster, cluster.session() as session:
+        session.execute("CREATE TABLE t (data text); CREATE PUBLICATION p")
+        session.execute("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
+        session.execute("BEGIN; INSERT INTO t SELECT 'early' FROM generate_series(1, 2000)")
+        cluster.sql("ALTER PUBLICATION p ADD TABLE t")
+        cluster.sql("INSERT INTO t VALUES ('other')")
+        session.execute("INSERT INTO t VALUES ('late'); COMMIT")
+
+        def sent(memory, streaming):
+            session.execute(f"SET logical_decoding_work_mem = '{memory}'")
+            return session.execute(
+                "SELECT count(*) FILTER (WHERE data LIKE '%early'), "
+                "count(*) FILTER (WHERE data LIKE '%late') "
+                "FROM pg_logical_slot_peek_binary_changes('s', NULL, NULL, 'proto_version', '2', "
+                f"'publication_names', 'p', 'streaming', '{streaming}')"
+            ).fetchone()
+
+        assert sent("64MB", "on") == sent("64kB", "off") == (2000, 1)
+        early, late = sent("64kB", "on")
+        assert early < 500
+        assert late == 1

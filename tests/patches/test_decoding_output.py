@@ -1,0 +1,152 @@
+"""Stock and patched servers decode the same WAL alike."""
+
+from collections import Counter, defaultdict
+from itertools import groupby
+from random import Random
+
+import pytest
+
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.installation import reachable_bindir
+from pgsonde_workloads.steps import subtransactions
+from tests.helpers import decoding_mix
+from tests.helpers.support import bindir
+from tests.helpers.wraparound import approach_wraparound
+
+pytestmark = pytest.mark.server
+
+SETTINGS = {"wal_level": "logical", "max_prepared_transactions": "20", "autovacuum": "off"}
+SLOTS = {"text": ("test_decoding", False), "binary": ("pgoutput", False)}
+SLOTS |= {f"{name}_2pc": (plugin, True) for name, (plugin, _) in SLOTS.items()}
+PREPARED = "SELECT gid FROM pg_prepared_xacts ORDER BY 1"
+
+
+def decode(cluster, slot, memory="1GB", streaming=False, verb="peek"):
+    if SLOTS[slot][0] == "pgoutput":
+        options = "'proto_version', '3', 'publication_names', 'everything', 'messages', 'on'"
+        options += f", 'streaming', '{streaming}', 'two_phase', '{SLOTS[slot][1]}'"
+    else:
+        options = f"'stream-changes', '{streaming}'"
+    with cluster.session() as session:
+        session.execute(f"SET logical_decoding_work_mem = '{memory}'")
+        # Stock 18 can crash when it discards an aborted transaction. This mode discards none.
+        version = session.info.parameter_status("server_version")
+        if memory != "1GB" and version.startswith("18") and "pgsonde" not in version:
+            session.execute("SET debug_logical_replication_streaming = immediate")
+        changes = f"pg_logical_slot_{verb}_binary_changes('{slot}', NULL, NULL, {options})"
+        return session.execute(f"SELECT lsn::text, xid::text::int8, data FROM {changes}").fetchall()
+
+
+def untied(changes):
+    """A logical message has its record's end as LSN, and so can tie with the next change. Between
+    subtransactions, stock too breaks the tie either way. Here the message comes first."""
+    ties = groupby(changes, key=lambda change: change[0])
+    return [change for _, tie in ties for change in sorted(tie, key=lambda c: c[1] != "M")]
+
+
+def applied(rows, committed):
+    """What a subscriber would make of pgoutput's messages, however they were cut into blocks.
+    `committed` has the LSNs of the logical messages that were not rolled back."""
+    changes, relations, result = defaultdict(list), {}, []
+    top, streaming = None, False
+    for lsn, xid, message in rows:
+        kind, body = chr(message[0]), message[1:]
+        own = int.from_bytes(body[:4])
+        if streaming and kind in "RYIUDTM":
+            body = body[4:]
+        if kind in "BbS":
+            top, streaming = xid, kind == "S"
+        elif kind == "E":
+            streaming = False
+        elif kind == "R":
+            relations[top if streaming else None, body[:4]] = body
+        elif kind == "M" and not body[0]:
+            result.append((lsn, body))
+        elif kind == "M" and streaming and lsn not in committed:
+            continue  # stock streams it under the top-level XID, so a savepoint's abort misses it
+        elif kind in "IUDTM":
+            shape = relations.get((top, body[:4]) if streaming else None)
+            shape = (shape or relations.get((None, body[:4]))) if kind in "IUD" else None
+            changes[top].append((own if streaming else top, (lsn, kind, body, shape)))
+        elif kind == "A":
+            sub = int.from_bytes(body[4:8])
+            changes[own] = [change for change in changes[own] if sub not in (own, change[0])]
+        elif kind in "CcK":
+            result += [(lsn, change) for change in untied(c for _, c in changes.pop(xid, ()))]
+        if kind in "cp":
+            relations |= {(None, oid): shape for (x, oid), shape in relations.items() if x == xid}
+    return result
+
+
+def read_all(cluster, prepared_before):
+    """Each slot's output in plenty of memory, spilled, and streamed. Stock may stream again a
+    prepared transaction that it has already sent, so two-phase slots don't stream after one."""
+    modes = {"plain": (), "spilled": ("64kB",), "streamed": ("64kB", True)}
+    return {
+        (slot, name): decode(cluster, slot, *mode)
+        for slot, (_, two_phase) in SLOTS.items()
+        for name, mode in modes.items()
+        if not (name == "streamed" and two_phase and prepared_before)
+    }
+
+
+def compare(stock, patched):
+    # Of a prepared transaction that was rolled back, how much is sent depends on when a spill
+    # notices that. Where a stream's blocks end depends on memory use, which the patches reduce.
+    plain = stock["binary", "plain"]
+    committed = {lsn for lsn, _, message in plain if message.startswith(b"M")}
+    for key in stock:
+        slot, mode = key
+        if mode == "plain" or (mode == "spilled" and not SLOTS[slot][1]):
+            assert patched[key] == stock[key], key
+        elif SLOTS[slot][0] == "pgoutput":
+            assert applied(patched[key], committed) == applied(stock[key], committed), key
+        else:  # streamed, test_decoding gives each change's place but not its data
+            kept = {lsn for lsn, _, data in stock["text", "plain"] if data.startswith(b"table")}
+            changes = (b"table", b"streaming change", b"streaming truncate")
+            ours, theirs = (
+                Counter(lsn for lsn, _, data in rows if lsn in kept and data.startswith(changes))
+                for rows in (patched[key], stock[key])
+            )
+            assert ours == theirs, key
+    assert applied(patched["binary", "streamed"], committed) == applied(plain, committed)
+
+
+@pytest.mark.parametrize(
+    ("seed", "steps"), [(1, 400), *(pytest.param(n, 2000, marks=pytest.mark.full) for n in (2, 3))]
+)
+@pytest.mark.parametrize("major", ["15", "18"])
+def test_a_random_mix_across_restarts_and_wraparound(major, seed, steps):
+    random, kinds = Random(seed), Counter()
+    with Cluster(bindir(major), SETTINGS) as cluster:
+        approach_wraparound(cluster)
+        stock = cluster.bindir
+        patched = reachable_bindir(bindir(f"asserting-{major}"), cluster.sandbox)
+        cluster.sql("CREATE TABLE scratch (n int)")
+        cluster.sql(subtransactions(32_768 - steps * 6 // 10))
+        cluster.sql(decoding_mix.SCHEMA)
+        for slot, (plugin, two_phase) in SLOTS.items():
+            create = f"pg_create_logical_replication_slot('{slot}', '{plugin}', false, {two_phase})"
+            cluster.sql(f"SELECT {create}")
+
+        # The first to decode a stretch of WAL saves its snapshots; both then restart from those.
+        for number, (first, second) in enumerate([(stock, patched), (patched, stock)] * 2):
+            prepared_before = cluster.sql(PREPARED)
+            decoding_mix.run(cluster, random, steps)
+            if number == 2:  # so that the last round streams two-phase slots too
+                for (gid,) in cluster.sql(PREPARED):
+                    cluster.sql(f"COMMIT PREPARED '{gid}'")
+            outputs = {}
+            for build in (first, second):
+                cluster.restart_on(build)
+                outputs[build] = read_all(cluster, prepared_before)
+            compare(outputs[stock], outputs[patched])
+            for mode in ("plain", "streamed"):
+                kinds.update(chr(r[2][0]) for r in outputs[patched].get(("binary_2pc", mode), ()))
+            kinds.update("<>"[row[1] > 2**31] for row in outputs[patched]["text", "plain"])
+            for slot in SLOTS:
+                decode(cluster, slot, verb="get")
+
+        assert kinds.keys() >= set("<>BCIUDMSEcAbPK"), kinds
+        assert all(n for (n,) in cluster.sql("SELECT spill_bytes FROM pg_stat_replication_slots"))
+        assert "will begin using saved snapshot" in cluster.log.read_text()

@@ -1,0 +1,1 @@
+"""Real BPF programs on real servers."""

@@ -1,0 +1,92 @@
+"""A server in a container, traced from the host, from beside it, and without root."""
+
+import os
+
+import pytest
+
+from tests.helpers.container import Container
+from tests.helpers.support import (
+    SCAN,
+    advice,
+    bindir,
+    make_thrash,
+    pgsonde,
+    recording_process,
+    refusal,
+)
+
+pytestmark = pytest.mark.server
+
+CAPABILITIES = "+bpf,+perfmon,+sys_ptrace,+dac_read_search"
+EVERYTHING = {"slru_io", "waits", "queries", "locks", "multixacts", "sql"}
+
+
+@pytest.fixture(scope="module")
+def container():
+    with Container(bindir(), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
+        make_thrash(cluster)
+        yield cluster
+
+
+def record_a_scan(container, path, *options, prefix=()):
+    before = container.slru_stats()["subtransaction"].reads
+    with recording_process(
+        container, path, "--duration", "2.5s", *options, prefix=prefix
+    ) as process:
+        container.sql(SCAN)
+        assert process.wait(30) == 0
+    result = advice(path)
+    cache = result["slrus"]["subtransaction"]
+    assert cache["reads"] == container.slru_stats()["subtransaction"].reads - before > 10_000
+    assert cache["recommended_buffers"] == 64
+    assert set(result["measured"]) >= EVERYTHING, result["notes"]
+    culprit = "SELECT pid FROM pg_stat_activity WHERE application_name = 'long-transaction'"
+    assert result["findings"][0]["pids"] == list(container.sql(culprit)[0])
+    assert result["findings"][0]["queries"] == [SCAN]
+    return result
+
+
+def test_from_the_host(container, tmp_path):
+    result = record_a_scan(container, tmp_path / "r", "--stacks")
+    assert (result["server"]["pid"], result["notes"]) == (1, [])
+    assert "overflow_events" in result["measured"]
+    pgsonde("flame", tmp_path / "r", "--kind", "slru", "-o", tmp_path / "r.folded")
+    assert "XidInMVCCSnapshot" in (tmp_path / "r.folded").read_text()
+    assert (
+        f"PID {container.pid} (1 in its container)"
+        in pgsonde("doctor", "--pid", container.pid).stdout
+    )
+
+
+def test_from_a_container_that_shares_its_pid_namespace(container, tmp_path):
+    beside = ["nsenter", f"--pid=/proc/{container.pid}/ns/pid", "unshare", "--mount-proc", "--net"]
+    assert record_a_scan(container, tmp_path / "r", prefix=beside)["notes"] == []
+    assert "run it on the host" in refusal("tools", "run", "slru-misses", prefix=beside)
+
+
+def test_a_stand_alone_tool_says_whose_pids_it_prints(container):
+    result = pgsonde("tools", "run", "spills", "--pid", container.pid, "--duration", "1s")
+    assert "PIDs below are the host's" in result.stderr
+
+
+def test_without_root(container, tmp_path):
+    container.sql("CREATE ROLE daemon LOGIN IN ROLE pg_read_all_stats")
+    user = ["setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups"]
+    user += [
+        f"--{kind}=-all,{CAPABILITIES}" for kind in ("bounding-set", "inh-caps", "ambient-caps")
+    ]
+    tmp_path.chmod(0o777)
+    result = record_a_scan(container, tmp_path / "r", prefix=user)
+    # Some kernels keep uprobes to that capability.
+    assert all("CAP_SYS_ADMIN" in note for note in result["notes"])
+
+
+def test_a_deleted_binary_and_the_pid_to_terminate(container, tmp_path):
+    os.unlink(f"{container.root}/pg/bin/postgres")
+    assert os.readlink(f"/proc/{container.pid}/exe").endswith("(deleted)")
+    result = record_a_scan(container, tmp_path / "r")
+    assert (result["notes"], "overflow_events" in result["measured"]) == ([], True)
+    (pid,) = result["findings"][0]["pids"]
+    assert f"pg_terminate_backend({pid})" in result["findings"][0]["action"]
+    assert container.sql(f"SELECT pg_terminate_backend({pid}, 5000)") == [(True,)]
+    assert container.sql("SELECT FROM pg_stat_activity WHERE backend_xid IS NOT NULL") == []

@@ -1,0 +1,100 @@
+"""The oldest kernel that is supported, the systemd unit, the newest libbpf, and arm64."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hatch_build import PROBES, commands
+from tests.helpers.sources import build_wheel, run
+from tests.helpers.support import BUILD, ROOT, SCAN, advice, need, pgsonde
+from tests.helpers.vm import ARM64_ROOT, run_in_vm, run_on_arm64
+
+ARM64 = Path("/usr/aarch64-linux-gnu/include")
+
+
+def test_the_programs_compile_for_arm64_with_its_system_calls(tmp_path):
+    need(ARM64.exists(), "linux-libc-dev-arm64-cross; run make test")
+    *compiler, source = commands("aarch64")[f"{PROBES}/probes.bpf.o"]
+    calls = {"UNLINK": "unlinkat", "PREAD": "pread64", "PWRITE": "pwrite64"}
+    used = set(re.findall(r"\bNR_(\w+)", (ROOT / source).read_text())) - {"OPEN"}
+    checks = [f'_Static_assert(NR_{n} == __NR_{calls.get(n, n.lower())}, "{n}");' for n in used]
+    assert len(checks) == 9
+    lines = [f'#include "{ROOT / source}"', "#include <asm/unistd.h>", *checks]
+    lines += ["#if defined(NR_OPEN) || defined(__NR_open)", "#error arm64 has no open", "#endif"]
+    (tmp_path / "arm64.c").write_text("\n".join(lines))
+    subprocess.run([*compiler, "-Werror", f"-I{ARM64}", "arm64.c"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.server
+@pytest.mark.full
+def test_on_debians_6_1_and_under_systemd(tmp_path):
+    environment = ["env", "CI=true", f"PYTHONPATH={ROOT}", f"PGSONDE_BUILD_DIR={BUILD}"]
+    run_in_vm(tmp_path, *environment, sys.executable, "-m", "tests.helpers.vm_guest")
+    assert (tmp_path / "seen.json").exists(), f"see log and console in {tmp_path}"
+    seen = json.loads((tmp_path / "seen.json").read_text())
+    assert seen["kernel"].startswith("6.1.")
+    cache = seen["advice"]["slrus"]["subtransaction"]
+    assert (cache["reads"], cache["recommended_buffers"]) == (seen["reads"], 64)
+    assert "overflow_events" in seen["advice"]["measured"]
+    assert "XidInMVCCSnapshot" in (tmp_path / "cpu.folded").read_text()
+    for result in (seen["advice"], seen["flight"]):
+        assert result["findings"][0]["kind"] == "subxact_overflow"
+        assert {"slru_io", "waits", "queries", "locks", "sql"} <= set(result["measured"])
+    assert set(seen["unit"]) == {"Result=success", "NRestarts=0"}
+    traced, counted = seen["musl"]  # here each of its writes fails once, and is tried again
+    assert traced == counted > 0
+
+
+@pytest.mark.server
+@pytest.mark.full
+def test_a_wheel_for_arm64_on_arm64(tmp_path):
+    (tmp_path / "libbpf.so").symlink_to(ARM64_ROOT / "usr/lib/aarch64-linux-gnu/libbpf.so")
+    wheel = build_wheel(
+        tmp_path,
+        _PYTHON_HOST_PLATFORM="linux-aarch64",
+        CC=f"aarch64-linux-gnu-gcc -L{tmp_path}",
+        PGSONDE_CFLAGS=f"-Werror -I{ARM64}",
+    )
+    assert wheel.name.endswith("-linux_aarch64.whl")
+    install = ["install", "-q", "--no-compile", "--only-binary=:all:", "--python-version=3.13"]
+    install += [f"--platform={p}_aarch64" for p in ("linux", "manylinux2014", "manylinux_2_28")]
+    run(sys.executable, "-m", "pip", *install, f"--target={tmp_path}/site", wheel, "pytest")
+    run_on_arm64(tmp_path, "tests.helpers.arm64_guest")
+    assert (tmp_path / "seen.json").exists(), f"see log and console in {tmp_path}"
+    seen = json.loads((tmp_path / "seen.json").read_text())
+    assert seen["machine"] == "aarch64"
+    assert set(seen["checks"].values()) == {"ok"} and "wait_names" in seen["checks"]
+    cache = seen["advice"]["slrus"]["subtransaction"]
+    assert (cache["reads"], cache["writes"]) == (seen["reads"], seen["writes"])
+    assert cache["reads"] > 10_000 and cache["writes"] > 0
+    findings = {finding["kind"]: finding for finding in seen["advice"]["findings"]}
+    assert {"subxact_overflow", "lock_wait", "decoding_spill"} <= findings.keys()
+    assert "public.locked" in json.dumps(findings["lock_wait"])
+    assert seen["traced_spill_bytes"] == pytest.approx(seen["spill_bytes"], rel=0.02)
+    assert "XidInMVCCSnapshot" in (tmp_path / "cpu.folded").read_text()
+
+
+@pytest.mark.server
+@pytest.mark.full
+def test_a_wheel_built_against_the_newest_libbpf(tmp_path, thrashing):
+    """`make test-libbpf` runs the usual wheel, which has older headers, on that library too."""
+    newest = BUILD / "libbpf"
+    need((newest / ".installed").exists(), "the newest libbpf; run make test-full")
+    wheel = build_wheel(
+        tmp_path, CC=f"cc -L{newest}/lib", PGSONDE_CFLAGS=f"-Werror -I{newest}/include"
+    )
+    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", tmp_path / "site", wheel)
+    env = os.environ | {"PYTHONPATH": f"{tmp_path}/site", "LD_LIBRARY_PATH": f"{newest}/lib"}
+    loader = tmp_path / "site/pgsonde_probes/bpf/native/libloader.so"
+    assert f"{newest}/lib/libbpf" in run("ldd", loader, env=env)
+    scan = ["--", thrashing.bindir / "psql", "-X", thrashing.conninfo, "-c", SCAN]
+    where = ["-D", thrashing.data_directory, "-o", tmp_path / "r"]
+    pgsonde("record", "--hits", "--stacks", *where, *scan, env=env)
+    result = advice(tmp_path / "r")
+    assert {"hits", "overflow_events", "cpu_stacks"} <= set(result["measured"])
+    assert result["slrus"]["subtransaction"]["recommended_buffers"] == 64

@@ -1,0 +1,1 @@
+"""Tests of single modules, mostly on made-up recordings."""

@@ -1,0 +1,1 @@
+"""Query text, unwinding rules and struct layouts."""

@@ -1,0 +1,46 @@
+"""A recording of each format gives what the pgsonde that made it gave."""
+
+import json
+import shutil
+
+import pytest
+
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.schema import FORMAT_VERSION
+from tests.helpers.support import ROOT, advice, pgsonde
+
+DATA = ROOT / "tests/data"
+PROSE = {"notes", "summary", "action", "reason"}
+
+
+def differences(then, now, where=""):
+    """Keys may have been added, and sentences rewritten."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key, value in then.items():
+            if key not in now:
+                yield f"{where}.{key} is gone"
+            elif key not in PROSE:
+                yield from differences(value, now[key], f"{where}.{key}")
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        for number, pair in enumerate(zip(then, now, strict=True)):
+            yield from differences(*pair, f"{where}[{number}]")
+    elif now != (pytest.approx(then) if isinstance(then, float) else then):
+        yield f"{where} was {then!r} and is {now!r}"
+
+
+@pytest.mark.parametrize("version", range(3, FORMAT_VERSION + 1))
+def test_a_recording_opens_whole(tmp_path, version):
+    original = DATA / f"format-{version}.sonde"
+    assert int.from_bytes(original.read_bytes()[60:64], "big") == version
+    path = shutil.copy(original, tmp_path / "r.sonde")
+    then = json.loads(original.with_suffix(".json").read_text())
+    assert not list(differences(then, advice(path, "--run", "1")))
+    with open_recording(path) as recording:
+        assert (recording.run, recording.complete) == (2, True)
+
+    pgsonde("flame", path, "--run", "1", "--kind", "slru", "-o", tmp_path / "reads.folded")
+    lines = (tmp_path / "reads.folded").read_text().splitlines()
+    assert sum(int(line.rpartition(" ")[2]) for line in lines) == then["runs"][0]["reads"]
+    pgsonde("report", path, "--run", "1", "-o", tmp_path / "r.html")
+    assert "public.orders" in (tmp_path / "r.html").read_text()
+    assert path.read_bytes() == original.read_bytes()

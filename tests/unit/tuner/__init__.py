@@ -1,0 +1,1 @@
+"""Sizing, findings and actions."""

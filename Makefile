@@ -4,6 +4,8 @@ PYTHON ?= python3
 
 BIN := .venv/bin
 C_SOURCES := $(wildcard */pgsonde_*/*/native/*.[ch])
+FORMAT_SOURCES := scripts/format_header.py \
+	$(patsubst %,probes/pgsonde_probes/recording/%.py,activity caches stacks)
 # Tracing needs root. Set-up and builds run as you.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,PGSONDE_BUILD_DIR PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(BIN)/pytest -p no:cacheprovider
@@ -19,7 +21,7 @@ TRACING_TESTS := tests/cli/test_trace_command.py $(patsubst %,tests/tracing/test
 
 .NOTPARALLEL:
 .PHONY: build pg pg-check pg-tree pg-export demo lint quick servers test-setup test-full \
-	$(FULL_PARTS) bench wheel lock clean
+	$(FULL_PARTS) bench bindings wheel lock clean
 
 build: .venv/.built
 
@@ -29,7 +31,7 @@ build: .venv/.built
 	$(BIN)/pip install --quiet --require-hashes -r requirements.lock
 	touch $@
 
-.venv/.built: .venv/.locked pyproject.toml hatch_build.py $(C_SOURCES)
+.venv/.built: .venv/.locked pyproject.toml hatch_build.py $(C_SOURCES) $(FORMAT_SOURCES)
 	PGSONDE_CFLAGS=-Werror $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q cli probes tuner workloads
 	touch $@
@@ -54,6 +56,7 @@ lint: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	clang-format --dry-run --Werror $(C_SOURCES) tests/helpers/*.c
 	shellcheck -x .ci/run patched-pg/*.sh scripts/*.sh
 
@@ -126,6 +129,9 @@ bench: build
 	scripts/bench-peer.sh
 	$(AS_ROOT) $(BIN)/python -m bench $(BENCH)
 
+bindings: build
+	$(BIN)/python scripts/bindings.py
+
 wheel: build
 	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .
 
@@ -135,4 +141,5 @@ lock:
 		--python-platform linux --group dev pyproject.toml -o requirements.lock
 
 clean:
-	rm -rf .venv build dist $(addprefix */pgsonde_*/*/native/,*.so *.bpf.o wait-names)
+	rm -rf .venv build dist $(addprefix */pgsonde_*/*/native/,*.so *.bpf.o wait-names) \
+		probes/pgsonde_probes/recording/format.h

@@ -2,8 +2,10 @@
 
 import os
 import platform
+import runpy
 import shlex
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 from typing import Any
@@ -14,22 +16,27 @@ PROBES = "probes/pgsonde_probes/bpf/native"
 SERVER = "probes/pgsonde_probes/server/native"
 STACKS = "probes/pgsonde_probes/stacks/native"
 TUNER = "tuner/pgsonde_tuner/sizing/native"
-BPF_ARCHITECTURES = {"x86_64": "x86", "aarch64": "arm64"}
+RECORDING = "probes/pgsonde_probes/recording"
+MACHINES = runpy.run_path(str(Path(__file__).parent / RECORDING / "versions.py"))["MACHINES"]
 NEEDS = "Building pgsonde needs a C compiler, clang and libbpf 1.0 or later with its headers "
 NEEDS += "(Debian: apt-get install gcc libc6-dev clang libbpf-dev)."
 
 
 def commands(machine: str) -> dict[str, list[str]]:
-    """The command that makes each output."""
-    if platform.system() != "Linux" or machine not in BPF_ARCHITECTURES:
+    """The command that makes each output, in order. Paths are relative to this file's folder."""
+    if platform.system() != "Linux" or machine not in MACHINES:
         raise RuntimeError("pgsonde builds on Linux, for x86-64 or arm64")
-    flags = ["-O2", "-g", "-Wall", "-Wextra", *shlex.split(os.environ.get("PGSONDE_CFLAGS", ""))]
+    flags = ["-O2", "-g", "-Wall", "-Wextra", f"-I{RECORDING}"]
+    flags += shlex.split(os.environ.get("PGSONDE_CFLAGS", ""))
     cc = [*shlex.split(os.environ.get("CC", "cc")), *flags]
     library = [*cc, "-shared", "-fPIC"]
     bpf = [os.environ.get("CLANG", "clang"), *flags, "-target", "bpf", "-mcpu=v3"]
-    bpf += [f"-D__TARGET_ARCH_{BPF_ARCHITECTURES[machine]}", f"-I/usr/include/{machine}-linux-gnu"]
+    bpf += [f"-D__TARGET_ARCH_{MACHINES[machine].bpf_name}", f"-I/usr/include/{machine}-linux-gnu"]
+    headers = sorted((Path(__file__).parent / PROBES).glob("*.bpf.h"))
+    included = [word for path in headers for word in ("-include", f"{PROBES}/{path.name}")]
     return {
-        f"{PROBES}/probes.bpf.o": [*bpf, "-c", f"{PROBES}/probes.bpf.c"],
+        f"{RECORDING}/format.h": [sys.executable, "scripts/format_header.py"],
+        f"{PROBES}/probes.bpf.o": [*bpf, *included, "-c", f"{PROBES}/probes.bpf.c"],
         # At an address of its own, since it maps the server's code at the server's addresses.
         f"{SERVER}/wait-names": [
             *cc,

@@ -11,7 +11,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from pgsonde_probes.capture.usdt import Group, Usdt
+from pgsonde_probes.capture.sources import UsdtProbes, of_kind
+from pgsonde_probes.capture.sources.holds import HOLDS
+from pgsonde_probes.capture.usdt import Usdt
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster
@@ -127,12 +129,12 @@ def test_the_budget_is_for_any_ten_seconds(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     tracer = Mock(time_uprobe=lambda: 1.1e-6)
     note = Mock()
-    budgets = {Group.HOLDS: 0.05}  # 1 s, or 454,545 hits
+    budgets = {HOLDS: 0.05}  # 1 s, or 454,545 hits
     usdt = Usdt(tracer, Mock(proc=Path()), budgets, note, rests=False)
     for second, hits in enumerate([*range(0, 2_400_000, 40_000), 2_460_000]):
-        assert Group.HOLDS in usdt
+        assert HOLDS in usdt
         monkeypatch.setattr("time.monotonic", Mock(return_value=second))
         tracer.usdt_hits.return_value = hits
         usdt.enforce_budgets()
     assert note.call_args.args[0] == "deep_detached"
-    tracer.detach_usdt.assert_called_once_with(Group.HOLDS)
+    tracer.detach_usdt.assert_called_once_with(of_kind(UsdtProbes).index(HOLDS))

@@ -1,13 +1,14 @@
 """Has the running kernel verify every BPF program, with the options off and with them on."""
 
 from pgsonde_probes.bpf.tracer import _ADDRESSES, Tracer
-from pgsonde_probes.capture.usdt import Group, programs
+from pgsonde_probes.capture.loading import programs
+from pgsonde_probes.capture.sources import Setup, UsdtProbes, of_kind
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import StackKind
 from pgsonde_probes.server.layout import Layout
 
 addresses = Layout(**dict.fromkeys(_ADDRESSES, 1))
 everything = Probes(stream_min_ns=0, stacks=frozenset(StackKind), max_cpu=1)
-Tracer(None, Layout(), Probes(waits=False)).close()
+Tracer(None, Layout(), Probes(waits=False), programs(Setup(Probes(), Layout()))).close()
 for probes in (Probes(), Probes(max_cpu=1), everything):
-    Tracer(None, addresses, probes, programs(Group)).close()
+    Tracer(None, addresses, probes, programs(Setup(probes, addresses), of_kind(UsdtProbes))).close()

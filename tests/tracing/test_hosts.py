@@ -10,7 +10,8 @@ import pytest
 from psycopg.errors import LockNotAvailable
 
 from pgsonde_probes.bpf import tracer
-from pgsonde_probes.capture import collector, usdt
+from pgsonde_probes.capture import loading
+from pgsonde_probes.capture.sources.causes import OVERFLOWS
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import open_recording
@@ -117,7 +118,7 @@ def test_probes_whose_cost_cannot_be_measured_are_detached(tmp_path, own_thrashi
 
 
 def test_an_optional_program_that_does_not_load_is_left_out(tmp_path, thrashing, monkeypatch):
-    monkeypatch.setitem(usdt._PROGRAMS, usdt.Group.OVERFLOWS, {"subxact__overflow": "absent"})
+    monkeypatch.setitem(OVERFLOWS.programs, "subxact__overflow", "absent")
     with recorded(thrashing, tmp_path / "r"):
         thrashing.sql(SCAN)
     notes, reads = notes_and_reads(tmp_path / "r")
@@ -131,7 +132,7 @@ def test_decoding_is_left_out_if_its_program_does_not_load(tmp_path, monkeypatch
             raise PgsondeError("the kernel refused a BPF program")
         return tracer.Tracer(server, layout, *rest)
 
-    monkeypatch.setattr(collector, "Tracer", load)
+    monkeypatch.setattr(loading, "Tracer", load)
     with Cluster(bindir(), {"wal_level": "logical"}) as cluster, recorded(cluster, tmp_path / "r"):
         pass
     assert notes_and_reads(tmp_path / "r")[0] == ["no_decoding"]

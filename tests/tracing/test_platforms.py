@@ -21,13 +21,17 @@ def test_the_programs_compile_for_arm64_with_its_system_calls(tmp_path):
     need(ARM64.exists(), "linux-libc-dev-arm64-cross; run make test")
     *compiler, source = commands("aarch64")[f"{PROBES}/probes.bpf.o"]
     calls = {"UNLINK": "unlinkat", "PREAD": "pread64", "PWRITE": "pwrite64"}
-    used = set(re.findall(r"\bNR_(\w+)", (ROOT / source).read_text())) - {"OPEN"}
+    used = set(re.findall(r"\bNR_(\w+)", (ROOT / PROBES / "syscalls.bpf.h").read_text())) - {"OPEN"}
     checks = [f'_Static_assert(NR_{n} == __NR_{calls.get(n, n.lower())}, "{n}");' for n in used]
     assert len(checks) == 9
     lines = [f'#include "{ROOT / source}"', "#include <asm/unistd.h>", *checks]
     lines += ["#if defined(NR_OPEN) || defined(__NR_open)", "#error arm64 has no open", "#endif"]
     (tmp_path / "arm64.c").write_text("\n".join(lines))
-    subprocess.run([*compiler, "-Werror", f"-I{ARM64}", "arm64.c"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [*compiler, "-Werror", f"-I{ARM64}", "-o", tmp_path / "arm64.o", tmp_path / "arm64.c"],
+        cwd=ROOT,
+        check=True,
+    )
 
 
 @pytest.mark.server

@@ -11,6 +11,7 @@ import pytest
 
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.server import layout
+from pgsonde_probes.server.offsets import offsets
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from tests.helpers.support import (
@@ -324,7 +325,9 @@ def test_a_missing_symbol_turns_off_one_feature(path):
 
 
 def test_a_failed_offset_check_turns_off_one_feature(server, path, monkeypatch):
-    monkeypatch.setattr(layout, "_PROC_WAIT_EVENT", 720)
+    known = offsets(server.major_version)
+    known.fields["PGPROC.wait_event_info"][0] += 8
+    monkeypatch.setattr(layout, "offsets", lambda _: known)
     with recorded(server, path):
         pass
     result = advice(path)

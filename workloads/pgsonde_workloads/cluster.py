@@ -13,6 +13,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording import version
 from pgsonde_probes.recording.caches import cache_named
 from pgsonde_probes.recording.types import SlruStat
 from pgsonde_probes.server import Server, find_server
@@ -167,7 +168,7 @@ class Cluster:
     def slru_stats(self) -> dict[str, SlruStat]:
         """pg_stat_slru, once backends that have just exited have had time to report."""
         with self.session() as session:
-            time.sleep(0.2 if self.major_version > 14 else 1.0)  # 14 has a collector process
+            time.sleep(1.0 if version(self.major_version).has_stats_collector else 0.2)
             rows = session.execute(
                 f"SELECT {SLRU_NAME}, blks_zeroed, blks_hit, blks_read, blks_written "
                 "FROM pg_stat_slru"

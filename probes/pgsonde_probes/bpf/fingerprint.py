@@ -7,10 +7,9 @@ literals.py does the exact work, on one text for each hash.
 import string
 from enum import IntEnum
 
-__all__ = ["lexer_table"]
+from .bindings import LEXER_HASHED, LEXER_STATES
 
-_STATES = 16
-_HASHED = 0x80
+__all__ = ["lexer_table"]
 
 
 class _S(IntEnum):
@@ -47,16 +46,16 @@ def _step(state: _S, character: str) -> int:
     if (state, character) in _PAIRS:
         return _PAIRS[state, character]
     if state is _S.QUOTED:
-        return (_S.CODE if character == '"' else state) | _HASHED
+        return (_S.CODE if character == '"' else state) | LEXER_HASHED
     if state is _S.NUMBER and (in_word or character == "."):
         return state
     if state in (_S.WORD, _S.LETTER_E) and in_word:
-        return _S.WORD | _HASHED
+        return _S.WORD | LEXER_HASHED
     after = _OPENERS.get(character, _S.WORD if in_word else _S.CODE)
-    return after if after is _S.NUMBER else after | _HASHED
+    return after if after is _S.NUMBER else after | LEXER_HASHED
 
 
 def lexer_table() -> bytes:
     """For each state and byte, the next state, with the top bit set if the byte is hashed."""
     table = bytes(_step(state, chr(byte)) for state in _S for byte in range(256))
-    return table.ljust(_STATES * 256, b"\0")
+    return table.ljust(LEXER_STATES * 256, b"\0")

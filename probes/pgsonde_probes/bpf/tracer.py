@@ -1,4 +1,4 @@
-"""The typed binding of native/loader.c. Its structures mirror those there and in probes.h."""
+"""Loads and attaches the BPF programs through native/loader.c, and takes what they found."""
 
 import ctypes
 import errno
@@ -6,19 +6,19 @@ import functools
 import os
 import struct
 from collections.abc import Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import c_char_p, c_void_p
 from dataclasses import dataclass
-from enum import IntEnum
 from pathlib import Path
 
 from ..errors import PgsondeError
 from ..probes import Probes
 from ..recording.activity import ROW_KEY, ROW_VALUE, Rows
 from ..recording.caches import ALL_CACHES
-from ..recording.stacks import StackKind
 from ..recording.types import COLUMNS, CacheState, Counts, Lookups
 from ..server import Server, host
 from ..server.layout import Layout
+from . import bindings
+from .bindings import Hook
 from .fingerprint import lexer_table
 
 __all__ = ["Batch", "Hook", "Tracer"]
@@ -27,8 +27,6 @@ _CONTEXTS_AN_INTERVAL = 200
 _MULTIXACT_SAMPLES_AN_INTERVAL = 500
 _OVERFLOWS_AN_INTERVAL = 200
 _SPILLED_XIDS_AN_INTERVAL = 200
-_USDT_GROUPS = 7
-_STACK_KEY_BYTES = 32
 _NATIVE = Path(__file__).with_name("native")
 _ADDRESSES = (
     "wait_event_pointer",
@@ -42,96 +40,12 @@ _ADDRESSES = (
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
 
 
-class Hook(IntEnum):
-    SYSCALLS = 0
-    SCHEDULER = 1
-
-
-class _Options(ctypes.Structure):
-    _fields_ = (
-        *((name, c_uint64) for name in (*_ADDRESSES, "stream_min_ns", "page_bytes")),
-        *((name, c_uint32) for name in ("trace_slru", "stack_kinds")),
-        *((name, c_uint32) for name in ("stream_waits", "trace_holds", "postmaster_pid")),
-        *((name, c_uint32) for name in ("pid_namespace", "running_state", "lock_manager")),
-        ("time_hooks", c_uint64),
-        ("lexer", c_uint8 * 4096),
-    )
-
-
-class _Control(ctypes.Structure):
-    _fields_ = (
-        *((name, c_uint64) for name in ("interval", "attached_ns", "interval_ns")),
-        *(
-            (name, c_int64)
-            for name in ("context_budget", "multixact_budget", "overflow_budget", "spill_budget")
-        ),
-        *((name, c_uint32) for name in ("syscall_gaps", "forget_sleeps")),
-        ("slots", c_uint32 * 2 * len(ALL_CACHES)),
-        ("usdt_hits", c_uint64 * _USDT_GROUPS),
-        ("lost_rows", c_uint64),
-        ("lost_slru", c_uint64 * len(ALL_CACHES)),
-        ("lookups", c_uint64 * 3 * len(ALL_CACHES)),
-        ("cost_ns", c_uint64 * len(Hook)),
-    )
-
-
-class _SlruBatch(ctypes.Structure):
-    _fields_ = (*((name, c_uint64) for name in _SUMS), *((name, c_void_p) for name in COLUMNS))
-
-
-class _Tracer(ctypes.Structure):
-    _fields_ = (
-        ("control", POINTER(_Control)),
-        ("messages", c_void_p),
-        ("message_bytes", c_uint64),
-        ("keys", c_void_p),
-        ("rows", c_void_p),
-        ("batches", _SlruBatch * len(ALL_CACHES)),
-        ("lookups", c_uint64 * 2 * len(ALL_CACHES)),
-        *((name, c_void_p) for name in ("code", "rules", "stack_keys", "stack_sums")),
-        ("stack_count", c_uint64),
-        *((name, c_uint32) for name in ("capacity", "held")),
-    )
-
-
 @functools.cache
 def _library() -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(str(_NATIVE / "libloader.so"))
+        return bindings.load(str(_NATIVE / "libloader.so"))
     except OSError as error:
         raise PgsondeError(f"cannot load libbpf ({error}); install libbpf1 or libbpf") from None
-    handle = POINTER(_Tracer)
-    for name, result, arguments in (
-        ("warning", c_char_p, []),
-        (
-            "open",
-            c_int,
-            [POINTER(handle), c_char_p, POINTER(_Options), POINTER(c_char_p), c_uint32, c_uint32],
-        ),
-        ("time_uprobe", c_int, [handle, c_char_p]),
-        ("attach_usdt", c_int, [handle, c_int, c_char_p, c_char_p, c_char_p]),
-        ("attach_hook", c_int, [handle, c_int]),
-        *((name, None, [handle, c_int]) for name in ("detach_usdt", "detach_hook")),
-        ("begin", None, [handle, c_uint64]),
-        ("attach_clocks", c_int, [handle, c_char_p, c_uint64]),
-        ("skipped", c_uint64, [handle]),
-        *((name, c_int, [handle]) for name in ("sweep", "drain", "take_rows")),
-        *((name, None, [handle]) for name in ("detach", "close")),
-    ):
-        function = getattr(library, f"tracer_{name}")
-        function.restype, function.argtypes = result, arguments
-    return library
-
-
-def _programs(layout: Layout, probes: Probes) -> list[str]:
-    """Those to load, besides the USDT ones."""
-    wanted = {
-        "syscall": probes.slru,
-        **dict.fromkeys(("switch", "waking", "sweep"), layout.wait_event_pointer),
-        "sample": layout.slot_pointer,
-        "profile": StackKind.CPU in probes.stacks,
-    }
-    return [f"pgsonde_{name}" for name, is_wanted in wanted.items() if is_wanted]
 
 
 @dataclass(frozen=True)
@@ -153,12 +67,12 @@ class Tracer:
         server: Server | None,
         layout: Layout,
         probes: Probes,
-        usdt_programs: Sequence[str] = (),
+        programs: Sequence[str] = (),
     ) -> None:
-        """With no server it traces nothing."""
+        """Loads the programs of those names. With no server they trace nothing."""
         host.check_privileges()
-        self._library, self._handle = _library(), POINTER(_Tracer)()
-        options = _Options(
+        self._library, self._handle = _library(), c_void_p()
+        options = bindings.Options(
             **{name: getattr(layout, name) for name in (*_ADDRESSES, "running_state")},
             lock_manager=next(
                 (e for e, n in layout.wait_events.items() if n == "LWLock:LockManager"), 0
@@ -168,21 +82,29 @@ class Tracer:
             page_bytes=os.sysconf("SC_PAGE_SIZE"),
             trace_slru=probes.slru,
             stack_kinds=sum(1 << kind for kind in probes.stacks),
-            trace_holds="pgsonde_release" in usdt_programs,
+            trace_holds="pgsonde_release" in programs,
             time_hooks=probes.max_cpu is not None,
             postmaster_pid=server.own_pid if server else 0,
             pid_namespace=server.pid_namespace if server else 0,
         )
-        options.lexer[:] = lexer_table()
+        memoryview(options.lexer).cast("B")[:] = lexer_table()
         program = os.fsencode(_NATIVE / "probes.bpf.o")
-        wanted = [name.encode() for name in (*_programs(layout, probes), *usdt_programs)]
+        sweep = ["pgsonde_sweep"] if layout.wait_event_pointer else []
+        wanted = [name.encode() for name in (*programs, *sweep)]
         names = (c_char_p * (len(wanted) + 1))(*wanted)
         self._check(
             self._library.tracer_open(
-                self._handle, program, options, names, probes.ring_bytes, probes.interval_events
+                ctypes.byref(self._handle),
+                program,
+                ctypes.byref(options),
+                names,
+                probes.ring_bytes,
+                probes.interval_events,
             )
         )
-        self._control = self._handle.contents.control.contents
+        self._state = bindings.Tracer.from_address(self._handle.value or 0)
+        self._control = bindings.Control.from_address(self._state.control)
+        self._hooks: Mapping[Hook, Sequence[str]] = {}
         self._attached: set[Hook] = set()
         self._lost = [0] * (len(ALL_CACHES) + 1)
         self._lookup_sums = dict.fromkeys(ALL_CACHES, (0, 0))
@@ -209,7 +131,9 @@ class Tracer:
             raise PgsondeError("this kernel allows that only to root, or with CAP_SYS_ADMIN")
         return self._check(result)
 
-    def attach(self, origin_ns: int) -> None:
+    def attach(self, origin_ns: int, hooks: Mapping[Hook, Sequence[str]]) -> None:
+        """Begins the first interval, and attaches each hook's programs in their order."""
+        self._hooks = hooks
         self._control.attached_ns = origin_ns
         self._begin(origin_ns)
         self.attach_hook(Hook.SCHEDULER)
@@ -222,7 +146,9 @@ class Tracer:
             self._control.forget_sleeps = False
         else:
             self._control.syscall_gaps += 1
-        self._check(self._library.tracer_attach_hook(self._handle, hook))
+        for program in self._hooks.get(hook, ()):
+            self._check(self._library.tracer_attach_hook(self._handle, hook, program.encode()))
+        self._check(self._library.tracer_attach_sweep(self._handle))
         self._attached.add(hook)
         self.sweep()
 
@@ -243,13 +169,13 @@ class Tracer:
     @property
     def unwinder_addresses(self) -> tuple[int, int]:
         """Where its table of files and its rules are, until close()."""
-        return self._handle.contents.code, self._handle.contents.rules
+        return self._state.code, self._state.rules
 
     def set_slots(self, caches: Mapping[str, CacheState]) -> None:
         """Tells the programs where the buffers are, which saves them a check on each read."""
         for slots, name in zip(self._control.slots, ALL_CACHES, strict=True):
             if name in caches and caches[name].first_slot is not None:
-                slots[:] = caches[name].first_slot, caches[name].buffers
+                slots.first, slots.count = caches[name].first_slot, caches[name].buffers
 
     def time_uprobe(self) -> float:
         """The seconds that one hit of a USDT probe costs on this host."""
@@ -286,12 +212,12 @@ class Tracer:
     @property
     def held(self) -> int:
         """How many events have been drained since the last take."""
-        return int(self._handle.contents.held)
+        return int(self._state.held)
 
     def take(self, next_origin_ns: int) -> Batch:
         """All that has been drained and summed since the last take."""
         row_count = self._check(self._library.tracer_take_rows(self._handle))
-        state = self._handle.contents
+        state = self._state
         totals = [*self._control.lost_slru, self._control.lost_rows]
         *lost, lost_rows = (now - before for now, before in zip(totals, self._lost, strict=True))
         self._lost = totals
@@ -311,20 +237,23 @@ class Tracer:
         )
         messages = ctypes.string_at(state.messages, state.message_bytes)
         lookups = self._take_lookups()
-        stack_keys = ctypes.string_at(state.stack_keys, state.stack_count * _STACK_KEY_BYTES)
+        stack_keys = ctypes.string_at(
+            state.stack_keys, state.stack_count * ctypes.sizeof(bindings.StackKey)
+        )
         stack_sums = ctypes.string_at(state.stack_sums, state.stack_count * 8)
         self._begin(next_origin_ns)
         return Batch(counts, columns, rows, lost_rows, messages, *lookups, stack_keys, stack_sums)
 
     def _take_lookups(self) -> tuple[dict[str, Lookups], dict[str, bytes]]:
         lookups, values = {}, {}
-        batches = zip(ALL_CACHES, self._handle.contents.lookups, self._control.lookups, strict=True)
-        for cache, (count, address), (total, lost, _) in batches:
+        batches = zip(ALL_CACHES, self._state.lookups, self._control.lookups, strict=True)
+        for cache, batch, sums in batches:
+            count, total, lost = batch.count, sums.total, sums.lost
             earlier_total, earlier_lost = self._lookup_sums[cache]
             self._lookup_sums[cache] = total, lost
             if count or total > earlier_total or lost > earlier_lost:
                 lookups[cache] = Lookups(total - earlier_total, count, lost - earlier_lost)
-                values[cache] = ctypes.string_at(address, 8 * count)
+                values[cache] = ctypes.string_at(batch.values, 8 * count)
         return lookups, values
 
     def _begin(self, origin_ns: int) -> None:
@@ -341,6 +270,6 @@ class Tracer:
 
     def close(self) -> None:
         if self._handle:
-            del self._control
+            del self._control, self._state
             self._library.tracer_close(self._handle)
-            self._handle = POINTER(_Tracer)()
+            self._handle = c_void_p()

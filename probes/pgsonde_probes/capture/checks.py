@@ -20,7 +20,10 @@ from ..server.verified import check_supported, version_doubt
 from ..sql.connect import NoRoomError, connect, first_line
 from ..sql.poller import MISSING_WITHOUT_SQL
 from ..sql.sample import Sampler, describe_session
-from .usdt import Group, available_groups
+from . import loading
+from .sources import Setup
+from .sources.holds import HOLDS
+from .usdt import available_groups
 
 __all__ = ["Check", "check_host", "check_server"]
 
@@ -42,8 +45,9 @@ def _attempt(name: str, action: Callable[[], None], detail: str) -> Check:
 
 
 def _attach_to_nothing() -> None:
-    with closing(Tracer(None, Layout(wait_event_pointer=1), Probes(ring_bytes=1 << 16))) as tracer:
-        tracer.attach(time.monotonic_ns())
+    setup = Setup(Probes(ring_bytes=1 << 16), Layout(wait_event_pointer=1))
+    with closing(Tracer(None, setup.layout, setup.probes, loading.programs(setup))) as tracer:
+        tracer.attach(time.monotonic_ns(), loading.hooks(setup))
 
 
 def _try_uprobe() -> None:
@@ -111,10 +115,10 @@ def _check_usdt(server: Server) -> Iterator[Check]:
     if groups and (tried := _attempt("USDT", _try_uprobe, "")).status != "ok":
         yield Check("USDT", "warning", f"its USDT probes can't be used: {tried.detail}")
         return
-    if groups > {Group.HOLDS}:
+    if groups > {HOLDS}:
         detail = "overflows and multixacts are traced at their source, and record --hits can run"
         yield Check("patched", "ok", detail)
-    if Group.HOLDS in groups:
+    if HOLDS in groups:
         yield Check("USDT", "ok", "trace locks --deep can run")
     else:
         yield Check("USDT", "warning", "trace locks --deep needs a build with --enable-dtrace")

@@ -3,13 +3,11 @@
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Self
 
-from ..bpf.tracer import Tracer
-from ..errors import PgsondeError
 from ..probes import Probes
 from ..recording.activity import ROW_KEY, Kind, WaitEvent
 from ..recording.cutoff import until
@@ -27,14 +25,19 @@ from ..recording.types import (
 from ..server import Server
 from ..server.counters import read_counters
 from ..server.layout import Layout, inspect_server
+from ..server.memory import Image
 from ..server.sizes import cache_states
 from ..server.verified import check_supported, doubts
 from ..sql.poller import Poller
 from ..stacks.code_table import CodeTable
-from ..stacks.decoder_time import SAMPLE_NS
+from ..stacks.decoder_time import Phases
 from ..stacks.stack_namer import StackNamer
+from . import loading
 from .messages import decode_messages
-from .usdt import Budgets, Group, Usdt, asked_for, choose_groups, programs
+from .sources import Setup, Timer, Tracepoints, of_kind
+from .sources.causes import MULTIXACTS
+from .sources.lookups import HITS
+from .usdt import Usdt
 from .valve import Valve
 
 __all__ = ["Collector", "Probes"]
@@ -62,6 +65,7 @@ class Collector:
         self._counters = Counters()
         self._count = 0
         self._valve: Valve | None = None
+        self._phases: Phases | None = None
         self.server_ended = False
         """Whether ticks() ended because the server stopped or crashed."""
 
@@ -80,7 +84,8 @@ class Collector:
             self._layout = layout = self._inspect()
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
-            self._tracer, budgets = self._load(choose_groups(server, probes, layout))
+            self._setup = setup = Setup(probes, layout, server.has_csnlog)
+            self._tracer, budgets = loading.load(server, setup, self._note)
             stack.callback(self._tracer.close)
             self._usdt = Usdt(self._tracer, server, budgets, self._note, probes.max_cpu is not None)
             self._usdt.state_costs()
@@ -92,9 +97,9 @@ class Collector:
 
             started_at = time.time()
             self._origin_ns = self._taken_ns = time.monotonic_ns()
-            self._tracer.attach(self._origin_ns)
+            self._tracer.attach(self._origin_ns, loading.hooks(setup))
             self._usdt.attach()
-            self._attach_clocks()
+            loading.attach_timers(self._tracer, setup, self._note)
             self.header = self._describe(started_at)
             self._tracer.set_slots(self.header.caches)
             self._steer(read_counters(server, layout))
@@ -120,35 +125,15 @@ class Collector:
             layout.wait_event_pointer = layout.proc_pointer = layout.multixact_state = 0
         if not (probes.waits and probes.decoding):
             layout.slot_pointer = 0
+        if layout.slot_pointer:
+            with (
+                layout.trying("decoding", "Logical decoding is not traced"),
+                Image(self.server.pid) as image,
+            ):
+                self._phases = Phases(self.server, image, layout.wait_events)
+            if self._phases is None:
+                layout.slot_pointer = 0
         return layout
-
-    def _load(self, budgets: Budgets) -> tuple[Tracer, Budgets]:
-        """If the kernel refuses the programs, tries again without those that are optional."""
-        server, layout, probes = self.server, self._layout, self._probes
-        try:
-            return Tracer(server, layout, probes, programs(budgets)), budgets
-        except PgsondeError as error:
-            refusal, fewer = error, asked_for(budgets)
-        if fewer != budgets:
-            with suppress(PgsondeError):
-                tracer = Tracer(server, layout, probes, programs(fewer))
-                self._note("no_usdt", f"The server's USDT probes are not used: {refusal}.")
-                return tracer, fewer
-        if not layout.slot_pointer:
-            raise refusal
-        layout.slot_pointer = 0
-        loaded = self._load({g: b for g, b in budgets.items() if g is not Group.DECODING})
-        self._note("no_decoding", f"Logical decoding is not traced: {refusal}.")
-        return loaded
-
-    def _attach_clocks(self) -> None:
-        if StackKind.CPU in self._probes.stacks:
-            self._tracer.attach_clocks("pgsonde_profile", 10**9 // self._probes.samples_a_second)
-        try:
-            if self._layout.slot_pointer:
-                self._tracer.attach_clocks("pgsonde_sample", SAMPLE_NS)
-        except PgsondeError as error:
-            self._note("no_decoder_time", f"Decoders' time is not sampled in full: {error}.")
 
     def _describe(self, started_at: float) -> Header:
         """Called after attaching, so that no change to the list of cached pages goes unseen."""
@@ -164,6 +149,7 @@ class Collector:
             "multixacts": layout.multixact_state,
             "decoding": layout.slot_pointer,
         }
+        unbudgeted = (*of_kind(Tracepoints, self._setup), *of_kind(Timer, self._setup))
         return Header(
             started_at=started_at,
             host=platform.node(),
@@ -175,6 +161,7 @@ class Collector:
             caches=caches,
             features=(
                 *(feature for feature, address in addresses.items() if address),
+                *(source.feature for source in unbudgeted if source.feature),
                 *self._usdt.features,
                 *(
                     kind.feature
@@ -191,7 +178,7 @@ class Collector:
         unchanged_ns, held = self._origin_ns, 0
         while not done():
             self._usdt.enforce_budgets()
-            if self._probes.hits and Group.HITS not in self._usdt:
+            if self._probes.hits and HITS not in self._usdt:
                 break
             if self._probes.stacks:
                 self._code.add_new_files()
@@ -250,7 +237,7 @@ class Collector:
         before, now = self._counters.next_multixact, counters.next_multixact
         if (
             now is not None
-            and Group.MULTIXACTS not in self._usdt
+            and MULTIXACTS not in self._usdt
             and not (self._valve and self._valve.shed)
             and (before is None or (now - before) % 2**32 >= _MULTIXACTS_WORTH_SAMPLING)
         ):
@@ -296,7 +283,7 @@ class Collector:
             *span, batch.counts, counters, batch.lost_rows, self._count, batch.lookups, shed
         )
         self._taken_ns = end_ns
-        phases = self._layout.phases
+        phases = self._phases
         tick = Tick(
             interval,
             batch.columns,

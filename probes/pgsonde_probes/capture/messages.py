@@ -1,34 +1,27 @@
-"""Decodes the messages that the BPF programs send: see native/probes.h."""
+"""Decodes the messages that the BPF programs send: see bpf/native/probes.h."""
 
-import struct
-from collections.abc import Mapping, Sequence
+import ctypes
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ..bpf import bindings
+from ..bpf.bindings import MessageKind
 from ..recording.activity import ROW_KEY, Context, Kind, Row, WaitEvent
 from ..recording.types import ObjectKey
 from ..sql.literals import query_text
 from ..sql.passwords import password_start
 from ..stacks.decoder_time import Stack
+from ..stacks.stack_namer import Frames
 
-__all__ = ["Frames", "Messages", "decode_messages"]
+__all__ = ["Messages", "decode_messages"]
 
-_CONTEXT = struct.Struct("<4xIQqII64s1024s")
-_WAIT = struct.Struct(f"<4xIQQ{ROW_KEY.size}s")
-_SLOT = struct.Struct("<4xI64s")
-_STACK = struct.Struct("<4x5I48Q")
-_FRAMES = struct.Struct("<4xH?BQQ")
-_BY_KIND = (_CONTEXT, _WAIT, _SLOT, _STACK, _FRAMES)
-
-
-@dataclass(frozen=True)
-class Frames:
-    """A stack for a flame graph, the innermost first."""
-
-    id: int
-    backend_type: int
-    complete: bool
-    kernel: Sequence[int]
-    user: Sequence[int]
+_STRUCTS = {
+    MessageKind.CONTEXT: bindings.ContextMessage,
+    MessageKind.WAIT: bindings.WaitMessage,
+    MessageKind.SLOT: bindings.SlotMessage,
+    MessageKind.STACK: bindings.StackMessage,
+    MessageKind.FRAMES: bindings.FramesMessage,
+}
 
 
 @dataclass(frozen=True)
@@ -48,37 +41,42 @@ def _text(data: bytes) -> str:
 def decode_messages(
     data: bytes, backend_types: Mapping[int, str], origin_ns: int, keep_literals: bool
 ) -> Messages:
+    """`data` has them end to end. Times come out as nanoseconds since `origin_ns`."""
     messages, at = Messages(), 0
     while at < len(data):
-        layout = _BY_KIND[data[at]]
-        fields = layout.unpack_from(data, at)
-        at += layout.size
-        if layout is _WAIT:
-            xid, start_ns, ns, key = fields
-            row = Row._make((*ROW_KEY.unpack(key), 1, ns, 0, b""))
+        kind = MessageKind(data[at])
+        size = ctypes.sizeof(_STRUCTS[kind])
+        got = _STRUCTS[kind].from_buffer_copy(data[at : at + size].ljust(size))
+        if kind is MessageKind.WAIT:
+            row = Row._make((*ROW_KEY.unpack(got.key), 1, got.duration_ns, 0, b""))
             events = messages.overflows if row.kind == Kind.OVERFLOW else messages.waits
-            events.append(WaitEvent(start_ns - origin_ns, xid, row))
-        elif layout is _SLOT:
-            messages.names[ObjectKey("slot", 0, fields[0])] = _text(fields[1])
-        elif layout is _FRAMES:
-            kind, complete, split, number, count = fields
-            both = struct.unpack_from(f"<{count}Q", data, at)
-            at += 8 * count
-            messages.frames.append(Frames(number, kind, complete, both[:split], both[split:]))
-        elif layout is _STACK:
-            pid, slot, spill_io, wait_event, memory_kb, *frames = fields
-            messages.stacks.append(Stack(pid, slot, spill_io, wait_event, memory_kb, frames))
-        else:
-            kind, number, query_id, database, role, application, query = fields
-            text = _text(query)
-            if password_start(text, keep_literals=False) is not None:
-                query_id = 0  # a utility statement's is a hash of its password too
-            messages.contexts[number] = Context(
-                query=query_text(text, keep_literals),
-                query_id=query_id or None,
-                database=database,
-                role=role,
-                application=_text(application),
-                backend_type=backend_types.get(kind, f"type {kind}"),
+            events.append(WaitEvent(got.start_ns - origin_ns, got.xid, row))
+        elif kind is MessageKind.SLOT:
+            messages.names[ObjectKey("slot", 0, got.id)] = _text(bytes(got.name))
+        elif kind is MessageKind.FRAMES:  # only the frames in use are sent
+            size -= 8 * (bindings.MAX_FRAMES - got.count)
+            kernel, user = (
+                got.frames[: got.kernel_frames],
+                got.frames[got.kernel_frames : got.count],
             )
+            messages.frames.append(
+                Frames(got.id, got.backend_type, bool(got.complete), kernel, user)
+            )
+        elif kind is MessageKind.STACK:
+            messages.stacks.append(
+                Stack(got.pid, got.slot, got.spill_io, got.wait_event, got.memory_kb, got.frames[:])
+            )
+        else:
+            text = _text(got.query)
+            # A utility statement's query ID is a hash of its password too.
+            has_secret = password_start(text, keep_literals=False) is not None
+            messages.contexts[got.id] = Context(
+                query=query_text(text, keep_literals),
+                query_id=None if has_secret else got.query_id or None,
+                database=got.database,
+                role=got.role,
+                application=_text(got.application),
+                backend_type=backend_types.get(got.backend_type, f"type {got.backend_type}"),
+            )
+        at += size
     return messages

@@ -4,137 +4,49 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from enum import IntEnum
 from functools import cached_property
 
 from ..bpf.tracer import Tracer
 from ..errors import PgsondeError
-from ..probes import Probes
 from ..server import Server
-from ..server.layout import Layout
 from ..server.memory import UNREADABLE, Image
+from .sources import Setup, UsdtProbes, of_kind
+from .sources.holds import HOLDS
+from .sources.lookups import HITS
 
-__all__ = [
-    "BUDGET_SECONDS",
-    "Budgets",
-    "Group",
-    "Usdt",
-    "asked_for",
-    "available_groups",
-    "choose_groups",
-    "programs",
-]
+__all__ = ["BUDGET_SECONDS", "Budgets", "Usdt", "available_groups", "choose_groups"]
 
 BUDGET_SECONDS = 10.0
 _MARGIN = 2  # a hit is timed in a tight loop, with warm caches and little work for the program
 _TOO_FEW_TO_TIME = 100
-_CAUSES_BUDGET = 0.01
-_DECODING_BUDGET = 0.05
 _REST_SECONDS = 300
 
+# The kernel counts each group's hits under its number.
+_NUMBERS = {group: number for number, group in enumerate(of_kind(UsdtProbes))}
 
-class Group(IntEnum):
-    HOLDS = 0
-    OVERFLOWS = 1
-    MULTIXACTS = 2
-    HITS = 3
-    DECODING = 4
-    CSN_LOOKUPS = 5
-    CSN_EVICTIONS = 6
-    """All but the first need a patched server."""
-
-
-# Each probe's program, in the order of attaching: no hold must begin without being seen to end.
-_PROGRAMS = {
-    Group.HOLDS: {
-        "lwlock__release": "release",
-        "lwlock__acquire": "acquire",
-        "lwlock__condacquire": "acquire",
-        "lwlock__acquire__or__wait": "acquire",
-    },
-    Group.OVERFLOWS: {"subxact__overflow": "overflow"},
-    Group.MULTIXACTS: {"multixact__create": "multixact"},
-    Group.HITS: {"slru__zero": "zero", "slru__read": "read", "slru__hit": "hit"},
-    Group.DECODING: {
-        "snapbuild__build": "snapshot",
-        "snapbuild__state": "state",
-        "reorderbuffer__spill": "spill",
-        "reorderbuffer__stream": "stream",
-    },
-    Group.CSN_LOOKUPS: {"csnlog__lookup": "csn_lookup"},
-    Group.CSN_EVICTIONS: {"csn__cache__evict": "csn_eviction"},
-}
-_FEATURES = {
-    Group.OVERFLOWS: "overflow_events",
-    Group.MULTIXACTS: "multixact_creation",
-    Group.HITS: "hits",
-    Group.DECODING: "decoding_events",
-    Group.CSN_LOOKUPS: "csn_lookups",
-    Group.CSN_EVICTIONS: "csn_evictions",
-}
-# Those that a user has to ask for: the kind of their note, their name, and when they fire.
-_COSTLY = {
-    Group.HOLDS: ("deep", "deep tracing", "LWLock acquisition and release"),
-    Group.HITS: ("hits", "tracing hits", "SLRU lookup"),
-}
-_WHEN_SPENT = {
-    Group.HOLDS: "Deep tracing has spent its budget, and detached. Waits are still traced.",
-    Group.OVERFLOWS: "The probe on overflows passed {:.0%} of the CPUs, and was detached.",
-    Group.MULTIXACTS: "The probe on multixact creation passed {:.0%} of the CPUs, and was "
-    "detached; its counts stop there.",
-    Group.DECODING: "The probes on decoding passed {:.0%} of the CPUs, and were detached; "
-    "snapshots and streams are counted up to there.",
-    Group.CSN_LOOKUPS: "The probe on lookups in pg_csnlog passed {:.0%} of the CPUs, and was "
-    "detached; their count stops there.",
-    Group.CSN_EVICTIONS: "The probe on the visibility cache's evictions passed {:.0%} of the CPUs, "
-    "and was detached; their count stops there.",
-    Group.HITS: "Tracing hits has spent its budget, so the recording ends.",
-}
-
-Budgets = dict[Group, float | None]
+Budgets = dict[UsdtProbes, float | None]
 """Each a share of all CPUs' time over any ten seconds."""
 
 
-def available_groups(server: Server) -> set[Group]:
+def available_groups(server: Server) -> set[UsdtProbes]:
+    """Those whose probes the server's binary has."""
     with suppress(*UNREADABLE), Image(server.pid) as image:
-        return {group for group, probes in _PROGRAMS.items() if probes.keys() <= image.usdt_probes}
+        return {group for group in _NUMBERS if group.programs.keys() <= image.usdt_probes}
     return set()
 
 
-def choose_groups(server: Server, probes: Probes, layout: Layout) -> Budgets:
+def choose_groups(server: Server, setup: Setup) -> Budgets:
+    """Those that are wanted and available. It is an error if one that the user named is not."""
     available = available_groups(server)
-    budgets: Budgets = {}
-    if probes.causes and layout.wait_event_pointer:
-        wanted = {Group.OVERFLOWS, Group.MULTIXACTS}
-        wanted |= {Group.CSN_LOOKUPS, Group.CSN_EVICTIONS} if server.has_csnlog else set()
-        budgets |= dict.fromkeys(available & wanted, _CAUSES_BUDGET)
-    if layout.slot_pointer and Group.DECODING in available:
-        budgets[Group.DECODING] = _DECODING_BUDGET
-    if probes.hold_budget is not None:
-        if not (layout.wait_event_pointer and Group.HOLDS in available):
-            raise PgsondeError(f"{server} has no USDT probes; they need --enable-dtrace")
-        budgets[Group.HOLDS] = probes.hold_budget
-    if probes.hits:
-        if Group.HITS not in available:
-            raise PgsondeError(
-                f"{server} has no probe on SLRU hits; --hits needs pgsonde's patched PostgreSQL. "
-                "Without it, sizes from the current one up are still predicted"
-            )
-        budgets[Group.HITS] = probes.hits_budget
-    return budgets
-
-
-def asked_for(budgets: Budgets) -> Budgets:
-    """The groups that the user named, without which the command makes no sense."""
-    return {group: budget for group, budget in budgets.items() if group in _COSTLY}
-
-
-def programs(groups: Iterable[Group]) -> list[str]:
-    """The BPF programs to load for them."""
-    names = [name for group in groups for name in _PROGRAMS[group].values()]
-    return [f"pgsonde_{name}" for name in (*names, "timing")] if names else []
+    if not setup.layout.wait_event_pointer:
+        available.discard(HOLDS)  # a hold is known by the wait that it ends
+    wanted = of_kind(UsdtProbes, setup)
+    for group in wanted:
+        if group.on_request and group not in available:
+            raise PgsondeError(f"{server} {group.on_request.if_missing}")
+    return {group: group.budget(setup.probes) for group in wanted if group in available}
 
 
 class Usdt:
@@ -155,26 +67,29 @@ class Usdt:
         self._budgets = dict(budgets)
         self._rests = rests
         self._enough_to_time: float = _TOO_FEW_TO_TIME
-        self._resting: dict[Group, tuple[float, float | None]] = {}
+        self._resting: dict[UsdtProbes, tuple[float, float | None]] = {}
         self._cpus = len(os.sched_getaffinity(0))
-        self._history: deque[tuple[float, Mapping[Group, int]]] = deque()
+        self._history: deque[tuple[float, Mapping[UsdtProbes, int]]] = deque()
 
-    def __contains__(self, group: Group) -> bool:
+    def __contains__(self, group: UsdtProbes) -> bool:
         return group in self._budgets
 
     @property
     def features(self) -> list[str]:
-        return [feature for group, feature in _FEATURES.items() if group in self]
+        return [group.feature for group in _NUMBERS if group.feature and group in self]
 
     @property
     def resting(self) -> list[str]:
         """The features that are off for now."""
-        return [_FEATURES[group] for group in self._resting]
+        return [group.feature for group in self._resting if group.feature]
 
     def seconds(self) -> float:
         """About the CPU time that the groups which a valve can shed have taken."""
-        hits = sum(self._tracer.usdt_hits(group) for group in Group if group not in _COSTLY)
+        hits = sum(self._hits(group) for group in _NUMBERS if not group.on_request)
         return self._cost(hits)
+
+    def _hits(self, group: UsdtProbes) -> int:
+        return self._tracer.usdt_hits(_NUMBERS[group])
 
     def _cost(self, hits: int) -> float:
         """In seconds. No budget can be kept without it, so a failure detaches the groups."""
@@ -188,10 +103,10 @@ class Usdt:
 
     def rest(self, until: float) -> None:
         """Detaches those groups until that time.monotonic()."""
-        for group in self._budgets.keys() - _COSTLY.keys():
+        for group in [group for group in self._budgets if not group.on_request]:
             self._rest(group, until)
 
-    def _rest(self, group: Group, until: float) -> None:
+    def _rest(self, group: UsdtProbes, until: float) -> None:
         self._resting[group] = until, self._budgets[group]
         self._detach(group)
 
@@ -209,21 +124,23 @@ class Usdt:
         return self._tracer.time_uprobe()
 
     def state_costs(self) -> None:
-        for group in _COSTLY.keys() & self._budgets.keys():
-            (kind, what, when), share = _COSTLY[group], self._budgets[group]
+        """Notes what a hit costs here, for each group that the user asked for."""
+        for group, share in self._budgets.items():
+            if not (words := group.on_request):
+                continue
             limit = "; --hits-budget sets a limit"
             if share is not None:
                 limit = f", so it detaches past {share * 100:g}% of the CPUs"
                 limit += f" over {BUDGET_SECONDS:.0f} s"
             self._note(
-                kind,
-                f"On this host, {what} costs at least {self._hit_seconds * 1e6:.1f} µs on every "
-                f"{when}, in all servers that run this binary. That can be most of a busy "
-                f"server's time{limit}.",
+                words.kind,
+                f"On this host, {words.name} costs at least {self._hit_seconds * 1e6:.1f} µs on "
+                f"every {words.fires_on}, in all servers that run this binary. That can be most "
+                f"of a busy server's time{limit}.",
             )
 
     def state_total(self, seconds: float) -> None:
-        if hits := self._tracer.usdt_hits(Group.HITS):
+        if hits := self._hits(HITS):
             share = hits * self._hit_seconds / (seconds * self._cpus)
             self._note("hits_cost", f"Tracing hits took at least {share:.1%} of the CPUs.")
 
@@ -231,35 +148,35 @@ class Usdt:
         for group in list(self._budgets):
             self._attach(group)
 
-    def _attach(self, group: Group) -> None:
+    def _attach(self, group: UsdtProbes) -> None:
         try:
-            for probe, name in _PROGRAMS[group].items():
-                self._tracer.attach_usdt(group, self._binary, probe, f"pgsonde_{name}")
+            for probe, name in group.programs.items():
+                self._tracer.attach_usdt(_NUMBERS[group], self._binary, probe, name)
         except PgsondeError as error:
-            if group in _COSTLY:
+            if group.on_request:
                 raise
             self._give_up(group, f"was not attached: {error}")
 
-    def _give_up(self, group: Group, why: str) -> None:
+    def _give_up(self, group: UsdtProbes, why: str) -> None:
         self._detach(group)
         self._resting.pop(group, None)
-        self._note(f"no_{_FEATURES[group]}", f"The USDT probe for {_FEATURES[group]} {why}.")
+        self._note(f"no_{group.feature}", f"The USDT probe for {group.feature} {why}.")
 
-    def _detach(self, group: Group) -> None:
-        self._tracer.detach_usdt(group)
+    def _detach(self, group: UsdtProbes) -> None:
+        self._tracer.detach_usdt(_NUMBERS[group])
         self._budgets.pop(group, None)
 
     def enforce_budgets(self) -> None:
-        now, hits = time.monotonic(), {group: self._tracer.usdt_hits(group) for group in Group}
+        now, hits = time.monotonic(), {group: self._hits(group) for group in _NUMBERS}
         self._history.append((now, hits if self._history else {}))
         while now - self._history[0][0] > BUDGET_SECONDS:
             self._history.popleft()
         for group, budget in list(self._budgets.items()):
             recent = hits[group] - self._history[0][1].get(group, 0)
             if budget is not None and self._cost(recent) > budget * BUDGET_SECONDS * self._cpus:
-                if self._rests and group not in _COSTLY:
+                if self._rests and not group.on_request:
                     self._rest(group, now + _REST_SECONDS)
                     continue
                 self._detach(group)
-                kind = _FEATURES.get(group) or _COSTLY[group][0]
-                self._note(f"{kind}_detached", _WHEN_SPENT[group].format(budget))
+                kind = group.on_request.kind if group.on_request else group.feature
+                self._note(f"{kind}_detached", group.when_spent.format(budget))

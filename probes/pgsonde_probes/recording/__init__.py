@@ -39,6 +39,7 @@ from .types import (
     Tick,
     Transaction,
 )
+from .versions import version
 from .window import Window
 
 __all__ = [
@@ -88,4 +89,5 @@ __all__ = [
     "WaitEvent",
     "Window",
     "open_recording",
+    "version",
 ]

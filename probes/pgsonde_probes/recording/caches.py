@@ -1,6 +1,7 @@
-"""The SLRU caches, and all about them that differs by PostgreSQL version."""
+"""The SLRU caches, and what can happen to their pages."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Literal
 
 __all__ = [
@@ -10,12 +11,29 @@ __all__ = [
     "MAX_BUFFERS",
     "PAGE_BYTES",
     "Cache",
+    "Op",
+    "Outcome",
     "cache_named",
 ]
 
 PAGE_BYTES = 8192
 BANK_SLOTS = 16
 MAX_BUFFERS = 131072
+
+
+class Op(IntEnum):
+    """What an SLRU event did to its page."""
+
+    READ = 0
+    WRITE = 1
+
+
+class Outcome(IntEnum):
+    """How a lookup ended. A recording with hits stores each as page * 4 + outcome."""
+
+    HIT = 0
+    READ = 1
+    NEW = 2
 
 
 @dataclass(frozen=True)
@@ -59,7 +77,7 @@ CACHES = {
     )
 }
 
-# With the one that only a patched 18 has, as a standby. In the order of enum slru_cache.
+# With the one that only a patched 18 has, as a standby. Rows store a position in this.
 ALL_CACHES = CACHES | {"csnlog": Cache("csnlog", "CSNLog", "XIDs", 1024, auto_sized=True)}
 
 

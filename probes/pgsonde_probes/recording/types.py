@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from itertools import groupby
 from typing import NamedTuple, Protocol
 
 from ..errors import PgsondeError
 from .activity import WAIT_CLASSES, Context, Rows, WaitEvent
+from .caches import Op as Op
 from .samples import Blocked as Blocked
 from .samples import Sample as Sample
 from .samples import Setting as Setting
@@ -19,11 +19,6 @@ from .stacks import Frame, Stacks
 
 class RecordingError(PgsondeError):
     """The file can't be read or written as a recording."""
-
-
-class Op(IntEnum):
-    READ = 0
-    WRITE = 1
 
 
 @dataclass(frozen=True)

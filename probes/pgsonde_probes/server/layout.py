@@ -1,6 +1,6 @@
 """Finds what the BPF programs and the sampler read in the server, and checks each offset.
 
-The offsets are those of native/postgres.h. They are tried on a witness: our own SQL session, whose
+The offsets are those of offsets/. They are tried on a witness: our own SQL session, whose
 values SQL has told us, or failing that any backend, whose PID we know. What fails is turned off.
 """
 
@@ -9,23 +9,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from ..sql.sample import Session
-from ..stacks.decoder_time import Phases
+from ..recording.versions import NEWEST_MAJOR
 from .memory import UNREADABLE, Image, Memory
+from .offsets import Offsets, offsets
 from .process import Server
 from .shmem import find_in_index
-from .verified import NEWEST_MAJOR
 from .wait_names import read_names
 
-__all__ = ["Layout", "ProcArray", "inspect_server"]
+__all__ = ["Layout", "ProcArray", "Session", "inspect_server"]
 
-_PROC_WAIT_EVENT = 712
-_PROC_XID = 52
-_PROC_OVERFLOWED = 441
-_PROC_PID, _PROC_PID_BEFORE_17 = 60, 64
-_PROC_HEADER = "Q24xI"  # allProcs, allProcCount
-_WAL_LEVEL_LOGICAL = 2
-_STATUS = "4xi40xII176xi4xQQ"  # pid, database, role, state, application, query
+
+@dataclass(frozen=True)
+class Session:
+    """What SQL says of our own session."""
+
+    pid: int
+    database: int
+    role: int
+    application: str
+    next_multixact: int
+    tracks_activities: bool
+    sees_all: bool
+    """Whether pg_stat_activity shows it the details of other roles' sessions."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,8 @@ class ProcArray:
     count: int
     stride: int
     pid_offset: int
-    xid_offset: int = _PROC_XID
-    overflowed_offset: int = _PROC_OVERFLOWED
+    xid_offset: int
+    overflowed_offset: int
 
 
 @dataclass
@@ -51,7 +56,6 @@ class Layout:
     slot_pointer: int = 0
     decoding_memory: int = 0
     backend_type: int = 0
-    phases: Phases | None = None
     running_state: int = 0
     procs: ProcArray | None = None
     wait_events: dict[int, str] = field(default_factory=dict)
@@ -75,7 +79,9 @@ def _require(condition: object, what: str) -> None:
 
 
 def inspect_server(server: Server, session: Session | None) -> Layout:
-    layout = Layout(running_state=3 if server.major_version >= 18 else 2)
+    """With no session, less can be checked."""
+    known = offsets(server.major_version)
+    layout = Layout(running_state=known.constants["STATE_RUNNING"])
     with (
         layout.trying("binary", "Waits and queries are not traced"),
         Image(server.pid) as image,
@@ -87,21 +93,20 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
             layout.wait_events, layout.backend_types = read_names(image, memory)
             layout.backend_type = image.address("MyBackendType")
         with layout.trying("queries", "Reads and waits are not attributed to queries"):
-            layout.entry_pointer = _check_entry(server, session, image, layout.running_state)
+            layout.entry_pointer = _check_entry(server, session, image, known)
         with layout.trying(
             "locks", "Lock waits lack their relation and mode, and overflow is unseen"
         ):
-            layout.procs = _check_procs(server, session, image, memory)
+            layout.procs = _check_procs(server, session, image, memory, known)
             layout.proc_pointer = image.address("MyProc")
         with layout.trying("multixacts", "Multixact members are not counted"):
-            layout.multixact_state = _check_multixacts(server, session, memory)
+            layout.multixact_state = _check_multixacts(server, session, memory, known)
         with layout.trying("decoding", "Logical decoding is not traced"):
             # No slot need exist to try its offsets on.
             _require(server.major_version <= NEWEST_MAJOR, "a replication slot's owner")
             (wal_level,) = memory.unpack("i", image.address("wal_level"))
-            if wal_level == _WAL_LEVEL_LOGICAL and layout.wait_event_pointer:
+            if wal_level == known.constants["WAL_LEVEL_LOGICAL"] and layout.wait_event_pointer:
                 layout.decoding_memory = image.address("logical_decoding_work_mem")
-                layout.phases = Phases(server, image, layout.wait_events)
                 layout.slot_pointer = image.address("MyReplicationSlot")
     return layout
 
@@ -121,12 +126,14 @@ def _witness(server: Server, session: Session | None, pointer: int) -> Iterator[
     raise ValueError("the server has no process to check offsets on")
 
 
-def _check_entry(server: Server, session: Session | None, image: Image, running: int) -> int:
+def _check_entry(server: Server, session: Session | None, image: Image, known: Offsets) -> int:
+    running, idle = known.constants["STATE_RUNNING"], known.constants["STATE_IDLE"]
+    fields = "st_procpid", "st_databaseid", "st_userid", "st_state", "st_appname", "st_activity_raw"
     pointer = image.address("MyBEEntry")
     with _witness(server, session, pointer) as (memory, own_pid):
         for _ in range(5):
-            pid, database, role, state, application, query = memory.unpack(
-                _STATUS, memory.pointer(pointer)
+            pid, database, role, state, application, query = known.read(
+                memory, memory.pointer(pointer), "PgBackendStatus", *fields
             )
             if not session or state != running:  # our session is idle but for a moment
                 break
@@ -138,33 +145,39 @@ def _check_entry(server: Server, session: Session | None, image: Image, running:
         _require(found == (session.database, session.role, session.application), "a backend's name")
         if not session.tracks_activities:
             raise ValueError("track_activities is off")
-        _require(state == running - 1, "a backend's state")
+        _require(state == idle, "a backend's state")
     return pointer
 
 
 def _check_procs(
-    server: Server, session: Session | None, image: Image, shared: Memory
+    server: Server, session: Session | None, image: Image, shared: Memory, known: Offsets
 ) -> ProcArray:
     pointer = image.address("MyProc")
-    pid_offset = _PROC_PID if server.major_version >= 17 else _PROC_PID_BEFORE_17
+    pid_offset = known.of("PGPROC.pid")
+    wait_offset = known.of("PGPROC.wait_event_info")
     with _witness(server, session, pointer) as (memory, own_pid):
         proc = memory.pointer(pointer)
         # All that we read lies before the wait event, so a change to any of it would move that.
         wait_event = memory.pointer(image.address("my_wait_event_info"))
-        _require(wait_event - proc == _PROC_WAIT_EVENT, "PGPROC's wait event")
+        _require(wait_event - proc == wait_offset, "PGPROC's wait event")
         _require(memory.unpack("i", proc + pid_offset) == (own_pid,), "PGPROC's PID")
-    first, count = shared.unpack(_PROC_HEADER, shared.pointer(image.address("ProcGlobal")))
+    header = shared.pointer(image.address("ProcGlobal"))
+    first, count = known.read(shared, header, "PROC_HDR", "allProcs", "allProcCount")
     (prepared,) = shared.unpack("i", image.address("max_prepared_xacts"))
     stride, rest = divmod(shared.pointer(image.address("PreparedXactProcs")) - first, count or 1)
-    fits = _PROC_WAIT_EVENT < stride < 4096 and not rest and (proc - first) % stride == 0
+    fits = wait_offset < stride < 4096 and not rest and (proc - first) % stride == 0
     _require(fits, "the array of PGPROCs")
-    return ProcArray(first, count + prepared, stride, pid_offset)
+    xid, overflowed = known.of("PGPROC.xid"), known.of("PGPROC.subxidStatus.overflowed")
+    return ProcArray(first, count + prepared, stride, pid_offset, xid, overflowed)
 
 
-def _check_multixacts(server: Server, session: Session | None, memory: Memory) -> int:
+def _check_multixacts(
+    server: Server, session: Session | None, memory: Memory, known: Offsets
+) -> int:
     address = find_in_index(memory, server).get("Shared MultiXact State", 0)
-    # The member offset is 32 bits wide up to 18.
-    _require(address and server.major_version <= 18, "the multixact counter")
+    # Its struct is in no header. counters.py reads it as it is while member offsets have 32 bits.
+    narrow = known.constants["sizeof(MultiXactOffset)"] == 4
+    _require(address and narrow and server.major_version <= NEWEST_MAJOR, "the multixact counter")
     (counter,) = memory.unpack("I", address)
     _require(not session or (counter - session.next_multixact + 1) % 2**32 < 2**24, "that counter")
     return address

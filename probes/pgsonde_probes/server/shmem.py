@@ -12,12 +12,11 @@ from ..errors import PgsondeError
 from ..recording.caches import ALL_CACHES, BANK_SLOTS, CACHES, MAX_BUFFERS, PAGE_BYTES, cache_named
 from ..recording.types import CacheState
 from .memory import UNREADABLE, Memory
+from .offsets import offsets
 from .process import Server
 
 __all__ = ["find_in_index", "read_caches"]
 
-_MAGIC = 679834894  # PGShmemMagic
-_HEADER = "i4xQ16xQ"  # PGShmemHeader: magic, totalsize, index
 _FREE_LISTS_BYTES = 32 * 24  # the start of a HASHHDR; its other fields and its directory follow
 _BUCKETS = 256
 _ENTRY = "Q8x48sQ"  # HASHELEMENT's link, then ShmemIndexEnt's key and location
@@ -45,12 +44,15 @@ def read_caches(server: Server) -> dict[str, CacheState]:
 
 def _main_segment(memory: Memory, server: Server) -> tuple[range, int]:
     """The addresses of the main shared memory segment, and that of its index."""
+    known = offsets(server.major_version)
     for line in (server.proc / "maps").read_bytes().splitlines():
         span, permissions, _, _, _, *name = line.split()
         if permissions == b"rw-s" and name and name[0].startswith(_SEGMENT_NAMES):
             start, end = (int(address, 16) for address in span.split(b"-"))
-            magic, size, index = memory.unpack(_HEADER, start)
-            if magic == _MAGIC and start < index < start + size <= end:
+            magic, size, index = known.read(
+                memory, start, "PGShmemHeader", "magic", "totalsize", "index"
+            )
+            if magic == known.constants["PGShmemMagic"] and start < index < start + size <= end:
                 return range(start, start + size), index
     raise ValueError("no main segment")
 

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from ..errors import PgsondeError
 from ..recording.caches import ALL_CACHES, CACHES, PAGE_BYTES
 from ..recording.types import CacheState, Setting
+from ..recording.versions import version
 from .process import Server
 from .shmem import read_caches
 from .verified import check_supported
 
 __all__ = ["cache_states", "check_supported", "sizes_from_settings"]
 
-_FIRST_BANKED_MAJOR = 17
-
 
 def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str, int]:
     """Each cache's setting or, on a server that has none, the size compiled into it."""
     shared = int(settings["shared_buffers"].value)
+    divisor, most = version(major).commit_timestamp_buffers
     fixed = {
-        "commit_timestamp": min(16, shared // 1024) if major < 15 else min(256, shared // 256),
+        "commit_timestamp": min(most, shared // divisor),
         "multixact_member": 16,
         "multixact_offset": 8,
         "notify": 8,
@@ -51,7 +51,7 @@ def cache_states(
     except PgsondeError as error:
         problem = f"The server's shared memory was not read: {error}."
     if not settings:
-        unknown = CacheState(None, banked=server.major_version >= _FIRST_BANKED_MAJOR)
+        unknown = CacheState(None, banked=version(server.major_version).has_slru_settings)
         return dict.fromkeys(CACHES, unknown), f"{problem} Cache sizes are unknown."
     states = {
         name: CacheState(size, banked=CACHES[name].setting in settings)

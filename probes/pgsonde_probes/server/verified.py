@@ -3,12 +3,12 @@
 from contextlib import suppress
 
 from ..errors import PgsondeError
+from ..recording.versions import NEWEST_MAJOR, OLDEST_MAJOR
 from . import host
 from .process import Server
 
-__all__ = ["NEWEST_MAJOR", "check_supported", "doubts", "version_doubt"]
+__all__ = ["check_supported", "doubts", "version_doubt"]
 
-_OLDEST_MAJOR, NEWEST_MAJOR = 14, 18
 _ELF_32_BITS = b"\x7fELF\x01"
 
 
@@ -16,14 +16,14 @@ def version_doubt(server: Server) -> str | None:
     if server.major_version <= NEWEST_MAJOR:
         return None
     return (
-        f"pgsonde is verified on PostgreSQL {_OLDEST_MAJOR} to {NEWEST_MAJOR}, "
+        f"pgsonde is verified on PostgreSQL {OLDEST_MAJOR} to {NEWEST_MAJOR}, "
         f"not on {server.major_version}"
     )
 
 
 def check_supported(server: Server, unverified: bool = False) -> None:
-    if server.major_version < _OLDEST_MAJOR:
-        raise PgsondeError(f"pgsonde supports PostgreSQL {_OLDEST_MAJOR} and later, not {server}")
+    if server.major_version < OLDEST_MAJOR:
+        raise PgsondeError(f"pgsonde supports PostgreSQL {OLDEST_MAJOR} and later, not {server}")
     if (doubt := version_doubt(server)) and not unverified:
         raise PgsondeError(
             f"{doubt}, so its figures could be wrong. Upgrade pgsonde, or add --allow-unverified "

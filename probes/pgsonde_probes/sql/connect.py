@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import platform
 import pwd
 import re
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from ..errors import PgsondeError
+from ..recording.versions import machine
 from ..server import Server
 from .connection import Connection, WrongServerError
 from .conninfo import parse_conninfo
@@ -30,7 +30,6 @@ _NO_ROOM = re.compile(
     "too many (clients|connections)|connection slots are reserved|the database system is|"
     "no more connections allowed"
 )
-_SET_RES_UID_GID = {"x86_64": (117, 119), "aarch64": (147, 149)}
 
 
 class NoRoomError(PgsondeError):
@@ -97,7 +96,7 @@ def _set_effective(call: int, number: int) -> None:
 @contextmanager
 def _as_owner(server: Server) -> Iterator[None]:
     """Changes the effective IDs of this thread alone; os.seteuid would change every thread's."""
-    set_uid, set_gid = _SET_RES_UID_GID[platform.machine()]
+    set_uid, set_gid = machine().setresuid, machine().setresgid
     with ExitStack() as undo:
         for call, wanted, before in (set_gid, server.gid, os.getegid()), (set_uid, server.uid, 0):
             _set_effective(call, wanted)

@@ -5,6 +5,7 @@ from typing import Any, Self
 import psycopg
 
 from ..errors import PgsondeError
+from ..recording.versions import version
 from ..server import Server
 
 __all__ = ["Connection", "WrongServerError"]
@@ -75,7 +76,7 @@ class Connection(psycopg.Connection[_Row]):
         self._server = server
         self.cursor_factory, self.prepare_threshold = _SharingCursor, None
         may_set = "current_setting('is_superuser')::bool"
-        if self.info.server_version >= 150000:
+        if version(server.major_version).has_parameter_privileges:
             may_set = "has_parameter_privilege(name, 'set')"
         ((pid, allowed),) = self.execute(
             f"SELECT pg_backend_pid(), array(SELECT name FROM unnest(%s::text[]) name "

@@ -12,9 +12,10 @@ from ..errors import PgsondeError
 from ..probes import Probes
 from ..recording.types import Note, ObjectKey, Sample
 from ..server import Server
+from ..server.layout import Session
 from .connect import Connection, NoRoomError, WrongServerError, connect, first_line
 from .names import NameFinder
-from .sample import Sampler, Session, describe_session
+from .sample import Sampler, describe_session
 
 __all__ = ["MISSING_WITHOUT_SQL", "Poller"]
 

@@ -3,16 +3,16 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ..recording.caches import ALL_CACHES, cache_named
 from ..recording.codec import decode
 from ..recording.samples import MAX_BUSY, Sample
+from ..server.layout import Session
 from .connect import Connection
 from .literals import query_text
 
-__all__ = ["SLRU_NAME", "Sampler", "Session", "describe_session"]
+__all__ = ["SLRU_NAME", "Sampler", "describe_session"]
 
 _SETTINGS = [
     *(cache.setting for cache in ALL_CACHES.values()),
@@ -197,20 +197,6 @@ SELECT coalesce(json_object_agg(name, overrides), '{}')::text FROM (
         ORDER BY setrole, setdatabase LIMIT 200) o
     GROUP BY name) s
 """
-
-
-@dataclass(frozen=True)
-class Session:
-    """Our own."""
-
-    pid: int
-    database: int
-    role: int
-    application: str
-    next_multixact: int
-    tracks_activities: bool
-    sees_all: bool
-    """Whether pg_stat_activity shows it the details of other roles' sessions."""
 
 
 def _fetch(connection: Connection, query: str, *values: object) -> dict[str, Any]:

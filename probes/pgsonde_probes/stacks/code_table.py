@@ -1,19 +1,17 @@
-"""The files that the server's code comes from: their rules for the unwinder, and their names.
-
-The structures mirror those of native/stacks.h.
-"""
+"""The files that the server's code comes from: their rules for the unwinder, and their names."""
 
 import ctypes
 import os
-import platform
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from ctypes import c_char, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ..bpf import bindings
+from ..bpf.bindings import MAX_RULES, CodeFile
+from ..recording.versions import machine
 from ..server import Server
 from ..server.elf import Elf
 from ..server.memory import UNREADABLE
@@ -21,23 +19,8 @@ from .symbols import FileSymbols, debug_package, regular_file
 
 __all__ = ["CodeTable", "unwind_rules"]
 
-_MAX_FILES = 256
-_MAX_RULES = 1 << 21
-_RULE_BYTES = 8
 _DEBUG_FOLDER = "usr/lib/debug"
 _CODE = re.compile(rb"(?m)^(\w+)-(\w+) ..x. (\w+) \S+ \d+ +(/.*?|\[vdso\])(?: \(deleted\))?$")
-
-
-class _File(ctypes.Structure):
-    _fields_ = (
-        *((name, c_uint64) for name in ("start", "end", "base", "number", "inode", "size")),
-        *((name, c_uint32) for name in ("pid", "first_rule", "rule_count")),
-        ("name", c_char * 68),
-    )
-
-
-class _Table(ctypes.Structure):
-    _fields_ = (("inherited", c_uint64), ("count", c_uint64), ("files", _File * _MAX_FILES))
 
 
 class _Mapping(NamedTuple):
@@ -56,9 +39,8 @@ class _Code:
 
 def unwind_rules(section: bytes, section_offset: int, address: int, capacity: int) -> int:
     """Writes the rules of an .eh_frame section at that address. Returns their count, or 0."""
-    convert = ctypes.CDLL(str(Path(__file__).with_name("native") / "libehframe.so")).eh_frame_rules
-    convert.restype, convert.argtypes = c_size_t, [c_char_p, c_size_t, c_uint64, c_void_p, c_size_t]
-    return int(convert(section, len(section), section_offset, address, capacity))
+    library = bindings.load(str(Path(__file__).with_name("native") / "libehframe.so"))
+    return int(library.eh_frame_rules(section, len(section), section_offset, address, capacity))
 
 
 def _mappings(proc: Path) -> list[_Mapping]:
@@ -78,15 +60,18 @@ class CodeTable:
     ) -> None:
         """The addresses are those of the kernel's table and rules. Fills in the postmaster's."""
         self._server, self._note = server, note
-        self._table, self._rules = _Table.from_address(addresses[0]), addresses[1]
+        self._table, self._rules = bindings.CodeTable.from_address(addresses[0]), addresses[1]
         self._rules_used = 0
         self._files: list[_Code] = []
         self._root = server.proc / "root"
         self._debug_folders = [*debug_folders, self._root / _DEBUG_FOLDER, Path("/", _DEBUG_FOLDER)]
         self._binary = os.readlink(server.proc / "exe").removesuffix(" (deleted)")
         for entry, mapping in zip(self._table.files, _mappings(server.proc), strict=False):
-            entry.start, entry.end = mapping.start, mapping.end
-            entry.base, entry.number = mapping.start - mapping.offset, len(self._files) + 1
+            entry.mapping.start, entry.mapping.end = mapping.start, mapping.end
+            entry.mapping.base, entry.mapping.file = (
+                mapping.start - mapping.offset,
+                len(self._files) + 1,
+            )
             self._add(entry, Path(mapping.path).name, self._sources(server.proc, mapping))
             if mapping.path == self._binary:
                 self._note_if_stripped(self._files[-1].symbols)
@@ -101,23 +86,22 @@ class CodeTable:
             yield proc / "exe", 0
         yield proc / f"map_files/{mapping.start:x}-{mapping.end:x}", 0
 
-    def _add(self, entry: _File, name: str, sources: Iterator[tuple[Path, int]]) -> None:
+    def _add(self, entry: CodeFile, name: str, sources: Iterator[tuple[Path, int]]) -> None:
         for path, start in sources:
             with suppress(*UNREADABLE), regular_file(path) as descriptor:
                 elf = Elf(descriptor, start)
-                shift = elf.address_less_offset(entry.start - entry.base)
+                shift = elf.address_less_offset(entry.mapping.start - entry.mapping.base)
                 code = _Code(name, FileSymbols(elf, self._debug_folders), shift)
                 self._add_rules(entry, elf, shift)
                 self._files.append(code)
                 return
         self._files.append(_Code(name))
 
-    def _add_rules(self, entry: _File, elf: Elf, shift: int) -> None:
-        """Only x86-64 needs them: code for arm64 keeps frame pointers."""
-        if platform.machine() == "x86_64" and (section := elf.section(".eh_frame")):
+    def _add_rules(self, entry: CodeFile, elf: Elf, shift: int) -> None:
+        if not machine().keeps_frame_pointers and (section := elf.section(".eh_frame")):
             first, room = (
-                self._rules + _RULE_BYTES * self._rules_used,
-                _MAX_RULES - self._rules_used,
+                self._rules + ctypes.sizeof(bindings.Rule) * self._rules_used,
+                MAX_RULES - self._rules_used,
             )
             count = unwind_rules(elf.contents(section), section.address - shift, first, room)
             entry.first_rule = self._rules_used
@@ -141,10 +125,10 @@ class CodeTable:
                 break
             self._add(entry, os.fsdecode(entry.name), self._library_sources(entry))
 
-    def _library_sources(self, entry: _File) -> Iterator[tuple[Path, int]]:
+    def _library_sources(self, entry: CodeFile) -> Iterator[tuple[Path, int]]:
         """In the process that met it or, since that may have gone, where servers keep modules."""
         places = [
-            Path(f"/proc/{pid}/map_files/{entry.start:x}-{entry.end:x}")
+            Path(f"/proc/{pid}/map_files/{entry.mapping.start:x}-{entry.mapping.end:x}")
             for pid, _ in self._server.children(entry.pid)
         ]
         home = self._root / Path(self._binary).parent.parent.relative_to("/")

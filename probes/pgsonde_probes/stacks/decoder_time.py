@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..bpf.bindings import SpillIo
 from ..probes import SAMPLES_A_SECOND
 from ..recording.activity import DECODER_PHASES, ROW_KEY, ROW_VALUE, Kind, Rows
 from ..server import Server
@@ -30,7 +31,7 @@ _SENDING = {"OutputPluginWrite", "OutputPluginPrepareWrite"}
 _OTHERS = {"hash_seq_search", "AbortCurrentTransaction", "ReorderBufferCommit", "PostgresMain"}
 _LOOP_BYTES = 48
 _BY_WAIT = {"io:reorderbufferwrite": "spilling", "io:reorderbufferread": "restoring"}
-_BY_CALL = {1: "spilling", 2: "restoring"}  # enum spill_io
+_BY_CALL = {SpillIo.WRITING.value: "spilling", SpillIo.READING.value: "restoring"}
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,33 @@
 """Turns the kernel's stacks of addresses into the recording's tree of names."""
 
+import ctypes
 import functools
-import struct
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from ..capture.messages import Frames
+from ..bpf.bindings import POSTMASTER_TYPE, StackKey
 from ..recording.stacks import INCOMPLETE, KERNEL_SUFFIX, MAX_FRAMES, STACK_SUM, Frame, Stacks
 from .code_table import CodeTable
 from .symbols import KernelSymbols
 
-__all__ = ["StackNamer"]
+__all__ = ["Frames", "StackNamer"]
 
-_KEY = struct.Struct("<QQIIQ")  # struct stack_key
-_POSTMASTER = 0xFFFF
 _LOST = ("unknown process", "[lost]")
 _TOO_MANY = "[too many distinct stacks]"
 # The kernel sends a stack that is in use at least every 32 intervals.
 _INTERVALS_A_GENERATION = 40
+
+
+@dataclass(frozen=True)
+class Frames:
+    """A stack for a flame graph, the innermost first."""
+
+    id: int
+    backend_type: int
+    complete: bool
+    kernel: Sequence[int]
+    user: Sequence[int]
 
 
 class StackNamer:
@@ -26,7 +36,7 @@ class StackNamer:
     ) -> None:
         self._kernel = KernelSymbols() if with_kernel else None
         self._code = code
-        self._types = {**backend_types, _POSTMASTER: "postmaster"}
+        self._types = {**backend_types, POSTMASTER_TYPE: "postmaster"}
         self._name = functools.lru_cache(1 << 16)(code.name)
         self._kernel_name = functools.lru_cache(1 << 14)(self._name_in_kernel)
         self._tree: dict[tuple[int, str], int] = {}
@@ -72,10 +82,10 @@ class StackNamer:
         for stack in announced:
             self._recent[stack.id] = self._number(self._names(stack))
         sums: Counter[tuple[int, ...]] = Counter()
-        pairs = zip(_KEY.iter_unpack(keys), memoryview(weights).cast("Q"), strict=True)
-        for (stack_id, *rest), weight in pairs:
-            number = self._recent.get(stack_id) or self._older.get(stack_id) or self._number(_LOST)
-            self._recent[stack_id] = number
-            sums[number, *rest] += weight
+        array = (StackKey * (len(keys) // ctypes.sizeof(StackKey))).from_buffer_copy(keys)
+        for key, weight in zip(array, memoryview(weights).cast("Q"), strict=True):
+            known = self._recent.get(key.stack) or self._older.get(key.stack)
+            number = self._recent[key.stack] = known or self._number(_LOST)
+            sums[number, key.context, key.pid, key.event, key.kind] += weight
         new, self._new = self._new, {}
         return Stacks(new, b"".join(STACK_SUM.pack(*key, weight) for key, weight in sums.items()))

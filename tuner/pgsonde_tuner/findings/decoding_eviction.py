@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pgsonde_probes.recording import version
+
 from ..advice import Finding
 from ._decoding import MIN_CPU_SECONDS, is_patched, more_memory, slot_finding, spills_small_files
 from ._facts import Facts
@@ -18,7 +20,9 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         action = f"{more_memory(slot)} If they are subtransactions, fewer savepoints and "
         action += "EXCEPTION blocks would also help."
-        if facts.recording.header.major_version < 17 and not is_patched(facts):
+        if not (
+            version(facts.recording.header.major_version).evicts_from_a_heap or is_patched(facts)
+        ):
             action += " pgsonde's patched 15, and 17 and later, choose without a scan."
         yield slot_finding(
             "decoding_eviction",

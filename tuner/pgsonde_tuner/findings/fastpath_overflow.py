@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording import Recording, version
 
 from ..activity.summary import Usage
 from ..advice import Finding
@@ -16,7 +16,7 @@ _GROUP_SLOTS = 16
 
 def _slots(recording: Recording) -> int | None:
     """From 18 there are enough groups for max_locks_per_transaction, as a power of two."""
-    if recording.header.major_version < 18:
+    if not version(recording.header.major_version).has_fast_path_groups:
         return _GROUP_SLOTS
     setting = (
         recording.samples[-1].settings.get("max_locks_per_transaction")
@@ -48,7 +48,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         for text, _ in activity.costliest(_cost)
     }
     by_pid = {pid: cost for pid, usage in activity.backends.items() if (cost := _cost(usage))}
-    newer = recording.header.major_version >= 18
+    newer = version(recording.header.major_version).has_fast_path_groups
     where = actions.where_to_set(facts.settings, "max_locks_per_transaction")
     yield Finding(
         kind="fastpath_overflow",

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from pgsonde_probes.recording import version
+
 from ..advice import Finding
 from . import actions
 from ._facts import Facts
@@ -26,7 +28,9 @@ def find(facts: Facts) -> Iterator[Finding]:
     action = actions.end_on_primary(xid)
     action += f"On this standby: {sizing}." if sizing else facts.no_resize("subtransaction")
     action += "A standby on pgsonde's patched 18 has snapshots that never overflow" + (
-        "." if recording.header.major_version == 18 else "; it needs a primary on 18."
+        "."
+        if version(recording.header.major_version).has_csn_patch
+        else "; it needs a primary on 18."
     )
     yield Finding(
         kind="standby_overflow",

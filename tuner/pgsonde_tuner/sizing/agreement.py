@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from pgsonde_probes.recording import ALL_CACHES, CACHES, Kind, Recording, Sample
+from pgsonde_probes.recording import ALL_CACHES, CACHES, Kind, Recording, Sample, version
 from pgsonde_probes.recording.samples import MAX_BUSY
 
 __all__ = ["Disagreement", "disagreements"]
@@ -120,7 +120,7 @@ def _invented(
 ) -> Disagreement | None:
     """Clients that have been idle since were traced doing more than the whole server counted."""
     first, last = samples[0], samples[-1]
-    if recording.header.major_version < 15 or last.busy is None:  # 14's idle sessions never report
+    if version(recording.header.major_version).has_stats_collector or last.busy is None:
         return None
     due_ns = last.time_ns - _REPORTED_WITHIN_NS
     due = [i for i in recording.intervals if first.time_ns <= i.start_ns and i.end_ns <= due_ns]

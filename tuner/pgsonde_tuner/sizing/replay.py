@@ -6,15 +6,16 @@ from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from ctypes import c_bool, c_char_p, c_uint32, c_uint64, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Events, Recording, RecordingError
 
+from . import bindings
+
 __all__ = ["Prediction", "Profile", "replay", "replay_lookups"]
 
-_OP_RESIDENT = b"\2"
+_OP_RESIDENT = bytes([bindings.Op.RESIDENT])
 _UNLIMITED = 2**64 - 1
 
 
@@ -42,20 +43,11 @@ class Profile:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(Path(__file__).with_name("native") / "libreplay.so"))
-    library.replay_new.argtypes = [c_char_p, c_uint32, c_uint64]
-    library.replay_new.restype = c_void_p
-    library.replay_feed.argtypes = [c_void_p, c_char_p, c_char_p, c_char_p, c_uint64, c_uint64]
-    library.replay_finish.argtypes = [c_void_p, c_void_p, c_void_p]
-    library.replay_feed.restype = library.replay_finish.restype = c_bool
-    library.replay_has_given_up.restype = c_bool
-    library.replay_free.argtypes = library.replay_has_given_up.argtypes = [c_void_p]
-    library.replay_free.restype = None
-    library.lookups_new.argtypes, library.lookups_new.restype = [c_uint32, c_uint64], c_void_p
-    library.lookups_feed.argtypes = [c_void_p, c_char_p, c_uint64]
-    library.lookups_finish.argtypes = [c_void_p, c_void_p]
-    library.lookups_free.argtypes = [c_void_p]
-    return library
+    return bindings.load(str(Path(__file__).with_name("native") / "libreplay.so"))
+
+
+def _prediction(result: bindings.Prediction) -> Prediction:
+    return Prediction(result.certain, result.uncertain, result.likely)
 
 
 def _check(succeeded: object) -> None:
@@ -104,16 +96,16 @@ def replay(
                 early = _early_events(recording, events)
                 fed = worker.submit(library.replay_feed, handle, *columns, events.count, early)
             _check(fed is None or fed.result())
-        predictions, profile = (c_uint64 * 3 * len(sizes))(), (c_uint64 * 5)()
-        _check(library.replay_finish(handle, predictions, profile))
+        predictions, profile = (bindings.Prediction * len(sizes))(), bindings.Profile()
+        _check(library.replay_finish(handle, predictions, ctypes.byref(profile)))
     finally:
         library.replay_free(handle)
     by_size = {
-        size: Prediction(*row)
+        size: _prediction(row)
         for size, row in zip(sizes, predictions, strict=True)
-        if row[0] <= most_reads
+        if row.certain <= most_reads
     }
-    return by_size, Profile(*profile)
+    return by_size, Profile(**{f.name: getattr(profile, f.name) for f in fields(Profile)})
 
 
 def replay_lookups(recording: Recording, cache: str, sizes: Sequence[int]) -> dict[int, Prediction]:
@@ -136,6 +128,6 @@ def replay_lookups(recording: Recording, cache: str, sizes: Sequence[int]) -> di
                     library.lookups_feed(model, values, len(values) // 8)
         predictions = {}
         for size, model in models.items():
-            library.lookups_finish(model, result := (c_uint64 * 3)())
-            predictions[size] = Prediction(*result)
+            library.lookups_finish(model, ctypes.byref(result := bindings.Prediction()))
+            predictions[size] = _prediction(result)
         return predictions

@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* The state of each of the cluster's processes, and the rows in which all programs keep sums. */
+#pragma once
+
+#include "kernel.h"
+#include "probes.h"
 
 const volatile struct options options = {};
 struct control control = {};
@@ -181,7 +185,7 @@ __noinline int account(const struct row_key *given, __u64 count, __u64 ns, __u64
     }
     __sync_fetch_and_add(&row->count, count);
     __sync_fetch_and_add(&row->ns, ns);
-    if (key.kind >= ROW_SPILL_PEAK)
+    if (key.kind >= ROW_SPILL_PEAK && key.kind <= ROW_CSN_EVICTIONS) /* these keep a maximum */
         row->extra = extra > row->extra ? extra : row->extra; /* only this process writes to it */
     else if (extra)
         __sync_fetch_and_add(&row->extra, extra);

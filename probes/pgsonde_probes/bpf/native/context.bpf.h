@@ -7,12 +7,14 @@
  * pg_stat_activity shows, which outlasts the executor and so covers a commit. It is hashed only
  * when a statement first waits or misses.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "postgres.h"
 
 /* Each context is announced again in each era, so that a live view may forget old ones. */
 #define ERA() (control.interval >> 5)
 #define HASH_PRIME 0x100000001b3ULL
-#define LEXER_HASHED 0x80
-#define LEXER_END 1
 
 /* Programs can interrupt each other, so each has its own scratch space. */
 enum scratch_owner { FOR_SYSCALL, FOR_SWITCH, FOR_WAKING, FOR_SWEEP, FOR_USDT, FOR_PROFILE };

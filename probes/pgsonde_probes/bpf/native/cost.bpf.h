@@ -3,6 +3,9 @@
  * The hooks time a random sample of their own calls, for the safety valve. The kernel's statistics
  * would need CAP_SYS_ADMIN, and would slow down every BPF program of the host.
  */
+#pragma once
+
+#include "backend.bpf.h"
 
 #define TIME_ONE_IN 128
 

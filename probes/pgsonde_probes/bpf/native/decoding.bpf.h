@@ -3,6 +3,11 @@
  * What logical decoders are doing: samples of their stacks on any server, and a patched server's
  * probes. decoder_time.py gives each stack its meaning.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "spills.bpf.h"
+#include "usdt.bpf.h"
 
 SEC("perf_event")
 int pgsonde_sample(void *context)
@@ -35,24 +40,18 @@ int pgsonde_sample(void *context)
     return 0;
 }
 
-static __always_inline struct backend *decoder_that_fired(void)
+static __always_inline struct backend *decoder_that_fired(struct pt_regs *registers)
 {
     struct task_struct *task = bpf_get_current_task_btf();
 
-    __sync_fetch_and_add(&control.usdt_hits[USDT_DECODING], 1);
+    count_hit(registers);
     return backend_of(task) ?: enrol(task);
 }
 
-static __always_inline long argument(struct pt_regs *registers, int number)
+static __always_inline int count_for_slot(struct pt_regs *registers, struct row_key *key,
+                                          __u64 extra)
 {
-    long value;
-
-    return bpf_usdt_arg(registers, number, &value) ? 0 : value;
-}
-
-static __always_inline int count_for_slot(struct row_key *key, __u64 extra)
-{
-    struct backend *backend = decoder_that_fired();
+    struct backend *backend = decoder_that_fired(registers);
 
     if (backend && (key->database = current_slot(backend))) {
         key->pid = backend->pid;
@@ -66,7 +65,7 @@ int pgsonde_snapshot(struct pt_regs *registers)
 {
     struct row_key key = {.kind = ROW_SNAPSHOTS};
 
-    return count_for_slot(&key, argument(registers, 2));
+    return count_for_slot(registers, &key, argument(registers, 2));
 }
 
 SEC("usdt")
@@ -74,7 +73,7 @@ int pgsonde_stream(struct pt_regs *registers)
 {
     struct row_key key = {.kind = ROW_STREAM, .object = argument(registers, 0)};
 
-    return count_for_slot(&key, argument(registers, 1));
+    return count_for_slot(registers, &key, argument(registers, 1));
 }
 
 SEC("usdt")
@@ -82,14 +81,14 @@ int pgsonde_state(struct pt_regs *registers)
 {
     struct row_key key = {.kind = ROW_DECODER_STATE, .event = argument(registers, 0)};
 
-    return count_for_slot(&key, 0);
+    return count_for_slot(registers, &key, 0);
 }
 
 /* Fires before the files are opened. Their names tell only the subtransaction. */
 SEC("usdt")
 int pgsonde_spill(struct pt_regs *registers)
 {
-    struct backend *backend = decoder_that_fired();
+    struct backend *backend = decoder_that_fired(registers);
 
     if (backend) {
         backend->decoder.probed_xid = argument(registers, 0);

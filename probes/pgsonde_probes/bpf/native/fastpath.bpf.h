@@ -3,6 +3,10 @@
  * Counts the locks that a process would have put on its fast path, had there been room. This runs
  * only when it goes to sleep on the lock manager, so nobody has to read pg_locks at such a time.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "postgres.h"
 
 #define MAX_LOCKS_WALKED 100
 

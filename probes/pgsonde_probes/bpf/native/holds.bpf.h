@@ -6,10 +6,15 @@
  * The probes give a tranche's name but not the lock. We need neither: a process wakes a lock's
  * waiters just after it releases it, so its last hold is the one that they slept on.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "context.bpf.h"
+#include "usdt.bpf.h"
 
 static __always_inline struct backend *holder(struct pt_regs *registers, long *tranche)
 {
-    __sync_fetch_and_add(&control.usdt_hits[USDT_HOLDS], 1);
+    count_hit(registers);
     return bpf_usdt_arg(registers, 0, tranche) ? NULL : backend_of(bpf_get_current_task_btf());
 }
 

@@ -2,7 +2,6 @@
 /*
  * Loads probes.bpf.o, and drains its rings and maps, so that Python handles only batches.
  * Nothing is pinned: when this process ends, however it ends, the kernel detaches the programs.
- * Functions that return int return a negative errno on failure. The binding is tracer.py.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -17,52 +16,11 @@
 #include <bpf/libbpf.h>
 #include <linux/perf_event.h>
 
-#include "probes.h"
+#include "loader.h"
 #include "slru_sums.h"
 
-#define MAX_LINKS 4
-#define CLOCKS_A_CPU 2 /* for decoders, and for flame graphs */
 #define MESSAGE_BYTES (8 << 20)
 #define MAX_STACK_SUMS 65536
-
-/* One cache's events in this interval. The arrays are the recording's columns. */
-struct slru_batch {
-    __u64 reads, writes, read_ns, write_ns;
-    __s32 *step_us;
-    __u64 *latency_ns;
-    __u64 *page;
-    __u32 *slot;
-    __u32 *pid;
-    __u8 *op;
-    __u64 *context;
-};
-
-struct tracer {
-    /* What Python reads. */
-    struct control *control;
-    char *messages;
-    __u64 message_bytes;
-    struct row_key *keys;
-    struct row *rows;
-    struct slru_batch batches[SLRU_CACHES];
-    struct lookup_batch {
-        __u64 count;
-        __u64 *values;
-    } lookups[SLRU_CACHES];
-    struct code_table *code; /* these five only with stacks */
-    struct rule *rules;
-    struct stack_key *stack_keys;
-    __u64 *stack_sums, stack_count;
-    __u32 capacity, held; /* events, in all batches together */
-
-    struct bpf_object *object;
-    struct bpf_link *links[HOOKS][MAX_LINKS], *usdt_links[USDT_GROUPS][MAX_LINKS], *sweep;
-    struct bpf_link **clocks;
-    int clock_count;
-    struct ring_buffer *ring;
-    __s64 last_us[SLRU_CACHES];
-    struct slru_sums sums;
-};
 
 static char first_warning[4096];
 
@@ -112,7 +70,7 @@ static int on_event(void *context, void *data, size_t size)
         batch->writes++;
         batch->write_ns += event->latency_ns;
     }
-    add_to_sums(&tracer->sums, event);
+    add_to_sums(tracer->sums, event);
     tracer->held++;
     return is_full(tracer) ? -ENOSPC : 0;
 }
@@ -146,7 +104,7 @@ static void destroy_links(struct bpf_link **links)
     }
 }
 
-void tracer_detach_usdt(struct tracer *tracer, enum usdt_group group)
+void tracer_detach_usdt(struct tracer *tracer, __u32 group)
 {
     destroy_links(tracer->usdt_links[group]);
 }
@@ -184,6 +142,7 @@ void tracer_close(struct tracer *tracer)
         free(tracer->lookups[cache].values);
     }
     free(tracer->clocks);
+    free(tracer->sums);
     free(tracer->messages);
     free(tracer->keys);
     free(tracer->rows);
@@ -224,7 +183,8 @@ static int allocate(struct tracer *tracer)
     tracer->messages = malloc(MESSAGE_BYTES);
     tracer->keys = malloc(rows * sizeof(struct row_key));
     tracer->rows = malloc(rows * sizeof(struct row));
-    return tracer->messages && tracer->keys && tracer->rows ? 0 : -ENOMEM;
+    tracer->sums = calloc(1, sizeof(*tracer->sums));
+    return tracer->messages && tracer->keys && tracer->rows && tracer->sums ? 0 : -ENOMEM;
 }
 
 static void *share(const struct tracer *tracer, const char *name, size_t size)
@@ -312,22 +272,31 @@ int tracer_open(struct tracer **result, const char *path, const struct options *
     return 0;
 }
 
-static int attach_if_loaded(struct tracer *tracer, const char *name, struct bpf_link **link)
+static struct bpf_link **free_link(struct bpf_link **links)
 {
-    struct bpf_program *each = program(tracer, name);
-
-    return *link || !bpf_program__autoload(each) || (*link = bpf_program__attach(each)) ? 0
-                                                                                        : -errno;
+    for (int i = 0; i < MAX_LINKS; i++)
+        if (!links[i])
+            return &links[i];
+    return NULL;
 }
 
-int tracer_attach_hook(struct tracer *tracer, enum hook hook)
+int tracer_attach_hook(struct tracer *tracer, enum hook hook, const char *name)
 {
-    struct bpf_link **links = tracer->links[hook];
+    struct bpf_link **link = free_link(tracer->links[hook]);
 
-    if (hook == HOOK_SYSCALLS)
-        return attach_if_loaded(tracer, "pgsonde_syscall", &links[0]);
-    /* Waking first, so that no sleep is seen to begin without being seen to end. */
-    return attach_if_loaded(tracer, "pgsonde_waking", &links[0]) ?: attach_if_loaded(tracer, "pgsonde_switch", &links[1]) ?: attach_if_loaded(tracer, "pgsonde_sweep", &tracer->sweep);
+    if (!link)
+        return -E2BIG;
+    return (*link = bpf_program__attach(program(tracer, name))) ? 0 : -errno;
+}
+
+/* Does nothing if it is attached already, or was not loaded. */
+int tracer_attach_sweep(struct tracer *tracer)
+{
+    struct bpf_program *sweep = program(tracer, "pgsonde_sweep");
+
+    if (tracer->sweep || !bpf_program__autoload(sweep))
+        return 0;
+    return (tracer->sweep = bpf_program__attach(sweep)) ? 0 : -errno;
 }
 
 /* Runs the program on a timer, on every CPU that is online. */
@@ -339,11 +308,13 @@ int tracer_attach_clocks(struct tracer *tracer, const char *name, __u64 period_n
                                     .sample_period = period_ns,
                                     .exclude_idle = 1};
     int cpus = libbpf_num_possible_cpus();
+    struct bpf_link **room;
 
     if (cpus < 0)
         return cpus;
-    if (!tracer->clocks && !(tracer->clocks = calloc(CLOCKS_A_CPU * cpus, sizeof(*tracer->clocks))))
+    if (!(room = realloc(tracer->clocks, (tracer->clock_count + cpus) * sizeof(*room))))
         return -ENOMEM;
+    tracer->clocks = room;
     for (int cpu = 0; cpu < cpus; cpu++) {
         int event = syscall(SYS_perf_event_open, &clock, -1, cpu, -1, PERF_FLAG_FD_CLOEXEC);
         struct bpf_link *link;
@@ -388,20 +359,18 @@ int tracer_time_uprobe(struct tracer *tracer, const char *library)
 }
 
 /* Uprobes belong to the file, so these fire in every process that runs this binary. */
-int tracer_attach_usdt(struct tracer *tracer, enum usdt_group group, const char *binary,
-                       const char *probe, const char *name)
+int tracer_attach_usdt(struct tracer *tracer, __u32 group, const char *binary, const char *probe,
+                       const char *name)
 {
-    struct bpf_link **links = tracer->usdt_links[group];
+    struct bpf_link **link = group < USDT_GROUPS ? free_link(tracer->usdt_links[group]) : NULL;
+    LIBBPF_OPTS(bpf_usdt_opts, cookie, .usdt_cookie = group);
 
     first_warning[0] = '\0';
-    for (int i = 0; i < MAX_LINKS; i++) {
-        if (links[i])
-            continue;
-        links[i] =
-            bpf_program__attach_usdt(program(tracer, name), -1, binary, "postgresql", probe, NULL);
-        return links[i] ? 0 : -errno;
-    }
-    return -E2BIG;
+    if (!link)
+        return -E2BIG;
+    *link =
+        bpf_program__attach_usdt(program(tracer, name), -1, binary, "postgresql", probe, &cookie);
+    return *link ? 0 : -errno;
 }
 
 /* Runs the sweep over all tasks. It prints nothing, so one read that returns 0 is the whole run. */
@@ -469,7 +438,7 @@ int tracer_take_rows(struct tracer *tracer)
     if (count < 0)
         return count;
     tracer_drain(tracer); /* for the contexts and stacks that those name */
-    return count + take_sums(&tracer->sums, tracer->keys + count, tracer->rows + count);
+    return count + take_sums(tracer->sums, tracer->keys + count, tracer->rows + count);
 }
 
 /* How often the kernel did not run a program because it was already running on that CPU. */

@@ -3,6 +3,11 @@
  * Every use of an SLRU page, from a patched server's probes. The hit probe can fire several times
  * for each tuple, so these are attached only on request.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "slru.bpf.h"
+#include "usdt.bpf.h"
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -28,7 +33,7 @@ static __always_inline int on_lookup(struct pt_regs *registers, enum lookup_outc
     struct lookup_sums *sums;
     long directory, page;
 
-    __sync_fetch_and_add(&control.usdt_hits[USDT_HITS], 1);
+    count_hit(registers);
     if (!in_cluster(bpf_get_current_task_btf()) || bpf_usdt_arg(registers, 0, &directory) ||
         bpf_usdt_arg(registers, 1, &page))
         return 0;

@@ -6,6 +6,10 @@
  * counter move between the client's message and the reply? A context switch drops the sample.
  * Other CPUs move the counter too, which the tuner allows for.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "context.bpf.h"
 
 static __always_inline void begin_multixact_sample(struct backend *backend)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The server's structures, which are the same on 14 to 18 as far as we read them. layout.py checks
- * these offsets against the running server before any program uses them.
+ * The server's structures, as far as we read them. A test holds them to every version's file in
+ * server/offsets/, and layout.py checks the running server before any program uses them.
  */
 #ifndef PGSONDE_POSTGRES_H
 #define PGSONDE_POSTGRES_H

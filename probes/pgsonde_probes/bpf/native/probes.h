@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What the BPF programs share with user space. tracer.py and messages.py mirror these layouts. */
+/* What the BPF programs share with user space. After a change, run `make bindings`. */
 #ifndef PGSONDE_PROBES_H
 #define PGSONDE_PROBES_H
 
 #include <linux/types.h>
 
+#include "format.h"
 #include "stacks.h"
 
 #define LEXER_STATES 16
-#define HISTOGRAM_BUCKETS 28
+#define LEXER_HASHED 0x80 /* set in a step of the lexer whose byte is hashed */
+#define LEXER_END 1       /* its state past the end of the text */
+#define USDT_GROUPS 16    /* of probes that are attached and detached together; a power of two */
 #define APPLICATION_BYTES 64
 #define QUERY_BYTES 1024
 #define STACK_FRAMES 48
@@ -35,32 +38,7 @@ struct options {
     __u8 lexer[LEXER_STATES][256]; /* see fingerprint.py */
 };
 
-/* In the order of ALL_CACHES in recording/caches.py. */
-enum slru_cache {
-    SLRU_COMMIT_TIMESTAMP,
-    SLRU_MULTIXACT_MEMBER,
-    SLRU_MULTIXACT_OFFSET,
-    SLRU_NOTIFY,
-    SLRU_SERIALIZABLE,
-    SLRU_SUBTRANSACTION,
-    SLRU_TRANSACTION,
-    SLRU_CSNLOG,
-    SLRU_CACHES
-};
-
-/* USDT probes that are attached and detached together. In the order of Group in usdt.py. */
-enum usdt_group {
-    USDT_HOLDS,
-    USDT_OVERFLOWS,
-    USDT_MULTIXACTS,
-    USDT_HITS,
-    USDT_DECODING,
-    USDT_CSN_LOOKUPS,
-    USDT_CSN_EVICTIONS,
-    USDT_GROUPS
-};
-
-/* Tracepoints that are attached and detached together. In the order of Hook in tracer.py. */
+/* Tracepoints that are attached and detached together. */
 enum hook { HOOK_SYSCALLS, HOOK_SCHEDULER, HOOKS };
 
 struct row {
@@ -92,8 +70,6 @@ struct control {
     __u64 zero;           /* which the verifier can't know */
 };
 
-enum slru_op { SLRU_READ, SLRU_WRITE };
-
 struct slru_event {
     __u64 start_ns; /* CLOCK_MONOTONIC */
     __u64 latency_ns;
@@ -105,34 +81,12 @@ struct slru_event {
     __u8 op;
 };
 
-enum lookup_outcome { LOOKUP_HIT, LOOKUP_READ, LOOKUP_NEW };
-
 struct lookup_event {
     __u64 value; /* page * 4 + outcome */
     __u64 cache;
 };
 
-/* Kind in recording/activity.py says what each kind counts. */
-enum row_kind {
-    ROW_WAIT,
-    ROW_CPU,
-    ROW_SLRU_READ,
-    ROW_SLRU_WRITE,
-    ROW_MULTIXACTS,
-    ROW_HOLD,
-    ROW_OVERFLOW,
-    ROW_MULTIXACTS_CREATED,
-    ROW_SPILL,
-    ROW_SPILLED_CHANGES,
-    ROW_STREAM,
-    ROW_DECODER_STATE,
-    ROW_DECODER_TIME,
-    ROW_SPILL_PEAK, /* from here on, extra is a maximum and not a sum */
-    ROW_SNAPSHOTS,
-    ROW_CSN_LOOKUPS,
-    ROW_CSN_EVICTIONS
-};
-
+/* Kind in recording/activity.py says what each kind of row counts. */
 struct row_key {
     __u64 context;
     __u32 pid;
@@ -143,9 +97,6 @@ struct row_key {
     __u16 mode;
     __u16 kind;
 };
-
-#define CONTEXT_NONE 0
-#define CONTEXT_OVER_BUDGET 1
 
 enum message_kind { MESSAGE_CONTEXT, MESSAGE_WAIT, MESSAGE_SLOT, MESSAGE_STACK, MESSAGE_FRAMES };
 

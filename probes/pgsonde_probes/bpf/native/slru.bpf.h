@@ -10,9 +10,13 @@
  * From 1.2.6, musl's pwrite is a pwritev2 of one buffer. Before Linux 6.9 that fails for its flag,
  * and a plain pwrite follows.
  */
+#pragma once
 
-#define PAGE_SHIFT 13
-#define PAGE_BYTES (1 << PAGE_SHIFT)
+#include "backend.bpf.h"
+#include "context.bpf.h"
+#include "stacks.bpf.h"
+
+#define PAGE_SHIFT __builtin_ctz(PAGE_BYTES)
 #define PAGES_PER_SEGMENT 32
 #define NAME_BYTES 16 /* a segment's name is 4 to 15 hex digits */
 #define PATH_BYTES 40

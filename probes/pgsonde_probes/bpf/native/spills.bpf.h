@@ -6,6 +6,12 @@
  * closes it. Nothing else in that directory is appended to. The writes are summed in the process's
  * own state, and reach a row at the close.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "context.bpf.h"
+#include "postgres.h"
+#include "slru.bpf.h"
 
 #define SPILL_WORTH_NAMING (1 << 20)
 #define SMALLEST_SNAPSHOT 192 /* a write below this is not looked at */

@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /* Sums by stack, for flame graphs. A stack's frames cross to user space once an era. */
+#pragma once
+
+#include "backend.bpf.h"
+#include "context.bpf.h"
+#include "unwind.bpf.h"
 
 #define STACK_LOST 1
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* What the unwinder shares with user space. code_table.py and messages.py mirror these layouts. */
+/* What the unwinder shares with user space. After a change, run `make bindings`. */
 #ifndef PGSONDE_STACKS_H
 #define PGSONDE_STACKS_H
 
@@ -9,9 +9,6 @@
 #define MAX_RULES (1 << 21)
 #define MAX_FRAMES 256
 #define KERNEL_FRAMES 48
-
-/* In the order of StackKind in recording/stacks.py. */
-enum stack_kind { STACK_CPU, STACK_OFFCPU, STACK_SLRU };
 
 /* How to find the caller's stack pointer. On x86-64 the return address is just below it. */
 enum rule_kind {

@@ -6,6 +6,10 @@
  * The kernel's own walk needs frame pointers throughout. It loses the caller of any function that
  * has none, such as libc's system-call wrappers, and that is the frame that matters most.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "context.bpf.h"
 
 #define MAX_FRAME_BYTES (8 << 20)
 #define REMEMBERED_PAIRS 512

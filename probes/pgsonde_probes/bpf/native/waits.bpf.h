@@ -7,6 +7,15 @@
  * not counted. Once an interval the sweep accounts for the sleeps that are still going on, and for
  * CPU time. Its first run also finds the processes that were asleep before we attached.
  */
+#pragma once
+
+#include "backend.bpf.h"
+#include "context.bpf.h"
+#include "cost.bpf.h"
+#include "fastpath.bpf.h"
+#include "holds.bpf.h"
+#include "postgres.h"
+#include "stacks.bpf.h"
 
 /* The blocker is part of a row's key only from this length on, which keeps hot rows to few keys. */
 #define NAME_BLOCKER_NS 10000000

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../bpf/native/stacks.h"
+#include "eh_frame.h"
 
 enum { REGISTER_FP = 6, REGISTER_SP = 7, REGISTER_RETURN = 16 };
 enum { BY_UNKNOWN_EXPRESSION = -1, MAX_SAVED_STATES = 8 };

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pgsonde_probes.recording import Sample, Setting
+from pgsonde_probes.recording import Sample, Setting, version
 from pgsonde_probes.recording.samples import Override
 
 from ...advice import Change
@@ -109,7 +109,7 @@ def way_back(major_version: int, changes: Sequence[Change]) -> str | None:
         change
         for change in changes
         if change.name.endswith("_buffers")
-        and (major_version < 17 or change.name == "csnlog_buffers")
+        and (not version(major_version).has_slru_settings or change.name == "csnlog_buffers")
     ]
     if not patched:
         return None

@@ -8,9 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BANK_SLOTS 16
-
-enum outcome { HIT, READ, NEW };
+#include "replay.h"
 
 struct bank {
     uint64_t pages[BANK_SLOTS]; /* the most recently used first */
@@ -73,15 +71,15 @@ void lookups_feed(struct cache *cache, const uint64_t *values, uint64_t count)
         uint32_t used = bank->used;
         bool found = touch(bank, page, cache->latest);
 
-        if (outcome == NEW)
+        if (outcome == LOOKUP_NEW)
             cache->latest = page;
         if (bank->used > used) {
             bank->first[used] = page;
-            bank->undecided |= (outcome == HIT) << used;
-            cache->certain += outcome == READ; /* even the real, larger cache missed it */
+            bank->undecided |= (outcome == LOOKUP_HIT) << used;
+            cache->certain += outcome == LOOKUP_READ; /* even the real, larger cache missed it */
             continue;
         }
-        cache->certain += !found && outcome != NEW;
+        cache->certain += !found && outcome != LOOKUP_NEW;
         for (uint32_t left = bank->undecided & ~bank->reused; left; left &= left - 1)
             bank->reused |= (bank->first[__builtin_ctz(left)] == page) << __builtin_ctz(left);
     }
@@ -91,17 +89,16 @@ void lookups_feed(struct cache *cache, const uint64_t *values, uint64_t count)
  * Ends the replay, and gives the certain, the undecided and the likely reads. As in replay.c, the
  * time before the window is taken to be like the window, and a page that is used once misses.
  */
-void lookups_finish(struct cache *cache, uint64_t result[3])
+void lookups_finish(struct cache *cache, struct prediction *result)
 {
-    result[0] = cache->certain;
-    result[1] = result[2] = 0;
+    *result = (struct prediction){.certain = cache->certain};
     for (struct bank *bank = cache->banks; bank < cache->banks + cache->bank_count; bank++) {
         for (uint32_t at = 0; at < bank->used; at++) {
             bool found = touch(bank, bank->first[at], cache->latest);
 
             if (bank->undecided >> at & 1) {
-                result[1]++;
-                result[2] += !found || !(bank->reused >> at & 1);
+                result->uncertain++;
+                result->likely += !found || !(bank->reused >> at & 1);
             }
         }
     }

@@ -11,12 +11,11 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#define BANK_SLOTS 16
+#include "replay.h"
+
 #define NONE UINT32_MAX
 #define UNSEEN (1U << 30)
 #define CHUNK 8192
-
-enum op { OP_READ, OP_WRITE, OP_RESIDENT };
 
 /* Pages are numbered in order of first appearance. */
 struct page {
@@ -73,16 +72,6 @@ struct replay {
     bool written;
     uint32_t page_room, slot_room, model_count;
     struct model models[];
-};
-
-struct prediction {
-    uint64_t certain;   /* reads that this size would have had */
-    uint64_t uncertain; /* first reads that depend on what was cached before the window */
-    uint64_t likely;    /* how many of those it would probably have had */
-};
-
-struct profile {
-    uint64_t read_once, read_twice, created, early, late;
 };
 
 static inline struct entry *find(const struct index *index, uint64_t key)

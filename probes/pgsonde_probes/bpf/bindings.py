@@ -1,0 +1,347 @@
+"""Generated from stacks.h, probes.h, loader.h, eh_frame.h by `make bindings`."""
+
+import ctypes as c
+from enum import IntEnum
+from typing import Any
+
+MAX_CODE_FILES = 256
+MAX_RULES = 2097152
+MAX_FRAMES = 256
+KERNEL_FRAMES = 48
+POSTMASTER_TYPE = 65535
+LEXER_STATES = 16
+LEXER_HASHED = 128
+LEXER_END = 1
+USDT_GROUPS = 16
+APPLICATION_BYTES = 64
+QUERY_BYTES = 1024
+STACK_FRAMES = 48
+MAX_LINKS = 8
+
+
+class RuleKind(IntEnum):
+    NONE = 0
+    FROM_SP = 1
+    FROM_FP = 2
+    SIGNAL = 3
+    OUTERMOST = 4
+    UNSUPPORTED = 5
+
+
+class Rule10(c.Structure):
+    _fields_ = (
+        ("words", c.c_uint16),
+        ("fp_words", c.c_uint8),
+        ("kind", c.c_uint8),
+    )
+
+
+class Rule1(c.Union):
+    _fields_ = (
+        ("part1", Rule10),
+        ("packed", c.c_uint32),
+    )
+
+
+class Rule(c.Structure):
+    _fields_ = (
+        ("offset", c.c_uint32),
+        ("part2", Rule1),
+    )
+
+
+class Mapping(c.Structure):
+    _fields_ = (
+        ("start", c.c_uint64),
+        ("end", c.c_uint64),
+        ("base", c.c_uint64),
+        ("file", c.c_uint64),
+    )
+
+
+class CodeFile(c.Structure):
+    _fields_ = (
+        ("mapping", Mapping),
+        ("inode", c.c_uint64),
+        ("size", c.c_uint64),
+        ("pid", c.c_uint32),
+        ("first_rule", c.c_uint32),
+        ("rule_count", c.c_uint32),
+        ("name", c.c_char * 68),
+    )
+
+
+class CodeTable(c.Structure):
+    _fields_ = (
+        ("inherited", c.c_uint64),
+        ("count", c.c_uint64),
+        ("files", CodeFile * 256),
+    )
+
+
+class FramesMessage(c.Structure):
+    _fields_ = (
+        ("kind", c.c_uint32),
+        ("backend_type", c.c_uint16),
+        ("complete", c.c_uint8),
+        ("kernel_frames", c.c_uint8),
+        ("id", c.c_uint64),
+        ("count", c.c_uint64),
+        ("frames", c.c_uint64 * 256),
+    )
+
+
+class StackKey(c.Structure):
+    _fields_ = (
+        ("stack", c.c_uint64),
+        ("context", c.c_uint64),
+        ("pid", c.c_uint32),
+        ("event", c.c_uint32),
+        ("kind", c.c_uint64),
+    )
+
+
+class Options(c.Structure):
+    _fields_ = (
+        ("wait_event_pointer", c.c_uint64),
+        ("proc_pointer", c.c_uint64),
+        ("entry_pointer", c.c_uint64),
+        ("multixact_state", c.c_uint64),
+        ("slot_pointer", c.c_uint64),
+        ("decoding_memory", c.c_uint64),
+        ("backend_type", c.c_uint64),
+        ("stream_min_ns", c.c_uint64),
+        ("page_bytes", c.c_uint64),
+        ("trace_slru", c.c_uint32),
+        ("stack_kinds", c.c_uint32),
+        ("stream_waits", c.c_uint32),
+        ("trace_holds", c.c_uint32),
+        ("postmaster_pid", c.c_uint32),
+        ("pid_namespace", c.c_uint32),
+        ("running_state", c.c_uint32),
+        ("lock_manager", c.c_uint32),
+        ("time_hooks", c.c_uint64),
+        ("lexer", c.c_uint8 * 256 * 16),
+    )
+
+
+class Hook(IntEnum):
+    SYSCALLS = 0
+    SCHEDULER = 1
+
+
+class Row(c.Structure):
+    _fields_ = (
+        ("count", c.c_uint64),
+        ("ns", c.c_uint64),
+        ("extra", c.c_uint64),
+        ("histogram", c.c_uint32 * 28),
+    )
+
+
+class Slots(c.Structure):
+    _fields_ = (
+        ("first", c.c_uint32),
+        ("count", c.c_uint32),
+    )
+
+
+class LookupSums(c.Structure):
+    _fields_ = (
+        ("total", c.c_uint64),
+        ("lost", c.c_uint64),
+        ("last_plus_one", c.c_uint64),
+    )
+
+
+class Control(c.Structure):
+    _fields_ = (
+        ("interval", c.c_uint64),
+        ("attached_ns", c.c_uint64),
+        ("interval_ns", c.c_uint64),
+        ("context_budget", c.c_int64),
+        ("multixact_budget", c.c_int64),
+        ("overflow_budget", c.c_int64),
+        ("spill_budget", c.c_int64),
+        ("syscall_gaps", c.c_uint32),
+        ("forget_sleeps", c.c_uint32),
+        ("slots", Slots * 8),
+        ("usdt_hits", c.c_uint64 * 16),
+        ("lost_rows", c.c_uint64),
+        ("lost_slru", c.c_uint64 * 8),
+        ("lookups", LookupSums * 8),
+        ("cost_ns", c.c_uint64 * 2),
+        ("empty_row", Row),
+        ("zero", c.c_uint64),
+    )
+
+
+class SlruEvent(c.Structure):
+    _fields_ = (
+        ("start_ns", c.c_uint64),
+        ("latency_ns", c.c_uint64),
+        ("page", c.c_uint64),
+        ("context", c.c_uint64),
+        ("slot", c.c_uint32),
+        ("pid", c.c_uint32),
+        ("cache", c.c_uint8),
+        ("op", c.c_uint8),
+    )
+
+
+class LookupEvent(c.Structure):
+    _fields_ = (
+        ("value", c.c_uint64),
+        ("cache", c.c_uint64),
+    )
+
+
+class RowKey(c.Structure):
+    _fields_ = (
+        ("context", c.c_uint64),
+        ("pid", c.c_uint32),
+        ("event", c.c_uint32),
+        ("database", c.c_uint32),
+        ("object", c.c_uint32),
+        ("blocker", c.c_uint32),
+        ("mode", c.c_uint16),
+        ("kind", c.c_uint16),
+    )
+
+
+class MessageKind(IntEnum):
+    CONTEXT = 0
+    WAIT = 1
+    SLOT = 2
+    STACK = 3
+    FRAMES = 4
+
+
+class ContextMessage(c.Structure):
+    _fields_ = (
+        ("kind", c.c_uint32),
+        ("backend_type", c.c_uint32),
+        ("id", c.c_uint64),
+        ("query_id", c.c_int64),
+        ("database", c.c_uint32),
+        ("role", c.c_uint32),
+        ("application", c.c_char * 64),
+        ("query", c.c_char * 1024),
+    )
+
+
+class WaitMessage(c.Structure):
+    _fields_ = (
+        ("kind", c.c_uint32),
+        ("xid", c.c_uint32),
+        ("start_ns", c.c_uint64),
+        ("duration_ns", c.c_uint64),
+        ("key", RowKey),
+    )
+
+
+class SlotMessage(c.Structure):
+    _fields_ = (
+        ("kind", c.c_uint32),
+        ("id", c.c_uint32),
+        ("name", c.c_uint64 * 8),
+    )
+
+
+class SpillIo(IntEnum):
+    NONE = 0
+    WRITING = 1
+    READING = 2
+
+
+class StackMessage(c.Structure):
+    _fields_ = (
+        ("kind", c.c_uint32),
+        ("pid", c.c_uint32),
+        ("slot", c.c_uint32),
+        ("spill_io", c.c_uint32),
+        ("wait_event", c.c_uint32),
+        ("memory_kb", c.c_uint32),
+        ("frames", c.c_uint64 * 48),
+    )
+
+
+class SlruBatch(c.Structure):
+    _fields_ = (
+        ("reads", c.c_uint64),
+        ("writes", c.c_uint64),
+        ("read_ns", c.c_uint64),
+        ("write_ns", c.c_uint64),
+        ("step_us", c.c_void_p),
+        ("latency_ns", c.c_void_p),
+        ("page", c.c_void_p),
+        ("slot", c.c_void_p),
+        ("pid", c.c_void_p),
+        ("op", c.c_void_p),
+        ("context", c.c_void_p),
+    )
+
+
+class LookupBatch(c.Structure):
+    _fields_ = (
+        ("count", c.c_uint64),
+        ("values", c.c_void_p),
+    )
+
+
+class Tracer(c.Structure):
+    _fields_ = (
+        ("control", c.c_void_p),
+        ("messages", c.c_void_p),
+        ("message_bytes", c.c_uint64),
+        ("keys", c.c_void_p),
+        ("rows", c.c_void_p),
+        ("batches", SlruBatch * 8),
+        ("lookups", LookupBatch * 8),
+        ("code", c.c_void_p),
+        ("rules", c.c_void_p),
+        ("stack_keys", c.c_void_p),
+        ("stack_sums", c.c_void_p),
+        ("stack_count", c.c_uint64),
+        ("capacity", c.c_uint32),
+        ("held", c.c_uint32),
+        ("object", c.c_void_p),
+        ("links", c.c_void_p * 8 * 2),
+        ("usdt_links", c.c_void_p * 8 * 16),
+        ("sweep", c.c_void_p),
+        ("clocks", c.c_void_p),
+        ("clock_count", c.c_int),
+        ("ring", c.c_void_p),
+        ("last_us", c.c_int64 * 8),
+        ("sums", c.c_void_p),
+    )
+
+
+FUNCTIONS: dict[str, Any] = {
+    "tracer_warning": (c.c_char_p, []),
+    "tracer_open": (c.c_int, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_void_p, c.c_uint32, c.c_uint32]),
+    "tracer_attach_hook": (c.c_int, [c.c_void_p, c.c_int, c.c_char_p]),
+    "tracer_attach_sweep": (c.c_int, [c.c_void_p]),
+    "tracer_attach_clocks": (c.c_int, [c.c_void_p, c.c_char_p, c.c_uint64]),
+    "tracer_attach_usdt": (c.c_int, [c.c_void_p, c.c_uint32, c.c_char_p, c.c_char_p, c.c_char_p]),
+    "tracer_time_uprobe": (c.c_int, [c.c_void_p, c.c_char_p]),
+    "tracer_sweep": (c.c_int, [c.c_void_p]),
+    "tracer_begin": (None, [c.c_void_p, c.c_uint64]),
+    "tracer_drain": (c.c_int, [c.c_void_p]),
+    "tracer_take_rows": (c.c_int, [c.c_void_p]),
+    "tracer_skipped": (c.c_uint64, [c.c_void_p]),
+    "tracer_detach_usdt": (None, [c.c_void_p, c.c_uint32]),
+    "tracer_detach_hook": (None, [c.c_void_p, c.c_int]),
+    "tracer_detach": (None, [c.c_void_p]),
+    "tracer_close": (None, [c.c_void_p]),
+    "eh_frame_rules": (c.c_size_t, [c.c_void_p, c.c_size_t, c.c_uint64, c.c_void_p, c.c_size_t]),
+}
+
+
+def load(path: str) -> c.CDLL:
+    """The library, with the types of those functions that it has."""
+    library = c.CDLL(path)
+    for name, types in FUNCTIONS.items():
+        if function := getattr(library, name, None):
+            function.restype, function.argtypes = types
+    return library

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/* The one program on system calls. It hands each call to the header whose concern it is. */
+#pragma once
+
+#include "backend.bpf.h"
+#include "cost.bpf.h"
+#include "multixact.bpf.h"
+#include "slru.bpf.h"
+#include "spills.bpf.h"
+#include "stacks.bpf.h"
+
+/* Runs for every system call of the host, so most must leave at the first test. */
+static __always_inline void on_syscall(__u64 *arguments)
+{
+    struct pt_regs *regs = (struct pt_regs *)arguments[0];
+    long call = arguments[1];
+    bool opens = call == NR_OPENAT, samples = call == NR_RECVFROM || call == NR_SENDTO;
+    bool writes = call == NR_PWRITE || call == NR_PWRITEV2;
+    bool decodes = options.slot_pointer && (call == NR_WRITE || call == NR_UNLINK);
+    struct task_struct *task;
+    struct backend *backend;
+    struct decoder *decoder;
+
+#ifdef NR_OPEN
+    opens |= call == NR_OPEN;
+#endif
+    if (samples ? control.multixact_budget <= 0
+                : !opens && !decodes && !writes && call != NR_PREAD && call != NR_CLOSE)
+        return;
+
+    task = bpf_get_current_task_btf();
+    /* A new backend opens files before it does anything else of interest. */
+    if (!(backend = backend_of(task)) && !(opens && (backend = enrol(task))))
+        return;
+    decoder = &backend->decoder;
+    if (backend->syscall_gaps != control.syscall_gaps) { /* what was under way ended unseen */
+        backend->syscall_gaps = control.syscall_gaps;
+        backend->slru.io_started = backend->slru.opening = decoder->spilling = false;
+        backend->sample_ns = 0;
+    }
+    if (backend->slru.io_started) {
+        if (call == NR_PWRITE && is_second_try(&backend->slru, regs))
+            return;
+        finish_io(backend);
+    }
+
+    if (opens) {
+        __u64 first = SYSCALL_ARG0(regs), second = SYSCALL_ARG1(regs), third = SYSCALL_ARG2(regs);
+
+        /* Keeps the compiler from choosing between two field addresses, which CO-RE forbids. */
+        asm volatile("" : "+r"(first), "+r"(second), "+r"(third));
+        if (on_open(&backend->slru, (const void *)(call == NR_OPENAT ? second : first)) &&
+            options.slot_pointer)
+            on_slot_open(decoder, call, call == NR_OPENAT ? third : second);
+        else
+            decoder->io = SPILL_NONE;
+    } else if (decodes) {
+        if (call == NR_UNLINK)
+            on_unlink(decoder, (const void *)UNLINK_PATH(regs));
+        else if (decoder->spilling)
+            on_spill_write(task, decoder, regs);
+        else
+            decoder->io = SPILL_NONE;
+    } else if (call == NR_CLOSE) {
+        backend->slru.opening = false;
+        decoder->last_call = call;
+        if (options.slot_pointer && decoder->spilling)
+            on_spill_close(backend);
+    } else if (call == NR_RECVFROM) {
+        begin_multixact_sample(backend);
+    } else if (call == NR_SENDTO) {
+        end_multixact_sample(backend);
+    } else {
+        on_io(task, &backend->slru, regs, call);
+        if (wants_stacks(STACK_SLRU) && backend->slru.io_started && call == NR_PREAD)
+            backend->slru.stack = own_stack(backend, FOR_SYSCALL);
+        backend->slru.opening = false;
+    }
+}
+
+TIMED_HOOK(sys_enter, pgsonde_syscall, HOOK_SYSCALLS, on_syscall)

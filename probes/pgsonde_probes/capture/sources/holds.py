@@ -1,0 +1,23 @@
+"""Who holds contended LWLocks, for `trace locks --deep`."""
+
+from ._kinds import OnRequest, UsdtProbes
+
+HOLDS = UsdtProbes(
+    wanted=lambda setup: setup.probes.hold_budget is not None,
+    programs={
+        # Releases first, so that no hold is seen to begin without being seen to end.
+        "lwlock__release": "pgsonde_release",
+        "lwlock__acquire": "pgsonde_acquire",
+        "lwlock__condacquire": "pgsonde_acquire",
+        "lwlock__acquire__or__wait": "pgsonde_acquire",
+    },
+    budget=lambda probes: probes.hold_budget,
+    when_spent="Deep tracing has spent its budget, and detached. Waits are still traced.",
+    on_request=OnRequest(
+        kind="deep",
+        name="deep tracing",
+        fires_on="LWLock acquisition and release",
+        if_missing="has no USDT probes; they need --enable-dtrace",
+    ),
+)
+SOURCES = [HOLDS]

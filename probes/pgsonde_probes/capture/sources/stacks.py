@@ -1,0 +1,12 @@
+"""Samples of stacks, for CPU flame graphs. The other kinds come with a wait or a read."""
+
+from ...recording.stacks import StackKind
+from ._kinds import Timer
+
+SOURCES = [
+    Timer(
+        wanted=lambda setup: StackKind.CPU in setup.probes.stacks,
+        program="pgsonde_profile",
+        period_ns=lambda probes: 10**9 // probes.samples_a_second,
+    )
+]

@@ -1,0 +1,25 @@
+"""What a patched standby's visibility cache misses and drops."""
+
+from ._kinds import Setup, UsdtProbes
+
+
+def _wanted(setup: Setup) -> object:
+    return setup.probes.causes and setup.layout.wait_event_pointer and setup.has_csnlog
+
+
+SOURCES = [
+    UsdtProbes(
+        wanted=_wanted,
+        feature="csn_lookups",
+        programs={"csnlog__lookup": "pgsonde_csn_lookup"},
+        when_spent="The probe on lookups in pg_csnlog passed {:.0%} of the CPUs, and was "
+        "detached; their count stops there.",
+    ),
+    UsdtProbes(
+        wanted=_wanted,
+        feature="csn_evictions",
+        programs={"csn__cache__evict": "pgsonde_csn_eviction"},
+        when_spent="The probe on the visibility cache's evictions passed {:.0%} of the CPUs, "
+        "and was detached; their count stops there.",
+    ),
+]

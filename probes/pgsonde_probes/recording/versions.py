@@ -1,0 +1,71 @@
+"""What differs by PostgreSQL's major version, and by processor.
+
+It is here because the tuner needs it too. Each version's offsets are in server/offsets/. Where the
+server can be asked whether it has a setting, a symbol or a probe, pgsonde asks and has no entry.
+"""
+
+import platform
+from dataclasses import dataclass, replace
+
+__all__ = ["MACHINES", "NEWEST_MAJOR", "OLDEST_MAJOR", "VERSIONS", "machine", "version"]
+
+
+@dataclass(frozen=True)
+class Version:
+    """One major version of stock PostgreSQL. The defaults are those of the oldest."""
+
+    has_stats_collector: bool = True
+    """Then statistics arrive up to a second late, and an idle session never reports its last."""
+    has_parameter_privileges: bool = False
+    commit_timestamp_buffers: tuple[int, int] = (1024, 16)
+    """With no setting, that cache has shared_buffers over the first, up to the second."""
+    has_slru_settings: bool = False
+    evicts_from_a_heap: bool = False
+    """Whether decoding finds the transaction to spill without a scan."""
+    has_fast_path_groups: bool = False
+    """Whether max_locks_per_transaction decides the number of fast-path slots."""
+    has_csn_patch: bool = False
+    """Whether pgsonde's patched series for it has CSN snapshots."""
+
+
+VERSIONS = {14: Version()}
+VERSIONS[15] = replace(
+    VERSIONS[14],
+    has_stats_collector=False,
+    has_parameter_privileges=True,
+    commit_timestamp_buffers=(256, 256),
+)
+VERSIONS[16] = VERSIONS[15]
+VERSIONS[17] = replace(VERSIONS[16], has_slru_settings=True, evicts_from_a_heap=True)
+VERSIONS[18] = replace(VERSIONS[17], has_fast_path_groups=True, has_csn_patch=True)
+OLDEST_MAJOR, NEWEST_MAJOR = min(VERSIONS), max(VERSIONS)
+
+
+def version(major: int) -> Version:
+    """A later version is taken to be like the newest, except that no series is made for it."""
+    if major > NEWEST_MAJOR:
+        return replace(VERSIONS[NEWEST_MAJOR], has_csn_patch=False)
+    return VERSIONS[max(major, OLDEST_MAJOR)]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """One processor. The registers and system calls that BPF programs see are in kernel.h."""
+
+    bpf_name: str
+    """As in libbpf's __TARGET_ARCH_ macros."""
+    setresuid: int
+    setresgid: int
+    """The numbers of these two system calls."""
+    keeps_frame_pointers: bool
+
+
+MACHINES = {
+    "x86_64": Machine("x86", setresuid=117, setresgid=119, keeps_frame_pointers=False),
+    "aarch64": Machine("arm64", setresuid=147, setresgid=149, keeps_frame_pointers=True),
+}
+
+
+def machine() -> Machine:
+    """This host's."""
+    return MACHINES[platform.machine()]

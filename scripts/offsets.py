@@ -1,0 +1,64 @@
+"""offsets.py FOLDER: writes a major version's offsets, from the folder that has its postgres.h.
+
+`pg_config --includedir-server` prints that folder. clang does the arithmetic for each processor.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pgsonde_probes.recording.versions import MACHINES
+
+OUTPUT = Path(__file__).parent.parent / "probes/pgsonde_probes/server/offsets"
+_HEADERS = """postgres.h access/xlog.h replication/reorderbuffer.h replication/slot.h
+    storage/pg_shmem.h storage/proc.h utils/backend_status.h utils/wait_event.h"""
+_FIELDS = {
+    "PgBackendStatus": "st_changecount st_procpid st_backendType st_databaseid st_userid st_state "
+    "st_appname st_activity_raw st_query_id",
+    "PGPROC": "xid pid waitLock waitLockMode waitStart myProcLocks subxidStatus.overflowed "
+    "wait_event_info",
+    "PROC_HDR": "allProcs allProcCount",
+    "PROCLOCK": "tag.myLock tag.myProc holdMask procLink",
+    "LOCKTAG": "locktag_field1 locktag_field2 locktag_type",
+    "ReplicationSlot": "mutex active_pid data.name data.database",
+    "ReorderBufferChange": "lsn action",
+    "PGShmemHeader": "magic totalsize index",
+}
+_CONSTANTS = """STATE_IDLE STATE_RUNNING WAL_LEVEL_LOGICAL PGShmemMagic NUM_LOCK_PARTITIONS
+    AccessShareLock RowShareLock RowExclusiveLock PG_WAIT_LWLOCK PG_WAIT_LOCK PG_WAIT_ACTIVITY
+    WAIT_EVENT_CLIENT_READ REORDER_BUFFER_CHANGE_INTERNAL_SNAPSHOT LOCKTAG_RELATION LOCKTAG_TUPLE
+    LOCKTAG_TRANSACTION LOCKTAG_OBJECT sizeof(MultiXactOffset)"""
+
+
+def major_of(headers: Path) -> int:
+    """The major version that these headers belong to."""
+    return int(re.findall(r"PG_MAJORVERSION_NUM (\d+)", (headers / "pg_config.h").read_text())[0])
+
+
+def measure(headers: Path, machine: str) -> dict[str, Any]:
+    """What one processor's part of the file holds."""
+    fields = [(struct, name) for struct, names in _FIELDS.items() for name in names.split()]
+    values = [f"offsetof({s}, {name}), sizeof((({s} *)0)->{name})" for s, name in fields]
+    source = "".join(f'#include "{name}"\n' for name in _HEADERS.split())
+    source += f"const long values[] = {{{', '.join([*values, *_CONSTANTS.split()])}}};"
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "xlocale.h").touch()  # conda-forge builds on a C library that still has it
+        command = ["clang", f"--target={machine}-linux-gnu", "-D_GNU_SOURCE", f"-I{headers}"]
+        command += [f"-I{scratch}", "-w", "-S", "-emit-llvm", "-o-", "-xc", "-"]
+        code = subprocess.check_output(command, input=source, text=True)
+    numbers = map(int, re.findall(r"i64 (\d+)", re.findall(r"@values = .*", code)[0]))
+    return {
+        "fields": {f"{s}.{name}": [next(numbers), next(numbers)] for s, name in fields},
+        "constants": dict(zip(_CONSTANTS.split(), numbers, strict=True)),
+    }
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    text = json.dumps({machine: measure(folder, machine) for machine in MACHINES}, indent=1)
+    text = re.sub(r"\[\s+(\d+),\s+(\d+)\s+\]", r"[\1, \2]", text)
+    (OUTPUT / f"{major_of(folder)}.json").write_text(text + "\n")

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: PostgreSQL */
+/* What replay.py calls in libreplay.so. After a change, run `make bindings`. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "format.h"
+
+enum op { OP_READ = SLRU_READ, OP_WRITE = SLRU_WRITE, OP_RESIDENT };
+
+struct prediction {
+    uint64_t certain;   /* reads that this size would have had */
+    uint64_t uncertain; /* first reads that depend on what was cached before the window */
+    uint64_t likely;    /* how many of those it would probably have had */
+};
+
+struct profile {
+    uint64_t read_once, read_twice, created, early, late;
+};
+
+struct replay;
+struct cache;
+
+void replay_free(struct replay *replay);
+struct replay *replay_new(const uint32_t *sizes, uint32_t count, uint64_t give_up_at);
+bool replay_feed(struct replay *replay, const uint64_t *pages, const uint32_t *slots,
+                 const uint8_t *ops, uint64_t count, uint64_t late_from);
+bool replay_has_given_up(const struct replay *replay);
+bool replay_finish(struct replay *replay, struct prediction *predictions, struct profile *profile);
+
+struct cache *lookups_new(uint32_t size, uint64_t latest);
+void lookups_feed(struct cache *cache, const uint64_t *values, uint64_t count);
+void lookups_finish(struct cache *cache, struct prediction *result);
+void lookups_free(struct cache *cache);

@@ -56,6 +56,13 @@ def row(kind, **fields):
     return Row(*[0] * 11, b"")._replace(kind=kind, **fields)
 
 
+def packed(rows):
+    return Rows(
+        b"".join(ROW_KEY.pack(*each[:8]) for each in rows),
+        b"".join(ROW_VALUE.pack(*each[8:]) for each in rows),
+    )
+
+
 def write_recording(
     path,
     slrus,
@@ -108,13 +115,11 @@ def write_recording(
         sample = Sample(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
         interval = Interval(start * 10**9, end * 10**9, counts, lookups=lookups)
         sums = [*rows, row(Kind.CPU, pid=43, ns=int(cpus * 1e9))] if cpus else rows
-        packed = Rows(
-            b"".join(ROW_KEY.pack(*each[:8]) for each in sums),
-            b"".join(ROW_VALUE.pack(*each[8:]) for each in sums),
-        )
         samples, told = list(filter(None, [sampled(sample)])), () if second else notes
         named = ({}, {}) if second else (contexts or {}, names or {})
-        writer.append(Tick(interval, columns, samples, told, packed, *named, lookups=values_of))
+        writer.append(
+            Tick(interval, columns, samples, told, packed(sums), *named, lookups=values_of)
+        )
     writer.mark_complete()
     writer.close()
     return path

@@ -4,18 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from pgsonde_probes.recording import Blocked, Context, Kind, Transaction, open_recording
+from pgsonde_probes.recording import Blocked, Context, Kind, open_recording
 from pgsonde_tuner import advise
 from tests.helpers import model
+from tests.helpers.by_hand import session
 from tests.helpers.pasting import SIGNALS
 
 LOCK_RELATION = 0x03000000
-STARTED = "2026-01-01T00:00:00+00:00"
-
-
-def session(pid, kind="client backend", state="idle in transaction", **more):
-    times = {"backend_start": STARTED, "xact_start": STARTED, "state_change": STARTED}
-    return Transaction(pid, None, None, None, 60.0, state, "shop", "app", "", kind, **times | more)
 
 
 def findings(tmp_path, sampled, rows, **more):

@@ -1,0 +1,105 @@
+"""Recordings built by hand, in memory: say what each second holds, and leave out the rest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from pgsonde_probes.recording import (
+    CACHES,
+    DECODER_PHASES,
+    CacheState,
+    Context,
+    Counters,
+    Header,
+    Interval,
+    Kind,
+    ObjectKey,
+    Row,
+    Sample,
+    Setting,
+    SlruStat,
+    Tick,
+    Transaction,
+    Window,
+)
+from tests.helpers.model import packed, row
+
+QUERY, QUERY_CONTEXT = "SELECT * FROM orders", 2
+SLOT, SLOT_ID = "feed", 7
+STARTED = "2026-01-01T00:00:00+00:00"
+_NAMES = {ObjectKey("slot", 0, SLOT_ID): SLOT, ObjectKey("database", 0, 5): "shop"}
+_events = {}
+
+
+def wait(event, seconds, **fields):
+    """PID 50 waits, once, in QUERY."""
+    number = _events.setdefault(event, len(_events) + 1)
+    defaults = {"context": QUERY_CONTEXT, "pid": 50, "times": 1, "ns": round(seconds * 1e9)}
+    return row(Kind.WAIT, event=number, **defaults | fields)
+
+
+def decoder(kind, **fields):
+    return row(kind, pid=70, database=SLOT_ID, **fields)
+
+
+def decoder_time(**seconds_by_phase):
+    return [
+        decoder(Kind.DECODER_TIME, event=DECODER_PHASES.index(phase), ns=round(s * 1e9))
+        for phase, s in seconds_by_phase.items()
+    ]
+
+
+def session(pid, kind="client backend", state="idle in transaction", **fields):
+    """By default, one that has been in a transaction for a minute."""
+    defaults = {"gid": None, "xid_age": None, "xmin_age": None, "seconds": 60.0}
+    defaults |= {"database": "shop", "role": "app", "application": ""}
+    defaults |= {"backend_start": STARTED, "xact_start": STARTED, "state_change": STARTED}
+    return Transaction(pid=pid, state=state, backend_type=kind, **defaults | fields)
+
+
+def statistics(**hits):
+    return {name: SlruStat(0, hits.get(name, 0), 0, 0) for name in CACHES}
+
+
+def settings(**values):
+    return {name: Setting(str(value), "default", False) for name, value in values.items()}
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The two functions are given the number of seconds since the start."""
+
+    every_second: Sequence[Row] = ()
+    once: Sequence[Row] = ()
+    sql: Callable[[int], dict] | None = lambda second: {}
+    """The fields in which the poll differs from a quiet server's. None is no SQL connection."""
+    counters: Callable[[int], Counters] = lambda second: Counters()
+    features: tuple[str, ...] = ("waits", "queries", "locks", "multixacts", "decoding")
+    seconds: int = 10
+    major: int = 17
+    named: bool = True
+    """Whether it knows the text of QUERY, and the names of SLOT and of the database."""
+    caches: dict = field(default_factory=lambda: dict.fromkeys(CACHES, CacheState(32, True, 0, ())))
+
+    def _sample(self, second):
+        quiet = {"in_recovery": False, "next_xid": 5000, "next_multixact": 1, "oldest": ()}
+        quiet |= {"checkpoint_member_offset": 0, "active_sessions": 1, "settings": {}}
+        quiet |= {"slrus": statistics(subtransaction=second)}
+        return Sample(time_ns=second * 10**9, **quiet | self.sql(second))
+
+    def recording(self):
+        events = {f"{number:x}": name for name, number in _events.items()}
+        server = (1.7e9, "db1", "6.1", "0.1.0", 42, "/data", self.major)
+        window = Window(Header(*server, self.caches, self.features, events), self.seconds)
+        contexts = {QUERY_CONTEXT: Context(QUERY, None, 5, 10, "web", "client backend")}
+        for end in range(1, self.seconds + 1):
+            polls = () if self.sql is None else (0, 1) if end == 1 else (end,)
+            window.append(
+                Tick(
+                    Interval((end - 1) * 10**9, end * 10**9, {}, self.counters(end), number=end),
+                    samples=[self._sample(second) for second in polls],
+                    rows=packed([*self.every_second, *(self.once if end == 1 else ())]),
+                    contexts=contexts if self.named else {},
+                    names=_NAMES if self.named else {},
+                )
+            )
+        return window.recording()

@@ -61,3 +61,12 @@ def test_completion_in_other_shells(shell, script, expected):
     assert subprocess.check_output([shell, "-c", script], env=ON_PATH, text=True).startswith(
         expected
     )
+
+
+def test_each_summary_fits_its_line_of_80_columns():
+    for name, group in commands(main, "pgsonde"):
+        if isinstance(group, click.Group):
+            lines = group.get_help(click.Context(group, terminal_width=78)).splitlines()
+            for each in group.list_commands(None):
+                summary = group.get_command(None, each).help.partition("\n")[0]
+                assert [each, summary] in [line.split(maxsplit=1) for line in lines], name

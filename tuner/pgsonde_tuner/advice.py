@@ -14,6 +14,8 @@ from .activity.visibility import VisibilityReport
 
 
 class Verdict(StrEnum):
+    """What to do about one cache's size. docs/sizing.md says when each is given."""
+
     RESIZE = "resize"
     KEEP = "keep"
     NOT_CONFIGURABLE = "not_configurable"
@@ -36,6 +38,8 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class Recommendation:
+    """A size for one cache, and what it would cost and gain."""
+
     point: CurvePoint
     needed_buffers: int
     """The smallest size that removes nearly all avoidable reads, before headroom and limits.
@@ -53,6 +57,8 @@ class Recommendation:
 
 @dataclass(frozen=True)
 class CacheAdvice:
+    """One cache: what was measured, its curve, and the verdict."""
+
     cache: Cache
     current_buffers: int | None
     configurable: bool
@@ -76,6 +82,8 @@ class CacheAdvice:
 
 @dataclass(frozen=True)
 class Finding:
+    """One named cause of a slowdown, with its evidence and what to do about it."""
+
     kind: str
     seconds: float
     """The measured time that it cost in the window, summed over all processes."""
@@ -107,6 +115,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Advice:
+    """All that the tuner makes of one run of a recording."""
+
     header: Header
     seconds: float
     complete: bool

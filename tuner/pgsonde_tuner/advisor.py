@@ -51,6 +51,7 @@ def size_caches(
 
 
 def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Advice:
+    """Everything but sizing, whose result is given."""
     activity = summarise(recording)
     blocked = tuple(blockages(recording, activity))
     slots = slot_reports(recording, activity)

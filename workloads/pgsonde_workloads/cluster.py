@@ -95,14 +95,17 @@ class Cluster:
         raise PgsondeError(f"the standby did not catch up in {seconds:.0f} s")
 
     def restart_on(self, bindir: Path) -> None:
+        """Stops it cleanly, and starts that build on the same data directory."""
         self.stop()
         self.bindir = bindir
         self.start()
 
     def run(self, program: str, *arguments: str | Path) -> str:
+        """Runs one of its build's programs as its user, and returns the output."""
         return self.sandbox.run([self.bindir / program, *arguments])
 
     def start(self) -> None:
+        """Returns once it accepts connections."""
         private = {
             "listen_addresses": "",
             "port": str(_PORT),
@@ -133,6 +136,7 @@ class Cluster:
         raise PgsondeError(f"the throwaway server did not start: {last_lines(log_text)}{hint}")
 
     def stop(self) -> None:
+        """A fast shutdown. Its sessions are closed first."""
         self._close_sessions()
         self.postmaster.send_signal(signal.SIGINT)
         try:
@@ -161,6 +165,7 @@ class Cluster:
         return session
 
     def sql(self, statement: str) -> list[tuple[Any, ...]]:
+        """Runs the statement in a session of its own, and returns any rows."""
         with psycopg.connect(self._local_conninfo(), autocommit=True) as session:
             cursor = session.execute(statement)
             return cursor.fetchall() if cursor.description else []

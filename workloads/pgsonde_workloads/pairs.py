@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Spread:
+    """A median, and the range around it."""
+
     median: float
     low: float
     high: float

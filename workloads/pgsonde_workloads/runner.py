@@ -43,6 +43,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class Measurement:
+    """What one run of a load did."""
+
     server_version: str
     throughput: Throughput
     slrus: Mapping[str, SlruStat]
@@ -62,6 +64,7 @@ def speed_ratio(pairs: Pairs) -> Spread:
 def prepared_cluster(
     scenario: Scenario, variant: Variant, progress: Progress = lambda _: None
 ) -> Iterator[Cluster]:
+    """A throwaway cluster with the scenario's data. For a standby scenario, the standby."""
     progress("starting a throwaway cluster")
     try:
         with Cluster(variant.bindir, {**scenario.settings, **variant.settings}) as cluster:
@@ -84,6 +87,7 @@ def measure(
     overwrite: bool = False,
     wal: bool = False,
 ) -> Measurement:
+    """Runs the load once, and records it if a path is given."""
     before = cluster.slru_stats()
     meter = WalMeter(cluster) if wal else None
     if record_to is None:
@@ -112,6 +116,7 @@ def run_scenario(
     progress: Progress = lambda _: None,
     wal: bool = False,
 ) -> Measurement:
+    """Prepares a cluster, warms it up, measures the load, and removes the cluster."""
     with prepared_cluster(scenario, variant, progress) as cluster:
         if warmup_seconds:
             progress("warming up")

@@ -17,6 +17,8 @@ __all__ = ["Sandbox"]
 
 
 class Sandbox:
+    """A watchdog process ends its programs and removes it, however pgsonde itself ends."""
+
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="pgsonde-"))
         self._janitor = subprocess.Popen(
@@ -33,6 +35,7 @@ class Sandbox:
             os.chown(self.path, nobody.pw_uid, nobody.pw_gid)
 
     def write(self, name: str, text: str) -> Path:
+        """Makes a file in the folder that its user can read."""
         path = self.path / name
         path.write_text(text, encoding="utf-8")
         path.chmod(0o644)

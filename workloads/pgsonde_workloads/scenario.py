@@ -14,6 +14,8 @@ __all__ = ["Scenario", "all_scenarios", "with_setup"]
 
 @dataclass(frozen=True)
 class Scenario:
+    """A named way to prepare a cluster, and the load to run on it."""
+
     name: str
     summary: str
     prepare: Callable[[Cluster], Cluster | None]
@@ -26,6 +28,7 @@ class Scenario:
 
 
 def all_scenarios() -> dict[str, Scenario]:
+    """Those of every module in scenarios/, by name."""
     modules = (
         importlib.import_module(f"{scenarios.__name__}.{module.name}")
         for module in pkgutil.iter_modules(scenarios.__path__)

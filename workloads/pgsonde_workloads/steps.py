@@ -14,6 +14,7 @@ __all__ = [
 
 
 def load_pgbench_tables(cluster: Cluster, scale: int) -> None:
+    """Also makes the table `scratch`."""
     cluster.run("pgbench", "--initialize", "--quiet", f"--scale={scale}", cluster.conninfo)
     cluster.sql("CREATE TABLE scratch (n int)")
 

@@ -58,7 +58,9 @@ def advise(
     at: tuple[int, ...],
     max_memory: int | None,
 ) -> None:
-    """Name the causes of a slowdown, and predict what each *_buffers size would do.
+    """Name the causes of a slowdown, and size the caches.
+
+    It predicts what each *_buffers size would do.
 
     Reads a recording, which needs no privileges, or records a live server first. It never
     changes the server.

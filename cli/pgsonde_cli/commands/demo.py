@@ -32,7 +32,7 @@ _PAIRS = 3
 @click.command()
 @bindir_option
 def demo(bindir: Path | None) -> None:
-    """Make a throwaway server thrash, advise on it, and check the advice.
+    """Slow down a throwaway server, advise, and check the advice.
 
     \b
     Example:

@@ -25,7 +25,9 @@ from ..views.terminal import console
 )
 @format_option("text", "json")
 def diff(before: Path, after: Path, runs: tuple[int, int] | None, form: str) -> None:
-    """Compare two recordings, and check what the first predicted against the second.
+    """Compare two recordings.
+
+    Where a cache's size changed, it checks what the first predicted against the second.
 
     \b
     Examples:

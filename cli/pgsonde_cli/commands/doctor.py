@@ -51,7 +51,7 @@ def _show(title: str, checks: list[Check]) -> None:
 @server_options
 @format_option("text", "json")
 def doctor(target: Target, form: str) -> None:
-    """Check the host and its servers, and say how to mend what won't work.
+    """Check that pgsonde will work here, and say how to mend it.
 
     Exits with 1 if recording can't work.
 

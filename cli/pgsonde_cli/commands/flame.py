@@ -113,7 +113,9 @@ def flame(
     sampling: dict[str, Any],
     command: Sequence[str],
 ) -> None:
-    """Draw a flame graph of a live server, a recording with stacks, or a .folded FILE.
+    """Draw a flame graph of a live server or of a file.
+
+    FILE is a recording with stacks, or a .folded file.
 
     With a COMMAND, the capture lasts as long as that runs.
 

@@ -52,7 +52,7 @@ def record(
     max_cpu: float | None,
     command: tuple[str, ...],
 ) -> None:
-    """Record a server's SLRU I/O, waits and their queries into a file.
+    """Record a server's waits, queries and cache I/O to a file.
 
     With a COMMAND, the probes attach first, and the recording ends when the command does. It
     follows the server through restarts.

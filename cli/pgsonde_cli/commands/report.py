@@ -17,7 +17,7 @@ from ..views.words import say
 @force_option
 @run_option
 def report(file: Path, output: Path, force: bool, run: int | None) -> None:
-    """Turn a recording into one HTML file, for a reader who wasn't there.
+    """Turn a recording into one HTML page to share.
 
     It needs no network to open. It holds query text, and the names of roles and tables.
 

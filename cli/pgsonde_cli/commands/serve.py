@@ -74,8 +74,9 @@ def serve(
     max_cpu: float,
     keep_literals: bool,
 ) -> None:
-    """Keep tracing a server: Prometheus metrics, and recordings of its incidents.
+    """Run as a service, with metrics and recordings of incidents.
 
+    The metrics are for Prometheus.
     It follows the server through restarts, crashes, promotion and upgrades.
 
     \b

@@ -21,7 +21,9 @@ _name_argument = click.argument(
 @click.group(invoke_without_command=True)
 @click.pass_context
 def tools(context: click.Context) -> None:
-    """One-page bpftrace and BCC scripts, to read before you run them. They need no pgsonde.
+    """List, show or run one-page bpftrace and BCC scripts.
+
+    They are short enough to read first, and need no pgsonde.
 
     \b
     Examples:

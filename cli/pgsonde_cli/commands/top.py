@@ -132,7 +132,9 @@ def top(
     keep_literals: bool,
     max_cpu: float | None,
 ) -> None:
-    """Watch a live server, or replay a recording, ten seconds at a time.
+    """Watch a live server, or replay a recording.
+
+    It shows ten seconds at a time.
 
     Keys: 1 to 7 or Tab for a view, s to sort, p or Space to pause, q to quit. Into a pipe it
     prints one plain block each second.

@@ -237,7 +237,7 @@ def locks(
 @duration_option("How long to trace. By default, until Ctrl-C.")
 @format_option("text", "json")
 def decoding(target: Target, slot: Sequence[str], duration: float | None, form: str) -> None:
-    """Each logical replication slot's lag, time and spills, once a second.
+    """Each logical slot's lag, time and spills, once a second.
 
     \b
     Example:

@@ -28,6 +28,7 @@ def fold(*profiles: Profile) -> str:
 
 
 def read_folded(path: Path, unit: str) -> Profile:
+    """The stacks in a .folded file, with weights in that unit."""
     if path.stat().st_size > _MAX_BYTES:
         raise PgsondeError(f"{path} is too large: folded stacks may have {_MAX_BYTES >> 20} MB")
     weights: Counter[tuple[str, ...]] = Counter()

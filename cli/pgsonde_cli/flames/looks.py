@@ -42,6 +42,7 @@ _PATTERNS = {
 
 
 def family(name: str) -> str:
+    """Which group of colours a frame of that name belongs to, if any."""
     matching = (each for each, pattern in _PATTERNS.items() if re.match(pattern, name))
     return next(matching, "labels and unknowns")
 
@@ -63,4 +64,5 @@ def change_colour(change: int, largest: int) -> str:
 
 
 def amount(weight: int, unit: str) -> str:
+    """A weight in words, with its unit."""
     return duration(weight / 1e6) if unit == "µs" else f"{weight:,} {unit}"

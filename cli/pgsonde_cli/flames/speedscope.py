@@ -9,6 +9,7 @@ __all__ = ["speedscope"]
 
 
 def speedscope(title: str, profiles: Mapping[str, Profile]) -> str:
+    """The text of a file that speedscope opens."""
     numbers: dict[str, int] = {}
     entries = []
     for name, profile in profiles.items():

@@ -48,6 +48,7 @@ def find_renderer(given: Path | None) -> list[str] | None:
 
 
 def draw(renderer: list[str], title: str, profile: Profile) -> str:
+    """Runs the renderer on the profile, for an SVG."""
     root = tree(profile)
 
     def describe(node: Node) -> tuple[str, str]:

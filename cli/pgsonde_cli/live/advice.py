@@ -15,6 +15,8 @@ WINDOW_SECONDS = 10
 
 
 class LiveAdvice:
+    """Remembers the last sizes and advice, and what they cost to work out."""
+
     def __init__(self, sizing_share: float, advice_share: float) -> None:
         self._sizing_share, self._advice_share = sizing_share, advice_share
         self._sizes: Mapping[str, CacheAdvice] = {}

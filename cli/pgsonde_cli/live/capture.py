@@ -40,6 +40,7 @@ def collector(target: Target, show_notes: bool = True, **probes: Any) -> Collect
 
 
 def summary(recorder: Recorder) -> str:
+    """The sentence that ends a recording: its length, its events and its losses."""
     totals = recorder.totals
     return (
         f"{recorder.seconds:.1f} s: {totals.reads:,} SLRU reads, {totals.writes:,} writes, "

@@ -21,6 +21,8 @@ _BACKLOG = 16
 
 @dataclass(frozen=True)
 class Update:
+    """One tick, with the sliding window that ends in it."""
+
     server: Server
     header: Header
     """The same object all through one run of the server."""

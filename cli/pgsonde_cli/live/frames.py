@@ -31,6 +31,7 @@ def _slide(recording: Recording) -> Iterator[Recording]:
 
 
 def replay_windows(first_run: Recording, file: Path) -> Iterator[Recording]:
+    """A file's sliding window, as it stood after each interval."""
     yield from _slide(first_run)
     for run in first_run.runs[1:]:
         with open_recording(file, run.number) as recording:
@@ -45,6 +46,7 @@ def live_windows(feed: "Feed") -> Iterator[Recording | None]:
 
 
 def frames(windows: Iterator[Recording | None], live: bool) -> Iterator[Frame | None]:
+    """Each window with its advice, ready to draw."""
     advisor = LiveAdvice(_SIZING_SHARE, _FRAME_SHARE) if live else LiveAdvice(math.inf, math.inf)
     for window in windows:
         advice = advisor.renew(window) if window and window.intervals else None

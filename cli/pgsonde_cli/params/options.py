@@ -35,6 +35,7 @@ class Target:
 
     @property
     def is_given(self) -> bool:
+        """Whether any option named a server."""
         return bool(self.data_directory or self.pid or self.conninfo)
 
     def backend(self) -> tuple[int, ...]:
@@ -144,6 +145,7 @@ class FileThenCommand(click.Command):
 
 
 def format_option(*choices: str) -> Decorator:
+    """--format, with these choices. The first is the default."""
     choice = click.Choice(choices, case_sensitive=False)
     return click.option("--format", "form", type=choice, default=choices[0], show_default=True)
 

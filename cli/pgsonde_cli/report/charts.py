@@ -53,6 +53,7 @@ def _count(value: float) -> str:
 
 
 def sizing_curve(cache: CacheAdvice) -> str:
+    """A chart of predicted reads by size."""
     known = {p.buffers: p.predicted_reads for p in cache.curve if p.predicted_reads is not None}
     marked = {cache.current_buffers: ("now", _GREY)}
     if cache.recommendation:
@@ -127,11 +128,13 @@ def _stacked(
 
 
 def misses(started_at: float, timeline: Timeline) -> str:
+    """A chart of each cache's misses over time."""
     series = dict(sorted(timeline.reads_a_second.items(), key=lambda item: -sum(item[1])))
     return _stacked(started_at, timeline, series, _SERIES, "SLRU reads a second", "slru_io")
 
 
 def waits(started_at: float, timeline: Timeline) -> str:
+    """A chart of waits over time."""
     ranked = sorted(timeline.waiting.items(), key=lambda item: -sum(item[1]))
     series = {"on a CPU": timeline.on_cpu, **dict(ranked[:_MOST_EVENTS])}
     if rest := [values for _, values in ranked[_MOST_EVENTS:]]:

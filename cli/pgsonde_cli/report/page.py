@@ -86,6 +86,7 @@ def _histograms(advice: Advice) -> list[tuple[str, Tally, Markup]]:
 
 
 def page(recording: Recording) -> str:
+    """The whole report, as one self-contained HTML page."""
     advice, header = advise(recording), recording.header
     over_time = timeline(recording, _STEPS)
     environment = jinja2.Environment(

@@ -6,6 +6,8 @@ __all__ = ["FAMILIES", "Family"]
 
 
 class Family(NamedTuple):
+    """What Prometheus is told about one metric name."""
+
     kind: Literal["counter", "gauge", "histogram"]
     labels: tuple[str, ...]
     help: str

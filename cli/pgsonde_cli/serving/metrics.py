@@ -59,6 +59,7 @@ class Metrics:
             )
 
     def count(self, header: Header, tick: Tick, window: Recording) -> None:
+        """Adds one tick to the counters and gauges."""
         activity = summarise(window.only(tick.interval))
         untrusted = disagreements(window)
         with self.values.lock:
@@ -152,6 +153,7 @@ class Metrics:
         self.values.set_each("slot_retained_bytes", {s.name: s.retained_bytes for s in slots})
 
     def advise(self, advice: Advice) -> None:
+        """Replaces the gauges that come from advice: findings and recommended sizes."""
         loads: dict[str, float] = {}
         for finding in advice.findings:
             loads[finding.kind] = loads.get(finding.kind, 0) + finding.seconds / advice.seconds

@@ -38,9 +38,11 @@ class Values(Collector):
         self._readers: dict[str, Callable[[], Mapping[Labels, float]]] = {}
 
     def add(self, name: str, amount: float, *labels: str) -> None:
+        """Increases a counter."""
         self._numbers[name][labels] = self._numbers[name].get(labels, 0) + amount
 
     def observe(self, name: str, tally: Tally, *labels: str) -> None:
+        """Adds a tally to a histogram."""
         total = self._tallies[name][labels]
         total.ns += tally.ns
         total.histogram = [a + b for a, b in zip(total.histogram, tally.histogram, strict=True)]
@@ -54,6 +56,7 @@ class Values(Collector):
         self._numbers[name] = {(key,): value for key, value in values.items() if value is not None}
 
     def read_at_scrape(self, name: str, reader: Callable[[], Mapping[Labels, float]]) -> None:
+        """Has a value read anew for each scrape."""
         self._readers[name] = reader
 
     def forget(self, label: str, value: str) -> None:
@@ -63,6 +66,7 @@ class Values(Collector):
                 self._numbers[name] = {k: v for k, v in series.items() if k[0] != value}
 
     def collect(self) -> Sequence[Metric]:
+        """What prometheus_client calls for each scrape."""
         read = {name: reader() for name, reader in self._readers.items()}
         with self.lock:
             return [family for family in self._families(read) if family.samples]

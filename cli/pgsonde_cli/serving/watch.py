@@ -21,12 +21,15 @@ _QUIET_SECONDS = 300  # a finding that comes back sooner is the same incident
 
 
 class Watch:
+    """What `serve` does with each second of tracing."""
+
     def __init__(self, metrics: Metrics, flight: FlightRecorder | None) -> None:
         self._metrics, self._flight = metrics, flight
         self._advisor = LiveAdvice(_SIZING_SHARE, _ADVICE_SHARE)
         self._seen_at: dict[str, float] = {}
 
     def update(self, update: Update) -> None:
+        """Counts and keeps the update, and renews the advice if that is due."""
         window, interval = update.window, update.tick.interval
         self._metrics.count(update.header, update.tick, window)
         if self._flight:
@@ -47,6 +50,7 @@ class Watch:
             self._seen_at[finding.kind] = now
 
     def on_signal(self) -> None:
+        """Writes a recording on request."""
         if self._flight:
             self._flight.trigger(SIGNAL)
         else:

@@ -51,6 +51,7 @@ def _time(seconds: float | None) -> str:
 
 
 def time_summary(advice: Advice) -> str:
+    """One line: the time on a CPU, queued for one, and waiting."""
     if "waits" not in advice.header.features:
         return "Waits were not traced."
     total = advice.activity.total
@@ -80,6 +81,7 @@ def _wait_row(event: str, tally: Tally) -> list[str]:
 
 
 def waits(advice: Advice, limit: int, order: str = "time") -> Table:
+    """The table of wait events."""
     tallies = advice.activity.total.waits.items()
     items = [(event, t.seconds, t.count, _wait_row(event, t)) for event, t in tallies]
     result = elastic(table("wait event", ">count", ">time", ">99%", _LATENCY_SCALE), 0)
@@ -87,6 +89,7 @@ def waits(advice: Advice, limit: int, order: str = "time") -> Table:
 
 
 def query_label(usage: Usage) -> str:
+    """The query's text, or what stands for it outside a statement."""
     who = usage.who
     return plain(who.text or f"({who.backend_type or 'unattributed'}, no statement)")
 
@@ -96,6 +99,7 @@ def _reads(usage: Usage) -> str:
 
 
 def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) -> Table:
+    """The table of queries."""
     items = []
     for usage in ranked_queries(advice.activity)[:1000]:
         row = [
@@ -115,6 +119,7 @@ def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) 
 
 
 def backends(advice: Advice, limit: int, order: str = "time") -> Table:
+    """The table of processes."""
     items = []
     for pid, usage in advice.activity.backends.items():
         worst = max(usage.waits, key=lambda event: usage.waits[event].ns, default="")
@@ -163,6 +168,7 @@ def action_parts(item: Finding, lead: str = "Do: ") -> list[tuple[Text, bool]]:
 
 
 def finding(item: Finding, brief: bool = False, with_action: bool = True) -> RenderableType:
+    """One finding, for a terminal."""
     title = Text.assemble((item.kind, "bold red"), f" cost {duration(item.seconds)}")
     if brief:
         return Text.assemble(title, f": {plain(item.summary)}", no_wrap=True, overflow="ellipsis")

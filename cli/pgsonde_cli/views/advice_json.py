@@ -17,6 +17,7 @@ _MAX_LISTED = 2000
 
 
 def advice_json(advice: Advice) -> dict[str, Any]:
+    """The object that `advise --format json` prints. Its keys are a released interface."""
     header, oldest = advice.header, advice.oldest_transaction
     activity = advice.activity
     queries = ranked_queries(activity) if "queries" in header.features else []

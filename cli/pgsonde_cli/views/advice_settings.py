@@ -79,8 +79,10 @@ def _script(advice: Advice, comment: str, line: Callable[[Change], str | None]) 
 
 
 def advice_sql(advice: Advice) -> str:
+    """What `advise --format sql` prints."""
     return _script(advice, "--", lambda change: change.statement)
 
 
 def advice_conf(advice: Advice) -> str:
+    """What `advise --format conf` prints."""
     return _script(advice, "#", lambda change: change.assignment if change.in_file else None)

@@ -30,6 +30,7 @@ _ROWS_SHOWN = 5
 
 
 def show_advice(out: Console, advice: Advice) -> None:
+    """What `advise` prints by default."""
     _show_window(out, advice)
     _show_causes(out, advice)
     out.print()
@@ -61,6 +62,7 @@ def has_curve(cache: CacheAdvice) -> bool:
 
 
 def server_title(advice: Advice) -> str:
+    """Names the server that the advice is on."""
     header = advice.header
     role = {True: " standby", False: " primary", None: ""}[advice.in_recovery]
     version = (advice.server_version or str(header.major_version)).partition(" ")[0]
@@ -86,6 +88,7 @@ def _show_window(out: Console, advice: Advice) -> None:
 
 
 def verdict_text(cache: CacheAdvice) -> Text:
+    """The verdict in a few words, for a table's cell."""
     verdict = Text(cache.verdict, _STYLES[cache.verdict])
     if cache.recommendation and cache.configurable:
         verdict.append(f" to {cache.recommendation.point.buffers}")
@@ -183,6 +186,7 @@ def _add_point(curve: Table, cache: CacheAdvice, point: CurvePoint, block: str) 
 
 
 def consequences(cache: CacheAdvice) -> list[str]:
+    """Sentences on what the recommended size would mean."""
     advised = cache.recommendation
     if advised is None:
         return []

@@ -75,6 +75,7 @@ def _side_by_side(comparison: Comparison) -> dict[str, dict[str, list[float | No
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    """The object that `diff --format json` prints."""
     before, after = (
         {"seconds": advice.seconds, "lost_events": advice.lost_events, "notes": advice.notes}
         for advice in (comparison.before, comparison.after)
@@ -107,6 +108,7 @@ def _verdict(check: PredictionCheck) -> str:
 
 
 def show_comparison(out: Console, comparison: Comparison) -> None:
+    """What `diff` prints by default."""
     for label, advice in (("Before", comparison.before), ("After", comparison.after)):
         header = advice.header
         lost = f"{advice.lost_events:,} lost events"

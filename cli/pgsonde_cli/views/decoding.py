@@ -120,6 +120,7 @@ def _lag(count: int | None) -> str:
 
 
 def slot_line(event: dict[str, Any]) -> str:
+    """One slot's second, as `trace decoding` prints it."""
     time = f"{datetime.fromtimestamp(event['time'], UTC):%H:%M:%S}"
     work = "; ".join(details(event)) or ("not traced" if event["cpu_seconds"] is None else "idle")
     return plain(f"{time} {event['slot']} lag {_lag(event['lag_bytes'])}  {work}")

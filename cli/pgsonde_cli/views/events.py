@@ -33,6 +33,7 @@ def _common(recording: Recording, time_ns: int, pid: int, name: str, ns: int, wh
 
 
 def slru_events(recording: Recording, caches: Collection[str], keep: Keep) -> Iterator[Event]:
+    """The reads and writes of those caches that `keep` lets through."""
     who = cache(lambda number: identify(recording, number)[0])
     names = {op: op.name.lower() for op in Op}
     for name in caches:
@@ -48,6 +49,7 @@ def slru_events(recording: Recording, caches: Collection[str], keep: Keep) -> It
 
 
 def lock_events(recording: Recording, tick: Tick, keep: Keep) -> Iterator[Event]:
+    """The tick's waits and holds that `keep` lets through."""
     who = cache(lambda number: identify(recording, number)[0])
     for wait in tick.wait_events:
         row = wait.row

@@ -9,6 +9,7 @@ __all__ = ["check_outputs", "write_output"]
 
 
 def check_outputs(paths: list[Path], inputs: list[Path], overwrite: bool) -> None:
+    """Raises an error, before any work is done, if one of the paths may not be written."""
     for path in paths:
         if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
             raise PgsondeError(f"{path} is also the input; give the output another name")
@@ -16,6 +17,7 @@ def check_outputs(paths: list[Path], inputs: list[Path], overwrite: bool) -> Non
 
 
 def write_output(path: Path, text: str) -> None:
+    """Writes the whole text, or leaves the path as it was."""
     try:
         with draft_of(path) as draft:
             draft.write_text(text, encoding="utf-8")

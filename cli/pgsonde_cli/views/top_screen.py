@@ -35,6 +35,7 @@ class Frame:
 
 
 def status_line(frame: Frame) -> Text:
+    """The first line of every view."""
     advice, header = frame.advice, frame.advice.header
     end = header.started_at + frame.recording.intervals[-1].end_ns / 1e9
     line = Text(
@@ -122,6 +123,7 @@ def _heat(frame: Frame, width: int, height: int) -> Iterator[RenderableType]:
 
 
 def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
+    """The view of that name, for a screen of that size."""
     advice = frame.advice
     parts: list[RenderableType]
     if name == "overview":

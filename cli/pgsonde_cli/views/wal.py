@@ -40,6 +40,7 @@ def wal_json(pairs: Pairs) -> dict[str, Any] | None:
 
 
 def show_wal(out: Console, pairs: Pairs) -> None:
+    """Each side's WAL, by record type."""
     if (sides := wal_json(pairs)) is None:
         return
     a, b = sides["a"], sides["b"]

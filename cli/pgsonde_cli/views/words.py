@@ -26,6 +26,7 @@ def plain(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """The text on a single line."""
     return plain(" ".join(text.split()))
 
 
@@ -40,6 +41,7 @@ def say(text: str) -> None:
 
 
 def size(count: int) -> str:
+    """A number of bytes, with a unit that suits it."""
     for unit, scale in (("GB", 1 << 30), ("MB", 1 << 20)):
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
@@ -47,6 +49,7 @@ def size(count: int) -> str:
 
 
 def duration(seconds: float) -> str:
+    """A time, with a unit that suits it."""
     for unit, scale in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * scale:
             return f"{seconds / scale:,.0f} {unit}"
@@ -57,6 +60,7 @@ def duration(seconds: float) -> str:
 
 
 def compact(number: float) -> str:
+    """A number in a few characters, such as 132k."""
     for suffix, scale in (("M", 1e6), ("k", 1e3)):
         if number >= 10 * scale:
             return f"{number / scale:,.0f}{suffix}"
@@ -69,8 +73,10 @@ def _levels(values: Sequence[float], most: float, marks: str) -> list[str]:
 
 
 def sparkline(values: Sequence[float]) -> str:
+    """A bar for each value."""
     return "".join(_levels(values, max(values, default=0), " ▁▂▃▄▅▆▇█"))
 
 
 def shades(values: Sequence[float], most: float, stretch: int) -> str:
+    """A shaded cell for each value."""
     return "".join(mark * stretch for mark in _levels(values, most, " ░▒▓█"))

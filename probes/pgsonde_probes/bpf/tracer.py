@@ -50,6 +50,8 @@ def _library() -> ctypes.CDLL:
 
 @dataclass(frozen=True)
 class Batch:
+    """What the kernel and the loader gathered in one interval."""
+
     counts: Mapping[str, Counts]
     columns: Mapping[str, Mapping[str, bytes]]
     rows: Rows
@@ -62,6 +64,8 @@ class Batch:
 
 
 class Tracer:
+    """The loaded BPF object. Nothing runs until attach(), and close() detaches it all."""
+
     def __init__(
         self,
         server: Server | None,
@@ -140,6 +144,7 @@ class Tracer:
         self.attach_hook(Hook.SYSCALLS)
 
     def attach_hook(self, hook: Hook) -> None:
+        """Attaches the hook's programs, which first forget what was under way before the gap."""
         if hook is Hook.SCHEDULER:
             self._control.forget_sleeps = True
             self._check(self._library.tracer_sweep(self._handle))
@@ -183,6 +188,7 @@ class Tracer:
         return self._check_event(self._library.tracer_time_uprobe(self._handle, library)) / 1e9
 
     def attach_usdt(self, group: int, binary: Path, probe: str, program: str) -> None:
+        """Runs the program on that probe of the binary, as one of the numbered group."""
         names = os.fsencode(binary), probe.encode(), program.encode()
         self._check_event(self._library.tracer_attach_usdt(self._handle, group, *names))
 
@@ -190,6 +196,7 @@ class Tracer:
         self._library.tracer_detach_usdt(self._handle, group)
 
     def usdt_hits(self, group: int) -> int:
+        """How often the group's probes have fired, in any server that runs the binary."""
         return int(self._control.usdt_hits[group])
 
     def sample_multixacts(self) -> None:

@@ -30,6 +30,8 @@ __all__ = ["Check", "check_host", "check_server"]
 
 @dataclass(frozen=True)
 class Check:
+    """One line of `doctor`'s output."""
+
     name: str
     status: Literal["ok", "warning", "failed"]
     """After a warning, recording still works."""
@@ -57,6 +59,7 @@ def _try_uprobe() -> None:
 
 
 def check_host() -> list[Check]:
+    """Checks the kernel and our privileges, and really loads and attaches the probes."""
     kernel = f"Linux {platform.release()}, {platform.machine()}"
     checks = [
         _attempt("kernel", host.check_kernel, kernel),
@@ -125,6 +128,7 @@ def _check_usdt(server: Server) -> Iterator[Check]:
 
 
 def check_server(server: Server, conninfo: str, unverified: bool = False) -> Iterator[Check]:
+    """Tries the SQL connection and each tracing feature on this server."""
     version = _attempt("version", lambda: check_supported(server, unverified), "supported")
     if version.status == "ok" and (doubt := version_doubt(server)):
         version = Check("version", "warning", f"{doubt}; results are marked, and may be wrong")

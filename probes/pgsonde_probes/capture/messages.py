@@ -26,6 +26,8 @@ _STRUCTS = {
 
 @dataclass(frozen=True)
 class Messages:
+    """One interval's messages, by kind."""
+
     contexts: dict[int, Context] = field(default_factory=dict)
     waits: list[WaitEvent] = field(default_factory=list)
     overflows: list[WaitEvent] = field(default_factory=list)

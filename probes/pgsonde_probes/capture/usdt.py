@@ -76,6 +76,7 @@ class Usdt:
 
     @property
     def features(self) -> list[str]:
+        """Of the groups that are in use, as a header lists them."""
         return [group.feature for group in _NUMBERS if group.feature and group in self]
 
     @property
@@ -140,11 +141,13 @@ class Usdt:
             )
 
     def state_total(self, seconds: float) -> None:
+        """Notes what --hits has cost, in a recording of that length."""
         if hits := self._hits(HITS):
             share = hits * self._hit_seconds / (seconds * self._cpus)
             self._note("hits_cost", f"Tracing hits took at least {share:.1%} of the CPUs.")
 
     def attach(self) -> None:
+        """Attaches every group. An optional one that fails leaves, with a note."""
         for group in list(self._budgets):
             self._attach(group)
 
@@ -167,6 +170,7 @@ class Usdt:
         self._budgets.pop(group, None)
 
     def enforce_budgets(self) -> None:
+        """Detaches each group that has spent its budget. Call it several times a second."""
         now, hits = time.monotonic(), {group: self._hits(group) for group in _NUMBERS}
         self._history.append((now, hits if self._history else {}))
         while now - self._history[0][0] > BUDGET_SECONDS:

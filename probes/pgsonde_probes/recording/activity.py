@@ -41,6 +41,8 @@ DECODER_STATES = ("building", "full", "consistent")
 
 
 class Kind(IntEnum):
+    """What a row counts, and so what its fields mean. Recordings store these numbers."""
+
     WAIT = 0
     """Waits that began, time asleep, and a histogram of the waits that ended."""
     CPU = 1
@@ -83,6 +85,8 @@ class Kind(IntEnum):
 
 
 class Row(NamedTuple):
+    """The sums for one key over one interval. The fields up to `kind` are the key."""
+
     context: int
     pid: int
     event: int
@@ -103,6 +107,8 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
+    """One interval's rows, packed as ROW_KEY and ROW_VALUE."""
+
     keys: bytes = b""
     values: bytes = b""
 

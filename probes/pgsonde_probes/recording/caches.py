@@ -38,6 +38,8 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Cache:
+    """One of PostgreSQL's SLRUs."""
+
     name: str
     """As in pg_stat_slru from 17 on. pgsonde uses this name on every version."""
     old_name: str
@@ -53,6 +55,7 @@ class Cache:
 
     @property
     def setting(self) -> str:
+        """The name of its *_buffers setting, whether or not a server has that."""
         return f"{self.name}_buffers"
 
     @property

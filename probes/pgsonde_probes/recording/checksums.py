@@ -45,6 +45,7 @@ def of_rows(rows: Sequence[Iterable[object]], earlier: int = 0) -> int:
 
 
 def verify(found: int, expected: int | None, what: str) -> None:
+    """Raises an error that names `what`, if the two checksums differ."""
     if found != expected:
         raise ValueError(f"wrong checksum in {what}")
 
@@ -69,6 +70,8 @@ class Pieces:
 
 @dataclass(frozen=True)
 class Seal:
+    """The one row that vouches for the small tables, and says how the file ends."""
+
     tables: Mapping[str, int]
     complete: bool = False
     """Whether the recorder closed the last run itself."""

@@ -25,6 +25,7 @@ def claim(descriptor: int) -> None:
 
 
 def is_claimed(path: Path) -> bool:
+    """Whether a pgsonde is recording to this file."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
@@ -36,6 +37,7 @@ def is_claimed(path: Path) -> bool:
 
 
 def refuse_claimed(path: Path) -> None:
+    """Raises an error if a pgsonde is recording to this file."""
     if is_claimed(path):
         raise RecordingError(
             f"another pgsonde is recording to {path}; choose another name, or stop that one first"

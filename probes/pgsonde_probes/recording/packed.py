@@ -12,6 +12,8 @@ __all__ = ["PackedColumns"]
 
 
 class PackedColumns(Mapping[str, bytes]):
+    """Gives each column back as it was, decompressing it each time."""
+
     def __init__(self, columns: Mapping[str, bytes], compressor: zstandard.ZstdCompressor) -> None:
         self.blobs = {
             # The copy gives back the room that the compressor had set aside.

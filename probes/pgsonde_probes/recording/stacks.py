@@ -14,6 +14,8 @@ INCOMPLETE = "[incomplete]"
 
 
 class StackKind(IntEnum):
+    """When a stack is taken, and so what its weight is."""
+
     CPU = 0
     """Samples."""
     OFFCPU = 1
@@ -28,12 +30,16 @@ class StackKind(IntEnum):
 
 
 class Frame(NamedTuple):
+    """A node in the tree of calls."""
+
     caller: int
     """A lower number than the frame's own. With 0, the name is that of a backend type."""
     name: str
 
 
 class StackSum(NamedTuple):
+    """The weight of the stacks that end in one frame, for one context, process and event."""
+
     frame: int
     context: int
     pid: int

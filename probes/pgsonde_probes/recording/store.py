@@ -43,6 +43,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 class FileStore:
+    """The Store of an open file."""
+
     def __init__(
         self,
         path: Path,

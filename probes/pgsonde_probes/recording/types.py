@@ -36,6 +36,8 @@ class CacheState:
 
 @dataclass(frozen=True)
 class Header:
+    """What stays the same through one run of a server."""
+
     started_at: float
     """Seconds since 1970."""
     host: str
@@ -68,6 +70,8 @@ class Header:
 
 @dataclass(frozen=True)
 class Counts:
+    """One cache's traced reads and writes, their time, and the events that were lost."""
+
     reads: int = 0
     writes: int = 0
     read_ns: int = 0
@@ -141,6 +145,7 @@ class Interval:
 
     @property
     def lost_events(self) -> int:
+        """Of all kinds together."""
         lost_lookups = sum(lookups.lost for lookups in self.lookups.values())
         return self.lost_rows + lost_lookups + sum(counts.lost for counts in self.counts.values())
 
@@ -157,6 +162,7 @@ class Events:
     columns: Mapping[str, bytes]
 
     def column(self, name: str) -> Sequence[int]:
+        """One of COLUMNS, as numbers."""
         return memoryview(self.columns[name]).cast(COLUMNS[name])  # type: ignore[call-overload, no-any-return]
 
 
@@ -173,6 +179,8 @@ COLUMNS = {
 
 
 class ObjectKey(NamedTuple):
+    """What a name is looked up by."""
+
     kind: str
     """database, role, relation or slot."""
     database: int
@@ -227,16 +235,16 @@ class Tick:
 class Store(Protocol):
     """Where a recording's bulk is: in a file, or in a live view's memory."""
 
-    def columns(
-        self, interval: Interval, cache: str, names: Sequence[str]
-    ) -> Mapping[str, bytes]: ...
+    def columns(self, interval: Interval, cache: str, names: Sequence[str]) -> Mapping[str, bytes]:
+        """Those of COLUMNS, each a packed array of the cache's events in that interval."""
 
     def lookups(self, interval: Interval, cache: str) -> bytes:
         """Little-endian 64-bit values: page * 4, plus 1 for a read or 2 for a new page."""
 
     def rows(self, interval: Interval) -> Rows: ...
 
-    def context(self, number: int) -> Context | None: ...
+    def context(self, number: int) -> Context | None:
+        """None if the recording doesn't have it."""
 
     def frames(self) -> Mapping[int, Frame]: ...
 
@@ -272,6 +280,7 @@ class Recording:
     """All those in its file."""
 
     def events(self, cache: str, columns: Sequence[str] = tuple(COLUMNS)) -> Iterator[Events]:
+        """One cache's reads and writes, an interval at a time."""
         for interval in self.intervals:
             if counts := interval.counts.get(cache):
                 data = self.store.columns(interval, cache, columns)
@@ -285,6 +294,7 @@ class Recording:
 
     @property
     def server_stopped(self) -> bool:
+        """Whether it ends with the server's stop or crash."""
         return any(note.kind == "server_stopped" for note in self.notes)
 
     @property
@@ -297,6 +307,7 @@ class Recording:
         return self.names.get(ObjectKey(kind, database, oid), f"OID {oid}") if oid else None
 
     def totals(self, cache: str) -> Counts:
+        """One cache's counts over all intervals."""
         return sum((i.counts[cache] for i in self.intervals if cache in i.counts), Counts())
 
     def between(self, start_ns: int, end_ns: int) -> "Recording":
@@ -326,4 +337,5 @@ class Recording:
         return self.between(best[0].start_ns, best[-1].end_ns)
 
     def only(self, interval: Interval) -> "Recording":
+        """The same recording with that one interval."""
         return replace(self, intervals=[interval])

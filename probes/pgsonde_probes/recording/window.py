@@ -45,6 +45,8 @@ class _Memory:
 
 
 class Window:
+    """Keeps the last `length` ticks, and the contexts and names that they may refer to."""
+
     def __init__(self, header: Header, length: int) -> None:
         self._header = header
         self._ticks: deque[Tick] = deque(maxlen=length)

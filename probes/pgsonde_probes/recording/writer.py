@@ -179,6 +179,7 @@ class Writer:
         self._settings, self._frames_checksum = None, 0
 
     def append(self, tick: Tick) -> None:
+        """Stores the tick in one transaction."""
         interval = tick.interval
         with self._transaction() as db:
             number = self._last_rows["intervals"] + 1
@@ -273,6 +274,7 @@ class Writer:
             )
 
     def mark_complete(self) -> None:
+        """Says in the file that the recorder ended it in order."""
         with self._transaction(complete=True):
             pass
 

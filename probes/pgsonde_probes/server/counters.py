@@ -13,6 +13,7 @@ _MAX_OVERFLOWS = 10
 
 
 def read_counters(server: Server, layout: Layout) -> Counters:
+    """What can't be read is left empty."""
     counters = Counters()
     with suppress(*UNREADABLE), Memory(server.pid) as memory:
         counters = Counters(_overflows(memory, layout.procs) if layout.procs else ())

@@ -40,6 +40,7 @@ def _capabilities() -> int:
 
 
 def is_administrator() -> bool:
+    """Whether this process has CAP_SYS_ADMIN."""
     return bool(_capabilities() & _CAP_SYS_ADMIN)
 
 

@@ -65,6 +65,7 @@ class Layout:
 
     @contextmanager
     def trying(self, feature: str, consequence: str) -> Iterator[None]:
+        """If the block can't read the server, notes the problem and goes on without the feature."""
         try:
             yield
         except UNREADABLE as error:

@@ -17,6 +17,8 @@ _PF_WRITE = 2
 
 
 class Memory:
+    """One process's memory. A bad address raises one of UNREADABLE."""
+
     def __init__(self, pid: int) -> None:
         self._descriptor = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
 
@@ -30,12 +32,15 @@ class Memory:
         return os.pread(self._descriptor, size, address)
 
     def unpack(self, layout: str, address: int) -> tuple[Any, ...]:
+        """The values at that address, by a format of the struct module."""
         return struct.unpack(f"<{layout}", self.read(struct.calcsize(f"<{layout}"), address))
 
     def pointer(self, address: int) -> int:
+        """The pointer that is stored at that address."""
         return int(self.unpack("Q", address)[0])
 
     def text(self, address: int, limit: int = 64) -> str:
+        """The C string at that address, of at most `limit` bytes."""
         return self.read(limit, address).partition(b"\0")[0].decode(errors="backslashreplace")
 
 

@@ -19,6 +19,8 @@ _MAX_PATH_STEPS = 256
 
 @dataclass(frozen=True)
 class Server:
+    """One running postmaster, as it was when it was found."""
+
     pid: int
     """The postmaster's, as this process sees it."""
     own_pid: int
@@ -37,6 +39,7 @@ class Server:
 
     @property
     def proc(self) -> Path:
+        """Its folder in /proc."""
         return Path(f"/proc/{self.pid}")
 
     @property

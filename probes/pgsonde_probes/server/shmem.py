@@ -25,6 +25,7 @@ _SEGMENT_NAMES = (b"/dev/zero", b"/anon_hugepage", b"/SYSV")
 
 
 def read_caches(server: Server) -> dict[str, CacheState]:
+    """Each cache's size and cached pages. The error says why, if they can't be read."""
     try:
         with Memory(server.pid) as memory:
             states = {

@@ -13,6 +13,7 @@ _ELF_32_BITS = b"\x7fELF\x01"
 
 
 def version_doubt(server: Server) -> str | None:
+    """A clause that says so, if the server is newer than any verified version."""
     if server.major_version <= NEWEST_MAJOR:
         return None
     return (
@@ -22,6 +23,7 @@ def version_doubt(server: Server) -> str | None:
 
 
 def check_supported(server: Server, unverified: bool = False) -> None:
+    """Raises an error for a server that is too old, 32-bit, or too new unless `unverified`."""
     if server.major_version < OLDEST_MAJOR:
         raise PgsondeError(f"pgsonde supports PostgreSQL {OLDEST_MAJOR} and later, not {server}")
     if (doubt := version_doubt(server)) and not unverified:

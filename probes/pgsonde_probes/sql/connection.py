@@ -73,6 +73,7 @@ class Connection(psycopg.Connection[_Row]):
     _started: _Row | None = None
 
     def settle(self, server: Server) -> None:
+        """Makes sure that this is that server, finds out about a pooler, and sets our limits."""
         self._server = server
         self.cursor_factory, self.prepare_threshold = _SharingCursor, None
         may_set = "current_setting('is_superuser')::bool"

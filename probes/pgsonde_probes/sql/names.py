@@ -40,6 +40,7 @@ class NameFinder:
         self._found: deque[tuple[ObjectKey, str]] = deque()
 
     def want(self, key: ObjectKey) -> None:
+        """Asks for the object's name, which a later take() gives."""
         if key.oid and key not in self._asked:
             if len(self._asked) >= _MAX_ASKED:
                 self._asked.clear()
@@ -47,6 +48,7 @@ class NameFinder:
             self._wanted.append(key)
 
     def take(self) -> dict[ObjectKey, str]:
+        """The names that were found since the last call."""
         return dict(self._found.popleft() for _ in range(len(self._found)))
 
     def look_up(self, connection: Connection) -> None:

@@ -51,10 +51,12 @@ class Poller:
         self._thread.start()
 
     def wait_for_first(self, seconds: float) -> None:
+        """Waits for the first poll to succeed or fail, for at most that long."""
         if not self._tried.wait(seconds):
             self._note("sql_slow", "The server is slow to answer SQL, so samples start late.")
 
     def take(self) -> list[Sample | Note]:
+        """The samples and notes since the last call."""
         if time.monotonic() - self._turned_at > _SILENCE_SECONDS and not self._silent:
             self._silent = True
             or_pool = ", or the pooler has no connection free" if self._pooled else ""

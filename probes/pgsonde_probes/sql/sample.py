@@ -205,6 +205,7 @@ def _fetch(connection: Connection, query: str, *values: object) -> dict[str, Any
 
 
 def describe_session(connection: Connection) -> Session:
+    """Asks the server about this connection's own backend."""
     query = """SELECT to_json(s)::text FROM (
         SELECT pid, datid::int8 AS database, usesysid::int8 AS role,
                application_name AS application,
@@ -216,6 +217,8 @@ def describe_session(connection: Connection) -> Session:
 
 
 class Sampler:
+    """Takes samples, and keeps the costlier statements to their own, slower pace."""
+
     def __init__(self, keep_literals: bool = False) -> None:
         self.watched_xids: Sequence[int] = ()
         """Transactions to describe, however young they are."""

@@ -51,6 +51,8 @@ def _mappings(proc: Path) -> list[_Mapping]:
 
 
 class CodeTable:
+    """Fills the kernel's table of mapped files, and names the frames that lie in them."""
+
     def __init__(
         self,
         server: Server,
@@ -142,6 +144,7 @@ class CodeTable:
                     yield place, 0
 
     def name(self, frame: int) -> str:
+        """The function that a frame lies in, or a bracketed word for one that is not known."""
         number, offset = divmod(frame, 2**32)
         if not 0 < number <= len(self._files):
             return "[unknown]"

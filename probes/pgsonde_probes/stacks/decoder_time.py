@@ -36,6 +36,8 @@ _BY_CALL = {SpillIo.WRITING.value: "spilling", SpillIo.READING.value: "restoring
 
 @dataclass(frozen=True)
 class Stack:
+    """One sample of a decoder. Its frames are addresses, the innermost first."""
+
     pid: int
     slot: int
     spill_io: int
@@ -45,6 +47,8 @@ class Stack:
 
 
 class Phases:
+    """Knows where this server has the functions that tell one phase of decoding from another."""
+
     def __init__(self, server: Server, image: Image, wait_events: Mapping[int, str]) -> None:
         names = {*_LOOP, *_INVALIDATING, *_SNAPSHOTS, *_SORTING, *_HEAP, *_QUEUEING, *_SENDING}
         known = [(extent, name) for name in names | _OTHERS if (extent := image.extent(name))]
@@ -99,6 +103,7 @@ class Phases:
         return "other" if "PostgresMain" in names else "unknown"
 
     def add_rows(self, rows: Rows, stacks: Iterable[Stack]) -> Rows:
+        """The rows, and one more of DECODER_TIME for each process, slot and phase that was seen."""
         counts = Counter(
             ROW_KEY.pack(
                 0,

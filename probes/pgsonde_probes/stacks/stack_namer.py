@@ -31,6 +31,8 @@ class Frames:
 
 
 class StackNamer:
+    """Numbers each frame once, and remembers which frame a kernel's stack ID ends in."""
+
     def __init__(
         self, code: CodeTable, backend_types: Mapping[int, str], with_kernel: bool
     ) -> None:

@@ -22,6 +22,8 @@ _MOUNTING = 'mount -t debugfs none /sys/kernel/debug && exec "$@"'
 
 @dataclass(frozen=True)
 class Tool:
+    """One bpftrace or BCC script. Its opening comment describes it."""
+
     path: Path
 
     @property
@@ -86,5 +88,6 @@ class Tool:
 
 
 def all_tools() -> dict[str, Tool]:
+    """By name."""
     paths = (*sorted(_FOLDER.glob("*.bt")), *sorted(_FOLDER.glob("[!_]*.py")))
     return {path.stem: Tool(path) for path in paths}

@@ -11,6 +11,8 @@ __all__ = ["TracedOverflow", "multixact_creators", "overflows"]
 
 @dataclass(frozen=True)
 class TracedOverflow:
+    """The moment at which one transaction overflowed."""
+
     time: float
     """Seconds since 1970."""
     pid: int
@@ -20,6 +22,7 @@ class TracedOverflow:
 
 
 def overflows(recording: Recording) -> tuple[TracedOverflow, ...]:
+    """Those that a patched server's probe reported singly."""
     events = [e for interval in recording.intervals for e in interval.counters.overflow_events]
     texts = {number: identify(recording, number)[0].text for number in {e.context for e in events}}
     start = recording.header.started_at

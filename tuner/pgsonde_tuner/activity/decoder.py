@@ -13,6 +13,8 @@ _MAX_XIDS = 100_000
 
 @dataclass
 class Spill:
+    """The spill files that were written, and the time that one was open."""
+
     bytes: int = 0
     files: int = 0
     ns: int = 0
@@ -22,6 +24,8 @@ class Spill:
 
 @dataclass
 class Decoder:
+    """What was traced of the processes that held one slot."""
+
     pids: set[int] = field(default_factory=set)
     cpu_ns: Counter[str] = field(default_factory=Counter)
     """By phase, from samples."""
@@ -49,9 +53,11 @@ class Decoder:
         return self.spill.bytes - _LENGTH_WORD_BYTES * self.spilled_changes
 
     def seconds_in(self, *phases: str) -> float:
+        """The CPU time in these phases."""
         return sum(self.cpu_ns[phase] for phase in phases) / 1e9
 
     def share_of(self, *phases: str) -> float:
+        """These phases' share of all its CPU time."""
         return self.seconds_in(*phases) / (self.cpu_seconds or 1)
 
     def add(self, row: Row) -> None:

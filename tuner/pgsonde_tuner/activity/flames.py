@@ -27,6 +27,8 @@ Path = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Profile:
+    """Stacks of names, each with its weight."""
+
     weights: Mapping[Path, int]
     unit: str = "samples"
     samples_a_second: int | None = None
@@ -142,6 +144,7 @@ class Node:
 
 
 def tree(shown: Profile, other: Profile | None = None) -> Node:
+    """Merges the stacks into a tree. `other` is a profile to compare with."""
     root = Node("all")
     for is_other, each in enumerate(filter(None, (shown, other))):
         for path, weight in each.weights.items():

@@ -39,6 +39,8 @@ class Link:
 
 @dataclass
 class Blockage:
+    """All the waits that lead back to one session."""
+
     root: int | None
     """A PID; 0 for a prepared transaction; None if it is unknown."""
     session: Transaction | None = None
@@ -63,6 +65,7 @@ def is_notify_lock(event: str, row: Row) -> bool:
 
 
 def locked_object(recording: Recording, event: str, row: Row) -> str | None:
+    """Words for what a wait was for, where that has a name."""
     if is_notify_lock(event, row):
         return "the NOTIFY queue"
     if not event.startswith("Lock:"):

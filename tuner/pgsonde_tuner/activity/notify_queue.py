@@ -15,6 +15,8 @@ _FIXED_LIMIT_PAGES = 1048575  # before 17
 
 @dataclass(frozen=True)
 class Backlog:
+    """A stretch in which the NOTIFY queue was long and did not shrink."""
+
     pages: int
     limit_pages: int
     pages_per_second: float

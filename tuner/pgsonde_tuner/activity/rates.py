@@ -29,6 +29,7 @@ def growth(values: Sequence[int]) -> int | None:
 
 
 def hits(samples: Sequence[Sample], cache: str) -> int | None:
+    """How much the cache's hits in pg_stat_slru grew."""
     return stat_total(samples, cache, lambda stat: stat.hits)
 
 

@@ -27,6 +27,8 @@ def _identity(session: Transaction) -> tuple[object, ...]:
 
 @dataclass(frozen=True)
 class Sightings:
+    """Looks a session up across all of a recording's samples."""
+
     recording: Recording
     activity: Activity
 
@@ -44,6 +46,7 @@ class Sightings:
         return self._latest.get(_identity(session), (None, None))[1]
 
     def leader(self, worker: Transaction) -> Transaction | None:
+        """The session that a parallel worker works for, if SQL saw it."""
         sample = self.sample(worker)
         sessions = _sessions(sample) if sample and worker.leader_pid else ()
         return next((s for s in sessions if s.pid == worker.leader_pid != worker.pid), None)

@@ -24,6 +24,8 @@ _UNITS_KB = {"B": 2**-10, "": 1, "kB": 1, "MB": 2**10, "GB": 2**20, "TB": 2**30}
 
 @dataclass(frozen=True)
 class SlotReport:
+    """One logical slot over the whole window."""
+
     name: str
     latest: Slot | None
     """The last that SQL saw of it."""
@@ -46,6 +48,7 @@ class SlotReport:
 
     @property
     def spills_snapshots(self) -> bool:
+        """Whether most of what it spilled is snapshots, and not rows."""
         return 2 * self.decoder.spilled_snapshot_bytes > self.decoder.spill.bytes
 
     @property
@@ -58,6 +61,7 @@ class SlotReport:
 
     @property
     def recommended_memory_kb(self) -> int | None:
+        """The needed memory, if that is more than is configured and within reason."""
         needed = self.needed_memory_kb
         return needed if needed and (self.configured_kb or 0) < needed <= MAX_MEMORY_KB else None
 

@@ -48,6 +48,8 @@ class Who(NamedTuple):
 
 @dataclass
 class Tally:
+    """A count of events, their time, and a histogram of their lengths."""
+
     count: int = 0
     ns: int = 0
     histogram: list[int] = field(default_factory=lambda: [0] * HISTOGRAM_BUCKETS)
@@ -99,15 +101,19 @@ class Usage:
 
     @property
     def io_seconds(self) -> float:
+        """In SLRU reads and writes."""
         return self.io_ns.total() / 1e9
 
     def seconds_in(self, events: Iterable[str] = (), caches: Iterable[str] = ()) -> float:
+        """The time in those wait events, plus that in those caches' I/O."""
         waited = sum(self.waits[event].ns for event in events if event in self.waits)
         return (waited + sum(self.io_ns[cache] for cache in caches)) / 1e9
 
 
 @dataclass
 class Activity:
+    """All of a recording's rows, added up."""
+
     total: Usage = field(default_factory=lambda: Usage(Who()))
     idle: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     read_latency: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
@@ -196,6 +202,7 @@ def _multixacts_per_ns(before: Interval | None, interval: Interval) -> float | N
 
 
 def summarise(recording: Recording) -> Activity:
+    """Reads every row once. Rows of a kind that it doesn't know add nothing."""
     activity = Activity()
     by_context: dict[int, Usage] = {}
     names: dict[int, str] = {}

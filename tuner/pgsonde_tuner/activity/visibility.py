@@ -17,6 +17,8 @@ _MAX_KB = 512 << 10
 
 @dataclass(frozen=True)
 class VisibilityReport:
+    """A size is None where the window gives no reason to change it."""
+
     lookups: int
     """Visibility checks that had to read pg_csnlog."""
     evictions: int
@@ -37,6 +39,7 @@ def _covering_kb(xids: int, current_kb: int) -> int | None:
 
 
 def visibility_report(recording: Recording, activity: Activity) -> VisibilityReport | None:
+    """None unless a patched standby's lookups were traced."""
     if "csn_lookups" not in recording.header.features:
         return None
     settings = recording.samples[-1].settings if recording.samples else {}

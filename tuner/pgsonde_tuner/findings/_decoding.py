@@ -16,15 +16,18 @@ def megabytes(count: float) -> str:
 
 
 def spills_small_files(slot: SlotReport) -> bool:
+    """Whether it spills as it does with many small subtransactions."""
     spill = slot.decoder.spill
     return spill.files >= _MANY_FILES and spill.bytes < _SMALL_FILE_BYTES * spill.files
 
 
 def is_patched(facts: Facts) -> bool:
+    """Whether the server's probes on decoding were traced."""
     return "decoding_events" in facts.recording.header.features
 
 
 def more_memory(slot: SlotReport) -> str:
+    """Sentences on what logical_decoding_work_mem can do for this slot."""
     if size := slot.recommended_memory_kb:
         return (
             f"logical_decoding_work_mem = '{size >> 10}MB' would have held the largest spill seen. "
@@ -50,6 +53,7 @@ def slot_finding(
     evidence: Mapping[str, object],
     action: str,
 ) -> Finding:
+    """A finding on one slot. `summary` goes on from the slot's name."""
     decoder = slot.decoder
     return Finding(
         kind=kind,

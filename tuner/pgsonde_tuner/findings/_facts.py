@@ -33,6 +33,7 @@ def lock_events(*caches: str) -> list[str]:
 
 
 def describe(session: Transaction) -> str:
+    """Names a session at the start of a sentence."""
     if session.pid is None:
         return f"Prepared transaction '{session.gid}'"
     kind = None if session.backend_type == "client backend" else session.backend_type
@@ -43,6 +44,8 @@ def describe(session: Transaction) -> str:
 
 @dataclass(frozen=True)
 class Facts:
+    """A recording, and the sums that have been made of it."""
+
     recording: Recording
     activity: Activity
     slrus: Mapping[str, CacheAdvice]
@@ -56,6 +59,7 @@ class Facts:
 
     @property
     def settings(self) -> Mapping[str, Setting]:
+        """As of the last sample; empty without SQL."""
         return self.recording.samples[-1].settings if self.recording.samples else {}
 
     def cache_seconds(self, *caches: str) -> float:
@@ -63,6 +67,7 @@ class Facts:
         return self.activity.total.seconds_in(lock_events(*caches), caches)
 
     def who_pays(self, *caches: str) -> tuple[str, ...]:
+        """The queries with the most time in these caches' I/O and locks."""
         events = lock_events(*caches)
         return tuple(t for t, _ in self.activity.costliest(lambda u: u.seconds_in(events, caches)))
 

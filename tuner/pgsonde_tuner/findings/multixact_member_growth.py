@@ -12,6 +12,7 @@ _MIN_MEMBERS_A_SECOND = 1000
 
 
 def is_growing(facts: Facts) -> bool:
+    """Whether this finding applies, in which case multixact_churn does not."""
     multixacts, members = facts.multixact_rates
     return (members or 0) >= max(_MIN_MEMBERS_A_SECOND, _MIN_MEMBERS_EACH * multixacts)
 

@@ -15,6 +15,8 @@ TOLERANCE = 0.05  # of the earlier recording's reads
 
 @dataclass(frozen=True)
 class PredictionCheck:
+    """What the first recording predicted for the second one's size, and what that one had."""
+
     cache: str
     buffers_before: int
     buffers_after: int
@@ -29,6 +31,8 @@ class PredictionCheck:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two recordings' advice, with a check for each cache whose size changed."""
+
     before: Advice
     after: Advice
     predictions: tuple[PredictionCheck, ...]
@@ -44,6 +48,7 @@ def _miss_ratio(recording: Recording, cache: str) -> float | None:
 
 
 def compare(before: Recording, after: Recording) -> Comparison:
+    """Advises on both, and checks the first one's predictions against the second."""
     resized = {
         name: (old, new)
         for name in before.header.caches

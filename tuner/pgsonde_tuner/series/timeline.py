@@ -15,6 +15,8 @@ __all__ = ["Timeline", "steps", "timeline"]
 
 @dataclass(frozen=True)
 class Timeline:
+    """Rates in equal steps of time."""
+
     edges_ns: Sequence[int]
     """One more than there are steps."""
     reads_a_second: Mapping[str, Sequence[float]]
@@ -41,6 +43,7 @@ def _span_ns(run: Sequence[Interval]) -> int:
 
 
 def timeline(recording: Recording, most_steps: int) -> Timeline:
+    """Merges intervals until there are at most that many steps."""
     runs = steps(recording, most_steps)
     reads: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * len(runs))
     waiting: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * len(runs))

@@ -24,6 +24,8 @@ _KINDS = {"reads": Kind.SLRU_READ, "writes": Kind.SLRU_WRITE}
 
 @dataclass(frozen=True)
 class Disagreement:
+    """A count on which the trace and pg_stat_slru differ. As a string, it is the note."""
+
     cache: str
     what: str
     """reads or writes."""

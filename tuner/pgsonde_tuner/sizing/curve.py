@@ -36,6 +36,8 @@ def _usable_lookups(recording: Recording, cache: str) -> int | None:
 
 
 class Curve:
+    """One cache's predictions. Each size is replayed once, when it is first asked for."""
+
     def __init__(self, recording: Recording, cache: str, current: int, also: Iterable[int]) -> None:
         self.cache, self.current = cache, current
         self.counts = recording.totals(cache)
@@ -103,6 +105,7 @@ class Curve:
         return first_fit(sorted(size for size in between if size < high), high)
 
     def reads(self, size: int) -> int:
+        """The predicted reads at that size."""
         if size == self.current:
             return self.counts.reads
         self._evaluate([size])
@@ -114,6 +117,7 @@ class Curve:
         return avoided * self.counts.read_ns / max(1, self.counts.reads) / 1e9
 
     def point(self, size: int) -> CurvePoint:
+        """The prediction for that size, with its bounds and the time saved."""
         if size < self.current:
             return self._smaller_point(size)
         reads = self.reads(size)

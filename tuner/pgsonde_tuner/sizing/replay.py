@@ -21,6 +21,8 @@ _UNLIMITED = 2**64 - 1
 
 @dataclass(frozen=True)
 class Prediction:
+    """The reads at one size."""
+
     certain: int
     """Reads that this size would have had, whatever was cached before the window."""
     uncertain: int

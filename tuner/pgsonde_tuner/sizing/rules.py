@@ -145,6 +145,7 @@ def growth_pages_per_second(recording: Recording, curve: Curve) -> float:
 
 
 def with_headroom(needed: int, growth: float) -> int:
+    """The needed size plus ten minutes of growth, which is in pages a second."""
     return round_up(min(needed + growth * HEADROOM_SECONDS, needed * MAX_HEADROOM_FACTOR))
 
 

@@ -25,6 +25,8 @@ class _Run:
 
 @dataclass(frozen=True)
 class Moment:
+    """One tick, with what is needed to begin a recording at it."""
+
     header: Header
     tick: Tick
     window: Recording
@@ -32,6 +34,8 @@ class Moment:
 
 
 class History:
+    """The recent moments, compressed, within a limit of time and of memory."""
+
     def __init__(self, seconds: float, file_bytes: int) -> None:
         """It keeps no more than would take about that much of a file."""
         self._seconds, self._file_bytes = seconds, file_bytes

@@ -98,6 +98,7 @@ class FlightRecorder:
         self._until = 0.0
 
     def append(self, server: Server, moment: Moment) -> None:
+        """Adds the moment to the history, and to the recording if one is being written."""
         self._history.append(moment)
         self._server, self._server_stopped = server, moment.window.server_stopped
         with self._failing_softly():
@@ -128,6 +129,7 @@ class FlightRecorder:
                     self.finish()
 
     def finish(self) -> None:
+        """Ends the recording that is being written, if any."""
         with self._failing_softly():
             if file := self._file:
                 file.mark_complete()

@@ -19,6 +19,8 @@ __all__ = ["Action", "cancel_waiter", "end_on_primary", "end_transaction", "rele
 
 @dataclass(frozen=True)
 class Action:
+    """Advice in words, and the SQL statements that those words hold."""
+
     text: str
     statements: tuple[str, ...] = ()
     """The SQL in the text, which a view must keep whole."""

@@ -49,18 +49,18 @@ def run_subtransactions(bindir: Path) -> str:
     speeds = [
         [name, f"{reads_a_transaction(own, [cache]):.2f}", _tps(own)] for name, own in runs.items()
     ]
-    targets = [
-        [f"{a} over {b}", target, median_and_interval(ratios(runs[a], runs[b]), ".2f")]
-        for a, b, target in (
-            (f"15-patched, {advised}", "15-stock, 32", "about 3"),
-            (f"15-patched, {advised}", f"18-stock, {advised}", "0.95"),
-            (f"15-patched, {MAX_BUFFERS}", "15-patched, 1024", "0.90"),
+    compared = [
+        [f"{a} over {b}", median_and_interval(ratios(runs[a], runs[b]), ".2f")]
+        for a, b in (
+            (f"15-patched, {advised}", "15-stock, 32"),
+            (f"15-patched, {advised}", f"18-stock, {advised}"),
+            (f"15-patched, {MAX_BUFFERS}", "15-patched, 1024"),
         )
     ]
     return "\n\n".join(
         [
             table(["build, buffers", "reads a transaction", "TPS"], speeds),
-            table(["speed of", "target", "measured"], targets),
+            table(["speed of", "measured"], compared),
         ]
     )
 

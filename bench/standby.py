@@ -23,12 +23,12 @@ from .turns import ratios, take_turns
 
 _BUILDS = ("stock", "patched")
 _WIDE = 10_000_000
-_SCAN_TARGETS = {
-    "standby-transactions": "1.42",
-    "standby-subtransactions": "1.15",
-    "standby-transactions-repeated": "",
-    "standby-subtransactions-repeated": "2.5",
-}
+_SCANS = [
+    "standby-transactions",
+    "standby-subtransactions",
+    "standby-transactions-repeated",
+    "standby-subtransactions-repeated",
+]
 
 
 @contextmanager
@@ -105,7 +105,7 @@ def run_cliff(bindir: Path) -> str:
 
 def run_scans(bindir: Path) -> str:
     rows = []
-    for name, target in _SCAN_TARGETS.items():
+    for name in _SCANS:
         scenario = all_scenarios()[name]
         assert isinstance(scenario.prepare, OnStandby)
         with _primary(bindir) as primary:
@@ -118,8 +118,8 @@ def run_scans(bindir: Path) -> str:
         each = (median(run.throughput.latency_ms for run in runs[build]) for build in _BUILDS)
         times = (f"{1000 * ms / SCANS_A_TRANSACTION:,.0f}" for ms in each)
         speed = median_and_interval(ratios(runs["patched"], runs["stock"]), ".2f")
-        rows.append([name, *times, target, speed])
-    return table(["workload", "stock, µs a scan", "patched, µs", "target", "times as fast"], rows)
+        rows.append([name, *times, speed])
+    return table(["workload", "stock, µs a scan", "patched, µs", "times as fast"], rows)
 
 
 def _tpcb(primary: Cluster) -> None:

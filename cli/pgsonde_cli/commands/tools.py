@@ -53,7 +53,9 @@ def list_tools() -> None:
 @tools.command()
 @_name_argument
 def show(name: str) -> None:
-    """Print one. It opens with its purpose, usage, needs and worst-case cost.
+    """Print one.
+
+    It opens with its purpose, usage, needs and worst-case cost.
 
     \b
     Example:

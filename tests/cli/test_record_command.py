@@ -29,6 +29,7 @@ from tests.helpers.support import (
     recording_process,
     refusal,
     small_disk,
+    wait_for_more,
     wait_until,
 )
 
@@ -176,7 +177,7 @@ def test_peer_authentication_under_sudo(path):
         cluster.sql("CREATE ROLE nobody LOGIN")
         (cluster.data_directory / "pg_hba.conf").write_text("local all all peer\n")
         os.kill(cluster.postmaster.pid, signal.SIGHUP)
-        time.sleep(0.3)
+        wait_until(lambda: "received SIGHUP" in cluster.log.read_text())
         pgsonde("record", "-D", cluster.data_directory, "-o", path, "--", "true")
         assert "FATAL:  Peer" not in cluster.log.read_text()
     result = advice(path)
@@ -215,7 +216,7 @@ def test_interrupted(thrashing, path, number):
 def test_a_full_disk(thrashing, tmp_path):
     with small_disk(tmp_path / "disk", "200k") as disk:
         with recording_process(thrashing, disk / "r") as process:
-            time.sleep(2.5)
+            wait_for_more(disk / "r", intervals=2)
             while process.poll() is None:
                 thrashing.sql(SCAN)
         assert process.returncode == 1

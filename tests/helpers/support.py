@@ -14,6 +14,7 @@ import pytest
 
 from pgsonde_probes.capture.collector import Collector, Probes
 from pgsonde_probes.capture.recorder import Recorder
+from pgsonde_probes.recording import open_recording
 from pgsonde_workloads.steps import open_transaction
 
 ROOT = Path(__file__).parents[2]
@@ -108,6 +109,19 @@ def recorded(cluster, path, conninfo="", **probes):
         finally:
             done.set()
             thread.join()
+
+
+def stored(path):
+    """The last run of a recording that may still be growing. Its bulk can't be read from this."""
+    with open_recording(path) as recording:
+        return recording
+
+
+def wait_for_more(path, intervals=0, polls=0):
+    """Until the recording has that many more than now. The first of each may have begun already."""
+    before = stored(path)
+    wait_until(lambda: len(stored(path).intervals) >= len(before.intervals) + intervals)
+    wait_until(lambda: len(stored(path).samples) >= len(before.samples) + polls)
 
 
 def make_thrash(cluster):

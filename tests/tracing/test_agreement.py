@@ -1,7 +1,6 @@
 """Traced counts are checked against pg_stat_slru, and its lag alone raises no alarm."""
 
 import subprocess
-import time
 from dataclasses import replace
 from random import Random
 from subprocess import DEVNULL, PIPE
@@ -36,6 +35,7 @@ from tests.helpers.support import (
     make_thrash,
     pgsonde,
     recorded,
+    wait_for_more,
     wait_until,
 )
 
@@ -156,7 +156,7 @@ def test_sessions_that_report_late_on_a_real_server(tmp_path, thrashing):
     with recorded(thrashing, tmp_path / "r"):
         for thread in threads:
             thread.join()
-        time.sleep(1.1)
+        wait_for_more(tmp_path / "r", polls=2)
     for session in sessions:
         session.close()
     with open_recording(tmp_path / "r") as recording:

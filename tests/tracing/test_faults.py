@@ -84,8 +84,10 @@ def test_a_full_server_and_then_a_smart_shutdown():
     settings = {"max_connections": "6", "subtransaction_buffers": "16", "autovacuum": "off"}
     with Cluster(bindir(), settings) as cluster:
         make_thrash(cluster)
-        time.sleep(0.2)
-        sessions = [cluster.session() for _ in range(5)]
+        sessions = [cluster.session()]
+        clients = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
+        wait_until(lambda: sessions[0].execute(clients).fetchone() == (2,))  # and the open one
+        sessions += [cluster.session() for _ in range(4)]
         with pytest.raises(psycopg.OperationalError, match="too many clients"):
             cluster.session()
         with served("-D", cluster.data_directory) as serve:

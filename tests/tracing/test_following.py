@@ -23,6 +23,7 @@ from tests.helpers.support import (
     recorded,
     recording_process,
     refusal,
+    stored,
     wait_until,
 )
 
@@ -96,7 +97,7 @@ def test_reads_after_a_crash_stay_out_of_the_run_before(tmp_path):
 def test_a_capture_that_does_not_follow_ends_with_its_server(tmp_path):
     with Cluster(bindir()) as cluster, recorded(cluster, tmp_path / "r"):
         cluster.restart_on(cluster.bindir)
-        time.sleep(1.5)
+        wait_until(lambda: stored(tmp_path / "r").server_stopped)
     with open_recording(tmp_path / "r") as recording:
         assert (recording.server_stopped, len(recording.runs)) == (True, 1)
 

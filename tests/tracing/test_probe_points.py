@@ -13,7 +13,7 @@ import pytest
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.steps import load_items, open_transaction, subtransactions
-from tests.helpers.support import PATCHED, advice, bindir, pgsonde, recorded
+from tests.helpers.support import PATCHED, advice, bindir, pgsonde, recorded, wait_for_more
 
 pytestmark = pytest.mark.server
 CACHE = "subtransaction"
@@ -90,10 +90,10 @@ def test_the_moment_and_pid_of_an_overflow(cluster, tmp_path):
         session.execute("SAVEPOINT s; INSERT INTO scratch VALUES (65)")
         after = time.time()
         session.execute(subtransactions(10))
-        time.sleep(1.2)
+        wait_for_more(tmp_path / "r", intervals=2)
         cluster.sql("INSERT INTO scratch VALUES (0)")
         cluster.sql("SELECT count(*) FROM scratch")
-        time.sleep(1.2)
+        wait_for_more(tmp_path / "r", intervals=2)
     result = advice(tmp_path / "r")
     xid = int(session.execute("SELECT pg_current_xact_id()").fetchone()[0])
     (event,) = result["overflows"]

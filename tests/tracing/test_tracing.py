@@ -16,7 +16,15 @@ from pgsonde_probes.sql.connect import connect
 from pgsonde_probes.sql.sample import Sampler
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import open_transaction, subtransactions
-from tests.helpers.support import BINDIRS, advice, bindir, recorded, recording_process, wait_until
+from tests.helpers.support import (
+    BINDIRS,
+    advice,
+    bindir,
+    recorded,
+    recording_process,
+    wait_for_more,
+    wait_until,
+)
 
 pytestmark = pytest.mark.server
 
@@ -183,7 +191,7 @@ def test_polling_takes_no_xid_and_holds_no_snapshot(tmp_path, thrashing):
     ours += "WHERE application_name = 'pgsonde'"
     with recorded(thrashing, path):
         wait_until(lambda: thrashing.sql(ours) == [("idle", None, None)])
-        time.sleep(2.2)
+        wait_for_more(path, polls=3)
     wait_until(lambda: not thrashing.sql(ours))
     with open_recording(path) as recording:
         assert len(recording.samples) >= 3

@@ -23,6 +23,7 @@ from tests.helpers.support import (
     pgsonde,
     recorded,
     recording_process,
+    wait_for_more,
     wait_until,
 )
 
@@ -190,7 +191,7 @@ def test_a_chain_in_another_database_behind_a_prepared_transaction(server, path)
         first.execute("BEGIN; UPDATE t SET n = 1; PREPARE TRANSACTION 'it''s'")
         threads = [block(server, session, "UPDATE t SET n = 2") for session in (second, third)]
         with recorded(server, path):
-            time.sleep(2.5)
+            wait_for_more(path, polls=3)
         pids = second.info.backend_pid, third.info.backend_pid
         first.execute("ROLLBACK PREPARED 'it''s'")
         for thread in threads:
@@ -280,7 +281,7 @@ def test_hostile_text_stays_text(thrashing, path):
         holder.execute(lock)
         thread = in_background(waiter, lock)
         with recorded(thrashing, path):
-            time.sleep(2.2)
+            wait_for_more(path, polls=3)
         holder.close()
         thread.join()
     for command in (

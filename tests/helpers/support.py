@@ -126,7 +126,7 @@ def wait_for_more(path, intervals=0, polls=0):
 
 def make_thrash(cluster):
     """Afterwards SCAN hops among 50 pages of pg_subtrans."""
-    cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE items (id int)")
+    cluster.sql("CREATE TABLE IF NOT EXISTS scratch (n int); CREATE TABLE items (id int)")
     open_transaction(cluster, savepoints=100)
     cluster.sql(
         """DO $$ BEGIN FOR i IN 1..100000 LOOP

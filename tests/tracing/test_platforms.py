@@ -90,7 +90,7 @@ def test_a_wheel_built_against_the_newest_libbpf(tmp_path, thrashing):
     newest = BUILD / "libbpf"
     need((newest / ".installed").exists(), "the newest libbpf; run make test-full")
     wheel = build_wheel(
-        tmp_path, CC=f"cc -L{newest}/lib", PGSONDE_CFLAGS=f"-Werror -I{newest}/include"
+        tmp_path, CC=f"cc -L{newest}/lib", PGSONDE_CFLAGS=f"-Werror -isystem {newest}/include"
     )
     run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", tmp_path / "site", wheel)
     env = os.environ | {"PYTHONPATH": f"{tmp_path}/site", "LD_LIBRARY_PATH": f"{newest}/lib"}

@@ -56,8 +56,11 @@ class NativeBuild(BuildHookInterface):  # type: ignore[type-arg]
         for output, command in commands(target.rpartition("-")[2]).items():
             try:
                 subprocess.run([*command, "-o", output], cwd=Path(self.root), check=True)
-            except (OSError, subprocess.CalledProcessError) as error:
+            except OSError as error:
                 raise RuntimeError(f"could not build {output}: {error}. {NEEDS}") from None
+            except subprocess.CalledProcessError:
+                cause = "the compiler's error is above. If it lacks a header"
+                raise RuntimeError(f"could not build {output}: {cause}: {NEEDS}") from None
             build_data["artifacts"].append(f"/{output}")
         # The libraries are loaded with ctypes, so one wheel serves every Python 3.
         build_data["pure_python"] = False

@@ -7,7 +7,7 @@ from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import StackKind
 from pgsonde_probes.server.layout import Layout
 
-addresses = Layout(**dict.fromkeys(_ADDRESSES, 1))
+addresses = Layout(**dict.fromkeys(_ADDRESSES, 1), wait_events={1: "LWLock:LockManager"})
 everything = Probes(stream_min_ns=0, stacks=frozenset(StackKind), max_cpu=1)
 Tracer(None, Layout(), Probes(waits=False), programs(Setup(Probes(), Layout()))).close()
 for probes in (Probes(), Probes(max_cpu=1), everything):

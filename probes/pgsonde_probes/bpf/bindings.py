@@ -172,7 +172,6 @@ class Control(c.Structure):
         ("lookups", LookupSums * 8),
         ("cost_ns", c.c_uint64 * 2),
         ("empty_row", Row),
-        ("zero", c.c_uint64),
     )
 
 

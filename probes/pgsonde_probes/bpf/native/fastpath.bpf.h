@@ -15,8 +15,20 @@ struct lock_walk {
     __u64 partition, count;
 };
 
-static long walk_lock(__u64 step, struct lock_walk *walk)
+/*
+ * In a map, whose contents the verifier doesn't follow. On the stack, that of Linux 6.12 follows
+ * each value of the counters by itself, and gives up.
+ */
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct lock_walk);
+} lock_walks SEC(".maps");
+
+static long walk_lock(__u64 step, struct lock_walk **state)
 {
+    struct lock_walk *walk = *state;
     __u64 head = walk->proc + PROC_LOCK_LISTS + walk->partition * sizeof(struct list_node);
     __u64 link = __builtin_offsetof(struct proc_lock, proc_link);
     struct proc_lock entry;
@@ -39,12 +51,15 @@ static long walk_lock(__u64 step, struct lock_walk *walk)
     return walk->partition >= LOCK_PARTITIONS;
 }
 
+/* Only from sched_switch, which nothing interrupts. */
 __noinline int count_slow_locks(__u64 proc)
 {
-    /* Counting from an unknown number keeps the verifier from following each value by itself. */
-    __u64 zero = control.zero;
-    struct lock_walk walk = {proc, zero, zero, zero};
+    __u32 first = 0;
+    struct lock_walk *walk = bpf_map_lookup_elem(&lock_walks, &first), *state = walk;
 
-    bpf_loop(LOCK_PARTITIONS + MAX_LOCKS_WALKED, walk_lock, &walk, 0);
-    return walk.count;
+    if (!walk)
+        return 0;
+    *walk = (struct lock_walk){.proc = proc};
+    bpf_loop(LOCK_PARTITIONS + MAX_LOCKS_WALKED, walk_lock, &state, 0);
+    return walk->count;
 }

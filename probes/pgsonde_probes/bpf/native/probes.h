@@ -67,7 +67,6 @@ struct control {
     } lookups[SLRU_CACHES];
     __u64 cost_ns[HOOKS]; /* estimated from a sample of the calls */
     struct row empty_row; /* too large for a program's stack */
-    __u64 zero;           /* which the verifier can't know */
 };
 
 struct slru_event {

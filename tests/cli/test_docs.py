@@ -91,6 +91,7 @@ def test_the_tutorial_from_alert_to_fix(tmp_path, request):
                 outputs[command] = log.read_text()
             else:
                 if command.startswith("rmdir"):
+                    assert "more than 64 subtransactions" in (tmp_path / "slow.html").read_text()
                     first.close()
                 status, outputs[command] = run(script)
                 assert status == 0 and all(w in outputs[command] for w in words), outputs[command]
@@ -100,4 +101,3 @@ def test_the_tutorial_from_alert_to_fix(tmp_path, request):
     assert len(outputs) == 11
     comparison = outputs["pgsonde diff slow.sonde fixed.sonde"]
     assert re.search(r"subxact_overflow .* 0 s +-100%", comparison)
-    assert "more than 64 subtransactions" in (tmp_path / "slow.html").read_text()

@@ -162,7 +162,7 @@ def _show_cache(out: Console, cache: CacheAdvice) -> None:
         _add_point(curve, cache, point, "#" if out.options.ascii_only else "█")
     out.print(_indented(curve))
     if any(not point.exact and point.predicted_reads for point in cache.curve):
-        out.print(_indented(Text("~ an estimate: this size's banks don't nest in today's", "dim")))
+        out.print(_indented(Text("~ an estimate, which is less exact than the other rows", "dim")))
 
 
 def _add_point(curve: Table, cache: CacheAdvice, point: CurvePoint, block: str) -> None:

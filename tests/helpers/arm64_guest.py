@@ -7,8 +7,7 @@ import time
 from pathlib import Path
 
 from pgsonde_probes.capture.checks import check_host, check_server
-from pgsonde_probes.recording import StackKind, open_recording
-from pgsonde_probes.recording.activity import Kind
+from pgsonde_probes.recording import StackKind
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.scenarios import decoding
 from pgsonde_workloads.steps import subtransactions
@@ -29,7 +28,7 @@ SETTINGS |= {"subtransaction_buffers": "16", "autovacuum": "off", "jit": "off"}
 Path(PGSONDE).write_text("#!/usr/bin/python3\nfrom pgsonde_cli.main import main\nmain()\n")
 os.chmod(PGSONDE, 0o755)
 with Cluster(Path("/usr/lib/postgresql/17/bin"), SETTINGS) as cluster:
-    decoding.bulk_load(200_000)(cluster)
+    decoding.bulk_load(130_000)(cluster)
     ((end,),) = cluster.sql("SELECT pg_current_wal_lsn()")
     make_thrash(cluster)
     checks = [*check_host(), *check_server(cluster.server, "")]
@@ -38,8 +37,8 @@ with Cluster(Path("/usr/lib/postgresql/17/bin"), SETTINGS) as cluster:
     holder.execute("CREATE TABLE locked ()")
     before = cluster.slru_stats()["subtransaction"]
     with recorded(cluster, RECORDING, stacks=frozenset(StackKind)):
-        cluster.sql(SCAN)
         cluster.sql(subtransactions(5000))
+        cluster.sql(SCAN)  # which evicts the pages that those dirtied
         peek = f"pg_logical_slot_peek_changes('{decoding.SLOT}', '{end}', NULL)"
         cluster.sql(f"SELECT count(*) FROM {peek}")
         holder.execute("BEGIN; LOCK locked")
@@ -49,8 +48,6 @@ with Cluster(Path("/usr/lib/postgresql/17/bin"), SETTINGS) as cluster:
         thread.join()
     after = cluster.slru_stats()["subtransaction"]
     ((spill_bytes,),) = cluster.sql("SELECT spill_bytes FROM pg_stat_replication_slots")
-with open_recording(RECORDING) as recording:
-    rows = [row for interval in recording.intervals for row in recording.store.rows(interval)]
 pgsonde("flame", RECORDING, "-o", RESULTS / "cpu.folded")
 seen = {
     "machine": platform.machine(),
@@ -58,7 +55,6 @@ seen = {
     "reads": after.reads - before.reads,
     "writes": after.writes - before.writes,
     "spill_bytes": spill_bytes,
-    "traced_spill_bytes": sum(row.extra for row in rows if row.kind == Kind.SPILL),
     "advice": advice(RECORDING),
 }
 (RESULTS / "seen.json").write_text(json.dumps(seen))

@@ -79,7 +79,8 @@ def test_a_wheel_for_arm64_on_arm64(tmp_path):
     findings = {finding["kind"]: finding for finding in seen["advice"]["findings"]}
     assert {"subxact_overflow", "lock_wait", "decoding_spill"} <= findings.keys()
     assert "public.locked" in json.dumps(findings["lock_wait"])
-    assert seen["traced_spill_bytes"] == pytest.approx(seen["spill_bytes"], rel=0.02)
+    (slot,) = seen["advice"]["slots"]
+    assert slot["spilled_change_bytes"] == pytest.approx(seen["spill_bytes"], rel=0.02)
     assert "XidInMVCCSnapshot" in (tmp_path / "cpu.folded").read_text()
 
 

@@ -13,6 +13,7 @@ __all__ = ["read_names"]
 _HELPER = Path(__file__).with_name("native") / "wait-names"
 _EVENTS_PER_CLASS = 200
 _BACKEND_TYPES = 32
+_PATIENCE = 60  # seconds; it needs milliseconds of CPU time, but the host may have none to spare
 _LWLOCK, _EXTENSION, _CLIENT_READ = 0x01 << 24, 0x07 << 24, 0x06 << 24
 _NO_NAME = ("", "???", "extension", "unknown wait event", "unknown process type")
 
@@ -31,7 +32,9 @@ def read_names(image: Image, memory: Memory) -> tuple[dict[int, str], dict[int, 
     request[:0] = struct.pack("<QQ", address, len(request))
     request += b"".join(struct.pack("<QQ", *call) for call in [(0, 0), *calls])
     try:
-        result = subprocess.run([_HELPER], input=request, capture_output=True, timeout=5, env={})
+        result = subprocess.run(
+            [_HELPER], input=request, capture_output=True, timeout=_PATIENCE, env={}
+        )
     except subprocess.TimeoutExpired:
         raise ValueError("the server's code did not return") from None
     answers = result.stdout.decode(errors="replace").split("\n")

@@ -2,6 +2,7 @@
 
 import os
 
+import psutil
 import pytest
 
 from tests.helpers.container import Container
@@ -13,6 +14,7 @@ from tests.helpers.support import (
     pgsonde,
     recording_process,
     refusal,
+    wait_for_more,
 )
 
 pytestmark = pytest.mark.server
@@ -30,10 +32,12 @@ def container():
 
 def record_a_scan(container, path, *options, prefix=()):
     before = container.slru_stats()["subtransaction"].reads
-    with recording_process(
-        container, path, "--duration", "2.5s", *options, prefix=prefix
-    ) as process:
+    with recording_process(container, path, *options, prefix=prefix) as process:
         container.sql(SCAN)
+        wait_for_more(path, intervals=2, polls=2)
+        # With a prefix, pgsonde may be a child that a signal to the first process doesn't reach.
+        outermost = psutil.Process(process.pid)
+        [outermost, *outermost.children(recursive=True)][-1].terminate()
         assert process.wait(30) == 0
     result = advice(path)
     cache = result["slrus"]["subtransaction"]

@@ -106,10 +106,9 @@ def _look_first(pid: int) -> Action:
 
 def _terminate(pid: int, session: Transaction | None) -> Action:
     if statement := session and _signal("pg_terminate_backend", session):
-        lead = (
-            "Or end the session, and lose its uncommitted work. This does nothing if it has moved "
-            "on or waits for a standby:"
-        )
+        loss = ", and lose its uncommitted work" if session and session.xact_start else ""
+        lead = f"Or end the session{loss}. "
+        lead += "This does nothing if it has moved on or waits for a standby:"
         return Action(lead) + statement
     return _look_first(pid)
 

@@ -217,9 +217,9 @@ def test_top_shows_slots_in_80_by_24(tmp_path):
             shows(tmux, "7:decode")
             tmux("send-keys", "7")
             screen = shows(tmux, "new files: XID")
+            wait_until(lambda: re.search(r"CPU .*plugin \d+%", tmux("capture-pane", "-p")))
         assert not load.is_done()
     assert re.search(r"workload +test_decoding +\d+ +\d+\.\d MB", screen)
-    assert re.search(r"CPU .*plugin \d+%", screen)
 
 
 def test_trace_needs_logical_wal():

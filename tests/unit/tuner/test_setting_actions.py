@@ -183,7 +183,7 @@ def test_the_statement_for_a_role_ends_its_spills(tmp_path):
             paste(cluster, f"\\connect - {role}\n{decoding.PEEK}")
             return cluster.sql("SELECT spill_bytes FROM pg_stat_replication_slots")[0][0]
 
-        it = advised(cluster, tmp_path / "r", meanwhile=spilled)
+        it = advised(cluster, tmp_path / "r", seconds=4, meanwhile=spilled)
         paste(cluster, it.statement("ALTER ROLE"))
         assert spilled() == 0
         assert "ALTER SYSTEM" not in it.text

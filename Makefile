@@ -110,7 +110,7 @@ test-platforms: servers
 test-libbpf: servers
 	@scripts/packages.sh full
 	scripts/newest-libbpf.sh
-	$(AS_ROOT) env LD_LIBRARY_PATH=$(BUILD)/libbpf/lib $(PYTEST) $(TRACING_TESTS) \
+	$(AS_ROOT) $(BIN)/python -m tests.helpers.newest_libbpf $(PYTEST) $(TRACING_TESTS) \
 		-k 'not (14 or 16 or 17)'
 
 test-musl: servers

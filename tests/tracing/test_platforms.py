@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from hatch_build import PROBES, commands
+from tests.helpers.newest_libbpf import NEWEST, WITH_ITS_LIBRARY, install
 from tests.helpers.sources import build_wheel, run
-from tests.helpers.support import BUILD, ROOT, SCAN, advice, need, pgsonde
+from tests.helpers.support import BUILD, ROOT, SCAN, advice, need, pgsonde, refusal
 from tests.helpers.vm import ARM64_ROOT, run_in_vm, run_on_arm64
 
 ARM64 = Path("/usr/aarch64-linux-gnu/include")
@@ -65,9 +66,9 @@ def test_a_wheel_for_arm64_on_arm64(tmp_path):
         PGSONDE_CFLAGS=f"-Werror -I{ARM64}",
     )
     assert wheel.name.endswith("-linux_aarch64.whl")
-    install = ["install", "-q", "--no-compile", "--only-binary=:all:", "--python-version=3.13"]
-    install += [f"--platform={p}_aarch64" for p in ("linux", "manylinux2014", "manylinux_2_28")]
-    run(sys.executable, "-m", "pip", *install, f"--target={tmp_path}/site", wheel, "pytest")
+    options = ["install", "-q", "--no-compile", "--only-binary=:all:", "--python-version=3.13"]
+    options += [f"--platform={p}_aarch64" for p in ("linux", "manylinux2014", "manylinux_2_28")]
+    run(sys.executable, "-m", "pip", *options, f"--target={tmp_path}/site", wheel, "pytest")
     run_on_arm64(tmp_path, "tests.helpers.arm64_guest")
     assert (tmp_path / "seen.json").exists(), f"see log and console in {tmp_path}"
     seen = json.loads((tmp_path / "seen.json").read_text())
@@ -87,19 +88,28 @@ def test_a_wheel_for_arm64_on_arm64(tmp_path):
 @pytest.mark.server
 @pytest.mark.full
 def test_a_wheel_built_against_the_newest_libbpf(tmp_path, thrashing):
-    """`make test-libbpf` runs the usual wheel, which has older headers, on that library too."""
-    newest = BUILD / "libbpf"
-    need((newest / ".installed").exists(), "the newest libbpf; run make test-full")
-    wheel = build_wheel(
-        tmp_path, CC=f"cc -L{newest}/lib", PGSONDE_CFLAGS=f"-Werror -isystem {newest}/include"
-    )
-    run(sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", tmp_path / "site", wheel)
-    env = os.environ | {"PYTHONPATH": f"{tmp_path}/site", "LD_LIBRARY_PATH": f"{newest}/lib"}
+    """`make test-libbpf` runs the tracing tests on such a build."""
+    need((NEWEST / ".installed").exists(), "the newest libbpf; run make test-full")
+    env = os.environ | install(tmp_path)
     loader = tmp_path / "site/pgsonde_probes/bpf/native/libloader.so"
-    assert f"{newest}/lib/libbpf" in run("ldd", loader, env=env)
+    assert f"{NEWEST}/lib/libbpf" in run("ldd", loader, env=env)
     scan = ["--", thrashing.bindir / "psql", "-X", thrashing.conninfo, "-c", SCAN]
     where = ["-D", thrashing.data_directory, "-o", tmp_path / "r"]
     pgsonde("record", "--hits", "--stacks", *where, *scan, env=env)
     result = advice(tmp_path / "r")
     assert {"hits", "overflow_events", "cpu_stacks"} <= set(result["measured"])
     assert result["slrus"]["subtransaction"]["recommended_buffers"] == 64
+
+
+@pytest.mark.server
+@pytest.mark.full
+def test_a_build_for_an_older_libbpf_leaves_out_the_usdt_probes(tmp_path, thrashing):
+    need((NEWEST / ".installed").exists(), "the newest libbpf; run make test-full")
+    env, where = os.environ | WITH_ITS_LIBRARY, ["-D", thrashing.data_directory]
+    scan = ["--", thrashing.bindir / "psql", "-X", thrashing.conninfo, "-c", SCAN]
+    pgsonde("record", *where, "-o", tmp_path / "r", *scan, env=env)
+    result = advice(tmp_path / "r")
+    assert "overflow_events" not in result["measured"]
+    assert any("install pgsonde again" in note for note in result["notes"])
+    assert result["slrus"]["subtransaction"]["recommended_buffers"] == 64
+    assert "install pgsonde again" in refusal("trace", "locks", "--deep", *where, env=env)

@@ -190,7 +190,13 @@ class Tracer:
     def attach_usdt(self, group: int, binary: Path, probe: str, program: str) -> None:
         """Runs the program on that probe of the binary, as one of the numbered group."""
         names = os.fsencode(binary), probe.encode(), program.encode()
-        self._check_event(self._library.tracer_attach_usdt(self._handle, group, *names))
+        result = self._library.tracer_attach_usdt(self._handle, group, *names)
+        if result == -errno.EPROTO:
+            raise PgsondeError(
+                "this host's libbpf describes USDT probes in another way than the one that "
+                "pgsonde was built with; build and install pgsonde again on this host"
+            )
+        self._check_event(result)
 
     def detach_usdt(self, group: int) -> None:
         self._library.tracer_detach_usdt(self._handle, group)

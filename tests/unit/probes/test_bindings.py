@@ -61,7 +61,7 @@ def test_the_lexers_end_is_the_same_state_on_both_sides():
 
 def test_every_program_and_map_that_is_named_exists_and_every_program_is_named():
     listing = subprocess.check_output(["readelf", "-sW", NATIVE / "probes.bpf.o"], text=True)
-    symbols = set(re.findall(r"(?m)(?:FUNC|OBJECT) +GLOBAL.* (\w+)$", listing))
+    symbols = set(re.findall(r"(?m)(?:FUNC|OBJECT) +(?:GLOBAL|WEAK).* (\w+)$", listing))
     loader = (NATIVE / "loader.c").read_text()
     lookups = "".join(re.findall(r"\b(?:map|share|program)\(tracer, ([^)]*)", loader))
     named = set(re.findall(r'"(\w+)"', lookups))

@@ -18,6 +18,7 @@
 
 #include "loader.h"
 #include "slru_sums.h"
+#include "usdt_specs.h"
 
 #define MESSAGE_BYTES (8 << 20)
 #define MAX_STACK_SUMS 65536
@@ -363,14 +364,16 @@ int tracer_attach_usdt(struct tracer *tracer, __u32 group, const char *binary, c
                        const char *name)
 {
     struct bpf_link **link = group < USDT_GROUPS ? free_link(tracer->usdt_links[group]) : NULL;
-    LIBBPF_OPTS(bpf_usdt_opts, cookie, .usdt_cookie = group);
+    LIBBPF_OPTS(bpf_usdt_opts, cookie, .usdt_cookie = COOKIE(group));
 
     first_warning[0] = '\0';
     if (!link)
         return -E2BIG;
     *link =
         bpf_program__attach_usdt(program(tracer, name), -1, binary, "postgresql", probe, &cookie);
-    return *link ? 0 : -errno;
+    if (!*link)
+        return -errno;
+    return has_spec_with(map(tracer, "__bpf_usdt_specs"), COOKIE(group)) ? 0 : -EPROTO;
 }
 
 /* Runs the sweep over all tasks. It prints nothing, so one read that returns 0 is the whole run. */

@@ -5,7 +5,8 @@
 #include "backend.bpf.h"
 #include "context.bpf.h"
 
-/* The budgets rest on this count. The loader gives each probe its group's number as a cookie. */
+/* The budgets rest on this count. The loader gives each probe a cookie that ends in its group's
+ * number. */
 static __always_inline void count_hit(struct pt_regs *registers)
 {
     __sync_fetch_and_add(&control.usdt_hits[bounded(bpf_usdt_cookie(registers), USDT_GROUPS)], 1);

@@ -116,7 +116,7 @@ test-libbpf: servers
 test-musl: servers
 	scripts/musl-server.sh
 	$(AS_ROOT) env PGSONDE_TEST_BUILD=18-musl $(PYTEST) $(TRACING_TESTS) tests/tracing/test_tools.py \
-		-k 'not (14 or 15 or 16 or 17 or 18)'
+		-m 'not full and not whole_stacks' -k 'not (14 or 15 or 16 or 17 or 18 or build_says)'
 
 # BENCH names the parts to run; by default all of them.
 bench: build

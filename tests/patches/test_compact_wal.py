@@ -105,7 +105,7 @@ def test_pg_upgrade_refuses_a_cluster_with_a_tablespace():
     with Cluster(bindir("18")) as stock, Cluster(bindir("compact-wal")) as compact:
         stock.sandbox.run(["/bin/mkdir", folder := stock.sandbox.path / "space"])
         stock.sql(f"CREATE TABLESPACE space LOCATION '{folder}'")
-        with pytest.raises(PgsondeError, match="when using tablespaces"):
+        with pytest.raises(PgsondeError, match=r"when\s+using tablespaces"):
             upgrade(stock, compact)
 
 

@@ -115,6 +115,7 @@ def test_spill(tmp_path, version):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.whole_stacks
 def test_invalidations(tmp_path, version):
     name, kind = "decoding-invalidations", "decoding_invalidations"
     finding, slot = run_workload(tmp_path / "r", name, version, kind)

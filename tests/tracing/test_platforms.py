@@ -10,9 +10,23 @@ from pathlib import Path
 import pytest
 
 from hatch_build import PROBES, commands
+from pgsonde_probes.recording import StackKind, open_recording
+from pgsonde_tuner.activity.flames import profile
+from pgsonde_workloads.cluster import Cluster
 from tests.helpers.newest_libbpf import NEWEST, WITH_ITS_LIBRARY, install
 from tests.helpers.sources import build_wheel, run
-from tests.helpers.support import BUILD, ROOT, SCAN, advice, need, pgsonde, refusal
+from tests.helpers.support import (
+    BUILD,
+    ROOT,
+    SCAN,
+    advice,
+    bindir,
+    make_thrash,
+    need,
+    pgsonde,
+    recorded,
+    refusal,
+)
 from tests.helpers.vm import ARM64_ROOT, run_in_vm, run_on_arm64
 
 ARM64 = Path("/usr/aarch64-linux-gnu/include")
@@ -113,3 +127,16 @@ def test_a_build_for_an_older_libbpf_leaves_out_the_usdt_probes(tmp_path, thrash
     assert any("install pgsonde again" in note for note in result["notes"])
     assert result["slrus"]["subtransaction"]["recommended_buffers"] == 64
     assert "install pgsonde again" in refusal("trace", "locks", "--deep", *where, env=env)
+
+
+@pytest.mark.server
+@pytest.mark.full
+def test_stacks_that_end_in_musl_are_counted_and_marked(tmp_path):
+    with Cluster(bindir("musl"), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
+        make_thrash(cluster)
+        with recorded(cluster, tmp_path / "r", stacks=frozenset(StackKind)):
+            cluster.sql(SCAN)
+    with open_recording(tmp_path / "r") as recording:
+        reads = sum(counts.reads for i in recording.intervals for counts in i.counts.values())
+        stacks = profile(recording, StackKind.SLRU)
+    assert stacks.total == stacks.incomplete == reads > 10_000

@@ -55,6 +55,7 @@ def flame(cluster, path, *options, command):
     return read_folded(path, "samples"), result.stderr
 
 
+@pytest.mark.whole_stacks
 def test_the_path_to_a_miss(tmp_path, thrashing_build):
     cluster, path = thrashing_build, tmp_path / "r"
     with recording_process(cluster, path, "--stacks", "--rate", "499") as process:
@@ -82,6 +83,7 @@ def test_the_path_to_a_miss(tmp_path, thrashing_build):
 @pytest.mark.parametrize(
     ("version", "asleep_first"), [("ours", False), ("15", False), ("15", True), ("18", True)]
 )
+@pytest.mark.whole_stacks
 def test_a_lock_wait_of_two_seconds(tmp_path, version, asleep_first):
     with Cluster(bindir(version)) as cluster:
         holder, waiter, napper = (cluster.session() for _ in range(3))
@@ -109,6 +111,7 @@ def test_a_lock_wait_of_two_seconds(tmp_path, version, asleep_first):
 
 
 @pytest.mark.parametrize("version", ["ours", "18"])
+@pytest.mark.whole_stacks
 def test_short_lived_backends_their_libraries_and_no_other_cluster(tmp_path, version):
     with Cluster(bindir(version)) as cluster, Cluster(bindir(version)) as other:
         neighbour = Pgbench(other, Load(["SELECT factorial(3000)"], clients=1, seconds=3))
@@ -124,6 +127,7 @@ def test_short_lived_backends_their_libraries_and_no_other_cluster(tmp_path, ver
     assert not weight(stacks, "numeric_fac")
 
 
+@pytest.mark.whole_stacks
 def test_symbols_from_a_debug_file_for_a_deleted_binary(tmp_path):
     with Cluster(bindir()) as cluster:
         home = cluster.sandbox.path / "stripped"
@@ -187,6 +191,7 @@ def test_the_difference_shows_that_the_sort_is_gone(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["cpu", "offcpu", "slru"])
+@pytest.mark.whole_stacks
 def test_the_command_captures_each_kind(tmp_path, thrashing, kind):
     work = f"{SCAN}; CHECKPOINT"
     options = ["--kind", kind.upper(), "-o", tmp_path / "a.svg", "--group-by", "query"]

@@ -180,7 +180,8 @@ def test_the_statement_for_a_role_ends_its_spills(tmp_path):
 
         def spilled():
             cluster.sql("SELECT pg_stat_reset_replication_slot(NULL)")
-            paste(cluster, f"\\connect - {role}\n{decoding.PEEK}")
+            # A session's role is learnt when it waits, or at the sweep once a second.
+            paste(cluster, f"\\connect - {role}\nSELECT pg_sleep(1.5); {decoding.PEEK}")
             return cluster.sql("SELECT spill_bytes FROM pg_stat_replication_slots")[0][0]
 
         it = advised(cluster, tmp_path / "r", seconds=4, meanwhile=spilled)

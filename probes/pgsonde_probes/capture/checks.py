@@ -47,7 +47,7 @@ def _attempt(name: str, action: Callable[[], None], detail: str) -> Check:
 
 
 def _attach_to_nothing() -> None:
-    """With every address set, since the verifier skips the code of a feature that is off."""
+    """The verifier skips what is off, so this turns on all but decoding, stacks and USDT."""
     layout = Layout(wait_event_pointer=1, proc_pointer=1, entry_pointer=1, multixact_state=1)
     layout.wait_events = {1: "LWLock:LockManager"}
     setup = Setup(Probes(ring_bytes=1 << 16), layout)

@@ -9,10 +9,11 @@ FORMAT_SOURCES := scripts/format_header.py \
 # Tracing needs root. Set-up and builds run as you.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,PGSONDE_BUILD_DIR PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(BIN)/pytest -p no:cacheprovider
+WITH_ASSERTIONS := env PGSONDE_TEST_ASSERTIONS=1
 BUILD := $(abspath $(or $(PGSONDE_BUILD_DIR),build))
 
-FULL_PARTS := test test-suites test-long test-stress-15 test-stress-18 test-compact-wal \
-	test-platforms test-libbpf test-musl
+FULL_PARTS := test test-suites test-assertions test-long test-stress-15 test-stress-18 \
+	test-compact-wal test-platforms test-libbpf test-musl
 PLATFORM_TESTS := tests/tracing/test_platforms.py tests/unit/probes/test_layouts.py \
 	tests/cli/test_packaging.py
 # These run again with another libbpf, and with another C library in place of the patched 18's.
@@ -68,11 +69,12 @@ servers: build
 	@scripts/packages.sh pg test
 	scripts/test-setup.sh
 
-test-setup: build
-	@scripts/packages.sh pg test
-	scripts/test-setup.sh suites
+# The same, and both series with assertions.
+test-setup: servers
+	patched-pg/check.sh 15 patched
+	patched-pg/check.sh 18 patched
 
-test: lint test-setup
+test: lint servers
 	$(AS_ROOT) $(PYTEST)
 
 # Each part can be run by itself.
@@ -82,16 +84,19 @@ test-suites:
 	$(MAKE) pg-check PG=15 FLAVOR=patched
 	$(MAKE) pg-check PG=18 FLAVOR=patched
 
+test-assertions: test-setup
+	$(AS_ROOT) $(WITH_ASSERTIONS) $(PYTEST) tests/patches --ignore=tests/patches/test_make_pg.py
+
 # The long tests that no other part has.
 test-long: test-setup
 	@scripts/packages.sh full
-	$(AS_ROOT) $(PYTEST) -m full \
+	$(AS_ROOT) $(WITH_ASSERTIONS) $(PYTEST) -m full \
 		$(addprefix --ignore=,$(PLATFORM_TESTS) tests/patches/test_stress.py tests/patches/test_compact_wal.py)
 
 test-stress-15 test-stress-18: test-stress-%: build
 	@scripts/packages.sh pg test
 	patched-pg/check.sh $* patched
-	$(AS_ROOT) $(PYTEST) -m full tests/patches/test_stress.py -k asserting-$* -rP
+	$(AS_ROOT) $(WITH_ASSERTIONS) $(PYTEST) -m full tests/patches/test_stress.py -k checked-$* -rP
 
 test-compact-wal: servers
 	@scripts/packages.sh full

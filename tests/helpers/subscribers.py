@@ -23,7 +23,7 @@ SETTINGS = {
 
 @contextmanager
 def servers(major):
-    build = bindir(f"asserting-{major}")
+    build = bindir(f"checked-{major}")
     with Cluster(build, SETTINGS) as publisher, Cluster(build, SETTINGS) as subscriber:
         yield publisher, subscriber
 

@@ -31,9 +31,12 @@ BINDIRS = {
     "ours-15": BUILD / "pg/15-patched/bin",
 }
 PATCHED = ("ours-15", "ours")
+# The patches are tested on the optimised builds, and in make test-full on those with assertions.
+ASSERTIONS = bool(os.environ.get("PGSONDE_TEST_ASSERTIONS"))
+_CHECKED = BUILD / ("assert" if ASSERTIONS else "pg")
 _NOT_TRACED = {
-    "asserting-15": BUILD / "assert/15-patched/bin",
-    "asserting-18": BUILD / "assert/18-patched/bin",
+    "checked-15": _CHECKED / "15-patched/bin",
+    "checked-18": _CHECKED / "18-patched/bin",
     "compact-wal": BUILD / "pg/18-compact-wal/bin",
     "older-15": CONDA / "15.8/bin",
     "older-17": CONDA / "17.5/bin",
@@ -52,10 +55,7 @@ def need(condition, what):
 
 def bindir(name="ours"):
     folder = (BINDIRS | _NOT_TRACED)[name]
-    need(
-        (folder / "postgres").exists(),
-        f"{folder}; run make test, or for compact-wal and musl make test-full",
-    )
+    need((folder / "postgres").exists(), f"{folder}, which make test or make test-full builds")
     return folder
 
 

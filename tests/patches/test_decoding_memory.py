@@ -40,7 +40,7 @@ def test_a_sender_survives_when_the_eviction_heap_cannot_grow():
             replication.assert_equal()
 
 
-@pytest.mark.parametrize("build", ["15", "18", "asserting-15", "asserting-18"])
+@pytest.mark.parametrize("build", ["15", "18", "checked-15", "checked-18"])
 def test_memory_decides_whether_rows_from_before_alter_publication_are_sent(build):
     """As docs/decoding.md says, of stock and patched alike."""
     with Cluster(bindir(build), {"wal_level": "logical"}) as cluster, cluster.session() as session:

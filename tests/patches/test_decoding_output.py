@@ -121,7 +121,7 @@ def test_a_random_mix_across_restarts_and_wraparound(major, seed, steps):
     with Cluster(bindir(major), SETTINGS) as cluster:
         approach_wraparound(cluster)
         stock = cluster.bindir
-        patched = reachable_bindir(bindir(f"asserting-{major}"), cluster.sandbox)
+        patched = reachable_bindir(bindir(f"checked-{major}"), cluster.sandbox)
         cluster.sql("CREATE TABLE scratch (n int)")
         cluster.sql(subtransactions(32_768 - steps * 6 // 10))
         cluster.sql(decoding_mix.SCHEMA)

@@ -15,7 +15,7 @@ from tests.helpers.support import bindir, in_background, wait_until
 from tests.helpers.wraparound import approach_wraparound, freeze
 
 pytestmark = pytest.mark.server
-STOCK, PATCHED = "18", "asserting-18"
+STOCK, PATCHED = "18", "checked-18"
 SETTINGS = {
     "autovacuum": "off",
     "max_prepared_transactions": "2",

@@ -113,8 +113,8 @@ def test_the_same_rows_as_stock(seed, rounds):
         approach_wraparound(primary)
         primary.sql(SCHEMA)
         stock = primary.add_standby()
-        default = primary.add_standby(bindir("asserting-18"))
-        small = primary.add_standby(bindir("asserting-18"), **SMALLEST)
+        default = primary.add_standby(bindir("checked-18"))
+        small = primary.add_standby(bindir("checked-18"), **SMALLEST)
         comparison = Comparison(primary, [stock, default, small])
         mix, random = Mix(primary, seed), Random(seed)
 

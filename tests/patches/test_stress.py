@@ -15,7 +15,7 @@ from pgsonde_probes.recording import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from tests.helpers.crashes import crash
-from tests.helpers.support import ROOT, bindir
+from tests.helpers.support import ASSERTIONS, ROOT, bindir
 from tests.helpers.wraparound import approach_wraparound, freeze
 
 pytestmark = pytest.mark.server
@@ -120,14 +120,14 @@ def has_wrapped(cluster):
 @pytest.mark.parametrize(
     ("version", "rounds", "seconds"),
     [
-        ("asserting-15", 4, 10),
-        pytest.param("asserting-15", 30, 40, marks=pytest.mark.full),
-        pytest.param("asserting-18", 10, 40, marks=pytest.mark.full),
+        ("checked-15", 4, 10),
+        pytest.param("checked-15", 30, 40, marks=pytest.mark.full),
+        pytest.param("checked-18", 10, 40, marks=pytest.mark.full),
     ],
 )
 def test_transfers_survive_crashes_and_wraparound(version, rounds, seconds):
     with Cluster(bindir(version), {"autovacuum": "off"}) as cluster:
-        assert cluster.sql("SHOW debug_assertions") == [("on",)]
+        assert cluster.sql("SHOW debug_assertions") == [("on" if ASSERTIONS else "off",)]
         approach_wraparound(cluster)
         cluster.stop()
         cluster.settings |= SETTINGS | {"autovacuum": "on", "autovacuum_naptime": "2s"}

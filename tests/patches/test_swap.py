@@ -146,7 +146,7 @@ def test_multixacts_from_an_older_minor_release():
     with Cluster(bindir("older-15")) as primary:
         primary.sql("CREATE TABLE parent AS SELECT 1")
         make_multixacts(primary, 5)  # so that replay reaches a page's end before it sees one made
-        with Cluster(bindir("asserting-15"), sized("ours"), primary) as standby:
+        with Cluster(bindir("checked-15"), sized("ours"), primary) as standby:
             make_multixacts(primary, 9000)
             standby.catch_up()
             assert members(standby, 9000) == members(primary, 9000)

@@ -58,7 +58,7 @@ def test_a_binary_with_another_name_is_found_and_followed(tmp_path, name):
 def test_io_urings_threads_are_not_backends(tmp_path):
     settings = {"io_method": "io_uring", "shared_buffers": "16MB", "autovacuum": "off"}
     settings |= {"max_parallel_workers_per_gather": "0", "max_connections": "5"}
-    with Cluster(bindir("asserting-18"), settings) as cluster, cluster.session() as session:
+    with Cluster(bindir("checked-18"), settings) as cluster, cluster.session() as session:
         session.execute(
             "CREATE TABLE wide AS SELECT repeat('x', 1000), generate_series(1, 50000) n"
         )

@@ -63,7 +63,7 @@ lint: build
 
 # Needs no root and no server.
 quick: lint
-	$(PYTEST) -m 'not server and not full'
+	$(PYTEST) tests/unit -m 'not (server or slow or full)'
 
 servers: build
 	@scripts/packages.sh pg test

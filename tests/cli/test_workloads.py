@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.scenario import all_scenarios
 from pgsonde_workloads.scenarios import subtransactions
-from tests.helpers.support import PGSONDE, advice, bindir, pgsonde, refusal, wait_until
+from tests.helpers.support import PGSONDE, ROOT, advice, bindir, pgsonde, refusal, wait_until
 
 server = pytest.mark.server
 BRIEF = ["--warmup", "0", "--transactions", "20", "--format", "json"]
@@ -122,8 +123,11 @@ def test_a_build_that_only_root_can_reach(tmp_path):
 
 
 @server
-def test_demo():
-    text = pgsonde("demo", "--bindir", bindir()).stdout
+def test_the_readmes_make_lines():
+    bindir()
+    demo, build, test = re.findall(r"(?m)^make \w+", (ROOT / "README.md").read_text())
+    assert f"exec {test}\n" in (ROOT / ".ci/run").read_text()  # which runs this test
+    text = subprocess.check_output(f"{build} && {demo}", shell=True, cwd=ROOT, text=True)
     rows = {
         line.split()[0]: line.replace(",", "").split() for line in text.splitlines() if line.strip()
     }

@@ -73,9 +73,12 @@ def test_every_program_and_map_that_is_named_exists_and_every_program_is_named()
     assert len(of_kind(UsdtProbes)) <= bindings.USDT_GROUPS
 
 
-def test_each_bpf_header_compiles_by_itself():
+def test_each_bpf_header_compiles_by_itself_and_so_does_the_one_in_the_docs(tmp_path):
+    (example,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.S)
+    (tmp_path / "calls.bpf.h").write_text(example)
     command = commands(platform.machine())[f"{PROBES}/probes.bpf.o"]
     compiler = [*command[: command.index("-include")], "-Werror", "-Wno-unused-function"]
     compiler += ["-Wno-pragma-once-outside-header", "-Wno-unused-const-variable"]
-    headers = sorted(NATIVE.glob("*.bpf.h"))
+    compiler += [f"-I{NATIVE}", "-DROW_CALLS=17"]
+    headers = [*sorted(NATIVE.glob("*.bpf.h")), tmp_path / "calls.bpf.h"]
     subprocess.run([*compiler, "-fsyntax-only", "-xc", *headers], cwd=ROOT, check=True)

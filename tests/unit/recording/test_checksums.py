@@ -67,6 +67,7 @@ def test_what_was_written_is_read(path):
     assert (sum(map(bool, contexts)), len(frames)) == (2 * SECONDS, SECONDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flips", [1000, pytest.param(50_000, marks=pytest.mark.full)])
 def test_a_flipped_bit_is_an_error_or_changes_nothing(path, flips):
     """Every bit of the format's version, and others wherever the file is not blank."""

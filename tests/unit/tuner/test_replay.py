@@ -19,7 +19,7 @@ def curve(tmp_path, slru, sizes):
 
 
 @pytest.mark.parametrize("pattern", [model.uniform, model.skewed, model.hot_and_cold, model.scan])
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_multiples_are_exact_but_for_first_reads(tmp_path, pattern, seed):
     random = Random(seed)
     current, pages = random.choice([16, 32, 48]), random.randrange(100, 400)
@@ -34,6 +34,7 @@ def test_multiples_are_exact_but_for_first_reads(tmp_path, pattern, seed):
         assert abs(point.predicted_reads - real) <= 0.005 * slru.reads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", [model.uniform, model.skewed, model.scan])
 @pytest.mark.parametrize(("current", "banked"), [(32, True), (32, False), (8, False), (24, False)])
 def test_other_sizes_and_unbanked_caches(tmp_path, pattern, current, banked):

@@ -99,6 +99,7 @@ def test_a_server_without_the_setting(judge):
     assert "no subtransaction_buffers setting" in cache.reason
 
 
+@pytest.mark.slow
 def test_the_one_gigabyte_limit(judge):
     wide = [n * 8192 for n in range(17)] * 1000  # all in one bank, even at the largest size
     assert judge({CACHE: model.Slru(131072).run([], wide)})[CACHE].verdict == "keep"

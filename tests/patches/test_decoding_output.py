@@ -90,18 +90,36 @@ def read_all(cluster, prepared_before):
     }
 
 
+def without_changes_of(xids, rows):
+    """Of a two-phase slot, unstreamed. It also leaves out pgoutput's relations and types, since
+    each is sent with the first change that needs it."""
+    kept, skipping = [], False
+    for row in rows:
+        _, xid, data = row
+        skipping &= not data.startswith(b"P")
+        if not skipping and (data.startswith(b"ROLLBACK") or data[:1] not in b"RY"):
+            kept.append(row)
+        skipping |= xid in xids and data.startswith((b"BEGIN", b"b"))
+    return kept
+
+
 def compare(stock, patched):
-    # Of a prepared transaction that was rolled back, how much is sent depends on when a spill
+    # Of a prepared transaction that was rolled back, how much is sent depends on when decoding
     # notices that. Where a stream's blocks end depends on memory use, which the patches reduce.
     plain = stock["binary", "plain"]
     committed = {lsn for lsn, _, message in plain if message.startswith(b"M")}
+    undone = {xid for _, xid, data in stock["text_2pc", "plain"] if data.startswith(b"ROLLBACK")}
     for key in stock:
         slot, mode = key
-        if mode == "plain" or (mode == "spilled" and not SLOTS[slot][1]):
+        if mode != "streamed" and not SLOTS[slot][1]:
             assert patched[key] == stock[key], key
-        elif SLOTS[slot][0] == "pgoutput":
+            continue
+        if mode != "streamed":
+            ours, theirs = (without_changes_of(undone, each[key]) for each in (patched, stock))
+            assert ours == theirs, key
+        if SLOTS[slot][0] == "pgoutput":
             assert applied(patched[key], committed) == applied(stock[key], committed), key
-        else:  # streamed, test_decoding gives each change's place but not its data
+        elif mode == "streamed":  # test_decoding then gives each change's place but not its data
             kept = {lsn for lsn, _, data in stock["text", "plain"] if data.startswith(b"table")}
             changes = (b"table", b"streaming change", b"streaming truncate")
             ours, theirs = (

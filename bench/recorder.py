@@ -29,8 +29,10 @@ class Usage:
 
 
 @contextmanager
-def recording(cluster: Cluster, *options: str, verb: str = "record") -> Iterator[Usage]:
-    path = cluster.sandbox.path / ("bench.sonde" if verb == "record" else "bench.folded")
+def recording(
+    cluster: Cluster, *options: str, verb: str = "record", name: str = "bench"
+) -> Iterator[Usage]:
+    path = cluster.sandbox.path / (f"{name}.sonde" if verb == "record" else f"{name}.folded")
     command = [PGSONDE, verb, "-D", cluster.data_directory, "-o", path, "--force", *options]
     began = time.monotonic()
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as process:

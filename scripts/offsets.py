@@ -17,8 +17,8 @@ OUTPUT = Path(__file__).parent.parent / "probes/pgsonde_probes/server/offsets"
 _HEADERS = """postgres.h access/xlog.h replication/reorderbuffer.h replication/slot.h
     storage/pg_shmem.h storage/proc.h utils/backend_status.h utils/wait_event.h"""
 _FIELDS = {
-    "PgBackendStatus": "st_changecount st_procpid st_backendType st_databaseid st_userid st_state "
-    "st_appname st_activity_raw st_query_id",
+    "PgBackendStatus": "st_changecount st_procpid st_backendType st_databaseid st_userid "
+    "st_clientaddr st_state st_appname st_activity_raw st_query_id",
     "PGPROC": "xid pid waitLock waitLockMode waitStart myProcLocks subxidStatus.overflowed "
     "wait_event_info",
     "PROC_HDR": "allProcs allProcCount",
@@ -31,7 +31,7 @@ _FIELDS = {
 _CONSTANTS = """STATE_IDLE STATE_RUNNING WAL_LEVEL_LOGICAL PGShmemMagic NUM_LOCK_PARTITIONS
     AccessShareLock RowShareLock RowExclusiveLock PG_WAIT_LWLOCK PG_WAIT_LOCK PG_WAIT_ACTIVITY
     WAIT_EVENT_CLIENT_READ REORDER_BUFFER_CHANGE_INTERNAL_SNAPSHOT LOCKTAG_RELATION LOCKTAG_TUPLE
-    LOCKTAG_TRANSACTION LOCKTAG_OBJECT sizeof(MultiXactOffset)"""
+    LOCKTAG_TRANSACTION LOCKTAG_OBJECT sizeof(MultiXactOffset) sizeof(PgBackendStatus)"""
 
 
 def major_of(headers: Path) -> int:

@@ -13,7 +13,7 @@ declare -A packages=(
         binutils chromium libdevel-nytprof-perl python3-bpfcc libc6-dev-arm64-cross pgbouncer"
     [full]="libclang-rt-dev qemu-system-x86 qemu-system-arm gcc-aarch64-linux-gnu cpio kmod systemd
         zsh fish debootstrap libelf-dev xz-utils"
-    [bench]="python3-bpfcc valgrind"
+    [bench]="python3-bpfcc valgrind postgresql-15-pg-wait-sampling"
 )
 declare -A tools=(
     [build]="cc clang python3"

@@ -1,21 +1,31 @@
 """The choice of what to trace."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from .recording.schema import MAX_INTERVAL_EVENTS
 from .recording.stacks import StackKind
 
-__all__ = ["RING_BYTES", "SAMPLES_A_SECOND", "Probes"]
+__all__ = ["RING_BYTES", "SAMPLES_A_SECOND", "Mode", "Probes"]
 
 RING_BYTES = 16 << 20  # 300,000 events
 SAMPLES_A_SECOND = 99  # so as not to keep step with timers
+
+
+class Mode(StrEnum):
+    """Whether system calls and the scheduler are hooked: always, never, or when in trouble."""
+
+    EXACT = "exact"
+    SAMPLE = "sample"
+    AUTO = "auto"
 
 
 @dataclass(frozen=True)
 class Probes:
     """What to trace."""
 
+    mode: Mode = Mode.EXACT
     waits: bool = True
     """Also covers attribution to queries."""
     keep_literals: bool = False
@@ -47,3 +57,8 @@ class Probes:
     """More places to look for .build-id/ in."""
     unverified: bool = False
     """Trace even a PostgreSQL that is newer than any that pgsonde is verified on."""
+
+    @property
+    def counts_causes(self) -> bool:
+        """Whether a patched server's probes will ever be attached."""
+        return self.causes and self.mode is not Mode.SAMPLE

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
 from pgsonde_probes.recording import Cache, Counts, Header, Run, Transaction
 
@@ -72,6 +73,20 @@ class CacheAdvice:
     verdict: Verdict
     reason: str
     recommendation: Recommendation | None
+    source: Literal["traced", "pg_stat_slru"] | None = "traced"
+    """Of `counts`. Only traced ones have times. With None, they are not known."""
+
+    @property
+    def reads(self) -> int | None:
+        return self.counts.reads if self.source else None
+
+    @property
+    def writes(self) -> int | None:
+        return self.counts.writes if self.source else None
+
+    @property
+    def read_seconds(self) -> float | None:
+        return self.counts.read_ns / 1e9 if self.source == "traced" else None
 
     @property
     def growth(self) -> Recommendation | None:
@@ -96,6 +111,8 @@ class Finding:
     action: str
     statements: tuple[str, ...] = ()
     """The SQL that the action holds, in its order."""
+    error_seconds: float | None = None
+    """Of `seconds`, if that was sampled."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +159,8 @@ class Advice:
     """The settings to change, each in the way that works on this server."""
     sql_note: str | None = None
     """The note, if any, that says why SQL is missing at the end of the window."""
+    cache_seconds: float = 0.0
+    """The length of the stretch that the caches' counts cover."""
 
     @property
     def decoding_memory_kb(self) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Recording, Transaction
 
@@ -18,10 +19,15 @@ from .sizing import rules
 from .sizing.agreement import disagreements
 from .sizing.budget import share_memory
 from .sizing.curve import FIRST_DOUBLINGS, Curve
+from .sizing.untraced import from_statistics
 
 __all__ = ["advise", "advise_with_sizes", "gap_notes", "size_caches"]
 
 _RUNS_LISTED = 5
+_ONLY_EXACT = {
+    *("decoding", "decoding_events", "overflow_events", "multixact_creation"),
+    *("csn_lookups", "csn_evictions"),
+}
 _Decision = Recommendation | tuple[Verdict, str]
 _UNTRUSTED = Verdict.INSUFFICIENT_DATA, "The trace disagrees with pg_stat_slru."
 
@@ -35,6 +41,9 @@ def size_caches(
     recording: Recording, at: Sequence[int] = (), max_memory: int | None = None
 ) -> dict[str, CacheAdvice]:
     """The costly part, which a live view repeats less often than the rest."""
+    if recording.is_all_sampled:
+        caches = (_cache_advice(recording, n, None, None, ()) for n in recording.header.caches)
+        return {each.cache.name: from_statistics(each, recording) for each in caches}
     recording = recording.unbroken("slru_io")  # a replay across a gap would miss its evictions
     curves = {
         name: Curve(recording, name, current, at)
@@ -50,15 +59,26 @@ def size_caches(
     }
 
 
-def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Advice:
-    """Everything but sizing, whose result is given."""
+def _facts(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Facts:
     activity = summarise(recording)
     blocked = tuple(blockages(recording, activity))
     slots = slot_reports(recording, activity)
-    visibility = visibility_report(recording, activity)
+    return Facts(recording, activity, slrus, blocked, slots, visibility_report(recording, activity))
+
+
+def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Advice:
+    """Everything but sizing, whose result is given."""
+    if recording.is_all_sampled:
+        features = tuple(name for name in recording.header.features if name not in _ONLY_EXACT)
+        recording = replace(recording, header=replace(recording.header, features=features))
+    facts = _facts(recording, slrus)
+    exact = None if recording.is_all_sampled else facts
+    if exact and recording.sampled_seconds:
+        exact = _facts(recording.unbroken(), slrus)
+    activity, slots = facts.activity, tuple(facts.slots)
     last = recording.samples[-1] if recording.samples else None
     version = last.settings.get("server_version") if last else None
-    findings = find_all(Facts(recording, activity, slrus, blocked, slots, visibility))
+    findings = find_all(facts, exact)
     return Advice(
         header=recording.header,
         seconds=recording.seconds,
@@ -72,16 +92,17 @@ def advise_with_sizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) ->
         slrus=slrus,
         notes=_notes(recording),
         activity=activity,
-        blockages=blocked,
+        blockages=tuple(facts.blockages),
         overflows=overflows(recording),
         findings=findings,
         slots=slots,
-        visibility=visibility,
+        visibility=facts.visibility,
         shed_seconds=_shed_seconds(recording),
         run=recording.run,
         runs=tuple(recording.runs),
         changes=(*_resizes(recording, slrus), *_decoding_memory(recording, slots, findings)),
         sql_note=_sql_note(recording),
+        cache_seconds=recording.unbroken("slru_io").seconds or recording.seconds,
     )
 
 
@@ -258,6 +279,15 @@ def gap_notes(recording: Recording) -> Iterator[str]:
         yield (
             f"The server restarted or crashed while it was recorded. This is run {recording.run} "
             f"of {len(recording.runs)}. --run shows another: {listed}."
+        )
+    if recording.is_all_sampled:
+        yield "Only samples were taken, so no wait was counted and no cache was sized."
+    elif sampled := recording.sampled_seconds:
+        yield (
+            f"Only samples were taken for {sampled:.0f} s, so the number of waits is not known. "
+            "SLRU I/O, latencies, decoding and probe points are those of the other "
+            f"{recording.seconds - sampled:.0f} s, and the caches' figures those of "
+            f"{recording.unbroken('slru_io').seconds:.0f} s with no gap."
         )
     for name, seconds in _shed_seconds(recording).items():
         note = f"To stay under its CPU limit, pgsonde did not trace {name} for {seconds:.0f} s."

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 import pgsonde_tuner
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
 
 from ..params.idle_flags import note_if_given, note_live_flags
@@ -19,6 +20,7 @@ from ..params.options import (
     format_option,
     hits_options,
     literals_option,
+    mode_option,
     run_option,
     server_options,
 )
@@ -37,6 +39,7 @@ _MAX_SIZES = 256
 @server_options
 @duration_option(f"How long to record a live server.  [default: {_LIVE_SECONDS}s]")
 @click.option("-o", "--output", type=PATH, help="Keep the live server's recording in this file.")
+@mode_option
 @force_option
 @literals_option
 @hits_options
@@ -49,6 +52,7 @@ def advise(
     target: Target,
     duration: float | None,
     output: Path | None,
+    mode: Mode,
     force: bool,
     keep_literals: bool,
     hits: bool,
@@ -81,6 +85,9 @@ def advise(
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
     if file:
         note_live_flags()
+        note_if_given("--mode", "with a FILE: it is for tracing a live server")
+    if hits and mode is not Mode.EXACT:
+        raise click.UsageError("--hits needs --mode exact")
     if not output:
         note_if_given("--force", "here: it is for replacing a live server's recording, given by -o")
     with ExitStack() as stack:
@@ -95,6 +102,7 @@ def advise(
                 (),
                 force,
                 keep_literals=keep_literals,
+                mode=mode,
                 hits=hits,
                 hits_budget=hits_budget,
             )

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import StackKind
 
 from ..live.capture import capture, summary
@@ -18,6 +19,7 @@ from ..params.options import (
     hits_options,
     literals_option,
     max_cpu_option,
+    mode_option,
     server_options,
     stacks_options,
 )
@@ -28,6 +30,7 @@ from ..views.words import ending, say
 @server_options
 @click.option("-o", "--output", type=PATH, required=True, help="The recording to write.")
 @duration_option("How long to record. By default, until Ctrl-C.")
+@mode_option
 @force_option
 @literals_option
 @click.option(
@@ -42,6 +45,7 @@ def record(
     target: Target,
     output: Path,
     duration: float | None,
+    mode: Mode,
     force: bool,
     keep_literals: bool,
     no_waits: bool,
@@ -68,6 +72,8 @@ def record(
         raise click.UsageError("--rate and --debug-dir need --stacks")
     if hits and max_cpu:
         raise click.UsageError("--max-cpu does not cover --hits; use --hits-budget")
+    if mode is not Mode.EXACT and (hits or stacks or no_waits):
+        raise click.UsageError("--hits, --stacks and --no-waits need --mode exact")
     recorder, status = capture(
         target,
         output,
@@ -75,6 +81,7 @@ def record(
         command,
         force,
         follow=True,
+        mode=mode,
         max_cpu=max_cpu,
         waits=not no_waits,
         keep_literals=keep_literals,

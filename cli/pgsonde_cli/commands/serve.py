@@ -10,11 +10,19 @@ from click.core import ParameterSource
 
 from pgsonde_probes.capture.flight.folder import MIN_BYTES, Folder
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
+from pgsonde_probes.probes import Mode
 
 from ..live.capture import collector
 from ..live.feed import Feed
 from ..live.signals import caught, stop_signals
-from ..params.options import PATH, Target, literals_option, max_cpu_option, server_options
+from ..params.options import (
+    PATH,
+    Target,
+    literals_option,
+    max_cpu_option,
+    mode_option,
+    server_options,
+)
 from ..params.units import ADDRESS, DURATION, MEMORY
 from ..serving.endpoint import endpoint
 from ..serving.metrics import Metrics
@@ -60,6 +68,7 @@ _M_MMAP_THRESHOLD = -3
     show_default=True,
     help="The most that recordings may take. The oldest are removed.",
 )
+@mode_option
 @max_cpu_option("20%")
 @literals_option
 @click.pass_context
@@ -71,6 +80,7 @@ def serve(
     before: float,
     after: float,
     max_disk: int,
+    mode: Mode,
     max_cpu: float,
     keep_literals: bool,
 ) -> None:
@@ -81,7 +91,7 @@ def serve(
 
     \b
     Examples:
-      sudo pgsonde serve
+      sudo pgsonde serve --mode auto
       sudo pgsonde serve --listen 0.0.0.0:9754 --recordings /var/lib/pgsonde --max-disk 2GB
     """
     sources = {context.get_parameter_source(name) for name in ("before", "after", "max_disk")}
@@ -98,6 +108,7 @@ def serve(
         requests = stack.enter_context(caught(signal.SIGUSR1))
         first = collector(
             target,
+            mode=mode,
             keep_literals=keep_literals,
             max_cpu=max_cpu,
             frugal=True,

@@ -14,6 +14,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
 
 from ..live.frames import frames, live_windows, replay_windows
@@ -26,6 +27,7 @@ from ..params.options import (
     duration_option,
     literals_option,
     max_cpu_option,
+    mode_option,
     server_options,
 )
 from ..views.activity import ORDERS
@@ -120,6 +122,7 @@ def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
     callback=_a_number,
     help="Of a replay on a terminal.",
 )
+@mode_option
 @literals_option
 @max_cpu_option(None)
 def top(
@@ -129,6 +132,7 @@ def top(
     sort: str,
     duration: float | None,
     speed: float,
+    mode: Mode,
     keep_literals: bool,
     max_cpu: float | None,
 ) -> None:
@@ -152,6 +156,7 @@ def top(
     on_terminal = sys.stdout.isatty() and not out.is_dumb_terminal
     if file:
         note_live_flags()
+        note_if_given("--mode", "with a FILE: it is for tracing a live server")
     if not (file and on_terminal):
         note_if_given("--speed", "here: it is for replaying a FILE on a terminal")
     with ExitStack() as stack:
@@ -166,7 +171,7 @@ def top(
             from ..live.feed import Feed
 
             first = collector(
-                target, show_notes=False, keep_literals=keep_literals, max_cpu=max_cpu
+                target, show_notes=False, mode=mode, keep_literals=keep_literals, max_cpu=max_cpu
             )
             feed = stack.enter_context(Feed(first, only_latest=True))
             say(f"Watching {first.server}.")

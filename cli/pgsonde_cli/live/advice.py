@@ -8,10 +8,12 @@ from pgsonde_probes.recording import Recording
 from pgsonde_tuner import Advice, CacheAdvice
 from pgsonde_tuner.activity import rates
 from pgsonde_tuner.advisor import advise_with_sizes, size_caches
+from pgsonde_tuner.sizing.untraced import with_statistics
 
 __all__ = ["WINDOW_SECONDS", "LiveAdvice"]
 
 WINDOW_SECONDS = 10
+_SIZES_KEPT_NS = 300 * 10**9
 
 
 class LiveAdvice:
@@ -22,22 +24,36 @@ class LiveAdvice:
         self._sizes: Mapping[str, CacheAdvice] = {}
         self._sizing_due = self._advice_due = 0.0
         self._run: float | None = None
+        self._sized_up_to_ns: int | None = None
 
     def renew(self, window: Recording) -> Advice | None:
         """None if it is too soon. Sizes are never carried over from another run of the server."""
         if window.header.started_at != self._run:
             self._run, self._sizing_due, self._advice_due = window.header.started_at, 0.0, 0.0
+            self._sized_up_to_ns = None
         if time.monotonic() < self._advice_due and not window.server_stopped:
             return None
-        if time.monotonic() >= self._sizing_due:
-            began = time.process_time()  # the replay has a thread of its own
-            self._sizes = size_caches(window)
-            self._sizing_due = time.monotonic() + (time.process_time() - began) / self._sizing_share
-        current = {
-            name: replace(cache, counts=window.totals(name), hits=rates.hits(window.samples, name))
-            for name, cache in self._sizes.items()
-        }
+        self._size(window)
+        current = {name: _with_counts(cache, window) for name, cache in self._sizes.items()}
         began = time.thread_time()
         advice = advise_with_sizes(window, current)
         self._advice_due = time.monotonic() + (time.thread_time() - began) / self._advice_share
         return advice
+
+    def _size(self, window: Recording) -> None:
+        """The sizes from an exact window outlast it, for longer than it takes the next to come."""
+        exact_ns = max((i.end_ns for i in window.intervals if not i.sampled), default=None)
+        now_ns, sized_ns = window.intervals[-1].end_ns, self._sized_up_to_ns
+        if sized_ns and (exact_ns or sized_ns) == sized_ns and now_ns - sized_ns < _SIZES_KEPT_NS:
+            return
+        if exact_ns != now_ns or not sized_ns or time.monotonic() >= self._sizing_due:
+            began = time.process_time()  # the replay has a thread of its own
+            self._sizes, self._sized_up_to_ns = size_caches(window), exact_ns
+            self._sizing_due = time.monotonic() + (time.process_time() - began) / self._sizing_share
+
+
+def _with_counts(cache: CacheAdvice, window: Recording) -> CacheAdvice:
+    name = cache.cache.name
+    if window.sampled_seconds:
+        return with_statistics(cache, window)
+    return replace(cache, counts=window.totals(name), hits=rates.hits(window.samples, name))

@@ -42,10 +42,12 @@ def collector(target: Target, show_notes: bool = True, **probes: Any) -> Collect
 def summary(recorder: Recorder) -> str:
     """The sentence that ends a recording: its length, its events and its losses."""
     totals = recorder.totals
-    return (
-        f"{recorder.seconds:.1f} s: {totals.reads:,} SLRU reads, {totals.writes:,} writes, "
-        f"{totals.lost:,} lost events"
-        + (f", in {recorder.runs} runs of the server" if recorder.runs > 1 else "")
+    counted = f"{totals.reads:,} SLRU reads, {totals.writes:,} writes"
+    if recorder.sampled_seconds:
+        exact = recorder.seconds - recorder.sampled_seconds
+        counted = f"{counted} in the {exact:.1f} s that were exact" if exact else "only samples"
+    return f"{recorder.seconds:.1f} s: {counted}, {totals.lost:,} lost events" + (
+        f", in {recorder.runs} runs of the server" if recorder.runs > 1 else ""
     )
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.probes import SAMPLES_A_SECOND
+from pgsonde_probes.probes import SAMPLES_A_SECOND, Mode
 
 from .units import DURATION, PERCENT
 
@@ -169,6 +169,15 @@ def max_cpu_option(default: str | None) -> Decorator:
     )
 
 
+mode_option = click.option(
+    "--mode",
+    type=click.Choice([mode.value for mode in Mode], case_sensitive=False),
+    default=Mode.EXACT.value,
+    show_default=True,
+    callback=lambda _, __, value: Mode(value),
+    help="exact counts every wait and SLRU read. sample costs far less, and hooks nothing. auto "
+    "samples, and counts for a few seconds when there is trouble.",
+)
 run_option = click.option(
     "--run",
     type=click.IntRange(1),

@@ -87,7 +87,8 @@ def _histograms(advice: Advice) -> list[tuple[str, Tally, Markup]]:
 
 def page(recording: Recording) -> str:
     """The whole report, as one self-contained HTML page."""
-    advice, header = advise(recording), recording.header
+    advice = advise(recording)
+    header = advice.header
     over_time = timeline(recording, _STEPS)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -98,13 +99,15 @@ def page(recording: Recording) -> str:
     )
     environment.filters |= {
         "duration": words.duration,
+        "about": activity.about,
+        "error": activity.error,
+        "cost": activity.cost,
         "size": words.size,
         "line": words.one_line,
         "number": "{:,}".format,
         "amount": looks.amount,
     }
     caches = sorted(advice.slrus.values(), key=lambda cache: -cache.counts.read_ns)
-    waits = sorted(advice.activity.total.waits.items(), key=lambda item: -item[1].ns)
     slots = [decoding.slot_json(slot, header) for slot in advice.slots[:_MOST_ROWS]]
     return environment.get_template("page.html").render(
         advice=advice,
@@ -112,6 +115,7 @@ def page(recording: Recording) -> str:
         server=advice_text.server_title(advice),
         started=datetime.fromtimestamp(header.started_at, UTC),
         version=version("pgsonde"),
+        legend=activity.LEGEND,
         time_summary=activity.time_summary(advice),
         visibility=activity.visibility(advice),
         findings=advice.findings[:_MOST_ROWS],
@@ -127,7 +131,7 @@ def page(recording: Recording) -> str:
         misses=over_time.reads_a_second and Markup(charts.misses(header.started_at, over_time)),
         waiting=(over_time.waiting or any(over_time.on_cpu))
         and Markup(charts.waits(header.started_at, over_time)),
-        waits=waits[:_MOST_ROWS],
+        waits=activity.wait_events(advice)[:_MOST_ROWS],
         heat_maps=_heat_maps(recording, advice),
         histograms=_histograms(advice),
         queries=[

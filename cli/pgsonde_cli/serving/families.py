@@ -39,6 +39,7 @@ FAMILIES = {
     "slru_untrusted": _gauge("1 if the last 10 s disagree with pg_stat_slru.", "cache"),
     "waits_total": _counter("Waits that slept, without idle ones.", "event"),
     "wait_seconds_total": _counter("Time asleep in them.", "event"),
+    "wait_cpu_seconds_total": _counter("Sampled time on a CPU inside a wait event.", "event"),
     "wait_duration_seconds": Family("histogram", ("class",), "The length of those that ended."),
     "server_cpu_seconds_total": _counter("The server's time on a CPU."),
     "server_run_queue_seconds_total": _counter("Its time waiting for one."),
@@ -53,7 +54,11 @@ FAMILIES = {
     "finding": _gauge("1 if the last 10 s have this finding.", "kind"),
     "finding_load": _gauge("The seconds that it costs each second, over all processes.", "kind"),
     "lost_events_total": _counter("Events that the kernel had no room for."),
-    "tracing": _gauge("1 if this source is being traced, 0 if it is shed.", "source"),
+    "tracing": _gauge(
+        "1 if this source is being traced, 0 if it is shed or only sampled.", "source"
+    ),
+    "sampling": _gauge("1 while only samples are taken, 0 while the exact probes are attached."),
+    "exact_seconds_total": _counter("Time for which the exact probes were attached."),
     "shed_seconds_total": _counter("Time for which it was shed.", "source"),
     "own_cpu_seconds_total": _counter("CPU time of pgsonde's process and of its probes.", "part"),
     "own_cpu_limit_seconds": _gauge("What --max-cpu allows them each second."),

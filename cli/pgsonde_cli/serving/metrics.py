@@ -9,8 +9,9 @@ import psutil
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.recording import CACHES, DECODER_PHASES, Counts, Header, Recording, Sample, Tick
 from pgsonde_tuner import Advice, CacheAdvice, Verdict
+from pgsonde_tuner.activity import rates
 from pgsonde_tuner.activity.summary import Activity, summarise
-from pgsonde_tuner.findings import KINDS
+from pgsonde_tuner.findings import EXACT_KINDS, KINDS
 from pgsonde_tuner.sizing.agreement import disagreements
 
 from .registry import Values
@@ -30,7 +31,7 @@ _ADVICE = (
     "finding_load",
 )
 _OF_THE_SERVER = (
-    *("server_info", "server_unverified", "tracing"),
+    *("server_info", "server_unverified", "tracing", "sampling"),
     *("slru_buffers", "slru_configurable", "slru_untrusted"),
 )
 
@@ -44,6 +45,7 @@ class Metrics:
         self._events: set[str] = set()
         self._slots_seen_at: dict[str, float] = {}
         self._sample: Sample | None = None
+        self._counted_up_to: Sample | None = None
         values.set_each("build_info", {version("pgsonde"): 1})
         values.set("own_cpu_limit_seconds", max_cpu * (os.cpu_count() or 1))
         for name in ("server_restarts_total", "lost_events_total"):
@@ -69,7 +71,7 @@ class Metrics:
             self.values.set_each("slru_untrusted", {name: name in untrusted for name in CACHES})
             self._count_slrus(header, tick, activity)
             if "waits" in header.features:
-                self._count_waits(activity)
+                self._count_waits(activity, counts=header.mode == "exact")
             self._count_decoders(window, activity)
             self._count_own(header, tick)
             self._sample = tick.samples[-1] if tick.samples else self._sample
@@ -82,7 +84,7 @@ class Metrics:
     def _begin_run(self, header: Header) -> None:
         values, caches = self.values, header.caches.items()
         values.add("server_restarts_total", self._header is not None)
-        self._header = header
+        self._header, self._counted_up_to = header, None
         values.set("server_up", 1)
         values.set_each("server_info", {str(header.major_version): 1})
         values.set_each("slru_buffers", {name: cache.buffers for name, cache in caches})
@@ -97,19 +99,31 @@ class Metrics:
     def _count_slrus(self, header: Header, tick: Tick, activity: Activity) -> None:
         for cache in header.caches:
             counts = tick.interval.counts.get(cache, Counts())
-            self.values.add("slru_reads_total", counts.reads, cache)
-            self.values.add("slru_writes_total", counts.writes, cache)
+            # One source for the whole run: the view lags, so a change of source would count twice.
+            polls = [*filter(None, [self._counted_up_to]), *tick.samples]
+            if total := counts if header.mode == "exact" else rates.reported(polls, cache):
+                self.values.add("slru_reads_total", total.reads, cache)
+                self.values.add("slru_writes_total", total.writes, cache)
+            if tick.interval.sampled:
+                continue
             self.values.add("slru_write_seconds_total", counts.write_ns / 1e9, cache)
             self.values.observe("slru_read_duration_seconds", activity.read_latency[cache], cache)
+        self._counted_up_to = tick.samples[-1] if tick.samples else self._counted_up_to
 
-    def _count_waits(self, activity: Activity) -> None:
+    def _label(self, event: str) -> str:
+        if len(self._events) < MAX_EVENTS:
+            self._events.add(event)
+        return event if event in self._events else OTHER
+
+    def _count_waits(self, activity: Activity, counts: bool) -> None:
         for event, tally in activity.total.waits.items():
-            if len(self._events) < MAX_EVENTS:
-                self._events.add(event)
-            label = event if event in self._events else OTHER
-            self.values.add("waits_total", tally.count, label)
-            self.values.add("wait_seconds_total", tally.seconds, label)
-            self.values.observe("wait_duration_seconds", tally, event.partition(":")[0])
+            self.values.add("wait_seconds_total", tally.seconds, self._label(event))
+            if counts:
+                self.values.add("waits_total", tally.count, self._label(event))
+            if activity.exact_seconds:
+                self.values.observe("wait_duration_seconds", tally, event.partition(":")[0])
+        for event, tally in activity.total.busy.items():
+            self.values.add("wait_cpu_seconds_total", tally.seconds, self._label(event))
         self.values.add("server_cpu_seconds_total", activity.total.cpu_ns / 1e9)
         self.values.add("server_run_queue_seconds_total", activity.total.queued_ns / 1e9)
 
@@ -135,10 +149,14 @@ class Metrics:
         interval = tick.interval
         self.values.add("lost_events_total", interval.lost_events)
         sources = {name: name not in interval.shed for name in ("slru_io", *header.features)}
-        self.values.set_each("tracing", sources)
+        seconds = (interval.end_ns - interval.start_ns) / 1e9
+        self.values.set_each(
+            "tracing", dict.fromkeys(sources, False) if interval.sampled else sources
+        )
+        self.values.set("sampling", interval.sampled)
+        self.values.add("exact_seconds_total", 0 if interval.sampled else seconds)
         for name, traced in sources.items():
-            seconds = 0 if traced else (interval.end_ns - interval.start_ns) / 1e9
-            self.values.add("shed_seconds_total", seconds, name)
+            self.values.add("shed_seconds_total", 0 if traced else seconds, name)
         for part, seconds in tick.cost_seconds.items():
             self.values.add("own_cpu_seconds_total", seconds, part)
 
@@ -159,6 +177,8 @@ class Metrics:
             loads[finding.kind] = loads.get(finding.kind, 0) + finding.seconds / advice.seconds
         # In a window with a gap, a finding that is missing may only have gone unseen.
         kinds = list(loads) if {"slru_io", "waits"} & advice.shed_seconds.keys() else KINDS
+        if advice.activity.sampled_seconds:
+            kinds = [kind for kind in kinds if kind in loads or kind not in EXACT_KINDS]
         sizes = {name: _recommended(cache) for name, cache in advice.slrus.items()}
         memory = {
             s.name: kb << 10 for s in advice.slots[:MAX_SLOTS] if (kb := s.recommended_memory_kb)

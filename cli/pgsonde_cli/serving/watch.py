@@ -35,6 +35,7 @@ class Watch:
         if self._flight:
             self._flight.append(update.server, Moment(update.header, update.tick, window))
         due = interval.end_ns // _ADVICE_PERIOD_NS > interval.start_ns // _ADVICE_PERIOD_NS
+        due |= interval.sampled and any(not each.sampled for each in window.intervals[-2:])
         if (due or window.server_stopped) and (advice := self._advisor.renew(window)):
             if not window.server_stopped:
                 self._metrics.advise(advice)

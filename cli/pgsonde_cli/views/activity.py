@@ -7,26 +7,35 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from pgsonde_probes.sql.grouping import without_columns
 from pgsonde_tuner import Advice, Finding
 from pgsonde_tuner.activity.summary import Tally, Usage, ranked_queries
+from pgsonde_tuner.activity.usage import error_seconds
 
 from .terminal import elastic, table
 from .words import duration, plain, sparkline
 
 __all__ = [
+    "LEGEND",
     "ORDERS",
+    "about",
     "action_parts",
     "backends",
     "blockers",
+    "cost",
+    "error",
     "finding",
     "queries",
     "query_label",
     "time_summary",
     "visibility",
+    "wait_events",
     "waits",
 ]
 
+LEGEND = "~ sampled; the error is that of the row's sum. The other figures were counted."
 ORDERS = ("time", "count", "name")
+_COLUMN_CHARACTERS = 16
 _LATENCY_SCALE = "1µs  1ms  1s"  # a column is two buckets, a factor of four
 
 
@@ -50,15 +59,40 @@ def _time(seconds: float | None) -> str:
     return duration(seconds) if seconds else ""
 
 
+def about(seconds: float, variance: float) -> str:
+    """A time, marked if it was sampled."""
+    return f"{'~' * bool(variance)}{duration(seconds)}" if seconds else ""
+
+
+def error(seconds: float, variance: float) -> str:
+    """A sampled time's error, as a share of it."""
+    return f"±{min(1, error_seconds(variance) / seconds):.0%}" if seconds and variance else ""
+
+
+def cost(item: Finding) -> str:
+    """What a finding cost, with the error if that was sampled."""
+    if item.error_seconds is None:
+        return duration(item.seconds)
+    return (
+        f"~{duration(item.seconds)} ±{duration(item.error_seconds)}"
+        if item.seconds
+        else "no sampled time"
+    )
+
+
 def time_summary(advice: Advice) -> str:
     """One line: the time on a CPU, queued for one, and waiting."""
     if "waits" not in advice.header.features:
         return "Waits were not traced."
     total = advice.activity.total
-    return (
-        f"On CPU {duration(total.cpu_ns / 1e9)}, queued for one {duration(total.queued_ns / 1e9)}, "
-        f"waiting {duration(total.wait_seconds)}"
+    cpu, waiting = (
+        f"{about(*figure) or duration(0)} {error(*figure)}".strip()
+        for figure in (
+            (total.cpu_ns / 1e9, total.cpu_variance),
+            (total.wait_seconds, total.wait_variance),
+        )
     )
+    return f"On CPU {cpu}, queued for one {duration(total.queued_ns / 1e9)}, waiting {waiting}"
 
 
 def visibility(advice: Advice) -> str | None:
@@ -71,51 +105,83 @@ def visibility(advice: Advice) -> str | None:
     )
 
 
-def _wait_row(event: str, tally: Tally) -> list[str]:
-    pairs = [sum(tally.histogram[at : at + 2]) for at in range(0, len(tally.histogram), 2)]
-    p99 = tally.quantile_seconds(0.99)
-    return [
-        *(plain(event), f"{tally.count:,}", duration(tally.seconds)),
-        *(f"<{duration(p99)}" if p99 else "ongoing", sparkline(pairs)),
-    ]
+def wait_events(advice: Advice) -> list[tuple[str, Tally, Tally]]:
+    """Each with its time asleep and its time on a CPU, the costliest first."""
+    asleep, busy = advice.activity.total.waits, advice.activity.total.busy
+    both = [(e, asleep.get(e, Tally()), busy.get(e, Tally())) for e in {**asleep, **busy}]
+    return sorted(both, key=lambda item: -item[1].ns - item[2].ns)
+
+
+def _wait_row(event: str, asleep: Tally, busy: Tally) -> dict[str, str]:
+    pairs = [sum(asleep.histogram[at : at + 2]) for at in range(0, len(asleep.histogram), 2)]
+    p99 = asleep.quantile_seconds(0.99)
+    return {
+        "wait event": plain(event),
+        ">count": f"{asleep.count:,}",
+        ">time": about(asleep.seconds, asleep.variance),
+        ">on CPU": about(busy.seconds, busy.variance),
+        ">error": error(asleep.seconds + busy.seconds, asleep.variance + busy.variance),
+        ">99%": f"<{duration(p99)}" if p99 else "ongoing" if asleep.count else "",
+        _LATENCY_SCALE: sparkline(pairs),
+    }
 
 
 def waits(advice: Advice, limit: int, order: str = "time") -> Table:
     """The table of wait events."""
-    tallies = advice.activity.total.waits.items()
-    items = [(event, t.seconds, t.count, _wait_row(event, t)) for event, t in tallies]
-    result = elastic(table("wait event", ">count", ">time", ">99%", _LATENCY_SCALE), 0)
-    return _filled(result, _ordered(items, order)[:limit])
+    activity = advice.activity
+    columns = ["wait event", *[">count"] * (not activity.sampled_seconds), ">time"]
+    columns += [">on CPU", ">error"] * ("query_cpu" in advice.header.features)
+    columns += [">99%", _LATENCY_SCALE] * (not activity.is_all_sampled)
+    items = [
+        (
+            event,
+            slept.seconds + ran.seconds,
+            slept.count,
+            [*map(_wait_row(event, slept, ran).__getitem__, columns)],
+        )
+        for event, slept, ran in wait_events(advice)
+    ]
+    return _filled(elastic(table(*columns), 0), _ordered(items, order)[:limit])
 
 
 def query_label(usage: Usage) -> str:
     """The query's text, or what stands for it outside a statement."""
     who = usage.who
-    return plain(who.text or f"({who.backend_type or 'unattributed'}, no statement)")
+    return plain(
+        without_columns(who.text or "", _COLUMN_CHARACTERS)
+        or f"({who.backend_type or 'unattributed'}, no statement)"
+    )
 
 
-def _reads(usage: Usage) -> str:
-    return f"{usage.reads.total():,}" if usage.reads else ""
+def _query_row(usage: Usage, who: bool) -> dict[str, str]:
+    label = query_label(usage)
+    if who:
+        names = (usage.who.role, usage.who.database, usage.who.application)
+        label += f"\n  {plain(' / '.join(filter(None, names)) or usage.who.backend_type or '')}"
+    return {
+        ">CPU": about(usage.cpu_ns / 1e9, usage.cpu_variance),
+        ">queued": about(usage.queued_ns / 1e9, usage.queued_variance),
+        ">waiting": about(usage.wait_seconds, usage.wait_variance),
+        ">error": error(usage.seconds, usage.variance),
+        ">SLRU reads": f"{usage.reads.total():,}" if usage.reads else "",
+        ">SLRU I/O": _time(usage.io_seconds),
+        "query": label,
+    }
 
 
 def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) -> Table:
     """The table of queries."""
-    items = []
-    for usage in ranked_queries(advice.activity)[:1000]:
-        row = [
-            _reads(usage),
-            _time(usage.io_seconds),
-            _time(usage.wait_seconds),
-            query_label(usage),
-        ]
-        if who:
-            names = (usage.who.role, usage.who.database, usage.who.application)
-            row[-1] += (
-                f"\n  {plain(' / '.join(filter(None, names)) or usage.who.backend_type or '')}"
-            )
-        items.append((row[-1], usage.io_seconds + usage.wait_seconds, usage.reads.total(), row))
-    result = elastic(table(">SLRU reads", ">SLRU I/O", ">waiting", "query"), 3)
-    return _filled(result, _ordered(items, order)[:limit])
+    columns = [">SLRU reads", ">SLRU I/O", ">waiting", "query"]
+    if "query_cpu" in advice.header.features:
+        reads = [">SLRU reads"] * bool(advice.activity.total.reads)
+        columns = [">CPU", ">queued", ">waiting", ">error", *reads, "query"]
+    ranked = ranked_queries(advice.activity)[: limit if order == "time" else 1000]
+    items = [
+        (row["query"], usage.seconds, usage.reads.total(), [row[column] for column in columns])
+        for usage in ranked
+        if (row := _query_row(usage, who))
+    ]
+    return _filled(elastic(table(*columns), len(columns) - 1), _ordered(items, order)[:limit])
 
 
 def backends(advice: Advice, limit: int, order: str = "time") -> Table:
@@ -125,7 +191,8 @@ def backends(advice: Advice, limit: int, order: str = "time") -> Table:
         worst = max(usage.waits, key=lambda event: usage.waits[event].ns, default="")
         name = plain(usage.who.application or usage.who.backend_type or "")
         times = (usage.cpu_ns / 1e9, usage.queued_ns / 1e9, usage.wait_seconds)
-        row = [str(pid), name[:16], *map(_time, times), plain(worst)]
+        waited = about(usage.wait_seconds, usage.wait_variance)
+        row = [str(pid), name[:16], *map(_time, times[:2]), waited, plain(worst)]
         items.append((name, sum(times), sum(t.count for t in usage.waits.values()), row))
     result = elastic(table(">PID", "who", ">CPU", ">queued", ">waiting", "mostly on"), 5)
     return _filled(result, _ordered(items, order)[:limit])
@@ -141,8 +208,10 @@ def blockers(advice: Advice) -> Iterator[Text]:
         details = (
             (session.gid, session.application, session.state, session.query) if session else ()
         )
-        cost = f" cost {duration(blockage.ns / 1e9)}  " + plain(" | ".join(filter(None, details)))
-        yield Text.assemble((title, "bold"), cost, no_wrap=True, overflow="ellipsis")
+        price = f" cost {about(blockage.ns / 1e9, blockage.variance) or duration(0)}  " + plain(
+            " | ".join(filter(None, details))
+        )
+        yield Text.assemble((title, "bold"), price, no_wrap=True, overflow="ellipsis")
         left = dict(blockage.links)
         stack = [(root, 0)]
         while stack or left:
@@ -169,7 +238,7 @@ def action_parts(item: Finding, lead: str = "Do: ") -> list[tuple[Text, bool]]:
 
 def finding(item: Finding, brief: bool = False, with_action: bool = True) -> RenderableType:
     """One finding, for a terminal."""
-    title = Text.assemble((item.kind, "bold red"), f" cost {duration(item.seconds)}")
+    title = Text.assemble((item.kind, "bold red"), f" cost {cost(item)}")
     if brief:
         return Text.assemble(title, f": {plain(item.summary)}", no_wrap=True, overflow="ellipsis")
     lines = [Text(plain(item.summary))]

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from pgsonde_tuner import Advice, CacheAdvice
+from pgsonde_tuner import Advice, CacheAdvice, Finding
 from pgsonde_tuner.activity.causes import multixact_creators
 from pgsonde_tuner.activity.locks import Blockage
-from pgsonde_tuner.activity.summary import Tally, Usage, Who, by_dimension, ranked_queries
+from pgsonde_tuner.activity.summary import Activity, Tally, Usage, Who, by_dimension, ranked_queries
+from pgsonde_tuner.activity.usage import error_seconds
 
 from .decoding import slot_json
 
@@ -36,7 +37,14 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         "started_at": header.started_at,
         "seconds": advice.seconds,
         "complete": advice.complete,
-        "measured": ["slru_io", *header.features, *(["sql"] if advice.has_sql else [])],
+        "mode": header.mode,
+        "exact_seconds": activity.exact_seconds,
+        "sampled_seconds": activity.sampled_seconds,
+        "measured": [
+            *["slru_io"] * (not activity.is_all_sampled),
+            *header.features,
+            *(["sql"] if advice.has_sql else []),
+        ],
         "run": advice.run,
         "runs": [asdict(run) for run in advice.runs],
         "shed_seconds": advice.shed_seconds,
@@ -49,27 +57,35 @@ def advice_json(advice: Advice) -> dict[str, Any]:
             for name, cache in advice.slrus.items()
         },
         "changes": [asdict(change) for change in advice.changes],
-        "findings": [asdict(finding) for finding in advice.findings],
+        "findings": [_finding(finding) for finding in advice.findings],
         **_cpu(activity.total, "waits" in header.features),
-        "waits": _waits(activity.total.waits),
-        "idle_waits": _waits(activity.idle),
-        "queries": [_query(usage) for usage in queries[:_MAX_LISTED]],
+        "sampled": _sampled(cpu_seconds=activity.total.cpu_variance),
+        "waits": _waits(activity, activity.total.waits, activity.total.busy),
+        "idle_waits": _waits(activity, activity.idle, {}),
+        "queries": [_query(advice, usage) for usage in queries[:_MAX_LISTED]],
         "backends": [
-            {"pid": pid, **_who(usage), **_cpu(usage, "waits" in header.features), **_usage(usage)}
+            {
+                "pid": pid,
+                **_who(usage),
+                "client_address": usage.client_address,
+                **_cpu(usage, "waits" in header.features),
+                **_usage(activity, usage),
+            }
             for pid, usage in backends[:_MAX_LISTED]
         ],
         "attribution": {
             dimension: [
                 {
                     "name": name,
-                    "slru_reads": usage.reads.total(),
+                    "slru_reads": None if activity.is_all_sampled else usage.reads.total(),
                     "wait_seconds": usage.wait_seconds,
+                    "sampled": _sampled(wait_seconds=usage.wait_variance),
                 }
                 for name, usage in by_dimension(activity, dimension).items()
             ]
             for dimension in Who._fields[1:]
         },
-        "blockers": [_blockage(blockage) for blockage in advice.blockages[:_MAX_LISTED]],
+        "blockers": [_blockage(activity, blockage) for blockage in advice.blockages[:_MAX_LISTED]],
         "slots": [slot_json(slot, header) for slot in advice.slots[:_MAX_LISTED]],
         "visibility_cache": asdict(advice.visibility) if advice.visibility else None,
         "overflows": [asdict(event) for event in advice.overflows[:_MAX_LISTED]]
@@ -91,10 +107,34 @@ def _histogram(tally: Tally) -> dict[str, int]:
     return {str(2 << bucket): count for bucket, count in enumerate(tally.histogram) if count}
 
 
-def _waits(tallies: Mapping[str, Tally]) -> list[dict[str, Any]]:
+def _sampled(**variances: float) -> dict[str, float]:
+    """The error of each figure that was sampled. The others were counted."""
+    return {key: error_seconds(variance) for key, variance in variances.items() if variance}
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    fields = asdict(finding)
+    error = fields.pop("error_seconds")
+    return fields | {"sampled": {} if error is None else {"seconds": error}}
+
+
+def _waits(
+    activity: Activity, asleep: Mapping[str, Tally], busy: Mapping[str, Tally]
+) -> list[dict[str, Any]]:
+    both = [
+        (event, asleep.get(event, Tally()), busy.get(event, Tally()))
+        for event in {**asleep, **busy}
+    ]
     return [
-        {"event": event, "count": t.count, "seconds": t.seconds, "histogram_us": _histogram(t)}
-        for event, t in sorted(tallies.items(), key=lambda item: -item[1].ns)
+        {
+            "event": event,
+            "count": activity.count(slept.count),
+            "seconds": slept.seconds,
+            **({"cpu_seconds": ran.seconds} if ran.ns else {}),
+            "histogram_us": None if activity.is_all_sampled else _histogram(slept),
+            "sampled": _sampled(seconds=slept.variance, cpu_seconds=ran.variance),
+        }
+        for event, slept, ran in sorted(both, key=lambda item: (-item[1].ns, -item[2].ns))
     ]
 
 
@@ -102,19 +142,32 @@ def _who(usage: Usage) -> dict[str, str | None]:
     return {key: value for key, value in usage.who._asdict().items() if key != "text"}
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
-    return {
+def _usage(activity: Activity, usage: Usage) -> dict[str, Any]:
+    slru = {
         "slru_reads": usage.reads.total(),
         "slru_reads_by_cache": usage.reads,
         "slru_seconds": usage.io_seconds,
+    }
+    return {
+        **(dict.fromkeys(slru) if activity.is_all_sampled else slru),
         "wait_seconds": usage.wait_seconds,
-        "waits": _waits(usage.waits),
+        "waits": _waits(activity, usage.waits, usage.busy),
+        "sampled": _sampled(
+            cpu_seconds=usage.cpu_variance,
+            run_queue_seconds=usage.queued_variance,
+            wait_seconds=usage.wait_variance,
+        ),
     }
 
 
-def _query(usage: Usage) -> dict[str, Any]:
-    query_id = next(iter(usage.query_ids)) if len(usage.query_ids) == 1 else None
-    return {"query_id": query_id, "text": usage.who.text or "", **_who(usage), **_usage(usage)}
+def _query(advice: Advice, usage: Usage) -> dict[str, Any]:
+    return {
+        "query_id": next(iter(usage.query_ids)) if len(usage.query_ids) == 1 else None,
+        "text": usage.who.text or "",
+        **_who(usage),
+        **_cpu(usage, "query_cpu" in advice.header.features),
+        **_usage(advice.activity, usage),
+    }
 
 
 def _creator(usage: Usage) -> dict[str, Any]:
@@ -122,11 +175,12 @@ def _creator(usage: Usage) -> dict[str, Any]:
     return {"text": usage.who.text or "", **_who(usage), **counts}
 
 
-def _blockage(blockage: Blockage) -> dict[str, Any]:
+def _blockage(activity: Activity, blockage: Blockage) -> dict[str, Any]:
     return {
         "pid": blockage.root,
         "session": blockage.session and asdict(blockage.session),
-        "waits": blockage.count,
+        "waits": activity.count(blockage.count),
+        "sampled": _sampled(seconds=blockage.variance),
         "seconds": blockage.ns / 1e9,
         "chain": [asdict(link) for link in blockage.links.values()][:_MAX_LISTED],
     }
@@ -140,10 +194,11 @@ def _cache(cache: CacheAdvice) -> dict[str, Any]:
         "auto_sized": cache.auto_sized,
         "current_buffers": cache.current_buffers,
         "hits": cache.hits,
-        "reads": cache.counts.reads,
-        "writes": cache.counts.writes,
-        "read_seconds": cache.counts.read_ns / 1e9,
-        "write_seconds": cache.counts.write_ns / 1e9,
+        "reads": cache.reads,
+        "writes": cache.writes,
+        "source": cache.source,
+        "read_seconds": cache.read_seconds,
+        "write_seconds": cache.counts.write_ns / 1e9 if cache.source == "traced" else None,
         "lost_events": cache.counts.lost,
         "growth_pages_per_second": cache.growth_pages_per_second,
         "verdict": cache.verdict,

@@ -106,11 +106,13 @@ def _show_causes(out: Console, advice: Advice) -> None:
                 out.print(_indented(part))
     out.print()
     out.print(activity.time_summary(advice), style="bold")
-    if advice.activity.total.waits:
+    if activity.wait_events(advice):
         out.print(activity.waits(advice, _ROWS_SHOWN))
     if "queries" in advice.header.features and ranked_queries(advice.activity):
         out.print()
         out.print(activity.queries(advice, _ROWS_SHOWN))
+    if "query_cpu" in advice.header.features and ranked_queries(advice.activity):
+        out.print(activity.LEGEND, style="dim")
     if line := activity.visibility(advice):
         out.print()
         out.print(line)
@@ -137,9 +139,8 @@ def _overview(advice: Advice) -> Table:
             name,
             str(cache.current_buffers or "?"),
             "?" if cache.hits is None else f"{cache.hits:,}",
-            f"{counts.reads:,}",
-            f"{counts.writes:,}",
-            duration(counts.read_ns / counts.reads / 1e9) if counts.reads else "",
+            *("?" if count is None else f"{count:,}" for count in (cache.reads, cache.writes)),
+            duration(counts.read_ns / counts.reads / 1e9) if counts.read_ns else "",
             verdict_text(cache),
         )
     return result

@@ -1,12 +1,15 @@
 """Two recordings side by side, as rates."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from rich.console import Console
 
+from pgsonde_probes.sql.grouping import without_columns
 from pgsonde_tuner import Advice, Comparison
+from pgsonde_tuner.activity.usage import Usage
 from pgsonde_tuner.series.comparison import PredictionCheck
 
 from .terminal import elastic, table
@@ -21,9 +24,29 @@ _TITLES = {
     "slru_reads": "SLRU reads a second",
     "slru_hits": "SLRU hits a second",
     "wait_seconds": "waiting, a second",
-    "query_seconds": "waiting and SLRU I/O, a second",
+    "query_total_seconds": "queries' time, a second",
     "finding_seconds": "findings' cost, a second",
 }
+_QUERY_TIMES: dict[str, Callable[[Usage], float]] = {
+    "total": lambda usage: usage.seconds,
+    "cpu": lambda usage: usage.cpu_ns / 1e9,
+    "run_queue": lambda usage: usage.queued_ns / 1e9,
+    "wait": lambda usage: usage.wait_seconds,
+}
+_PARTS = {
+    "query_cpu_seconds": "CPU",
+    "query_run_queue_seconds": "queued",
+    "query_wait_seconds": "waiting",
+}
+_NEED_QUERY_CPU = ("query_total_seconds", "query_cpu_seconds", "query_run_queue_seconds")
+
+
+def _by_query(advice: Advice, time: Callable[[Usage], float]) -> dict[str, float | None]:
+    sums: defaultdict[str, float] = defaultdict(float)
+    for who, usage in advice.activity.queries.items():
+        if who.text and time(usage):
+            sums[who.text] += time(usage) / (advice.seconds or 1.0)
+    return dict(sums)
 
 
 def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
@@ -41,7 +64,7 @@ def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
         "run_queue": total.queued_ns / 1e9,
         "wait": total.wait_seconds,
     }
-    caches = advice.slrus.items()
+    caches, sized = advice.slrus.items(), advice.cache_seconds or 1.0
     return {
         "totals": {
             "xids": advice.xids_per_second,
@@ -51,9 +74,10 @@ def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
             },
         },
         "buffers": {name: cache.current_buffers for name, cache in caches},
-        "slru_reads": {name: cache.counts.reads / seconds for name, cache in caches},
-        "slru_hits": {name: None if c.hits is None else c.hits / seconds for name, c in caches},
+        "slru_reads": {name: None if c.reads is None else c.reads / sized for name, c in caches},
+        "slru_hits": {name: None if c.hits is None else c.hits / sized for name, c in caches},
         "wait_seconds": {event: tally.seconds / seconds for event, tally in total.waits.items()},
+        **{f"query_{part}_seconds": _by_query(advice, time) for part, time in _QUERY_TIMES.items()},
         "query_seconds": {text: ns / 1e9 / seconds for text, ns in queries.items()},
         "finding_seconds": {kind: ns / 1e9 / seconds for kind, ns in findings.items()},
     }
@@ -63,6 +87,10 @@ def _side_by_side(comparison: Comparison) -> dict[str, dict[str, list[float | No
     sides = comparison.before, comparison.after
     rates = [_rates(advice) for advice in sides]
     absent = [0.0 if "waits" in advice.header.features else None for advice in sides]
+    for advice, side in zip(sides, rates, strict=True):
+        if "query_cpu" not in advice.header.features:
+            for group in _NEED_QUERY_CPU:
+                side[group] = dict.fromkeys(rates[0][group] | rates[1][group])
     return {
         group: {
             key: [
@@ -70,7 +98,7 @@ def _side_by_side(comparison: Comparison) -> dict[str, dict[str, list[float | No
             ]
             for key in rates[0][group] | rates[1][group]
         }
-        for group in _TITLES
+        for group in rates[0]
     }
 
 
@@ -107,6 +135,11 @@ def _verdict(check: PredictionCheck) -> str:
     )
 
 
+def _cells(a: float | None, b: float | None, show: Callable[[float], str]) -> list[str]:
+    change = f"{b / a - 1:+.0%}" if a and b is not None else ""
+    return [*("?" if value is None else show(value) for value in (a, b)), change]
+
+
 def show_comparison(out: Console, comparison: Comparison) -> None:
     """What `diff` prints by default."""
     for label, advice in (("Before", comparison.before), ("After", comparison.after)):
@@ -123,21 +156,32 @@ def show_comparison(out: Console, comparison: Comparison) -> None:
         out.print("No cache that had reads changed its size, so there is no prediction to check.")
 
     result = elastic(table("", ">before", ">after", ">change"), 0)
-    for group, rows in _side_by_side(comparison).items():
+    figures = _side_by_side(comparison)
+    sides = comparison.before, comparison.after
+    titles = dict(_TITLES)
+    if not all("query_cpu" in advice.header.features for advice in sides):
+        titles["query_seconds"] = "waiting and SLRU I/O, a second"
+        del titles["query_total_seconds"]
+    for group, title in titles.items():
+        rows = figures[group]
         shown = [
             (k, v) for k, v in rows.items() if (v[0] != v[1] if group == "buffers" else any(v))
         ]
         if group != "totals":
             shown.sort(key=lambda row: -max(value or 0 for value in row[1]))
         if shown:
-            result.add_row(_TITLES[group], style="bold")
+            result.add_row(title, style="bold")
         for key, (a, b) in shown[:_SHOWN]:
             timed = group.endswith("seconds") or (group == "totals" and key.endswith("seconds"))
             show = duration if timed else str if group == "buffers" else compact
-            cells = ("?" if value is None else show(value) for value in (a, b))
             label = key.removesuffix("_seconds").replace("_", " ") if group == "totals" else key
-            result.add_row(
-                f"  {plain(label)}", *cells, f"{b / a - 1:+.0%}" if a and b is not None else ""
-            )
+            result.add_row(f"  {plain(without_columns(label, 16))}", *_cells(a, b, show))
+            for part, name in _PARTS.items() if group == "query_total_seconds" else ():
+                if any(pair := figures[part].get(key, [])):
+                    result.add_row(f"    {name}", *_cells(pair[0], pair[1], show), style="dim")
     out.print()
     out.print(result)
+    if "query_total_seconds" in titles:
+        out.print(
+            "Queries' CPU and queued times are sampled; advise gives their errors.", style="dim"
+        )

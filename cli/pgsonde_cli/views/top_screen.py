@@ -49,6 +49,8 @@ def status_line(frame: Frame) -> Text:
     line.append(f"{advice.lost_events:,} lost", "red" if advice.lost_events else "")
     if frame.recording.server_stopped:
         line.append("  server stopped", "red")
+    if header.mode != "exact":
+        line.append("  sampling" if frame.recording.intervals[-1].sampled else "  exact")
     if advice.sql_note:
         line.append("  no SQL", "red")
     if advice.shed_seconds:
@@ -71,9 +73,9 @@ def _caches(frame: Frame) -> Table:
             name,
             str(cache.current_buffers or "?"),
             "?" if cache.hits is None else compact(cache.hits / seconds),
-            compact(counts.reads / traced) if traced > 0.01 else "?",
+            "?" if cache.reads is None or traced <= 0.01 else compact(cache.reads / traced),
             duration(counts.read_ns / counts.reads / 1e9) if counts.reads else "",
-            Text(sparkline(trend[-10:]), "cyan"),
+            Text("" if recording.sampled_seconds else sparkline(trend[-10:]), "cyan"),
             verdict_text(cache),
         )
     return result
@@ -100,7 +102,8 @@ def _heat(frame: Frame, width: int, height: int) -> Iterator[RenderableType]:
     busy = sorted(recording.header.caches, key=lambda name: -recording.totals(name).reads)[:2]
     maps = {name: found for name in busy if (found := heat(recording, name, width - 8))}
     if not maps:
-        yield Text("No SLRU reads in this window.")
+        sampled = recording.is_all_sampled
+        yield Text("Samples don't show pages." if sampled else "No SLRU reads in this window.")
     for name, found in maps.items():
         rows = found.by_interval[-max(1, height // len(maps) - 4) :]
         most = max(map(max, rows))
@@ -131,7 +134,7 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     elif name == "heat":
         parts = list(_heat(frame, width, height))
     elif name == "waits":
-        events = min(len(advice.activity.total.waits), max(1, (height - 5) // 2))
+        events = min(len(activity.wait_events(advice)), max(1, (height - 5) // 2))
         parts = [Text(activity.time_summary(advice), "bold"), activity.waits(advice, events, order)]
         parts.append(activity.backends(advice, max(1, height - 5 - events), order))
     elif name == "queries":

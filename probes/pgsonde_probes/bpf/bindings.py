@@ -9,12 +9,14 @@ MAX_RULES = 2097152
 MAX_FRAMES = 256
 KERNEL_FRAMES = 48
 POSTMASTER_TYPE = 65535
-LEXER_STATES = 16
+LEXER_STATES = 128
 LEXER_HASHED = 128
 LEXER_END = 1
 USDT_GROUPS = 16
 APPLICATION_BYTES = 64
+ADDRESS_BYTES = 24
 QUERY_BYTES = 1024
+LONGEST_QUERY_BYTES = 65536
 STACK_FRAMES = 48
 MAX_LINKS = 8
 
@@ -110,6 +112,13 @@ class Options(c.Structure):
         ("slot_pointer", c.c_uint64),
         ("decoding_memory", c.c_uint64),
         ("backend_type", c.c_uint64),
+        ("whole_text_pointer", c.c_uint64),
+        ("own_number", c.c_uint64),
+        ("leader_number", c.c_uint64),
+        ("entry_bytes", c.c_uint32),
+        ("entry_text_bytes", c.c_uint32),
+        ("worker_type", c.c_uint32),
+        ("client_type", c.c_uint32),
         ("stream_min_ns", c.c_uint64),
         ("page_bytes", c.c_uint64),
         ("trace_slru", c.c_uint32),
@@ -121,7 +130,7 @@ class Options(c.Structure):
         ("running_state", c.c_uint32),
         ("lock_manager", c.c_uint32),
         ("time_hooks", c.c_uint64),
-        ("lexer", c.c_uint8 * 256 * 16),
+        ("lexer", c.c_uint8 * 256 * 128),
     )
 
 
@@ -159,6 +168,9 @@ class Control(c.Structure):
         ("interval", c.c_uint64),
         ("attached_ns", c.c_uint64),
         ("interval_ns", c.c_uint64),
+        ("sampling", c.c_uint64),
+        ("clock_ns", c.c_uint64),
+        ("look_ns", c.c_uint64),
         ("context_budget", c.c_int64),
         ("multixact_budget", c.c_int64),
         ("overflow_budget", c.c_int64),
@@ -214,6 +226,7 @@ class MessageKind(IntEnum):
     SLOT = 2
     STACK = 3
     FRAMES = 4
+    TEXT = 5
 
 
 class ContextMessage(c.Structure):
@@ -224,8 +237,11 @@ class ContextMessage(c.Structure):
         ("query_id", c.c_int64),
         ("database", c.c_uint32),
         ("role", c.c_uint32),
+        ("sender", c.c_uint32),
+        ("piece", c.c_uint32),
         ("application", c.c_char * 64),
-        ("query", c.c_char * 1024),
+        ("address", c.c_uint8 * 24),
+        ("query", c.c_char * 1032),
     )
 
 
@@ -308,6 +324,7 @@ class Tracer(c.Structure):
         ("links", c.c_void_p * 8 * 2),
         ("usdt_links", c.c_void_p * 8 * 16),
         ("sweep", c.c_void_p),
+        ("look", c.c_void_p),
         ("clocks", c.c_void_p),
         ("clock_count", c.c_int),
         ("ring", c.c_void_p),
@@ -325,6 +342,7 @@ FUNCTIONS: dict[str, Any] = {
     "tracer_attach_usdt": (c.c_int, [c.c_void_p, c.c_uint32, c.c_char_p, c.c_char_p, c.c_char_p]),
     "tracer_time_uprobe": (c.c_int, [c.c_void_p, c.c_char_p]),
     "tracer_sweep": (c.c_int, [c.c_void_p]),
+    "tracer_look": (c.c_int, [c.c_void_p]),
     "tracer_begin": (None, [c.c_void_p, c.c_uint64]),
     "tracer_drain": (c.c_int, [c.c_void_p]),
     "tracer_take_rows": (c.c_int, [c.c_void_p]),

@@ -1,61 +1,130 @@
-"""The table by which a BPF program hashes a query without its literals and comments.
+"""The table by which a BPF program hashes a query without literals, comments or lists' lengths.
 
 It only has to give most executions of a query one hash, and different queries different ones.
 literals.py does the exact work, on one text for each hash.
 """
 
+import functools
 import string
-from enum import IntEnum
+from enum import Enum, auto
+from typing import NamedTuple
 
 from .bindings import LEXER_HASHED, LEXER_STATES
 
 __all__ = ["lexer_table"]
 
 
-class _S(IntEnum):
-    CODE, END, WORD, LETTER_E, NUMBER, STRING, E_STRING, ESCAPE = range(8)
-    QUOTED, DASH, LINE_COMMENT, SLASH, COMMENT, COMMENT_STAR = range(8, 14)
+class _In(Enum):
+    """What the last byte was part of."""
+
+    CODE = auto()
+    END = auto()
+    WORD = auto()
+    NUMBER = auto()
+    STRING = auto()
+    E_STRING = auto()
+    ESCAPE = auto()
+    QUOTED = auto()
+    DASH = auto()
+    LINE_COMMENT = auto()
+    SLASH = auto()
+    COMMENT = auto()
+    COMMENT_STAR = auto()
 
 
-_OPENERS = {"'": _S.STRING, '"': _S.QUOTED, "-": _S.DASH, "/": _S.SLASH}
-_OPENERS |= dict.fromkeys("eE", _S.LETTER_E) | dict.fromkeys(string.digits, _S.NUMBER)
-# For the states that ignore their text: the characters that leave them, and where else to go.
+class _List(Enum):
+    """Where we are in a list of constants. Any name or operator ends it."""
+
+    NONE = auto()
+    BEFORE_ITEMS = auto()
+    BEFORE_ROWS = auto()
+    FIRST_ROW = auto()
+    REST = auto()
+
+
+class _State(NamedTuple):
+    place: _In
+    list: _List = _List.NONE
+    word: str = ""
+    """So far, while it can still become one that matters."""
+
+
+_KEYWORDS = {"in": _List.BEFORE_ITEMS, "array": _List.BEFORE_ITEMS, "values": _List.BEFORE_ROWS}
+_OPENERS = {"'": _In.STRING, "-": _In.DASH, "/": _In.SLASH}
+_OPENERS |= dict.fromkeys("$" + string.digits, _In.NUMBER)
+# For the places that ignore their text: the characters that leave them, and where else to go.
 _SKIPPING = {
-    _S.END: ({}, _S.END),
-    _S.STRING: ({"'": _S.CODE}, _S.STRING),
-    _S.E_STRING: ({"'": _S.LETTER_E, "\\": _S.ESCAPE}, _S.E_STRING),
-    _S.ESCAPE: ({}, _S.E_STRING),
-    _S.LINE_COMMENT: ({"\n": _S.CODE, "\r": _S.CODE}, _S.LINE_COMMENT),
-    _S.COMMENT: ({"*": _S.COMMENT_STAR}, _S.COMMENT),
-    _S.COMMENT_STAR: ({"/": _S.CODE, "*": _S.COMMENT_STAR}, _S.COMMENT),
+    _In.END: ({}, _In.END),
+    _In.STRING: ({"'": _In.CODE}, _In.STRING),
+    _In.E_STRING: ({"'": _In.WORD, "\\": _In.ESCAPE}, _In.E_STRING),
+    _In.ESCAPE: ({}, _In.E_STRING),
+    _In.LINE_COMMENT: ({"\n": _In.CODE, "\r": _In.CODE}, _In.LINE_COMMENT),
+    _In.COMMENT: ({"*": _In.COMMENT_STAR}, _In.COMMENT),
+    _In.COMMENT_STAR: ({"/": _In.CODE, "*": _In.COMMENT_STAR}, _In.COMMENT),
 }
-_PAIRS = {
-    (_S.LETTER_E, "'"): _S.E_STRING,
-    (_S.DASH, "-"): _S.LINE_COMMENT,
-    (_S.SLASH, "*"): _S.COMMENT,
+_PAIRS = {(_In.DASH, "-"): _In.LINE_COMMENT, (_In.SLASH, "*"): _In.COMMENT}
+_PUNCTUATION = {
+    (_List.BEFORE_ITEMS, "("): _List.REST,
+    (_List.BEFORE_ITEMS, "["): _List.REST,
+    (_List.BEFORE_ROWS, "("): _List.FIRST_ROW,
+    (_List.FIRST_ROW, ","): _List.FIRST_ROW,
+    (_List.FIRST_ROW, ")"): _List.REST,
+    **{(_List.REST, mark): _List.REST for mark in "(),"},
 }
 
 
-def _step(state: _S, character: str) -> int:
+def _in_word(state: _State, character: str) -> tuple[_State, bool]:
+    word = state.word + character.lower()
+    if state.list is _List.REST and "null".startswith(word):
+        return _State(_In.WORD, _List.REST, word), False
+    if word == "e" or any(keyword.startswith(word) for keyword in _KEYWORDS):
+        return _State(_In.WORD, word=word), True
+    return _State(_In.WORD, word="?"), True
+
+
+def _step(state: _State, character: str) -> tuple[_State, bool]:
+    """The next state, and whether the character is hashed."""
+    place, listed, word = state
     in_word = character.isalnum() or character in "_$" or character > "\x7f"
     if character == "\0":
-        return _S.END
-    if state in _SKIPPING:
-        exits, otherwise = _SKIPPING[state]
-        return exits.get(character, otherwise)
-    if (state, character) in _PAIRS:
-        return _PAIRS[state, character]
-    if state is _S.QUOTED:
-        return (_S.CODE if character == '"' else state) | LEXER_HASHED
-    if state is _S.NUMBER and (in_word or character == "."):
-        return state
-    if state in (_S.WORD, _S.LETTER_E) and in_word:
-        return _S.WORD | LEXER_HASHED
-    after = _OPENERS.get(character, _S.WORD if in_word else _S.CODE)
-    return after if after is _S.NUMBER else after | LEXER_HASHED
+        return _State(_In.END), False
+    if place in _SKIPPING:
+        exits, otherwise = _SKIPPING[place]
+        after = exits.get(character, otherwise)
+        return _State(after, word="e") if after is _In.WORD else _State(after, listed), False
+    if (place, character) in _PAIRS:
+        return _State(_PAIRS[place, character], listed), False
+    if place is _In.QUOTED:
+        return _State(_In.CODE if character == '"' else place), True
+    if place is _In.NUMBER and (character.isdigit() or character in "._eE"):
+        return state, False
+    if place is _In.WORD:
+        if in_word:
+            return _in_word(state, character)
+        if (word, character) == ("e", "'"):
+            return _State(_In.E_STRING), False
+        listed = listed if word == "null" else _KEYWORDS.get(word, _List.NONE)
+    if after_opener := _OPENERS.get(character):
+        return _State(after_opener, listed), listed is _List.NONE and character in "-/"
+    if in_word:
+        return _in_word(_State(_In.WORD, listed), character)
+    if character.isspace():
+        return _State(_In.CODE, listed), listed is _List.NONE
+    if character == '"':
+        return _State(_In.QUOTED), True
+    after_mark = _PUNCTUATION.get((listed, character), _List.NONE)
+    return _State(_In.CODE, after_mark), not (listed is after_mark is _List.REST)
 
 
+@functools.cache
 def lexer_table() -> bytes:
     """For each state and byte, the next state, with the top bit set if the byte is hashed."""
-    table = bytes(_step(state, chr(byte)) for state in _S for byte in range(256))
-    return table.ljust(LEXER_STATES * 256, b"\0")
+    states, table = [_State(_In.CODE), _State(_In.END)], bytearray()
+    for state in states:  # grows as they are reached
+        for byte in range(0x81):
+            after, hashed = _step(state, chr(byte))
+            if after not in states:
+                states.append(after)
+            table.append(states.index(after) | LEXER_HASHED * hashed)
+        table += table[-1:] * 0x7F  # all bytes past ASCII are letters
+    return bytes(table).ljust(LEXER_STATES * 256, b"\0")

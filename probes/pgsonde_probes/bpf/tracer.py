@@ -36,7 +36,11 @@ _ADDRESSES = (
     "slot_pointer",
     "decoding_memory",
     "backend_type",
+    "whole_text_pointer",
+    "own_number",
+    "leader_number",
 )
+_CONSTANTS = ("running_state", "entry_bytes", "entry_text_bytes")
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
 
 
@@ -64,7 +68,7 @@ class Batch:
 
 
 class Tracer:
-    """The loaded BPF object. Nothing runs until attach(), and close() detaches it all."""
+    """The loaded BPF object. Nothing runs until it is attached, and close() detaches it all."""
 
     def __init__(
         self,
@@ -76,8 +80,11 @@ class Tracer:
         """Loads the programs of those names. With no server they trace nothing."""
         host.check_privileges()
         self._library, self._handle = _library(), c_void_p()
+        types = {name: number for number, name in layout.backend_types.items()}
         options = bindings.Options(
-            **{name: getattr(layout, name) for name in (*_ADDRESSES, "running_state")},
+            **{name: getattr(layout, name) for name in (*_ADDRESSES, *_CONSTANTS)},
+            worker_type=types.get("background worker", -1),
+            client_type=types.get("client backend", -1),
             lock_manager=next(
                 (e for e, n in layout.wait_events.items() if n == "LWLock:LockManager"), 0
             ),
@@ -93,7 +100,7 @@ class Tracer:
         )
         memoryview(options.lexer).cast("B")[:] = lexer_table()
         program = os.fsencode(_NATIVE / "probes.bpf.o")
-        sweep = ["pgsonde_sweep"] if layout.wait_event_pointer else []
+        sweep = ["pgsonde_sweep", "pgsonde_look"] if layout.wait_event_pointer else []
         wanted = [name.encode() for name in (*programs, *sweep)]
         names = (c_char_p * (len(wanted) + 1))(*wanted)
         self._check(
@@ -135,13 +142,33 @@ class Tracer:
             raise PgsondeError("this kernel allows that only to root, or with CAP_SYS_ADMIN")
         return self._check(result)
 
-    def attach(self, origin_ns: int, hooks: Mapping[Hook, Sequence[str]]) -> None:
-        """Begins the first interval, and attaches each hook's programs in their order."""
+    def begin(self, origin_ns: int, hooks: Mapping[Hook, Sequence[str]]) -> None:
+        """Begins the first interval. `hooks` has each one's programs, in the order of attaching."""
         self._hooks = hooks
         self._control.attached_ns = origin_ns
         self._begin(origin_ns)
+
+    def count_exactly(self) -> None:
+        """Attaches the hooks."""
+        self._control.sampling = False
         self.attach_hook(Hook.SCHEDULER)
         self.attach_hook(Hook.SYSCALLS)
+
+    def only_sample(self) -> None:
+        """Detaches the hooks, and has each look take samples of sleeps in their place."""
+        for hook in Hook:
+            self.detach_hook(hook)
+        self._control.sampling = True
+        self._check(self._library.tracer_attach_sweep(self._handle))
+
+    def look(self, period_ns: int) -> None:
+        """Samples the processes that are not running. The period is the mean between two looks."""
+        self._control.look_ns = period_ns
+        self._check(self._library.tracer_look(self._handle))
+
+    def set_clock(self, period_ns: int) -> None:
+        """Tells the programs that timers sample the running processes, and how often."""
+        self._control.clock_ns = period_ns
 
     def attach_hook(self, hook: Hook) -> None:
         """Attaches the hook's programs, which first forget what was under way before the gap."""
@@ -211,7 +238,7 @@ class Tracer:
 
     def sweep(self) -> None:
         """Accounts for CPU time, and for the sleeps that are still going on."""
-        if Hook.SCHEDULER in self._attached:
+        if Hook.SCHEDULER in self._attached or self._control.sampling:
             self._check(self._library.tracer_sweep(self._handle))
 
     def detach(self) -> None:

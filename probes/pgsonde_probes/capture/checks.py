@@ -52,7 +52,8 @@ def _attach_to_nothing() -> None:
     layout.wait_events = {1: "LWLock:LockManager"}
     setup = Setup(Probes(ring_bytes=1 << 16), layout)
     with closing(Tracer(None, setup.layout, setup.probes, loading.programs(setup))) as tracer:
-        tracer.attach(time.monotonic_ns(), loading.hooks(setup))
+        tracer.begin(time.monotonic_ns(), loading.hooks(setup))
+        tracer.count_exactly()
 
 
 def _try_uprobe() -> None:

@@ -1,5 +1,6 @@
 """Runs the tracer and the SQL poller against one server, and hands out what they find as ticks."""
 
+import math
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +9,8 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Self
 
-from ..probes import Probes
+from ..errors import PgsondeError
+from ..probes import Mode, Probes
 from ..recording.activity import ROW_KEY, Kind, WaitEvent
 from ..recording.cutoff import until
 from ..recording.stacks import StackKind
@@ -33,10 +35,12 @@ from ..stacks.code_table import CodeTable
 from ..stacks.decoder_time import Phases
 from ..stacks.stack_namer import StackNamer
 from . import loading
-from .messages import decode_messages
+from .messages import Pieces, decode_messages
 from .sources import Setup, Timer, Tracepoints, of_kind
 from .sources.causes import MULTIXACTS
 from .sources.lookups import HITS
+from .tiers import WINDOW_SECONDS, Budget, Looks
+from .trouble import Trouble
 from .usdt import Usdt
 from .valve import Valve
 
@@ -64,6 +68,9 @@ class Collector:
         self._pending: list[Sample | Note] = []
         self._counters = Counters()
         self._count = 0
+        self._unfinished: Pieces = {}
+        self._sampling = False
+        self._budget, self._window_ends = Budget(), math.inf
         self._valve: Valve | None = None
         self._phases: Phases | None = None
         self.server_ended = False
@@ -84,6 +91,11 @@ class Collector:
             self._layout = layout = self._inspect()
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
+            if probes.mode is not Mode.EXACT and not layout.wait_event_pointer:
+                why = " ".join(layout.problems.values())
+                raise PgsondeError(
+                    f"--mode {probes.mode} can't sample this server. {why} Use --mode exact"
+                )
             self._setup = setup = Setup(probes, layout, server.has_csnlog)
             self._tracer, budgets = loading.load(server, setup, self._note)
             stack.callback(self._tracer.close)
@@ -97,10 +109,16 @@ class Collector:
 
             started_at = time.time()
             self._origin_ns = self._taken_ns = time.monotonic_ns()
-            self._tracer.attach(self._origin_ns, loading.hooks(setup))
-            self._usdt.attach()
+            self._tracer.begin(self._origin_ns, loading.hooks(setup))
             loading.attach_timers(self._tracer, setup, self._note)
+            if probes.mode is Mode.EXACT:
+                self._tracer.count_exactly()
+                self._usdt.attach()
             self.header = self._describe(started_at)
+            if probes.mode is not Mode.EXACT:
+                self._only_sample()
+                self._tracer.sweep()
+            self._trouble = Trouble(self.header)
             self._tracer.set_slots(self.header.caches)
             self._steer(read_counters(server, layout))
             if probes.max_cpu is not None:
@@ -123,7 +141,7 @@ class Collector:
         layout = inspect_server(self.server, self._poller.session)
         if not probes.waits:
             layout.wait_event_pointer = layout.proc_pointer = layout.multixact_state = 0
-        if not (probes.waits and probes.decoding):
+        if not (probes.waits and probes.decoding) or probes.mode is Mode.SAMPLE:
             layout.slot_pointer = 0
         if layout.slot_pointer:
             with (
@@ -171,12 +189,15 @@ class Collector:
             ),
             wait_events={f"{event:x}": name for event, name in layout.wait_events.items()},
             samples_a_second=self._probes.samples_a_second,
+            mode=self._probes.mode,
         )
 
     def ticks(self, done: Callable[[], bool]) -> Iterator[Tick]:
         """One an interval, until done() says so or the server stops; then what is left."""
         unchanged_ns, held = self._origin_ns, 0
+        looks = Looks(self._tracer)
         while not done():
+            until_look = looks.take_if_due()
             self._usdt.enforce_budgets()
             if self._probes.hits and HITS not in self._usdt:
                 break
@@ -189,11 +210,10 @@ class Collector:
                 break
             unchanged_ns, held = now_ns, self._tracer.held
             if not due:
-                quiet = self._probes.frugal and not busy
-                time.sleep(min(left, _QUIET_DRAIN_SECONDS if quiet else _DRAIN_SECONDS))
+                quiet = self._sampling or (self._probes.frugal and not busy)
+                time.sleep(min(left, until_look, _QUIET_DRAIN_SECONDS if quiet else _DRAIN_SECONDS))
                 continue
-            self._tracer.sweep()
-            yield self._adjust(self._tick(time.monotonic_ns()))
+            yield self._end_interval()
             held = 0
 
         if not self.server.is_unchanged():
@@ -211,11 +231,39 @@ class Collector:
         crashed, last = self.server.has_crashed(), False
         while not last:
             last = not self._tracer.drain()
-            tick = self._tick(end_ns, last)
+            tick = self._tick(end_ns, self._sampling, last)
             yield until(tick, unchanged_ns - self._origin_ns) if crashed else tick
 
-    def _adjust(self, tick: Tick) -> Tick:
-        return replace(tick, cost_seconds=self._valve.adjust()) if self._valve else tick
+    def _end_interval(self) -> Tick:
+        """The tier changes only here, so that each interval has one."""
+        sampled = self._sampling
+        self._tracer.sweep()
+        end_ns, shed = time.monotonic_ns(), self._shed
+        if end_ns / 1e9 >= self._window_ends:
+            self._only_sample()
+        tick = self._tick(end_ns, sampled)
+        tick = replace(tick, interval=replace(tick.interval, shed=shed))
+        if valve := self._valve:
+            tick = replace(
+                tick, cost_seconds=valve.stand_by() if self._sampling else valve.adjust()
+            )
+        reason = self._trouble.find(tick) if self._probes.mode is Mode.AUTO else None
+        if reason and sampled and self._budget.allows(reason, tick.interval.end_ns / 1e9):
+            self._sampling = False
+            self._window_ends = end_ns / 1e9 + WINDOW_SECONDS - self._probes.interval_seconds / 2
+            self._tracer.count_exactly()
+            self._usdt.wake(all_groups=True)
+            self.tell("exact", f"Counting exactly for {WINDOW_SECONDS:.0f} s, because of {reason}.")
+        return tick
+
+    def _only_sample(self) -> None:
+        self._sampling, self._window_ends = True, math.inf
+        self._tracer.only_sample()
+        self._usdt.suspend()
+
+    @property
+    def _shed(self) -> tuple[str, ...]:
+        return tuple(sorted(self._valve.shed)) if self._valve and not self._sampling else ()
 
     def tell(self, kind: str, text: str) -> None:
         """A note for the user alone, on what the recording marks in another way."""
@@ -266,21 +314,31 @@ class Collector:
             if number < _OVERFLOWS_KEPT or event.xid in still_open
         )
 
-    def _tick(self, end_ns: int, last: bool = False) -> Tick:
+    def _tick(self, end_ns: int, sampled: bool, last: bool = False) -> Tick:
         origin_ns = self._origin_ns
         batch = self._tracer.take(end_ns)
         self._steer(read_counters(self.server, self._layout))
         messages = decode_messages(
-            batch.messages, self._layout.backend_types, origin_ns, self._probes.keep_literals
+            batch.messages,
+            self._layout.backend_types,
+            origin_ns,
+            self._probes.keep_literals,
+            self._unfinished,
         )
         self._count += 1
         span = self._taken_ns - origin_ns, end_ns - origin_ns
         counters = replace(
             self._counters, overflow_events=self._overflow_events(messages.overflows)
         )
-        shed = tuple(sorted(self._valve.shed)) if self._valve else ()
         interval = Interval(
-            *span, batch.counts, counters, batch.lost_rows, self._count, batch.lookups, shed
+            *span,
+            batch.counts,
+            counters,
+            batch.lost_rows,
+            self._count,
+            batch.lookups,
+            self._shed,
+            sampled,
         )
         self._taken_ns = end_ns
         phases = self._phases

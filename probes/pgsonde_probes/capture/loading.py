@@ -5,8 +5,10 @@ from contextlib import suppress
 
 from ..bpf.tracer import Hook, Tracer
 from ..errors import PgsondeError
+from ..probes import Mode
 from ..server import Server
 from .sources import Setup, Timer, Tracepoints, UsdtProbes, of_kind
+from .sources.samples import CLOCK
 from .usdt import Budgets, choose_groups
 
 __all__ = ["attach_timers", "hooks", "load", "programs"]
@@ -16,7 +18,7 @@ Note = Callable[[str, str], None]
 
 def hooks(setup: Setup) -> dict[Hook, list[str]]:
     """Each hook's programs, in the order of attaching."""
-    sources = of_kind(Tracepoints, setup)
+    sources = [] if setup.probes.mode is Mode.SAMPLE else of_kind(Tracepoints, setup)
     return {hook: [p for s in sources if s.hook is hook for p in s.programs] for hook in Hook}
 
 
@@ -54,7 +56,9 @@ def attach_timers(tracer: Tracer, setup: Setup, note: Note) -> None:
     """One that is optional gets a note if the kernel refuses it."""
     for timer in of_kind(Timer, setup):
         try:
-            tracer.attach_clocks(timer.program, timer.period_ns(setup.probes))
+            tracer.attach_clocks(timer.program, period_ns := timer.period_ns(setup.probes))
+            if timer is CLOCK:
+                tracer.set_clock(period_ns)
         except PgsondeError as error:
             if not timer.if_refused:
                 raise

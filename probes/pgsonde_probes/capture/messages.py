@@ -1,6 +1,7 @@
 """Decodes the messages that the BPF programs send: see bpf/native/probes.h."""
 
 import ctypes
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,15 +14,20 @@ from ..sql.passwords import password_start
 from ..stacks.decoder_time import Stack
 from ..stacks.stack_namer import Frames
 
-__all__ = ["Messages", "decode_messages"]
+__all__ = ["Messages", "Pieces", "decode_messages"]
 
 _STRUCTS = {
     MessageKind.CONTEXT: bindings.ContextMessage,
+    MessageKind.TEXT: bindings.ContextMessage,
     MessageKind.WAIT: bindings.WaitMessage,
     MessageKind.SLOT: bindings.SlotMessage,
     MessageKind.STACK: bindings.StackMessage,
     MessageKind.FRAMES: bindings.FramesMessage,
 }
+_MOST_UNFINISHED = 256
+
+Pieces = dict[int, list[bytes]]
+"""The start of each sender's long text, which may end in the next interval."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +46,26 @@ def _text(data: bytes) -> str:
     return data.partition(b"\0")[0].decode(errors="backslashreplace")
 
 
+def _address(sockaddr: bytes) -> str | None:
+    family = int.from_bytes(sockaddr[:2], "little")
+    place = {socket.AF_INET.value: slice(4, 8), socket.AF_INET6.value: slice(8, 24)}.get(family)
+    return socket.inet_ntop(family, sockaddr[place]) if place else None
+
+
+def _text_so_far(got: ctypes.Structure, unfinished: Pieces) -> list[bytes] | None:
+    """None if its start is missing: the rest could begin inside a literal."""
+    earlier = unfinished.pop(got.sender, [])[: got.piece]
+    if len(unfinished) > _MOST_UNFINISHED:
+        del unfinished[next(iter(unfinished))]
+    return [*earlier, got.query[: bindings.QUERY_BYTES]] if len(earlier) == got.piece else None
+
+
 def decode_messages(
-    data: bytes, backend_types: Mapping[int, str], origin_ns: int, keep_literals: bool
+    data: bytes,
+    backend_types: Mapping[int, str],
+    origin_ns: int,
+    keep_literals: bool,
+    unfinished: Pieces,
 ) -> Messages:
     """`data` has them end to end. Times come out as nanoseconds since `origin_ns`."""
     messages, at = Messages(), 0
@@ -68,8 +92,10 @@ def decode_messages(
             messages.stacks.append(
                 Stack(got.pid, got.slot, got.spill_io, got.wait_event, got.memory_kb, got.frames[:])
             )
-        else:
-            text = _text(got.query)
+        elif (pieces := _text_so_far(got, unfinished)) and kind is MessageKind.TEXT:
+            unfinished[got.sender] = pieces
+        elif pieces:
+            text = _text(b"".join(pieces))
             # A utility statement's query ID is a hash of its password too.
             has_secret = password_start(text, keep_literals=False) is not None
             messages.contexts[got.id] = Context(
@@ -79,6 +105,7 @@ def decode_messages(
                 role=got.role,
                 application=_text(got.application),
                 backend_type=backend_types.get(got.backend_type, f"type {got.backend_type}"),
+                client_address=_address(bytes(got.address)),
             )
         at += size
     return messages

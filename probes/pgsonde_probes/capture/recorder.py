@@ -56,7 +56,7 @@ class Recorder:
     ) -> None:
         self.path = path
         self.totals = Counts()
-        self.seconds = 0.0
+        self.seconds = self.sampled_seconds = 0.0
         self.runs = 1
         self._source, self._overwrite = Follower(collector, follow), overwrite
 
@@ -86,7 +86,8 @@ class Recorder:
                 interval = item.interval
                 added = sum(interval.counts.values(), Counts())
                 self.totals += replace(added, lost=interval.lost_events)
-                self.seconds += (interval.end_ns - interval.start_ns) / 1e9
+                self.seconds += (seconds := (interval.end_ns - interval.start_ns) / 1e9)
+                self.sampled_seconds += seconds * interval.sampled
                 on_interval()
                 check_space(self.path, self._source.server, self.seconds)
         self._writer.mark_complete()

@@ -111,10 +111,15 @@ class Usdt:
         self._resting[group] = until, self._budgets[group]
         self._detach(group)
 
-    def wake(self) -> None:
+    def suspend(self) -> None:
+        """Detaches those groups until wake() is told to bring back all."""
+        self.rest(math.inf)
+        self._resting = {group: (math.inf, budget) for group, (_, budget) in self._resting.items()}
+
+    def wake(self, all_groups: bool = False) -> None:
         """Attaches the groups that have rested for long enough."""
         for group, (until, budget) in list(self._resting.items()):
-            if time.monotonic() >= until:
+            if all_groups or time.monotonic() >= until:
                 del self._resting[group]
                 self._budgets[group] = budget
                 self._attach(group)

@@ -59,6 +59,16 @@ class Valve:
                 self._tracer.attach_hook(_HOOKS[name])
             self._tell("resumed", f"Tracing {name} again.")
         self._usdt.wake()
+        return self._since_last(costs)
+
+    def stand_by(self) -> Mapping[str, float]:
+        """In place of adjust(), while nothing is attached that could be shed or must come back."""
+        costs = self._costs()
+        self._resumes_at.clear()
+        self._history = deque([(time.monotonic(), costs)])
+        return self._since_last(costs)
+
+    def _since_last(self, costs: dict[str, float]) -> Mapping[str, float]:
         before, self._before = self._before, costs
         return {name: costs[name] - before[name] for name in costs}
 

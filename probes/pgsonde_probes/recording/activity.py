@@ -10,6 +10,7 @@ HISTOGRAM_BUCKETS = 28
 ROW_KEY = struct.Struct("<QIIIIIHH")
 ROW_VALUE = struct.Struct(f"<QQQ{4 * HISTOGRAM_BUCKETS}s")
 
+LONG_WAIT_NS = 100_000_000
 CONTEXT_NONE, CONTEXT_OVER_BUDGET = 0, 1
 
 # By the top byte of a wait event's number.
@@ -82,6 +83,14 @@ class Kind(IntEnum):
     the widest snapshot, in XIDs."""
     CSN_EVICTIONS = 16
     """The object is the session's csn_cache_size in kB, or 0 if that was not the cause."""
+    ON_CPU = 17
+    """Samples of processes that ran, and the time that they stand for. The event is the wait event
+    that they were in all the same, or 0. This and the next have no PID, and are in every mode."""
+    QUEUED = 18
+    """The same for processes that waited for a CPU."""
+    ASLEEP = 19
+    """The same for sleeps, in a sampled interval. The key is as for WAIT, with no blocker. `extra`
+    is the part of the time in which the sleep had already lasted LONG_WAIT_NS."""
 
 
 class Row(NamedTuple):
@@ -127,6 +136,8 @@ class Context:
     role: int
     application: str
     backend_type: str
+    client_address: str | None = None
+    """Only in the context of a row of Kind.CPU, so that it doesn't split a query."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 from .caches import ALL_CACHES, CACHES, MAX_BUFFERS
 from .checksums import SEALED, Pieces, Seal, of_rows, sealed_rows, verify
 from .codec import decode
-from .schema import APPLICATION_ID, FORMAT_VERSION
+from .schema import APPLICATION_ID, FORMAT_VERSION, SAMPLED
 from .store import FileStore, reading
 from .types import (
     Counters,
@@ -135,7 +135,8 @@ def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
             int(lost),
             row,
             lookups[row],
-            tuple(shed.split()),
+            tuple(word for word in shed.split() if word != SAMPLED),
+            SAMPLED in shed.split(),
         )
         for row, start, end, text, lost, shed, its_run, _ in tables["intervals"]
         if its_run == run

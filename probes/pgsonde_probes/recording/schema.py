@@ -4,6 +4,7 @@ from .types import COLUMNS
 
 APPLICATION_ID = int.from_bytes(b"pgSo", "big")
 FORMAT_VERSION = 4
+SAMPLED = "sampled"  # in the column shed, for an interval with only samples
 MAX_INTERVAL_EVENTS = 1 << 19
 MAX_INTERVAL_ROWS = 1 << 17
 

@@ -48,13 +48,15 @@ class Header:
     major_version: int
     caches: Mapping[str, CacheState]
     features: tuple[str, ...] = ()
-    """What was traced: waits, queries, locks, multixacts, decoding, and each StackKind's feature.
-    On a patched server also overflow_events, multixact_creation, hits, decoding_events, csn_lookups
-    and csn_evictions."""
+    """What was traced: waits, queries, query_cpu, locks, multixacts, decoding, and each
+    StackKind's feature. On a patched server also overflow_events, multixact_creation, hits,
+    decoding_events, csn_lookups and csn_evictions."""
     wait_events: Mapping[str, str] = field(default_factory=dict)
     """Names, by the event's number in hexadecimal."""
     samples_a_second: int = 0
     """Of each CPU, for cpu_stacks."""
+    mode: str = "exact"
+    """exact, sample or auto."""
 
     def later(self) -> "Header":
         """For a window that starts later, by when other pages were cached."""
@@ -142,6 +144,8 @@ class Interval:
     lookups: Mapping[str, Lookups] = field(default_factory=dict)
     shed: tuple[str, ...] = ()
     """What the safety valve kept from being traced: slru_io, or some of the header's features."""
+    sampled: bool = False
+    """Whether only samples were taken. Then `counts` is empty, and no wait was counted."""
 
     @property
     def lost_events(self) -> int:
@@ -293,6 +297,16 @@ class Recording:
         return (self.intervals[-1].end_ns - self.intervals[0].start_ns) / 1e9
 
     @property
+    def sampled_seconds(self) -> float:
+        """For how long only samples were taken."""
+        return sum(i.end_ns - i.start_ns for i in self.intervals if i.sampled) / 1e9
+
+    @property
+    def is_all_sampled(self) -> bool:
+        """Whether it has intervals, and none of them is exact."""
+        return bool(self.intervals) and all(interval.sampled for interval in self.intervals)
+
+    @property
     def server_stopped(self) -> bool:
         """Whether it ends with the server's stop or crash."""
         return any(note.kind == "server_stopped" for note in self.notes)
@@ -322,8 +336,8 @@ class Recording:
         )
 
     def unbroken(self, *traced: str) -> "Recording":
-        """Of the stretches in which none of these was shed, the one with the most SLRU reads."""
-        groups = groupby(self.intervals, lambda interval: set(traced).isdisjoint(interval.shed))
+        """Of the exact stretches with none of these shed, the one with the most SLRU reads."""
+        groups = groupby(self.intervals, lambda i: not i.sampled and set(traced).isdisjoint(i.shed))
         stretches = [list(intervals) for whole, intervals in groups if whole]
         best = max(
             stretches,

@@ -20,6 +20,8 @@ class Version:
     commit_timestamp_buffers: tuple[int, int] = (1024, 16)
     """With no setting, that cache has shared_buffers over the first, up to the second."""
     has_slru_settings: bool = False
+    process_number: str = "BackendId"
+    """What a process's place in the array of status entries is called."""
     evicts_from_a_heap: bool = False
     """Whether decoding finds the transaction to spill without a scan."""
     has_fast_path_groups: bool = False
@@ -36,7 +38,9 @@ VERSIONS[15] = replace(
     commit_timestamp_buffers=(256, 256),
 )
 VERSIONS[16] = VERSIONS[15]
-VERSIONS[17] = replace(VERSIONS[16], has_slru_settings=True, evicts_from_a_heap=True)
+VERSIONS[17] = replace(
+    VERSIONS[16], has_slru_settings=True, process_number="ProcNumber", evicts_from_a_heap=True
+)
 VERSIONS[18] = replace(VERSIONS[17], has_fast_path_groups=True, has_csn_patch=True)
 OLDEST_MAJOR, NEWEST_MAJOR = min(VERSIONS), max(VERSIONS)
 

@@ -18,7 +18,7 @@ from .checksums import SEALED, Pieces, Seal, compact_json, of_rows, sealed_rows
 from .output import check_output, claim, draft_of, refuse_claimed
 from .packed import PackedColumns
 from .planes import to_planes
-from .schema import SCHEMA
+from .schema import SAMPLED, SCHEMA
 from .types import Header, ObjectKey, RecordingError, Setting, Tick
 
 __all__ = ["Writer", "check_output", "compressor"]
@@ -192,7 +192,8 @@ class Writer:
                 stack_sums=self._add_stack_sums(number, tick),
             )
             span = (number, interval.start_ns, interval.end_ns)
-            counters, shed = compact_json(asdict(interval.counters)), " ".join(interval.shed)
+            counters = compact_json(asdict(interval.counters))
+            shed = " ".join([*interval.shed, *[SAMPLED] * interval.sampled])
             db.execute(
                 "INSERT INTO intervals VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 (*span, counters, interval.lost_rows, shed, self._run, pieces.json()),

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from ..recording.versions import NEWEST_MAJOR
+from ..recording.versions import NEWEST_MAJOR, version
 from .memory import UNREADABLE, Image, Memory
 from .offsets import Offsets, offsets
 from .process import Server
@@ -56,6 +56,11 @@ class Layout:
     slot_pointer: int = 0
     decoding_memory: int = 0
     backend_type: int = 0
+    whole_text_pointer: int = 0
+    own_number: int = 0
+    leader_number: int = 0
+    entry_bytes: int = 0
+    entry_text_bytes: int = 0
     running_state: int = 0
     procs: ProcArray | None = None
     wait_events: dict[int, str] = field(default_factory=dict)
@@ -95,6 +100,16 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
             layout.backend_type = image.address("MyBackendType")
         with layout.trying("queries", "Reads and waits are not attributed to queries"):
             layout.entry_pointer = _check_entry(server, session, image, known)
+        with layout.trying("long_queries", "Long statements are cut as in pg_stat_activity"):
+            size = image.address("pgstat_track_activity_query_size")
+            (layout.entry_text_bytes,) = memory.unpack("i", size)
+            layout.whole_text_pointer = image.address("debug_query_string")
+        with layout.trying("workers", "Parallel workers are not counted to their leader"):
+            _require(server.major_version <= NEWEST_MAJOR, "a leader's status")
+            number = version(server.major_version).process_number
+            layout.entry_bytes = known.constants["sizeof(PgBackendStatus)"]
+            layout.own_number = image.address(f"My{number}")
+            layout.leader_number = image.address(f"ParallelLeader{number}")
         with layout.trying(
             "locks", "Lock waits lack their relation and mode, and overflow is unseen"
         ):

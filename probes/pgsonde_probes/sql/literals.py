@@ -3,6 +3,7 @@
 import re
 from itertools import count
 
+from .grouping import Parts, fold_lists, shortened
 from .passwords import password_start
 from .tokens import tokens
 
@@ -15,24 +16,31 @@ _MORE = " ..."
 def query_text(text: str, keep_literals: bool) -> str:
     """What may be stored and shown of a statement. It ends where a password may begin."""
     if not keep_literals:
-        return strip_literals(text)
+        return shortened(strip_literals(text))
     end = password_start(text, keep_literals=True)
-    return text if end is None else text[:end].rstrip() + _MORE
+    return shortened(text if end is None else text[:end].rstrip() + _MORE)
 
 
 def strip_literals(text: str) -> str:
     """Literals become $1, $2 and so on, as in pg_stat_statements, and white space one blank.
 
-    The text ends where a password may begin, since a mistyped one is no literal.
+    Lists of constants are folded. The text ends where a password may begin, since a mistyped one
+    is no literal.
     """
     end = password_start(text, keep_literals=False)
     text, cut = text[:end], end is not None
-    parts: list[str | None] = []  # None is a literal
+    parts: Parts = []
+    commented = False
     for kind, token, at in tokens(text):
         if kind in ("space", "comment"):
+            commented |= kind == "comment" or token.startswith("--")
             if parts and parts[-1] != " ":
                 parts.append(" ")
-        elif kind == "other":
+            continue
+        if commented and parts and (token in ";,)" or parts[-2] == "("):
+            parts.pop()  # without the comment there would have been no blank
+        commented = False
+        if kind == "other":
             parts.append(token)
         else:
             if kind == "number" and parts[-1:] == ["-"]:
@@ -44,6 +52,7 @@ def strip_literals(text: str) -> str:
             if kind == "plain" and "\\'" in token and text[at:].strip():
                 cut = True
                 break
+    parts = fold_lists(parts)
     used = [int(part[1:6]) for part in parts if part and re.fullmatch(r"\$[0-9]+", part)]
     numbers = count(max(used, default=0) + 1)
     kept = "".join(f"${next(numbers)}" if part is None else part for part in parts)

@@ -43,7 +43,7 @@ _PASSWORD = _pattern(r"\bpassw(?:or)?d\b")
 
 # The rest are matched against the text itself: a stray quote turns code into strings, and back.
 _INTRODUCTIONS = _pattern(
-    r"""\b(?:alter|create) \s+ (?:role|user|group|server|subscription) \b .*? password
+    r"""\b(?:alter|create) \s+ (?:role|user|group|server|subscription) \b .{0,1023}? password
     | \b subscription \s+ \S+ \s+ connection \b
     | \b identified \s+ by \b
     | \b primary_conninfo \s* (?:=|to\b)

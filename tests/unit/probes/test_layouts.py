@@ -16,7 +16,8 @@ from tests.helpers.support import BUILD, CONDA, ROOT, need
 STRUCTS = {
     ("backend_status", "PgBackendStatus"): "change_count=st_changecount pid=st_procpid "
     "backend_type=st_backendType database=st_databaseid role=st_userid state=st_state "
-    "application=st_appname query=st_activity_raw query_id=st_query_id",
+    "client_address=st_clientaddr application=st_appname query=st_activity_raw "
+    "query_id=st_query_id",
     ("lock_wait", "PGPROC"): "@PROC_LOCK_WAIT lock=waitLock mode=waitLockMode started_at=waitStart",
     ("proc_lock", "PROCLOCK"): "lock=tag.myLock proc=tag.myProc held=holdMask proc_link=procLink",
     ("lock_tag", "LOCKTAG"): "field1=locktag_field1 field2=locktag_field2 type=locktag_type",

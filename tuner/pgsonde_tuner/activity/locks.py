@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 
 from pgsonde_probes.recording import (
     LOCK_MODES,
+    LONG_WAIT_NS,
     Blocked,
     Interval,
+    Kind,
     Recording,
     Row,
     Sample,
@@ -16,12 +18,12 @@ from pgsonde_probes.recording import (
 )
 
 from .summary import Activity, Who
+from .usage import variance
 
 __all__ = ["Blockage", "Link", "blockages", "is_notify_lock", "locked_object", "root_session"]
 
 _PG_DATABASE = 1262
 _NAMED_NS = 10_000_000  # the probes name no blocker for a shorter wait
-_LONG_NS = 100_000_000
 _NEARBY_NS = 1_500_000_000
 
 
@@ -46,6 +48,7 @@ class Blockage:
     session: Transaction | None = None
     count: int = 0
     ns: int = 0
+    variance: float = 0.0
     long_ns: int = 0
     """The part that is in waits of 100 ms or more. Shorter ones are turn-taking on busy rows."""
     links: dict[int, Link] = field(default_factory=dict)
@@ -117,8 +120,10 @@ def _with_blockers(activity: Activity) -> Iterator[tuple[Interval, Who, Row, int
     rows = sorted(activity.lock_rows, key=lambda each: (each[0].end_ns, each[2].blocker))
     for interval, who, row in reversed(rows):
         wait, began, ended = (row.pid, row.context, row.event), row.times, row.extra
-        if row.blocker:
-            blocker: int | None = row.blocker
+        if row.kind == Kind.ASLEEP:
+            blocker = None
+        elif row.blocker:
+            blocker = row.blocker
             if ended > began:
                 ended_by[wait] = row.blocker
         else:
@@ -145,9 +150,13 @@ def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
         session = root_session(chains.sample, root or 0, path[-1]) if chains and path else None
         prepared_xid = session.xid if session and not root else None
         blockage = found.setdefault((root, prepared_xid), Blockage(root))
-        blockage.count += row.times
         blockage.ns += row.ns
-        blockage.long_ns += row.ns if row.ns >= _LONG_NS * max(1, row.times) else 0
+        if row.kind == Kind.ASLEEP:
+            blockage.long_ns += row.extra
+            blockage.variance += variance(row)
+        else:
+            blockage.count += row.times
+            blockage.long_ns += row.ns if row.ns >= LONG_WAIT_NS * max(1, row.times) else 0
         if who.text:
             blockage.query_ns[who.text] += row.ns
         if chains and path and root is not None:

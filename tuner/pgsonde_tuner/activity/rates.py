@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from pgsonde_probes.recording import Cache, Sample, SlruStat
+from pgsonde_probes.recording import Cache, Counts, Sample, SlruStat
 
-__all__ = ["entries_per_second", "growth", "hits", "stat_total", "xids_per_second"]
+__all__ = ["entries_per_second", "growth", "hits", "reported", "stat_total", "xids_per_second"]
 
 
 def _per_second(samples: Sequence[Sample], total: int | None) -> float | None:
@@ -31,6 +31,13 @@ def growth(values: Sequence[int]) -> int | None:
 def hits(samples: Sequence[Sample], cache: str) -> int | None:
     """How much the cache's hits in pg_stat_slru grew."""
     return stat_total(samples, cache, lambda stat: stat.hits)
+
+
+def reported(samples: Sequence[Sample], cache: str) -> Counts | None:
+    """The cache's reads and writes by pg_stat_slru, which doesn't time them."""
+    reads = stat_total(samples, cache, lambda stat: stat.reads)
+    writes = stat_total(samples, cache, lambda stat: stat.writes)
+    return None if reads is None or writes is None else Counts(reads, writes)
 
 
 def xids_per_second(samples: Sequence[Sample]) -> float | None:

@@ -1,10 +1,10 @@
 """Adds up a recording's rows: by wait event, by query and by process."""
 
 import struct
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cache
 
 from pgsonde_probes.recording import (
     ALL_CACHES,
@@ -17,6 +17,7 @@ from pgsonde_probes.recording import (
 )
 
 from .decoder import Decoder
+from .usage import Tally, Usage, Who, variance
 
 __all__ = [
     "Activity",
@@ -32,82 +33,10 @@ __all__ = [
 
 _CACHE_NAMES = list(ALL_CACHES)
 _HISTOGRAM = struct.Struct(f"<{HISTOGRAM_BUCKETS}I")
+_SLEEPS = (Kind.WAIT, Kind.ASLEEP)
+_SAMPLES = (Kind.ON_CPU, Kind.QUEUED, Kind.ASLEEP)
 _BUSY_TIMEOUTS = ("timeout:spindelay", "timeout:registersyncrequest", "timeout:vacuumtruncate")
 _IDLE = ("client:walsenderwaitforwal", "client:libpqwalreceiverreceive", "ipc:walreceiverwaitstart")
-
-
-class Who(NamedTuple):
-    """None is unknown, or doesn't apply."""
-
-    text: str | None = None
-    database: str | None = None
-    role: str | None = None
-    application: str | None = None
-    backend_type: str | None = None
-
-
-@dataclass
-class Tally:
-    """A count of events, their time, and a histogram of their lengths."""
-
-    count: int = 0
-    ns: int = 0
-    histogram: list[int] = field(default_factory=lambda: [0] * HISTOGRAM_BUCKETS)
-
-    @property
-    def seconds(self) -> float:
-        return self.ns / 1e9
-
-    def quantile_seconds(self, share: float) -> float | None:
-        """The upper edge of the bucket that holds this quantile of the finished events."""
-        left = share * sum(self.histogram)
-        for bucket, count in enumerate(self.histogram):
-            if count and (left := left - count) <= 0:
-                return (2 << bucket) / 1e6
-        return None
-
-
-@dataclass
-class Usage:
-    """What one query or process did. The counters' keys are wait events, or caches."""
-
-    who: Who
-    query_ids: set[int] = field(default_factory=set)
-    waits: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    reads: Counter[str] = field(default_factory=Counter)
-    io_ns: Counter[str] = field(default_factory=Counter)
-    """In SLRU reads and writes."""
-    cpu_ns: int = 0
-    queued_ns: int = 0
-    """These two are known for processes only."""
-    slow_locks: int = 0
-    """The most relation locks held off the fast path, while waiting for the lock manager."""
-    slow_lock_waits: int = 0
-    """How many of those waits had any."""
-    multixact_samples: int = 0
-    multixacts_seen: int = 0
-    multixacts_expected: float = 0.0
-    """What the server as a whole makes, on average, in the time that the samples took."""
-    multixacts_created: int = 0
-    members_created: int = 0
-    overflows: int = 0
-    csn_lookups: int = 0
-    csn_evictions: Counter[int] = field(default_factory=Counter)
-    """By the limit in kB that caused them, or 0. These five come from a patched server's probes."""
-
-    @property
-    def wait_seconds(self) -> float:
-        return sum(tally.ns for tally in self.waits.values()) / 1e9
-
-    @property
-    def io_seconds(self) -> float:
-        """In SLRU reads and writes."""
-        return self.io_ns.total() / 1e9
-
-    def seconds_in(self, events: Iterable[str] = (), caches: Iterable[str] = ()) -> float:
-        """The time in those wait events, plus that in those caches' I/O."""
-        waited = sum(self.waits[event].ns for event in events if event in self.waits)
-        return (waited + sum(self.io_ns[cache] for cache in caches)) / 1e9
 
 
 @dataclass
@@ -127,7 +56,19 @@ class Activity:
     widest_csn_snapshot: int = 0
     """In XIDs, of those that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, Who, Row]] = field(default_factory=list)
-    """In place of its histogram, each row has the number of waits that ended as `extra`."""
+    """In place of its histogram, each row has the number of waits that ended as `extra`.
+    Rows of samples are as they were."""
+    sampled_seconds: float = 0.0
+    """For how long only samples were taken. If at all, no number of waits is whole."""
+    exact_seconds: float = 0.0
+
+    def count(self, waits: int) -> int | None:
+        """That number of waits, if they were counted throughout."""
+        return None if self.sampled_seconds else waits
+
+    @property
+    def is_all_sampled(self) -> bool:
+        return bool(self.sampled_seconds and not self.exact_seconds)
 
     def costliest(self, cost: Callable[[Usage], float], limit: int = 5) -> list[tuple[str, float]]:
         """The query texts with the highest cost, down to a twentieth of all of it."""
@@ -165,8 +106,11 @@ def identify(recording: Recording, number: int) -> tuple[Who, int | None]:
 
 
 def _add(tally: Tally, row: Row, histogram: Iterable[tuple[int, int]]) -> None:
-    tally.count += row.times
     tally.ns += row.ns
+    if row.kind in _SAMPLES:
+        tally.variance += variance(row)
+        return
+    tally.count += row.times
     for bucket, count in histogram:
         tally.histogram[bucket] += count
 
@@ -175,22 +119,34 @@ def _account(activity: Activity, event: str, query: Usage, backend: Usage, row: 
     histogram = [pair for pair in enumerate(_HISTOGRAM.unpack(row.histogram)) if pair[1]]
     if row.kind == Kind.HOLD:
         _add(activity.holds[event, row.pid, query.who], row, histogram)
-    elif row.kind == Kind.WAIT and is_idle(event, query.who):
+    elif row.kind in _SLEEPS and is_idle(event, query.who):
         _add(activity.idle[event], row, histogram)
-    elif row.kind == Kind.WAIT:
+    elif row.kind in _SLEEPS:
         for usage in (activity.total, query, backend):
             _add(usage.waits[event], row, histogram)
             if row.object and event == "LWLock:LockManager":
                 usage.slow_locks = max(usage.slow_locks, row.object)
                 usage.slow_lock_waits += row.times
     elif row.kind in (Kind.SLRU_READ, Kind.SLRU_WRITE) and row.event < len(_CACHE_NAMES):
-        cache, reads = _CACHE_NAMES[row.event], row.kind == Kind.SLRU_READ
+        name, reads = _CACHE_NAMES[row.event], row.kind == Kind.SLRU_READ
         for usage in (activity.total, query, backend):
-            usage.io_ns[cache] += row.ns
+            usage.io_ns[name] += row.ns
             if reads:
-                usage.reads[cache] += row.times
+                usage.reads[name] += row.times
         if reads:
-            _add(activity.read_latency[cache], row, histogram)
+            _add(activity.read_latency[name], row, histogram)
+
+
+def _add_running(activity: Activity, event: str | None, query: Usage, row: Row) -> None:
+    if row.kind == Kind.QUEUED:
+        query.queued_ns += row.ns
+        query.queued_variance += variance(row)
+        return
+    query.cpu_ns += row.ns
+    query.cpu_variance += variance(row)
+    if event and not is_idle(event, query.who):
+        for usage in (activity.total, query):
+            _add(usage.busy[event], row, ())
 
 
 def _multixacts_per_ns(before: Interval | None, interval: Interval) -> float | None:
@@ -203,27 +159,48 @@ def _multixacts_per_ns(before: Interval | None, interval: Interval) -> float | N
 
 def summarise(recording: Recording) -> Activity:
     """Reads every row once. Rows of a kind that it doesn't know add nothing."""
-    activity = Activity()
+    activity = Activity(sampled_seconds=recording.sampled_seconds)
+    activity.exact_seconds = (
+        sum(i.end_ns - i.start_ns for i in recording.intervals if not i.sampled) / 1e9
+    )
+    # What samples found beyond the sweeps, which miss the last moments of each process.
+    more_cpu_ns = more_queued_ns = 0
     by_context: dict[int, Usage] = {}
-    names: dict[int, str] = {}
+    event_name = cache(recording.header.wait_name)
+    addresses: dict[int, str | None] = {}
     before = None
     for interval in recording.intervals:
         multixact_rate = _multixacts_per_ns(before, interval)
         before = interval
         for row in recording.store.rows(interval):
             if Kind.SPILL <= row.kind <= Kind.SNAPSHOTS:
-                activity.decoders[row.database].add(row)
+                if not interval.sampled:
+                    activity.decoders[row.database].add(row)
                 continue
             if (query := by_context.get(row.context)) is None:
                 who, query_id = identify(recording, row.context)
                 query = by_context[row.context] = activity.queries.setdefault(who, Usage(who))
                 query.query_ids |= {query_id} if query_id else set()
+                if not who.text and (context := recording.store.context(row.context)):
+                    addresses[row.context] = context.client_address
+            if row.kind in (Kind.ON_CPU, Kind.QUEUED):
+                if "waits" not in interval.shed:
+                    _add_running(activity, event_name(row.event) if row.event else None, query, row)
+                if interval.sampled and row.kind == Kind.ON_CPU:
+                    more_cpu_ns += row.ns
+                    activity.total.cpu_variance += variance(row)
+                elif interval.sampled:
+                    more_queued_ns += row.ns
+                continue
             if (backend := activity.backends.get(row.pid)) is None:
                 backend = activity.backends[row.pid] = Usage(Who())
             if query.who.backend_type and (row.kind == Kind.CPU or not backend.who.database):
                 backend.who = query.who._replace(text=None)
 
             if row.kind == Kind.CPU:
+                backend.client_address = addresses.get(row.context) or backend.client_address
+                more_cpu_ns -= row.ns * interval.sampled
+                more_queued_ns -= row.extra * interval.sampled
                 for usage in (activity.total, backend):
                     usage.cpu_ns += row.ns
                     usage.queued_ns += row.extra
@@ -246,12 +223,15 @@ def summarise(recording: Recording) -> Activity:
                     query.multixacts_seen += row.extra
                     query.multixacts_expected += multixact_rate * row.ns
             else:
-                if (event := names.get(row.event)) is None:
-                    event = names[row.event] = recording.header.wait_name(row.event)
+                event = event_name(row.event)
                 _account(activity, event, query, backend, row)
                 if row.kind == Kind.WAIT and event.startswith("Lock:"):
                     brief = row._replace(histogram=b"", extra=sum(_HISTOGRAM.unpack(row.histogram)))
                     activity.lock_rows.append((interval, query.who, brief))
+                elif row.kind == Kind.ASLEEP and event.startswith("Lock:"):
+                    activity.lock_rows.append((interval, query.who, row))
+    activity.total.cpu_ns += max(0, more_cpu_ns)
+    activity.total.queued_ns += max(0, more_queued_ns)
     return activity
 
 
@@ -266,10 +246,11 @@ def by_dimension(activity: Activity, dimension: str) -> dict[str | None, Usage]:
             for event, tally in usage.waits.items():
                 group.waits[event].count += tally.count
                 group.waits[event].ns += tally.ns
+                group.waits[event].variance += tally.variance
     return groups
 
 
 def ranked_queries(activity: Activity) -> list[Usage]:
-    """Those that waited or did SLRU I/O, the costliest first."""
-    paid = (usage for usage in activity.queries.values() if usage.waits or usage.io_ns)
-    return sorted(paid, key=lambda usage: -usage.wait_seconds - usage.io_seconds)
+    """Those that took any time, the costliest first."""
+    paid = (u for u in activity.queries.values() if u.waits or u.io_ns or u.cpu_ns or u.queued_ns)
+    return sorted(paid, key=lambda usage: -usage.seconds)

@@ -1,5 +1,6 @@
 """What every finding starts from, and the phrases that several share."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,8 @@ from ..activity.visibility import VisibilityReport
 from ..advice import CacheAdvice, Verdict
 
 MULTIXACT_CACHES = ("multixact_offset", "multixact_member")
+_SLRU_IO = ("io:slruread", "io:slruwrite")
+_NEARLY_ALL = 0.9
 
 
 def lock_events(*caches: str) -> list[str]:
@@ -62,14 +65,33 @@ class Facts:
         """As of the last sample; empty without SQL."""
         return self.recording.samples[-1].settings if self.recording.samples else {}
 
+    def _cost(self, usage: Usage, caches: Sequence[str]) -> float:
+        seconds = usage.seconds_in(lock_events(*caches), caches)
+        if self._reads_nearly_all(caches):
+            tallies = (
+                kind[e] for kind in (usage.waits, usage.busy) for e in kind if e.lower() in _SLRU_IO
+            )
+            sampled_share = self.activity.sampled_seconds / self.recording.seconds
+            seconds += sampled_share * sum(tally.seconds for tally in tallies)
+        return seconds
+
+    def _reads_nearly_all(self, caches: Sequence[str]) -> bool:
+        """A sample of SLRU I/O doesn't tell its cache, so it counts only if there is no doubt."""
+        reads = self._reported_reads
+        return sum(reads[name] for name in caches) > _NEARLY_ALL * reads.total()
+
+    @cached_property
+    def _reported_reads(self) -> Counter[str]:
+        samples = self.recording.samples if self.activity.sampled_seconds else ()
+        return Counter({n: c.reads for n in self.slrus if (c := rates.reported(samples, n))})
+
     def cache_seconds(self, *caches: str) -> float:
         """In these caches' reads, writes and lock waits."""
-        return self.activity.total.seconds_in(lock_events(*caches), caches)
+        return self._cost(self.activity.total, caches)
 
     def who_pays(self, *caches: str) -> tuple[str, ...]:
         """The queries with the most time in these caches' I/O and locks."""
-        events = lock_events(*caches)
-        return tuple(t for t, _ in self.activity.costliest(lambda u: u.seconds_in(events, caches)))
+        return tuple(text for text, _ in self.activity.costliest(lambda u: self._cost(u, caches)))
 
     def sizing(self, *caches: str) -> str | None:
         """What to set, if any of these caches should grow."""

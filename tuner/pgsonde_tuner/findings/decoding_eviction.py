@@ -8,6 +8,7 @@ from ..advice import Finding
 from ._decoding import MIN_CPU_SECONDS, is_patched, more_memory, slot_finding, spills_small_files
 from ._facts import Facts
 
+NEEDS_EXACT = True
 _MIN_SHARE = 0.25
 
 

@@ -6,6 +6,7 @@ from ..advice import Finding
 from ._decoding import MIN_CPU_SECONDS, slot_finding
 from ._facts import Facts
 
+NEEDS_EXACT = True
 _MIN_SHARE = 0.4
 
 

@@ -6,6 +6,7 @@ from ..advice import Finding
 from ._decoding import MIN_CPU_SECONDS, is_patched, megabytes, slot_finding
 from ._facts import Facts
 
+NEEDS_EXACT = True
 _MIN_SHARE = 0.25
 _MIN_SNAPSHOT_SPILL_BYTES = 1 << 20
 _MIN_SNAPSHOTS = 1000

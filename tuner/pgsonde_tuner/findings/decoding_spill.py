@@ -6,6 +6,7 @@ from ..advice import Finding
 from ._decoding import megabytes, more_memory, slot_finding, spills_small_files
 from ._facts import Facts
 
+NEEDS_EXACT = True
 _MIN_BYTES = 16 << 20
 
 

@@ -9,6 +9,7 @@ from ..advice import Finding
 from . import actions
 from ._facts import Facts
 
+NEEDS_EXACT = True
 _EVENT = "LWLock:LockManager"
 _MIN_SHARE = 0.005  # seconds of waiting a second
 _GROUP_SLOTS = 16

@@ -62,7 +62,7 @@ def _finding(facts: Facts, blockage: Blockage) -> Finding:
             "relation": first.relation,
             "mode": first.mode,
             "advisory_key": list(key) or None,
-            "waits": blockage.count,
+            "waits": facts.activity.count(blockage.count),
             "gid": session and session.gid,
             "transaction_seconds": session and session.seconds,
             "last_statement": session and session.query,

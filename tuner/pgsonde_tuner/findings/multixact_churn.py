@@ -54,7 +54,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             "multixacts_per_second": round(multixacts, 1),
             "members_per_second": members and round(members, 1),
             "statements_known_because": basis,
-            **{f"{name}_reads": facts.slrus[name].counts.reads for name in MULTIXACT_CACHES},
+            **{f"{name}_reads": facts.slrus[name].reads for name in MULTIXACT_CACHES},
         },
         action="A row gets a multixact when one (sub)transaction locks it and another locks or "
         f"updates it. {_cause(facts, queries)} "

@@ -19,20 +19,22 @@ def find(facts: Facts) -> Iterator[Finding]:
             queries[who.text or ""] += row.ns
             applications[who.application or ""] += row.ns
     seconds = pids.total() / 1e9
-    if not count or seconds < _MIN_SHARE * facts.recording.seconds:
+    if not seconds or seconds < _MIN_SHARE * facts.recording.seconds:
         return
+    waits = facts.activity.count(count)
+    commits = "Commits" if waits is None else f"{waits:,} commits"
     yield Finding(
         kind="notify_contention",
         seconds=seconds,
         pids=tuple(pid for pid, _ in pids.most_common(10)),
         queries=tuple(text for text, _ in queries.most_common(5) if text),
-        summary=f"{count:,} commits in {len(pids)} sessions queued for the one lock that every "
+        summary=f"{commits} in {len(pids)} sessions queued for the one lock that every "
         "transaction with a NOTIFY holds until its commit is flushed.",
         evidence={
             "event": "Lock:object",
-            "waits": count,
+            "waits": waits,
             "applications": [name for name, _ in applications.most_common(5) if name],
-            "notify_reads": facts.slrus["notify"].counts.reads,
+            "notify_reads": facts.slrus["notify"].reads,
         },
         action="notify_buffers won't help. Send the NOTIFY after the write, in a transaction of "
         "its own, or let one session send them in batches.",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..advice import Finding
 from ._facts import Facts, lock_events
 
+NEEDS_EXACT = True
 _MIN_SHARE = 0.05  # seconds of waiting a second
 
 

@@ -43,7 +43,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         evidence={
             "primary_xid": xid,
             "xid_span": span,
-            "subtransaction_reads": cache.counts.reads,
+            "subtransaction_reads": cache.reads,
             "subtransaction_hits": cache.hits,
         },
         action=action.text,

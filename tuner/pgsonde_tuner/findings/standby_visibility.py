@@ -7,6 +7,7 @@ from ..advice import Finding
 from . import actions
 from ._facts import Facts
 
+NEEDS_EXACT = True
 _MIN_LOOKUPS_A_SECOND = 1000
 
 

@@ -65,7 +65,7 @@ def _timestamp(time: float, precision: str) -> str:
 
 def find(facts: Facts) -> Iterator[Finding]:
     cache, intervals = facts.slrus["subtransaction"], facts.recording.intervals
-    if cache.hits == 0 and not cache.counts.reads:
+    if cache.hits == 0 and not cache.counts.reads and not facts.cache_seconds("subtransaction"):
         return
     traced = {event.xid: event for event in overflows(facts.recording)}
     sightings = sum(bool(interval.counters.overflows) for interval in intervals)
@@ -77,6 +77,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         return
     session, event = facts.transaction(culprit.xid), traced.get(culprit.xid)
     counted = "overflow_events" in facts.recording.header.features
+    counted &= not facts.activity.sampled_seconds
     sizing = facts.sizing("subtransaction")
     action = culprit.action + (
         f"A resize helps only in part: {sizing}, avoids the reads but not the lookups."
@@ -98,7 +99,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             "overflowing_statement": event and event.query,
             "overflows_in_window": facts.activity.total.overflows if counted else None,
             "last_statement": session and session.query,
-            "subtransaction_reads": cache.counts.reads,
+            "subtransaction_reads": cache.reads,
             "subtransaction_hits": cache.hits,
         },
         action=action.text,

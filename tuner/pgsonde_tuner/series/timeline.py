@@ -42,6 +42,10 @@ def _span_ns(run: Sequence[Interval]) -> int:
     return max(1, run[-1].end_ns - run[0].start_ns)
 
 
+def _untraced(interval: Interval) -> Sequence[str]:
+    return ("slru_io",) if interval.sampled else interval.shed
+
+
 def timeline(recording: Recording, most_steps: int) -> Timeline:
     """Merges intervals until there are at most that many steps."""
     runs = steps(recording, most_steps)
@@ -61,10 +65,12 @@ def timeline(recording: Recording, most_steps: int) -> Timeline:
                 if counts.reads:
                     reads[name][step] += counts.reads * 1e9 / span_ns
             for row in recording.store.rows(interval):
-                if row.kind == Kind.CPU:
+                if row.kind == (Kind.ON_CPU if interval.sampled else Kind.CPU):
                     on_cpu[step] += row.ns / span_ns
-                elif row.kind == Kind.WAIT and (event := busy_wait(row.event, row.context)):
+                elif row.kind in (Kind.WAIT, Kind.ASLEEP) and (
+                    event := busy_wait(row.event, row.context)
+                ):
                     waiting[event][step] += row.ns / span_ns
     edges = [run[0].start_ns for run in runs[:1]] + [run[-1].end_ns for run in runs]
-    shed = [frozenset(name for interval in run for name in interval.shed) for run in runs]
+    shed = [frozenset(name for interval in run for name in _untraced(interval)) for run in runs]
     return Timeline(edges, dict(reads), dict(waiting), on_cpu, shed)

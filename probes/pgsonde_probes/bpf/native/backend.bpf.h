@@ -43,6 +43,11 @@ struct decoder {
     __u64 burst_bytes;         /* written since a spill file was last removed */
 };
 
+/* A context, and the state of the process's status entry when it was read. */
+struct known_context {
+    __u64 id, version;
+};
+
 #define MAX_HOLDS 16
 #define MAX_LIBRARIES 4
 
@@ -51,9 +56,10 @@ struct backend {
     __u32 syscall_gaps; /* as of its last system call that was seen */
     struct slru_state slru;
 
-    __u64 entry, proc; /* MyBEEntry and MyProc, once known */
-    __u64 context, context_version;
-    __u64 identity, identity_era; /* the context without a query; the sweep owns these */
+    __u64 entry, proc;                             /* MyBEEntry and MyProc, once known */
+    struct known_context running, on_cpu, off_cpu; /* for the hooks, the timer and the look */
+    __u64 long_start, long_context; /* the last long statement, and a hash of how it starts */
+    __u64 identity, identity_era;   /* the context without a query; the sweep owns these */
 
     /* A lock wait spans several sleeps, and other waits can come between them. */
     struct wait lock, other;
@@ -62,6 +68,11 @@ struct backend {
     __u64 asleep_ns; /* since when a sleep is unaccounted, or 0; claimed atomically */
     __u64 runnable_ns, queued_ns;
     __u64 reported_queued_ns, reported_cpu_ns;
+
+    /* The kernel's clocks at the last sample of each kind, and at the last sweep. */
+    __u64 sampled_cpu_ns, sampled_queued_ns, sampled_asleep_ns, swept_queued_ns;
+    __u64 looked_cpu_ns;
+    struct wait sampled;
 
     struct decoder decoder;
 
@@ -120,22 +131,32 @@ static __always_inline bool in_cluster(struct task_struct *task)
 }
 
 /* This allocates, so the scheduler's hooks, which run under its locks, must never call it. */
-static __always_inline struct backend *enrol(struct task_struct *task)
+static __always_inline struct backend *try_to_enrol(struct task_struct *task)
 {
     struct backend *backend;
     struct upid *self;
 
-    if (!in_cluster(task))
+    if (!in_cluster(task) ||
+        !(backend = bpf_task_storage_get(&backends, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE)))
         return NULL;
-    backend = bpf_task_storage_get(&backends, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
-    if (!backend) {
-        __sync_fetch_and_add(&control.lost_rows, 1);
-        return NULL;
-    }
     self = own_upid(task);
     backend->pid = BPF_CORE_READ(self, nr);
-    if (task->start_time < control.attached_ns)
+    if (task->start_time < control.attached_ns) {
         backend->reported_cpu_ns = task->se.sum_exec_runtime;
+        backend->swept_queued_ns = queued_ns(task);
+    }
+    backend->sampled_queued_ns = backend->swept_queued_ns | 1;
+    /* A timer's first sample allows for the processes that end before it has met them. */
+    backend->sampled_cpu_ns = control.clock_ns ? 0 : backend->reported_cpu_ns | 1;
+    return backend;
+}
+
+static __always_inline struct backend *enrol(struct task_struct *task)
+{
+    struct backend *backend = try_to_enrol(task);
+
+    if (!backend && in_cluster(task))
+        __sync_fetch_and_add(&control.lost_rows, 1);
     return backend;
 }
 

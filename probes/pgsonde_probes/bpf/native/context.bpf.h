@@ -4,33 +4,18 @@
  *
  * Its ID is a hash that skips the query's literals and comments, so that sums can be kept in the
  * kernel and a text crosses to user space once, not once an execution. The text is the one that
- * pg_stat_activity shows, which outlasts the executor and so covers a commit. It is hashed only
- * when a statement first waits or misses.
+ * pg_stat_activity shows, which outlasts the executor and so covers a commit. Where that is cut
+ * off, the process's own copy has the rest. It is hashed only when a statement first waits, misses
+ * or is sampled. A parallel worker has its leader's context.
  */
 #pragma once
 
 #include "backend.bpf.h"
 #include "postgres.h"
+#include "text.bpf.h"
 
 /* Each context is announced again in each era, so that a live view may forget old ones. */
 #define ERA() (control.interval >> 5)
-#define HASH_PRIME 0x100000001b3ULL
-
-/* Programs can interrupt each other, so each has its own scratch space. */
-enum scratch_owner { FOR_SYSCALL, FOR_SWITCH, FOR_WAKING, FOR_SWEEP, FOR_USDT, FOR_PROFILE };
-
-struct scratch {
-    struct backend_status status;
-    struct context_message message;
-    __u64 busy; /* a USDT program can be preempted, and run again on the same CPU */
-};
-
-struct {
-    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, FOR_PROFILE + 1);
-    __type(key, __u32);
-    __type(value, struct scratch);
-} scratches SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -39,28 +24,7 @@ struct {
     __type(value, __u64); /* the era in which it was last announced */
 } announced SEC(".maps");
 
-struct lexing {
-    const char *text;
-    __u64 hash, state;
-};
-
-static long hash_eight_bytes(__u64 index, struct lexing *lexing)
-{
-    __u64 at = index * 8 & (QUERY_BYTES - 8), hash = lexing->hash, state = lexing->state;
-
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-        __u8 byte = lexing->text[at + i], step = options.lexer[state % LEXER_STATES][byte];
-        __u64 mask = -(__u64)(step / LEXER_HASHED);
-
-        asm volatile("" : "+r"(mask)); /* stays a mask: a branch here costs the verifier dearly */
-        hash ^= (hash ^ (hash ^ byte) * HASH_PRIME) & mask;
-        state = step % LEXER_STATES;
-    }
-    lexing->hash = hash;
-    lexing->state = state;
-    return state == LEXER_END;
-}
+enum which_query { RUNNING_QUERY, LAST_QUERY, NO_QUERY };
 
 static __always_inline __u64 mix(__u64 hash, __u64 value)
 {
@@ -68,44 +32,17 @@ static __always_inline __u64 mix(__u64 hash, __u64 value)
     return hash ^ hash >> 32;
 }
 
-/* Gives the message its ID, and sends it unless user space knows it. */
-__noinline __u64 announce(struct context_message *message)
+/* It fits a signed column, and is none of the special IDs. */
+static __always_inline __u64 context_id(const struct scratch *scratch)
 {
-    struct lexing lexing = {};
-    __u64 id, era = ERA(), *known;
+    const struct context_message *message = &scratch->message;
+    __u64 id = mix(mix(scratch->hash, message->query_id), message->backend_type);
 
-    if (!message)
-        return CONTEXT_NONE;
-    lexing.text = message->query;
-    bpf_loop(QUERY_BYTES / 8, hash_eight_bytes, &lexing, 0);
-    id = mix(mix(lexing.hash, message->query_id), message->backend_type);
     id = mix(id, (__u64)message->database << 32 | message->role);
 #pragma unroll
-    for (int i = 0; i < APPLICATION_BYTES / 8; i++)
+    for (int i = 0; i < (APPLICATION_BYTES + ADDRESS_BYTES) / 8; i++)
         id = mix(id, ((__u64 *)message->application)[i]);
-    message->id = id = id >> 1 | 2; /* fits a signed column, and is none of the special IDs */
-
-    known = bpf_map_lookup_elem(&announced, &id);
-    if (known && *known == era)
-        return id;
-    if (control.context_budget <= 0)
-        return known ? id : CONTEXT_OVER_BUDGET;
-    __sync_fetch_and_add(&control.context_budget, -1);
-    if (!send(message, sizeof(*message)))
-        return CONTEXT_OVER_BUDGET;
-    bpf_map_update_elem(&announced, &id, &era, BPF_ANY);
-    return id;
-}
-
-enum which_query { RUNNING_QUERY, LAST_QUERY, NO_QUERY };
-
-static __always_inline void peek_text(char *to, __u32 size, __u64 address,
-                                      struct task_struct *other)
-{
-    if (!other)
-        bpf_probe_read_user_str(to, size, (void *)address);
-    else
-        peek(to, size - 1, address, other);
+    return id >> 1 | 2;
 }
 
 static __always_inline bool has_entry(struct backend *backend, struct task_struct *other)
@@ -115,44 +52,166 @@ static __always_inline bool has_entry(struct backend *backend, struct task_struc
     return options.entry_pointer && backend->entry;
 }
 
-static __always_inline __u64 read_context(struct backend *backend, __u32 owner,
+/*
+ * Puts the leader's entry in place of a parallel worker's, and returns its address. The entries are
+ * an array, in the order of the processes' numbers.
+ *
+ * Only the sweep and the look can read a page that the worker has never touched. Until one of them
+ * has, the worker's own entry stands in. It has the same text, unless that came from a function.
+ */
+static __always_inline __u64 follow_leader(struct backend_status *status, __u64 entry,
+                                           struct task_struct *other)
+{
+    __u32 database = status->database;
+    __s32 own, leader;
+    __u64 leaders;
+    char first;
+
+    if (!options.leader_number || !peek(&leader, sizeof(leader), options.leader_number, other) ||
+        leader < 0 || !peek(&own, sizeof(own), options.own_number, other))
+        return entry;
+    leaders = entry + (__s64)(leader - own) * options.entry_bytes;
+    if (peek(status, sizeof(*status), leaders, other) && status->database == database &&
+        peek(&first, 1, status->application, other) && peek(&first, 1, status->query, other) &&
+        peek(&first, 1, status->query + options.entry_text_bytes - 1, other))
+        return leaders;
+    peek(status, sizeof(*status), entry, other);
+    status->backend_type = options.client_type;
+    return entry;
+}
+
+/* The address of the whole of a text that its entry has cut off, or 0. */
+static __always_inline __u64 whole_text(__u64 cut, struct task_struct *other)
+{
+    __u64 whole, start[2], expected[2];
+
+    return peek(&whole, sizeof(whole), options.whole_text_pointer, other) &&
+                   peek(start, sizeof(start), whole, other) &&
+                   peek(expected, sizeof(expected), cut, other) &&
+                   !((start[0] ^ expected[0]) | (start[1] ^ expected[1]))
+               ? whole
+               : 0;
+}
+
+/* Sends the context that has just been hashed, unless user space knows it. */
+static __always_inline __u64 announce(struct scratch *scratch, __u64 entry,
+                                      struct task_struct *other)
+{
+    struct context_message *message = &scratch->message;
+    __u64 id = context_id(scratch), era = ERA(), *known = bpf_map_lookup_elem(&announced, &id);
+    __u32 changes;
+
+    if (known && *known == era)
+        return id;
+    if (control.context_budget <= 0)
+        return known ? id : CONTEXT_OVER_BUDGET;
+    __sync_fetch_and_add(&control.context_budget, -1 - (__s64)message->piece);
+    if (message->piece && !read_text(scratch, scratch->address, true, other))
+        return CONTEXT_NONE;
+    /* Parts of two statements could put a literal outside its quotes. */
+    if (!peek(&changes, sizeof(changes), entry, other) || changes != scratch->status.change_count)
+        return CONTEXT_NONE;
+    message->kind = MESSAGE_CONTEXT;
+    message->id = id;
+    if (!send(message, sizeof(*message)))
+        return CONTEXT_OVER_BUDGET;
+    bpf_map_update_elem(&announced, &id, &era, BPF_ANY);
+    return id;
+}
+
+/*
+ * For a statement whose start has just been hashed from its entry, where it is cut off. The process
+ * drops its own copy before it replies, and a parallel worker gets one only after a while.
+ */
+static __always_inline __u64 long_context(struct backend *backend, struct scratch *scratch,
+                                          __u64 entry, struct task_struct *other)
+{
+    __u64 whole = whole_text(scratch->status.query, other), start = context_id(scratch) + ERA(), id;
+
+    if (whole) {
+        id = read_text(scratch, whole, false, other) ? announce(scratch, entry, other)
+                                                     : CONTEXT_NONE;
+        backend->long_start = id > CONTEXT_OVER_BUDGET ? start : 0;
+        return backend->long_context = id;
+    }
+    if (start == backend->long_start)
+        return backend->long_context;
+    if (scratch->status.state != options.running_state || entry != backend->entry)
+        scratch->hash = scratch->message.piece = scratch->message.query_id =
+            scratch->message.query[0] = 0;
+    return announce(scratch, entry, other);
+}
+
+static __always_inline __u64 find_context(struct backend *backend, __u32 owner,
                                           enum which_query which, struct task_struct *other)
 {
     struct scratch *scratch = bpf_map_lookup_elem(&scratches, &owner);
     struct context_message *message;
     struct backend_status *status;
+    __u64 entry;
 
     if (!scratch || !has_entry(backend, other))
         return CONTEXT_NONE;
     status = &scratch->status;
-    if (!peek(status, sizeof(*status), backend->entry, other) || status->pid != backend->pid)
+    entry = backend->entry;
+    if (!peek(status, sizeof(*status), entry, other) || status->pid != backend->pid)
+        return CONTEXT_NONE;
+    if (which != NO_QUERY && status->backend_type == options.worker_type)
+        entry = follow_leader(status, entry, other);
+    if (status->change_count % 2) /* it is half written */
         return CONTEXT_NONE;
     message = &scratch->message;
     __builtin_memset(message, 0, __builtin_offsetof(struct context_message, query) + 8);
-    message->kind = MESSAGE_CONTEXT;
+    message->kind = MESSAGE_TEXT;
+    message->sender = backend->pid << 8 | owner;
     message->backend_type = status->backend_type;
     message->database = status->database;
     message->role = status->role;
-    peek_text(message->application, APPLICATION_BYTES, status->application, other);
-    if (which == LAST_QUERY || (which == RUNNING_QUERY && status->state == options.running_state)) {
+    if (!other)
+        bpf_probe_read_user_str(message->application, APPLICATION_BYTES,
+                                (void *)status->application);
+    else
+        peek(message->application, APPLICATION_BYTES - 1, status->application, other);
+    scratch->hash = 0;
+    if (which == NO_QUERY) {
+        __builtin_memcpy(message->address, status->client_address, ADDRESS_BYTES);
+        message->address[2] = message->address[3] = 0; /* the port */
+    } else if (which == LAST_QUERY || status->state == options.running_state) {
         message->query_id = status->query_id;
-        peek_text(message->query, QUERY_BYTES, status->query, other);
+        if (!read_text(scratch, status->query, false, other))
+            return CONTEXT_NONE;
+        if (options.whole_text_pointer && scratch->bytes >= options.entry_text_bytes)
+            return long_context(backend, scratch, entry, other);
     }
-    return announce(message);
+    return announce(scratch, entry, other);
 }
 
-/* The current process's context. The server counts each change to its status entry. */
-static __always_inline __u64 own_context(struct backend *backend, __u32 owner)
+/* Of the current process. */
+__noinline __u64 read_context(struct backend *backend, __u32 owner, enum which_query which)
+{
+    return backend ? find_context(backend, owner, which, NULL) : CONTEXT_NONE;
+}
+
+/* Whether the status entry has changed since the context was read. The server counts changes. */
+static __always_inline bool is_stale(struct backend *backend, struct known_context *known,
+                                     struct task_struct *other)
 {
     __u32 changes;
     __u64 version;
 
-    if (!has_entry(backend, NULL) || !peek(&changes, sizeof(changes), backend->entry, NULL))
-        return CONTEXT_NONE;
+    if (!has_entry(backend, other) || !peek(&changes, sizeof(changes), backend->entry, other))
+        return false;
     version = (ERA() + 1) << 32 | changes;
-    if (version != backend->context_version && changes % 2 == 0) { /* odd: half written */
-        backend->context = read_context(backend, owner, RUNNING_QUERY, NULL);
-        backend->context_version = version;
-    }
-    return backend->context;
+    if ((version == known->version && known->id != CONTEXT_NONE) || changes % 2)
+        return false;
+    known->version = version;
+    return true;
+}
+
+/* The current process's context. */
+static __always_inline __u64 own_context(struct backend *backend, __u32 owner)
+{
+    if (is_stale(backend, &backend->running, NULL))
+        backend->running.id = read_context(backend, owner, RUNNING_QUERY);
+    return backend->running.id;
 }

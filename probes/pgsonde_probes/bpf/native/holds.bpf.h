@@ -65,7 +65,7 @@ static __always_inline void blame_holder(struct backend *backend, __u32 event, _
         return;
     backend->released_hold_ns = 0;
     message.key = (struct row_key){.pid = backend->pid, .event = event, .kind = ROW_HOLD};
-    message.key.context = read_context(backend, FOR_WAKING, RUNNING_QUERY, NULL);
+    message.key.context = read_context(backend, FOR_WAKING, RUNNING_QUERY);
     account(&message.key, 1, ns, 0, ns);
     if (options.stream_waits && ns >= options.stream_min_ns)
         send(&message, sizeof(message));

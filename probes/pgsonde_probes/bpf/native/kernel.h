@@ -74,15 +74,21 @@ struct sched_entity {
     __u64 sum_exec_runtime;
 };
 
+struct sched_info {
+    __u64 run_delay;
+};
+
 #define OPEN_APPEND 02000
 #define TASK_RUNNING 0
 #define TASK_DEAD 0x80
 
 struct task_struct {
     unsigned int __state;
+    unsigned int on_cpu; /* its size varies, which libbpf allows for only if it is unsigned */
     int exit_state, pid, tgid;
     __u64 start_time;
     struct sched_entity se;
+    struct sched_info sched_info;
     struct task_struct *real_parent;
     struct pid *thread_pid;
     struct files_struct *files;
@@ -159,6 +165,12 @@ static __always_inline __u64 bounded(__u64 index, __u64 count)
 {
     asm volatile("" : "+r"(index));
     return index & (count - 1);
+}
+
+/* How long the task has waited for a CPU. It stays 0 in a kernel without CONFIG_SCHED_INFO. */
+static __always_inline __u64 queued_ns(struct task_struct *task)
+{
+    return bpf_core_field_exists(task->sched_info.run_delay) ? task->sched_info.run_delay : 0;
 }
 
 /* A task's PID in its own PID namespace, which is the number that PostgreSQL itself uses. */

@@ -124,7 +124,8 @@ void tracer_detach(struct tracer *tracer)
     tracer_detach_hook(tracer, HOOK_SCHEDULER);
     tracer_detach_hook(tracer, HOOK_SYSCALLS);
     bpf_link__destroy(tracer->sweep);
-    tracer->sweep = NULL;
+    bpf_link__destroy(tracer->look);
+    tracer->sweep = tracer->look = NULL;
 }
 
 void tracer_close(struct tracer *tracer)
@@ -290,14 +291,18 @@ int tracer_attach_hook(struct tracer *tracer, enum hook hook, const char *name)
     return (*link = bpf_program__attach(program(tracer, name))) ? 0 : -errno;
 }
 
-/* Does nothing if it is attached already, or was not loaded. */
+static int attach_iterator(struct bpf_program *iterator, struct bpf_link **link)
+{
+    if (*link || !bpf_program__autoload(iterator))
+        return 0;
+    return (*link = bpf_program__attach(iterator)) ? 0 : -errno;
+}
+
+/* And the look. Does nothing for one that is attached already, or was not loaded. */
 int tracer_attach_sweep(struct tracer *tracer)
 {
-    struct bpf_program *sweep = program(tracer, "pgsonde_sweep");
-
-    if (tracer->sweep || !bpf_program__autoload(sweep))
-        return 0;
-    return (tracer->sweep = bpf_program__attach(sweep)) ? 0 : -errno;
+    return attach_iterator(program(tracer, "pgsonde_sweep"), &tracer->sweep)
+               ?: attach_iterator(program(tracer, "pgsonde_look"), &tracer->look);
 }
 
 /* Runs the program on a timer, on every CPU that is online. */
@@ -376,21 +381,31 @@ int tracer_attach_usdt(struct tracer *tracer, __u32 group, const char *binary, c
     return has_spec_with(map(tracer, "__bpf_usdt_specs"), COOKIE(group)) ? 0 : -EPROTO;
 }
 
-/* Runs the sweep over all tasks. It prints nothing, so one read that returns 0 is the whole run. */
-int tracer_sweep(struct tracer *tracer)
+/* Runs a program over all tasks. It prints nothing, so one read that returns 0 is the whole run. */
+static int iterate(struct bpf_link *link)
 {
     int descriptor, result;
     char none;
 
-    if (!tracer->sweep)
+    if (!link)
         return 0;
-    if ((descriptor = bpf_iter_create(bpf_link__fd(tracer->sweep))) < 0)
+    if ((descriptor = bpf_iter_create(bpf_link__fd(link))) < 0)
         return descriptor;
     do
         result = read(descriptor, &none, sizeof(none)) < 0 ? -errno : 0;
     while (result == -EAGAIN || result == -EINTR);
     close(descriptor);
     return result;
+}
+
+int tracer_sweep(struct tracer *tracer)
+{
+    return iterate(tracer->sweep);
+}
+
+int tracer_look(struct tracer *tracer)
+{
+    return iterate(tracer->look);
 }
 
 /* Empties the batches and messages. The first step of each batch will count from origin_ns. */

@@ -37,7 +37,7 @@ struct tracer {
     __u32 capacity, held; /* events, in all batches together */
 
     struct bpf_object *object;
-    struct bpf_link *links[HOOKS][MAX_LINKS], *usdt_links[USDT_GROUPS][MAX_LINKS], *sweep;
+    struct bpf_link *links[HOOKS][MAX_LINKS], *usdt_links[USDT_GROUPS][MAX_LINKS], *sweep, *look;
     struct bpf_link **clocks;
     int clock_count;
     struct ring_buffer *ring;
@@ -56,6 +56,7 @@ int tracer_attach_usdt(struct tracer *tracer, __u32 group, const char *binary, c
                        const char *name);
 int tracer_time_uprobe(struct tracer *tracer, const char *library);
 int tracer_sweep(struct tracer *tracer);
+int tracer_look(struct tracer *tracer);
 void tracer_begin(struct tracer *tracer, __u64 origin_ns);
 int tracer_drain(struct tracer *tracer);
 int tracer_take_rows(struct tracer *tracer);

@@ -31,6 +31,6 @@ static __always_inline void end_multixact_sample(struct backend *backend)
     if (since_ns < control.interval_ns)
         return;
     __sync_fetch_and_add(&control.multixact_budget, -1);
-    key.context = read_context(backend, FOR_SYSCALL, LAST_QUERY, NULL);
+    key.context = read_context(backend, FOR_SYSCALL, LAST_QUERY);
     account(&key, 1, now_ns - since_ns, next - backend->sample_multixact, NO_DURATION);
 }

@@ -21,7 +21,8 @@ struct backend_status {
     __u32 backend_type;
     __u64 timestamps[4];
     __u32 database, role;
-    char connection[176];
+    __u8 client_address[136]; /* starts with a struct sockaddr */
+    char connection[40];
     __u32 state;
     __u64 application, query; /* pointers */
     char progress[168];

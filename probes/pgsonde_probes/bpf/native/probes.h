@@ -8,23 +8,29 @@
 #include "format.h"
 #include "stacks.h"
 
-#define LEXER_STATES 16
+#define LEXER_STATES 128
 #define LEXER_HASHED 0x80 /* set in a step of the lexer whose byte is hashed */
 #define LEXER_END 1       /* its state past the end of the text */
 #define USDT_GROUPS 16    /* of probes that are attached and detached together; a power of two */
 #define APPLICATION_BYTES 64
-#define QUERY_BYTES 1024
+#define ADDRESS_BYTES 24 /* of a struct sockaddr_in6, without its scope */
+#define QUERY_BYTES 1024 /* in one piece of a text */
+#define LONGEST_QUERY_BYTES 65536
 #define STACK_FRAMES 48
 
 /* Fixed before loading. A feature is off if its address in the server is 0. */
 struct options {
-    __u64 wait_event_pointer; /* &my_wait_event_info */
-    __u64 proc_pointer;       /* &MyProc */
-    __u64 entry_pointer;      /* &MyBEEntry */
-    __u64 multixact_state;    /* MultiXactState */
-    __u64 slot_pointer;       /* &MyReplicationSlot */
-    __u64 decoding_memory;    /* &logical_decoding_work_mem */
-    __u64 backend_type;       /* &MyBackendType */
+    __u64 wait_event_pointer;            /* &my_wait_event_info */
+    __u64 proc_pointer;                  /* &MyProc */
+    __u64 entry_pointer;                 /* &MyBEEntry */
+    __u64 multixact_state;               /* MultiXactState */
+    __u64 slot_pointer;                  /* &MyReplicationSlot */
+    __u64 decoding_memory;               /* &logical_decoding_work_mem */
+    __u64 backend_type;                  /* &MyBackendType */
+    __u64 whole_text_pointer;            /* &debug_query_string */
+    __u64 own_number, leader_number;     /* &MyProcNumber and &ParallelLeaderProcNumber */
+    __u32 entry_bytes, entry_text_bytes; /* sizeof(PgBackendStatus); track_activity_query_size */
+    __u32 worker_type, client_type;      /* B_BG_WORKER and B_BACKEND */
     __u64 stream_min_ns, page_bytes;
     __u32 trace_slru;
     __u32 stack_kinds;             /* a bit for each stack_kind */
@@ -50,12 +56,14 @@ struct row {
 struct control {
     __u64 interval; /* its lowest bit says which map of rows is being filled */
     __u64 attached_ns, interval_ns;
-    __s64 context_budget;   /* how many more new contexts this interval may announce */
-    __s64 multixact_budget; /* how many more statements it may sample */
-    __s64 overflow_budget;  /* how many more overflows it may report singly */
-    __s64 spill_budget;     /* how many more XIDs of small spills it may name */
-    __u32 syscall_gaps;     /* how often HOOK_SYSCALLS has been detached */
-    __u32 forget_sleeps;    /* this sweep is to forget what HOOK_SCHEDULER saw before a gap */
+    __u64 sampling; /* whether sleeps are sampled, since HOOK_SCHEDULER is not counting them */
+    __u64 clock_ns, look_ns; /* the time between samples; the first is 0 if there are no timers */
+    __s64 context_budget;    /* how many more new contexts this interval may announce */
+    __s64 multixact_budget;  /* how many more statements it may sample */
+    __s64 overflow_budget;   /* how many more overflows it may report singly */
+    __s64 spill_budget;      /* how many more XIDs of small spills it may name */
+    __u32 syscall_gaps;      /* how often HOOK_SYSCALLS has been detached */
+    __u32 forget_sleeps;     /* this sweep is to forget what HOOK_SCHEDULER saw before a gap */
     struct slots {
         __u32 first, count; /* 0 if unknown */
     } slots[SLRU_CACHES];
@@ -97,17 +105,26 @@ struct row_key {
     __u16 kind;
 };
 
-enum message_kind { MESSAGE_CONTEXT, MESSAGE_WAIT, MESSAGE_SLOT, MESSAGE_STACK, MESSAGE_FRAMES };
+enum message_kind {
+    MESSAGE_CONTEXT,
+    MESSAGE_WAIT,
+    MESSAGE_SLOT,
+    MESSAGE_STACK,
+    MESSAGE_FRAMES,
+    MESSAGE_TEXT
+};
 
-/* What a context ID stands for. */
+/* What a context ID stands for. A long text's earlier pieces come first, as MESSAGE_TEXT. */
 struct context_message {
     __u32 kind;
     __u32 backend_type;
     __u64 id;
     __s64 query_id;
     __u32 database, role;
+    __u32 sender, piece;
     char application[APPLICATION_BYTES];
-    char query[QUERY_BYTES];
+    __u8 address[ADDRESS_BYTES];
+    char query[QUERY_BYTES + 8];
 };
 
 /* One finished wait, one hold of an LWLock, or one overflow. */

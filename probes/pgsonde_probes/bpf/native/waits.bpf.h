@@ -73,24 +73,35 @@ static __always_inline void describe_lock(struct wait *wait, const struct lock_w
     }
 }
 
+static __always_inline bool peek_wait_event(__u32 *event, struct task_struct *other)
+{
+    __u64 pointer = 0;
+
+    peek(&pointer, sizeof(pointer), options.wait_event_pointer, other);
+    return peek(event, sizeof(*event), pointer, other);
+}
+
+static __always_inline bool is_idle(__u32 event)
+{
+    return event == WAIT_CLIENT_READ || WAIT_CLASS(event) == WAIT_ACTIVITY;
+}
+
 /* Notes what a process is going to sleep on. Returns false if it is idle. */
 static __always_inline bool begin_sleep(struct backend *backend, __u64 now_ns,
                                         struct task_struct *other)
 {
     struct lock_wait state = {};
     struct wait *wait;
-    __u64 pointer = 0;
     __u32 event;
 
-    peek(&pointer, sizeof(pointer), options.wait_event_pointer, other);
-    if (!peek(&event, sizeof(event), pointer, other))
+    if (!peek_wait_event(&event, other))
         return false;
     if (WAIT_CLASS(event) == WAIT_LOCK || backend->lock.open || event == options.lock_manager)
         peek_lock_wait(&state, backend, other);
     /* A lock wait that timed out, was cancelled, or was granted while its process was awake. */
     if (backend->lock.open && (!state.lock || state.started_at != backend->lock.lock_started_at))
         add_sleep(&backend->lock, 0, 0, true, 0);
-    if (event == WAIT_CLIENT_READ || WAIT_CLASS(event) == WAIT_ACTIVITY)
+    if (is_idle(event))
         return false;
 
     backend->on_lock = WAIT_CLASS(event) == WAIT_LOCK && state.lock;
@@ -102,7 +113,7 @@ static __always_inline bool begin_sleep(struct backend *backend, __u64 now_ns,
     if (!other)
         wait->key.context = own_context(backend, FOR_SWITCH);
     else
-        wait->key.context = read_context(backend, FOR_SWEEP, RUNNING_QUERY, other);
+        wait->key.context = find_context(backend, FOR_SWEEP, RUNNING_QUERY, other);
     if (wants_stacks(STACK_OFFCPU))
         wait->stack = other ? stack_of_other(backend, other) : own_stack(backend, FOR_SWITCH);
     if (backend->on_lock)
@@ -138,13 +149,13 @@ static __always_inline void end_sleep(struct backend *backend, __u64 now_ns, str
 static __always_inline void report_cpu(struct backend *backend, struct task_struct *task)
 {
     struct row_key key = {.pid = backend->pid, .kind = ROW_CPU};
-    __u64 cpu_ns = task->se.sum_exec_runtime, queued_ns = backend->queued_ns;
+    __u64 cpu_ns = task->se.sum_exec_runtime, queue_ns = backend->queued_ns;
 
-    key.context = backend->identity ?: backend->context;
-    account(&key, 0, cpu_ns - backend->reported_cpu_ns, queued_ns - backend->reported_queued_ns,
+    key.context = backend->identity ?: backend->running.id;
+    account(&key, 0, cpu_ns - backend->reported_cpu_ns, queue_ns - backend->reported_queued_ns,
             NO_DURATION);
     backend->reported_cpu_ns = cpu_ns;
-    backend->reported_queued_ns = queued_ns;
+    backend->reported_queued_ns = queue_ns;
 }
 
 static __always_inline void on_switch(__u64 *arguments)
@@ -209,6 +220,10 @@ int pgsonde_sweep(struct bpf_iter__task *iterator)
 
     if (!task || task->exit_state || !((backend = backend_of(task)) || (backend = enrol(task))))
         return 0;
+    now_ns = queued_ns(task);
+    if (control.sampling)
+        backend->queued_ns += now_ns - backend->swept_queued_ns;
+    backend->swept_queued_ns = now_ns;
     if (control.forget_sleeps) {
         backend->watched = backend->lock.open = backend->other.open = false;
         backend->asleep_ns = backend->runnable_ns = 0;
@@ -216,7 +231,9 @@ int pgsonde_sweep(struct bpf_iter__task *iterator)
         backend->reported_queued_ns = backend->queued_ns;
         return 0;
     }
-    if (!backend->watched && task->__state != TASK_RUNNING) {
+    if (control.sampling) {
+        backend->asleep_ns = 0;
+    } else if (!backend->watched && task->__state != TASK_RUNNING) {
         backend->watched = true;
         if (begin_sleep(backend, control.attached_ns, task))
             backend->asleep_ns = bpf_ktime_get_ns();
@@ -230,7 +247,7 @@ int pgsonde_sweep(struct bpf_iter__task *iterator)
 
     if (task->se.sum_exec_runtime != backend->reported_cpu_ns) {
         if (backend->identity_era != ERA() + 1 || backend->identity == CONTEXT_NONE) {
-            backend->identity = read_context(backend, FOR_SWEEP, NO_QUERY, task);
+            backend->identity = find_context(backend, FOR_SWEEP, NO_QUERY, task);
             backend->identity_era = ERA() + 1;
         }
         report_cpu(backend, task);

@@ -10,6 +10,7 @@ __all__ = ["SOURCES", "Setup", "Source", "Timer", "Tracepoints", "UsdtProbes", "
 _MODULES = (
     "slru",
     "waits",
+    "samples",
     "stacks",
     "holds",
     "causes",

@@ -4,7 +4,7 @@ from ._kinds import Setup, UsdtProbes
 
 
 def _wanted(setup: Setup) -> object:
-    return setup.probes.causes and setup.layout.wait_event_pointer
+    return setup.probes.counts_causes and setup.layout.wait_event_pointer
 
 
 OVERFLOWS = UsdtProbes(

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
+/*
+ * Samples of what each process is doing. They hook nothing.
+ *
+ * A timer on each CPU finds the processes that run. Several times a second the loader starts a
+ * look at all processes, which finds those that are queued for a CPU or asleep.
+ *
+ * A look takes a CPU from the server, and tends to get one just when a process has gone to sleep.
+ * So samples don't decide how much time was spent running, queued and asleep: the kernel has a
+ * clock for each. A sample only says whose the time is that the clock has gained since the last.
+ */
+#pragma once
+
+#include "backend.bpf.h"
+#include "context.bpf.h"
+#include "postgres.h"
+#include "waits.bpf.h"
+
+/* A sleep's clock also gains what interrupts and a hypervisor take from a running process. */
+#define MOST_PERIODS_ASLEEP 4
+
+/* What the clock has gained. If it has not been read before, the sample stands for a period. */
+static __always_inline __u64 gain(__u64 *last_ns, __u64 now_ns, __u64 period_ns)
+{
+    __u64 since_ns = *last_ns;
+
+    *last_ns = now_ns | 1;
+    return !since_ns ? period_ns : now_ns > since_ns ? now_ns - since_ns : 0;
+}
+
+SEC("perf_event")
+int pgsonde_running(void *context)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct backend *backend = backend_of(task) ?: try_to_enrol(task);
+    struct row_key key = {.kind = ROW_ON_CPU};
+
+    (void)context;
+    if (!backend)
+        return 0;
+    if (!peek_wait_event(&key.event, NULL) || is_idle(key.event))
+        key.event = 0;
+    if (is_stale(backend, &backend->on_cpu, NULL))
+        backend->on_cpu.id = read_context(backend, FOR_CLOCK, LAST_QUERY);
+    key.context = backend->on_cpu.id;
+    account(&key, 1, gain(&backend->sampled_cpu_ns, task->se.sum_exec_runtime, control.clock_ns), 0,
+            NO_DURATION);
+    return 0;
+}
+
+/* Finds what a process sleeps on. Returns false if it is idle. */
+static __always_inline bool describe_sleep(struct backend *backend, struct task_struct *task)
+{
+    struct wait *wait = &backend->sampled;
+    struct lock_wait state;
+
+    *wait = (struct wait){.key = {.pid = backend->pid, .kind = ROW_ASLEEP}};
+    if (!peek_wait_event(&wait->key.event, task) || is_idle(wait->key.event))
+        return false;
+    if (WAIT_CLASS(wait->key.event) == WAIT_LOCK && peek_lock_wait(&state, backend, task) &&
+        state.lock)
+        describe_lock(wait, &state, task);
+    return true;
+}
+
+SEC("iter.s/task")
+int pgsonde_look(struct bpf_iter__task *iterator)
+{
+    struct task_struct *task = iterator->task;
+    struct row_key key = {.kind = ROW_QUEUED};
+    struct backend *backend;
+    __u64 cpu_ns, now_ns, ns, long_ns = 0;
+    bool moved = true;
+
+    if (!task || task->exit_state || !((backend = backend_of(task)) || (backend = enrol(task))))
+        return 0;
+    cpu_ns = task->se.sum_exec_runtime;
+    if (task->on_cpu || task->__state == TASK_RUNNING) {
+        ns = task->on_cpu ? 0 : gain(&backend->sampled_queued_ns, queued_ns(task), 0);
+    } else if (!control.sampling) {
+        backend->sampled_asleep_ns = 0;
+        return 0;
+    } else {
+        now_ns = bpf_ktime_get_ns();
+        ns = gain(&backend->sampled_asleep_ns, now_ns - cpu_ns - queued_ns(task), control.look_ns);
+        if (ns > MOST_PERIODS_ASLEEP * control.look_ns)
+            ns = MOST_PERIODS_ASLEEP * control.look_ns;
+        /* One that has not run since the last look is in the same sleep. */
+        if ((moved = cpu_ns != backend->looked_cpu_ns)) {
+            backend->looked_cpu_ns = cpu_ns;
+            backend->sampled.open = describe_sleep(backend, task);
+            backend->sampled.start_ns = now_ns;
+        }
+        if (!backend->sampled.open)
+            return 0;
+        key = backend->sampled.key;
+        long_ns = now_ns - backend->sampled.start_ns >= LONG_WAIT_NS ? ns : 0;
+    }
+    if (moved && is_stale(backend, &backend->off_cpu, task)) {
+        backend->off_cpu.id = find_context(backend, FOR_SWEEP, LAST_QUERY, task);
+        backend->on_cpu.version = 0; /* the timer may be able to read more now */
+    }
+    key.context = backend->off_cpu.id;
+    if (ns)
+        account(&key, 1, ns, long_ns, NO_DURATION);
+    if (key.kind == ROW_QUEUED && !control.clock_ns) { /* the kernel has refused us timers */
+        key.kind = ROW_ON_CPU;
+        if (!peek_wait_event(&key.event, task) || is_idle(key.event) || !task->on_cpu)
+            key.event = 0;
+        account(&key, 1, gain(&backend->sampled_cpu_ns, cpu_ns, 0), 0, NO_DURATION);
+    }
+    return 0;
+}

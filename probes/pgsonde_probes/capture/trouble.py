@@ -1,0 +1,74 @@
+"""Tells from samples whether the server has trouble that the exact probes would explain."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+
+from ..recording.activity import Kind
+from ..recording.samples import Sample
+from ..recording.types import Header, Tick
+
+__all__ = ["Trouble"]
+
+_TICKS = 2
+_SLRU_READS_A_SECOND = 1000
+_SPILL_BYTES_A_SECOND = 1 << 20
+_PILED_UP_SESSIONS = 3
+_PILED_UP_SECONDS = 1.0
+# Each reason's wait events, by how they end, and the mean number of processes in them that gives
+# it. Waits for rows and for the WAL are not here: a healthy server at full load has plenty.
+_SIGNS = {
+    "SLRU misses": (("IO:slruread", "IO:slruwrite"), 0.03),
+    "a pile-up of waits": (("slru", "LWLock:LockManager", "Lock:object"), 0.5),
+    "a spilling decoder": (("IO:ReorderBufferRead", "IO:ReorderBufferWrite"), 0.03),
+}
+
+
+def _rate(before: Sample, after: Sample, total: Callable[[Sample], int]) -> float:
+    return (total(after) - total(before)) * 1e9 / max(1, after.time_ns - before.time_ns)
+
+
+def _reads(sample: Sample) -> int:
+    return sum(stat.reads for stat in sample.slrus.values())
+
+
+def _spilled(sample: Sample) -> int:
+    return sum(slot.spill_bytes or 0 for slot in sample.slots)
+
+
+class Trouble:
+    """Looks at the last two ticks and the last two polls."""
+
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._loads: deque[Counter[str]] = deque(maxlen=_TICKS)
+        self._samples: deque[Sample] = deque(maxlen=2)
+
+    def _sign(self, event: int) -> str:
+        name = self._header.wait_name(event).lower()
+        signs = (
+            why for why, (ends, _) in _SIGNS.items() if name.endswith((*map(str.lower, ends),))
+        )
+        return next(signs, "")
+
+    def find(self, tick: Tick) -> str | None:
+        """The reason in a few words, if there is one."""
+        ns: Counter[str] = Counter()
+        for row in tick.rows:
+            if row.kind in (Kind.ON_CPU, Kind.ASLEEP) and row.event:
+                ns[self._sign(row.event)] += row.ns
+        self._loads.append(ns)
+        self._samples += tick.samples
+        span_ns = _TICKS * max(1, tick.interval.end_ns - tick.interval.start_ns)
+        for why, (_, least) in _SIGNS.items():
+            if sum(each[why] for each in self._loads) >= least * span_ns:
+                return why
+        return self._from_sql(*self._samples) if tick.samples and len(self._samples) == 2 else None
+
+    @staticmethod
+    def _from_sql(before: Sample, after: Sample) -> str | None:
+        if _rate(before, after, _reads) >= _SLRU_READS_A_SECOND:
+            return "SLRU misses"
+        if _rate(before, after, _spilled) >= _SPILL_BYTES_A_SECOND:
+            return "a spilling decoder"
+        stuck = sum((waiter.seconds or 0) >= _PILED_UP_SECONDS for waiter in after.blocked)
+        return "a pile-up of waits" if stuck >= _PILED_UP_SESSIONS else None

@@ -1,0 +1,115 @@
+"""What one query or process did, and how well that is known."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pgsonde_probes.recording import HISTOGRAM_BUCKETS, Row
+
+__all__ = ["Tally", "Usage", "Who", "error_seconds", "variance"]
+
+
+def variance(row: Row) -> float:
+    """Of a row of samples, in square nanoseconds, had they been taken independently."""
+    return row.ns**2 / max(1, row.times)
+
+
+def error_seconds(of_variance: float) -> float:
+    """Two standard deviations: the truth is this near about 19 times in 20."""
+    return float(2 * of_variance**0.5 / 1e9)
+
+
+class Who(NamedTuple):
+    """None is unknown, or doesn't apply."""
+
+    text: str | None = None
+    database: str | None = None
+    role: str | None = None
+    application: str | None = None
+    backend_type: str | None = None
+
+
+@dataclass
+class Tally:
+    """A count of events, their time, and a histogram of their lengths."""
+
+    count: int = 0
+    ns: int = 0
+    histogram: list[int] = field(default_factory=lambda: [0] * HISTOGRAM_BUCKETS)
+    variance: float = 0.0
+    """Of the part of the time that was sampled. That part adds to no count and no histogram."""
+
+    @property
+    def seconds(self) -> float:
+        return self.ns / 1e9
+
+    def quantile_seconds(self, share: float) -> float | None:
+        """The upper edge of the bucket that holds this quantile of the finished events."""
+        left = share * sum(self.histogram)
+        for bucket, count in enumerate(self.histogram):
+            if count and (left := left - count) <= 0:
+                return (2 << bucket) / 1e6
+        return None
+
+
+@dataclass
+class Usage:
+    """What one query or process did. The counters' keys are wait events, or caches."""
+
+    who: Who
+    query_ids: set[int] = field(default_factory=set)
+    waits: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    reads: Counter[str] = field(default_factory=Counter)
+    io_ns: Counter[str] = field(default_factory=Counter)
+    """In SLRU reads and writes."""
+    cpu_ns: int = 0
+    queued_ns: int = 0
+    cpu_variance: float = 0.0
+    queued_variance: float = 0.0
+    """A query's two times are sampled, and a process's are counted."""
+    busy: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    """The part of the CPU time that was inside each wait event. It is sampled."""
+    client_address: str | None = None
+    slow_locks: int = 0
+    """The most relation locks held off the fast path, while waiting for the lock manager."""
+    slow_lock_waits: int = 0
+    """How many of those waits had any."""
+    multixact_samples: int = 0
+    multixacts_seen: int = 0
+    multixacts_expected: float = 0.0
+    """What the server as a whole makes, on average, in the time that the samples took."""
+    multixacts_created: int = 0
+    members_created: int = 0
+    overflows: int = 0
+    csn_lookups: int = 0
+    csn_evictions: Counter[int] = field(default_factory=Counter)
+    """By the limit in kB that caused them, or 0. These five come from a patched server's probes."""
+
+    @property
+    def wait_seconds(self) -> float:
+        return sum(tally.ns for tally in self.waits.values()) / 1e9
+
+    @property
+    def io_seconds(self) -> float:
+        """In SLRU reads and writes."""
+        return self.io_ns.total() / 1e9
+
+    @property
+    def wait_variance(self) -> float:
+        return sum(tally.variance for tally in self.waits.values())
+
+    @property
+    def seconds(self) -> float:
+        """All its time. SLRU I/O stands in for CPU time in a recording that has none by query."""
+        return max((self.cpu_ns + self.queued_ns) / 1e9, self.io_seconds) + self.wait_seconds
+
+    @property
+    def variance(self) -> float:
+        """Of all its time."""
+        return self.cpu_variance + self.queued_variance + self.wait_variance
+
+    def seconds_in(self, events: Iterable[str] = (), caches: Iterable[str] = ()) -> float:
+        """The time in those wait events, plus that in those caches' I/O."""
+        waited = sum(self.waits[event].ns for event in events if event in self.waits)
+        return (waited + sum(self.io_ns[cache] for cache in caches)) / 1e9

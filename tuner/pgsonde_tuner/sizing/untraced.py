@@ -1,0 +1,33 @@
+"""What can be said of a cache whose reads were not traced, since only samples were taken."""
+
+from dataclasses import replace
+
+from pgsonde_probes.recording import Counts, Recording
+
+from ..activity import rates
+from ..advice import CacheAdvice, Verdict
+
+__all__ = ["from_statistics", "with_statistics"]
+
+
+def with_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
+    """The same advice, with the counts that pg_stat_slru gives for this recording."""
+    name, samples = cache.cache.name, recording.samples
+    counts = rates.reported(samples, name)
+    return replace(
+        cache,
+        counts=counts or Counts(),
+        source="pg_stat_slru" if counts else None,
+        hits=rates.hits(samples, name),
+    )
+
+
+def from_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
+    """That view can't clear a cache: a statement that is still running has reported nothing."""
+    cache = with_statistics(cache, recording)
+    if cache.reads:
+        reason = "Samples can't size a cache. If its reads matter, record with --mode exact."
+    else:
+        reason = "Its reads were not traced"
+        reason += "." if cache.reads is None else ", and pg_stat_slru showed none."
+    return replace(cache, verdict=Verdict.INSUFFICIENT_DATA, reason=reason, curve=())

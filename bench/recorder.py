@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from pgsonde_workloads.cluster import Cluster
-from tests.helpers.processes import PGSONDE, bpf_programs
+from tests.helpers.processes import PGSONDE, bpf_seconds
 
 
 @dataclass
@@ -46,7 +46,7 @@ def recording(
             usage.cpu_seconds = sum(psutil.Process(process.pid).cpu_times()[:2]) - cpu
             status = Path(f"/proc/{process.pid}/status").read_text()
             usage.peak_bytes = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
-            usage.bpf_seconds = sum(bpf_programs(process.pid).values()) / 1e9
+            usage.bpf_seconds = bpf_seconds(process.pid)
         finally:
             process.send_signal(signal.SIGINT)
             process.communicate()

@@ -14,7 +14,7 @@ from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
 from pgsonde_workloads.scenario import all_scenarios
-from tests.helpers.processes import bpf_programs, cpu_seconds, hooks
+from tests.helpers.processes import bpf_seconds, cpu_seconds, hooks
 from tests.helpers.served import Served, served
 from tests.helpers.shares import largest_gaps
 
@@ -36,9 +36,9 @@ _MIXED = (
 
 
 def _parts(cluster: Cluster, serve: Served) -> list[float]:
-    """CPU seconds so far. A look's time is in the process's too, so this counts it twice."""
+    """CPU seconds so far of the process, its programs and its SQL backend; and the time."""
     ((pid,),) = cluster.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'pgsonde'")
-    programs = sum(bpf_programs(serve.process.pid).values()) / 1e9
+    programs = bpf_seconds(serve.process.pid)
     return [cpu_seconds(serve.process.pid), programs, cpu_seconds(pid), time.monotonic()]
 
 
@@ -145,7 +145,7 @@ def run_reaction(bindir: Path) -> str:
     rows = [
         ["seconds until the window had closed and there was a size", f"{delay:.1f}"],
         ["that size, and exact mode's", f"{size:.0f}; {advised and advised.point.buffers}"],
-        ["programs on tracepoints then", len(attached)],
+        ["programs on tracepoints then", str(len(attached))],
         ["share of ten minutes in exact windows", f"{exact / seconds:.1%}"],
         [
             "share of all CPUs over ten minutes",

@@ -37,6 +37,13 @@ def wait(event, seconds, **fields):
     return row(Kind.WAIT, event=number, **defaults | fields)
 
 
+def samples(kind, seconds, event=None, count=10, **fields):
+    """Of QUERY. A sleep is PID 50's."""
+    number = _events.setdefault(event, len(_events) + 1) if event else 0
+    defaults = {"context": QUERY_CONTEXT, "pid": 50 * (kind == Kind.ASLEEP), "times": count}
+    return row(kind, event=number, ns=round(seconds * 1e9), **defaults | fields)
+
+
 def decoder(kind, **fields):
     return row(kind, pid=70, database=SLOT_ID, **fields)
 
@@ -75,6 +82,7 @@ class Scene:
     counters: Callable[[int], Counters] = lambda second: Counters()
     features: tuple[str, ...] = ("waits", "queries", "locks", "multixacts", "decoding")
     seconds: int = 10
+    sampled: bool = False
     major: int = 17
     named: bool = True
     """Whether it knows the text of QUERY, and the names of SLOT and of the database."""
@@ -87,19 +95,33 @@ class Scene:
         return Sample(time_ns=second * 10**9, **quiet | self.sql(second))
 
     def recording(self):
+        window = Window(self.header(), self.seconds)
+        for tick in self.ticks():
+            window.append(tick)
+        return window.recording()
+
+    def header(self):
         events = {f"{number:x}": name for name, number in _events.items()}
         server = (1.7e9, "db1", "6.1", "0.1.0", 42, "/data", self.major)
-        window = Window(Header(*server, self.caches, self.features, events), self.seconds)
+        return Header(*server, self.caches, self.features, events)
+
+    def ticks(self):
         contexts = {QUERY_CONTEXT: Context(QUERY, None, 5, 10, "web", "client backend")}
         for end in range(1, self.seconds + 1):
             polls = () if self.sql is None else (0, 1) if end == 1 else (end,)
-            window.append(
+            yield (
                 Tick(
-                    Interval((end - 1) * 10**9, end * 10**9, {}, self.counters(end), number=end),
+                    Interval(
+                        (end - 1) * 10**9,
+                        end * 10**9,
+                        {},
+                        self.counters(end),
+                        number=end,
+                        sampled=self.sampled,
+                    ),
                     samples=[self._sample(second) for second in polls],
                     rows=packed([*self.every_second, *(self.once if end == 1 else ())]),
                     contexts=contexts if self.named else {},
                     names=_NAMES if self.named else {},
                 )
             )
-        return window.recording()

@@ -27,6 +27,16 @@ def hooks(pid: int) -> list[str]:
     return sorted(names)
 
 
+def bpf_seconds(pid: int) -> float:
+    """The time of a process's BPF programs, but for iterators, whose time is the process's own."""
+    programs = bpf_programs(pid)
+    for info in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):
+            for number in re.findall(r"(?s)link_type:\s*iter.*prog_id:\s*(\d+)", info.read_text()):
+                del programs[int(number)]
+    return sum(programs.values()) / 1e9
+
+
 def cpu_seconds(pid: int) -> float:
     """What the kernel has counted for a process's threads."""
     threads = Path(f"/proc/{pid}/task").glob("*/schedstat")

@@ -46,7 +46,9 @@ class LiveAdvice:
         now_ns, sized_ns = window.intervals[-1].end_ns, self._sized_up_to_ns
         if sized_ns and (exact_ns or sized_ns) == sized_ns and now_ns - sized_ns < _SIZES_KEPT_NS:
             return
-        if exact_ns != now_ns or not sized_ns or time.monotonic() >= self._sizing_due:
+        # The start of one of auto's windows would tell less than the last one did.
+        due = window.header.mode == "exact" and time.monotonic() >= self._sizing_due
+        if due or exact_ns != now_ns or not sized_ns:
             began = time.process_time()  # the replay has a thread of its own
             self._sizes, self._sized_up_to_ns = size_caches(window), exact_ns
             self._sizing_due = time.monotonic() + (time.process_time() - began) / self._sizing_share

@@ -1,6 +1,5 @@
 """Runs the tracer and the SQL poller against one server, and hands out what they find as ticks."""
 
-import math
 import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -35,12 +34,12 @@ from ..stacks.code_table import CodeTable
 from ..stacks.decoder_time import Phases
 from ..stacks.stack_namer import StackNamer
 from . import loading
+from .looks import Looks
 from .messages import Pieces, decode_messages
 from .sources import Setup, Timer, Tracepoints, of_kind
 from .sources.causes import MULTIXACTS
 from .sources.lookups import HITS
-from .tiers import WINDOW_SECONDS, Budget, Looks
-from .trouble import Trouble
+from .tiers import Tiers
 from .usdt import Usdt
 from .valve import Valve
 
@@ -69,8 +68,6 @@ class Collector:
         self._counters = Counters()
         self._count = 0
         self._unfinished: Pieces = {}
-        self._sampling = False
-        self._budget, self._window_ends = Budget(), math.inf
         self._valve: Valve | None = None
         self._phases: Phases | None = None
         self.server_ended = False
@@ -91,11 +88,6 @@ class Collector:
             self._layout = layout = self._inspect()
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
-            if probes.mode is not Mode.EXACT and not layout.wait_event_pointer:
-                why = " ".join(layout.problems.values())
-                raise PgsondeError(
-                    f"--mode {probes.mode} can't sample this server. {why} Use --mode exact"
-                )
             self._setup = setup = Setup(probes, layout, server.has_csnlog)
             self._tracer, budgets = loading.load(server, setup, self._note)
             stack.callback(self._tracer.close)
@@ -111,14 +103,9 @@ class Collector:
             self._origin_ns = self._taken_ns = time.monotonic_ns()
             self._tracer.begin(self._origin_ns, loading.hooks(setup))
             loading.attach_timers(self._tracer, setup, self._note)
-            if probes.mode is Mode.EXACT:
-                self._tracer.count_exactly()
-                self._usdt.attach()
+            self._tiers = Tiers(self._tracer, self._usdt, probes.mode, self.tell)
+            self._tiers.start()
             self.header = self._describe(started_at)
-            if probes.mode is not Mode.EXACT:
-                self._only_sample()
-                self._tracer.sweep()
-            self._trouble = Trouble(self.header)
             self._tracer.set_slots(self.header.caches)
             self._steer(read_counters(server, layout))
             if probes.max_cpu is not None:
@@ -139,6 +126,9 @@ class Collector:
         if not (probes.waits or probes.stacks):
             return Layout()
         layout = inspect_server(self.server, self._poller.session)
+        if probes.mode is not Mode.EXACT and not layout.wait_event_pointer:
+            why = " ".join(layout.problems.values())
+            raise PgsondeError(f"this server can't be sampled. {why} Use --mode exact")
         if not probes.waits:
             layout.wait_event_pointer = layout.proc_pointer = layout.multixact_state = 0
         if not (probes.waits and probes.decoding) or probes.mode is Mode.SAMPLE:
@@ -181,6 +171,7 @@ class Collector:
                 *(feature for feature, address in addresses.items() if address),
                 *(source.feature for source in unbudgeted if source.feature),
                 *self._usdt.features,
+                *self._usdt.resting,
                 *(
                     kind.feature
                     for kind in sorted(self._probes.stacks)
@@ -210,7 +201,7 @@ class Collector:
                 break
             unchanged_ns, held = now_ns, self._tracer.held
             if not due:
-                quiet = self._sampling or (self._probes.frugal and not busy)
+                quiet = self._tiers.sampling or (self._probes.frugal and not busy)
                 time.sleep(min(left, until_look, _QUIET_DRAIN_SECONDS if quiet else _DRAIN_SECONDS))
                 continue
             yield self._end_interval()
@@ -231,39 +222,25 @@ class Collector:
         crashed, last = self.server.has_crashed(), False
         while not last:
             last = not self._tracer.drain()
-            tick = self._tick(end_ns, self._sampling, last)
+            tick = self._tick(end_ns, self._tiers.sampling, self._shed(), last)
             yield until(tick, unchanged_ns - self._origin_ns) if crashed else tick
 
     def _end_interval(self) -> Tick:
-        """The tier changes only here, so that each interval has one."""
-        sampled = self._sampling
+        tiers, valve, sampled = self._tiers, self._valve, self._tiers.sampling
         self._tracer.sweep()
-        end_ns, shed = time.monotonic_ns(), self._shed
-        if end_ns / 1e9 >= self._window_ends:
-            self._only_sample()
-        tick = self._tick(end_ns, sampled)
-        tick = replace(tick, interval=replace(tick.interval, shed=shed))
-        if valve := self._valve:
+        end_ns = time.monotonic_ns()
+        shed = self._shed()
+        tiers.close_if_due((end_ns - self._origin_ns) / 1e9)
+        tick = self._tick(end_ns, sampled, shed)
+        if valve:
             tick = replace(
-                tick, cost_seconds=valve.stand_by() if self._sampling else valve.adjust()
+                tick, cost_seconds=valve.stand_by() if tiers.sampling else valve.adjust()
             )
-        reason = self._trouble.find(tick) if self._probes.mode is Mode.AUTO else None
-        if reason and sampled and self._budget.allows(reason, tick.interval.end_ns / 1e9):
-            self._sampling = False
-            self._window_ends = end_ns / 1e9 + WINDOW_SECONDS - self._probes.interval_seconds / 2
-            self._tracer.count_exactly()
-            self._usdt.wake(all_groups=True)
-            self.tell("exact", f"Counting exactly for {WINDOW_SECONDS:.0f} s, because of {reason}.")
+        tiers.open_if_needed(self.header, tick)
         return tick
 
-    def _only_sample(self) -> None:
-        self._sampling, self._window_ends = True, math.inf
-        self._tracer.only_sample()
-        self._usdt.suspend()
-
-    @property
     def _shed(self) -> tuple[str, ...]:
-        return tuple(sorted(self._valve.shed)) if self._valve and not self._sampling else ()
+        return tuple(sorted(self._valve.shed)) if self._valve and not self._tiers.sampling else ()
 
     def tell(self, kind: str, text: str) -> None:
         """A note for the user alone, on what the recording marks in another way."""
@@ -314,7 +291,7 @@ class Collector:
             if number < _OVERFLOWS_KEPT or event.xid in still_open
         )
 
-    def _tick(self, end_ns: int, sampled: bool, last: bool = False) -> Tick:
+    def _tick(self, end_ns: int, sampled: bool, shed: tuple[str, ...], last: bool = False) -> Tick:
         origin_ns = self._origin_ns
         batch = self._tracer.take(end_ns)
         self._steer(read_counters(self.server, self._layout))
@@ -337,7 +314,7 @@ class Collector:
             batch.lost_rows,
             self._count,
             batch.lookups,
-            self._shed,
+            shed,
             sampled,
         )
         self._taken_ns = end_ns

@@ -1,41 +1,19 @@
-"""The two tiers: when to take the next sample, and when `auto` counts exactly."""
+"""Attaches and detaches the exact probes, as the mode, the samples and a budget call for."""
 
-import random
-import time
+import math
+from collections.abc import Callable
 
 from ..bpf.tracer import Tracer
+from ..probes import Mode
+from ..recording.types import Header, Tick
+from .trouble import Trouble
+from .usdt import Usdt
 
-__all__ = ["WINDOW_SECONDS", "Budget", "Looks"]
+__all__ = ["WINDOW_SECONDS", "Budget", "Tiers"]
 
 WINDOW_SECONDS = 8.0
 _EXACT_SHARE = 0.05
 _WINDOWS_SAVED = 2
-
-_SHORTEST_PERIOD = 0.05
-_LONGEST_PERIOD = 0.25
-# Of one CPU. Looks slow down to keep to the first, and past the longest period to the second.
-_USUAL_SHARE = 0.005
-_MOST_SHARE = 0.025
-
-
-class Looks:
-    """Has the tracer look at all processes, at random times so that no load keeps step."""
-
-    def __init__(self, tracer: Tracer) -> None:
-        self._tracer = tracer
-        self._cost = self._due = 0.0
-
-    def take_if_due(self) -> float:
-        """Returns the seconds until the next is due."""
-        if (now := time.monotonic()) < self._due:
-            return self._due - now
-        period = min(max(self._cost / _USUAL_SHARE, _SHORTEST_PERIOD), _LONGEST_PERIOD)
-        period = max(period, self._cost / _MOST_SHARE)
-        began = time.thread_time()
-        self._tracer.look(round(period * 1e9))
-        self._cost += (time.thread_time() - began - self._cost) / 8
-        self._due = now + period * random.uniform(0.5, 1.5)
-        return max(0.0, self._due - time.monotonic())
 
 
 class Budget:
@@ -57,3 +35,46 @@ class Budget:
         self._saved -= WINDOW_SECONDS
         self._reason = reason
         return True
+
+
+class Tiers:
+    """The tier changes only between intervals, so that each interval has one."""
+
+    def __init__(
+        self, tracer: Tracer, usdt: Usdt, mode: Mode, tell: Callable[[str, str], None]
+    ) -> None:
+        self._tracer, self._usdt, self._mode, self._tell = tracer, usdt, mode, tell
+        self._trouble, self._budget = Trouble(), Budget()
+        self._window_ends = math.inf
+        self.sampling = False
+
+    def start(self) -> None:
+        """In the mode's usual tier."""
+        if self._mode is Mode.EXACT:
+            self._tracer.count_exactly()
+            self._usdt.attach()
+        else:
+            self._only_sample()
+            self._tracer.sweep()
+
+    def close_if_due(self, seconds: float) -> None:
+        """Call it before an interval is taken, with the time since tracing began."""
+        if seconds >= self._window_ends:
+            self._only_sample()
+
+    def open_if_needed(self, header: Header, tick: Tick) -> None:
+        """Call it with each interval that has been taken."""
+        reason = self._trouble.find(header, tick) if self._mode is Mode.AUTO else None
+        seconds = tick.interval.end_ns / 1e9
+        if reason and tick.interval.sampled and self._budget.allows(reason, seconds):
+            self.sampling, self._window_ends = False, seconds + WINDOW_SECONDS
+            self._tracer.count_exactly()
+            self._usdt.wake(all_groups=True)
+            self._tell(
+                "exact", f"Counting exactly for {WINDOW_SECONDS:.0f} s, because of {reason}."
+            )
+
+    def _only_sample(self) -> None:
+        self.sampling, self._window_ends = True, math.inf
+        self._tracer.only_sample()
+        self._usdt.suspend()

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import cache
 
 from ..recording.activity import Kind
 from ..recording.samples import Sample
@@ -17,8 +18,8 @@ _PILED_UP_SECONDS = 1.0
 # Each reason's wait events, by how they end, and the mean number of processes in them that gives
 # it. Waits for rows and for the WAL are not here: a healthy server at full load has plenty.
 _SIGNS = {
-    "SLRU misses": (("IO:slruread", "IO:slruwrite"), 0.03),
-    "a pile-up of waits": (("slru", "LWLock:LockManager", "Lock:object"), 0.5),
+    "SLRU misses": (("IO:SlruRead", "IO:SlruWrite"), 0.03),
+    "a pile-up of waits": (("SLRU", "LWLock:LockManager", "Lock:object"), 0.5),
     "a spilling decoder": (("IO:ReorderBufferRead", "IO:ReorderBufferWrite"), 0.03),
 }
 
@@ -35,27 +36,27 @@ def _spilled(sample: Sample) -> int:
     return sum(slot.spill_bytes or 0 for slot in sample.slots)
 
 
+@cache
+def _sign(event: str) -> str:
+    for why, (ends, _) in _SIGNS.items():
+        if any(event.lower().endswith(end.lower()) for end in ends):
+            return why
+    return ""
+
+
 class Trouble:
     """Looks at the last two ticks and the last two polls."""
 
-    def __init__(self, header: Header) -> None:
-        self._header = header
+    def __init__(self) -> None:
         self._loads: deque[Counter[str]] = deque(maxlen=_TICKS)
         self._samples: deque[Sample] = deque(maxlen=2)
 
-    def _sign(self, event: int) -> str:
-        name = self._header.wait_name(event).lower()
-        signs = (
-            why for why, (ends, _) in _SIGNS.items() if name.endswith((*map(str.lower, ends),))
-        )
-        return next(signs, "")
-
-    def find(self, tick: Tick) -> str | None:
+    def find(self, header: Header, tick: Tick) -> str | None:
         """The reason in a few words, if there is one."""
         ns: Counter[str] = Counter()
         for row in tick.rows:
             if row.kind in (Kind.ON_CPU, Kind.ASLEEP) and row.event:
-                ns[self._sign(row.event)] += row.ns
+                ns[_sign(header.wait_name(row.event))] += row.ns
         self._loads.append(ns)
         self._samples += tick.samples
         span_ns = _TICKS * max(1, tick.interval.end_ns - tick.interval.start_ns)

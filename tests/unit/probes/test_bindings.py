@@ -56,7 +56,9 @@ def test_columns_are_stored_as_the_loader_fills_them():
 
 
 def test_the_lexers_end_is_the_same_state_on_both_sides():
-    assert set(fingerprint.lexer_table()[: 14 * 256 : 256]) == {bindings.LEXER_END}
+    table = fingerprint.lexer_table()
+    assert len(table) == 256 * bindings.LEXER_STATES
+    assert {table[256 * (step % bindings.LEXER_STATES)] for step in table} == {bindings.LEXER_END}
 
 
 def test_every_program_and_map_that_is_named_exists_and_every_program_is_named():
@@ -79,6 +81,6 @@ def test_each_bpf_header_compiles_by_itself_and_so_does_the_one_in_the_docs(tmp_
     command = commands(platform.machine())[f"{PROBES}/probes.bpf.o"]
     compiler = [*command[: command.index("-include")], "-Werror", "-Wno-unused-function"]
     compiler += ["-Wno-pragma-once-outside-header", "-Wno-unused-const-variable"]
-    compiler += [f"-I{NATIVE}", "-DROW_CALLS=17"]
+    compiler += [f"-I{NATIVE}", "-DROW_CALLS=20"]
     headers = [*sorted(NATIVE.glob("*.bpf.h")), tmp_path / "calls.bpf.h"]
     subprocess.run([*compiler, "-fsyntax-only", "-xc", *headers], cwd=ROOT, check=True)

@@ -1,0 +1,58 @@
+"""When `auto` opens an exact window."""
+
+import pytest
+
+from pgsonde_probes.capture.tiers import WINDOW_SECONDS, Budget
+from pgsonde_probes.capture.trouble import Trouble
+from pgsonde_probes.recording import Blocked, Kind, Slot, SlruStat
+from tests.helpers.by_hand import Scene, samples
+
+
+def reading(rate):
+    return Scene(sql=lambda second: {"slrus": {"notify": SlruStat(0, 0, rate * second, 0)}})
+
+
+def spilling(rate):
+    return Scene(sql=lambda second: {"slots": (Slot("s", *[None] * 5, rate * second, 0, 0),)})
+
+
+def blocked(sessions, seconds):
+    waiter = Blocked(50, (60,), "transactionid", "ShareLock", None, None, 9, seconds)
+    return Scene(sql=lambda _: {"blocked": (waiter,) * sessions})
+
+
+@pytest.mark.parametrize(
+    ("scene", "reason"),
+    [
+        (Scene([samples(Kind.ON_CPU, 0.031, "IO:SLRURead")], sql=None), "SLRU misses"),
+        (Scene([samples(Kind.ON_CPU, 0.029, "IO:SlruRead")]), None),
+        (reading(1000), "SLRU misses"),
+        (reading(999), None),
+        (Scene([samples(Kind.ASLEEP, 0.51, "LWLock:XactSLRU")]), "a pile-up of waits"),
+        (Scene([samples(Kind.ASLEEP, 0.49, "LWLock:LockManager")]), None),
+        (Scene([samples(Kind.ASLEEP, 30, e) for e in ("Lock:tuple", "LWLock:WALWrite")]), None),
+        (blocked(3, 1.0), "a pile-up of waits"),
+        (blocked(2, 9.0), None),
+        (blocked(30, 0.9), None),
+        (Scene([samples(Kind.ASLEEP, 0.04, "IO:ReorderBufferWrite")]), "a spilling decoder"),
+        (spilling(1 << 20), "a spilling decoder"),
+        (spilling(1000), None),
+    ],
+)
+def test_what_is_trouble(scene, reason):
+    trouble = Trouble()
+    assert [trouble.find(scene.header(), tick) for tick in scene.ticks()][-1] == reason
+
+
+def test_a_chronic_problem_gets_a_twentieth_of_the_time_and_leaves_room_for_a_new_one():
+    budget = Budget()
+    opened = [second for second in range(3600) if budget.allows("old", second)]
+    assert opened[0] == 0 and len(opened) * WINDOW_SECONDS == pytest.approx(
+        3600 / 20, abs=WINDOW_SECONDS
+    )
+    assert budget.allows("new", 3600) and not budget.allows("third", 3610)
+
+
+def test_a_quiet_day_saves_up_only_two_windows():
+    budget = Budget()
+    assert [budget.allows(why, 86400) for why in "abc"] == [True, True, False]

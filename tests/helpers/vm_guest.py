@@ -75,6 +75,13 @@ def serve_under_systemd(cluster):
     cluster.sql(SCAN)
     reads = cluster.slru_stats()["subtransaction"].reads - before
     wait_until(lambda: value("slru_reads_total", cache="subtransaction") == reads, 60)
+
+    def is_sized_under_load():
+        cluster.sql(SCAN)
+        return value("slru_recommended_buffers", cache="subtransaction") == 64
+
+    wait_until(is_sized_under_load, 400)
+    wait_until(lambda: value("sampling"), 60)
     wait_until(lambda: "Wrote" in run("journalctl", "-u", "pgsonde"), 120)
     os.kill(cluster.session().info.backend_pid, signal.SIGKILL)
     wait_until(lambda: value("server_restarts_total") and value("sql_up"), 300)

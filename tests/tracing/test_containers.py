@@ -5,6 +5,7 @@ import os
 import psutil
 import pytest
 
+from pgsonde_workloads.pgbench import Load, Pgbench
 from tests.helpers.container import Container
 from tests.helpers.support import (
     SCAN,
@@ -30,15 +31,31 @@ def container():
         yield cluster
 
 
+@pytest.fixture(scope="module")
+def without_root(container):
+    container.sql("CREATE ROLE daemon LOGIN IN ROLE pg_read_all_stats")
+    kinds = ("bounding-set", "inh-caps", "ambient-caps")
+    user = ["setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups"]
+    return user + [f"--{kind}=-all,{CAPABILITIES}" for kind in kinds]
+
+
+def beside(container):
+    return ["nsenter", f"--pid=/proc/{container.pid}/ns/pid", "unshare", "--mount-proc", "--net"]
+
+
+def stop(process):
+    """With a prefix, pgsonde may be a child that a signal to the first process doesn't reach."""
+    outermost = psutil.Process(process.pid)
+    [outermost, *outermost.children(recursive=True)][-1].terminate()
+    assert process.wait(30) == 0
+
+
 def record_a_scan(container, path, *options, prefix=()):
     before = container.slru_stats()["subtransaction"].reads
     with recording_process(container, path, *options, prefix=prefix) as process:
         container.sql(SCAN)
         wait_for_more(path, intervals=2, polls=2)
-        # With a prefix, pgsonde may be a child that a signal to the first process doesn't reach.
-        outermost = psutil.Process(process.pid)
-        [outermost, *outermost.children(recursive=True)][-1].terminate()
-        assert process.wait(30) == 0
+        stop(process)
     result = advice(path)
     cache = result["slrus"]["subtransaction"]
     assert cache["reads"] == container.slru_stats()["subtransaction"].reads - before > 10_000
@@ -63,9 +80,8 @@ def test_from_the_host(container, tmp_path):
 
 
 def test_from_a_container_that_shares_its_pid_namespace(container, tmp_path):
-    beside = ["nsenter", f"--pid=/proc/{container.pid}/ns/pid", "unshare", "--mount-proc", "--net"]
-    assert record_a_scan(container, tmp_path / "r", prefix=beside)["notes"] == []
-    assert "run it on the host" in refusal("tools", "run", "slru-misses", prefix=beside)
+    assert record_a_scan(container, tmp_path / "r", prefix=beside(container))["notes"] == []
+    assert "run it on the host" in refusal("tools", "run", "slru-misses", prefix=beside(container))
 
 
 def test_a_stand_alone_tool_says_whose_pids_it_prints(container):
@@ -73,16 +89,24 @@ def test_a_stand_alone_tool_says_whose_pids_it_prints(container):
     assert "PIDs below are the host's" in result.stderr
 
 
-def test_without_root(container, tmp_path):
-    container.sql("CREATE ROLE daemon LOGIN IN ROLE pg_read_all_stats")
-    user = ["setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups"]
-    user += [
-        f"--{kind}=-all,{CAPABILITIES}" for kind in ("bounding-set", "inh-caps", "ambient-caps")
-    ]
+def test_without_root(container, without_root, tmp_path):
     tmp_path.chmod(0o777)
-    result = record_a_scan(container, tmp_path / "r", prefix=user)
+    result = record_a_scan(container, tmp_path / "r", prefix=without_root)
     # Some kernels keep uprobes to that capability.
     assert all("CAP_SYS_ADMIN" in note for note in result["notes"])
+
+
+@pytest.mark.parametrize("where", ["beside it", "without root"])
+def test_auto_samples_and_then_counts(container, without_root, tmp_path, where):
+    tmp_path.chmod(0o777)
+    path, prefix = tmp_path / "r", beside(container) if where == "beside it" else without_root
+    with recording_process(container, path, "--mode", "auto", prefix=prefix) as process:
+        Pgbench(container, Load([SCAN], clients=1, seconds=5)).result()
+        stop(process)
+    result = advice(path)
+    assert result["sampled_seconds"] > 0 and result["exact_seconds"] > 0
+    assert result["slrus"]["subtransaction"]["recommended_buffers"] == 64
+    assert result["queries"][0]["text"] == SCAN and result["queries"][0]["cpu_seconds"] > 1
 
 
 def test_a_deleted_binary_and_the_pid_to_terminate(container, tmp_path):

@@ -63,7 +63,9 @@ def test_on_debians_6_1_and_under_systemd(tmp_path):
     assert "XidInMVCCSnapshot" in (tmp_path / "cpu.folded").read_text()
     for result in (seen["advice"], seen["flight"]):
         assert result["findings"][0]["kind"] == "subxact_overflow"
-        assert {"slru_io", "waits", "queries", "locks", "sql"} <= set(result["measured"])
+        assert {"waits", "queries", "query_cpu", "locks", "sql"} <= set(result["measured"])
+        assert result["queries"][0]["text"] == SCAN and result["queries"][0]["cpu_seconds"] > 0
+    assert (seen["advice"]["mode"], seen["flight"]["mode"]) == ("exact", "auto")
     assert set(seen["unit"]) == {"Result=success", "NRestarts=0"}
     traced, counted = seen["musl"]  # here each of its writes fails once, and is tried again
     assert traced == counted > 0

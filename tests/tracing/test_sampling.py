@@ -188,7 +188,7 @@ def test_a_load_with_the_looks_mean_period_does_not_alias(server, tmp_path):
 
 
 def test_shares_are_near_those_of_exact_mode(server, tmp_path):
-    server.run("pgbench", "--initialize", "--quiet")
+    server.run("pgbench", "--initialize", "--quiet", server.conninfo)
     exact, sampled = tmp_path / "exact.sonde", tmp_path / "sampled.sonde"
     with recording_process(server, exact), recording_process(server, sampled, "--mode", "sample"):
         Pgbench(server, Load(seconds=8)).result()

@@ -41,8 +41,9 @@ def cluster():
 )
 def test_the_command_gets_a_signal_once(cluster, tmp_path, line, sent):
     path, log = tmp_path / "r.sonde", tmp_path / "log"
-    command = ["setsid", "--ctty", PGSONDE, "record", "-D", cluster.data_directory, "-o", path]
-    command += ["--", sys.executable, "-c", COUNTER, log]
+    # Under nohup, pgsonde would go on ignoring the SIGHUP that ends the command.
+    command = ["env", "--default-signal", "setsid", "--ctty", PGSONDE, "record", "-o", path]
+    command += ["-D", cluster.data_directory, "--", sys.executable, "-c", COUNTER, log]
     keyboard, terminal = pty.openpty()
     name = sent.replace("Ctrl-C", "SIGINT")
     with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as process:

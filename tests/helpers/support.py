@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -16,10 +15,11 @@ from pgsonde_probes.capture.collector import Collector, Probes
 from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.recording import open_recording
 from pgsonde_workloads.steps import open_transaction
+from tests.helpers import processes
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("PGSONDE_BUILD_DIR", ROOT / "build"))
-PGSONDE = str(Path(sys.executable).with_name("pgsonde"))
+PGSONDE = str(processes.PGSONDE)
 CONDA = Path("/var/cache/pgsonde-test-servers")
 BINDIRS = {
     "14": CONDA / "14/bin",

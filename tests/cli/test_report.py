@@ -50,6 +50,7 @@ def test_text_stays_text_and_the_graphs_zoom_and_search(tmp_path):
         assert read.is_visible()
 
 
+@pytest.mark.full
 def test_an_hour_takes_under_ten_megabytes(tmp_path):
     path = report(stack_model.long(tmp_path / "r", seconds=3600), tmp_path)
     assert path.stat().st_size < 10_000_000

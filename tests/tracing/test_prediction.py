@@ -7,12 +7,12 @@ from tests.helpers.support import bindir
 
 pytestmark = pytest.mark.server
 
-QUICK = {"subtrans": 8, "subtrans-skewed": 2, "subtrans-scan": 16, "multixact-long": 2}
+QUICK = {"subtrans": 8, "subtrans-scan": 16}
 
 
 @pytest.mark.parametrize(
     ("name", "factors"),
-    [(name, [QUICK[name]]) for name in LOADS]
+    [(name, [factor]) for name, factor in QUICK.items()]
     + [pytest.param(name, FACTORS, marks=pytest.mark.full) for name in LOADS],
 )
 def test_within_two_percent(name, factors):

@@ -25,6 +25,7 @@ __all__ = [
     "cost",
     "error",
     "finding",
+    "listed_waits",
     "queries",
     "query_label",
     "time_summary",
@@ -112,6 +113,12 @@ def wait_events(advice: Advice) -> list[tuple[str, Tally, Tally]]:
     return sorted(both, key=lambda item: -item[1].ns - item[2].ns)
 
 
+def listed_waits(advice: Advice) -> list[tuple[str, Tally, Tally]]:
+    """Those that waits() has a row for."""
+    sampled = advice.activity.sampled_seconds
+    return [item for item in wait_events(advice) if sampled or item[1].count or item[1].ns]
+
+
 def _wait_row(event: str, asleep: Tally, busy: Tally) -> dict[str, str]:
     pairs = [sum(asleep.histogram[at : at + 2]) for at in range(0, len(asleep.histogram), 2)]
     p99 = asleep.quantile_seconds(0.99)
@@ -127,19 +134,19 @@ def _wait_row(event: str, asleep: Tally, busy: Tally) -> dict[str, str]:
 
 
 def waits(advice: Advice, limit: int, order: str = "time") -> Table:
-    """The table of wait events."""
+    """The table of wait events. 80 columns have no room for both counts and samples."""
     activity = advice.activity
-    columns = ["wait event", *[">count"] * (not activity.sampled_seconds), ">time"]
-    columns += [">on CPU", ">error"] * ("query_cpu" in advice.header.features)
+    sampled = bool(activity.sampled_seconds)
+    columns = ["wait event", *([">time", ">on CPU", ">error"] if sampled else [">count", ">time"])]
     columns += [">99%", _LATENCY_SCALE] * (not activity.is_all_sampled)
     items = [
         (
             event,
-            slept.seconds + ran.seconds,
+            slept.seconds + ran.seconds * sampled,
             slept.count,
             [*map(_wait_row(event, slept, ran).__getitem__, columns)],
         )
-        for event, slept, ran in wait_events(advice)
+        for event, slept, ran in listed_waits(advice)
     ]
     return _filled(elastic(table(*columns), 0), _ordered(items, order)[:limit])
 

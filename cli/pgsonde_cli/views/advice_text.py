@@ -106,7 +106,7 @@ def _show_causes(out: Console, advice: Advice) -> None:
                 out.print(_indented(part))
     out.print()
     out.print(activity.time_summary(advice), style="bold")
-    if activity.wait_events(advice):
+    if activity.listed_waits(advice):
         out.print(activity.waits(advice, _ROWS_SHOWN))
     if "queries" in advice.header.features and ranked_queries(advice.activity):
         out.print()

@@ -134,7 +134,7 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     elif name == "heat":
         parts = list(_heat(frame, width, height))
     elif name == "waits":
-        events = min(len(activity.wait_events(advice)), max(1, (height - 5) // 2))
+        events = min(len(activity.listed_waits(advice)), max(1, (height - 5) // 2))
         parts = [Text(activity.time_summary(advice), "bold"), activity.waits(advice, events, order)]
         parts.append(activity.backends(advice, max(1, height - 5 - events), order))
     elif name == "queries":

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import pytest
+from rich.console import Console
 
+from pgsonde_cli.views.activity import waits
 from pgsonde_cli.views.advice_json import advice_json
 from pgsonde_cli.views.comparison import comparison_json
 from pgsonde_probes.recording import Blocked, Kind, SlruStat, open_recording
@@ -99,3 +101,14 @@ def test_diff_splits_each_querys_time_and_does_not_take_missing_cpu_for_none():
     rates = comparison_json(compare(old.recording(), BUSY.recording()))["rates"]
     assert rates["query_cpu_seconds"][QUERY] == {"before": None, "after": pytest.approx(0.4)}
     assert rates["query_wait_seconds"][QUERY] == {"before": 0.25, "after": 0.5}
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_wait_events_name_fits_in_80_columns(sampled):
+    event = "LWLock:MultiXactOffsetSLRU"
+    asleep = samples(Kind.ASLEEP, 0.5, event) if sampled else wait(event, 0.5)
+    scene = Scene([asleep, samples(Kind.ON_CPU, 0.01, event)], features=FEATURES, sampled=sampled)
+    console = Console(width=80)
+    with console.capture() as shown:
+        console.print(waits(advise(scene.recording()), 5))
+    assert event in shown.get() and ("on CPU" in shown.get()) == sampled

@@ -158,6 +158,7 @@ def test_without_sql(thrashing, path):
         "queries",
         "locks",
         "multixacts",
+        "query_cpu",
         "overflow_events",
         "multixact_creation",
     ]

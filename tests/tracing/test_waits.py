@@ -28,7 +28,7 @@ from tests.helpers.support import (
 )
 
 pytestmark = pytest.mark.server
-PROBED = ("overflow_events", "multixact_creation")
+PROBED = ("query_cpu", "overflow_events", "multixact_creation")
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)"
 

@@ -16,16 +16,19 @@
 #define SPILL_WORTH_NAMING (1 << 20)
 #define SMALLEST_SNAPSHOT 192 /* a write below this is not looked at */
 
-/* The ID of the logical slot that the current process holds, or 0. */
-static __always_inline __u32 current_slot(struct backend *backend)
+/*
+ * The ID of the logical slot that the current process holds, or 0. It has a frame of its own, since
+ * its callers also call read_context(), and a chain of calls may have only 512 bytes of stack.
+ */
+__noinline __u32 current_slot(struct backend *backend)
 {
     struct slot_message message = {MESSAGE_SLOT, 0, {}};
     struct replication_slot slot;
     __u64 address = 0, hash = 0;
 
     peek(&address, sizeof(address), options.slot_pointer, NULL);
-    if (!address || !peek(&slot, sizeof(slot), address, NULL) || slot.pid != backend->pid ||
-        !slot.database)
+    if (!backend || !address || !peek(&slot, sizeof(slot), address, NULL) ||
+        slot.pid != backend->pid || !slot.database)
         return 0;
 #pragma unroll
     for (int i = 0; i < 8; i++)

@@ -18,7 +18,7 @@ FOR_FILES = {
     "report": "--output --force --run",
     "diff": "--runs --format",
 }
-NOTED = ("--keep-literals", "--allow-unverified", "--force", "--speed")
+NOTED = ("--keep-literals", "--mode", "--allow-unverified", "--force", "--speed")
 
 
 def flags():
@@ -33,7 +33,7 @@ def flags():
 def test_no_flag_is_silently_ignored(tmp_path, command, flag, is_flag):
     line = [command, str(stack_model.small(tmp_path / "r.sonde"))]
     line += ["-o", str(tmp_path / "a.folded"), "--force"] if command == "flame" else []
-    value = [] if is_flag else [str(tmp_path) if flag == "--debug-dir" else "1"]
+    value = [] if is_flag else [{"--debug-dir": str(tmp_path), "--mode": "auto"}.get(flag, "1")]
     plain, result = (CliRunner().invoke(main, each) for each in (line, [*line, flag, *value]))
     assert (plain.exit_code, "no effect" in plain.stderr) == (0, False)
     if flag in NOTED and (command, flag) != ("flame", "--keep-literals"):

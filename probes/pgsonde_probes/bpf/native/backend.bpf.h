@@ -153,7 +153,8 @@ static __always_inline struct backend *try_to_enrol(struct task_struct *task)
 
 static __always_inline struct backend *enrol(struct task_struct *task)
 {
-    struct backend *backend = try_to_enrol(task);
+    /* If a look and the process itself both allocate, one fails, and finds the other's. */
+    struct backend *backend = try_to_enrol(task) ?: backend_of(task);
 
     if (!backend && in_cluster(task))
         __sync_fetch_and_add(&control.lost_rows, 1);

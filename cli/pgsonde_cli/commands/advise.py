@@ -85,7 +85,6 @@ def advise(
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
     if file:
         note_live_flags()
-        note_if_given("--mode", "with a FILE: it is for tracing a live server")
     if hits and mode is not Mode.EXACT:
         raise click.UsageError("--hits needs --mode exact")
     if not output:

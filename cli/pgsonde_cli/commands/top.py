@@ -156,7 +156,6 @@ def top(
     on_terminal = sys.stdout.isatty() and not out.is_dumb_terminal
     if file:
         note_live_flags()
-        note_if_given("--mode", "with a FILE: it is for tracing a live server")
     if not (file and on_terminal):
         note_if_given("--speed", "here: it is for replaying a FILE on a terminal")
     with ExitStack() as stack:

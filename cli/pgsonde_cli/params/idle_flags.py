@@ -20,4 +20,5 @@ def note_live_flags() -> None:
     note_if_given(
         "--keep-literals", "with a FILE, whose query text was kept or stripped when it was recorded"
     )
-    note_if_given("--allow-unverified", "with a FILE: it is for tracing a live server")
+    for flag in ("--allow-unverified", "--mode"):
+        note_if_given(flag, "with a FILE: it is for tracing a live server")

@@ -2,6 +2,7 @@
 # build.sh MAJOR FLAVOR: install that PostgreSQL in build/pg/MAJOR-FLAVOR, unless it is up to date.
 # PG_CONFIGURE adds options for ./configure. PG_WAL_PATCHES=N takes only the first N of compact-wal's
 # own patches. That is for benchmarks: such a build has the flavor's magic numbers, but not its format.
+# PG_BEFORE=WORD, also for benchmarks, ends the series before the first patch with WORD in its name.
 set -euo pipefail
 # shellcheck source=patched-pg/common.sh
 . "$(dirname "$0")/common.sh"
@@ -9,7 +10,7 @@ select_series "${1:-}" "${2:-}"
 # shellcheck source=patched-pg/compile.sh
 . "$here/compile.sh"
 
-name=$major-$flavor${PG_WAL_PATCHES:+-$PG_WAL_PATCHES}
+name=$major-$flavor${PG_WAL_PATCHES:+-$PG_WAL_PATCHES}${PG_BEFORE:+-before-$PG_BEFORE}
 prefix=$build_root/pg/$name
 log=$build_root/src/$name.log
 options+=(--enable-debug "CFLAGS=-O2 -fno-omit-frame-pointer")

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # check.sh MAJOR FLAVOR [sizes]: build with assertions, in build/assert/MAJOR-FLAVOR, and run
 # PostgreSQL's own suites on it, unless they have passed for exactly this source, these patches and
-# these options. With `sizes`, two of them run again with the smallest caches and with large ones.
+# these options. With `sizes`, they run while every cache is resized at random ten times a second,
+# and two of them also with the default sizes, with the smallest caches and with large ones.
 set -euo pipefail
 # shellcheck source=patched-pg/common.sh
 . "$(dirname "$0")/common.sh"
@@ -40,6 +41,13 @@ if ((EUID == 0)); then
 fi
 step "temporary installation" "${unprivileged[@]}" make temp-install
 
+resizing=()
+if [[ $sizes && $flavor != stock ]]; then
+    echo "debug_slru_resize_interval = 100ms" >"$scratch/resizing.conf"
+    chmod a+r "$scratch/resizing.conf"
+    resizing=("TEMP_CONFIG=$scratch/resizing.conf")
+fi
+
 # suite FOLDER [VARIABLE=VALUE]
 suite() {
     "${unprivileged[@]}" make -C "$1" check NO_TEMP_INSTALL=1 "PROVE_FLAGS=-j$(nproc)" "${@:2}" && return
@@ -56,9 +64,12 @@ at_each_size() {
         chmod a+r "$settings"
         step "$1, every cache at $buffers buffers" suite "$1" "TEMP_CONFIG=$settings"
     done
+    [[ ${resizing[*]} ]] || return 0
+    step "$1, resizing" suite "$1" "${resizing[@]}"
+    step "$1 did resize" grep -rqs --include=postmaster.log 'resized cache' "$1"
 }
 
-one_by_one() { for folder in "$@"; do step "$folder" suite "$folder"; done; }
+one_by_one() { for folder in "$@"; do step "$folder" suite "$folder" "${resizing[@]}"; done; }
 
 lanes=()
 lane() {

@@ -26,6 +26,12 @@ select_series() {
         compact-wal/*) die "the compact-wal flavor exists only for PG=18" ;;
         *) die "FLAVOR must be stock, patched or compact-wal, not '$flavor'" ;;
     esac
+    local at
+    for at in "${!patches[@]}"; do
+        [[ ${PG_BEFORE:-} && ${patches[at]##*/} == *$PG_BEFORE* ]] || continue
+        patches=("${patches[@]:0:at}")
+        break
+    done
 }
 
 # unpack TARBALL TREE: extracts the release afresh, and enters it.

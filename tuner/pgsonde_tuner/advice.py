@@ -47,6 +47,7 @@ class Recommendation:
     """How many consecutive XIDs, multixacts or members fit."""
     survives_seconds: float | None
     """How long the observed rate takes to use that many; None if it is zero or unknown."""
+    needs_restart: bool = True
 
 
 @dataclass(frozen=True)
@@ -170,6 +171,16 @@ class Change:
     """What must follow the statement, or the line in a file."""
     in_file: bool = False
     """Whether the assignment works as a line of postgresql.conf."""
+    takes: Literal["reload", "restart", "reconnect"] = "reload"
+    """What puts it in effect."""
+    role: str | None = None
+    database: str | None = None
+    """If it takes a reconnect, whose value it is. None stands for all of them."""
+
+    @property
+    def value(self) -> str:
+        """With no quotes."""
+        return self.assignment.partition(" = ")[2].strip("'")
 
 
 @dataclass(frozen=True)

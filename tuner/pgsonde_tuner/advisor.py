@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Recording, Transaction
+from pgsonde_probes.recording.resizes import at_last_sizes, resizes
 
+from . import policy
 from .activity import rates
 from .activity.causes import overflows
 from .activity.locks import blockages
@@ -34,6 +36,7 @@ _ONLY_EXACT = {
     *("csn_lookups", "csn_evictions", "data_reads"),
 }
 _Decision = Recommendation | tuple[Verdict, str]
+_JUST_RESIZED = Verdict.INSUFFICIENT_DATA, "A cache was resized at the very end of this window."
 _UNTRUSTED = Verdict.INSUFFICIENT_DATA, "The trace disagrees with pg_stat_slru."
 
 
@@ -48,6 +51,11 @@ def size_caches(
     recording: Recording, at: Sequence[int] = (), max_memory: int | None = None
 ) -> dict[str, CacheAdvice]:
     """The costly part, which a live view repeats less often than the rest."""
+    whole, recording = recording, at_last_sizes(recording)
+    if whole.intervals and not recording.intervals:
+        return {
+            n: _cache_advice(recording, n, None, _JUST_RESIZED, at) for n in whole.header.caches
+        }
     only_sums = recording.episodes is not None and not recording.unbroken("slru_io").intervals
     if recording.is_all_sampled or only_sums:
         caches = (_cache_advice(recording, n, None, None, ()) for n in recording.header.caches)
@@ -121,7 +129,7 @@ def advise_with_sizes(
             *_decoding_memory(recording, slots, findings),
         ),
         sql_note=_sql_note(recording),
-        cache_seconds=recording.unbroken("slru_io").seconds or recording.seconds,
+        cache_seconds=at_last_sizes(recording).unbroken("slru_io").seconds or recording.seconds,
         span=recording.span,
         gaps=tuple((recording.time(start), recording.time(end)) for start, end in recording.gaps),
         summed=recording.is_summed,
@@ -134,8 +142,11 @@ def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator
     last = recording.samples[-1] if recording.samples else None
     for cache in slrus.values():
         if cache.verdict is Verdict.RESIZE and cache.recommendation:
-            buffers = str(cache.recommendation.point.buffers)
-            yield actions.change_setting(last, cache.cache.setting, buffers, needs_restart=True)
+            buffers, restart = (
+                cache.recommendation.point.buffers,
+                cache.recommendation.needs_restart,
+            )
+            yield actions.change_setting(last, cache.cache.setting, str(buffers), restart)
 
 
 def _decoding_memory(
@@ -171,7 +182,8 @@ def _decide(
             reason = "A listener keeps the queue from being emptied, which no size cures."
             decisions[name] = Verdict.KEEP, reason
             continue
-        if objection := rules.objection(recording, curve, least):
+        own = min(least, policy.NOTICEABLE_LOAD) if rules.reloads(recording, name) else least
+        if objection := rules.objection(recording, curve, own):
             decisions[name] = objection
             if objection[0] is Verdict.KEEP and (smaller := rules.smaller_size(recording, curve)):
                 enough, size = smaller
@@ -180,6 +192,8 @@ def _decide(
         needed[name] = curve.smallest_sufficient(MAX_BUFFERS)
         growth = rules.growth_pages_per_second(recording, curve)
         wanted[name] = min(ALL_CACHES[name].max_buffers, rules.with_headroom(needed[name], growth))
+        if needed[name] <= (limit := recording.header.caches[name].limit or 0):
+            wanted[name] = min(wanted[name], limit)  # headroom is not worth a restart
 
     sizes = dict(wanted) if max_memory is None else share_memory(curves, needed, wanted, max_memory)
     saved = {}
@@ -191,13 +205,17 @@ def _decide(
 
     restart = sum(saved.values()) >= bar
     for name, size in sizes.items():
-        if restart and saved[name] >= rules.WORTH_ADDING * bar:
+        by_reload = size <= (recording.header.caches[name].limit or 0)
+        worth = rules.worth(recording, name)
+        if (restart and saved[name] >= rules.WORTH_ADDING * bar) or (
+            by_reload and saved[name] >= policy.NOTICEABLE_LOAD
+        ):
             decisions[name] = _recommend(recording, curves[name], size, needed[name], wanted[name])
         elif size < needed[name]:
             reason = f"It needs {needed[name]:,} buffers; what fits within --max-memory"
-            decisions[name] = Verdict.KEEP, f"{reason} is not worth a restart."
+            decisions[name] = Verdict.KEEP, f"{reason} is not {worth}"
         else:
-            decisions[name] = Verdict.KEEP, "The reads that it could avoid are not worth a restart."
+            decisions[name] = Verdict.KEEP, f"The reads that it could avoid are not {worth}"
     return decisions
 
 
@@ -215,6 +233,7 @@ def _recommend(
         limited_by_max_memory=size < wanted,
         holds_entries=entries or None,
         survives_seconds=entries / rate if rate else None,
+        needs_restart=size > (recording.header.caches[curve.cache].limit or 0),
     )
 
 
@@ -311,7 +330,17 @@ def gap_notes(recording: Recording) -> Iterator[str]:
         yield f"Nothing was recorded for {seconds:,.0f} s, in {places}. Rates leave that time out."
     if recording.is_summed:
         yield "This is from sums of whole minutes, which have no figures for single processes."
-    sized = recording.unbroken("slru_io").seconds
+    sized = at_last_sizes(recording).unbroken("slru_io").seconds
+    if changes := list(resizes(recording)):
+        listed = "; ".join(
+            f"{each.cache} from {each.before} to {each.after} buffers after "
+            f"{(each.time_ns - recording.intervals[0].start_ns) / 1e9:.0f} s"
+            for each in changes[-_RUNS_LISTED:]
+        )
+        yield (
+            f"The server resized {listed}. The caches' figures are those of the {sized:.0f} s "
+            "since. --to shows an earlier size."
+        )
     caches = f"the caches' figures those of {sized:.0f} s with no gap"
     if recording.is_all_sampled:
         yield "Only samples were taken, so no wait was counted and no cache was sized."

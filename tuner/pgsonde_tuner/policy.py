@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 
 __all__ = [
+    "NOTICEABLE_LOAD",
     "SHORTEST_SECONDS",
     "Nature",
     "Severity",
@@ -27,7 +28,7 @@ SHORTEST_SECONDS = 10.0
 """A shorter episode's cost is spread over this long."""
 
 # A load is seconds lost each second. A share is of the server's active time.
-_NOTICEABLE_LOAD = 0.025
+NOTICEABLE_LOAD = 0.025
 _COSTLY_LOAD, _COSTLY_SHARE = 0.1, 0.1
 _STALLED_LOAD = 0.5
 _CRITICAL_LOAD, _CRITICAL_SHARE = 2.0, 0.5
@@ -91,7 +92,7 @@ def worst(*severities: Severity) -> Severity:
 
 def is_noticeable(seconds: float, duration: float) -> bool:
     """Whether to lose that much time in that time is worth a look."""
-    return seconds > 0 and seconds >= _NOTICEABLE_LOAD * duration
+    return seconds > 0 and seconds >= NOTICEABLE_LOAD * duration
 
 
 def least_costly_load(active_load: float) -> float:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 
 from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.resizes import caches_now
 from pgsonde_tuner import Advice, CacheAdvice
 from pgsonde_tuner.advisor import advise_with_sizes, size_caches
 from pgsonde_tuner.buffer_advice import Buffers
@@ -53,6 +54,9 @@ class LiveAdvice:
     def _size(self, window: Recording) -> None:
         """The sizes from an exact window outlast it, for longer than it takes the next to come."""
         exact_ns = max((i.end_ns for i in window.intervals if not i.sampled), default=None)
+        now = caches_now(window)
+        if any(now[name].buffers != each.current_buffers for name, each in self.sizes.items()):
+            self._sized_up_to_ns = None
         now_ns, sized_ns = window.intervals[-1].end_ns, self._sized_up_to_ns
         if sized_ns and (exact_ns or sized_ns) == sized_ns and now_ns - sized_ns < _SIZES_KEPT_NS:
             return

@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from pgsonde_probes.recording import Recording, StackKind
+from pgsonde_probes.recording.resizes import at_last_sizes
 from pgsonde_probes.recording.source import RecordingFile, Source, Span
 from pgsonde_tuner import Advice, advise
 from pgsonde_tuner.activity.flames import GROUPINGS, Profile, profile, tree
@@ -76,6 +77,7 @@ def _flame(recording: Recording, kind: StackKind) -> _Flame:
 
 
 def _heat_maps(recording: Recording, advice: Advice) -> dict[str, Markup]:
+    recording = at_last_sizes(recording)
     if recording.is_summed:
         recording = recording.unbroken("slru_io")
     each = steps(recording, _STEPS)

@@ -106,6 +106,9 @@ class Metrics:
             self.values.set(name, None)
 
     def _count_slrus(self, header: Header, tick: Tick, activity: Activity) -> None:
+        if tick.interval.counters.resizing:
+            caches = {**header.caches, **tick.interval.counters.caches}
+            self.values.set_each("slru_buffers", {n: each.buffers for n, each in caches.items()})
         for cache in header.caches:
             counts = tick.interval.counts.get(cache, Counts())
             # One source for the whole run: the view lags, so a change of source would count twice.

@@ -224,6 +224,6 @@ def _cache(cache: CacheAdvice) -> dict[str, Any]:
         "memory_bytes": advised and advised.memory_bytes,
         "limited_by_max_memory": advised and advised.limited_by_max_memory,
         "survives_transaction_seconds": advised and advised.survives_seconds,
-        "needs_restart": advised is not None,
+        "needs_restart": advised is not None and advised.needs_restart,
         "curve": [asdict(point) for point in cache.curve],
     }

@@ -229,15 +229,16 @@ def consequences(cache: CacheAdvice) -> list[str]:
     advised = cache.recommendation
     if advised is None:
         return []
+    step = "restart" if advised.needs_restart else "reload"
     if not cache.growth:
         return [
-            f"That frees {size(-advised.extra_memory_bytes)} of shared memory at the next restart. "
+            f"That frees {size(-advised.extra_memory_bytes)} of shared memory at the next {step}. "
             f"{advised.needed_buffers:,} would do for this window; the rest is headroom. Shrink "
             "it only if the window had the server's heaviest load and longest transactions."
         ]
     sentences = [
         f"That takes {size(advised.memory_bytes)} of shared memory "
-        f"({size(advised.extra_memory_bytes)} more) and a restart."
+        f"({size(advised.extra_memory_bytes)} more) and a {step}."
     ]
     if advised.point.buffers > advised.needed_buffers:
         sentences.append(

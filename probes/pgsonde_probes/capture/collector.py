@@ -4,7 +4,7 @@ import os
 import platform
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -24,6 +24,7 @@ from ..recording.types import (
     ObjectKey,
     OverflowEvent,
     Sample,
+    Setting,
     Tick,
 )
 from ..server import Server
@@ -32,6 +33,7 @@ from ..server.counters import read_counters, with_use
 from ..server.growth import MemoryWatch
 from ..server.layout import Layout, inspect_server
 from ..server.memory import Image
+from ..server.resizing import ResizeWatch
 from ..server.room import find_room, has_huge_pages
 from ..server.sizes import cache_states
 from ..server.sleeps import SleepWatch
@@ -75,6 +77,7 @@ class Collector:
         self._conninfo, self._probes, self._on_note = conninfo, probes, on_note
         self._pending: list[Sample | Note] = []
         self._counters = Counters()
+        self._settings: Mapping[str, Setting] = {}
         self._memory, self._sleepers = MemoryWatch(server), SleepWatch(server)
         self._room = partial(find_room, server, has_huge_pages(server))
         self._count = self._shared_buffers = 0
@@ -117,6 +120,7 @@ class Collector:
             loading.attach_timers(self._tracer, setup, self._note)
             self._tiers = Tiers(self._tracer, self._usdt, probes.mode, self.tell)
             self._tiers.start()
+            self._resizes = ResizeWatch(server)
             self.header = self._describe(started_at)
             self._tracer.set_slots(self.header.caches)
             self._steer(read_counters(server, layout))
@@ -160,8 +164,7 @@ class Collector:
 
     def _describe(self, started_at: float) -> Header:
         """Called after attaching, so that no change to the list of cached pages goes unseen."""
-        settings = next((s.settings for s in self._pending if isinstance(s, Sample)), None)
-        caches, missing = cache_states(self.server, settings)
+        caches, missing = cache_states(self.server, self._settings)
         if missing:
             self._note("no_shared_memory", missing)
         layout = self._layout
@@ -273,6 +276,8 @@ class Collector:
             self._pending.append(result)
             if isinstance(result, Note):
                 self._on_note(result)
+            else:
+                self._settings = result.settings
 
     def _steer(self, counters: Counters) -> None:
         """Points the costlier sampling at what the counters show."""
@@ -318,7 +323,12 @@ class Collector:
 
     def _tick(self, end_ns: int, sampled: bool, shed: tuple[str, ...], last: bool = False) -> Tick:
         origin_ns = self._origin_ns
+        self._resizes.before_end()
         batch = self._tracer.take(end_ns)
+        self._collect()
+        caches, resizing = self._resizes.after_end(self.header.caches, self._settings)
+        if resizing:
+            self._tracer.set_slots(caches)
         self._steer(read_counters(self.server, self._layout, self._counters))
         messages = decode_messages(
             batch.messages,
@@ -338,6 +348,8 @@ class Collector:
             connections=self._doorway.if_full() if self._poller.is_shut_out else None,
             growths=self._memory.growths(),
             sleeps=self._sleepers.sleeps(batch.rows, span[1] - span[0]),
+            caches=caches,
+            resizing=resizing,
         )
         interval = Interval(
             *span,

@@ -116,10 +116,6 @@ def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
 
     header_json = headers[run - 1][1]
     header = decode(Header, json.loads(header_json))
-    sizes = [state.buffers for state in header.caches.values() if state.buffers is not None]
-    known = CACHES.keys() <= header.caches.keys() <= ALL_CACHES.keys()
-    if not known or not all(0 < n <= MAX_BUFFERS for n in sizes):
-        raise ValueError("its list of caches is wrong")
     counts: defaultdict[int, dict[str, Counts]] = defaultdict(dict)
     for _, row, cache, *numbers in tables["slru_events"]:
         counts[row][cache] = Counts(*map(int, numbers))
@@ -142,6 +138,11 @@ def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
         for row, start, end, text, lost, shed, its_run, _ in tables["intervals"]
         if its_run == run
     ]
+    states = (state for each in intervals for state in each.counters.caches.values())
+    sizes = {state.buffers for state in (*header.caches.values(), *states)}
+    known = CACHES.keys() <= header.caches.keys() <= ALL_CACHES.keys()
+    if not known or not all(n is None or 0 < n <= MAX_BUFFERS for n in sizes):
+        raise ValueError("its list of caches is wrong")
     notes = [
         Note(int(time_ns), str(kind), str(text))
         for _, time_ns, kind, text, its_run in tables["notes"]

@@ -27,7 +27,7 @@ class RecordingError(PgsondeError):
 
 @dataclass(frozen=True)
 class CacheState:
-    """One cache when the recording began."""
+    """One cache when the recording began, or after it was resized."""
 
     buffers: int | None
     banked: bool
@@ -36,6 +36,8 @@ class CacheState:
     """The slot number that events give to its first buffer."""
     resident: tuple[tuple[int, int], ...] | None = None
     """The slot and page number of each cached page, if shared memory could be read."""
+    limit: int | None = None
+    """The size up to which a reload resizes it. None if that always takes a restart."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +161,10 @@ class Counters:
     """If its reads were traced throughout."""
     room: Room | None = None
     """In every exact interval, and in some of the others."""
+    caches: Mapping[str, CacheState] = field(default_factory=dict)
+    """Those that have been resized since the run began, as they are now."""
+    resizing: tuple[str, ...] = ()
+    """Those that were being resized in this interval. Only they can list their cached pages."""
 
 
 @dataclass(frozen=True)

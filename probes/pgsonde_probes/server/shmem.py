@@ -4,9 +4,15 @@ This gives the sizes that SQL hides before 17, and the hot pages that never miss
 read-only, takes no lock and reads no page's contents. It follows pointers and never scans, since
 reading an untouched page of shared memory would allocate it. No offset is taken on trust: the
 arrays of an SLRU lie end to end, and a layout is accepted only if their addresses say so.
+
+In a patched build that can resize a cache, each array has room for twice the cache's limit. The
+slots in use start at one of the two halves, and a second entry of the index says which.
 """
 
 import os
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from ..errors import PgsondeError
 from ..recording.caches import ALL_CACHES, BANK_SLOTS, CACHES, MAX_BUFFERS, PAGE_BYTES, cache_named
@@ -15,24 +21,45 @@ from .memory import UNREADABLE, Memory
 from .offsets import offsets
 from .process import Server
 
-__all__ = ["find_in_index", "read_caches"]
+__all__ = ["Place", "count_changes", "find_caches", "find_in_index", "read_cache", "read_caches"]
 
 _FREE_LISTS_BYTES = 32 * 24  # the start of a HASHHDR; its other fields and its directory follow
 _BUCKETS = 256
 _ENTRY = "Q8x48sQ"  # HASHELEMENT's link, then ShmemIndexEnt's key and location
 _MAX_CHAIN = 64
 _SEGMENT_NAMES = (b"/dev/zero", b"/anon_hugepage", b"/SYSV")
+_RESIZE = "iIQ"  # the start of SlruResizeData: the limit, the changes, and the layout's address
+_CACHE_LINE = 128
+
+
+@dataclass(frozen=True)
+class Place:
+    """The addresses of one cache's SlruSharedData, and of its SlruResizeData if it has one."""
+
+    shared: int
+    resize: int | None
+
+
+def find_caches(memory: Memory, server: Server) -> dict[str, Place]:
+    index = find_in_index(memory, server)
+    return {
+        cache.name: Place(address, index.get(f"{name} size"))
+        for name, address in index.items()
+        if (cache := cache_named(name))
+    }
+
+
+def count_changes(memory: Memory, places: Mapping[str, Place]) -> dict[str, int]:
+    """How many resizes of each cache have started or ended. It is odd during one."""
+    return {n: memory.unpack(_RESIZE, at.resize)[1] for n, at in places.items() if at.resize}
 
 
 def read_caches(server: Server) -> dict[str, CacheState]:
     """Each cache's size and cached pages. The error says why, if they can't be read."""
     try:
         with Memory(server.pid) as memory:
-            states = {
-                cache.name: _cache_state(memory, address)
-                for name, address in find_in_index(memory, server).items()
-                if (cache := cache_named(name))
-            }
+            places = find_caches(memory, server)
+            states = {name: read_cache(memory, place) for name, place in places.items()}
     except PermissionError:
         raise PgsondeError("reading it needs root or CAP_SYS_PTRACE") from None
     except UNREADABLE as error:
@@ -75,26 +102,35 @@ def find_in_index(memory: Memory, server: Server) -> dict[str, int]:
     return entries
 
 
-def _aligned(size: int) -> int:
-    return (size + 7) & ~7
-
-
-def _cache_state(memory: Memory, address: int) -> CacheState:
-    """Reads an SlruSharedData. Before 17 it starts with its single lock's address, or with 0."""
-    words = memory.unpack("7Q", address)
+def read_cache(memory: Memory, place: Place) -> CacheState:
+    """An SlruSharedData starts, before 17, with its single lock's address or with 0."""
+    words = memory.unpack("7Q", place.shared)
     banked = words[0] <= MAX_BUFFERS
     count, buffers, statuses, dirty, numbers, uses = words[:6] if banked and words[0] else words[1:]
-    code = {_aligned(4 * count): "I", 8 * count: "Q"}.get(uses - numbers)
+    limit, first, room, unit, moving = None, 0, count, 8, False
+    if place.resize:
+        limit, _, layout = memory.unpack(_RESIZE, place.resize)
+        banks, first_bank, _, moving = memory.unpack("4H", layout)
+        count, first = banks * BANK_SLOTS, first_bank * BANK_SLOTS
+        room, unit = 2 * limit, _CACHE_LINE
+
+    def length(element_bytes: int) -> int:
+        return int(-(-element_bytes * room // unit) * unit)
+
+    code = {length(4): "I", length(8): "Q"}.get(uses - numbers)
     if not (
-        0 < count <= MAX_BUFFERS
+        0 < count <= (limit or count) <= MAX_BUFFERS
+        and first in (0, limit)
         and not (banked and count % BANK_SLOTS)
-        and statuses - buffers == 8 * count
-        and dirty - statuses == _aligned(4 * count)
+        and statuses - buffers == length(8)
+        and dirty - statuses == length(4)
         and code
     ):
         raise ValueError("an SLRU's arrays are not where they should be")
-    first_slot = memory.pointer(buffers) // PAGE_BYTES % 2**32
-    pages = memory.unpack(f"{count}{code}", numbers)
-    in_use = memory.unpack(f"{count}I", statuses)  # SLRU_PAGE_EMPTY is 0
+    if moving:  # its pages are in both halves, and this one is about to be freed
+        return CacheState(count, banked, limit=limit)
+    first_slot = memory.pointer(buffers + 8 * first) // PAGE_BYTES % 2**32
+    pages = memory.unpack(f"{count}{code}", numbers + struct.calcsize(code) * first)
+    in_use = memory.unpack(f"{count}I", statuses + 4 * first)  # SLRU_PAGE_EMPTY is 0
     resident = tuple(((first_slot + i) % 2**32, pages[i]) for i in range(count) if in_use[i])
-    return CacheState(count, banked, first_slot, resident)
+    return CacheState(count, banked, first_slot, resident, limit)

@@ -1,9 +1,11 @@
 """Settles each cache's size from shared memory and SQL, either of which may be missing."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ..errors import PgsondeError
 from ..recording.caches import ALL_CACHES, CACHES, PAGE_BYTES
+from ..recording.resizes import sizes_in_use
 from ..recording.types import CacheState, Setting
 from ..recording.versions import version
 from .process import Server
@@ -14,7 +16,7 @@ __all__ = ["cache_states", "check_supported", "sizes_from_settings"]
 
 
 def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str, int]:
-    """Each cache's setting or, on a server that has none, the size compiled into it."""
+    """Each cache's size in use, or its setting, or else the size compiled into it."""
     shared = int(settings["shared_buffers"].value)
     divisor, most = version(major).commit_timestamp_buffers
     fixed = {
@@ -31,7 +33,7 @@ def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str
         if cache.setting in settings
         else max(4, fixed[name])
         for name, cache in CACHES.items()
-    }
+    } | {name: size for name, size in sizes_in_use(settings).items() if name in CACHES}
 
 
 def cache_states(
@@ -45,6 +47,8 @@ def cache_states(
         for name, state in states.items():
             cache = ALL_CACHES[name]
             setting = (settings or {}).get(cache.setting)
+            if state.limit:  # SQL may be a resize behind
+                continue
             if setting and min(cache.max_buffers, int(setting.value)) != state.buffers:
                 raise PgsondeError(f"it disagrees with {cache.setting}")
         return states, None
@@ -58,5 +62,10 @@ def cache_states(
         for name, size in sizes_from_settings(server.major_version, settings).items()
     }
     if (setting := settings.get("csnlog_buffers")) and int(setting.value) and server.has_csnlog:
-        states["csnlog"] = CacheState(int(setting.value), banked=True)
+        size = sizes_in_use(settings).get("csnlog", int(setting.value))
+        states["csnlog"] = CacheState(size, banked=True)
+    if most := settings.get("max_slru_buffers"):  # a cache that started larger can be that large
+        for name, state in states.items():
+            limit = min(ALL_CACHES[name].max_buffers, max(int(most.value), state.buffers or 0))
+            states[name] = replace(state, limit=limit)
     return states, f"{problem} Pages that never miss go unseen, so predictions may be a little low."

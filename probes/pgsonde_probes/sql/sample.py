@@ -9,6 +9,7 @@ from typing import Any
 from ..recording.caches import ALL_CACHES, cache_named
 from ..recording.codec import decode
 from ..recording.readings import Totals
+from ..recording.resizes import IN_USE
 from ..recording.samples import MAX_BUSY, Sample, Setting
 from ..recording.versions import version
 from ..server.layout import Session
@@ -34,12 +35,15 @@ _SETTINGS = [
     "max_connections",
     "max_locks_per_transaction",
     "max_notify_queue_pages",
+    "max_slru_buffers",
     "max_standby_streaming_delay",
     "max_wal_size",
     "pg_stat_statements.max",
     "reserved_connections",
     "server_version",
     "shared_buffers",
+    "slru_autosize",
+    IN_USE,
     "superuser_reserved_connections",
     "synchronous_commit",
     "synchronous_standby_names",
@@ -122,7 +126,7 @@ SELECT json_build_object(
             FROM activity WHERE state <> 'idle' AND least(xact_start, query_start)
                 < clock_timestamp() - interval '1s'
             ORDER BY 2 DESC LIMIT {MAX_BUSY}) b) END,
-    'reloaded_at', pg_conf_load_time()
+    'reloaded_at', concat(pg_conf_load_time(), current_setting('{IN_USE}', true))
 )::text
 """
 

@@ -157,7 +157,8 @@ class Facts:
         settings = " and ".join(f"{c.cache.setting} = {r.point.buffers}" for c, r in growing)
         if any(cache.verdict is Verdict.NOT_CONFIGURABLE for cache, _ in growing):
             return f"{settings}, which needs pgsonde's patched 15, or PostgreSQL 17"
-        return f"{settings}, after a restart" if settings else None
+        step = "restart" if any(r.needs_restart for _, r in growing) else "reload"
+        return f"{settings}, after a {step}" if settings else None
 
     def sizing_doubt(self, *caches: str) -> str:
         """A sentence, if the window can't tell whether one of these caches should grow."""

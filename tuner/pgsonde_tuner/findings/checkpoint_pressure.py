@@ -15,6 +15,7 @@ from ._toll import Toll, held_up, holds_up, spelled, toll
 ABOUT = About("max_wal_size forces checkpoints too often", Nature.HAZARD, "WAL", needs_sql=True)
 _OFTEN_SECONDS = 30  # the default of checkpoint_warning
 _USUAL_SECONDS = 300  # and of checkpoint_timeout
+_WORTH_RAISING = 1.25
 _LEAST_CHECKPOINTS = 2
 
 
@@ -45,6 +46,12 @@ def signs(second: Second) -> Iterator[Sign]:
         facts.rate("wal_bytes") or 0
     ) * _OFTEN_SECONDS >= allowed[1]:
         yield Sign(_waits(facts).seconds)
+
+
+def _affordable_mb(size: int, needed: float, free: int) -> int | None:
+    """It leaves half of the free space. None if that is too little to make a difference."""
+    advised = int(min(needed, size + free / 2))
+    return advised >> 20 if advised >= _WORTH_RAISING * size else None
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -81,6 +88,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             "checkpoints": count,
             "seconds_apart": round(apart, 2),
             "max_wal_size_bytes": size,
+            "advised_max_wal_size_mb": _affordable_mb(size, needed, rooms[-1]) if rooms else None,
             "wal_bytes_per_second": round(rate),
             "page_images_per_second": round(facts.rate("page_images") or 0),
             "holds_sessions_up": holds_up(facts, paid),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pgsonde_probes.recording import BANK_SLOTS, Recording
+from pgsonde_probes.recording.resizes import at_last_sizes, caches_now
 
 from ..activity import rates
 from ..advice import Advice
@@ -71,12 +72,13 @@ def _check_shared(before: SharedAdvice, after: SharedAdvice) -> Iterator[Predict
 
 def compare(before: Recording, after: Recording) -> Comparison:
     """Advises on both, and checks the first one's predictions against the second."""
+    olds, news = caches_now(before), caches_now(after)
     resized = {
         name: (old, new)
-        for name in before.header.caches
-        if name in after.header.caches
-        and (old := before.header.caches[name].buffers)
-        and (new := after.header.caches[name].buffers)
+        for name in olds
+        if name in news
+        and (old := olds[name].buffers)
+        and (new := news[name].buffers)
         and old != new
     }
     later = advise(after)
@@ -85,7 +87,7 @@ def compare(before: Recording, after: Recording) -> Comparison:
     buffers = size_buffers(before, slrus, [shared] if shared else [])
     earlier = advise_with_sizes(before, slrus, buffers=buffers)
     checks = list(_check_shared(earlier.buffers.shared, later.buffers.shared))
-    before, after = before.unbroken("slru_io"), after.unbroken("slru_io")
+    before, after = (at_last_sizes(each).unbroken("slru_io") for each in (before, after))
     for name, (old, new) in resized.items():
         cache = earlier.slrus[name]
         if not cache.counts.reads or not before.seconds or not after.seconds:

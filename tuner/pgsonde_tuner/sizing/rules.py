@@ -15,10 +15,12 @@ __all__ = [
     "growth_pages_per_second",
     "no_load",
     "objection",
+    "reloads",
     "saved_load",
     "smaller_size",
     "threshold",
     "with_headroom",
+    "worth",
     "worth_a_restart",
 ]
 
@@ -75,6 +77,17 @@ def worth_a_restart(recording: Recording) -> float:
     active = total.unqueued_seconds / minute.seconds
     counted = min(load, waited)
     return policy.least_costly_load(active - waited + counted) * load / (load + counted)
+
+
+def reloads(recording: Recording, cache: str) -> bool:
+    """Whether a reload can make that cache larger."""
+    state = recording.header.caches[cache]
+    return (state.limit or 0) > (state.buffers or 0)
+
+
+def worth(recording: Recording, cache: str) -> str:
+    """The end of a sentence, on a gain that is too small."""
+    return f"worth a {'change' if reloads(recording, cache) else 'restart'}."
 
 
 def saved_load(recording: Recording, curve: Curve, avoided_reads: int) -> float:
@@ -144,7 +157,7 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
             return Verdict.KEEP, "It had no reads, so a larger size would gain nothing."
         return Verdict.KEEP, (
             f"Its reads took {curve.counts.read_ns / 1e9:.3f} s in all; "
-            "avoiding them is not worth a restart."
+            f"avoiding them is not {worth(recording, curve.cache)}"
         )
     if curve.current >= ALL_CACHES[curve.cache].max_buffers:
         return Verdict.KEEP, "It is at the 1 GB limit. Only a narrower range of pages would help."
@@ -164,7 +177,8 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
             )
         return (
             Verdict.KEEP,
-            "Even the largest size would avoid too few reads to be worth a restart.",
+            "Even the largest size would avoid too few reads to be "
+            f"{worth(recording, curve.cache)}",
         )
     if 2 * curve.profile.read_twice > MAX_UNSETTLED_SHARE * avoidable:
         return unknown, (
@@ -201,6 +215,8 @@ def _default_size(recording: Recording, cache: Cache) -> int:
 def smaller_size(recording: Recording, curve: Curve) -> tuple[int, int] | None:
     """What an oversized cache needs, and that with headroom. None unless it would free half."""
     if (curve.lookups or 0) < MIN_READS or recording.seconds < MIN_SECONDS:
+        return None
+    if (autosize := recording.settings.get("slru_autosize")) and autosize.value == "on":
         return None
     cache = ALL_CACHES[curve.cache]
     harmless = int(HARMLESS_READS_A_SECOND * recording.seconds)

@@ -1,8 +1,9 @@
-"""What happened to the server between episodes: restarts, promotion and changes of settings."""
+"""What happened to the server between episodes: restarts, promotion, settings and resizes."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..resizes import IN_USE, sizes_in_use
 from ..samples import Setting
 from ..types import Header
 
@@ -46,7 +47,12 @@ def _shown(setting: Setting | None) -> str | None:
 
 def setting_changes(before: Mapping[str, Setting], after: Mapping[str, Setting]) -> Iterator[Event]:
     """A setting that the configuration leaves alone is not polled, so its value is not known."""
-    for name in sorted({*before, *after}):
+    sizes = sizes_in_use(before)
+    for cache, size in sizes_in_use(after).items():
+        if (was := sizes.get(cache, size)) != size:
+            text = f"The {cache} cache was resized from {was:,} to {size:,} buffers."
+            yield {"kind": "resize", "text": text, "cache": cache, "before": was, "after": size}
+    for name in sorted({*before, *after} - {IN_USE}):
         old, new = before.get(name), after.get(name)
         if any(each and each.source in _NOT_CONFIGURED for each in (old, new)):
             continue

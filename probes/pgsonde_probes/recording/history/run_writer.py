@@ -174,6 +174,9 @@ class RunWriter:
             vars(event) | {"context": self._number(event.context, tick, window)}
             for event in interval.counters.overflow_events
         ]
+        counters["caches"] = {
+            name: vars(state) | {"resident": None} for name, state in counters["caches"].items()
+        }
         optional = {
             "sampled": interval.sampled,
             "shed": interval.shed,

@@ -12,13 +12,21 @@ from .sessions import (
     process_kind,
     release_lock,
 )
-from .settings import change_setting, set_for_role, set_for_server, way_back, where_to_set
+from .settings import (
+    change_for_role,
+    change_setting,
+    set_for_role,
+    set_for_server,
+    way_back,
+    where_to_set,
+)
 
 __all__ = [
     "Action",
     "awaited_standbys",
     "buffer_changes",
     "cancel_waiter",
+    "change_for_role",
     "change_setting",
     "end_feedback",
     "end_on_primary",

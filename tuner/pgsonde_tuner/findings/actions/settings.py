@@ -1,6 +1,7 @@
 """How to change a setting, by where the server got its value from."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from pgsonde_probes.recording import ALL_CACHES, Sample, Setting, version
 from pgsonde_probes.recording.samples import Override
@@ -10,10 +11,18 @@ from ...advice import Change
 from .action import Action
 from .quoting import identifier, is_intact
 
-__all__ = ["change_setting", "set_for_role", "set_for_server", "way_back", "where_to_set"]
+__all__ = [
+    "change_for_role",
+    "change_setting",
+    "set_for_role",
+    "set_for_server",
+    "way_back",
+    "where_to_set",
+]
 
 _PER_SESSION = ("global", "database", "user", "database user", "client", "session")
 _IN_CATALOG = "A role or a database has its own value; see pg_db_role_setting. There, set"
+_SIZES = {cache.setting for cache in ALL_CACHES.values()}
 _AUTO_FILE = "postgresql.auto.conf"
 
 
@@ -50,7 +59,10 @@ def _for_role_or_database(name: str, assignment: str, own: Override, standby: bo
         target = f"ROLE {role}" + (f" IN DATABASE {database}" if database else "")
     then = f"run this{' on the primary' if standby else ''} and have the session reconnect"
     step = f"The value is set for a role or a database, so {then}"
-    return Change(name, assignment, step, f"ALTER {target} SET {assignment};", then)
+    statement = f"ALTER {target} SET {assignment};"
+    return Change(
+        name, assignment, step, statement, then, False, "reconnect", own.role, own.database
+    )
 
 
 def set_for_role(sample: Sample, who: Who, name: str, value: str) -> Action:
@@ -64,6 +76,12 @@ def set_for_role(sample: Sample, who: Who, name: str, value: str) -> Action:
     where = " on the primary" if sample.in_recovery else ""
     lead = f"Run this{where}, and have the sessions reconnect. Their own SET would outrank it:"
     return Action(f"{lead} {change.statement}", (change.statement,))
+
+
+def change_for_role(sample: Sample, role: str, database: str, name: str, value: str) -> Change:
+    """The same as set_for_role(), as a change."""
+    own = Override(role, database, value)
+    return _for_role_or_database(name, f"{name} = {value}", own, sample.in_recovery)
 
 
 def change_setting(
@@ -90,18 +108,19 @@ def change_setting(
         )
     if setting and source in _PER_SESSION[:4] and not setting.overrides:
         return Change(name, assignment, _IN_CATALOG)
+    takes: Literal["restart", "reload"] = "restart" if needs_restart else "reload"
     if source == "command line":
         step = (
             "The server's command line sets this, and overrides every configuration file. "
             "Change it in the unit, container or script that starts the server, and restart"
         )
-        return Change(name, assignment, step)
+        return Change(name, assignment, step, takes="restart")
 
     then = "restart the server" if needs_restart else "reload the configuration"
     # The environment yields to a file. An explicit 0 hides its source behind "override".
     if source in (None, "override", *_PER_SESSION):
         then += " (if the server's command line sets it, change it there instead)"
-    if not needs_restart and source in (None, *_PER_SESSION):
+    if not needs_restart and source in (None, *_PER_SESSION) and name not in _SIZES:
         then += ". The server's own value was not seen, so first check that it isn't larger"
     if setting and setting.overrides:
         then += ". Some roles or databases have their own value, and keep it"
@@ -112,10 +131,10 @@ def change_setting(
             f"allow_alter_system is off. Set this in {file or 'postgresql.conf'}, or in the tool "
             f"that manages that file, and {then}"
         )
-        return Change(name, assignment, step, None, then, in_file)
+        return Change(name, assignment, step, None, then, in_file, takes)
     lead = "To apply," if in_file else f"{_AUTO_FILE} sets this and overrides other files, so"
     step = f"{lead} run this and {then}"
-    return Change(name, assignment, step, set_for_server(assignment), then, in_file)
+    return Change(name, assignment, step, set_for_server(assignment), then, in_file, takes)
 
 
 def way_back(major_version: int, changes: Sequence[Change]) -> str | None:
@@ -123,7 +142,7 @@ def way_back(major_version: int, changes: Sequence[Change]) -> str | None:
     patched = [
         change
         for change in changes
-        if any(change.name == cache.setting for cache in ALL_CACHES.values())
+        if change.name in _SIZES
         and (not version(major_version).has_slru_settings or change.name == "csnlog_buffers")
     ]
     if not patched:

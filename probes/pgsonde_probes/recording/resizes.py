@@ -1,0 +1,92 @@
+"""The caches of a patched server can change their sizes in the middle of a run."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from .caches import ALL_CACHES
+from .samples import Setting
+from .types import CacheState, Interval, Recording
+
+__all__ = ["IN_USE", "Resize", "at_last_sizes", "caches_now", "resizes", "sizes_in_use"]
+
+IN_USE = "slru_buffers_in_use"
+
+
+@dataclass(frozen=True)
+class Resize:
+    """One change of one cache's size."""
+
+    cache: str
+    time_ns: int
+    """The end of the interval in which it was first seen."""
+    before: int | None
+    after: int | None
+
+
+def sizes_in_use(settings: Mapping[str, Setting]) -> dict[str, int]:
+    """What SQL says of the sizes. Empty unless the server can resize its caches."""
+    listed = re.findall(
+        r"(\w+)_buffers=(\d+)", settings[IN_USE].value if IN_USE in settings else ""
+    )
+    return {name: int(size) for name, size in listed if name in ALL_CACHES}
+
+
+def _caches(recording: Recording, interval: Interval) -> dict[str, CacheState]:
+    now = interval.counters.caches
+    return {name: now.get(name, state) for name, state in recording.header.caches.items()}
+
+
+def _sizes(caches: Mapping[str, CacheState]) -> dict[str, int | None]:
+    return {name: state.buffers for name, state in caches.items()}
+
+
+def caches_now(recording: Recording) -> Mapping[str, CacheState]:
+    """As they are at its end. A history's sums have that only from SQL."""
+    if recording.intervals and not recording.intervals[-1].summed:
+        return _caches(recording, recording.intervals[-1])
+    sizes = sizes_in_use(recording.settings)
+    return {
+        name: replace(state, buffers=sizes.get(name, state.buffers))
+        for name, state in recording.header.caches.items()
+    }
+
+
+def at_last_sizes(recording: Recording) -> Recording:
+    """The part after the last resize, with a header that has the caches as they were then.
+
+    If the last interval has a resize, that part has no intervals.
+    """
+    caches, intervals = caches_now(recording), recording.intervals
+    sizes = _sizes(caches)
+    header = replace(recording.header, caches=caches).later()
+    for at in reversed(range(len(intervals))):
+        each = intervals[at]
+        if each.start_ns < recording.sized_since_ns:
+            break
+        if each.summed or (
+            not each.counters.resizing and _sizes(_caches(recording, each)) == sizes
+        ):
+            continue
+        listed = {n: state for n, state in each.counters.caches.items() if state.resident}
+        header = replace(header, caches={n: listed.get(n, s) for n, s in header.caches.items()})
+        samples = [sample for sample in recording.samples if sample.time_ns > each.end_ns]
+        return replace(
+            recording,
+            header=header,
+            intervals=intervals[at + 1 :],
+            samples=samples or recording.samples[-1:],
+        )
+    return recording if caches == recording.header.caches else replace(recording, header=header)
+
+
+def resizes(recording: Recording) -> Iterator[Resize]:
+    """In order. A size that lasted for less than an interval goes unseen."""
+    before: Mapping[str, int | None] = _sizes(recording.header.caches)
+    for interval in recording.intervals:
+        if interval.counters.caches:
+            after = _sizes(_caches(recording, interval))
+            for name in interval.counters.resizing:
+                if before.get(name) != after.get(name):
+                    yield Resize(name, interval.end_ns, before[name], after[name])
+            before = after

@@ -132,7 +132,8 @@ test-musl: servers
 bench: build
 	@scripts/packages.sh pg bench
 	for major in 15 18; do for flavor in stock patched; do \
-		patched-pg/build.sh $$major $$flavor || exit; done; done
+		patched-pg/build.sh $$major $$flavor || exit; done; \
+		PG_BEFORE=Resize patched-pg/build.sh $$major patched || exit; done
 	patched-pg/build.sh 18 compact-wal
 	PG_WAL_PATCHES=1 patched-pg/build.sh 18 compact-wal
 	scripts/bcc-headers.sh

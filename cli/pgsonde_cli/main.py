@@ -15,6 +15,7 @@ from .views.words import plain
 _COMMANDS = [
     "record",
     "advise",
+    "tune",
     "top",
     "trace",
     "flame",

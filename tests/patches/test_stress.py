@@ -1,4 +1,4 @@
-"""A patched server with assertions and tiny caches, under load, through crashes and wraparound."""
+"""A patched server with assertions, under load, through resizes, crashes and wraparound."""
 
 import re
 import time
@@ -6,6 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from random import Random
+from threading import Event
 
 import psycopg
 import pytest
@@ -21,7 +22,8 @@ from tests.helpers.wraparound import approach_wraparound, freeze
 pytestmark = pytest.mark.server
 
 # Three banks don't divide the number of pages, so the bank after a wraparound is not the next one.
-SETTINGS = {cache.setting: "48" for cache in CACHES.values()} | {
+SIZES = [16, 32, 48, 48, 48, 80, 112, 256]
+SETTINGS = {
     "track_commit_timestamp": "on",
     "max_connections": "40",
     "max_pred_locks_per_transaction": "1024",
@@ -70,10 +72,22 @@ def notify_in_order(cluster, acknowledged):
             time.sleep(0.1)
 
 
+def resize_often(cluster, random, done):
+    """Gives every cache a random size five times a second, until the crash."""
+    with suppress(psycopg.OperationalError), cluster.session() as session:
+        ((in_use,),) = session.execute("SHOW slru_buffers_in_use")
+        while not done.wait(0.2):
+            for name in re.findall(r"\w+_buffers", in_use):
+                session.execute(f"ALTER SYSTEM SET {name} = {random.choice(SIZES)}")
+            session.execute("SELECT pg_reload_conf()")
+
+
 def run_round(cluster, standby, number, seconds):
     """Returns each cache's reads and writes, up to the crash."""
     acknowledged, random = [0], Random(number)
     with ThreadPoolExecutor() as pool:
+        done = Event()
+        resizers = [pool.submit(resize_often, each, random, done) for each in (cluster, standby)]
         old = cluster.session()
         old.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT pg_current_xact_id()")
         notifier = pool.submit(notify_in_order, cluster, acknowledged)
@@ -95,8 +109,12 @@ def run_round(cluster, standby, number, seconds):
             assert not any(load.is_done() for load in loads)
             stats = cluster.slru_stats()
         finally:
-            crash(cluster, random)
-        notifier.result()
+            try:
+                crash(cluster, random)
+            finally:
+                done.set()
+        for each in (notifier, *resizers):
+            each.result()
     for load in loads:
         with pytest.raises(PgsondeError):
             load.result()
@@ -153,4 +171,6 @@ def test_transfers_survive_crashes_and_wraparound(version, rounds, seconds):
             problems = re.findall(r"(?:TRAP|PANIC|FATAL|ERROR):.*|.*apparent wraparound", log)
             assert not [line for line in problems if not re.search(EXPECTED, line)]
             assert set(re.findall(r"terminated by signal (\d+)", log)) <= {"9"}
+            resized = Counter(re.findall(r'resized cache for "(\w+)_buffers"', log))
+            assert all(resized[name] > rounds * seconds for name in CACHES), resized
         print(f"{number} crashes; the lesser of reads and writes: {dict(io)}")

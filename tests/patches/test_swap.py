@@ -153,11 +153,14 @@ def test_multixacts_from_an_older_minor_release():
 
 
 @server
-def test_extensions_built_for_stock_need_no_rebuild():
-    headers = bindir("older-15").parent / "include"
-    with Cluster(bindir("ours-15")) as cluster:
+@pytest.mark.parametrize(("stock", "patched"), [("older-15", "ours-15"), ("18", "checked-18")])
+def test_extensions_built_for_stock_need_no_rebuild(stock, patched):
+    headers = bindir(stock).parent / "include"
+    with Cluster(bindir(patched)) as cluster:
         library = cluster.sandbox.path / "extension.so"
         compiler = ["cc", "-O2", "-shared", "-fPIC", f"-I{headers}/server", "-o", library]
+        cluster.sandbox.write("xlocale.h", "")  # conda-forge's build had an older C library
+        compiler.append(f"-I{cluster.sandbox.path}")
         subprocess.run([*compiler, ROOT / "tests/helpers/extension.c"], check=True)
         library.chmod(0o755)
         cluster.sandbox.run(["mkdir", cluster.data_directory / "own"])

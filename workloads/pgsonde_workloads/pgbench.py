@@ -31,6 +31,8 @@ class Throughput:
     transactions: int
     tps: float
     latency_ms: float
+    each_second: tuple[float, ...] = ()
+    """The TPS of each line that --progress had it print."""
 
 
 class Pgbench:
@@ -67,4 +69,7 @@ class Pgbench:
         found = re.search(pattern, output, re.DOTALL)
         if self._process.returncode or not found:
             raise PgsondeError(f"pgbench failed: {last_lines(output)}")
-        return Throughput(int(found[1]), float(found[3]), float(found[2]))
+        progress = tuple(
+            map(float, re.findall(r"^progress: .*? ([\d.]+) tps", output, re.MULTILINE))
+        )
+        return Throughput(int(found[1]), float(found[3]), float(found[2]), progress)

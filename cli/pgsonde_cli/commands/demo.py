@@ -11,18 +11,25 @@ from rich.console import Console
 
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.resizes import IN_USE
 from pgsonde_probes.server import host
 from pgsonde_tuner import CurvePoint, Verdict, advise
+from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.installation import find_bindir
 from pgsonde_workloads.pairs import alternate
+from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.runner import Pairs, Variant, measure, prepared_cluster, speed_ratio, warm_up
 from pgsonde_workloads.scenario import all_scenarios
 
-from ..params.options import bindir_option
+from ..params.options import Target, bindir_option
+from ..tuning.journal import Journal
+from ..tuning.procedure import Procedure
 from ..views.advice_text import show_advice
 from ..views.terminal import console, table
-from ..views.words import say
+from ..views.tuning import Outcome, show_proposal, show_result
+from ..views.words import say, sparkline
 
+_TUNE_SECONDS, _LOAD_SECONDS = 5, 20
 _CACHE = "subtransaction"
 _WARMUP_SECONDS = 2
 _RUN_SECONDS = 3
@@ -33,6 +40,8 @@ _PAIRS = 3
 @bindir_option
 def demo(bindir: Path | None) -> None:
     """Slow down a throwaway server, advise, and check the advice.
+
+    On the patched build, tune cures it while the load runs.
 
     \b
     Example:
@@ -49,6 +58,10 @@ def demo(bindir: Path | None) -> None:
         before = stack.enter_context(prepared_cluster(scenario, Variant(bindir), progress))
         progress("warming up: one open transaction makes every row a pg_subtrans lookup")
         tps = warm_up(before, scenario.load, _WARMUP_SECONDS).tps
+        if before.sql(f"SELECT current_setting('{IN_USE}', true)") != [(None,)]:
+            progress("starting the load, and then pgsonde tune --yes")
+            _tune_under_load(out, before, scenario.load)
+            return
         each = max(1, round(tps * _RUN_SECONDS / scenario.load.clients))
         load = replace(scenario.load, transactions=each)
         progress(f"recording {each * load.clients:,} transactions")
@@ -79,6 +92,28 @@ def demo(bindir: Path | None) -> None:
         pairs = alternate(lambda _: measure(before, load), lambda _: measure(after, load), _PAIRS)
     out.print()
     _show_check(out, cache.current_buffers, advised, pairs)
+
+
+def _tune_under_load(out: Console, cluster: Cluster, load: Load) -> None:
+    load = replace(load, seconds=_LOAD_SECONDS, options=[*load.options, "--progress=1"])
+    pgbench, target = Pgbench(cluster, load), Target(None, cluster.postmaster.pid, cluster.conninfo)
+    with Journal(cluster.sandbox.path / "journal", "", 0) as journal:
+        procedure = Procedure(target, journal, _TUNE_SECONDS)
+        procedure.propose(stage=False)
+        out.print()
+        show_proposal(out, report := procedure.report)
+        out.print()
+        shown = len(report.notes)
+        procedure.apply(report.having("proposed").__contains__)
+    if report.outcome is not Outcome.KEPT:
+        raise PgsondeError(f"tune did not cure the demo's load: {report.outcome}")
+    show_result(out, report, shown)
+    rates = pgbench.result().each_second
+    out.print(
+        f"\npgbench ran without a break. Its transactions in each second:\n"
+        f"{rates[0]:,.0f} {sparkline(rates)} {rates[-1]:,.0f}",
+        style="bold",
+    )
 
 
 def _show_check(out: Console, current: int | None, advised: CurvePoint, pairs: Pairs) -> None:

@@ -136,7 +136,7 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
     return {"before": before, "after": after, "predictions": checks, "rates": rates}
 
 
-def _verdict(check: PredictionCheck) -> str:
+def prediction_sentence(check: PredictionCheck) -> str:
     def amount(value: float) -> str:
         return (
             f"{value:.1%} of lookups" if check.basis == "lookup" else f"{compact(value)} a second"
@@ -171,7 +171,7 @@ def show_comparison(out: Console, comparison: Comparison) -> None:
             out.print(f"  Note: {plain(note)}", style="yellow")
     out.print()
     for check in comparison.predictions:
-        out.print(_verdict(check), style="bold green" if check.held else "bold")
+        out.print(prediction_sentence(check), style="bold green" if check.held else "bold")
     if not comparison.predictions:
         out.print("No cache that had reads changed its size, so there is no prediction to check.")
 

@@ -10,9 +10,9 @@ from rich.table import Table
 __all__ = ["Cropped", "console", "elastic", "table"]
 
 
-def console() -> Console:
+def console(stderr: bool = False) -> Console:
     """Strings are never markup, so a user's text is shown as it is."""
-    return Console(markup=False, highlight=False, emoji=False)
+    return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
 
 
 def table(*headers: str) -> Table:

@@ -16,7 +16,8 @@ __all__ = ["comparison_json", "run_json", "show_comparison", "show_run"]
 
 def run_json(run: Measurement) -> dict[str, Any]:
     slrus = {name: asdict(stat) for name, stat in run.slrus.items()}
-    return {"server_version": run.server_version, **asdict(run.throughput), "slrus": slrus}
+    speed = {key: value for key, value in asdict(run.throughput).items() if key != "each_second"}
+    return {"server_version": run.server_version, **speed, "slrus": slrus}
 
 
 def show_run(out: Console, run: Measurement) -> None:

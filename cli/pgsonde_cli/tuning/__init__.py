@@ -1,0 +1,1 @@
+"""How `tune` changes a server, and takes a change back."""

@@ -1,0 +1,130 @@
+"""What `tune` has changed on one server. Each step is on disk before the server hears of it."""
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording.codec import decode
+from pgsonde_probes.sql.configure import Key
+
+__all__ = [
+    "KEPT",
+    "UNDOING",
+    "UNDONE",
+    "WRITING",
+    "WRITTEN",
+    "Entry",
+    "Journal",
+    "Step",
+    "default_folder",
+]
+
+_FORMAT = 1
+WRITING, WRITTEN, KEPT, UNDOING, UNDONE = "writing", "written", "kept", "undoing", "undone"
+
+
+@dataclass
+class Step:
+    """One setting's change."""
+
+    key: Key
+    before: str | None
+    """None if it was not set there."""
+    after: str
+    takes: str
+    """reload, restart or reconnect."""
+    state: str = WRITING
+
+
+@dataclass
+class Entry:
+    """One run of `tune`."""
+
+    time: float
+    steps: tuple[Step, ...]
+
+    def having(self, *states: str) -> list[Step]:
+        return [step for step in self.steps if step.state in states]
+
+
+def default_folder() -> Path:
+    """Not that of `serve`, whose user could then choose what root is to set."""
+    if os.geteuid() == 0:
+        return Path("/var/lib/pgsonde-tune")
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "pgsonde-tune")
+
+
+class Journal:
+    """Entering the `with` block reads it, and keeps any other `tune` from this server."""
+
+    def __init__(self, root: Path, data_directory: str, inode: int) -> None:
+        """The inode tells apart the servers of containers, whose paths are alike."""
+        self._root, self._data_directory = root, data_directory
+        digest = hashlib.sha256(os.fsencode(f"{data_directory}:{inode}")).hexdigest()
+        self.folder = root / digest[:16]
+        self.path = self.folder / "journal.json"
+        self.entries: list[Entry] = []
+
+    def __enter__(self) -> Self:
+        for folder in (self._root, self.folder):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            self._descriptor = os.open(self.folder, os.O_RDONLY)
+            stack.callback(os.close, self._descriptor)
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise PgsondeError("another pgsonde tune is at work on this server") from None
+            if self.path.exists():
+                self.entries = list(self._read())
+            stack.callback(self._tidy)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _read(self) -> Iterator[Entry]:
+        try:
+            stored = json.loads(self.path.read_bytes())
+            if stored["format"] > _FORMAT:
+                raise PgsondeError(f"{self.path} was written by a newer pgsonde; use that one")
+            yield from (decode(Entry, each) for each in stored["entries"])
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise PgsondeError(
+                f"{self.path} is damaged ({error}). Mend it, or move it away"
+            ) from None
+
+    def baseline(self, entry: Entry) -> Path:
+        """The recording that the steps which are not yet judged are to be compared with."""
+        return self.folder / f"before-{self.entries.index(entry) + 1}.sonde"
+
+    def last(self, *states: str) -> Entry | None:
+        """The newest entry with a step in one of these states."""
+        return next((each for each in reversed(self.entries) if each.having(*states)), None)
+
+    def mark(self, steps: list[Step], state: str) -> None:
+        """Returns once that is durable."""
+        for step in steps:
+            step.state = state
+        entries = [asdict(entry) for entry in self.entries]
+        whole = {"format": _FORMAT, "data_directory": self._data_directory, "entries": entries}
+        draft = self.path.with_suffix(".new")
+        with draft.open("w") as file:
+            json.dump(whole, file, indent=2)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.path)
+        os.fsync(self._descriptor)
+
+    def _tidy(self) -> None:
+        needed = {self.baseline(each) for each in self.entries if each.having(WRITING, WRITTEN)}
+        for path in set(self.folder.glob("*.sonde*")) - needed:
+            path.unlink()

@@ -1,0 +1,188 @@
+"""What `tune` proposes and what came of it, as text and as JSON."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from pgsonde_probes.server.owner import Owner
+from pgsonde_tuner import Advice
+from pgsonde_tuner.tuning.judgement import Effect, Judgement
+
+from .comparison import prediction_sentence
+from .terminal import table
+from .words import compact, duration, plain
+
+__all__ = ["Line", "Outcome", "Report", "report_json", "show_proposal", "show_result"]
+
+
+class Outcome(StrEnum):
+    NOTHING = "nothing_to_change"
+    PROPOSED = "proposed"
+    KEPT = "kept"
+    ROLLED_BACK = "rolled_back"
+    UNVERIFIED = "unverified"
+    WAITING = "waiting"
+    UNDONE = "undone"
+
+
+@dataclass(frozen=True)
+class Line:
+    """One setting. docs/tune.md lists the statuses."""
+
+    setting: str
+    role: str | None
+    database: str | None
+    before: str | None
+    after: str
+    takes: str
+    status: str
+    note: str
+
+    @property
+    def label(self) -> str:
+        scope = [f"{kind} {name}" for kind in ("role", "database") if (name := getattr(self, kind))]
+        return plain(self.setting + (f" for {' in '.join(scope)}" if scope else ""))
+
+
+@dataclass
+class Report:
+    """It is filled in as `tune` goes along."""
+
+    journal: Path
+    outcome: Outcome = Outcome.NOTHING
+    lines: list[Line] = field(default_factory=list)
+    owner: Owner | None = None
+    advice: Advice | None = None
+    judgement: Judgement | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def update(self, line: Line) -> None:
+        """A setting that was proposed keeps its old value as the server showed it."""
+        for at, each in enumerate(self.lines):
+            if each.label == line.label:
+                self.lines[at] = replace(each, status=line.status, note=line.note or each.note)
+                return
+        self.lines.append(line)
+
+    def having(self, *statuses: str) -> list[Line]:
+        return [line for line in self.lines if line.status in statuses]
+
+
+_MANIFESTS = {
+    Owner.CLOUDNATIVEPG: ("Cluster", "spec.postgresql.parameters"),
+    Owner.CRUNCHY: ("PostgresCluster", "spec.patroni.dynamicConfiguration.postgresql.parameters"),
+    Owner.ZALANDO: ("postgresql", "spec.postgresql.parameters"),
+}
+_WAITS = {
+    "restart": "It waits for a restart, which tune never does. Once the server is warm again",
+    "reconnect": "Only new sessions get it. Once they have reconnected",
+    "reload": "It is set, but not in effect. Once it is",
+}
+
+
+def _owners_form(owner: Owner, lines: Sequence[Line]) -> tuple[str, str]:
+    """What to do, and the text to do it with."""
+    if owner is Owner.PATRONI:
+        options = (f"--pg {shlex.quote(f'{line.setting}={line.after}')}" for line in lines)
+        return "Run", f"patronictl edit-config {' '.join(options)}"
+    kind, path = _MANIFESTS[owner]
+    keys = path.split(".")
+    rows = [f"{'  ' * depth}{key}:" for depth, key in enumerate(keys)]
+    rows += [f"{'  ' * len(keys)}{line.setting}: {json.dumps(line.after)}" for line in lines]
+    return f"Put this in its {kind} resource", "\n".join(rows)
+
+
+def show_proposal(out: Console, report: Report) -> None:
+    """Before anything is changed."""
+    assert report.advice
+    out.print(plain(report.advice.outlook.text), style="bold")
+    if not report.lines:
+        out.print("No setting needs a change. pgsonde advise has the findings in full.")
+    for line in report.lines:
+        out.print()
+        change = f"{line.label}: {plain(line.before or '?')} -> {line.after}"
+        out.print(f"{change}, which takes a {line.takes}", style="bold")
+        out.print(plain(line.note))
+        if line.status == "not_staged":
+            out.print("--stage would write it, for the next restart.")
+        elif line.status == "waiting":
+            out.print(f"{_WAITS[line.takes]}, run pgsonde tune --verify.")
+    if report.owner and (owned := report.having("owned")):
+        lead, text = _owners_form(report.owner, owned)
+        out.print(f"\n{report.owner} manages this server's settings, so tune leaves them. {lead}:")
+        out.print(text, soft_wrap=True)
+        if report.owner is not Owner.PATRONI and any(line.takes == "restart" for line in owned):
+            out.print("The operator will then restart the server by itself.", style="yellow")
+    _show_notes(out, report.notes)
+
+
+def _show_notes(out: Console, notes: Sequence[str]) -> None:
+    for note in notes:
+        out.print(f"Note: {plain(note)}", style="yellow")
+
+
+def _show_judgement(out: Console, judgement: Judgement) -> None:
+    for check in judgement.comparison.predictions:
+        out.print(prediction_sentence(check))
+    rows = table("", ">before", ">predicted", ">measured")
+    for each in judgement.figures:
+        predicted = "" if each.predicted is None else compact(each.predicted)
+        rows.add_row(each.what, compact(each.before), predicted, compact(each.measured))
+    if (before := judgement.before) and (after := judgement.after):
+        rates = (f"{pace.transactions_per_second:,.0f}" for pace in (before, after))
+        rows.add_row("transactions a second", next(rates), "", next(rates))
+        times = (duration(pace.seconds_per_transaction) for pace in (before, after))
+        rows.add_row("active time for each", next(times), "", next(times))
+    out.print()
+    out.print(rows)
+    out.print()
+    style = {Effect.BETTER: "bold green", Effect.WORSE: "bold red"}.get(judgement.effect, "bold")
+    out.print(judgement.reason, style=style)
+
+
+def _result(line: Line) -> str | None:
+    again = "" if line.takes == "reload" else f" If it was in effect, that takes a {line.takes}."
+    return {
+        "kept": f"{line.label} stays at {line.after}.",
+        "applied": f"{line.label} is {line.after}. To judge that, run pgsonde tune --verify.",
+        "waiting": f"{line.label} = {line.after}: {_WAITS[line.takes]}, run pgsonde tune --verify.",
+        "restored": f"{line.label} is as it was: {plain(line.before or 'not set')}.{again}",
+        "left": f"{line.label} was left alone. {plain(line.note)}",
+    }.get(line.status)
+
+
+def show_result(out: Console, report: Report, notes_shown: int = 0) -> None:
+    """After the changes."""
+    if report.judgement:
+        out.print()
+        _show_judgement(out, report.judgement)
+    for text in filter(None, map(_result, report.lines)):
+        out.print(text)
+    if report.outcome in (Outcome.KEPT, Outcome.UNVERIFIED, Outcome.WAITING):
+        out.print("pgsonde tune --undo takes it back.")
+    _show_notes(out, report.notes[notes_shown:])
+
+
+def report_json(report: Report) -> dict[str, Any]:
+    """The object that `tune --format json` prints."""
+    judgement, owned = report.judgement, report.having("owned")
+    return {
+        "outcome": report.outcome,
+        "changes": [asdict(line) for line in report.lines],
+        "owner": report.owner,
+        "owner_form": _owners_form(report.owner, owned)[1] if report.owner and owned else None,
+        "effect": judgement and judgement.effect,
+        "reason": judgement and judgement.reason,
+        "before": asdict(judgement.before) if judgement and judgement.before else None,
+        "after": asdict(judgement.after) if judgement and judgement.after else None,
+        "predictions": [*map(asdict, judgement.comparison.predictions)] if judgement else [],
+        "figures": [*map(asdict, judgement.figures)] if judgement else [],
+        "journal": str(report.journal),
+        "notes": report.notes,
+    }

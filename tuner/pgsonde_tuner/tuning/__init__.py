@@ -1,0 +1,1 @@
+"""What `tune` should change, and whether that did any good."""

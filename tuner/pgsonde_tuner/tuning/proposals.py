@@ -1,0 +1,121 @@
+"""Every setting for which the advice has a value, with its reason."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from pgsonde_probes.recording import Recording, Sample
+from pgsonde_probes.recording.resizes import caches_now
+
+from ..advice import Advice, Change, Finding
+from ..findings import actions
+from ..words import amount
+
+__all__ = ["FINDING_OF", "Proposal", "proposals"]
+
+FINDING_OF = {
+    "logical_decoding_work_mem": "decoding_spill",
+    "work_mem": "temp_spill",
+    "temp_buffers": "data_cache_misses",
+    "max_wal_size": "checkpoint_pressure",
+    "csn_cache_size": "standby_visibility",
+    "csn_summary_size": "standby_visibility",
+    "wal_buffers": "wal_buffers_full",
+}
+"""The kind of finding that each of these settings is meant to cure."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """One change that `tune` may make."""
+
+    change: Change
+    current: str | None
+    """As the server shows it."""
+    reason: str
+    by_hand: bool = False
+    """Whether it takes more than a statement, so that the operator must follow its step."""
+
+
+def _of_cache(recording: Recording, advice: Advice, change: Change) -> Proposal | None:
+    cache = next((c for c in advice.slrus.values() if c.cache.setting == change.name), None)
+    if not (cache and cache.recommendation):
+        return None
+    limit, now = caches_now(recording)[cache.cache.name].limit or 0, cache.current_buffers or 0
+    size, reason = cache.recommendation.point.buffers, cache.reason
+    if now < limit < size:
+        size, last = limit, recording.samples[-1]
+        change = actions.change_setting(last, change.name, str(size), needs_restart=False)
+        reason += f" Without a restart, max_slru_buffers allows {limit:,}."
+    more = amount((size - now) * cache.cache.buffer_bytes)
+    return Proposal(change, str(now), f"{reason} It takes {more} more memory.")
+
+
+def _of_advice(recording: Recording, advice: Advice) -> Iterator[Proposal]:
+    reasons = {each.setting: each.reason for each in advice.buffers}
+    reasons["logical_decoding_work_mem"] = (
+        "That would have held the largest spill seen. Every decoder that gets it may use that much."
+    )
+    for change in advice.changes:
+        yield _of_cache(recording, advice, change) or Proposal(
+            change,
+            _shown(recording.samples[-1], change),
+            reasons[change.name],
+            by_hand=change.takes == "restart" and bool(advice.buffers.shared.huge_pages),
+        )
+
+
+def _shown(sample: Sample, change: Change) -> str | None:
+    if not (setting := sample.settings.get(change.name)):
+        return None
+    own = (o for o in setting.overrides if (o.role, o.database) == (change.role, change.database))
+    if change.takes == "reconnect" and (override := next(own, None)):
+        return override.value
+    return setting.shown
+
+
+def _of_finding(sample: Sample, finding: Finding) -> Iterator[tuple[Change, str]]:
+    def size(key: str, shift: int = 10) -> str | None:
+        value = finding.evidence.get(key)
+        return f"'{value >> shift}MB'" if isinstance(value, int) and value else None
+
+    def for_server(name: str, value: str, needs_restart: bool = False) -> Change:
+        return actions.change_setting(sample, name, value, needs_restart)
+
+    role, database = finding.evidence.get("role"), finding.evidence.get("database")
+    if value := size("advised_max_wal_size_mb", 0):
+        price = "The WAL may take that much of the disk, and recovery from a crash takes longer."
+        yield for_server("max_wal_size", value), price
+    if value := size("recommended_summary_kb"):
+        yield for_server("csn_summary_size", value, needs_restart=True), ""
+    if value := size("recommended_cache_kb"):
+        change, now = for_server("csn_cache_size", value), sample.settings.get("csn_cache_size")
+        if now and int(now.value) < int(str(finding.evidence["recommended_cache_kb"])):
+            yield change, "Each session may use that much."
+    if (
+        (value := size("advised_work_mem_kb"))
+        and isinstance(role, str)
+        and isinstance(database, str)
+    ):
+        change = actions.change_for_role(sample, role, database, "work_mem", value)
+        if not (role.startswith("OID ") or database.startswith("OID ")):
+            yield change, "Each sort of each of that role's sessions may use that much."
+
+
+def proposals(recording: Recording, advice: Advice) -> list[Proposal]:
+    """None without SQL. Of two for the same value, that of the later episode stands."""
+    if not recording.samples:
+        return []
+    sample = recording.samples[-1]
+    found = list(_of_advice(recording, advice))
+    for finding in sorted(advice.findings, key=lambda each: each.end):
+        for change, price in _of_finding(sample, finding):
+            found.append(
+                Proposal(change, _shown(sample, change), f"{finding.summary} {price}".strip())
+            )
+    distinct = {(p.change.name, p.change.role, p.change.database): p for p in found}
+    return [
+        replace(each, by_hand=True)
+        if not each.change.statement or (sample.in_recovery and each.change.takes == "reconnect")
+        else each
+        for each in distinct.values()
+    ]

@@ -1,5 +1,6 @@
 """Stock and patched servers decoding the same WAL, and what tracing costs a decoder."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -56,7 +57,6 @@ class _Case:
     title: str
     prepare: Prepare
     memory: str = "64MB"
-    majors: tuple[int, ...] = (15, 18)
     pairs: int = 5
 
 
@@ -66,11 +66,11 @@ _TIMED = (
     _Case("10,000 across an open transaction", decoding.churn_across_a_transaction, pairs=3),
     _Case("mixed, 100 clients for 40 s", _mixed(_UPSERT, _CREATE_AND_DROP), pairs=3),
 )
-_SUBTRANSACTIONS = _Case(
-    "100,000 subtransactions at 4 MB", decoding.in_subtransactions(100_000), "4MB", (15,), 2
-)
+_TABLES = _Case("one transaction that alters 3,000 tables", decoding.many_tables)
+_SUBTRANSACTION_ROUNDS = 7
 _COUNTED = (
-    _Case("one transaction of 8,000,000 rows", decoding.bulk_load(8_000_000), "2GB", (15,)),
+    _Case("one transaction of 2,000,000 rows", decoding.bulk_load(2_000_000), "2GB"),
+    _Case("the same, spilled at 64 MB", decoding.bulk_load(2_000_000)),
     _Case("20,000 TPC-B transactions", _tpcb),
 )
 
@@ -111,20 +111,45 @@ def _timed_row(bindir: Path, major: int, case: _Case) -> list[str]:
 
 def _timed_table(bindir: Path, *cases: _Case) -> str:
     headers = ["WAL", "version", "stock, s", "patched, s", "times as fast", "MB spilled"]
-    return table(headers, [_timed_row(bindir, n, case) for case in cases for n in case.majors])
+    return table(headers, [_timed_row(bindir, n, case) for case in cases for n in (15, 18)])
 
 
 def run_snapshots(bindir: Path) -> str:
-    return _timed_table(bindir, *_TIMED)
+    return _timed_table(bindir, *_TIMED, _TABLES)
+
+
+def _subtransactions_row(bindir: Path, major: int) -> list[str]:
+    few, many = (_Case("", decoding.in_subtransactions(n), "4MB") for n in (100_000, 1_000_000))
+    unspilled = f"SET logical_decoding_work_mem = '1GB'; {decoding.PEEK}"
+    with (
+        _swappable(bindir, major, few) as (small, (_, patched)),
+        _swappable(bindir, major, many) as (large, (_, large_patched)),
+    ):
+        os.sync()
+        stock = [_timed(small, unspilled), _timed(small)]
+        small.restart_on(patched)
+        large.restart_on(large_patched)
+        rounds = [
+            (_timed(small, unspilled), _timed(small), _timed(large))
+            for _ in range(_SUBTRANSACTION_ROUNDS)
+        ]
+    return [
+        str(major),
+        *(f"{seconds:.2f}" for seconds in (*stock, *map(median, zip(*rounds, strict=True)))),
+        median_and_range((spilled / whole for whole, spilled, _ in rounds), ".2f"),
+        median_and_range((million / spilled for _, spilled, million in rounds), ".1f"),
+    ]
 
 
 def run_eviction(bindir: Path) -> str:
-    return _timed_table(bindir, _SUBTRANSACTIONS)
+    headers = ["version", "stock, no spill", "stock", "patched, no spill", "patched", "a million"]
+    rows = [_subtransactions_row(bindir, major) for major in (15, 18)]
+    return table([*headers, "patched over no spill", "a million over 100,000"], rows)
 
 
 def run_instructions(bindir: Path) -> str:
     rows = []
-    for case, major in [(each, n) for each in _COUNTED for n in each.majors]:
+    for case, major in [(each, n) for each in _COUNTED for n in (15, 18)]:
         with _swappable(bindir, major, case) as (cluster, builds):
             counts = []
             for folder in builds:
@@ -132,7 +157,6 @@ def run_instructions(bindir: Path) -> str:
                 count_instructions(cluster)
                 cluster.sql(decoding.PEEK)
                 counts.append(busiest_process(cluster))
-            assert cluster.sql("SELECT spill_bytes FROM pg_stat_replication_slots") == [(0,)]
         difference = f"{counts[1] / counts[0] - 1:+.2%}"
         rows.append([case.title, major, *(f"{count / 1e6:,.0f}" for count in counts), difference])
     return table(["WAL", "version", "stock, millions", "patched, millions", "difference"], rows)

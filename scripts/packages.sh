@@ -10,7 +10,8 @@ declare -A packages=(
         zlib1g-dev libssl-dev libxml2-dev libxslt1-dev libreadline-dev uuid-dev libkrb5-dev
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
     [test]="clang-format shellcheck git bpftool bpftrace tmux util-linux mount postgresql-15
-        binutils chromium libdevel-nytprof-perl python3-bpfcc libc6-dev-arm64-cross pgbouncer"
+        binutils chromium libdevel-nytprof-perl python3-bpfcc libc6-dev-arm64-cross pgbouncer
+        postgresql-15-wal2json"
     [full]="libclang-rt-dev qemu-system-x86 qemu-system-arm gcc-aarch64-linux-gnu cpio kmod systemd
         zsh fish debootstrap libelf-dev xz-utils"
     [bench]="python3-bpfcc valgrind time chromium postgresql-15-pg-wait-sampling"

@@ -1,7 +1,5 @@
 """A seeded mix of DDL, DML, savepoints, aborts and two-phase commits, in interleaved sessions."""
 
-import re
-
 import psycopg
 
 TABLES = 6
@@ -43,13 +41,7 @@ def run(cluster, random, steps):
         session.prepare_threshold = None
     labels = [label for (label,) in alone.execute("SELECT enumlabel FROM pg_enum ORDER BY 1")]
 
-    # Stock cannot decode a rolled-back prepared transaction that made a table's file in a
-    # savepoint, once pg_class is pruned. Those that may have done so are prepared to be committed.
-    savepoints, must_commit = set(), set()
-
     def attempt(session, statement):
-        if session in savepoints and re.search("CREATE TABLE|TRUNCATE|TYPE bigint", statement):
-            must_commit.add(session)
         try:
             session.execute(statement)
         except psycopg.DatabaseError as error:
@@ -70,20 +62,16 @@ def run(cluster, random, steps):
             if gids := alone.execute("SELECT gid FROM pg_prepared_xacts ORDER BY 1").fetchall():
                 verb = random.choice(["COMMIT", "COMMIT", "ROLLBACK"])
                 (gid,) = random.choice(gids)
-                alone.execute(f"{'COMMIT' if gid.endswith('!') else verb} PREPARED '{gid}'")
+                alone.execute(f"{verb} PREPARED '{gid}'")
         elif luck < 0.2:
             attempt(alone, _statement(random, labels))
         elif session.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
             session.execute("BEGIN")
-            savepoints.discard(session)
-            must_commit.discard(session)
         elif luck < 0.36:
-            mark = "!" if session in must_commit else ""
-            prepare = f"PREPARE TRANSACTION 'g{random.randrange(10**9)}{mark}'"
+            prepare = f"PREPARE TRANSACTION 'g{random.randrange(10**9)}'"
             attempt(session, random.choice(["COMMIT", "COMMIT", "COMMIT", "ROLLBACK", prepare]))
         elif luck < 0.75:
             session.execute("SAVEPOINT s")
-            savepoints.add(session)
             if not attempt(session, _statement(random, labels)) or random.random() < 0.2:
                 session.execute("ROLLBACK TO s")
             if random.random() < 0.7:

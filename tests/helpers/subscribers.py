@@ -22,9 +22,10 @@ SETTINGS = {
 
 
 @contextmanager
-def servers(major):
+def servers(major, **settings):
+    """The settings are the publisher's."""
     build = bindir(f"checked-{major}")
-    with Cluster(build, SETTINGS) as publisher, Cluster(build, SETTINGS) as subscriber:
+    with Cluster(build, SETTINGS | settings) as publisher, Cluster(build, SETTINGS) as subscriber:
         yield publisher, subscriber
 
 

@@ -5,7 +5,6 @@ import subprocess
 import pytest
 
 from pgsonde_workloads.cluster import Cluster
-from pgsonde_workloads.steps import subtransactions
 from tests.helpers.subscribers import Replication, servers
 from tests.helpers.support import ROOT, bindir, wait_until
 
@@ -13,17 +12,23 @@ pytestmark = pytest.mark.server
 
 
 def test_a_sender_survives_when_the_eviction_heap_cannot_grow():
-    """Only 15's heap allocates. It holds few of these subtransactions while they spill, and all
-    of them once they are restored, for which it must grow to 4096 pointers."""
-    schema, size = "CREATE TABLE scratch (n int, id serial)", 4096 * 8
-    with servers("15") as (publisher, subscriber):
+    """Only 15's heap allocates. A transaction that is all on disk is not in it, and the others
+    fill it. To restore the first, it must grow to 4096 pointers."""
+    schema, size = "CREATE TABLE t (id serial, data text)", 4096 * 8
+    with servers("15", max_prepared_transactions="2100") as (publisher, subscriber):
         shim = publisher.sandbox.path / "failing_realloc.so"
         compiler = ["cc", "-shared", "-fPIC", f"-DFAILING_SIZE={size}", "-o", shim]
         subprocess.run([*compiler, ROOT / "tests/helpers/failing_realloc.c"], check=True)
         shim.chmod(0o755)
         replication = Replication(publisher, subscriber, schema)
-        name = replication.subscribe(schema, "64kB", "off", enabled=False)
-        publisher.sql(subtransactions(3000))
+        name = replication.subscribe(schema, "1MB", "off", enabled=False)
+        first, others = publisher.session(), publisher.session()
+        first.execute("BEGIN; SELECT pg_logical_emit_message(true, '', repeat('x', 2000000))")
+        for n in range(2048):
+            others.execute(f"BEGIN; INSERT INTO t VALUES ({n}); PREPARE TRANSACTION '{n}'")
+        first.execute("COMMIT")
+        for n in range(2048):
+            others.execute(f"COMMIT PREPARED '{n}'")
 
         publisher.launcher = ["env", f"LD_PRELOAD={shim}"]
         publisher.restart_on(publisher.bindir)
@@ -64,3 +69,28 @@ def test_memory_decides_whether_rows_from_before_alter_publication_are_sent(buil
         early, late = sent("64kB", "on")
         assert early < 500
         assert late == 1
+
+
+@pytest.mark.parametrize("build", ["15", "18", "checked-15", "checked-18"])
+def test_a_streamed_message_outlives_its_savepoint_unless_streaming_is_off(build):
+    """As docs/decoding.md says, of stock and patched alike."""
+    with Cluster(bindir(build), {"wal_level": "logical"}) as cluster, cluster.session() as session:
+        session.execute("CREATE TABLE t (n int); CREATE PUBLICATION p FOR TABLE t")
+        session.execute("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
+        session.execute("BEGIN; INSERT INTO t VALUES (0); SAVEPOINT s")
+        ((top,),) = session.execute("SELECT pg_current_xact_id()::text::int")
+        session.execute("SELECT pg_logical_emit_message(true, 'p', 'undone')")
+        session.execute("INSERT INTO t SELECT generate_series(1, 2000)")
+
+        def sent(streaming):
+            rows = cluster.session(options="-c logical_decoding_work_mem=64kB").execute(
+                "SELECT data FROM pg_logical_slot_peek_binary_changes('s', NULL, NULL, "
+                "'proto_version', '2', 'publication_names', 'p', 'messages', 'on', "
+                f"'streaming', '{streaming}')"
+            )
+            return [int.from_bytes(data[1:5]) for (data,) in rows if data.endswith(b"undone")]
+
+        cluster.sql("CHECKPOINT")
+        assert sent("on") == [top]  # the abort will name only the savepoint's XID
+        session.execute("ROLLBACK TO s; COMMIT")
+        assert sent("off") == []

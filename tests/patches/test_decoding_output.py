@@ -1,9 +1,11 @@
 """Stock and patched servers decode the same WAL alike."""
 
+import re
 from collections import Counter, defaultdict
-from itertools import groupby
+from itertools import groupby, product
 from random import Random
 
+import psycopg
 import pytest
 
 from pgsonde_workloads.cluster import Cluster
@@ -18,7 +20,8 @@ pytestmark = pytest.mark.server
 SETTINGS = {"wal_level": "logical", "max_prepared_transactions": "20", "autovacuum": "off"}
 SLOTS = {"text": ("test_decoding", False), "binary": ("pgoutput", False)}
 SLOTS |= {f"{name}_2pc": (plugin, True) for name, (plugin, _) in SLOTS.items()}
-PREPARED = "SELECT gid FROM pg_prepared_xacts ORDER BY 1"
+PREPARED = "SELECT gid, transaction::text::int8 FROM pg_prepared_xacts ORDER BY 1"
+STOCK_ERROR = "could not map filen(ode|umber)|invalid internal value for enum"
 
 
 def decode(cluster, slot, memory="1GB", streaming=False, verb="peek"):
@@ -78,16 +81,20 @@ def applied(rows, committed):
     return result
 
 
-def read_all(cluster, prepared_before):
-    """Each slot's output in plenty of memory, spilled, and streamed. Stock may stream again a
-    prepared transaction that it has already sent, so two-phase slots don't stream after one."""
+def read_all(cluster, is_stock, prepared_before):
+    """Each slot's output in plenty of memory, spilled, and streamed. Of stock's two-phase slots,
+    it leaves out what fails, and streams that may repeat a prepared transaction."""
     modes = {"plain": (), "spilled": ("64kB",), "streamed": ("64kB", True)}
-    return {
-        (slot, name): decode(cluster, slot, *mode)
-        for slot, (_, two_phase) in SLOTS.items()
-        for name, mode in modes.items()
-        if not (name == "streamed" and two_phase and prepared_before)
-    }
+    outputs = {}
+    for (slot, (_, two_phase)), (name, mode) in product(SLOTS.items(), modes.items()):
+        faulty = is_stock and two_phase
+        try:
+            if not (faulty and name == "streamed" and prepared_before):
+                outputs[slot, name] = decode(cluster, slot, *mode)
+        except psycopg.Error as error:
+            if not (faulty and re.search(STOCK_ERROR, str(error))):
+                raise
+    return outputs
 
 
 def without_changes_of(xids, rows):
@@ -103,12 +110,12 @@ def without_changes_of(xids, rows):
     return kept
 
 
-def compare(stock, patched):
+def compare(stock, patched, prepared_before):
     # Of a prepared transaction that was rolled back, how much is sent depends on when decoding
     # notices that. Where a stream's blocks end depends on memory use, which the patches reduce.
     plain = stock["binary", "plain"]
     committed = {lsn for lsn, _, message in plain if message.startswith(b"M")}
-    undone = {xid for _, xid, data in stock["text_2pc", "plain"] if data.startswith(b"ROLLBACK")}
+    undone = {xid for _, xid, data in patched["text_2pc", "plain"] if data.startswith(b"ROLLBACK")}
     for key in stock:
         slot, mode = key
         if mode != "streamed" and not SLOTS[slot][1]:
@@ -128,6 +135,13 @@ def compare(stock, patched):
             )
             assert ours == theirs, key
     assert applied(patched["binary", "streamed"], committed) == applied(plain, committed)
+
+    # Where stock has no right output for a two-phase slot, it has for an ordinary one.
+    sent = {xid for _, xid in prepared_before}
+    unsent = [row for row in plain if row[1] not in sent or row[2][:1] in b"RY"]
+    for mode in ("plain", "spilled", "streamed"):
+        ours = applied(patched["binary_2pc", mode], committed)
+        assert ours == applied(unsent, committed), mode
 
 
 @pytest.mark.parametrize(
@@ -151,18 +165,20 @@ def test_a_random_mix_across_restarts_and_wraparound(major, seed, steps):
         for number, (first, second) in enumerate([(stock, patched), (patched, stock)] * 2):
             prepared_before = cluster.sql(PREPARED)
             decoding_mix.run(cluster, random, steps)
-            if number == 2:  # so that the last round streams two-phase slots too
-                for (gid,) in cluster.sql(PREPARED):
+            if number == 2:  # so that in the last round stock streams two-phase slots too
+                for gid, _ in cluster.sql(PREPARED):
                     cluster.sql(f"COMMIT PREPARED '{gid}'")
             outputs = {}
             for build in (first, second):
                 cluster.restart_on(build)
-                outputs[build] = read_all(cluster, prepared_before)
-            compare(outputs[stock], outputs[patched])
+                outputs[build] = read_all(cluster, build == stock, prepared_before)
+            compare(outputs[stock], outputs[patched], prepared_before)
             for mode in ("plain", "streamed"):
                 kinds.update(chr(r[2][0]) for r in outputs[patched].get(("binary_2pc", mode), ()))
             kinds.update("<>"[row[1] > 2**31] for row in outputs[patched]["text", "plain"])
             for slot in SLOTS:
+                if (slot, "plain") not in outputs[cluster.bindir]:
+                    cluster.restart_on(patched)
                 decode(cluster, slot, verb="get")
 
         assert kinds.keys() >= set("<>BCIUDMSEcAbPK"), kinds

@@ -100,12 +100,14 @@ def test_there_and_back_by_the_documented_steps():
         for cache in CACHES.values():
             if cache.name != "subtransaction":
                 cluster.sql(f"ALTER SYSTEM SET {cache.setting} = '384kB'")
+        for setting in ("max_slru_buffers = 2048", "slru_autosize = on", "slru_autosize_delay = 9"):
+            cluster.sql(f"ALTER SYSTEM SET {setting}")
         cluster.restart_on(patched)
         assert cluster.sql("SHOW subtransaction_buffers") == [("8MB",)]
         cluster.sql("COMMIT PREPARED 'a'")
         work(cluster, "b")
 
-        with pytest.raises(PgsondeError, match="settings need PostgreSQL 17"):
+        with pytest.raises(PgsondeError, match="unrecognized configuration parameter"):
             cluster.restart_on(stock)
         cluster.bindir = patched
         cluster.start()

@@ -70,11 +70,12 @@ def test_snapshot_churn_across_an_open_transaction(tmp_path, version):
     name, kind = "decoding-snapshot-churn-open", "decoding_snapshot_churn"
     finding, slot = run_workload(tmp_path / "r", name, version, kind)
     assert slot["recommended_work_mem_kb"] is None
-    if version == "ours":
+    if version in PATCHED:
         assert (slot["spill_bytes"], slot["committed_xids"]) == (0, 10_000)
     else:
         assert slot["spilled_snapshot_bytes"] > 0.9 * slot["spill_bytes"] > 100e6
         assert "snapshots, not rows" in finding["summary"]
+        assert "keep only the last" in finding["action"]
 
 
 def advised_memory_ends_the_spills(path):
@@ -94,12 +95,15 @@ def advised_memory_ends_the_spills(path):
 def test_eviction(tmp_path, version):
     path = tmp_path / "r"
     check = advised_memory_ends_the_spills(path)
-    finding, slot = run_workload(path, "decoding-eviction", version, "decoding_eviction", check)
-    assert slot["spill_files"] > 10_000
+    kind = "decoding_spill" if version in PATCHED else "decoding_eviction"
+    finding, slot = run_workload(path, "decoding-eviction", version, kind, check)
+    assert ("patched 15 and 18" in finding["action"]) == (version not in PATCHED)
     if version in PATCHED:
-        assert finding["evidence"]["eviction_share"] < 0.1
+        assert slot["spill_bytes"] > 1e6 * slot["spill_files"]
+        assert slot["cpu_seconds_by_phase"].get("eviction", 0) < 0.1 * slot["cpu_seconds"]
         assert [spill["top_level"] for spill in slot["spills"]] == [True]
     else:
+        assert slot["spill_files"] > 10_000
         assert largest_phase(slot) == "eviction"
 
 
@@ -112,16 +116,32 @@ def test_spill(tmp_path, version):
 
     _, slot = run_workload(tmp_path / "r", "decoding-spill", version, "decoding_spill", check)
     assert slot["recommended_work_mem_kb"] == 128 << 10
-    assert slot["cpu_seconds_by_phase"].keys() >= {"plugin", "spilling", "restoring"}
+    assert slot["cpu_seconds_by_phase"].keys() >= {"plugin", "spilling"}
+    assert version in PATCHED or "restoring" in slot["cpu_seconds_by_phase"]
 
 
-@pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.whole_stacks
-def test_invalidations(tmp_path, version):
+def test_invalidations(tmp_path):
     name, kind = "decoding-invalidations", "decoding_invalidations"
-    finding, slot = run_workload(tmp_path / "r", name, version, kind)
-    assert "won't help" in finding["action"]
+    finding, slot = run_workload(tmp_path / "r", name, "15", kind)
+    assert "won't help. pgsonde's patched" in finding["action"]
     assert (slot["spill_bytes"], largest_phase(slot)) == (0, "invalidations")
+
+
+@pytest.mark.parametrize("version", PATCHED)
+def test_a_patched_decoder_spills_snapshots_in_blocks_and_they_are_counted(tmp_path, version):
+    with Cluster(bindir(version), SMALL) as cluster:
+        decoding.create_slot(cluster)
+        with open_transaction(cluster) as session, cluster.session() as other:
+            for _ in range(1000):
+                other.execute("CREATE TEMP TABLE passing () ON COMMIT DROP")
+                session.execute("INSERT INTO scratch VALUES (1)")
+            session.execute("COMMIT")
+        with recorded(cluster, tmp_path / "r"):
+            cluster.sql(decoding.PEEK)
+        (slot,) = advice(tmp_path / "r")["slots"]
+        assert slot["spilled_change_bytes"] == reported_spill(cluster)
+        assert 0.2 < slot["spilled_snapshot_bytes"] / slot["spill_bytes"] < 1
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -181,7 +201,9 @@ def test_trace_follows_a_walsender(version):
             session.execute("COMMIT")
             for line in trace.stdout:
                 events.append(json.loads(line))
-                done = sum(event["spilled_changes"] for event in events) == 200_000
+                spilled = sum(event["spilled_changes"] for event in events)
+                # A patched build doesn't spill what is still in memory at the commit.
+                done = 198_000 < spilled < 200_000 if version in PATCHED else spilled == 200_000
                 if done and events[-1]["slot"] == "unread" and events[-1]["lag_bytes"] > 10e6:
                     break
                 assert len(events) < 120

@@ -134,8 +134,12 @@ def test_spills(pair):
     with running("spills", pair[0]) as result:
         for cluster in pair:
             cluster.sql(decoding.PEEK)
-    ((spills,),) = pair[0].sql("SELECT spill_count FROM pg_stat_replication_slots")
-    assert list(counted(result.text, "changes").values()) == [9973]
+    ((spills, size),) = pair[0].sql(
+        "SELECT spill_count, spill_bytes FROM pg_stat_replication_slots"
+    )
+    (changes,) = counted(result.text, "changes").values()
+    assert list(counted(result.text, "bytes").values()) == [size + 8 * changes]
+    assert 9400 < changes <= 9973  # a patched build keeps the last ones in memory
     assert spills <= sum(counted(result.text, "spills").values()) <= spills + 1  # a new WAL segment
 
 

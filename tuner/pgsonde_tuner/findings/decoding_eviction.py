@@ -36,10 +36,14 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         action = f"{more_memory(slot)} If they are subtransactions, fewer savepoints and "
         action += "EXCEPTION blocks would also help."
-        if not (
-            version(facts.recording.header.major_version).evicts_from_a_heap or is_patched(facts)
-        ):
-            action += " pgsonde's patched 15, and 17 and later, choose without a scan."
+        if not is_patched(facts):
+            spent = decoder.share_of("eviction", "spilling", "restoring")
+            action += (
+                " pgsonde's patched 15 and 18 spill a transaction's subtransactions together, to "
+                f"one file, which would save most of this {spent:.0%} of its CPU time."
+            )
+            if not version(facts.recording.header.major_version).evicts_from_a_heap:
+                action += " Like 17 and later, they choose without a scan."
         yield slot_finding(
             "decoding_eviction",
             slot,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..advice import Finding
 from ..policy import Nature
-from ._decoding import MIN_CPU_SECONDS, decoders, is_busy_with, slot_finding
+from ._decoding import MIN_CPU_SECONDS, decoders, is_busy_with, is_patched, slot_finding
 from ._facts import Facts
 from ._signs import About, Second, Sign
 
@@ -12,6 +12,7 @@ ABOUT = About(
     "a decoder keeps flushing its caches", Nature.HAZARD, "logical decoding", needs_exact=True
 )
 _MIN_SHARE = 0.4
+_PATCHED = " pgsonde's patched 15 and 18 avoid the part that grows with the number of tables."
 
 
 def signs(second: Second) -> Iterator[Sign]:
@@ -31,5 +32,6 @@ def find(facts: Facts) -> Iterator[Finding]:
                 f"spends {share:.0%} of its CPU time replaying cache invalidations.",
                 {"invalidation_share": round(share, 3)},
                 "They come from DDL, GRANT or ANALYZE on many tables. Change fewer tables, or do "
-                "it when lag is tolerable. More memory won't help.",
+                "it when lag is tolerable. More memory won't help."
+                + ("" if is_patched(facts) else _PATCHED),
             )

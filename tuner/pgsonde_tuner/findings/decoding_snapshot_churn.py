@@ -50,7 +50,8 @@ def find(facts: Facts) -> Iterator[Finding]:
             summary += f". {megabytes(spilled)} of what it spilled is snapshots, not rows"
             action += " They pile up on any write transaction that stays open: shorten that."
         if not is_patched(facts):
-            action += " pgsonde's patched 15 and 18 build them without sorting."
+            action += " pgsonde's patched 15 and 18 build them without sorting"
+            action += ", and keep only the last for an open transaction." if spills else "."
         yield slot_finding(
             "decoding_snapshot_churn",
             slot,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..advice import Finding
 from ..policy import Nature
 from ._decoding import (
+    is_patched,
     megabytes,
     more_memory,
     sampled_spill_seconds,
@@ -49,6 +50,11 @@ def find(facts: Facts) -> Iterator[Finding]:
             share = most.bytes / decoder.spill.bytes
             summary = f", {share:.0%} of {of_it} for XID {xid}." if xid else "."
             evidence = {"xid": xid or None, "xid_is_top_level": most.top_level or None}
+            if (spent := decoder.share_of("spilling", "restoring")) and not is_patched(facts):
+                action += (
+                    f" Its system calls, three for each change, take {spent:.0%} of its CPU time. "
+                    "pgsonde's patched 15 and 18 write and read in blocks."
+                )
         else:
             action += " What it spilled was not traced; --mode exact tells that, and a size."
         rate = spilled / (facts.recording.seconds if counted else activity.exact_seconds)

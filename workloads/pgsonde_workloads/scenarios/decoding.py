@@ -54,7 +54,7 @@ def bulk_load(rows: int) -> Callable[[Cluster], None]:
     return prepare
 
 
-def _many_tables(cluster: Cluster) -> None:
+def many_tables(cluster: Cluster) -> None:
     def for_each_table(statement: str, ending: str = "") -> None:
         cluster.sql(
             f"DO $$ BEGIN FOR i IN 1..{_TABLES} LOOP EXECUTE format('{statement}', i); {ending} "
@@ -91,7 +91,7 @@ SCENARIOS = [
         "eviction", "20,000 subtransactions, decoded in 1 MB", in_subtransactions(20_000), "1MB"
     ),
     _decoding("spill", "One load of 500,000 rows, decoded in 4 MB", bulk_load(500_000), "4MB"),
-    _decoding("invalidations", f"One transaction that alters {_TABLES:,} tables", _many_tables),
+    _decoding("invalidations", f"One transaction that alters {_TABLES:,} tables", many_tables),
     Scenario(
         "slot-creation-blocked",
         "A slot is created while a write transaction stays open",

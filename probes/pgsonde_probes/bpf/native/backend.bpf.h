@@ -36,7 +36,7 @@ struct decoder {
     long last_call;       /* the last system call on a spill file, and what it was for: */
     enum spill_io io;
     bool spilling; /* a spill file is open for writing: */
-    bool created;
+    bool created, in_blocks;
     __u32 fd, xid;
     __u64 open_ns, bytes, changes, snapshot_bytes;
     __u32 probed_xid, top_xid; /* from the last firing of a patched server's probe */

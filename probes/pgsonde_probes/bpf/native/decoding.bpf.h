@@ -84,7 +84,7 @@ int pgsonde_state(struct pt_regs *registers)
     return count_for_slot(registers, &key, 0);
 }
 
-/* Fires before the files are opened. Their names tell only the subtransaction. */
+/* For builds that have a file for each subtransaction, whose name tells only that. */
 SEC("usdt")
 int pgsonde_spill(struct pt_regs *registers)
 {

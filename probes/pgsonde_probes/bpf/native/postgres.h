@@ -90,6 +90,14 @@ struct spilled_change {
 
 #define CHANGE_SNAPSHOT 5
 
+/* The start of a patched build's SpillWriteBuffer, which is just before what each write holds. */
+struct spilled_block {
+    __u64 magic;
+    __u32 changes, snapshot_bytes;
+};
+
+#define SPILLED_BLOCK_MAGIC 0x4655424C4C495053ULL
+
 /* The start of BufferDesc. */
 #define DESCRIPTOR_BYTES 64
 struct buffer_tag {

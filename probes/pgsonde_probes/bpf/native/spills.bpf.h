@@ -5,6 +5,9 @@
  * A spill opens "pg_replslot/SLOT/xid-N-lsn-X-Y.spill" to append, writes each change by itself, and
  * closes it. Nothing else in that directory is appended to. The writes are summed in the process's
  * own state, and reach a row at the close.
+ *
+ * A patched build has one such file for each top-level transaction, and writes it in blocks. Its
+ * buffer for those begins with their counts.
  */
 #pragma once
 
@@ -82,7 +85,10 @@ static __always_inline void on_spill_write(struct task_struct *task, struct deco
     __u64 size = SYSCALL_ARG2(regs);
     __u32 fd = SYSCALL_ARG0(regs);
     struct spilled_change change;
+    struct spilled_block block = {};
 
+    if (!decoder->changes || decoder->in_blocks)
+        peek(&block, sizeof(block), SYSCALL_ARG1(regs) - sizeof(block), NULL);
     if (!decoder->changes) {
         struct dentry *file = dentry_of_fd(task, fd);
         struct name name = {};
@@ -91,13 +97,19 @@ static __always_inline void on_spill_write(struct task_struct *task, struct deco
         if (!(decoder->xid = parse_xid(&name)))
             return;
         decoder->fd = fd;
+        decoder->in_blocks = block.magic == SPILLED_BLOCK_MAGIC;
         decoder->created = !BPF_CORE_READ(file, d_inode, i_size);
     } else if (fd != decoder->fd) {
         return;
     }
     decoder->last_call = NR_WRITE;
-    decoder->changes++;
     decoder->bytes += size;
+    if (decoder->in_blocks) {
+        decoder->changes += block.changes;
+        decoder->snapshot_bytes += block.snapshot_bytes;
+        return;
+    }
+    decoder->changes++;
     if (size >= SMALLEST_SNAPSHOT && peek(&change, sizeof(change), SYSCALL_ARG1(regs), NULL) &&
         change.size == size && change.action == CHANGE_SNAPSHOT)
         decoder->snapshot_bytes += size;
@@ -116,8 +128,8 @@ static __always_inline void on_spill_close(struct backend *backend)
     account(&key, 0, 0, decoder->burst_bytes += decoder->bytes, NO_DURATION);
 
     key.kind = ROW_SPILL;
-    key.mode = decoder->probed_xid == decoder->xid;
-    key.object = key.mode ? decoder->top_xid : decoder->xid;
+    key.object = decoder->probed_xid == decoder->xid ? decoder->top_xid : decoder->xid;
+    key.mode = decoder->probed_xid == decoder->xid || decoder->in_blocks;
     if (decoder->bytes < SPILL_WORTH_NAMING && !bpf_map_lookup_elem(filling_rows(), &key)) {
         if (control.spill_budget > 0)
             __sync_fetch_and_add(&control.spill_budget, -1);

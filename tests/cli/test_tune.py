@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -14,6 +15,7 @@ from pgsonde_cli.tuning.procedure import Procedure
 from pgsonde_probes.sql.configure import Configuration, Key
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
+from pgsonde_workloads.scenario import all_scenarios
 from tests.helpers.resizing import await_size, resize, size_of
 from tests.helpers.support import PGSONDE, bindir, make_thrash, pgsonde, refusal, wait_until
 
@@ -292,3 +294,30 @@ def test_bad_input_names_the_cause(cluster, journal):
     (folder,) = journal.iterdir()
     (folder / "journal.json").write_text('{"format": 1, "entries": [7]}')
     assert "is damaged" in refused(cluster, "--undo")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "setting", "status"),
+    [("temp-spill", "work_mem", "waiting"), ("checkpoint-pressure", "max_wal_size", "kept")],
+)
+def test_on_stock_it_applies_what_a_finding_advises(name, setting, status):
+    scenario = all_scenarios()[name]
+    with Cluster(bindir("15")) as cluster:
+        del cluster.settings["max_wal_size"]
+        with (cluster.data_directory / "postgresql.conf").open("a") as file:
+            file.writelines(f"{key} = '{value}'\n" for key, value in scenario.settings.items())
+        cluster.restart_on(cluster.bindir)
+        scenario.prepare(cluster)
+        pgbench = Pgbench(cluster, replace(scenario.load, seconds=600))
+        report = tune(cluster, "--yes", "--duration", "8s")
+        pgbench.stop()
+        assert statuses(report)[setting] == status
+        if status == "waiting":
+            Pgbench(cluster, replace(scenario.load, seconds=600))
+            report = tune(cluster, "--verify")
+        assert report["outcome"] == "kept"
+        (figure,) = (each for each in report["figures"] if each["setting"] == setting)
+        assert figure["measured"] < figure["before"] / 2
+        tune(cluster, "--undo")
+        assert (auto_conf(cluster), cluster.sql("TABLE pg_db_role_setting")) == ([], [])

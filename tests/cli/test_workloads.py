@@ -130,6 +130,18 @@ def test_the_readmes_make_lines():
     demo, build, test = re.findall(r"(?m)^make \w+", (ROOT / "README.md").read_text())
     assert f"exec {test}\n" in (ROOT / ".ci/run").read_text()  # which runs this test
     text = subprocess.check_output(f"{build} && {demo}", shell=True, cwd=ROOT, text=True)
+    text = " ".join(text.split())
+    (buffers,) = re.findall(r"subtransaction_buffers: 32 -> (\d+), which takes a reload", text)
+    pages = subtransactions.ROWS / CACHES["subtransaction"].entries_per_page
+    assert 0.95 * pages < int(buffers) < 1.25 * pages
+    for part in ("the prediction held", f"stays at {buffers}", "without a break", "times as fast"):
+        assert part in text
+
+
+@server
+@pytest.mark.full
+def test_the_demo_on_stock_checks_the_advice_with_a_second_server():
+    text = pgsonde("demo", "--bindir", bindir("18")).stdout
     rows = {
         line.split()[0]: line.replace(",", "").split() for line in text.splitlines() if line.strip()
     }

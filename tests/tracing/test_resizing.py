@@ -1,6 +1,8 @@
 """The tracer follows a cache that is resized while it is being traced."""
 
 import json
+import time
+from datetime import datetime
 
 import pytest
 
@@ -10,6 +12,7 @@ from pgsonde_probes.server import resizing, sizes
 from pgsonde_tuner import Verdict, advise
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.resizing import resize
+from tests.helpers.served import served
 from tests.helpers.support import (
     PATCHED,
     SCAN,
@@ -19,6 +22,7 @@ from tests.helpers.support import (
     pgsonde,
     recorded,
     wait_for_more,
+    wait_until,
 )
 
 pytestmark = pytest.mark.server
@@ -112,3 +116,23 @@ def test_without_shared_memory_sql_gives_the_new_size(cluster, tmp_path, monkeyp
         "subtransaction"
     ]
     assert (cache["current_buffers"], cache["reads"]) == (32, late)
+
+
+def test_serve_shows_the_new_size_and_its_history_keeps_both(cluster, tmp_path):
+    folder = tmp_path / "history"
+    with served("-D", cluster.data_directory, "--history", folder, "--mode", "exact") as serve:
+        line = 'pgsonde_slru_buffers{{cache="subtransaction"}} {}'
+        wait_until(lambda: line.format(16) in serve.text())
+        time.sleep(2)
+        between = datetime.now().isoformat(timespec="seconds")
+        time.sleep(1)
+        resize(cluster, "subtransaction", 32)
+        wait_until(lambda: line.format(32) in serve.text())
+        time.sleep(2)
+        late = reads(cluster, 2)
+        time.sleep(2)
+    events = json.loads(pgsonde("history", folder, "--format", "json").stdout)["events"]
+    assert [(e["before"], e["after"]) for e in events if e["kind"] == "resize"] == [(16, 32)]
+    cache = advice(folder)["slrus"]["subtransaction"]
+    assert (cache["current_buffers"], cache["reads"]) == (32, late)
+    assert advice(folder, "--to", between)["slrus"]["subtransaction"]["current_buffers"] == 16

@@ -29,7 +29,7 @@ from ..views.terminal import console, table
 from ..views.tuning import Outcome, show_proposal, show_result
 from ..views.words import say, sparkline
 
-_TUNE_SECONDS, _LOAD_SECONDS = 5, 20
+_TUNE_SECONDS, _LOAD_SECONDS = 5, 25
 _CACHE = "subtransaction"
 _WARMUP_SECONDS = 2
 _RUN_SECONDS = 3
@@ -97,6 +97,7 @@ def demo(bindir: Path | None) -> None:
 def _tune_under_load(out: Console, cluster: Cluster, load: Load) -> None:
     load = replace(load, seconds=_LOAD_SECONDS, options=[*load.options, "--progress=1"])
     pgbench, target = Pgbench(cluster, load), Target(None, cluster.postmaster.pid, cluster.conninfo)
+    time.sleep(_RUN_SECONDS)
     with Journal(cluster.sandbox.path / "journal", "", 0) as journal:
         procedure = Procedure(target, journal, _TUNE_SECONDS)
         procedure.propose(stage=False)
@@ -109,11 +110,10 @@ def _tune_under_load(out: Console, cluster: Cluster, load: Load) -> None:
         raise PgsondeError(f"tune did not cure the demo's load: {report.outcome}")
     show_result(out, report, shown)
     rates = pgbench.result().each_second
-    out.print(
-        f"\npgbench ran without a break. Its transactions in each second:\n"
-        f"{rates[0]:,.0f} {sparkline(rates)} {rates[-1]:,.0f}",
-        style="bold",
-    )
+    first, last = median(rates[:_RUN_SECONDS]), median(rates[-_RUN_SECONDS:])
+    out.print("\npgbench ran without a break. Its transactions in each second:")
+    out.print(f"{first:,.0f} {sparkline(rates)} {last:,.0f}")
+    out.print(f"At the advised size it runs {last / first:.1f} times as fast.", style="bold")
 
 
 def _show_check(out: Console, current: int | None, advised: CurvePoint, pairs: Pairs) -> None:

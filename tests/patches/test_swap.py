@@ -107,7 +107,7 @@ def test_there_and_back_by_the_documented_steps():
         cluster.sql("COMMIT PREPARED 'a'")
         work(cluster, "b")
 
-        with pytest.raises(PgsondeError, match="unrecognized configuration parameter"):
+        with pytest.raises(PgsondeError, match="settings need PostgreSQL 17"):
             cluster.restart_on(stock)
         cluster.bindir = patched
         cluster.start()

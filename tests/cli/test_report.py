@@ -85,7 +85,7 @@ def test_a_thrashing_server(tmp_path, thrashing):
         assert f"advised: {size}" in page.locator("#sizing svg").text_content()
         assert page.locator("#timeline svg").count() == 1 and page.locator("#pages image").count()
         assert "subtransaction reads" in page.locator("#latency").text_content()
-        assert page.locator(".boxes").last.get_by_text("SimpleLruReadPage", exact=True).count()
+        assert page.locator(".boxes").last.get_by_text("SlruPhysicalReadPage", exact=True).count()
 
 
 @pytest.mark.server

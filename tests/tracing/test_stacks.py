@@ -28,6 +28,7 @@ from tests.helpers.support import (
 
 pytestmark = pytest.mark.server
 MISS = ("XidInMVCCSnapshot", "SubTransGetTopmostTransaction", "SubTransGetParent")
+STOCK_READ = "SimpleLruReadPage"
 SPIN = "DO $$ BEGIN FOR i IN 1..{} LOOP PERFORM md5(i::text); END LOOP; END $$"
 EVERYTHING = frozenset(StackKind)
 
@@ -65,10 +66,12 @@ def test_the_path_to_a_miss(tmp_path, thrashing_build):
         reads = sum(counts.reads for i in recording.intervals for counts in i.counts.values())
 
     assert slru.total == reads > 10_000
-    whole = (SCAN, "main", "PostgresMain", *MISS, "SimpleLruReadPage", "pread", "subtransaction")
+    # The patched build's SimpleLruReadPage ends in a call of this one, which takes its frame.
+    read = "SlruReadPageSlow" if "pgsonde" in cluster.sql("SELECT version()")[0][0] else STOCK_READ
+    whole = (SCAN, "main", "PostgresMain", *MISS, read, "pread", "subtransaction")
     assert weight(slru, *whole) > 0.999 * reads
-    assert weight(cpu, "client backend", "main", *MISS, "SimpleLruReadPage") > cpu.total / 5
-    assert weight(cpu, "SimpleLruReadPage", "pread", "vfs_read_[k]")
+    assert weight(cpu, "client backend", "main", *MISS, read) > cpu.total / 5
+    assert weight(cpu, read, "pread", "vfs_read_[k]")
     assert cpu.total / 499 == pytest.approx(advice(path)["cpu_seconds"], rel=0.25)
     assert cpu.incomplete < cpu.total / 50
 
@@ -196,7 +199,7 @@ def test_the_command_captures_each_kind(tmp_path, thrashing, kind):
     work = f"{SCAN}; CHECKPOINT"
     options = ["--kind", kind.upper(), "-o", tmp_path / "a.svg", "--group-by", "query"]
     stacks, messages = flame(thrashing, tmp_path / "a.folded", *options, command=work)
-    leaf = {"cpu": "SimpleLruReadPage", "offcpu": "RequestCheckpoint", "slru": "subtransaction"}
+    leaf = {"cpu": "SlruReadPageSlow", "offcpu": "RequestCheckpoint", "slru": "subtransaction"}
     assert weight(stacks, work, leaf[kind]) and not weight(stacks, INCOMPLETE, leaf[kind])
     assert "Wrote" in messages and "PostgresMain" in (tmp_path / "a.svg").read_text()
 

@@ -1,18 +1,9 @@
 """The report's charts, each as an SVG element."""
 
-import io
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from itertools import groupby
-
-import matplotlib
-from matplotlib import dates
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import cycle, groupby, pairwise
 
 from pgsonde_probes.recording import PAGE_BYTES
 from pgsonde_tuner import CacheAdvice, CurvePoint
@@ -23,37 +14,34 @@ from pgsonde_tuner.series.timeline import Timeline
 
 from ..views.times import local, zone
 from ..views.words import duration, plain, size
+from .plot import Plot, Ticks, round_steps
 
 __all__ = ["heat_map", "histogram", "misses", "shared_curve", "sizing_curve"]
 
-_BLUE, _GREEN, _GREY = "#2563c9", "#15803d", "#6b7280"
+_BLUE, _GREEN, _GREY, _UNTRACED = "#2563c9", "#15803d", "#6b7280", "#6b72804d"
 _SERIES = ("#2563c9", "#e07b00", "#9333ea", "#dc2626", "#0e9aa7", "#a16207", "#db2777")
 _MOST_TICKS = 9
-_WIDE = 10.0
-
-
-@dataclass
-class _Chart:
-    axes: Axes
-    svg: str = ""
-
-
-@contextmanager
-def _chart(width: float, height: float) -> Iterator[_Chart]:
-    with matplotlib.rc_context({"svg.fonttype": "none", "text.parse_math": False, "font.size": 9}):
-        figure = Figure(figsize=(width, height), layout="constrained")
-        chart = _Chart(figure.subplots())
-        chart.axes.spines[["top", "right"]].set_visible(False)
-        chart.axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _count(value)))
-        yield chart
-        text = io.StringIO()
-        nothing = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(text, format="svg", metadata=nothing)
-    chart.svg = text.getvalue()[text.getvalue().index("<svg") :]
+_WIDE, _LEGEND = 960, 160
+_CLOCK_STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, *(3600 * n for n in (1, 2, 3, 6, 12, 24)))
+_HEAT_COLOURS = ((255, 255, 204), (254, 217, 118), (253, 141, 60), (227, 26, 28), (128, 0, 38))
+_HEAT_PALETTE = bytes(
+    round(a + (b - a) * step / 64)
+    for pair in pairwise(_HEAT_COLOURS)
+    for step in range(64)
+    for a, b in zip(*pair, strict=True)
+)
+_HEAT_COLUMNS = 720
 
 
 def _count(value: float) -> str:
-    return f"{value / 1000:,.0f}k" if value >= 10_000 and value % 1000 == 0 else f"{value:,.10g}"
+    for unit, scale in (("M", 10**6), ("k", 1000)):
+        if value >= 10 * scale and value % scale == 0:
+            return f"{value / scale:,.0f}{unit}"
+    return f"{value:,.10g}"
+
+
+def _counts(high: float, most: int = 5, whole: bool = True) -> Ticks:
+    return [(value, _count(value)) for value in round_steps(0, high, most, whole)]
 
 
 def sizing_curve(cache: CacheAdvice) -> str:
@@ -80,68 +68,68 @@ def _curve(
 ) -> str:
     known = {p.buffers: p.predicted_reads for p in points if p.predicted_reads is not None}
     marked = {current: ("now", _GREY), advised: ("advised", _GREEN)}
-    with _chart(_WIDE * 0.6, 2.9) as chart:
-        axes = chart.axes
-        axes.plot(list(known), list(known.values()), "o-", color=_BLUE, markersize=4, clip_on=False)
-        for buffers, reads in known.items():
-            if buffers in marked:
-                name, colour = marked[buffers]
-                axes.plot(buffers, reads, "o", color=colour, markersize=9, clip_on=False)
-                axes.annotate(
-                    f"{name}: {buffers:,}",
-                    (buffers, reads),
-                    xytext=(5, 8),
-                    textcoords="offset points",
-                    color=colour,
-                    weight="bold",
-                )
-        axes.set_xscale("log", base=2)
-        ticks = [n for n in known if math.log2(n / (current or 1)).is_integer()] or list(known)
-        ticks = ticks[:: 1 + len(ticks) // _MOST_TICKS]
-        axes.set_xticks(ticks, [f"{n:,}\n{size(n * buffer_bytes)}" for n in ticks])
-        axes.xaxis.set_minor_locator(NullLocator())
-        axes.set_ylim(0, 1.15 * max(1, *known.values()))
-        axes.set(xlabel=setting, ylabel="reads in this window")
-        axes.grid(axis="y", alpha=0.3)
-    return chart.svg
+    high, sizes = 1.15 * max(1, *known.values()), [math.log2(n) for n in known]
+    plot = Plot((580, 280), (min(sizes) - 0.3, max(sizes) + 0.3), (0, high), below=3)
+    plot.y_axis(_counts(high), "reads in this window")
+    ticks = [n for n in known if math.log2(n / (current or 1)).is_integer()] or list(known)
+    ticks = ticks[:: 1 + len(ticks) // _MOST_TICKS]
+    plot.x_axis([(math.log2(n), f"{n:,}\n{size(n * buffer_bytes)}") for n in ticks], setting)
+    places = {n: (plot.x(math.log2(n)), plot.y(reads)) for n, reads in known.items()}
+    plot.path(places.values(), fill="none", stroke=_BLUE, stroke_width=2)
+    for buffers, (x, y) in places.items():
+        name, colour = marked.get(buffers, ("", _BLUE))
+        plot.add("circle", cx=x, cy=y, r=6 if name else 3, fill=colour)
+        if name:
+            anchor = "end" if x > plot.right - 70 else "start"
+            plot.text(
+                x + 6, y - 10, f"{name}: {buffers:,}", anchor, fill=colour, font_weight="bold"
+            )
+    return plot.svg()
 
 
-def _time_axis(axes: Axes, started_at: float, edges_ns: Sequence[int]) -> list[float]:
-    """Returns the edges as positions on it."""
-    origin = dates.date2num(datetime.fromtimestamp(started_at, UTC))
-    edges = [origin + ns / 86400e9 for ns in edges_ns]
-    axes.set_xlim(edges[0], max(edges[-1], edges[0] + 1 / 86400))
-    seconds = (edges_ns[-1] - edges_ns[0]) / 1e9
-    tz = local(end := started_at + edges_ns[-1] / 1e9).tzinfo
-    locator = dates.SecondLocator(tz=tz) if seconds < 8 else dates.AutoDateLocator(tz=tz)
-    form = "%H:%M:%S" if seconds < 600 else "%H:%M" if seconds < 86400 else "%m-%d %H:%M"
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.DateFormatter(form, tz=tz))
-    axes.set_xlabel(zone(end))
-    return edges
+def _over_time(
+    started_at: float, edges_ns: Sequence[int], height: int, ys: tuple[float, float]
+) -> tuple[Plot, list[float]]:
+    """With the edges' places on it."""
+    times = [started_at + ns / 1e9 for ns in edges_ns]
+    start, end = times[0], max(times[-1], times[0] + 1)
+    plot, seconds = Plot((_WIDE, height), (start, end), ys, _LEGEND), end - start
+    least = seconds / _MOST_TICKS
+    step = next((n for n in _CLOCK_STEPS if n >= least), 86400 * math.ceil(least / 86400))
+    offset = local(end).utcoffset()
+    shift = offset.total_seconds() if offset else 0
+    first, last = math.ceil((start + shift) / step), math.floor((end + shift) / step)
+    form = "%H:%M:%S" if step < 60 else "%H:%M" if seconds < 86400 else "%m-%d %H:%M"
+    ticks = (n * step - shift for n in range(first, last + 1))
+    plot.x_axis([(time, local(time).strftime(form)) for time in ticks], zone(end))
+    return plot, [plot.x(time) for time in times]
 
 
 def misses(started_at: float, timeline: Timeline) -> str:
     """A chart of each cache's misses over time."""
     series = dict(sorted(timeline.reads_a_second.items(), key=lambda item: -sum(item[1])))
-    with _chart(_WIDE, 2.4) as chart:
-        axes = chart.axes
-        edges = _time_axis(axes, started_at, timeline.edges_ns)
-        heights = [[*values, values[-1]] for values in series.values()]
-        areas = axes.stackplot(edges, heights, colors=_SERIES, step="post", linewidth=0)
-        groups = groupby(range(len(timeline.untraced)), timeline.untraced.__getitem__)
-        gaps = [list(steps) for untraced, steps in groups if untraced]
-        spans = [
-            axes.axvspan(edges[gap[0]], edges[gap[-1] + 1], color=_GREY, alpha=0.3, lw=0)
-            for gap in gaps
-        ]
-        handles = [*spans[:1], *areas]
-        names = ["not traced throughout"] * bool(spans) + [plain(name) for name in series]
-        axes.legend(
-            handles[::-1], names[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-        )
-        axes.set_ylabel("SLRU reads a second")
-    return chart.svg
+    high = 1.05 * max(map(sum, zip(*series.values(), strict=True))) or 1
+    plot, edges = _over_time(started_at, timeline.edges_ns, 230, (0, high))
+    plot.y_axis(_counts(high, whole=False), "SLRU reads a second")
+
+    def outline(heights: Sequence[float]) -> list[tuple[float, float]]:
+        steps = zip(pairwise(edges), heights, strict=True)
+        return [(x, plot.y(height)) for ends, height in steps for x in ends]
+
+    floor, legend = [0.0] * (len(edges) - 1), dict[str, str]()
+    for (name, values), colour in zip(series.items(), cycle(_SERIES)):
+        roof = [a + b for a, b in zip(floor, values, strict=True)]
+        plot.path([*outline(roof), *reversed(outline(floor))], fill=colour)
+        floor, legend = roof, {plain(name): colour} | legend
+    for untraced, steps in groupby(range(len(timeline.untraced)), timeline.untraced.__getitem__):
+        if untraced and (gap := list(steps)):
+            plot.box((edges[gap[0]], edges[gap[-1] + 1]), (plot.top, plot.bottom), _UNTRACED)
+            legend["not traced throughout"] = _UNTRACED
+    for number, (name, colour) in enumerate(legend.items()):
+        x, y = plot.right + 8, plot.top + 18 * number
+        plot.box((x, x + 12), (y, y + 12), colour)
+        plot.text(x + 16, y + 10, name)
+    return plot.svg()
 
 
 def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:
@@ -150,29 +138,35 @@ def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:
         [reads * 1e9 / max(1, end - start) for reads in row]
         for row, start, end in zip(heat.by_interval, edges_ns, edges_ns[1:], strict=False)
     ]
-    with _chart(_WIDE, 2.8) as chart:
-        axes = chart.axes
-        edges = _time_axis(axes, started_at, edges_ns)
-        pages = [heat.first_page + n * heat.pages_each for n in range(len(rates[0]) + 1)]
-        by_page = list(zip(*rates, strict=True))
-        mesh = axes.pcolormesh(edges, pages, by_page, cmap="YlOrRd", vmin=0, rasterized=True)
-        unit = "a page" if heat.pages_each == 1 else f"{heat.pages_each:,} pages"
-        axes.figure.colorbar(mesh, label=f"reads a second, in {unit}", pad=0.01)
-        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.yaxis.set_major_formatter("{x:,.0f}")
-        axes.set_ylabel("page")
-    return chart.svg
+    pages = heat.first_page, heat.first_page + len(rates[0]) * heat.pages_each
+    plot, edges = _over_time(started_at, edges_ns, 270, pages)
+    plot.y_axis([(page, f"{page:,.0f}") for page in round_steps(*pages, 6, whole=True)], "page")
+    most = max(map(max, rates)) or 1
+    # Steps differ in length, and an image's columns don't.
+    each_ns = (edges_ns[-1] - edges_ns[0]) / _HEAT_COLUMNS
+    middles = (edges_ns[0] + (column + 0.5) * each_ns for column in range(_HEAT_COLUMNS))
+    steps = [min(len(rates), bisect_right(edges_ns, ns)) - 1 for ns in middles]
+    shades = [[round(255 * rate / most) for rate in row] for row in zip(*rates, strict=True)]
+    rows = [bytes(map(row.__getitem__, steps)) for row in reversed(shades)]
+    plot.pixels((edges[0], edges[-1]), rows, _HEAT_PALETTE)
+
+    x = plot.right + 10
+    plot.pixels((x, x + 12), [bytes([shade]) for shade in range(255, -1, -1)], _HEAT_PALETTE)
+    for rate, label in _counts(most, whole=False):
+        plot.text(x + 16, plot.bottom + 4 - (plot.bottom - plot.top) * rate / most, label)
+    unit = "a page" if heat.pages_each == 1 else f"{heat.pages_each:,} pages"
+    plot.upright(x + 80, f"reads a second, in {unit}")
+    return plot.svg()
 
 
 def histogram(tally: Tally) -> str:
     """Bucket n is under 2^(n+1) microseconds."""
     used = [bucket for bucket, count in enumerate(tally.histogram) if count]
-    buckets = range(max(0, used[0] - 1), used[-1] + 2)
-    with _chart(_WIDE / 3, 1.7) as chart:
-        axes = chart.axes
-        axes.bar(used, [tally.histogram[n] for n in used], 0.92, align="edge", color=_BLUE)
-        ticks = buckets[:: 1 + len(buckets) // 5]
-        axes.set_xticks(ticks, [duration((1 << n) / 1e6) if n else "0" for n in ticks])
-        axes.set_xlim(buckets[0], buckets[-1] + 1)
-        axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    return chart.svg
+    buckets, high = range(max(0, used[0] - 1), used[-1] + 2), 1.05 * max(tally.histogram)
+    plot = Plot((_WIDE // 3, 165), (buckets[0], buckets[-1] + 1), (0, high), right=14, below=1)
+    plot.y_axis(_counts(high, 4))
+    for n in used:
+        plot.box((plot.x(n), plot.x(n + 0.92)), (plot.y(0), plot.y(tally.histogram[n])), _BLUE)
+    ticks = buckets[:: 1 + len(buckets) // 5]
+    plot.x_axis([(n, duration((1 << n) / 1e6) if n else "0") for n in ticks])
+    return plot.svg()

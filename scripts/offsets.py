@@ -30,6 +30,7 @@ _FIELDS = {
     "PGShmemHeader": "magic totalsize index",
     "BufferDesc": "tag tag.forkNum tag.blockNum buf_id state",
 }
+_FROM_19 = {"active_pid": "active_proc", "index": "content_offset"}
 _CONSTANTS = """STATE_IDLE STATE_RUNNING WAL_LEVEL_LOGICAL PGShmemMagic NUM_LOCK_PARTITIONS
     AccessShareLock RowShareLock RowExclusiveLock PG_WAIT_LWLOCK PG_WAIT_LOCK PG_WAIT_ACTIVITY
     WAIT_EVENT_CLIENT_READ REORDER_BUFFER_CHANGE_INTERNAL_SNAPSHOT LOCKTAG_RELATION LOCKTAG_TUPLE
@@ -45,6 +46,8 @@ def major_of(headers: Path) -> int:
 def measure(headers: Path, machine: str) -> dict[str, Any]:
     """What one processor's part of the file holds."""
     fields = [(struct, name) for struct, names in _FIELDS.items() for name in names.split()]
+    if major_of(headers) >= 19:
+        fields = [(struct, _FROM_19.get(name, name)) for struct, name in fields]
     values = [f"offsetof({s}, {name}), sizeof((({s} *)0)->{name})" for s, name in fields]
     source = "".join(f'#include "{name}"\n' for name in _HEADERS.split())
     source += f"const long values[] = {{{', '.join([*values, *_CONSTANTS.split()])}}};"

@@ -14,11 +14,15 @@ SAMPLES_A_SECOND = 99  # so as not to keep step with timers
 
 
 class Mode(StrEnum):
-    """Whether system calls and the scheduler are hooked: always, never, or when in trouble."""
+    """Whether system calls and the scheduler are hooked: always, never, or when in trouble.
+
+    With SQL, nothing of the server's host is used at all.
+    """
 
     EXACT = "exact"
     SAMPLE = "sample"
     AUTO = "auto"
+    SQL = "sql"
 
 
 @dataclass(frozen=True)

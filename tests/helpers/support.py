@@ -30,6 +30,9 @@ BINDIRS = {
     "ours": BUILD / "pg" / os.environ.get("PGSONDE_TEST_BUILD", "18-patched") / "bin",
     "ours-15": BUILD / "pg/15-patched/bin",
 }
+NINETEEN = CONDA / "19/usr/lib/postgresql/19/bin"
+if os.environ.get("PGSONDE_TEST_19"):
+    BINDIRS["18"] = NINETEEN
 PATCHED = ("ours-15", "ours")
 # The patches are tested on the optimised builds, and in make test-full on those with assertions.
 ASSERTIONS = bool(os.environ.get("PGSONDE_TEST_ASSERTIONS"))
@@ -40,6 +43,7 @@ _NOT_TRACED = {
     "compact-wal": BUILD / "pg/18-compact-wal/bin",
     "older-15": CONDA / "15.8/bin",
     "older-17": CONDA / "17.5/bin",
+    "19": NINETEEN,
     "musl": BUILD / "pg/18-musl/bin",
 }
 SCAN = "SELECT count(*) FROM items"

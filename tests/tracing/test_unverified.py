@@ -23,14 +23,14 @@ from tests.helpers.support import (
 )
 from tests.helpers.tmux import shows, terminal
 
-MARK = "Unverified: pgsonde is verified on PostgreSQL 14 to 18, not on 19"
+MARK = "Unverified: pgsonde is verified on PostgreSQL 14 to 19, not on 20"
 
 
 @pytest.fixture(scope="module")
 def future():
-    """A running server whose data directory says 19."""
+    """A running server whose data directory says 20."""
     with Cluster(bindir("18"), {"wal_level": "logical"}) as cluster:
-        (cluster.data_directory / "PG_VERSION").write_text("19\n")
+        (cluster.data_directory / "PG_VERSION").write_text("20\n")
         yield cluster
 
 
@@ -45,9 +45,9 @@ def test_a_later_major_is_refused(future, tmp_path):
         ["tools", "run", "slru-misses", "--duration", "1s"],
         ["serve", "--listen", "127.0.0.1:0"],
     ):
-        assert "not on 19" in (text := refusal(*command, *server)) and "--allow-unverified" in text
+        assert "not on 20" in (text := refusal(*command, *server)) and "--allow-unverified" in text
     assert not list(tmp_path.iterdir())
-    assert "not on 19" in pgsonde("doctor", *server, status=1).stdout
+    assert "not on 20" in pgsonde("doctor", *server, status=1).stdout
 
 
 @pytest.mark.server
@@ -68,7 +68,7 @@ def test_every_result_of_trying_anyway_is_marked(future, tmp_path):
     pgsonde("report", path, "-o", tmp_path / "r.html")
     assert MARK in (tmp_path / "r.html").read_text()
     assert MARK in pgsonde("flame", path, "-o", tmp_path / "f.svg").stderr
-    assert "PostgreSQL 19 (unverified)" in (tmp_path / "f.svg").read_text()
+    assert "PostgreSQL 20 (unverified)" in (tmp_path / "f.svg").read_text()
     with terminal(tmp_path, PGSONDE, "top", *server) as tmux:
         shows(tmux, MARK)
     with served(*server) as serve:

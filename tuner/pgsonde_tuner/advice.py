@@ -9,7 +9,7 @@ from pgsonde_probes.recording import Cache, Counts, Header, Run, Transaction
 from .activity.causes import TracedOverflow
 from .activity.locks import Blockage
 from .activity.slots import SlotReport
-from .activity.summary import Activity
+from .activity.summary import Activity, Who
 from .activity.visibility import VisibilityReport
 from .buffer_advice import Buffers
 from .policy import Severity
@@ -51,6 +51,19 @@ class Recommendation:
 
 
 @dataclass(frozen=True)
+class Estimate:
+    """A size from SQL alone, which doesn't show which pages are read."""
+
+    buffers: int
+    low: int
+    high: int
+    """What a trace of the same load could advise."""
+    span_entries: int
+    span_pages: int
+    """The XIDs, multixacts or members since the oldest open transaction began, and their pages."""
+
+
+@dataclass(frozen=True)
 class CacheAdvice:
     """One cache: what was measured, its curve, and the verdict."""
 
@@ -69,6 +82,7 @@ class CacheAdvice:
     recommendation: Recommendation | None
     source: Literal["traced", "pg_stat_slru"] | None = "traced"
     """Of `counts`. Only traced ones have times. With None, they are not known."""
+    estimate: Estimate | None = None
 
     @property
     def reads(self) -> int | None:
@@ -221,6 +235,8 @@ class Advice:
     """Whether it is from a history's sums, which have no figures for single processes."""
     outlook: Outlook = field(default_factory=Outlook)
     buffers: Buffers = field(default_factory=Buffers)
+    calls: Mapping[Who, tuple[float, float]] = field(default_factory=dict)
+    """By pg_stat_statements, a statement's calls a second and mean seconds, for all its roles."""
 
     @property
     def decoding_memory_kb(self) -> int | None:

@@ -13,6 +13,7 @@ from .activity.causes import overflows
 from .activity.locks import blockages
 from .activity.notify_queue import backlog
 from .activity.slots import SlotReport
+from .activity.summary import Activity, Who
 from .advice import Advice, CacheAdvice, Change, CurvePoint, Finding, Recommendation, Verdict
 from .buffer_advice import Buffers
 from .causes import arrange
@@ -26,7 +27,9 @@ from .sizing.agreement import disagreements
 from .sizing.budget import share_memory
 from .sizing.buffers import size_buffers
 from .sizing.curve import FIRST_DOUBLINGS, Curve
+from .sizing.estimate import with_estimates
 from .sizing.untraced import from_statistics
+from .words import UNSEEN
 
 __all__ = ["advise", "advise_with_sizes", "gap_notes", "size_caches"]
 
@@ -59,7 +62,9 @@ def size_caches(
     only_sums = recording.episodes is not None and not recording.unbroken("slru_io").intervals
     if recording.is_all_sampled or only_sums:
         caches = (_cache_advice(recording, n, None, None, ()) for n in recording.header.caches)
-        return {each.cache.name: from_statistics(each, recording) for each in caches}
+        counted = {each.cache.name: from_statistics(each, recording) for each in caches}
+        only_sql = recording.header.only_sql and recording.samples
+        return with_estimates(counted, recording, max_memory) if only_sql else counted
     recording = recording.unbroken("slru_io")  # a replay across a gap would miss its evictions
     curves = {
         name: Curve(recording, name, current, at)
@@ -135,7 +140,18 @@ def advise_with_sizes(
         summed=recording.is_summed,
         outlook=outlook(recording, activity, findings, slrus, buffers),
         buffers=buffers,
+        calls=_calls(recording, activity),
     )
+
+
+def _calls(recording: Recording, activity: Activity) -> dict[Who, tuple[float, float]]:
+    looks = [sample for sample in recording.samples if sample.statements]
+    listed = {use.query_id for sample in looks for use in sample.statements}
+    return {
+        who: counted
+        for who, usage in activity.queries.items()
+        if usage.query_ids & listed and (counted := rates.calls(looks, usage.query_ids))
+    }
 
 
 def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator[Change]:
@@ -222,7 +238,7 @@ def _decide(
 def _recommend(
     recording: Recording, curve: Curve, size: int, needed: int, wanted: int
 ) -> Recommendation:
-    cache = ALL_CACHES[curve.cache]
+    cache = recording.header.cache(curve.cache)
     entries = size * cache.entries_per_page
     rate = rates.entries_per_second(recording.samples, cache)
     return Recommendation(
@@ -252,7 +268,8 @@ def _cache_advice(
     decision: _Decision | None,
     at: Sequence[int],
 ) -> CacheAdvice:
-    cache, state, counts = ALL_CACHES[name], recording.header.caches[name], recording.totals(name)
+    cache, state = recording.header.cache(name), recording.header.caches[name]
+    counts = recording.totals(name)
     recommendation = None
     if isinstance(decision, Recommendation):
         recommendation = decision
@@ -342,7 +359,9 @@ def gap_notes(recording: Recording) -> Iterator[str]:
             "since. --to shows an earlier size."
         )
     caches = f"the caches' figures those of {sized:.0f} s with no gap"
-    if recording.is_all_sampled:
+    if recording.header.only_sql and recording.is_all_sampled:
+        yield f"This is from SQL alone, which can't see {UNSEEN}."
+    elif recording.is_all_sampled:
         yield "Only samples were taken, so no wait was counted and no cache was sized."
     elif sampled := recording.sampled_seconds:
         yield (
@@ -354,6 +373,8 @@ def gap_notes(recording: Recording) -> Iterator[str]:
         yield f"The other figures are those of the whole range, and {caches}."
     for name, seconds in _shed_seconds(recording).items():
         note = f"To stay under its CPU limit, pgsonde did not trace {name} for {seconds:.0f} s."
+        if recording.header.only_sql:
+            note = f"The server did not answer for {seconds:.0f} s, so rates and times are too low."
         if name == "slru_io" and sized:
             note += f" The caches' figures are those of {sized:.0f} s with no gap."
         yield note

@@ -7,19 +7,19 @@ from pgsonde_probes.recording import Recording
 from .activity.summary import Activity
 from .advice import CacheAdvice, Finding, Outlook
 from .buffer_advice import Buffers
-from .findings import ABOUT
+from .findings import ABOUT, beyond_sql
 from .policy import Severity, cpus_are_full, worst
 from .words import listed
 
 __all__ = ["outlook"]
 
-CPU, QUEUED = "CPU", "queued for a CPU"
+CPU, QUEUED, RUNNING = "CPU", "queued for a CPU", "running"
 _MANY_ROLLBACKS_A_SECOND, _ROLLED_BACK = 5, 0.1
 _STARVED_QUEUE, _STARVED_TIMES = 0.5, 3
 _SIZES = "SLRU sizes"
 
 
-def _time(activity: Activity) -> dict[str, float]:
+def _time(activity: Activity, tells_cpu: bool) -> dict[str, float]:
     """A wait event has the CPU time that was spent inside it, too."""
     total = activity.total
     ns = {event: tally.ns for event, tally in total.waits.items()}
@@ -28,6 +28,8 @@ def _time(activity: Activity) -> dict[str, float]:
     for event, tally in total.busy.items():
         ns[event] = ns.get(event, 0) + round(tally.ns * scale)
     ns |= {CPU: max(0, total.cpu_ns - inside), QUEUED: total.queued_ns}
+    if not tells_cpu:
+        ns[RUNNING] = ns.pop(CPU) + ns.pop(QUEUED)
     return {
         name: amount / 1e9 for name, amount in sorted(ns.items(), key=lambda p: -p[1]) if amount
     }
@@ -47,6 +49,8 @@ def _topics(recording: Recording) -> tuple[tuple[str, ...], tuple[str, ...]]:
     if not any(sample.totals for sample in recording.samples):  # as in an older recording
         missed |= {"deadlocks", "connections", "old snapshots", "replication", "WAL"}
         missed |= {"archiving", "sessions' memory", "the log"}
+    missed |= {ABOUT[kind].topic for kind in beyond_sql(recording.header)}
+    missed |= set() if recording.header.tells_cpu else {ABOUT["cpu_heavy_query"].topic}
     missed |= {_SIZES} if sampled else set()
     missed |= set() if "query_cpu" in features else {ABOUT["cpu_heavy_query"].topic}
     topics = sorted({_SIZES, *(about.topic for about in ABOUT.values())}, key=str.lower)
@@ -127,5 +131,6 @@ def outlook(
             text = f"{faults}, but {rollbacks}"
         elif findings:
             text = f"Nothing is urgent. What follows is for information so far: {kinds}."
-    time = _time(activity) if "waits" in recording.header.features else {}
+    header = recording.header
+    time = _time(activity, header.tells_cpu) if "waits" in header.features else {}
     return Outlook(severity, text, time, checked, unchecked)

@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+UNSEEN = (
+    "CPU use, the number and length of waits, single reads, stacks, or the host's memory and disks"
+)
+"""What SQL alone doesn't show."""
+
 
 def amount(count: float) -> str:
     """Of bytes."""

@@ -1,6 +1,7 @@
 """pgsonde doctor"""
 
 import json
+import sys
 from dataclasses import asdict
 
 import click
@@ -8,14 +9,20 @@ from rich.table import Table
 from rich.text import Text
 
 from pgsonde_probes.capture.checks import Check, check_host, check_server
+from pgsonde_probes.capture.sql_checks import check_remote
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.server import Server, list_servers
+from pgsonde_probes.server.remote import Peer
+from pgsonde_tuner.words import UNSEEN
 
-from ..params.options import Target, format_option, server_options
+from ..params.options import Target, format_option, mode_option, server_options
 from ..views.terminal import console
 from ..views.words import plain
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
+_NOT_LINUX = Check("kernel", "failed", "tracing needs Linux; here, use --mode sql")
+_Results = tuple[list[Check], dict[Peer, list[Check]]]
 
 
 def _find(target: Target) -> tuple[list[Server], Check]:
@@ -34,6 +41,23 @@ def _find(target: Target) -> tuple[list[Server], Check]:
     return servers, Check("servers", "ok", detail + choose)
 
 
+def _by_tracing(target: Target) -> _Results:
+    servers, found = _find(target)
+    host = [*check_host(), found] if sys.platform == "linux" else [_NOT_LINUX]
+    if any(check.status == "failed" for check in host) and (hint := target.sql_hint()):
+        host.append(Check("mode", "warning", hint))
+    return host, {s: list(check_server(s, target.conninfo, target.unverified)) for s in servers}
+
+
+def _by_sql(target: Target) -> _Results:
+    host = [Check("mode", "ok", f"sql needs nothing of this host. It can't see {UNSEEN}")]
+    try:
+        server = target.reach()
+    except PgsondeError as error:
+        return [*host, Check("servers", "failed", str(error))], {}
+    return host, {server: list(check_remote(server, target.conninfo, target.unverified))}
+
+
 def _show(title: str, checks: list[Check]) -> None:
     rows = Table.grid(padding=(0, 1))
     for width in (9, 10):
@@ -49,25 +73,23 @@ def _show(title: str, checks: list[Check]) -> None:
 
 @click.command()
 @server_options
+@mode_option
 @format_option("text", "json")
-def doctor(target: Target, form: str) -> None:
+def doctor(target: Target, mode: Mode, form: str) -> None:
     """Check that pgsonde will work here, and say how to mend it.
 
     Exits with 1 if recording can't work.
 
     \b
-    Example:
+    Examples:
       sudo pgsonde doctor
+      pgsonde doctor --mode sql -d "host=db.example.com user=monitor"
     """
-    servers, found = _find(target)
-    host = [*check_host(), found]
-    results = {
-        server: list(check_server(server, target.conninfo, target.unverified)) for server in servers
-    }
+    host, results = _by_sql(target) if mode is Mode.SQL else _by_tracing(target)
     if form == "json":
         listing = [
             {
-                "pid": server.pid,
+                "pid": server.pid if isinstance(server, Server) else None,
                 "data_directory": server.data_directory,
                 "major_version": server.major_version,
                 "checks": list(map(asdict, checks)),

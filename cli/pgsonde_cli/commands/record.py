@@ -11,6 +11,7 @@ from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import StackKind
 
 from ..live.capture import capture, summary
+from ..params.idle_flags import note_sql_flags
 from ..params.options import (
     PATH,
     Target,
@@ -74,6 +75,7 @@ def record(
         raise click.UsageError("--max-cpu does not cover --hits; use --hits-budget")
     if mode is not Mode.EXACT and (hits or stacks or no_waits):
         raise click.UsageError("--hits, --stacks and --no-waits need --mode exact")
+    note_sql_flags(mode)
     recorder, status = capture(
         target,
         output,

@@ -2,6 +2,7 @@
 
 import ctypes
 import signal
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
 from ..live.capture import collector
 from ..live.feed import Feed
 from ..live.signals import caught, stop_signals
+from ..params.idle_flags import note_sql_flags
 from ..params.options import (
     PATH,
     Target,
@@ -122,6 +124,7 @@ def serve(
     Examples:
       sudo pgsonde serve --mode auto --history /var/lib/pgsonde/history
       sudo pgsonde serve --listen 0.0.0.0:9754 --recordings /var/lib/pgsonde --max-disk 2GB
+      pgsonde serve --mode sql -d "host=db.example.com user=monitor" --history history
     """
     given = {
         name
@@ -146,6 +149,7 @@ def serve(
     if (max_disk := max_disk // shares) < MIN_BYTES:
         raise click.UsageError(f"--max-disk must be at least {shares * MIN_BYTES >> 20}MB")
 
+    note_sql_flags(mode)
     _give_back_large_blocks()
     with ExitStack() as stack:
         stops = stack.enter_context(stop_signals())
@@ -193,4 +197,5 @@ def serve(
 
 def _give_back_large_blocks() -> None:
     """By itself glibc raises this threshold, and then keeps the memory of the worst second."""
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 << 10)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 << 10)

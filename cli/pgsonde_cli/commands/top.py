@@ -20,7 +20,7 @@ from pgsonde_probes.recording.source import open_source
 from ..live.frames import frames, live_windows, replay_windows
 from ..live.keyboard import keyboard
 from ..live.signals import stop_signals
-from ..params.idle_flags import note_if_given, note_live_flags
+from ..params.idle_flags import note_if_given, note_live_flags, note_sql_flags
 from ..params.options import (
     PATH,
     Target,
@@ -149,6 +149,7 @@ def top(
     \b
     Examples:
       sudo pgsonde top
+      pgsonde top --mode sql -d "host=db.example.com user=monitor"
       pgsonde top slow.sonde --view blockers
       sudo pgsonde top /var/lib/pgsonde/history --from 03:09 --speed 5
     """
@@ -161,6 +162,8 @@ def top(
     on_terminal = sys.stdout.isatty() and not out.is_dumb_terminal
     if file:
         note_live_flags()
+    else:
+        note_sql_flags(mode)
     if not (file and on_terminal):
         note_if_given("--speed", "here: it is for replaying a FILE on a terminal")
     with ExitStack() as stack:

@@ -16,7 +16,7 @@ from pgsonde_tuner.activity.slots import slot_reports
 from pgsonde_tuner.activity.summary import Tally, summarise
 from pgsonde_tuner.sizing.agreement import disagreements
 
-from ..live.capture import collector
+from ..live.capture import tracer
 from ..live.signals import stop_signals
 from ..params.options import (
     Command,
@@ -149,7 +149,7 @@ def slru(
     Example:
       sudo pgsonde trace slru --cache subtransaction --min-latency 1ms
     """
-    with collector(
+    with tracer(
         target,
         keep_literals=keep_literals,
         interval_seconds=_INTERVAL_SECONDS,
@@ -197,7 +197,7 @@ def locks(
       sudo pgsonde trace locks --deep --event 'LWLock:*SLRU' --duration 10s
     """
     holders: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
-    with collector(
+    with tracer(
         target,
         keep_literals=keep_literals,
         interval_seconds=_INTERVAL_SECONDS,
@@ -251,7 +251,7 @@ def decoding(target: Target, slot: Sequence[str], duration: float | None, form: 
             if any(fnmatchcase(report.name, each.strip().lower()) for each in slot or ["*"]):
                 yield slot_event(report, part)
 
-    with collector(target, causes=False, data_reads=False) as running:
+    with tracer(target, causes=False, data_reads=False) as running:
         if "decoding" not in running.header.features:
             raise PgsondeError(
                 "this server has no logical decoding to trace: its wal_level is not logical, or "

@@ -11,8 +11,11 @@ from typing import Any
 import click
 
 from pgsonde_probes.capture.collector import Collector, Probes
+from pgsonde_probes.capture.follower import AnyCollector
 from pgsonde_probes.capture.recorder import Recorder
+from pgsonde_probes.capture.sql_collector import SqlCollector
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import Note
 from pgsonde_probes.server import host
 
@@ -21,7 +24,7 @@ from ..views.words import plain, say
 from .child import Child
 from .signals import stop_signals
 
-__all__ = ["capture", "collector", "summary"]
+__all__ = ["capture", "collector", "summary", "tracer"]
 
 _ERASE_LINE = "\r\x1b[K"
 
@@ -31,12 +34,26 @@ def _show_note(note: Note) -> None:
     click.echo(f"{erase}Note: {plain(note.text)}", err=True)
 
 
-def collector(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
+def tracer(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
     """Not yet started. The keywords are those of Probes."""
     host.check_privileges()
     on_note = _show_note if show_notes else lambda _: None
     wanted = Probes(unverified=target.unverified, **probes)
     return Collector(target.find(), target.conninfo, wanted, on_note)
+
+
+def collector(target: Target, show_notes: bool = True, **probes: Any) -> AnyCollector:
+    """The same, in any mode."""
+    if probes.get("mode") is Mode.SQL:
+        on_note = _show_note if show_notes else lambda _: None
+        wanted = Probes(unverified=target.unverified, **probes)
+        return SqlCollector(target.reach(), target.conninfo, wanted, on_note)
+    try:
+        return tracer(target, show_notes, **probes)
+    except PgsondeError as error:
+        if "mode" in probes and (hint := target.sql_hint()):
+            raise PgsondeError(f"{error}\n{hint}") from None
+        raise
 
 
 def summary(recorder: Recorder) -> str:

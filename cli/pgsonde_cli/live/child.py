@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from typing import Self
@@ -10,6 +11,14 @@ from typing import Self
 __all__ = ["Child"]
 
 _SI_KERNEL = 0x80
+
+
+def _take_interrupt() -> bool:
+    """Whether it came from the terminal. macOS doesn't tell, and there that is the usual way."""
+    if sys.platform == "darwin":
+        signal.sigwait([signal.SIGINT])
+        return os.isatty(0)
+    return signal.sigwaitinfo([signal.SIGINT]).si_code == _SI_KERNEL
 
 
 class Child:
@@ -52,8 +61,8 @@ class Child:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def _told_to_stop(self) -> bool:
-        while sent := signal.sigtimedwait([signal.SIGINT], 0):
-            if sent.si_code == _SI_KERNEL and self._shares_our_group():
+        while signal.SIGINT in signal.sigpending():
+            if _take_interrupt() and self._shares_our_group():
                 self._interrupted = True
             else:
                 self._signals.append(signal.SIGINT)

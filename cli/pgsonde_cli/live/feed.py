@@ -5,12 +5,11 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pgsonde_probes.capture.collector import Collector
-from pgsonde_probes.capture.follower import Follower
+from pgsonde_probes.capture.follower import AnyCollector, Follower
 from pgsonde_probes.recording import Header, Recording, Tick, Window
 from pgsonde_probes.recording.packed import PackedColumns
 from pgsonde_probes.recording.writer import compressor
-from pgsonde_probes.server import Server
+from pgsonde_probes.server.remote import Peer
 
 from .advice import WINDOW_SECONDS
 
@@ -23,7 +22,7 @@ _BACKLOG = 16
 class Update:
     """One tick, with the sliding window that ends in it."""
 
-    server: Server
+    server: Peer
     header: Header
     """The same object all through one run of the server."""
     tick: Tick
@@ -34,7 +33,7 @@ class Update:
 class Feed:
     """Tracing starts when the `with` block is entered."""
 
-    def __init__(self, collector: Collector, only_latest: bool = False) -> None:
+    def __init__(self, collector: AnyCollector, only_latest: bool = False) -> None:
         """Unless only the latest update matters, tracing waits for a reader that is far behind."""
         self._source = Follower(collector)
         self._changed = threading.Condition()

@@ -22,3 +22,8 @@ def note_live_flags() -> None:
     )
     for flag in ("--allow-unverified", "--mode"):
         note_if_given(flag, "with a FILE: it is for tracing a live server")
+
+
+def note_sql_flags(mode: str) -> None:
+    if mode == "sql":
+        note_if_given("--max-cpu", "with --mode sql, which has no probes")

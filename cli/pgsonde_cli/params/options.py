@@ -16,6 +16,7 @@ from .units import DURATION, PERCENT
 
 if TYPE_CHECKING:
     from pgsonde_probes.server import Server
+    from pgsonde_probes.server.remote import Remote
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -43,16 +44,40 @@ class Target:
         children = self.find().children() if self.pid else ()
         return tuple(own_pid for pid, own_pid in children if pid == self.pid)
 
-    def find(self) -> "Server":
+    def _parts(self) -> dict[str, str]:
         # Imported here, so that commands which read a file start without the SQL driver.
-        from pgsonde_probes.server import find_server
         from pgsonde_probes.sql.connect import parse_conninfo
 
         try:
-            port = parse_conninfo(self.conninfo).get("port", os.environ.get("PGPORT", ""))
+            return parse_conninfo(self.conninfo)
         except PgsondeError as error:
             raise click.BadParameter(str(error), param_hint="-d") from None
+
+    def find(self) -> "Server":
+        from pgsonde_probes.server import find_server
+
+        port = self._parts().get("port", os.environ.get("PGPORT", ""))
         return find_server(self.data_directory, self.pid, int(port) if port.isdecimal() else None)
+
+    def reach(self) -> "Remote":
+        """For --mode sql."""
+        from pgsonde_probes.sql.connect import reach
+
+        if self.data_directory or self.pid:
+            raise click.UsageError("--mode sql finds its server by -d alone, not by -D or --pid")
+        self._parts()
+        return reach(self.conninfo)
+
+    def sql_hint(self) -> str | None:
+        """For when tracing has failed, if the connection may lead to another host."""
+        parts = self._parts()
+        places = (
+            parts.get(key) or os.environ.get(f"PG{key.upper()}", "")
+            for key in ("host", "hostaddr", "service")
+        )
+        if self.data_directory or self.pid or all(place[:1] in "/@" for place in places):
+            return None
+        return "To watch a server through its connection alone, with no root, add --mode sql."
 
 
 def server_options(command: Command) -> Command:
@@ -176,7 +201,8 @@ mode_option = click.option(
     show_default=True,
     callback=lambda _, __, value: Mode(value),
     help="exact counts every wait and SLRU read. sample costs far less, and hooks nothing. auto "
-    "samples, and counts for a few seconds when there is trouble.",
+    "samples, and counts for a few seconds when there is trouble. sql needs only a connection: no "
+    "root, and no access to the host.",
 )
 run_option = click.option(
     "--run",

@@ -9,7 +9,7 @@
   const whole = [steps[0].start, steps.at(-1).end];
   const colours = {
     [special.cpu]: "#2f9e57", [special.queued]: "#a9dcb8", Lock: "#d92d20", LWLock: "#ef8a17", IO: "#2563c9",
-    IPC: "#9333ea", Client: "#a16207", BufferPin: "#db2777", Timeout: "#0e9aa7",
+    IPC: "#9333ea", Client: "#a16207", BufferPin: "#db2777", Buffer: "#db2777", Timeout: "#0e9aa7",
   };
   const classOf = names.state.map((state) => state.split(":")[0]);
   const classes = [...new Set([...Object.keys(colours), ...classOf])].filter(

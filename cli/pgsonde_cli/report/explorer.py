@@ -11,7 +11,7 @@ from typing import Any
 from pgsonde_probes.recording import Recording
 from pgsonde_tuner import Finding
 from pgsonde_tuner.activity.summary import Usage, Who
-from pgsonde_tuner.series.sessions import CPU, QUEUED, READS, Slice, sessions
+from pgsonde_tuner.series.sessions import CPU, QUEUED, READS, RUNNING, Slice, sessions
 
 from ..views.activity import query_label
 from ..views.times import local, zone
@@ -76,7 +76,11 @@ def explorer_data(recording: Recording, findings: Sequence[Finding]) -> dict[str
     offset = local(recording.span[1]).utcoffset()
     return {
         "names": {dimension: list(known) for dimension, known in names.items()},
-        "special": {"cpu": CPU, "queued": QUEUED, "reads": READS},
+        "special": {
+            "cpu": CPU if recording.header.tells_cpu else RUNNING,
+            "queued": QUEUED,
+            "reads": READS,
+        },
         "keys": keys,
         "steps": [_step(each) for each in found.slices],
         "cores": recording.header.cpus,

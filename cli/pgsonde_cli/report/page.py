@@ -141,6 +141,7 @@ def page(source: Source, span: Span | None) -> str:
         chart_library=lambda: Markup(chart_library()),
         version=version("pgsonde"),
         legend=activity.LEGEND,
+        running=activity.RUNNING,
         time_summary=activity.time_summary(advice),
         visibility=activity.visibility(advice),
         findings=advice.findings[:_MOST_ROWS],

@@ -49,6 +49,7 @@ FAMILIES = {
     "wait_duration_seconds": Family("histogram", ("class",), "The length of those that ended."),
     "server_cpu_seconds_total": _counter("The server's time on a CPU."),
     "server_run_queue_seconds_total": _counter("Its time waiting for one."),
+    "server_running_seconds_total": _counter("In --mode sql, its sampled time in no wait event."),
     "slot_lag_bytes": _gauge("WAL that a logical slot's consumer has not confirmed.", "slot"),
     "slot_retained_bytes": _gauge("WAL that the slot keeps.", "slot"),
     "decoding_cpu_seconds_total": _counter("Sampled time of the slot's decoder.", "slot", "phase"),

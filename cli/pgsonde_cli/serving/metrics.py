@@ -13,7 +13,7 @@ from pgsonde_tuner import Advice, CacheAdvice, Severity, Verdict
 from pgsonde_tuner.activity import rates
 from pgsonde_tuner.activity.summary import Activity
 from pgsonde_tuner.buffer_advice import Buffers
-from pgsonde_tuner.findings import EXACT_KINDS, KINDS
+from pgsonde_tuner.findings import EXACT_KINDS, KINDS, beyond_sql
 from pgsonde_tuner.sizing.agreement import disagreements
 
 from .registry import Values
@@ -80,7 +80,7 @@ class Metrics:
             self.values.set_each("slru_untrusted", {name: name in untrusted for name in CACHES})
             self._count_slrus(header, tick, activity)
             if "waits" in header.features:
-                self._count_waits(activity, counts=header.mode == "exact")
+                self._count_waits(header, activity)
             self._count_decoders(window, activity)
             self._count_own(header, tick)
             self._sample = tick.samples[-1] if tick.samples else self._sample
@@ -127,17 +127,20 @@ class Metrics:
             self._events.add(event)
         return event if event in self._events else OTHER
 
-    def _count_waits(self, activity: Activity, counts: bool) -> None:
+    def _count_waits(self, header: Header, activity: Activity) -> None:
         for event, tally in activity.total.waits.items():
             self.values.add("wait_seconds_total", tally.seconds, self._label(event))
-            if counts:
+            if header.mode == "exact":
                 self.values.add("waits_total", tally.count, self._label(event))
             if activity.exact_seconds:
                 self.values.observe("wait_duration_seconds", tally, event.partition(":")[0])
         for event, tally in activity.total.busy.items():
             self.values.add("wait_cpu_seconds_total", tally.seconds, self._label(event))
-        self.values.add("server_cpu_seconds_total", activity.total.cpu_ns / 1e9)
-        self.values.add("server_run_queue_seconds_total", activity.total.queued_ns / 1e9)
+        if header.tells_cpu:
+            self.values.add("server_cpu_seconds_total", activity.total.cpu_ns / 1e9)
+            self.values.add("server_run_queue_seconds_total", activity.total.queued_ns / 1e9)
+        else:
+            self.values.add("server_running_seconds_total", activity.total.running_seconds)
 
     def _count_decoders(self, window: Recording, activity: Activity) -> None:
         now, seen_at = time.monotonic(), self._slots_seen_at
@@ -162,6 +165,8 @@ class Metrics:
         self.values.add("lost_events_total", interval.lost_events)
         sources = {name: name not in interval.shed for name in ("slru_io", *header.features)}
         seconds = (interval.end_ns - interval.start_ns) / 1e9
+        if header.only_sql:
+            sources = {}
         self.values.set_each(
             "tracing", dict.fromkeys(sources, False) if interval.sampled else sources
         )
@@ -193,7 +198,8 @@ class Metrics:
         # In a window with a gap, a finding that is missing may only have gone unseen.
         kinds = list(loads) if {"slru_io", "waits"} & advice.shed_seconds.keys() else KINDS
         if advice.activity.sampled_seconds:
-            kinds = [kind for kind in kinds if kind in loads or kind not in EXACT_KINDS]
+            unseen = EXACT_KINDS | beyond_sql(advice.header)
+            kinds = [kind for kind in kinds if kind in loads or kind not in unseen]
         sizes = {name: _recommended(cache) for name, cache in advice.slrus.items()}
         memory = {
             s.name: kb << 10 for s in advice.slots[:MAX_SLOTS] if (kb := s.recommended_memory_kb)

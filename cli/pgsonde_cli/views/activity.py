@@ -15,11 +15,12 @@ from pgsonde_tuner.activity.usage import error_seconds
 from .episodes import cost, course, labelled_queries, standing
 from .outlook import STYLES
 from .terminal import elastic, table
-from .words import duration, plain, sparkline
+from .words import compact, duration, plain, sparkline
 
 __all__ = [
     "LEGEND",
     "ORDERS",
+    "RUNNING",
     "about",
     "action_parts",
     "backends",
@@ -36,6 +37,7 @@ __all__ = [
 ]
 
 LEGEND = "~ sampled; the error is that of the row's sum. The other figures were counted."
+RUNNING = "Running is on a CPU, queued for one, or in the kernel: SQL can't tell."
 ORDERS = ("time", "count", "name")
 _COLUMN_CHARACTERS = 16
 _LATENCY_SCALE = "1µs  1ms  1s"  # a column is two buckets, a factor of four
@@ -75,14 +77,16 @@ def time_summary(advice: Advice) -> str:
     """One line: the time on a CPU, queued for one, and waiting."""
     if "waits" not in advice.header.features:
         return "Waits were not traced."
-    total = advice.activity.total
+    total, tells_cpu = advice.activity.total, advice.header.tells_cpu
     cpu, waiting = (
         f"{about(*figure) or duration(0)} {error(*figure)}".strip()
         for figure in (
-            (total.cpu_ns / 1e9, total.cpu_variance),
+            (total.cpu_ns / 1e9 if tells_cpu else total.running_seconds, total.cpu_variance),
             (total.wait_seconds, total.wait_variance),
         )
     )
+    if not tells_cpu:
+        return f"Running (on a CPU, or queued for one) {cpu}, waiting {waiting}"
     return f"On CPU {cpu}, queued for one {duration(total.queued_ns / 1e9)}, waiting {waiting}"
 
 
@@ -128,6 +132,7 @@ def waits(advice: Advice, limit: int, order: str = "time") -> Table:
     activity = advice.activity
     sampled = bool(activity.sampled_seconds)
     columns = ["wait event", *([">time", ">on CPU", ">error"] if sampled else [">count", ">time"])]
+    columns = [each for each in columns if advice.header.tells_cpu or each != ">on CPU"]
     columns += [">99%", _LATENCY_SCALE] * (not activity.is_all_sampled)
     items = [
         (
@@ -150,14 +155,17 @@ def query_label(usage: Usage) -> str:
     )
 
 
-def _query_row(usage: Usage, who: bool) -> dict[str, str]:
+def _query_row(advice: Advice, usage: Usage, who: bool) -> dict[str, str]:
     label = query_label(usage)
     if who:
         names = (usage.who.role, usage.who.database, usage.who.application)
         label += f"\n  {plain(' / '.join(filter(None, names)) or usage.who.backend_type or '')}"
+        if counted := advice.calls.get(usage.who):
+            label += f", {compact(counted[0])}/s of {duration(counted[1])}"
     return {
         ">CPU": about(usage.cpu_ns / 1e9, usage.cpu_variance),
         ">queued": about(usage.queued_ns / 1e9, usage.queued_variance),
+        ">running": about(usage.running_seconds, usage.cpu_variance),
         ">waiting": about(usage.wait_seconds, usage.wait_variance),
         ">error": error(usage.seconds, usage.variance),
         ">SLRU reads": f"{usage.reads.total():,}" if usage.reads else "",
@@ -171,27 +179,30 @@ def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) 
     columns = [">SLRU reads", ">SLRU I/O", ">waiting", "query"]
     if "query_cpu" in advice.header.features:
         reads = [">SLRU reads"] * bool(advice.activity.total.reads)
-        columns = [">CPU", ">queued", ">waiting", ">error", *reads, "query"]
+        running = [">CPU", ">queued"] if advice.header.tells_cpu else [">running"]
+        columns = [*running, ">waiting", ">error", *reads, "query"]
     ranked = ranked_queries(advice.activity)[: limit if order == "time" else 1000]
     items = [
         (row["query"], usage.seconds, usage.reads.total(), [row[column] for column in columns])
         for usage in ranked
-        if (row := _query_row(usage, who))
+        if (row := _query_row(advice, usage, who))
     ]
     return _filled(elastic(table(*columns), len(columns) - 1), _ordered(items, order)[:limit])
 
 
 def backends(advice: Advice, limit: int, order: str = "time") -> Table:
     """The table of processes."""
-    items = []
+    items, tells_cpu = [], advice.header.tells_cpu
     for pid, usage in advice.activity.backends.items():
         worst = max(usage.waits, key=lambda event: usage.waits[event].ns, default="")
         name = plain(usage.who.application or usage.who.backend_type or "")
         times = (usage.cpu_ns / 1e9, usage.queued_ns / 1e9, usage.wait_seconds)
         waited = about(usage.wait_seconds, usage.wait_variance)
-        row = [str(pid), name[:16], *map(_time, times[:2]), waited, plain(worst)]
+        ran = map(_time, times[:2]) if tells_cpu else [about(sum(times[:2]), usage.cpu_variance)]
+        row = [str(pid), name[:16], *ran, waited, plain(worst)]
         items.append((name, sum(times), sum(t.count for t in usage.waits.values()), row))
-    result = elastic(table(">PID", "who", ">CPU", ">queued", ">waiting", "mostly on"), 5)
+    running = [">CPU", ">queued"] if tells_cpu else [">running"]
+    result = elastic(table(">PID", "who", *running, ">waiting", "mostly on"), 3 + len(running))
     return _filled(result, _ordered(items, order)[:limit])
 
 

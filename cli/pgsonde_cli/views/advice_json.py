@@ -30,7 +30,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         "server": {
             "host": header.host,
             "data_directory": header.data_directory,
-            "pid": header.postmaster_pid,
+            "pid": header.postmaster_pid or None,
             "major_version": header.major_version,
             "version": advice.server_version,
             "in_recovery": advice.in_recovery,
@@ -68,8 +68,8 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         "changes": [asdict(change) for change in advice.changes],
         "outlook": asdict(advice.outlook),
         "findings": [finding_json(finding) for finding in advice.findings[:_MAX_LISTED]],
-        **_cpu(activity.total, "waits" in header.features),
-        "sampled": _sampled(cpu_seconds=activity.total.cpu_variance),
+        **_cpu(advice, activity.total, "waits"),
+        "sampled": _sampled(**_cpu_errors(advice, activity.total)),
         "waits": _waits(activity, activity.total.waits, activity.total.busy),
         "idle_waits": _waits(activity, activity.idle, {}),
         "queries": [_query(advice, usage) for usage in queries[:_MAX_LISTED]],
@@ -78,8 +78,8 @@ def advice_json(advice: Advice) -> dict[str, Any]:
                 "pid": pid,
                 **_who(usage),
                 "client_address": usage.client_address,
-                **_cpu(usage, "waits" in header.features),
-                **_usage(activity, usage),
+                **_cpu(advice, usage, "waits"),
+                **_usage(advice, usage),
             }
             for pid, usage in backends[:_MAX_LISTED]
         ],
@@ -107,9 +107,17 @@ def advice_json(advice: Advice) -> dict[str, Any]:
     }
 
 
-def _cpu(usage: Usage, traced: bool) -> dict[str, float | None]:
+def _cpu(advice: Advice, usage: Usage, feature: str) -> dict[str, float | None]:
     times = {"cpu_seconds": usage.cpu_ns, "run_queue_seconds": usage.queued_ns}
-    return {key: ns / 1e9 if traced else None for key, ns in times.items()}
+    if not advice.header.tells_cpu:
+        return dict.fromkeys(times) | {"running_seconds": usage.running_seconds}
+    return {k: ns / 1e9 if feature in advice.header.features else None for k, ns in times.items()}
+
+
+def _cpu_errors(advice: Advice, usage: Usage) -> dict[str, float]:
+    if not advice.header.tells_cpu:
+        return {"running_seconds": usage.cpu_variance + usage.queued_variance}
+    return {"cpu_seconds": usage.cpu_variance, "run_queue_seconds": usage.queued_variance}
 
 
 def _histogram(tally: Tally) -> dict[str, int]:
@@ -158,7 +166,8 @@ def _who(usage: Usage) -> dict[str, str | None]:
     return {key: value for key, value in usage.who._asdict().items() if key != "text"}
 
 
-def _usage(activity: Activity, usage: Usage) -> dict[str, Any]:
+def _usage(advice: Advice, usage: Usage) -> dict[str, Any]:
+    activity = advice.activity
     slru = {
         "slru_reads": usage.reads.total(),
         "slru_reads_by_cache": usage.reads,
@@ -168,21 +177,19 @@ def _usage(activity: Activity, usage: Usage) -> dict[str, Any]:
         **(dict.fromkeys(slru) if activity.is_all_sampled else slru),
         "wait_seconds": usage.wait_seconds,
         "waits": _waits(activity, usage.waits, usage.busy),
-        "sampled": _sampled(
-            cpu_seconds=usage.cpu_variance,
-            run_queue_seconds=usage.queued_variance,
-            wait_seconds=usage.wait_variance,
-        ),
+        "sampled": _sampled(**_cpu_errors(advice, usage), wait_seconds=usage.wait_variance),
     }
 
 
 def _query(advice: Advice, usage: Usage) -> dict[str, Any]:
+    counted = advice.calls.get(usage.who, ())
     return {
         "query_id": next(iter(usage.query_ids)) if len(usage.query_ids) == 1 else None,
         "text": usage.who.text or "",
         **_who(usage),
-        **_cpu(usage, "query_cpu" in advice.header.features),
-        **_usage(advice.activity, usage),
+        **_cpu(advice, usage, "query_cpu"),
+        **_usage(advice, usage),
+        **dict(zip(("calls_per_second", "mean_seconds"), counted, strict=False)),
     }
 
 
@@ -225,5 +232,6 @@ def _cache(cache: CacheAdvice) -> dict[str, Any]:
         "limited_by_max_memory": advised and advised.limited_by_max_memory,
         "survives_transaction_seconds": advised and advised.survives_seconds,
         "needs_restart": advised is not None and advised.needs_restart,
+        "estimate": cache.estimate and asdict(cache.estimate),
         "curve": [asdict(point) for point in cache.curve],
     }

@@ -53,7 +53,8 @@ def steps(advice: Advice) -> list[tuple[str, list[str]]]:
 
 def _script(advice: Advice, comment: str, line: Callable[[Change], str | None]) -> str:
     """A change that has no line in this format becomes a remark on how to make it."""
-    remarks = [f"pgsonde's advice for {advice.header.data_directory} on {advice.header.host}"]
+    place = "the server at" if advice.header.only_sql else f"{advice.header.data_directory} on"
+    remarks = [f"pgsonde's advice for {place} {advice.header.host}"]
     remarks += advice.notes
     remarks += [f"{item.kind}: {item.summary} {item.action}" for item in advice.findings]
     if advice.lost_events:

@@ -87,6 +87,8 @@ def server_title(advice: Advice) -> str:
     header = advice.header
     role = {True: " standby", False: " primary", None: ""}[advice.in_recovery]
     version = (advice.server_version or str(header.major_version)).partition(" ")[0]
+    if header.only_sql:
+        return plain(f"PostgreSQL {version}{role} at {header.host}")
     return plain(f"PostgreSQL {version}{role} on {header.host}, {header.data_directory}")
 
 
@@ -99,7 +101,7 @@ def _show_window(out: Console, advice: Advice) -> None:
     out.print(", ".join(facts), style="red" if advice.lost_events else "")
     out.print(f"\n{plain(where_time_went(advice))}")
     out.print(plain(advice.outlook.text), style=STYLES[advice.outlook.severity])
-    for line in checks(advice):
+    for line in (*checks(advice), *[activity.RUNNING] * (not advice.header.tells_cpu)):
         out.print(line, style="dim")
     oldest = advice.oldest_transaction
     if oldest and (oldest.seconds is None or oldest.seconds >= 1):
@@ -115,7 +117,7 @@ def verdict_text(cache: CacheAdvice) -> Text:
     """The verdict in a few words, for a table's cell."""
     verdict = Text(cache.verdict, VERDICT_STYLES[cache.verdict])
     if cache.recommendation and cache.configurable:
-        verdict.append(f" to {cache.recommendation.point.buffers}")
+        verdict.append(f" to {'~' * bool(cache.estimate)}{cache.recommendation.point.buffers}")
     return verdict
 
 

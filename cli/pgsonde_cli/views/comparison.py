@@ -75,7 +75,9 @@ def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
         "totals": {
             "xids": advice.xids_per_second,
             **{
-                f"{name}_seconds": value / seconds if traced else None
+                f"{name}_seconds": value / seconds
+                if traced and (advice.header.tells_cpu or name == "wait")
+                else None
                 for name, value in times.items()
             },
         },
@@ -102,8 +104,9 @@ def _side_by_side(comparison: Comparison) -> dict[str, dict[str, list[float | No
     rates = [_rates(advice) for advice in sides]
     absent = [0.0 if "waits" in advice.header.features else None for advice in sides]
     for advice, side in zip(sides, rates, strict=True):
-        if "query_cpu" not in advice.header.features:
-            for group in _NEED_QUERY_CPU:
+        has_time = "query_cpu" in advice.header.features
+        if not (has_time and advice.header.tells_cpu):
+            for group in _NEED_QUERY_CPU[has_time:]:
                 side[group] = dict.fromkeys(rates[0][group] | rates[1][group])
     return {
         group: {

@@ -25,6 +25,13 @@ __all__ = ["LABELS", "VIEWS", "Frame", "status_line", "view"]
 VIEWS = ("overview", "heat", "waits", "queries", "blockers", "findings", "decoding", "buffers")
 LABELS = ("over", "heat", "waits", "query", "block", "find", "decode", "buf")
 _SQL_NOTE_LINES = 3
+_BEYOND_SQL = {
+    "waits": "CPU use, or the number and length of waits",
+    "queries": "a statement's CPU use, or its SLRU reads",
+    "blockers": "who ended a wait that was over between two polls",
+    "decoding": "where a decoder's time goes, or which transaction spills",
+    "buffers": "which pages are read, or what another size would do",
+}
 
 
 @dataclass(frozen=True)
@@ -44,13 +51,16 @@ def status_line(frame: Frame) -> Text:
     line.append(f"{advice.lost_events:,} lost", "red" if advice.lost_events else "")
     if frame.recording.server_stopped:
         line.append("  server stopped", "red")
-    if header.mode != "exact":
+    if header.only_sql:
+        line.append("  SQL only")
+    elif header.mode != "exact":
         line.append("  sampling" if frame.recording.intervals[-1].sampled else "  exact")
     if advice.sql_note:
         line.append("  no SQL", "red")
     if advice.shed_seconds:
         line.append(f"  gap in {', '.join(advice.shed_seconds)}", "red")
-    line.append(plain(f"  PostgreSQL {header.major_version}{role}  {header.data_directory}"))
+    place = header.host if header.only_sql else header.data_directory
+    line.append(plain(f"  PostgreSQL {header.major_version}{role}  {place}"))
     return line
 
 
@@ -126,6 +136,7 @@ def _heat(frame: Frame, width: int, height: int) -> Iterator[RenderableType]:
     maps = {name: found for name in busy if (found := heat(recording, name, width - 8))}
     if not maps:
         blind = "Samples" if recording.is_all_sampled else "Sums" if recording.is_summed else None
+        blind = "SQL's statistics" if recording.header.only_sql else blind
         yield Text(f"{blind} don't show pages." if blind else "No SLRU reads in this window.")
     for name, found in maps.items():
         rows = found.by_interval[-max(1, height // len(maps) - 4) :]
@@ -152,6 +163,7 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     """The view of that name, for a screen of that size."""
     advice = frame.advice
     parts: list[RenderableType]
+    height -= advice.header.only_sql and name in _BEYOND_SQL
     if name == "overview":
         parts = list(_overview(frame, width, height, order))
     elif name == "heat":
@@ -176,4 +188,6 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     else:
         parts = [*map(activity.finding, advice.findings)] or ["No findings in this window."]
         parts += [Text(f"Note: {plain(note)}", "yellow") for note in advice.notes]
+    if advice.header.only_sql and (unseen := _BEYOND_SQL.get(name)):
+        parts.insert(0, Text(f"SQL can't see {unseen}.", "dim", no_wrap=True, overflow="ellipsis"))
     return Group(*parts)

@@ -20,6 +20,7 @@ def pool_options(pool: BufferPool | None) -> dict[str, int]:
         "buffer_blocks": pool.blocks,
         "buffer_descriptors": pool.descriptors,
         "buffer_clock": pool.clock,
+        "clock_rounds": pool.clock_rounds,
         "local_buffers": pool.local_count,
     }
 

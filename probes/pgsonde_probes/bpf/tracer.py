@@ -42,7 +42,10 @@ _ADDRESSES = (
     "own_number",
     "leader_number",
 )
-_CONSTANTS = ("running_state", "entry_bytes", "entry_text_bytes")
+_CONSTANTS = (
+    *("running_state", "entry_bytes", "entry_text_bytes", "slot_has_number"),
+    *("proc_wait_lock", "proc_lock_wait", "proc_lock_lists"),
+)
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
 
 

@@ -13,8 +13,8 @@ from ..recording.output import check_output
 from ..recording.types import Counts, Header
 from ..recording.writer import Writer
 from ..server import Server
-from .collector import Collector
-from .follower import Follower
+from ..server.remote import Peer
+from .follower import AnyCollector, Follower
 
 __all__ = ["Recorder", "check_space", "why_ended"]
 
@@ -33,8 +33,10 @@ def why_ended(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def check_space(path: Path, server: Server, kept_seconds: float = 0.0) -> None:
+def check_space(path: Path, server: Peer, kept_seconds: float = 0.0) -> None:
     """A server whose disk fills up crashes, so leave it room if the file would share that disk."""
+    if not isinstance(server, Server):
+        return
     with suppress(OSError):
         folder, data = path.parent, server.proc / "cwd"
         devices = {os.stat(data / name).st_dev for name in (".", "pg_wal")}
@@ -52,7 +54,7 @@ class Recorder:
     """Tracing starts when the `with` block is entered; call run() inside it."""
 
     def __init__(
-        self, collector: Collector, path: Path, overwrite: bool = False, follow: bool = False
+        self, collector: AnyCollector, path: Path, overwrite: bool = False, follow: bool = False
     ) -> None:
         self.path = path
         self.totals = Counts()

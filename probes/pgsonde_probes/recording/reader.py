@@ -162,13 +162,14 @@ def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
     else:
         complete = bool(headers[run - 1][2])
     spans = [(row, end - start, its_run) for row, start, end, *_, its_run, _ in tables["intervals"]]
+    names = {ObjectKey(*key): str(name) for _, *key, name in tables["names"]}
     return Recording(
-        header=header,
+        header=header.with_events(names),
         intervals=intervals,
         samples=_samples([row[1:3] for row in tables["samples"] if row[3] == run]),
         notes=notes,
         complete=complete,
-        names={ObjectKey(*key): str(name) for _, *key, name in tables["names"]},
+        names=names,
         store=FileStore(path, db, run if version >= 3 else None, intervals, pieces),
         run=run,
         runs=_runs([row[1] for row in headers], spans, counts),

@@ -10,6 +10,7 @@ __all__ = [
     "Growth",
     "Replay",
     "Sleep",
+    "StatementUse",
     "SyncWaits",
     "TableUse",
     "Totals",
@@ -59,6 +60,16 @@ class TableUse:
 
 
 @dataclass(frozen=True)
+class StatementUse:
+    """What pg_stat_statements counted in the `seconds` between two looks at it."""
+
+    query_id: int
+    seconds: float
+    calls: int
+    run_seconds: float
+
+
+@dataclass(frozen=True)
 class Crowd:
     """Connections that have all of the first five in common."""
 
@@ -72,6 +83,8 @@ class Crowd:
     """Up to ten of them."""
     new: int = 0
     """How many are less than a second old."""
+    login_seconds: float | None = None
+    """The least time that one of those took from its start to its statement, or to being idle."""
 
 
 @dataclass(frozen=True)

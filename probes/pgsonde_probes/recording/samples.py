@@ -3,7 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .readings import Archiver, Connections, Consumer, Replay, SyncWaits, TableUse, Totals
+from .readings import (
+    Archiver,
+    Connections,
+    Consumer,
+    Replay,
+    StatementUse,
+    SyncWaits,
+    TableUse,
+    Totals,
+)
 
 MAX_BUSY = 100
 
@@ -170,3 +179,7 @@ class Sample:
     archiver: Archiver | None = None
     subscription_errors: tuple[tuple[str, int, int], ...] = ()
     """Of those that have had any: the name, the errors in applying, and those in a first copy."""
+    statements: tuple[StatementUse, ...] = ()
+    """The costliest few, in some polls. This and the next are only in --mode sql."""
+    keeper: str | None = None
+    """If the role may not run ALTER SYSTEM, who keeps the settings: rds, cloudsql, azure, other."""

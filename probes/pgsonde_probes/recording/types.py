@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ..errors import PgsondeError
 from .activity import WAIT_CLASSES, Context, Rows, WaitEvent
+from .caches import ALL_CACHES, Cache
 from .caches import Op as Op
 from .pages import DataCache, Room
 from .readings import Connections, Growth, Sleep
@@ -19,6 +20,7 @@ from .samples import Slot as Slot
 from .samples import SlruStat as SlruStat
 from .samples import Transaction as Transaction
 from .stacks import Frame, Stacks
+from .versions import version
 
 
 class RecordingError(PgsondeError):
@@ -56,13 +58,14 @@ class Header:
     features: tuple[str, ...] = ()
     """What was traced: waits, queries, query_cpu, locks, multixacts, decoding, data_reads,
     and each StackKind's feature. On a patched server also overflow_events, multixact_creation,
-    hits, decoding_events, csn_lookups and csn_evictions."""
+    hits, decoding_events, csn_lookups and csn_evictions. From SQL alone also running, and
+    overflows if the server shows them."""
     wait_events: Mapping[str, str] = field(default_factory=dict)
     """Names, by the event's number in hexadecimal."""
     samples_a_second: int = 0
     """Of each CPU, for cpu_stacks."""
     mode: str = "exact"
-    """exact, sample or auto."""
+    """exact, sample, auto or sql."""
     cpus: int = 0
     """How many the server may run on. 0 if that was not recorded."""
     shared_buffers: int = 0
@@ -72,6 +75,29 @@ class Header:
     def sizes(self) -> object:
         """Equal for two runs that can be sized alike."""
         return self.caches, self.shared_buffers
+
+    @property
+    def only_sql(self) -> bool:
+        return self.mode == "sql"
+
+    @property
+    def tells_cpu(self) -> bool:
+        """SQL knows only that a process is running: on a CPU, queued for one, or asleep outside
+        any wait event. That is then stored as time on a CPU."""
+        return "running" not in self.features
+
+    def with_events(self, names: Mapping["ObjectKey", str]) -> "Header":
+        """With the wait events among those names. SQL tells of one only when it is seen."""
+        events = {f"{key.oid:x}": name for key, name in names.items() if key.kind == "event"}
+        if events.items() <= self.wait_events.items():
+            return self
+        return replace(self, wait_events={**self.wait_events, **events})
+
+    def cache(self, name: str) -> Cache:
+        """As this version has it."""
+        cache = ALL_CACHES[name]
+        is_wide = name == "multixact_offset" and version(self.major_version).has_wide_members
+        return replace(cache, entries_per_page=cache.entries_per_page // 2) if is_wide else cache
 
     def later(self) -> "Header":
         """For a window that starts later, by when other pages were cached."""
@@ -237,7 +263,7 @@ class ObjectKey(NamedTuple):
     """What a name is looked up by."""
 
     kind: str
-    """database, role, relation, file (a relation, by its file number), slot or client."""
+    """database, role, relation, file (a relation, by its file number), slot, client or event."""
     database: int
     """0 unless it is a relation of one database."""
     oid: int

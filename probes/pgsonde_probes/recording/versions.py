@@ -20,6 +20,8 @@ class Version:
     counts_subscription_errors: bool = False
     commit_timestamp_buffers: tuple[int, int] = (1024, 16)
     """With no setting, that cache has shared_buffers over the first, up to the second."""
+    shows_overflows: bool = False
+    """Whether SQL tells which transactions have more subtransactions than their cache holds."""
     has_slru_settings: bool = False
     process_number: str = "BackendId"
     """What a process's place in the array of status entries is called."""
@@ -34,6 +36,17 @@ class Version:
     """Whether a scan's ring has room for its reads ahead, as far as its share of pins allows."""
     has_csn_patch: bool = False
     """Whether pgsonde's patched series for it has CSN snapshots."""
+    has_wide_members: bool = False
+    """Whether a multixact's offset has 64 bits. Then member space never runs out."""
+    has_buffer_waits: bool = False
+    """Whether the class BufferPin is called Buffer, and has the waits for a page's lock too."""
+    decodes_on_demand: bool = False
+    """Whether a logical slot turns decoding on at wal_level = replica."""
+    synchronises_sequences: bool = False
+    """Whether a subscription does, and so counts the errors of a first copy in two columns."""
+    has_free_buffer_list: bool = True
+    embeds_locks: bool = False
+    """Whether shared structs hold extensions' lock names, and pg_stat_statements' lock itself."""
 
 
 VERSIONS = {14: Version()}
@@ -44,7 +57,7 @@ VERSIONS[15] = replace(
     counts_subscription_errors=True,
     commit_timestamp_buffers=(256, 256),
 )
-VERSIONS[16] = VERSIONS[15]
+VERSIONS[16] = replace(VERSIONS[15], shows_overflows=True)
 VERSIONS[17] = replace(
     VERSIONS[16],
     has_slru_settings=True,
@@ -59,14 +72,22 @@ VERSIONS[18] = replace(
     grows_scan_rings=True,
     has_csn_patch=True,
 )
+VERSIONS[19] = replace(
+    VERSIONS[18],
+    has_csn_patch=False,
+    has_wide_members=True,
+    has_buffer_waits=True,
+    decodes_on_demand=True,
+    synchronises_sequences=True,
+    has_free_buffer_list=False,
+    embeds_locks=True,
+)
 OLDEST_MAJOR, NEWEST_MAJOR = min(VERSIONS), max(VERSIONS)
 
 
 def version(major: int) -> Version:
-    """A later version is taken to be like the newest, except that no series is made for it."""
-    if major > NEWEST_MAJOR:
-        return replace(VERSIONS[NEWEST_MAJOR], has_csn_patch=False)
-    return VERSIONS[max(major, OLDEST_MAJOR)]
+    """A later version is taken to be like the newest."""
+    return VERSIONS[min(max(major, OLDEST_MAJOR), NEWEST_MAJOR)]
 
 
 @dataclass(frozen=True)

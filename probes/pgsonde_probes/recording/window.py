@@ -87,6 +87,7 @@ class Window:
             self._contexts[number] = context
             self._contexts.move_to_end(number)
         self._names |= tick.names
+        self._header = self._header.with_events(tick.names)
         for known, limit in ((self._contexts, _MAX_CONTEXTS), (self._names, _MAX_NAMES)):
             while len(known) > limit:
                 known.popitem(last=False)

@@ -6,7 +6,7 @@ from .memory import Memory
 
 __all__ = ["ConflictPool", "find_pool"]
 
-# As in predicate_internals.h, from 14 to 18.
+# As in predicate_internals.h, from 14 to 19.
 _XMIN_OFFSET = 32  # PredXactListData.SxactGlobalXmin, after two list heads
 _ARRAY_OFFSET = 16  # RWConflictPoolHeaderData.element, after one
 _CONFLICT_BYTES = 48

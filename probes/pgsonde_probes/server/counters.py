@@ -12,6 +12,8 @@ from .process import Server
 __all__ = ["read_counters", "with_use"]
 
 _MAX_OVERFLOWS = 10
+# The next multixact and member, the oldest member and, before 19, whether that one is known.
+_MULTIXACT_STATE = {False: "II12xI?", True: "I4xQ16xQ"}
 
 
 def read_counters(server: Server, layout: Layout, before: Counters = Counters()) -> Counters:  # noqa: B008
@@ -20,10 +22,12 @@ def read_counters(server: Server, layout: Layout, before: Counters = Counters())
     with suppress(*UNREADABLE), Memory(server.pid) as memory:
         counters = Counters(_overflows(memory, layout.procs) if layout.procs else ())
         if layout.multixact_state:
-            multixact, member, oldest, known = memory.unpack("II12xI?", layout.multixact_state)
+            multixact, member, oldest, *known = memory.unpack(
+                _MULTIXACT_STATE[layout.has_wide_members], layout.multixact_state
+            )
             if multixact:  # it is 0 until the startup process has read the checkpoint
                 counters = Counters(
-                    counters.overflows, multixact, member, oldest if known else None
+                    counters.overflows, multixact, member, oldest if all(known) else None
                 )
         if layout.statement_purges:
             counters = replace(counters, statement_purges=memory.pointer(layout.statement_purges))

@@ -10,6 +10,7 @@ __all__ = ["check_btf", "check_kernel", "check_privileges", "is_administrator", 
 
 _MIN_KERNEL = (6, 1)  # the oldest that is tested; the newest helper in use is from 5.18
 _BTF = Path("/sys/kernel/btf/vmlinux")
+_BUILT_FOR_TRACING = Path(__file__).with_name("native") / "wait-names"
 _CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 1 << 21, 1 << 38, 1 << 39
 
 
@@ -45,6 +46,13 @@ def is_administrator() -> bool:
 
 
 def check_privileges() -> None:
+    if platform.system() != "Linux":
+        raise PgsondeError("tracing needs Linux, on the server's own host")
+    if not _BUILT_FOR_TRACING.exists():
+        raise PgsondeError(
+            "this pgsonde was built without clang or libbpf's headers, and can't trace; install it "
+            "again with them (Debian: apt-get install clang libbpf-dev), or use --mode sql"
+        )
     held = _capabilities()
     if not (held & _CAP_SYS_ADMIN or (held & _CAP_BPF and held & _CAP_PERFMON)):
         raise PgsondeError(

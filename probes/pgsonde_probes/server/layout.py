@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from ..recording.versions import NEWEST_MAJOR, version
+from ..recording.versions import NEWEST_MAJOR, Version, version
 from .conflicts import ConflictPool, find_pool
 from .memory import UNREADABLE, Image, Memory
 from .offsets import Offsets, offsets
@@ -20,7 +20,8 @@ from .wait_names import read_names
 
 __all__ = ["Layout", "ProcArray", "Session", "inspect_server"]
 
-_PURGES_OFFSET = 48
+_PURGES_OFFSETS = {False: 48, True: 168}  # after the address of its lock, or after the lock
+_BEFORE_MODE = 16  # bytes of struct lock_wait
 _EPOCH = 946_684_800  # PostgreSQL's, in seconds since 1970
 _TEN_YEARS = 10 * 365 * 86_400
 
@@ -68,6 +69,13 @@ class Layout:
     entry_bytes: int = 0
     entry_text_bytes: int = 0
     running_state: int = 0
+    proc_wait_lock: int = 0
+    proc_lock_wait: int = 0
+    proc_lock_lists: int = 0
+    """These three are offsets in PGPROC; see postgres.h."""
+    slot_has_number: bool = False
+    """Whether a slot names its owner by `own_number`, and not by its PID."""
+    has_wide_members: bool = False
     connection_limit: int = 0
     """For roles that have none reserved."""
     statement_purges: int = 0
@@ -97,8 +105,15 @@ def _require(condition: object, what: str) -> None:
 
 def inspect_server(server: Server, session: Session | None) -> Layout:
     """With no session, less can be checked."""
-    known = offsets(server.major_version)
-    layout = Layout(running_state=known.constants["STATE_RUNNING"])
+    known, traits = offsets(server.major_version), version(server.major_version)
+    layout = Layout(
+        running_state=known.constants["STATE_RUNNING"],
+        proc_wait_lock=known.of("PGPROC.waitLock"),
+        proc_lock_wait=known.of("PGPROC.waitLockMode") - _BEFORE_MODE,
+        proc_lock_lists=known.of("PGPROC.myProcLocks"),
+        slot_has_number="ReplicationSlot.active_proc" in known.fields,
+        has_wide_members=traits.has_wide_members,
+    )
     with (
         layout.trying("binary", "Waits and queries are not traced"),
         Image(server.pid) as image,
@@ -107,7 +122,7 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
         with layout.trying("waits", "Waits are not traced"):
             layout.wait_event_pointer = image.address("my_wait_event_info")
         with layout.trying("wait_names", "Wait events and backend types have numbers, not names"):
-            layout.wait_events, layout.backend_types = read_names(image, memory)
+            layout.wait_events, layout.backend_types = read_names(server, image, memory)
             layout.backend_type = image.address("MyBackendType")
         with layout.trying("queries", "Reads and waits are not attributed to queries"):
             layout.entry_pointer = _check_entry(server, session, image, known)
@@ -117,7 +132,7 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
             layout.whole_text_pointer = image.address("debug_query_string")
         with layout.trying("workers", "Parallel workers are not counted to their leader"):
             _require(server.major_version <= NEWEST_MAJOR, "a leader's status")
-            number = version(server.major_version).process_number
+            number = traits.process_number
             layout.entry_bytes = known.constants["sizeof(PgBackendStatus)"]
             layout.own_number = image.address(f"My{number}")
             layout.leader_number = image.address(f"ParallelLeader{number}")
@@ -127,26 +142,30 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
             layout.procs = _check_procs(server, session, image, memory, known)
             layout.proc_pointer = image.address("MyProc")
         with layout.trying("multixacts", "Multixact members are not counted"):
-            layout.multixact_state = _check_multixacts(server, session, memory, known)
+            layout.multixact_state = _check_multixacts(server, session, memory)
         with layout.trying("decoding", "Logical decoding is not traced"):
             # No slot need exist to try its offsets on.
             _require(server.major_version <= NEWEST_MAJOR, "a replication slot's owner")
             (wal_level,) = memory.unpack("i", image.address("wal_level"))
-            if wal_level == known.constants["WAL_LEVEL_LOGICAL"] and layout.wait_event_pointer:
+            least = known.constants["WAL_LEVEL_LOGICAL"] - traits.decodes_on_demand
+            if wal_level >= least and layout.wait_event_pointer:
+                _require(layout.own_number or not layout.slot_has_number, "a process's number")
                 layout.decoding_memory = image.address("logical_decoding_work_mem")
                 layout.slot_pointer = image.address("MyReplicationSlot")
         with layout.trying("limits", "Serializable conflicts and a full server are not seen"):
             _require(server.major_version <= NEWEST_MAJOR, "the pool of conflicts")
-            _find_limits(layout, image, memory, find_in_index(memory, server))
+            _find_limits(layout, image, memory, find_in_index(memory, server), traits)
         with layout.trying("data_reads", "Reads into shared_buffers are not traced"):
             _require(server.major_version <= NEWEST_MAJOR, "the clock's hand")
             _require(layout.wait_event_pointer and layout.wait_events, "the wait event of a write")
-            layout.pool = find_buffers(image, memory, find_in_index(memory, server), known)
+            layout.pool = find_buffers(image, memory, find_in_index(memory, server), known, traits)
             _require(layout.pool, "the array of buffers")
     return layout
 
 
-def _find_limits(layout: Layout, image: Image, memory: Memory, index: dict[str, int]) -> None:
+def _find_limits(
+    layout: Layout, image: Image, memory: Memory, index: dict[str, int], traits: Version
+) -> None:
     def total(*names: str) -> int:
         return sum(memory.unpack("i", at.start)[0] for name in names if (at := image.extent(name)))
 
@@ -154,9 +173,10 @@ def _find_limits(layout: Layout, image: Image, memory: Memory, index: dict[str, 
     layout.connection_limit = max(0, total("MaxConnections") - reserved)
     if state := index.get("pg_stat_statements"):
         # Its struct is in no header. It ends with this counter and the time of its last reset.
-        purges, reset_at = memory.unpack("qq", state + _PURGES_OFFSET)
+        counter = state + _PURGES_OFFSETS[traits.embeds_locks]
+        purges, reset_at = memory.unpack("qq", counter)
         if 0 <= purges < 2**40 and 0 <= time.time() - _EPOCH - reset_at / 1e6 < _TEN_YEARS:
-            layout.statement_purges = state + _PURGES_OFFSET
+            layout.statement_purges = counter
     processes = total("MaxBackends", "max_prepared_xacts")
     layout.conflict_pool = find_pool(memory, index, processes)
     _require(layout.conflict_pool, "the pool of conflicts")
@@ -222,13 +242,10 @@ def _check_procs(
     return ProcArray(first, count + prepared, stride, pid_offset, xid, overflowed)
 
 
-def _check_multixacts(
-    server: Server, session: Session | None, memory: Memory, known: Offsets
-) -> int:
+def _check_multixacts(server: Server, session: Session | None, memory: Memory) -> int:
     address = find_in_index(memory, server).get("Shared MultiXact State", 0)
-    # Its struct is in no header. counters.py reads it as it is while member offsets have 32 bits.
-    narrow = known.constants["sizeof(MultiXactOffset)"] == 4
-    _require(address and narrow and server.major_version <= NEWEST_MAJOR, "the multixact counter")
+    # Its struct is in no header, so only a version that counters.py was tried on will do.
+    _require(address and server.major_version <= NEWEST_MAJOR, "the multixact counter")
     (counter,) = memory.unpack("I", address)
     _require(not session or (counter - session.next_multixact + 1) % 2**32 < 2**24, "that counter")
     return address

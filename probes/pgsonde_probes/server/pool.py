@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 
+from ..recording.versions import Version
 from .memory import Image, Memory
 from .offsets import Offsets
 
@@ -20,6 +21,8 @@ class BufferPool:
     blocks: int
     descriptors: int
     clock: int
+    clock_rounds: int
+    """The offset of the hand's count of rounds."""
     local_count: int
     """That of the size of a session's own buffers."""
     uses_uring: bool
@@ -43,7 +46,7 @@ class BufferPool:
 
 
 def find_buffers(
-    image: Image, memory: Memory, index: dict[str, int], known: Offsets
+    image: Image, memory: Memory, index: dict[str, int], known: Offsets, traits: Version
 ) -> BufferPool | None:
     """None if it is laid out in another way."""
     (count,) = memory.unpack("i", image.address("NBuffers"))
@@ -53,8 +56,8 @@ def find_buffers(
     last = descriptors + (count - 1) * known.constants["sizeof(BufferDescPadded)"]
     if not (clock := index.get("Buffer Strategy Status")):
         return None
-    # Its struct is in no header. After the hand come the two ends of the list of free buffers.
-    hand, *free = memory.unpack("4xIii", clock)
+    # Its struct is in no header. After the hand come the ends of any list of free buffers.
+    hand, *free = memory.unpack("4xI" + "ii" * traits.has_free_buffer_list, clock)
     if (
         known.read(memory, last, "BufferDesc", "buf_id") != [count - 1]
         or hand > 2 * count + 4096
@@ -64,4 +67,6 @@ def find_buffers(
     method = image.extent("io_method")
     uses_uring = bool(method and memory.unpack("i", method.start) == (_IO_URING,))
     local_count = image.address("NLocBuffer")
-    return BufferPool(count, blocks, descriptors, clock, local_count, uses_uring, known)
+    return BufferPool(
+        count, blocks, descriptors, clock, 8 + 4 * len(free), local_count, uses_uring, known
+    )

@@ -9,10 +9,11 @@ from ..recording.resizes import sizes_in_use
 from ..recording.types import CacheState, Setting
 from ..recording.versions import version
 from .process import Server
+from .remote import Peer
 from .shmem import read_caches
 from .verified import check_supported
 
-__all__ = ["cache_states", "check_supported", "sizes_from_settings"]
+__all__ = ["cache_states", "check_supported", "sizes_from_settings", "states_from_settings"]
 
 
 def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str, int]:
@@ -36,12 +37,36 @@ def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str
     } | {name: size for name, size in sizes_in_use(settings).items() if name in CACHES}
 
 
+def _check_page_size(server: Peer, settings: Mapping[str, Setting]) -> None:
+    if int(settings["block_size"].value) != PAGE_BYTES:
+        raise PgsondeError(f"{server} is not built with 8 kB pages, the only size that is traced")
+
+
+def states_from_settings(
+    server: Peer, settings: Mapping[str, Setting], uses_csnlog: bool
+) -> dict[str, CacheState]:
+    """The caches' states, as far as SQL tells."""
+    _check_page_size(server, settings)
+    states = {
+        name: CacheState(size, banked=CACHES[name].setting in settings)
+        for name, size in sizes_from_settings(server.major_version, settings).items()
+    }
+    if (setting := settings.get("csnlog_buffers")) and int(setting.value) and uses_csnlog:
+        size = sizes_in_use(settings).get("csnlog", int(setting.value))
+        states["csnlog"] = CacheState(size, banked=True)
+    if most := settings.get("max_slru_buffers"):  # a cache that started larger can be that large
+        for name, state in states.items():
+            limit = min(ALL_CACHES[name].max_buffers, max(int(most.value), state.buffers or 0))
+            states[name] = replace(state, limit=limit)
+    return states
+
+
 def cache_states(
     server: Server, settings: Mapping[str, Setting] | None
 ) -> tuple[dict[str, CacheState], str | None]:
     """The caches' states, and what is missing from them if shared memory was of no use."""
-    if settings and int(settings["block_size"].value) != PAGE_BYTES:
-        raise PgsondeError(f"{server} is not built with 8 kB pages, the only size that is traced")
+    if settings:
+        _check_page_size(server, settings)
     try:
         states = read_caches(server)
         for name, state in states.items():
@@ -57,15 +82,5 @@ def cache_states(
     if not settings:
         unknown = CacheState(None, banked=version(server.major_version).has_slru_settings)
         return dict.fromkeys(CACHES, unknown), f"{problem} Cache sizes are unknown."
-    states = {
-        name: CacheState(size, banked=CACHES[name].setting in settings)
-        for name, size in sizes_from_settings(server.major_version, settings).items()
-    }
-    if (setting := settings.get("csnlog_buffers")) and int(setting.value) and server.has_csnlog:
-        size = sizes_in_use(settings).get("csnlog", int(setting.value))
-        states["csnlog"] = CacheState(size, banked=True)
-    if most := settings.get("max_slru_buffers"):  # a cache that started larger can be that large
-        for name, state in states.items():
-            limit = min(ALL_CACHES[name].max_buffers, max(int(most.value), state.buffers or 0))
-            states[name] = replace(state, limit=limit)
+    states = states_from_settings(server, settings, server.has_csnlog)
     return states, f"{problem} Pages that never miss go unseen, so predictions may be a little low."

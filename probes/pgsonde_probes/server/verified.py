@@ -6,13 +6,14 @@ from ..errors import PgsondeError
 from ..recording.versions import NEWEST_MAJOR, OLDEST_MAJOR
 from . import host
 from .process import Server
+from .remote import Peer
 
 __all__ = ["check_supported", "doubts", "version_doubt"]
 
 _ELF_32_BITS = b"\x7fELF\x01"
 
 
-def version_doubt(server: Server) -> str | None:
+def version_doubt(server: Peer) -> str | None:
     """A clause that says so, if the server is newer than any verified version."""
     if server.major_version <= NEWEST_MAJOR:
         return None
@@ -22,7 +23,7 @@ def version_doubt(server: Server) -> str | None:
     )
 
 
-def check_supported(server: Server, unverified: bool = False) -> None:
+def check_supported(server: Peer, unverified: bool = False) -> None:
     """Raises an error for a server that is too old, 32-bit, or too new unless `unverified`."""
     if server.major_version < OLDEST_MAJOR:
         raise PgsondeError(f"pgsonde supports PostgreSQL {OLDEST_MAJOR} and later, not {server}")
@@ -31,12 +32,15 @@ def check_supported(server: Server, unverified: bool = False) -> None:
             f"{doubt}, so its figures could be wrong. Upgrade pgsonde, or add --allow-unverified "
             "to try anyway"
         )
+    if not isinstance(server, Server):
+        return
     with suppress(OSError), open(server.proc / "exe", "rb") as binary:
         if binary.read(len(_ELF_32_BITS)) == _ELF_32_BITS:  # it has other system calls
             raise PgsondeError(f"{server} is a 32-bit build, and only 64-bit ones are traced")
 
 
-def doubts(server: Server) -> str | None:
+def doubts(server: Peer) -> str | None:
     """The sentence that marks the results, if they need one."""
-    reasons = "; ".join(filter(None, (version_doubt(server), host.kernel_doubt())))
+    kernel = host.kernel_doubt() if isinstance(server, Server) else None
+    reasons = "; ".join(filter(None, (version_doubt(server), kernel)))
     return f"Unverified: {reasons}. Any figure may be wrong or missing." if reasons else None

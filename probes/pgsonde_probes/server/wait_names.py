@@ -6,7 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..recording.activity import WAIT_CLASSES
+from ..recording.versions import version
 from .memory import UNREADABLE, Image, Memory
+from .process import Server
+from .shmem import find_in_index
 
 __all__ = ["read_names"]
 
@@ -14,11 +17,14 @@ _HELPER = Path(__file__).with_name("native") / "wait-names"
 _EVENTS_PER_CLASS = 200
 _BACKEND_TYPES = 32
 _PATIENCE = 60  # seconds; it needs milliseconds of CPU time, but the host may have none to spare
-_LWLOCK, _EXTENSION, _CLIENT_READ = 0x01 << 24, 0x07 << 24, 0x06 << 24
+_LWLOCK, _BUFFER, _EXTENSION, _CLIENT_READ = 0x01 << 24, 0x04 << 24, 0x07 << 24, 0x06 << 24
+_TRANCHES, _TRANCHE_BYTES = 256, 68
 _NO_NAME = ("", "???", "extension", "unknown wait event", "unknown process type")
 
 
-def read_names(image: Image, memory: Memory) -> tuple[dict[int, str], dict[int, str]]:
+def read_names(
+    server: Server, image: Image, memory: Memory
+) -> tuple[dict[int, str], dict[int, str]]:
     """Events as Class:Name, and backend types. Raises one of UNREADABLE if they can't be had."""
     events = [
         number << 24 | event
@@ -43,10 +49,16 @@ def read_names(image: Image, memory: Memory) -> tuple[dict[int, str], dict[int, 
         raise ValueError(result.stderr.decode(errors="replace").strip() or "they make no sense")
     # Up to 16, a class with one event gives its name to every number.
     names = {e: n for e, n in names.items() if not e & 0xFFFF or n != names.get(e & ~0xFFFF)}
+    known = version(server.major_version)
     with suppress(*UNREADABLE):
-        names |= _extension_locks(image, memory)
+        if known.embeds_locks:
+            first = 1 + max(event for event in names if event >> 24 == _LWLOCK >> 24)
+            names |= enumerate(_shared_lock_names(server, memory), first)
+        else:
+            names |= _extension_locks(image, memory)
+    classes = WAIT_CLASSES | ({_BUFFER >> 24: "Buffer"} if known.has_buffer_waits else {})
     types = {n: name for n, name in enumerate(answers[len(events) :]) if name not in _NO_NAME}
-    return {event: f"{WAIT_CLASSES[event >> 24]}:{name}" for event, name in names.items()}, types
+    return {event: f"{classes[event >> 24]}:{name}" for event, name in names.items()}, types
 
 
 def _extension_locks(image: Image, memory: Memory) -> dict[int, str]:
@@ -55,3 +67,12 @@ def _extension_locks(image: Image, memory: Memory) -> dict[int, str]:
     array = memory.pointer(image.address("NamedLWLockTrancheArray"))
     entries = (memory.unpack("i4xQ", array + 16 * n) for n in range(min(count, 256)))
     return {_LWLOCK | number: memory.text(name) for number, name in entries}
+
+
+def _shared_lock_names(server: Server, memory: Memory) -> list[str]:
+    """The same from 19. Their struct is in no header: an array whose entries start with a name,
+    and then the number in use."""
+    if not (array := find_in_index(memory, server).get("LWLock tranches")):
+        return []
+    (count,) = memory.unpack("i", array + _TRANCHES * _TRANCHE_BYTES)
+    return [memory.text(array + n * _TRANCHE_BYTES) for n in range(min(count, _TRANCHES))]

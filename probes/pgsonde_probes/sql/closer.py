@@ -13,6 +13,7 @@ from ..recording.readings import Connections, Crowd
 from ..recording.samples import Sample
 from ..server import Server
 from ..server.pace import Pace
+from ..server.remote import Peer
 from .connect import Connection
 from .tables import TableWatch
 
@@ -35,7 +36,10 @@ _CROWDS = """SELECT coalesce(json_agg(c), '[]')::text FROM (
     SELECT application_name AS application, host(client_addr) AS client, usename AS role,
            datname AS database, state, count(*),
            (array_agg(pid ORDER BY state_change))[:10] AS pids,
-           count(*) FILTER (WHERE backend_start > clock_timestamp() - interval '1s') AS new
+           count(*) FILTER (WHERE backend_start > clock_timestamp() - interval '1s') AS new,
+           round(extract(epoch FROM min(least(query_start, state_change) - backend_start) FILTER (
+               WHERE backend_start > clock_timestamp() - interval '1s' AND state <> 'starting')), 4)
+               AS login_seconds
     FROM pg_stat_activity WHERE pid <> pg_backend_pid()
         AND coalesce(backend_type = 'client backend', datid <> 0 AND usesysid <> 0)
     GROUP BY 1, 2, 3, 4, 5 ORDER BY count(*) DESC LIMIT 1000) c"""
@@ -82,7 +86,7 @@ def _table_reasons(before: Sample | None, sample: Sample) -> Iterator[tuple[str,
 class CloserLooks:
     """For one server's polls, in their order."""
 
-    def __init__(self, server: Server, conninfo: str) -> None:
+    def __init__(self, server: Peer, conninfo: str) -> None:
         self._server, self._tables = server, TableWatch(server, conninfo)
         self._crowds_pace, self._temp_pace = Pace(), Pace()
         self._limits: list[Connections] = []
@@ -135,6 +139,8 @@ class CloserLooks:
         return int(most) if most else None
 
     def _wal_free_bytes(self) -> int | None:
+        if not isinstance(self._server, Server):
+            return None
         with suppress(OSError):
             disk = os.statvfs(self._server.path(f"{self._server.data_directory}/pg_wal"))
             return disk.f_bavail * disk.f_frsize >> 20 << 20

@@ -13,6 +13,7 @@ from psycopg.conninfo import make_conninfo
 from ..errors import PgsondeError
 from ..recording.versions import machine
 from ..server import Server
+from ..server.remote import Peer, Remote
 from .connection import Connection, WrongServerError
 from .conninfo import parse_conninfo
 
@@ -22,8 +23,20 @@ __all__ = [
     "WrongServerError",
     "connect",
     "first_line",
+    "is_shutting_down",
     "parse_conninfo",
+    "reach",
 ]
+
+# Without these, a host that is gone would keep us waiting for a quarter of an hour.
+_OVER_A_NETWORK = {
+    "connect_timeout": "5",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "10000",
+}
+_DATA_DIRECTORY = "SELECT setting FROM pg_settings WHERE name = 'data_directory'"
 
 # An error during the login has no SQLSTATE in libpq. The last is a pooler's.
 _NO_ROOM = re.compile(
@@ -62,25 +75,30 @@ def _owner(server: Server) -> str:
     return "postgres"
 
 
-def _parameters(server: Server, conninfo: str) -> dict[str, str]:
+def _parameters(server: Peer | None, conninfo: str) -> dict[str, str]:
     given = parse_conninfo(conninfo)
     parameters = {"application_name": "pgsonde", "connect_timeout": "2"}
-    if "service" not in given and "PGSERVICE" not in os.environ:
-        parameters["port"] = str(server.port)
+    has_service = "service" in given or "PGSERVICE" in os.environ
+    if not has_service:
         parameters["dbname"] = os.environ.get("PGDATABASE", "postgres")
+    if not isinstance(server, Server):
+        parameters |= _OVER_A_NETWORK
+    elif not has_service:
+        parameters["port"] = str(server.port)
         if not ({"host", "hostaddr"} & given.keys() or {"PGHOST", "PGHOSTADDR"} & set(os.environ)):
             parameters["host"] = _host(server)
     # Names come from databases in any encoding; SQL_ASCII hands them over unconverted.
     return parameters | given | {"client_encoding": "SQL_ASCII"}
 
 
-def _logins(server: Server, parameters: dict[str, str]) -> list[tuple[str | None, bool]]:
+def _logins(server: Peer | None, parameters: dict[str, str]) -> list[tuple[str | None, bool]]:
     """The roles to try, each with whether to connect as the server's own system user.
 
     Root seldom has a role, but peer authentication admits the server's owner.
     """
     role = parameters.get("user", os.environ.get("PGUSER"))
-    if os.geteuid() != 0 or "service" in parameters or "PGSERVICE" in os.environ:
+    has_service = "service" in parameters or "PGSERVICE" in os.environ
+    if os.geteuid() != 0 or has_service or not isinstance(server, Server):
         return [(role, False)]
     owner = _owner(server)
     if role is None:
@@ -104,18 +122,21 @@ def _as_owner(server: Server) -> Iterator[None]:
         yield
 
 
-def _log_in(server: Server, target: str, as_owner: bool, reasons: list[str]) -> Connection:
+def _log_in(server: Peer | None, target: str, as_owner: bool, reasons: list[str]) -> Connection:
     with ExitStack() as stack:
         try:
-            if as_owner:
+            if as_owner and isinstance(server, Server):
                 stack.enter_context(_as_owner(server))
         except OSError as error:  # a password, or trust, may still let the role in
             reasons.append(f"cannot act as the server's system user: {error.strerror}")
         return Connection.connect(target, autocommit=True)
 
 
-def connect(server: Server, conninfo: str = "", database: str | None = None) -> Connection:
-    """Follows libpq's conventions, with the server's own socket and port as the defaults."""
+def connect(server: Peer | None, conninfo: str = "", database: str | None = None) -> Connection:
+    """Follows libpq's conventions, with a local server's own socket and port as the defaults.
+
+    With None, any server will do.
+    """
     parameters = _parameters(server, conninfo) | ({"dbname": database} if database else {})
     reasons: list[str] = []
     for role, as_owner in _logins(server, parameters):
@@ -136,3 +157,22 @@ def connect(server: Server, conninfo: str = "", database: str | None = None) -> 
             raise
         return connection
     raise PgsondeError("; ".join(dict.fromkeys(reasons)))
+
+
+def reach(conninfo: str) -> Remote:
+    """Whichever server that connection string leads to."""
+    try:
+        with connect(None, conninfo) as connection:
+            row, info = connection.execute(_DATA_DIRECTORY).fetchone(), connection.info
+            directory = row[0].decode(errors="backslashreplace") if row else ""
+            assert connection.started
+            major = info.server_version // 10000
+            return Remote(info.host, info.port, major, directory, connection.started[0])
+    except (PgsondeError, psycopg.Error) as error:
+        raise PgsondeError(f"cannot reach the server: {first_line(error)}") from None
+
+
+def is_shutting_down(server: Remote, conninfo: str) -> bool:
+    """Whether it turns every new connection away. One that is merely full doesn't count."""
+    target = make_conninfo("", **_parameters(server, conninfo))
+    return bool(psycopg.pq.PGconn.ping(target.encode()) == psycopg.pq.Ping.REJECT)

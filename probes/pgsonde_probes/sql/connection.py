@@ -7,6 +7,7 @@ import psycopg
 from ..errors import PgsondeError
 from ..recording.versions import version
 from ..server import Server
+from ..server.remote import Peer, Remote
 
 __all__ = ["Connection", "WrongServerError"]
 
@@ -42,11 +43,14 @@ _LOGGED_BY = """SELECT name || ' = ' || setting FROM pg_settings WHERE CASE name
 class WrongServerError(PgsondeError):
     """The connection reached another server than the one that is traced."""
 
-    def __init__(self, server: Server) -> None:
-        super().__init__(
-            f"the SQL connection reached another server than {server}; "
-            "correct -d or the PG* variables"
-        )
+    def __init__(self, server: Peer | None) -> None:
+        if isinstance(server, Server):
+            super().__init__(
+                f"the SQL connection reached another server than {server}; "
+                "correct -d or the PG* variables, or watch that server with --mode sql"
+            )
+        else:
+            super().__init__("the connection now leads to another server, or to a restarted one")
 
 
 class _SharingCursor(psycopg.ClientCursor[_Row]):
@@ -69,22 +73,24 @@ class Connection(psycopg.Connection[_Row]):
     """Whether other clients may use its backend between two of our statements."""
     logging_note: str | None = None
     """Set if the server logs each of our statements."""
-    _server: Server
-    _started: _Row | None = None
+    started: _Row | None = None
+    """The postmaster's start time."""
+    _server: Peer | None
 
-    def settle(self, server: Server) -> None:
+    def settle(self, server: Peer | None) -> None:
         """Makes sure that this is that server, finds out about a pooler, and sets our limits."""
         self._server = server
+        self.started = (server.started,) if isinstance(server, Remote) else None
         self.cursor_factory, self.prepare_threshold = _SharingCursor, None
         may_set = "current_setting('is_superuser')::bool"
-        if version(server.major_version).has_parameter_privileges:
+        if version(self.info.server_version // 10000).has_parameter_privileges:
             may_set = "has_parameter_privilege(name, 'set')"
         ((pid, allowed),) = self.execute(
             f"SELECT pg_backend_pid(), array(SELECT name FROM unnest(%s::text[]) name "
             f"WHERE {may_set})",
             [list(_QUIET)],
         )
-        if not any(server.children(pid)):
+        if isinstance(server, Server) and not any(server.children(pid)):
             raise WrongServerError(server)
         self.is_pooled = pid != self.info.backend_pid  # a pooler makes one up
         if not self.is_pooled:
@@ -100,6 +106,6 @@ class Connection(psycopg.Connection[_Row]):
 
     def check_start(self, started: _Row | None) -> None:
         """A pooler that balances load may send each statement to another server."""
-        self._started = self._started or started
-        if started != self._started:
+        self.started = self.started or started
+        if started != self.started:
             raise WrongServerError(self._server)

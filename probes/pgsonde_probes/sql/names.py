@@ -8,7 +8,7 @@ import psycopg
 
 from ..errors import PgsondeError
 from ..recording.types import ObjectKey
-from ..server import Server
+from ..server.remote import Peer
 from .connect import Connection, connect
 
 __all__ = ["NameFinder"]
@@ -35,7 +35,7 @@ _VISITABLE = """SELECT datname::text, datname = current_database() FROM pg_datab
 class NameFinder:
     """Any thread may want and take names; the poller's looks them up."""
 
-    def __init__(self, server: Server, conninfo: str) -> None:
+    def __init__(self, server: Peer, conninfo: str) -> None:
         self._server, self._conninfo = server, conninfo
         self._visit_due = 0.0
         self._asked: set[ObjectKey] = set()

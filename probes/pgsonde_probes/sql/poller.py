@@ -13,10 +13,19 @@ from ..probes import Probes
 from ..recording.types import Note, ObjectKey, Sample
 from ..server import Server
 from ..server.layout import Session
+from ..server.remote import Peer
 from .closer import CloserLooks
-from .connect import Connection, NoRoomError, WrongServerError, connect, first_line
+from .connect import (
+    Connection,
+    NoRoomError,
+    WrongServerError,
+    connect,
+    first_line,
+    is_shutting_down,
+)
 from .names import NameFinder
 from .sample import Sampler, describe_session
+from .stand_ins import StandIns
 
 __all__ = ["MISSING_WITHOUT_SQL", "Poller"]
 
@@ -25,6 +34,8 @@ _IDLE_PERIOD = 3.0
 _NAMES_PERIOD = 0.2
 _SILENCE_SECONDS = 5  # past our own timeouts, which a hung server does not enforce
 _MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
+_MAX_ONLY_RETRY_PERIOD = 8.0  # where SQL is all that there is
+_PING_PERIOD = 60.0
 MISSING_WITHOUT_SQL = (
     "Hit counts, XID rates, settings, names, lock chains and the oldest transactions are missing"
 )
@@ -33,7 +44,11 @@ MISSING_WITHOUT_SQL = (
 class Poller:
     """Produces samples and notes, stamped with CLOCK_MONOTONIC."""
 
-    def __init__(self, server: Server, conninfo: str, probes: Probes) -> None:
+    def __init__(
+        self, server: Peer, conninfo: str, probes: Probes, stand_ins: StandIns | None = None
+    ) -> None:
+        self._stand_ins, self._pinged_at = stand_ins, time.monotonic()
+        self._missing = "Nothing is measured" if stand_ins else MISSING_WITHOUT_SQL
         self.sampler = Sampler(probes.keep_literals)
         self.names = NameFinder(server, conninfo)
         self._closer = CloserLooks(server, conninfo)
@@ -86,19 +101,39 @@ class Poller:
             if began >= due:
                 self._poll()
                 self._tried.set()
-                period = min(_PERIOD * 2 ** min(self._failures, 8), _MAX_RETRY_PERIOD)
+                longest = _MAX_ONLY_RETRY_PERIOD if self._stand_ins else _MAX_RETRY_PERIOD
+                period = min(_PERIOD * 2 ** min(self._failures, 8), longest)
                 if self._frugal and self._idle:
                     period = max(period, _IDLE_PERIOD)
                 due = max(began + period, time.monotonic() + _PERIOD / 2)
             elif self._connection is not None:
                 with self._surviving():
                     self.names.look_up(self._connection)
-            pause = _PERIOD if self._frugal else _NAMES_PERIOD
+            pause = min(_PERIOD if self._frugal else _NAMES_PERIOD, self._look())
             if self._stopping.wait(min(pause, max(0, due - time.monotonic()))):
                 break
         if self._connection is not None:
             self._poll()
         self._disconnect()
+
+    def _look(self) -> float:
+        """Takes a look at the sessions if one is due. Returns the seconds until the next."""
+        if not (self._stand_ins and self._connection):
+            return _PERIOD
+        looks = self._stand_ins.looks
+        if time.monotonic() >= looks.due:
+            with self._surviving():
+                looks.take(self._connection)
+        return max(0.0, looks.due - time.monotonic())
+
+    def _is_stopping(self) -> bool:
+        """A smart shutdown would wait for our session. A pooler's is not ours to end."""
+        if isinstance(self._server, Server):
+            return self._server.is_stopping()
+        if not self.session or time.monotonic() - self._pinged_at < _PING_PERIOD:
+            return False
+        self._pinged_at = time.monotonic()
+        return is_shutting_down(self._server, self._conninfo)
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:
@@ -113,21 +148,23 @@ class Poller:
                 if not self._faulted:  # the error's text could quote a query, literals and all
                     self._faulted = True
                     fault = f"a fault in pgsonde ({type(error).__name__})"
-                    self._note("sql_lost", f"Polling met {fault}. {MISSING_WITHOUT_SQL} meanwhile.")
+                    self._note("sql_lost", f"Polling met {fault}. {self._missing} meanwhile.")
             elif not (self._failures or self._silent):
                 self._report(first_line(error), mendable=not isinstance(error, NoRoomError))
             self._failures += 1
 
     def _poll(self) -> None:
         with self._surviving():
-            if self._server.is_stopping():  # a smart shutdown would wait for our session
+            if self._is_stopping():
                 raise NoRoomError("the server is shutting down")
-            if not self._server.is_unchanged():
+            if isinstance(self._server, Server) and not self._server.is_unchanged():
                 self._disconnect()
                 return
             connection = self._connection or self._connect()
             sample = self.sampler.take(connection, time.monotonic_ns())
             try:
+                if self._stand_ins:
+                    sample = self._stand_ins.add(connection, sample)
                 sample = self._closer.add(connection, sample, self._last)
             except (psycopg.errors.QueryCanceled, psycopg.errors.LockNotAvailable):
                 pass  # that look took too long, and rests for a minute
@@ -162,9 +199,9 @@ class Poller:
 
     def _report(self, reason: str, mendable: bool = False) -> None:
         if self._tried.is_set():
-            self._note(
-                "sql_lost", f"SQL stopped answering ({reason}). {MISSING_WITHOUT_SQL} meanwhile."
-            )
+            self._note("sql_lost", f"SQL stopped answering ({reason}). {self._missing} meanwhile.")
+        elif self._stand_ins:
+            self._note("no_sql", f"The first poll failed: {reason}.")
         else:
             cure = "; give one with -d" if mendable else " until there is one"
             self._note("no_sql", f"No SQL connection ({reason}). {MISSING_WITHOUT_SQL}{cure}.")

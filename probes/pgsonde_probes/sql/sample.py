@@ -82,7 +82,7 @@ SELECT json_build_object(
     'long_lock_waits', EXISTS (SELECT FROM activity WHERE wait_event_type = 'Lock'
         AND coalesce(clock_timestamp() - query_start > '100ms', true)),
     'replay_waits', EXISTS (SELECT FROM activity WHERE backend_type = 'startup'
-        AND wait_event_type IN ('Lock', 'IPC', 'BufferPin')),
+        AND wait_event_type IN ('Lock', 'IPC', 'BufferPin', 'Buffer')),
     'slrus', (SELECT json_object_agg({SLRU_NAME}, json_build_object('zeroed', blks_zeroed,
         'hits', blks_hit, 'reads', blks_read, 'writes', blks_written)) FROM pg_stat_slru),
     'oldest', (SELECT coalesce(json_agg(t ORDER BY xid_age DESC NULLS LAST, xmin_age DESC), '[]')
@@ -143,10 +143,12 @@ _CHECKPOINTS = {
 _SUBSCRIPTION_ERRORS = {
     False: "'[]'::json",
     True: """SELECT coalesce(json_agg(errors), '[]') FROM (
-        SELECT json_build_array(subname, apply_error_count, sync_error_count) AS errors
+        SELECT json_build_array(subname, apply_error_count, SYNC_ERRORS) AS errors
         FROM pg_stat_subscription_stats
-        WHERE apply_error_count + sync_error_count > 0 LIMIT 50) s""",
+        WHERE apply_error_count + SYNC_ERRORS > 0 LIMIT 50) s""",
 }
+
+_SYNC_ERRORS = {False: "sync_error_count", True: "sync_table_error_count + sync_seq_error_count"}
 
 # With those that the configuration sets, for a history to list their changes. Not those of the
 # type string, which can hold a password.
@@ -213,6 +215,7 @@ class Sampler:
         state = _STATE.replace("WAL_SYNCS", _WAL_SYNCS[known.counts_wal_syncs_as_io])
         state = state.replace("CHECKPOINTS", _CHECKPOINTS[known.has_checkpointer_view])
         errors = _SUBSCRIPTION_ERRORS[known.counts_subscription_errors]
+        errors = errors.replace("SYNC_ERRORS", _SYNC_ERRORS[known.synchronises_sequences])
         state = state.replace("SUBSCRIPTION_ERRORS", errors)
         fields = _fetch(connection, state, list(self.watched_xids))
         totals = Totals(*fields.pop("totals"))

@@ -11,8 +11,8 @@ import psycopg
 
 from ..errors import PgsondeError
 from ..recording.readings import TableUse
-from ..server import Server
 from ..server.pace import Pace
+from ..server.remote import Peer
 from .connect import Connection, connect
 
 __all__ = ["TableWatch"]
@@ -73,7 +73,7 @@ def _busiest(database: str, seconds: float, before: _Counts, now: _Counts) -> tu
 class TableWatch:
     """Looks at the busiest database each second at first, and ever more seldom while that lasts."""
 
-    def __init__(self, server: Server, conninfo: str) -> None:
+    def __init__(self, server: Peer, conninfo: str) -> None:
         self._server, self._conninfo = server, conninfo
         self._pace, self._looked_at = Pace(), -math.inf
         self._began, self._wanted_at = 0.0, -math.inf

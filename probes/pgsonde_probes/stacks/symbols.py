@@ -11,7 +11,7 @@ from pathlib import Path
 from ..server.elf import Elf
 from ..server.memory import UNREADABLE
 
-__all__ = ["FileSymbols", "KernelSymbols", "debug_package", "regular_file"]
+__all__ = ["FileSymbols", "KernelSymbols", "debug_package", "regular_file", "source_name"]
 
 _FUNCTION_TYPES = (2, 10)  # STT_FUNC, STT_GNU_IFUNC
 _LARGEST_KERNEL_FUNCTION = 1 << 16
@@ -38,7 +38,7 @@ def regular_file(path: Path) -> Iterator[int]:
         yield file.fileno()
 
 
-def _source_name(symbol: bytes) -> str:
+def source_name(symbol: bytes) -> str:
     """Without what the compiler adds to a copy or a part, such as .isra.0 or .cold."""
     return re.split(rb"(?<=.)[.@]", symbol)[0].decode(errors="backslashreplace")
 
@@ -76,7 +76,7 @@ class FileSymbols:
         first = bisect_right(self._functions, start - 1, key=itemgetter(0))
         names = self._symbols.names
         aliases = [
-            _source_name(names[at : names.find(b"\0", at)])
+            source_name(names[at : names.find(b"\0", at)])
             for _, size, at in self._functions[first:last]
             if address < start + size
         ]
@@ -96,4 +96,4 @@ class KernelSymbols:
         at = bisect_right(self._functions, b"%016x" % address, key=itemgetter(0)) - 1
         if at < 0 or address - int(self._functions[at][0], 16) >= _LARGEST_KERNEL_FUNCTION:
             return None
-        return _source_name(self._functions[at][1])
+        return source_name(self._functions[at][1])

@@ -18,10 +18,10 @@ STRUCTS = {
     "backend_type=st_backendType database=st_databaseid role=st_userid state=st_state "
     "client_address=st_clientaddr application=st_appname query=st_activity_raw "
     "query_id=st_query_id",
-    ("lock_wait", "PGPROC"): "@PROC_LOCK_WAIT lock=waitLock mode=waitLockMode started_at=waitStart",
+    ("lock_wait", "PGPROC"): "@{lock_wait} mode=waitLockMode started_at=waitStart",
     ("proc_lock", "PROCLOCK"): "lock=tag.myLock proc=tag.myProc held=holdMask proc_link=procLink",
     ("lock_tag", "LOCKTAG"): "field1=locktag_field1 field2=locktag_field2 type=locktag_type",
-    ("replication_slot", "ReplicationSlot"): "mutex=mutex pid=active_pid name=data.name "
+    ("replication_slot", "ReplicationSlot"): "mutex=mutex owner={owner} name=data.name "
     "database=data.database",
     ("spilled_change", "ReorderBufferChange"): "@-8 lsn=lsn action=action",  # after its length
     ("buffer_tag", "BufferDesc"): "fork=tag.forkNum block=tag.blockNum",
@@ -38,9 +38,10 @@ CONSTANTS = {
 
 
 def equalities(known):
-    yield "PROC_LOCK_LISTS", known.of("PGPROC.myProcLocks")
+    owner = "active_pid" if "ReplicationSlot.active_pid" in known.fields else "active_proc"
     yield from ((ours, theirs.format_map(known.constants)) for ours, theirs in CONSTANTS.items())
     for (ours, theirs), fields in STRUCTS.items():
+        fields = fields.format(lock_wait=known.of("PGPROC.waitLockMode") - 16, owner=owner)
         start = "".join(re.findall(r"@(\S+)", fields)) or 0
         for our, their in re.findall(r"(\w+)=(\S+)", fields):
             offset, size = known.fields[f"{theirs}.{their}"]
@@ -87,3 +88,9 @@ def test_each_version_compiled_for_each_machine(prefix, machine):
 @pytest.mark.parametrize("major", [15, 17, 18])
 def test_debians_packages_for_arm64(major):
     check(BUILD / f"arm64/root/usr/include/postgresql/{major}/server", "aarch64")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("machine", MACHINES)
+def test_debians_19(machine):
+    check(CONDA / "19/usr/include/postgresql/19/server", machine)

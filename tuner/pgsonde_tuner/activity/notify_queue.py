@@ -50,7 +50,8 @@ def _listens(recording: Recording, stretch: list[Sample], session: Transaction) 
     they use a little CPU time while they are idle, and other idle sessions use none."""
     state = (session.pid, session.state_change)
     idle = [s for s in stretch if any((t.pid, t.state_change) == state for t in s.longest_open)]
-    if session.state == "active" or _pages(idle[0]) == _pages(idle[-1]):
+    unchanged = _pages(idle[0]) == _pages(idle[-1])
+    if session.state == "active" or unchanged or not recording.header.tells_cpu:
         return None
     # CPU time shows up in the interval in which it was used, so only whole ones count.
     start_ns, end_ns = idle[0].time_ns, idle[-1].time_ns

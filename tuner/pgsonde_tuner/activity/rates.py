@@ -1,11 +1,12 @@
 """Rates and totals from a recording's SQL samples. Each is None where SQL didn't tell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
 from pgsonde_probes.recording import Cache, Counts, Sample, SlruStat
 
 __all__ = [
+    "calls",
     "entries_per_second",
     "growth",
     "hits",
@@ -69,3 +70,12 @@ def entries_per_second(samples: Sequence[Sample], cache: Cache) -> float | None:
         pages = _per_second(samples, stat_total(samples, cache.name, lambda stat: stat.zeroed))
         return None if pages is None else pages * cache.entries_per_page
     return None
+
+
+def calls(samples: Sequence[Sample], query_ids: Collection[int]) -> tuple[float, float] | None:
+    """By pg_stat_statements, those statements' calls a second, and the seconds that one takes."""
+    looks = [[use for use in sample.statements if use.query_id in query_ids] for sample in samples]
+    count = sum(use.calls for uses in looks for use in uses)
+    if not (count and (seconds := sum(uses[0].seconds for uses in looks if uses))):
+        return None
+    return count / seconds, sum(use.run_seconds for uses in looks for use in uses) / count

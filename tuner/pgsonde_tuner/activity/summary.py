@@ -182,7 +182,7 @@ def summarise(recording: Recording) -> Activity:
     by_context: dict[int, Usage] = {}
     event_name = cache(recording.header.wait_name)
     addresses: dict[int, str | None] = {}
-    before, total = None, activity.total
+    before, total, tells_cpu = None, activity.total, recording.header.tells_cpu
     for interval in recording.intervals:
         multixact_rate = _multixacts_per_ns(before, interval)
         before = interval
@@ -223,6 +223,7 @@ def summarise(recording: Recording) -> Activity:
                     activity.lock_rows.append((interval, query.who, row))
             elif kind == _CPU:
                 backend.client_address = addresses.get(row.context) or backend.client_address
+                backend.cpu_variance += 0 if tells_cpu else variance(row)
                 more_cpu_ns -= row.ns * interval.sampled
                 more_queued_ns -= row.extra * interval.sampled
                 for usage in (activity.total, backend):

@@ -93,6 +93,11 @@ class Usage:
         return sum(tally.ns for tally in self.waits.values()) / 1e9
 
     @property
+    def running_seconds(self) -> float:
+        """On a CPU, and queued for one."""
+        return (self.cpu_ns + self.queued_ns) / 1e9
+
+    @property
     def unqueued_seconds(self) -> float:
         """On a CPU and in waits."""
         return self.cpu_ns / 1e9 + self.wait_seconds
@@ -109,7 +114,7 @@ class Usage:
     @property
     def seconds(self) -> float:
         """All its time. SLRU I/O stands in for CPU time in a recording that has none by query."""
-        return max((self.cpu_ns + self.queued_ns) / 1e9, self.io_seconds) + self.wait_seconds
+        return max(self.running_seconds, self.io_seconds) + self.wait_seconds
 
     @property
     def variance(self) -> float:

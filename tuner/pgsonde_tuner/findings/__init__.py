@@ -14,19 +14,40 @@ import pkgutil
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pgsonde_probes.recording import Header
+
 from .. import policy
 from ..activity.usage import error_seconds
 from ..advice import Finding
 from ._facts import Facts
 from ._signs import GAP_NS, About, Second, Sign
 
-__all__ = ["ABOUT", "EXACT_KINDS", "GAP_NS", "KINDS", "Facts", "Second", "Sign", "find", "signs"]
+__all__ = [
+    "ABOUT",
+    "EXACT_KINDS",
+    "GAP_NS",
+    "KINDS",
+    "Facts",
+    "Second",
+    "Sign",
+    "beyond_sql",
+    "find",
+    "signs",
+]
 
 KINDS = [m.name for m in pkgutil.iter_modules(__path__) if m.name[0] != "_" and not m.ispkg]
 _MODULES = {name: importlib.import_module(f".{name}", __name__) for name in KINDS}
 ABOUT: dict[str, About] = {name: module.ABOUT for name, module in _MODULES.items()}
 EXACT_KINDS = {name for name, about in ABOUT.items() if about.needs_exact}
 _SIGNS = {name: getattr(module, "signs", lambda _: [Sign()]) for name, module in _MODULES.items()}
+
+
+def beyond_sql(header: Header) -> set[str]:
+    """The kinds that can't be found because this run has nothing but SQL."""
+    if not header.only_sql:
+        return set()
+    kinds = {name for name, about in ABOUT.items() if about.needs_host}
+    return kinds if "overflows" in header.features else {*kinds, "subxact_overflow"}
 
 
 def _with_error(finding: Finding, facts: Facts) -> Finding:

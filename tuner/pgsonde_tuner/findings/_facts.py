@@ -155,6 +155,7 @@ class Facts:
         """What to set, if any of these caches should grow."""
         growing = [(c, r) for name in caches if (r := (c := self.slrus[name]).growth)]
         settings = " and ".join(f"{c.cache.setting} = {r.point.buffers}" for c, r in growing)
+        settings += " by estimate" * any(cache.estimate for cache, _ in growing)
         if any(cache.verdict is Verdict.NOT_CONFIGURABLE for cache, _ in growing):
             return f"{settings}, which needs pgsonde's patched 15, or PostgreSQL 17"
         step = "restart" if any(r.needs_restart for _, r in growing) else "reload"
@@ -199,12 +200,15 @@ class Facts:
 
     @cached_property
     def multixact_rates(self) -> tuple[float, float | None]:
-        """Multixacts a second, and their members a second if shared memory was read."""
+        """Multixacts a second, and their members a second if those were counted."""
         intervals = (*filter(None, [self.earlier]), *self.recording.intervals)
         known = [i for i in intervals if i.counters.next_member is not None]
         if len(known) < 2 or known[-1].end_ns <= known[0].end_ns:
-            cache = ALL_CACHES["multixact_offset"]
-            return rates.entries_per_second(self.recording.samples, cache) or 0.0, None
+            made, joined = (
+                rates.entries_per_second(self.recording.samples, ALL_CACHES[name])
+                for name in MULTIXACT_CACHES
+            )
+            return made or 0.0, joined if self.recording.header.only_sql else None
         seconds = (known[-1].end_ns - known[0].end_ns) / 1e9
         counters = [(i.counters.next_multixact or 0, i.counters.next_member or 0) for i in known]
         multixacts, members = (

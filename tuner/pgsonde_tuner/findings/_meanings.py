@@ -4,7 +4,7 @@ import re
 
 _HOLDERS = "pgsonde trace locks --deep shows who holds it."
 _DISK = "See whether the disk is slow, throttled, or busy with something else."
-_EXACT = "Record with --mode exact, which can tell more."
+_EXACT = "A recording with --mode exact, on the server's host, can tell more."
 _PARALLEL = "See these statements' plans, and whether their workers have a CPU each."
 
 # By a pattern for the whole name, in any letter case. The first that fits applies.
@@ -54,11 +54,11 @@ _MEANINGS = {
         "waits for a lock on a schema, a role, a database or another object that is no table",
         "Look for DDL on such objects. pg_locks has the one that is wanted.",
     ),
-    "BufferPin:.*": (
+    "BufferPin:.*|Buffer:BufferCleanup": (
         "waits until no other process is using a page, so that it can clean it",
         "Look for an open cursor or a stalled scan on the same table.",
     ),
-    "LWLock:BufferContent": (
+    "LWLock:BufferContent|Buffer:Buffer(Shared|ShareExclusive|Exclusive)": (
         "waits for a page in shared_buffers that another process reads or changes",
         "Many sessions use one page: a few rows, a sequence, or the end of an index on a growing "
         "key. Spread them out, or run fewer at once.",

@@ -24,6 +24,8 @@ class About(NamedTuple):
     needs_exact: bool = False
     """Then find() is given only what the exact probes saw of an episode."""
     needs_sql: bool = False
+    needs_host: bool = False
+    """Whether its evidence is in the kernel or in shared memory, and so not in --mode sql."""
 
 
 class Sign(NamedTuple):

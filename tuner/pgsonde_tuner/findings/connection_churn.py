@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from .. import policy
 from ..advice import Finding
+from ..words import span
 from ._facts import Facts
 from ._signs import About, Second, Sign
 from ._toll import is_foreground
@@ -15,10 +16,19 @@ ABOUT = About(
 _LEAST_LOGINS_A_SECOND = 10
 
 
+def _login_seconds(facts: Facts) -> float:
+    """The quickest that a poll saw. SQL lists a process only once it has logged in."""
+    looks = (sample.connections for sample in facts.recording.samples if sample.connections)
+    seen = (crowd.login_seconds for each in looks for crowd in each.crowds)
+    return min(filter(None, seen), default=0.0)
+
+
 def _cpu_seconds(facts: Facts) -> float:
-    """Outside any statement: starting up, logging in and exiting."""
-    if (facts.rate("logins") or 0) < _LEAST_LOGINS_A_SECOND:
+    """Outside any statement: starting up, logging in and exiting. From SQL, only logging in."""
+    if (logins := facts.rate("logins") or 0) < _LEAST_LOGINS_A_SECOND:
         return 0.0
+    if not facts.recording.header.tells_cpu:
+        return logins * _login_seconds(facts) * facts.recording.seconds
     if "queries" not in facts.recording.header.features:
         return 0.0
     queries = facts.activity.queries.items()
@@ -54,19 +64,25 @@ def find(facts: Facts) -> Iterator[Finding]:
         f"Clients open {logins:,.0f} connections a second. Starting and ending their processes "
         f"takes {facts.load(seconds):.1f} CPUs, {share:.0%} of the server's CPU time."
     )
+    if not (tells_cpu := facts.recording.header.tells_cpu):
+        summary = (
+            f"Clients open {logins:,.0f} connections a second. The quickest login that was seen "
+            f"took {span(_login_seconds(facts))}, at which {facts.load(seconds):.1f} processes are "
+            "logging in at any time."
+        )
     if role:
         summary += f" Most are of {application or 'an unnamed application'}, as {role}"
         summary += f", from {client}." if client else "."
     yield Finding(
         kind="connection_churn",
         seconds=seconds,
-        cpu_seconds=seconds,
+        cpu_seconds=seconds * tells_cpu,
         pids=(),
         queries=(),
         summary=summary,
         evidence={
             "connections_per_second": round(logins, 1),
-            "cpu_share": round(share, 3),
+            "cpu_share": round(share, 3) if tells_cpu else None,
             "application": application,
             "client": client,
             "role": role,

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from pgsonde_probes.recording.readings import TableUse
 
+from ..activity import rates
 from ..activity.summary import Usage
 from ..advice import Finding
 from ..policy import Nature
+from ..words import span
 from . import _tables
 from ._facts import Facts
 from ._signs import About, Second, Sign
@@ -20,12 +22,19 @@ _MANY_ROWS_A_SECOND = 100_000
 _FEW_PAGES_A_CPU_SECOND = 20_000
 _DELETE = re.compile(r"\s*DELETE\b", re.IGNORECASE)
 _EXPLAIN = "See its plan with EXPLAIN."
+_QUICK_SECONDS = 0.001
 _FULL_QUEUE = 0.5  # seconds queued for each on a CPU
 
 
 def _least_seconds(facts: Facts) -> float:
     cpus = max(_LEAST_CPUS, _LEAST_SHARE_OF_CPUS * facts.recording.header.cpus)
     return cpus * facts.recording.seconds
+
+
+def _is_known_quick(facts: Facts, usage: Usage) -> bool:
+    """To SQL, a quick statement that was queued for a CPU looks like a costly one."""
+    counted = rates.calls(facts.recording.samples, usage.query_ids)
+    return counted is not None and counted[1] < _QUICK_SECONDS
 
 
 def _heavy(facts: Facts) -> list[Usage]:
@@ -36,7 +45,7 @@ def _heavy(facts: Facts) -> list[Usage]:
         usage
         for who, usage in facts.activity.queries.items()
         if usage.costly_cpu_ns and usage.costly_cpu_ns >= _COSTLY_PART * usage.cpu_ns
-        if who.text and is_foreground(who)
+        if who.text and is_foreground(who) and not _is_known_quick(facts, usage)
     ]
     return heavy if sum(usage.cpu_ns for usage in heavy) >= _least_seconds(facts) * 1e9 else []
 
@@ -62,6 +71,7 @@ def _hidden_work(facts: Facts, text: str, scans_its_table: bool) -> str:
     pages = (facts.grown("blocks_hit") or 0) + (facts.grown("blocks_read") or 0)
     # A statement reports its pages only when it ends.
     all_report = {sample.busy for sample in facts.recording.samples} == {()}
+    all_report &= facts.recording.header.tells_cpu
     if all_report and 0 < pages < _FEW_PAGES_A_CPU_SECOND * facts.activity.total.cpu_ns / 1e9:
         return (
             " It touches few pages for so much time, which points to planning, functions or JIT "
@@ -93,6 +103,17 @@ def find(facts: Facts) -> Iterator[Finding]:
         if saturated
         else " The CPUs are not saturated."
     )
+    if not (tells_cpu := facts.recording.header.tells_cpu):
+        summary = (
+            f"On average {facts.load(top_seconds):.1f} sessions run one statement with no wait "
+            f"event, which is {share:.0%} of all such time. SQL can't tell whether they are on a "
+            "CPU, queued for one, or held up in the kernel."
+        )
+    ids = {n for usage in heavy if usage.who.text == queries[0] for n in usage.query_ids}
+    if counted := rates.calls(facts.recording.samples, ids):
+        summary += (
+            f" pg_stat_statements has {counted[0]:,.1f} calls a second, of {span(counted[1])}."
+        )
     scanned = [
         (table, rate)
         for table, rate in _tables.ranked(facts.recording.samples, "rows_scanned")
@@ -132,10 +153,10 @@ def find(facts: Facts) -> Iterator[Finding]:
         held_up=held_up(facts, paid),
         summary=summary,
         evidence={
-            "cpu_share": round(share, 3),
-            "cpus_used": round(facts.load(top_seconds), 2),
+            "cpu_share": round(share, 3) if tells_cpu else None,
+            "cpus_used": round(facts.load(top_seconds), 2) if tells_cpu else None,
             "cpus": cpus or None,
-            "saturated": saturated,
+            "saturated": saturated if tells_cpu else None,
             "holds_sessions_up": holds_up(facts, paid),
             "table": table and table.name,
             "rows_scanned_per_second": rate and round(rate),

@@ -8,7 +8,9 @@ from ._facts import Facts
 from ._signs import About, Second, Sign
 from ._toll import UNLABELLED, held_up, toll
 
-ABOUT = About("sessions wait to write to the server's log", policy.Nature.STALL, "the log")
+ABOUT = About(
+    "sessions wait to write to the server's log", policy.Nature.STALL, "the log", needs_host=True
+)
 _LEAST_LOOKS = 2
 
 

@@ -12,7 +12,9 @@ from ._facts import Facts
 from ._signs import About, Second, Sign
 from ._toll import is_foreground
 
-ABOUT = About("a session keeps taking more memory", Nature.HAZARD, "sessions' memory")
+ABOUT = About(
+    "a session keeps taking more memory", Nature.HAZARD, "sessions' memory", needs_host=True
+)
 _LEAST_BYTES, _LEAST_SECONDS, _LEAST_RISES = 64 << 20, 5, 2
 _SORTS_A_STATEMENT = 8
 # Until one of these, it is as likely to be one statement that will soon be over.

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
+from pgsonde_probes.recording import version
+
 from ..advice import Finding
 from ..policy import Nature
+from ..words import amount
 from ._facts import MULTIXACT_CACHES, Facts
 from ._signs import About, Second, Sign
 
 ABOUT = About("multixacts use up their member space", Nature.HAZARD, "multixacts")
 MIN_MULTIXACTS_A_SECOND = 100
-_MEMBER_SPACE = 2**32
+_MEMBER_SPACE, _MEMBER_BYTES = 2**32, 5
 # At this size, half of the member space is gone before 400 million multixacts start a vacuum.
 _MIN_MEMBERS_EACH = 5
 _MIN_MEMBERS_A_SECOND = 1000
@@ -38,28 +41,35 @@ def find(facts: Facts) -> Iterator[Finding]:
     multixacts, members = facts.multixact_rates
     if not (members and multixacts and is_growing(facts)):
         return
-    counters = [i.counters for i in facts.recording.intervals if i.counters.next_member][-1]
+    known = [i.counters for i in facts.recording.intervals if i.counters.next_member]
     used = None
-    if counters.oldest_member is not None:
-        used = ((counters.next_member or 0) - counters.oldest_member) % _MEMBER_SPACE
+    if known and (oldest := known[-1].oldest_member) is not None:
+        used = (known[-1].next_member or 0) - oldest
+        used += _MEMBER_SPACE * (used < 0)
     left = (_MEMBER_SPACE - (used or 0)) / members
+    end = (
+        f"Unless vacuum frees some, member space runs out in "
+        f"{'at most ' if used is None else ''}{left / 3600:,.1f} hours."
+    )
+    if is_wide := version(facts.recording.header.major_version).has_wide_members:
+        hourly = amount(members * _MEMBER_BYTES * 3600)
+        end = f"Until vacuum frees them, they take {hourly} of disk an hour."
     queries, basis = facts.multixact_makers(by_members=True)
     yield Finding(
         kind="multixact_member_growth",
         seconds=facts.cache_seconds(*MULTIXACT_CACHES),
         events=facts.cache_events(*MULTIXACT_CACHES),
-        seconds_left=left,
+        seconds_left=None if is_wide else left,
         pids=(),
         queries=queries,
         culprit_queries=() if basis.startswith("they") else queries,
         summary=f"Multixacts take {members:,.0f} members a second, {members / multixacts:.1f} "
-        "each. Unless vacuum frees some, member space runs out in "
-        f"{'at most ' if used is None else ''}{left / 3600:,.1f} hours.",
+        f"each. {end}",
         evidence={
             "members_per_second": round(members, 1),
             "members_per_multixact": round(members / multixacts, 1),
             "members_in_use": used,
-            "seconds_until_exhausted": round(left),
+            "seconds_until_exhausted": None if is_wide else round(left),
             "statements_known_because": basis,
         },
         action="Many open transactions share a lock on the same rows, as inserts do on a foreign "

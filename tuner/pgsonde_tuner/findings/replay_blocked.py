@@ -18,7 +18,9 @@ _SNAPSHOTS_POLLED = 3
 _REASONS = {
     "lock:relation": "needs a table that a reader has locked",
     _SNAPSHOT: "has to remove rows that a reader's snapshot can still see",
-    "bufferpin:bufferpin": "has to clean a page that a reader is on",
+    **dict.fromkeys(
+        ("bufferpin:bufferpin", "buffer:buffercleanup"), "has to clean a page that a reader is on"
+    ),
     "ipc:recoveryconflicttablespace": "has to drop a tablespace in which a reader has files",
     _PAUSE: "is paused",
 }

@@ -16,6 +16,7 @@ ABOUT = About(
     "an open transaction lets serializable ones pile up conflicts",
     policy.Nature.HAZARD,
     "serializable conflicts",
+    needs_host=True,
 )
 _LOCKS = (
     *("serializablexacthash", "serializablefinishedlist", "serializablepredicatelist"),

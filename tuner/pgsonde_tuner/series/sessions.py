@@ -13,9 +13,20 @@ from pgsonde_probes.recording.clients import client_name, with_clients
 from ..activity.summary import Who, identify, is_idle
 from .timeline import steps
 
-__all__ = ["CPU", "OTHER", "QUEUED", "READS", "Key", "Sessions", "Slice", "Splitter", "sessions"]
+__all__ = [
+    "CPU",
+    "OTHER",
+    "QUEUED",
+    "READS",
+    "RUNNING",
+    "Key",
+    "Sessions",
+    "Slice",
+    "Splitter",
+    "sessions",
+]
 
-CPU, QUEUED = "CPU", "Queued for a CPU"
+CPU, QUEUED, RUNNING = "CPU", "Queued for a CPU", "Running"
 READS = "SLRU reads"
 """No state: a count that comes along, with a million nanoseconds for each."""
 OTHER = "(other)"
@@ -29,7 +40,7 @@ class Key(NamedTuple):
     """What some time was spent on."""
 
     state: str
-    """CPU, QUEUED or a wait event."""
+    """CPU, QUEUED or a wait event. Where SQL was all that there was, RUNNING is the first two."""
     who: Who
     client: str | None
     sampled: bool
@@ -47,6 +58,8 @@ class Splitter:
     def _find_key(self, kind: int, event: int, context: int, client: int) -> Key | None:
         who, recording = self._who(context), self._recording
         state = _STATES.get(kind) or recording.header.wait_name(event)
+        if state in (CPU, QUEUED) and not recording.header.tells_cpu:
+            state = RUNNING
         if is_idle(state, who):
             return None
         return Key(state, who, client_name(client, recording.names), kind in SAMPLE_KINDS)

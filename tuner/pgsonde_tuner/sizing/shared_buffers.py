@@ -92,6 +92,8 @@ def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> S
     reads = rates.total(recording.samples, "blocks_read")
     if "data_reads" in recording.header.features and not recording.is_all_sampled:
         reason = "Sizing needs single reads at today's size, and this range has none."
+    elif recording.header.only_sql:
+        reason = "SQL doesn't show which pages are read, so only a trace on the host can size it."
     elif recording.is_all_sampled:
         reason = "Samples can't size it. If its reads matter, record with --mode exact."
     else:

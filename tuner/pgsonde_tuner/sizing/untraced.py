@@ -36,6 +36,8 @@ def from_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
     cache = with_statistics(cache, recording)
     if not recording.is_all_sampled:
         reason = "Sizing needs single reads at today's size, and this range has only their sums."
+    elif cache.reads and recording.header.only_sql:
+        reason = "It has too few reads for an estimate, and SQL doesn't show what they cost."
     elif cache.reads:
         reason = "Samples can't size a cache. If its reads matter, record with --mode exact."
     else:

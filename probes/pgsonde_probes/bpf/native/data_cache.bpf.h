@@ -78,7 +78,9 @@ static __always_inline __u64 clock_hand(void)
     struct buffer_clock clock;
 
     if (peek(&clock, sizeof(clock), options.buffer_clock, NULL))
-        control.hand = (__u64)clock.rounds * options.buffer_count + clock.next;
+        control.hand = (__u64)(options.clock_rounds == 8 ? clock.after[0] : clock.after[2]) *
+                           options.buffer_count +
+                       clock.next;
     return control.hand;
 }
 

@@ -29,7 +29,7 @@ struct {
 static long walk_lock(__u64 step, struct lock_walk **state)
 {
     struct lock_walk *walk = *state;
-    __u64 head = walk->proc + PROC_LOCK_LISTS + walk->partition * sizeof(struct list_node);
+    __u64 head = walk->proc + options.proc_lock_lists + walk->partition * sizeof(struct list_node);
     __u64 link = __builtin_offsetof(struct proc_lock, proc_link);
     struct proc_lock entry;
     struct lock_tag tag;

@@ -29,8 +29,7 @@ struct backend_status {
     __s64 query_id;
 };
 
-/* The part of PGPROC that starts at waitLock. */
-#define PROC_LOCK_WAIT 112
+/* The part of PGPROC around waitLockMode. From 19, waitLock is apart from the rest. */
 struct lock_wait {
     __u64 lock; /* points to a LOCK, which starts with its tag; 0 when not waiting */
     __u64 proc_lock;
@@ -39,7 +38,6 @@ struct lock_wait {
 };
 
 /* PGPROC's myProcLocks: for each partition of the lock table, a ring of PROCLOCKs. */
-#define PROC_LOCK_LISTS 184
 #define LOCK_PARTITIONS 16
 struct list_node {
     __u64 previous, next;
@@ -75,7 +73,7 @@ typedef __u8 spinlock;
 struct replication_slot {
     spinlock mutex;
     __u8 in_use;
-    __u32 pid;
+    __u32 owner; /* a PID or, from 19, a process's number */
     __u8 dirty[2];
     __u32 horizons[2];
     __u64 name[8];  /* padded with zeroes */
@@ -107,8 +105,7 @@ struct buffer_tag {
 /* The start of BufferStrategyControl, which is in no header. pool.py checks it. */
 struct buffer_clock {
     __u32 lock, next;
-    __s32 first_free, last_free;
-    __u32 rounds;
+    __u32 after[3]; /* the count of rounds is the last of these or, from 19, the first */
 };
 
 #endif

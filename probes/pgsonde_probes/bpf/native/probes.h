@@ -39,6 +39,10 @@ struct options {
     __u64 buffer_blocks, buffer_descriptors; /* BufferBlocks and BufferDescriptors */
     __u64 buffer_clock, local_buffers;       /* StrategyControl and &NLocBuffer */
     __u32 write_event, extend_event;         /* IO:DataFileWrite and IO:DataFileExtend */
+    __u32 clock_rounds;                      /* the offset of completePasses */
+    __u32 slot_has_number;                   /* a slot has its owner's number, not its PID */
+    __u64 proc_wait_lock, proc_lock_wait;    /* offsets in PGPROC; see postgres.h */
+    __u64 proc_lock_lists;
     __u64 stream_min_ns, page_bytes;
     __u32 trace_slru;
     __u32 stack_kinds;             /* a bit for each stack_kind */

@@ -28,10 +28,14 @@ __noinline __u32 current_slot(struct backend *backend)
     struct slot_message message = {MESSAGE_SLOT, 0, {}};
     struct replication_slot slot;
     __u64 address = 0, hash = 0;
+    __u32 number;
 
     peek(&address, sizeof(address), options.slot_pointer, NULL);
-    if (!backend || !address || !peek(&slot, sizeof(slot), address, NULL) ||
-        slot.pid != backend->pid || !slot.database)
+    if (!backend || !address || !peek(&slot, sizeof(slot), address, NULL) || !slot.database)
+        return 0;
+    if (options.slot_has_number
+            ? !peek(&number, sizeof(number), options.own_number, NULL) || slot.owner != number
+            : slot.owner != backend->pid)
         return 0;
 #pragma unroll
     for (int i = 0; i < 8; i++)

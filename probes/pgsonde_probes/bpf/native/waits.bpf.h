@@ -53,7 +53,10 @@ static __always_inline bool peek_lock_wait(struct lock_wait *state, struct backe
 {
     if (options.proc_pointer && !backend->proc)
         peek(&backend->proc, sizeof(backend->proc), options.proc_pointer, other);
-    return backend->proc && peek(state, sizeof(*state), backend->proc + PROC_LOCK_WAIT, other);
+    return backend->proc &&
+           peek(state, sizeof(*state), backend->proc + options.proc_lock_wait, other) &&
+           (options.proc_wait_lock == options.proc_lock_wait ||
+            peek(&state->lock, sizeof(state->lock), backend->proc + options.proc_wait_lock, other));
 }
 
 static __always_inline void describe_lock(struct wait *wait, const struct lock_wait *state,
@@ -126,15 +129,15 @@ static __always_inline bool begin_sleep(struct backend *backend, __u64 now_ns,
 /* The waker is NULL unless it is one of the cluster's processes. */
 static __always_inline void end_sleep(struct backend *backend, __u64 now_ns, struct backend *waker)
 {
-    __u64 since_ns = __sync_lock_test_and_set(&backend->asleep_ns, 0);
-    struct lock_wait state;
+    __u64 since_ns = __sync_lock_test_and_set(&backend->asleep_ns, 0), lock;
 
     if (!since_ns)
         return;
     if (backend->on_lock) {
         /* Shared memory has the same address in the waker, which grants a lock before it wakes. */
-        bool granted = waker && peek(&state, sizeof(state), backend->proc + PROC_LOCK_WAIT, NULL) &&
-                       !state.lock;
+        bool granted = waker &&
+                       peek(&lock, sizeof(lock), backend->proc + options.proc_wait_lock, NULL) &&
+                       !lock;
 
         add_sleep(&backend->lock, since_ns, now_ns, granted, granted ? waker->pid : 0);
     } else {

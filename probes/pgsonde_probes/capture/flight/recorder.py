@@ -11,7 +11,7 @@ from ...errors import PgsondeError
 from ...recording.activity import ROW_KEY
 from ...recording.types import Header, Note
 from ...recording.writer import Writer
-from ...server import Server
+from ...server.remote import Peer
 from ..recorder import check_space, why_ended
 from .folder import Folder
 from .history import History, Moment
@@ -93,11 +93,11 @@ class FlightRecorder:
         self._after_seconds, self._tell = after_seconds, tell
         self._history = History(before_seconds, folder.file_bytes // 2)
         self._file: _File | None = None
-        self._server: Server | None = None
+        self._server: Peer | None = None
         self._server_stopped = False
         self._until = 0.0
 
-    def append(self, server: Server, moment: Moment) -> None:
+    def append(self, server: Peer, moment: Moment) -> None:
         """Adds the moment to the history, and to the recording if one is being written."""
         self._history.append(moment)
         self._server, self._server_stopped = server, moment.window.server_stopped

@@ -33,7 +33,15 @@ def new_run(before: Header | None, header: Header, watched: bool) -> Iterator[Ev
     if not watched:
         yield {"kind": "watch", "text": "pgsonde started."}
     server = f"PostgreSQL {header.major_version} in {header.data_directory}"
-    if before and before.data_directory != header.data_directory:
+    if header.only_sql:
+        server = f"PostgreSQL {header.major_version} at {header.host}"
+        if watched:
+            yield {"kind": "restart", "text": f"The server restarted or failed over: {server}."}
+        elif before and before.only_sql and before.host != header.host:
+            yield {"kind": "restart", "text": f"From here on the connection goes to {server}."}
+    elif before and before.only_sql:
+        return
+    elif before and before.data_directory != header.data_directory:
         yield {"kind": "restart", "text": f"From here on it is another server: {server}."}
     elif watched:
         yield {"kind": "restart", "text": f"The server restarted: {server}."}

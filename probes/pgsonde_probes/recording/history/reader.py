@@ -253,7 +253,7 @@ class History:
         for volume in dict.fromkeys(cut.run.volume for cut, _ in filled):
             names |= {ObjectKey(*key): name for *key, name in volume.fetch("SELECT * FROM names")}
         features = dict.fromkeys(f for cut, _ in filled for f in cut.run.header.features)
-        header = replace(store.header, features=tuple(features))
+        header = replace(store.header, features=tuple(features)).with_events(names)
         return Recording(
             header,
             store.intervals,

@@ -144,7 +144,7 @@ def _startup(seen: Sightings, session: Transaction | None, wait: Blocked | None)
     if own := next((each for each in blocked if session and each.pid == session.pid), None):
         action += "Replay itself waits for a reader on this standby. Find it with:"
         return action + _lock_holders(own, "") + _ONLY_CLIENTS
-    if event and re.search("Recovery(Conflict|Pause|ApplyDelay)|BufferPin", event):
+    if event and re.search("Recovery(Conflict|Pause|ApplyDelay)|BufferPin|BufferCleanup", event):
         action += f"Replay is held up in {event}, and keeps its locks until it can go on."
     action += (
         "It holds this lock for a transaction on the primary, until it replays that one's end."

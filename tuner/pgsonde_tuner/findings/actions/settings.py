@@ -10,6 +10,7 @@ from ...activity.usage import Who
 from ...advice import Change
 from .action import Action
 from .quoting import identifier, is_intact
+from .services import parameter_step
 
 __all__ = [
     "change_for_role",
@@ -109,6 +110,10 @@ def change_setting(
     if setting and source in _PER_SESSION[:4] and not setting.overrides:
         return Change(name, assignment, _IN_CATALOG)
     takes: Literal["restart", "reload"] = "restart" if needs_restart else "reload"
+    if sample and sample.keeper and not (source == "command line" and sample.keeper == "other"):
+        step = parameter_step(sample.keeper, name, value, needs_restart)
+        then = "restart the server" if needs_restart else "reload the configuration"
+        return Change(name, assignment, step, None, then, True, takes)
     if source == "command line":
         step = (
             "The server's command line sets this, and overrides every configuration file. "

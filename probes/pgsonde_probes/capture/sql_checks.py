@@ -1,0 +1,64 @@
+"""Tries what --mode sql needs, for real, and says what works."""
+
+from collections.abc import Iterator
+
+import psycopg
+
+from ..errors import PgsondeError
+from ..recording.versions import version
+from ..server.remote import Remote
+from ..server.verified import check_supported, version_doubt
+from ..sql.connect import Connection, connect, first_line
+from ..sql.sample import Sampler, describe_session
+from ..sql.stand_ins import StandIns
+from .checks import Check
+from .sql_collector import NEEDS_PG_MONITOR
+
+__all__ = ["check_remote"]
+
+
+def _checks(server: Remote, connection: Connection) -> Iterator[Check]:
+    session, stand_ins = describe_session(connection), StandIns(keep_literals=False)
+    sample = stand_ins.add(connection, Sampler().take(connection, 0))
+    stand_ins.looks.take(connection)
+    kind = "standby" if sample.in_recovery else "primary"
+    route = ", through a pooler" * connection.is_pooled
+    route += ", over TLS" * connection.pgconn.ssl_in_use
+    yield Check("SQL", "ok", f"connected as {connection.info.user} to a {kind}{route}")
+    if connection.logging_note:
+        yield Check("logging", "warning", connection.logging_note)
+    if not session.sees_all:
+        yield Check("sessions", "failed", NEEDS_PG_MONITOR)
+    elif not session.tracks_activities:
+        yield Check("sessions", "warning", "track_activities is off, so waits have no statements")
+    else:
+        yield Check("sessions", "ok", "every session's statement and wait event can be sampled")
+    if stand_ins.statements.schema:
+        yield Check("statements", "ok", "pg_stat_statements gives calls and mean times")
+    else:
+        detail = "this database has no pg_stat_statements, so statements have no number of calls"
+        yield Check("statements", "warning", detail)
+    if version(server.major_version).shows_overflows:
+        yield Check("overflow", "ok", "a session with too many subtransactions can be named")
+    else:
+        detail = "before 16, SQL doesn't show which session has too many subtransactions"
+        yield Check("overflow", "warning", detail)
+    how = "parameter changes" if sample.keeper else "ALTER SYSTEM statements"
+    yield Check("advice", "ok", f"settings are advised as {how}")
+
+
+def check_remote(server: Remote, conninfo: str, unverified: bool = False) -> Iterator[Check]:
+    try:
+        check_supported(server, unverified)
+    except PgsondeError as error:
+        yield Check("version", "failed", str(error))
+        return
+    if doubt := version_doubt(server):
+        yield Check("version", "warning", f"{doubt}; results are marked, and may be wrong")
+    else:
+        yield Check("version", "ok", "supported")
+    try:
+        with connect(server, conninfo) as connection:
+            yield from _checks(server, connection)
+    except (PgsondeError, psycopg.Error) as error:
+        yield Check("SQL", "failed", first_line(error))

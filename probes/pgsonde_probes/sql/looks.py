@@ -1,0 +1,141 @@
+"""Samples pg_stat_activity several times a second, in place of the kernel's samples."""
+
+import random
+import time
+from collections import deque
+from collections.abc import Mapping
+from functools import lru_cache
+from statistics import median_low
+from typing import Any, NamedTuple
+
+from ..recording.activity import LOCK_MODES, LONG_WAIT_NS, Context
+from ..server.pace import Pace
+from .connect import Connection
+from .literals import query_text
+from .passwords import password_start
+
+__all__ = ["Active", "Lock", "Look", "Looks"]
+
+_SHORTEST_PERIOD, _LONGEST_PERIOD = 0.1, 1.0
+# Of one CPU.
+_SERVER_SHARE, _OWN_SHARE, _LOCKS_SHARE = 0.004, 0.05, 0.002
+_MOST_PERIODS = 3  # that a late look stands for
+_LOCKS_KEPT_NS = 10 * 10**9
+_MODES = {name.encode(): number for number, name in LOCK_MODES.items()}
+
+# The function, unlike the view, joins no catalog. Our own row is there for its clock.
+_ACTIVE = """SELECT date_part('epoch', clock_timestamp() - statement_timestamp()),
+    nullif(pid, pg_backend_pid()), wait_event_type || ':' || wait_event, query_start::text,
+    state = 'active' AND query_start <= statement_timestamp() - interval '1ms',
+    query, query_id, datid, usesysid, application_name, backend_type, host(client_addr), client_port
+FROM pg_stat_get_activity(NULL)
+WHERE wait_event IS NULL AND backend_type IS NOT NULL
+    OR wait_event_type <> 'Activity' AND wait_event <> 'ClientRead'"""
+_AWAITED = """SELECT pid, 'Lock:' || locktype, coalesce(database, 0),
+    coalesce(relation, CASE locktype WHEN 'object' THEN classid END, 0), mode
+FROM pg_locks WHERE NOT granted LIMIT 1000"""
+
+
+class Lock(NamedTuple):
+    """As a Row has these fields."""
+
+    database: int = 0
+    object: int = 0
+    mode: int = 0
+
+
+class Active(NamedTuple):
+    """One process that was not idle."""
+
+    pid: int
+    event: str | None
+    """None if it was running: on a CPU, queued for one, or asleep outside any wait event."""
+    context: Context
+    address: str | None
+    is_local: bool
+    is_long: bool
+    """Whether its statement had run for a millisecond, or its wait had lasted LONG_WAIT_NS."""
+    lock: Lock
+
+
+class Look(NamedTuple):
+    ns: int
+    """The time that it stands for."""
+    active: list[Active]
+
+
+def _text(data: bytes | None) -> str:
+    return (data or b"").decode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=1024)
+def _statement(query: bytes | None, keep_literals: bool) -> tuple[str, bool]:
+    """With whether it may have a password, of which a utility statement's query ID is a hash."""
+    text = _text(query)[:4096]
+    return query_text(text, keep_literals), password_start(text, keep_literals=False) is not None
+
+
+class Looks:
+    """One thread takes looks, and another may collect them."""
+
+    def __init__(self, keep_literals: bool) -> None:
+        self._keep_literals = keep_literals
+        self._taken: deque[Look] = deque(maxlen=100)
+        self._costs: deque[float] = deque(maxlen=15)
+        self._period, self._last_ns = _SHORTEST_PERIOD, 0
+        self.due = 0.0
+        """On the monotonic clock. It is drawn at random, so that no load keeps step with it."""
+        self._waits: Mapping[tuple[Any, ...], int] = {}
+        self._locks: dict[tuple[int | None, str], Lock] = {}
+        self._locks_pace, self._locks_ns = Pace(), 0
+
+    def collect(self) -> list[Look]:
+        """Those since the last call."""
+        return [self._taken.popleft() for _ in range(len(self._taken))]
+
+    def take(self, connection: Connection) -> None:
+        began, began_cpu = time.monotonic(), time.thread_time()
+        self.due = began + _LONGEST_PERIOD
+        rows = connection.execute(_ACTIVE).fetchall()
+        now_ns = time.monotonic_ns()
+        others = [row[1:] for row in rows if row[1]]
+        if any(row[1] and row[1].startswith(b"Lock:") for row in others):
+            self._read_locks(connection, now_ns)
+        self._waits = {row[:3]: self._waits.get(row[:3], now_ns) for row in others if row[1]}
+        longest_ns = round(_MOST_PERIODS * self._period * 1e9)
+        ns = min(now_ns - self._last_ns, longest_ns) if self._last_ns else 0
+        self._last_ns = now_ns
+        self._taken.append(Look(ns, [self._active(row, now_ns) for row in others]))
+
+        # The server's clock runs on while our backend is queued for a CPU, hence the median.
+        served = max((row[0] for row in rows), default=0.0)
+        self._costs.append(
+            max(served / _SERVER_SHARE, (time.thread_time() - began_cpu) / _OWN_SHARE)
+        )
+        self._period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, median_low(self._costs)))
+        self.due = began + min(_LONGEST_PERIOD, self._period * random.uniform(0.5, 1.5))
+
+    def _read_locks(self, connection: Connection, now_ns: int) -> None:
+        """pg_locks holds up the lock manager, so it is read far less often than the sessions."""
+        if self._locks_pace.is_due:
+            with self._locks_pace.turn(share=_LOCKS_SHARE):
+                rows = connection.execute(_AWAITED).fetchall()
+            self._locks, self._locks_ns = {}, now_ns
+            for pid, name, database, relation, mode in rows:
+                event, lock = _text(name), Lock(database, relation, _MODES.get(mode, 0))
+                self._locks[pid, event] = lock
+                if self._locks.setdefault((None, event), lock) != lock:
+                    self._locks[None, event] = Lock()
+        elif now_ns - self._locks_ns > _LOCKS_KEPT_NS:
+            self._locks = {}
+
+    def _active(self, row: tuple[Any, ...], now_ns: int) -> Active:
+        pid, event, _, is_costly, query, query_id, database, role, name, kind, address, port = row
+        text, has_secret = _statement(query, self._keep_literals)
+        query_id = None if has_secret else query_id or None
+        context = Context(text, query_id, database or 0, role or 0, _text(name), _text(kind))
+        is_long = now_ns - self._waits[row[:3]] >= LONG_WAIT_NS if event else bool(is_costly)
+        event = _text(event) or None
+        # One that pg_locks did not have is given the lock that all with its event waited for.
+        lock = self._locks.get((pid, event or "")) or self._locks.get((None, event or ""), Lock())
+        return Active(pid, event, context, _text(address) or None, port == -1, is_long, lock)

@@ -1,0 +1,54 @@
+"""Where pgsonde has only SQL: what stands in for the kernel's samples and for shared memory."""
+
+import math
+import time
+from dataclasses import replace
+
+from ..recording.samples import Sample
+from ..recording.types import Counters, Overflow
+from ..recording.versions import version
+from .connect import Connection
+from .looks import Looks
+from .statements import StatementWatch
+
+__all__ = ["StandIns", "keeper"]
+
+_KEEPER_PERIOD = 600.0
+_OVERFLOWS = """SELECT pg_stat_get_backend_pid(id), a.backend_xid::text::int8
+FROM pg_stat_get_backend_idset() id, pg_stat_get_backend_subxact(id) s(count, overflowed),
+    pg_stat_get_activity(pg_stat_get_backend_pid(id)) a
+WHERE overflowed AND a.backend_xid IS NOT NULL ORDER BY age(a.backend_xid) DESC LIMIT 10"""
+# Each service has a role of its own in place of a superuser.
+_KEEPER = """SELECT CASE WHEN NOT current_setting('is_superuser')::bool THEN CASE
+    WHEN to_regrole('rds_superuser') IS NOT NULL THEN 'rds'
+    WHEN to_regrole('cloudsqlsuperuser') IS NOT NULL THEN 'cloudsql'
+    WHEN to_regrole('azure_pg_admin') IS NOT NULL THEN 'azure'
+    ELSE 'other' END END"""
+
+
+def keeper(connection: Connection) -> str | None:
+    """As Sample has it."""
+    ((name,),) = connection.execute(_KEEPER).fetchall()
+    return str(name.decode()) if name else None
+
+
+class StandIns:
+    """The poller's thread calls it. Any thread may read `counters`, and collect the looks."""
+
+    def __init__(self, keep_literals: bool) -> None:
+        self.looks, self.statements = Looks(keep_literals), StatementWatch()
+        self.counters = Counters()
+        self._keeper: str | None = None
+        self._keeper_at = -math.inf
+
+    def add(self, connection: Connection, sample: Sample) -> Sample:
+        """To a poll, what only this mode asks for. It renews `counters`."""
+        if time.monotonic() - self._keeper_at >= _KEEPER_PERIOD:
+            self._keeper_at, self._keeper = time.monotonic(), keeper(connection)
+        overflows: tuple[Overflow, ...] = ()
+        shown = version(connection.info.server_version // 10000).shows_overflows
+        if shown and any(each.xid and each.pid for each in sample.oldest):
+            overflows = tuple(Overflow(*row) for row in connection.execute(_OVERFLOWS))
+        statements = self.statements.take(connection, bool(sample.active_sessions))
+        self.counters = Counters(overflows, statement_purges=self.statements.purges)
+        return replace(sample, statements=statements, keeper=self._keeper)

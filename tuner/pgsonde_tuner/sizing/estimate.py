@@ -1,0 +1,118 @@
+"""Sizes a cache from SQL alone, by the span of XIDs that open transactions keep in use.
+
+docs/sql-mode.md gives the reasons.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pgsonde_probes.recording import BANK_SLOTS, Recording, Sample
+
+from .. import policy
+from ..activity import rates
+from ..activity.summary import summarise
+from ..advice import CacheAdvice, CurvePoint, Estimate, Recommendation, Verdict
+from . import rules
+from .curve import round_up
+
+__all__ = ["with_estimates"]
+
+_BOUNDED = ("subtransaction", "csnlog", "multixact_offset", "multixact_member")
+_MANY_READS_A_SECOND = 100
+_SEEN_PART = 0.5  # of a miss's time; opening and closing its file is in no wait event
+
+
+def _xid_span(sample: Sample) -> int:
+    ages = [age or 0 for each in sample.oldest for age in (each.xid_age, each.xmin_age)]
+    if sample.snapshot_xmin is not None:
+        ages.append((sample.next_xid - sample.snapshot_xmin + 2**31) % 2**32 - 2**31)
+    return max([0, *ages])
+
+
+def _estimate(cache: CacheAdvice, recording: Recording) -> Estimate | None:
+    """None unless the span has more pages than the cache."""
+    current, per_page = cache.current_buffers or 0, cache.cache.entries_per_page
+    xids, rate = max(map(_xid_span, recording.samples)), cache.entries_per_second or 0.0
+    entries = xids
+    if cache.cache.holds != "XIDs":
+        xid_rate = rates.xids_per_second(recording.samples)
+        entries = round(xids * rate / xid_rate) if xid_rate else 0
+    if (pages := entries // per_page + 1) <= current:
+        return None
+    most, needed = cache.cache.max_buffers, round_up(pages)
+    # However unevenly its pages are used, a cache hits at least its share of them.
+    used = current * (1 + cache.counts.reads / max(1, cache.hits or 0))
+    return Estimate(
+        buffers=min(most, rules.with_headroom(needed, rate / per_page)),
+        low=min(most, needed, round_up(max(current + 1, min(used, pages / 2)))),
+        high=min(most, rules.MAX_HEADROOM_FACTOR * needed),
+        span_entries=entries,
+        span_pages=pages,
+    )
+
+
+def _is_worth_it(recording: Recording, by_reload: bool) -> bool:
+    total = summarise(recording).total
+    io = [event for event in total.waits if event.lower() in ("io:slruread", "io:slruwrite")]
+    locks = [event for event in total.waits if event.endswith(("SLRU", "Buffer"))]
+    reading = total.seconds_in(io) / _SEEN_PART
+    cost = reading + min(reading, total.seconds_in(locks))
+    load = cost / recording.seconds
+    if by_reload:
+        return load >= policy.NOTICEABLE_LOAD
+    return policy.is_costly(load, cost / (total.unqueued_seconds or 1))
+
+
+def _advised(cache: CacheAdvice, recording: Recording, room: int | None) -> CacheAdvice:
+    reads = f"It reads {cache.counts.reads / recording.seconds:,.0f} pages a second"
+    estimate = _estimate(cache, recording) if cache.cache.name in _BOUNDED else None
+    if not estimate or estimate.buffers <= (current := cache.current_buffers or 0):
+        reason = f"{reads}, and no open transaction tells which. Only a trace can size it."
+        return replace(cache, reason=reason)
+    reason = (
+        f"{reads}. Open transactions keep about {estimate.span_entries:,} {cache.cache.holds} in "
+        f"use, on {estimate.span_pages:,} pages. The estimate is {estimate.buffers:,} buffers; a "
+        f"trace could advise from {estimate.low:,} to {estimate.high:,}."
+    )
+    cache, each = replace(cache, estimate=estimate), cache.cache.buffer_bytes
+    size, limit = estimate.buffers, recording.header.caches[cache.cache.name].limit or 0
+    size = min(size, limit) if estimate.span_pages <= limit else size
+    fits = size if room is None else min(size, room // (each * BANK_SLOTS) * BANK_SLOTS)
+    if fits < estimate.low:
+        return replace(cache, reason=f"{reason} That doesn't fit within --max-memory.")
+    if not _is_worth_it(recording, by_reload=fits <= limit):
+        worth = rules.worth(recording, cache.cache.name)
+        return replace(cache, reason=f"{reason} The samples don't show that this is {worth}")
+    if not cache.configurable:
+        reason += f" This server has no {cache.cache.setting} setting; PostgreSQL 17 and later do."
+    entries, rate = fits * cache.cache.entries_per_page, cache.entries_per_second
+    return replace(
+        cache,
+        verdict=Verdict.RESIZE if cache.configurable else Verdict.NOT_CONFIGURABLE,
+        reason=reason,
+        recommendation=Recommendation(
+            point=CurvePoint(fits),
+            needed_buffers=min(fits, round_up(estimate.span_pages)),
+            memory_bytes=fits * each,
+            extra_memory_bytes=(fits - current) * each,
+            limited_by_max_memory=fits < size,
+            holds_entries=entries,
+            survives_seconds=entries / rate if rate else None,
+            needs_restart=fits > limit,
+        ),
+    )
+
+
+def with_estimates(
+    caches: Mapping[str, CacheAdvice], recording: Recording, max_memory: int | None
+) -> dict[str, CacheAdvice]:
+    """For those that pg_stat_slru shows to miss often. The busiest gets memory first."""
+    result = dict(caches)
+    for name in sorted(caches, key=lambda name: -caches[name].counts.reads):
+        if recording.seconds < rules.MIN_SECONDS:
+            break
+        if caches[name].counts.reads >= _MANY_READS_A_SECOND * recording.seconds:
+            result[name] = _advised(caches[name], recording, max_memory)
+            if max_memory is not None and (advised := result[name].recommendation):
+                max_memory -= advised.memory_bytes
+    return result

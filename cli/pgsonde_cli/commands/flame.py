@@ -5,7 +5,6 @@ import shlex
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,13 @@ import click
 
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import StackKind
-from pgsonde_probes.recording.source import open_source
-from pgsonde_tuner.activity.flames import GROUPINGS, UNITS, Profile, changes, comparable, profile
-from pgsonde_tuner.advisor import gap_notes
+from pgsonde_probes.server import host
+from pgsonde_tuner.activity.flames import GROUPINGS, Profile, changes, comparable
 
 from ..flames import svg
-from ..flames.folded import fold, read_folded
-from ..flames.looks import TITLES, amount
+from ..flames.folded import fold
+from ..flames.looks import amount
+from ..flames.sources import NO_QUERIES, Source, read_stacks
 from ..flames.speedscope import speedscope
 from ..params.idle_flags import note_if_given, note_live_flags
 from ..params.options import (
@@ -35,19 +34,11 @@ from ..params.options import (
 )
 from ..params.ranges import Range, range_options
 from ..views.outputs import check_outputs, write_output
-from ..views.times import moment
-from ..views.words import duration as length
 from ..views.words import ending, say
 
 _LIVE_SECONDS = 30
 _SUFFIXES = (".svg", ".folded", ".json")
 _CHANGES_SHOWN = 8
-
-
-@dataclass(frozen=True)
-class _Source:
-    profile: Profile
-    title: str
 
 
 def _choice(*names: str) -> click.Choice[str]:
@@ -93,6 +84,9 @@ def _choice(*names: str) -> click.Choice[str]:
 )
 @click.option("--normalize", is_flag=True, help="Scale --before to the same total.")
 @click.option("--renderer", type=PATH, help="The flamegraph.pl or inferno-flamegraph to draw with.")
+@click.option(
+    "--perf", is_flag=True, help="Capture with the perf program, where BPF is not allowed."
+)
 @run_option
 @range_options
 @stacks_options
@@ -110,6 +104,7 @@ def flame(
     widths: str | None,
     normalize: bool,
     renderer: Path | None,
+    perf: bool,
     run: int | None,
     when: Range,
     force: bool,
@@ -119,7 +114,8 @@ def flame(
 ) -> None:
     """Draw a flame graph of a live server or of a file.
 
-    SOURCE is a recording or a history's folder with stacks, or a .folded file.
+    SOURCE is a recording or a history's folder with stacks, a .folded file, a perf.data file, or
+    what perf script printed.
 
     With a COMMAND, the capture lasts as long as that runs.
 
@@ -129,12 +125,17 @@ def flame(
       sudo pgsonde flame --kind offcpu --group-by query -o waits.svg -- ./batch.sh
       pgsonde flame slow.sonde --kind slru -o misses.svg
       pgsonde flame after.folded --before cpu.folded -o change.svg
+      pgsonde flame perf.data -o cpu.svg
     """
     if file and (target.is_given or duration or command or sampling or keep_literals):
         raise click.UsageError(
             "-D, --pid, -d, --duration, --rate, --debug-dir, --keep-literals and a command are "
             "for a live server, not a FILE"
         )
+    if perf and (file or kind.lower() != "cpu" or "debug_folders" in sampling):
+        raise click.UsageError("--perf is for --kind cpu of a live server, with no --debug-dir")
+    if perf and "query" in group_by:
+        raise click.UsageError(NO_QUERIES)
     if run and (not file or file.suffix.lower() == ".folded"):
         raise click.UsageError("--run is for a recording")
     when.needs(file and file.suffix.lower() != ".folded")
@@ -152,17 +153,23 @@ def flame(
     program = svg.find_renderer(renderer)
     chosen = StackKind[kind.upper()]
     groups = [name for name in dict.fromkeys(group_by) if name != "none"]
-    earlier = _read(before, chosen, groups, (), True).profile if before else None
+    earlier = read_stacks(before, chosen, groups, (), True).profile if before else None
 
     status = 0
     with ExitStack() as stack:
         live = file is None
         if file is None:
-            file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "live.sonde")
-            pids += target.backend()
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            file = Path(folder, "perf.data" if perf else "live.sonde")
+            pids += target.backend() if not perf else _own_backend(target)
             seconds = None if command else duration or _LIVE_SECONDS
-            status = _capture(target, file, chosen, seconds, command, keep_literals, sampling)
-        source = _read(file, chosen, groups, pids, not live, run, when)
+            if perf:
+                from ..live.perf import capture_with_perf
+
+                status = capture_with_perf(target, file, seconds, command, **sampling)
+            else:
+                status = _capture(target, file, chosen, seconds, command, keep_literals, sampling)
+        source = read_stacks(file, chosen, groups, pids, not live, run, when)
 
     _summarise(source.profile)
     if earlier:
@@ -172,6 +179,11 @@ def flame(
         _write(path, source, earlier, widths != "after", program)
     if status:
         raise PgsondeError(f"{command[0]} {ending(status)}; the capture is whole")
+
+
+def _own_backend(target: Target) -> tuple[int, ...]:
+    """perf gives PIDs as they are here, and not as a server in a container knows them."""
+    return (target.pid,) if target.pid and target.backend() else ()
 
 
 def _capture(
@@ -186,6 +198,11 @@ def _capture(
     """Attaches only the probes that this kind needs. Returns the command's exit status."""
     from ..live.capture import capture
 
+    try:
+        host.check_privileges()
+    except PgsondeError as error:
+        other_way = "\nWhere BPF is not allowed, try --perf." * (kind is StackKind.CPU)
+        raise PgsondeError(f"{error}{other_way}") from None
     return capture(
         target,
         path,
@@ -200,37 +217,6 @@ def _capture(
         keep_literals=keep_literals,
         **sampling,
     )[1]
-
-
-def _read(
-    path: Path,
-    kind: StackKind,
-    groups: Sequence[str],
-    pids: Sequence[int],
-    show_notes: bool,
-    run: int | None = None,
-    when: Range = Range(),  # noqa: B008
-) -> _Source:
-    if path.suffix.lower() == ".folded":
-        if pids:
-            raise click.UsageError("folded stacks have no PIDs; --backend needs a recording")
-        return _Source(read_folded(path, UNITS[kind]), path.name)
-    with open_source(path, run) as source:
-        recording = source.recording(when.of(source))
-        if path.is_dir() and kind.feature not in recording.header.features:
-            raise PgsondeError(f"{path} has no stacks in that range; serve --stacks keeps them")
-        if recording.is_summed and path.is_dir():
-            say("Note: a history keeps stacks only for as long as it keeps single seconds.")
-        result, header = profile(recording, kind, groups, pids), recording.header
-        notes = dict.fromkeys([*gap_notes(recording), *(note.text for note in recording.notes)])
-    shown = set() if show_notes else {note.text for note in recording.notes}
-    for note in (note for note in notes if note not in shown):
-        say(f"Note: {note}")
-    if lost := sum(interval.lost_events for interval in recording.intervals):
-        say(f"Note: {lost:,} events were lost, and the graph may lack as many.")
-    window = f"{length(recording.seconds)} from {moment(recording.span[0])}"
-    server = f"PostgreSQL {header.major_version}{' (unverified)' if recording.doubt else ''}"
-    return _Source(result, f"{TITLES[kind]}: {server}, {window}")
 
 
 def _summarise(result: Profile) -> None:
@@ -250,7 +236,7 @@ def _summarise_change(before: Profile, after: Profile) -> None:
 
 def _write(
     path: Path,
-    source: _Source,
+    source: Source,
     before: Profile | None,
     widths_before: bool,
     renderer: list[str] | None,

@@ -1,0 +1,75 @@
+"""Reads stacks from a recording, a history, folded stacks or one of perf's files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording import StackKind
+from pgsonde_probes.recording.source import open_source
+from pgsonde_tuner.activity.flames import UNITS, Profile, profile
+from pgsonde_tuner.advisor import gap_notes
+
+from ..params.ranges import Range
+from ..views.times import moment
+from ..views.words import duration as length
+from ..views.words import say
+from .folded import read_folded
+from .looks import TITLES
+from .perf import is_perf_file, read_perf
+
+__all__ = ["NO_QUERIES", "Source", "read_stacks"]
+
+NO_QUERIES = "perf doesn't know a sample's statement, so it can't --group-by query"
+
+
+@dataclass(frozen=True)
+class Source:
+    profile: Profile
+    title: str
+
+
+def _from_perf(path: Path, groups: Sequence[str], pids: Sequence[int]) -> Source:
+    if "query" in groups:
+        raise click.UsageError(NO_QUERIES)
+    stacks, event, notes = read_perf(path, bool(groups), pids)
+    for note in notes:
+        say(f"Note: {note}")
+    return Source(stacks, f"perf's samples of {event}: {path.name}")
+
+
+def read_stacks(
+    path: Path,
+    kind: StackKind,
+    groups: Sequence[str],
+    pids: Sequence[int],
+    show_notes: bool,
+    run: int | None = None,
+    when: Range = Range(),  # noqa: B008
+) -> Source:
+    if path.suffix.lower() == ".folded":
+        if pids:
+            raise click.UsageError("folded stacks have no PIDs; --backend needs a recording")
+        return Source(read_folded(path, UNITS[kind]), path.name)
+    if is_perf_file(path):
+        if run or when or kind is not StackKind.CPU:
+            raise click.UsageError("--kind, --run, --from and --to are not for perf's files")
+        return _from_perf(path, groups, pids)
+    with open_source(path, run) as source:
+        recording = source.recording(when.of(source))
+        if path.is_dir() and kind.feature not in recording.header.features:
+            raise PgsondeError(f"{path} has no stacks in that range; serve --stacks keeps them")
+        if recording.is_summed and path.is_dir():
+            say("Note: a history keeps stacks only for as long as it keeps single seconds.")
+        result, header = profile(recording, kind, groups, pids), recording.header
+        notes = dict.fromkeys([*gap_notes(recording), *(note.text for note in recording.notes)])
+    shown = set() if show_notes else {note.text for note in recording.notes}
+    for note in (note for note in notes if note not in shown):
+        say(f"Note: {note}")
+    if lost := sum(interval.lost_events for interval in recording.intervals):
+        say(f"Note: {lost:,} events were lost, and the graph may lack as many.")
+    window = f"{length(recording.seconds)} from {moment(recording.span[0])}"
+    server = f"PostgreSQL {header.major_version}{' (unverified)' if recording.doubt else ''}"
+    return Source(result, f"{TITLES[kind]}: {server}, {window}")

@@ -13,17 +13,19 @@ WITH_ASSERTIONS := env PGSONDE_TEST_ASSERTIONS=1
 BUILD := $(abspath $(or $(PGSONDE_BUILD_DIR),build))
 
 FULL_PARTS := test test-suites test-assertions test-long test-incidents test-stress-15 \
-	test-stress-18 test-compact-wal test-platforms test-libbpf test-musl
+	test-stress-18 test-compact-wal test-platforms test-libbpf test-musl test-19 test-debs
 PLATFORM_TESTS := tests/tracing/test_platforms.py tests/unit/probes/test_layouts.py \
 	tests/cli/test_packaging.py
-INCIDENT_TESTS := $(patsubst %,tests/tracing/test_%.py,incidents other_shapes healthy)
+INCIDENT_TESTS := $(patsubst %,tests/tracing/test_%.py,incidents other_shapes healthy sql_incidents)
 # These run again with another libbpf, and with another C library in place of the patched 18's.
 TRACING_TESTS := tests/cli/test_trace_command.py $(patsubst %,tests/tracing/test_%.py,tracing waits \
 	decoding probe_points stacks valve standby_tracing)
+AS_19_TESTS := $(patsubst %,tests/tracing/test_%.py,19 tracing waits decoding buffers sampling \
+	findings incidents unverified)
 
 .NOTPARALLEL:
 .PHONY: build pg pg-check pg-tree pg-export demo lint quick servers test-setup test-full \
-	$(FULL_PARTS) bench bindings wheel lock clean
+	$(FULL_PARTS) bench bindings wheel deb pg-rebase lock clean
 
 build: .venv/.built
 
@@ -34,7 +36,7 @@ build: .venv/.built
 	touch $@
 
 .venv/.built: .venv/.locked pyproject.toml hatch_build.py $(C_SOURCES) $(FORMAT_SOURCES)
-	PGSONDE_CFLAGS=-Werror $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	PGSONDE_TRACING=1 PGSONDE_CFLAGS=-Werror $(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	$(BIN)/python -m compileall -q cli probes tuner workloads
 	touch $@
 
@@ -50,6 +52,10 @@ pg-check:
 pg-tree pg-export:
 	@patched-pg/series.sh $(@:pg-%=%) $(PG) $(FLAVOR)
 
+# TO names the minor release; by default it is the one that Debian has.
+pg-rebase:
+	@patched-pg/rebase.sh $(PG) $(TO)
+
 demo: build pg
 	$(AS_ROOT) $(BIN)/pgsonde demo --bindir "$(BUILD)/pg/$(PG)-$(FLAVOR)/bin"
 
@@ -60,7 +66,7 @@ lint: build
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	clang-format --dry-run --Werror $(C_SOURCES) tests/helpers/*.c
-	shellcheck -x .ci/run patched-pg/*.sh scripts/*.sh
+	shellcheck -x .ci/run patched-pg/*.sh scripts/*.sh packaging/serve-cluster
 
 # Needs no root and no server.
 quick: lint
@@ -93,7 +99,8 @@ test-long: test-setup
 	@scripts/packages.sh full
 	$(AS_ROOT) $(WITH_ASSERTIONS) $(PYTEST) -m full \
 		$(addprefix --ignore=,$(PLATFORM_TESTS) $(INCIDENT_TESTS)) \
-		$(addprefix --ignore=tests/patches/,test_stress.py test_compact_wal.py)
+		$(addprefix --ignore=tests/patches/,test_stress.py test_compact_wal.py) \
+		--ignore=tests/tracing/test_19.py --ignore=tests/cli/test_debs.py
 
 test-incidents: servers
 	$(AS_ROOT) $(PYTEST) -m full $(INCIDENT_TESTS)
@@ -115,6 +122,7 @@ test-platforms: servers
 	scripts/arm64-root.sh
 	scripts/newest-libbpf.sh
 	scripts/musl-server.sh
+	scripts/test-server-19.sh
 	$(AS_ROOT) $(PYTEST) -m full $(PLATFORM_TESTS)
 
 test-libbpf: servers
@@ -127,6 +135,19 @@ test-musl: servers
 	scripts/musl-server.sh
 	$(AS_ROOT) env PGSONDE_TEST_BUILD=18-musl $(PYTEST) $(TRACING_TESTS) tests/tracing/test_tools.py \
 		-m 'not full and not whole_stacks' -k 'not (14 or 15 or 16 or 17 or 18 or build_says)'
+
+# The tests for 18, and the findings' workloads, with 19 in the place of 18.
+test-19: servers
+	@scripts/packages.sh full
+	scripts/test-server-19.sh
+	$(AS_ROOT) env PGSONDE_TEST_19=1 $(PYTEST) -m '' $(AS_19_TESTS) -k '18 or 19'
+
+test-debs: build
+	@scripts/packages.sh test full
+	$(MAKE) deb
+	$(MAKE) deb PG=15
+	$(MAKE) deb PG=18
+	$(AS_ROOT) $(PYTEST) -m full tests/cli/test_debs.py
 
 # BENCH names the parts to run; by default all of them.
 bench: build
@@ -144,7 +165,18 @@ bindings: build
 	$(BIN)/python scripts/bindings.py
 
 wheel: build
-	$(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .
+	PGSONDE_TRACING=1 $(BIN)/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .
+
+# pgsonde's package or, given PG=15 or PG=18, those of that patched server.
+ifeq ($(origin PG),file)
+deb: build
+	@scripts/packages.sh deb
+	$(BIN)/python packaging/build.py
+else
+deb:
+	@scripts/packages.sh pg deb pg-deb
+	patched-pg/deb.sh $(PG)
+endif
 
 # Needs uv.
 lock:

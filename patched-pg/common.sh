@@ -42,4 +42,13 @@ unpack() {
     cd "$2" || exit
 }
 
+# A stable suite gets a new minor release through its security suite first.
+suites_with_security() {
+    local suite
+    for suite in $debian_suites; do
+        [[ $suite == forky || $suite == sid ]] || echo "$suite-security"
+        echo "$suite"
+    done
+}
+
 does_not_apply() { die "$(basename "$1") does not apply to $(basename "$2"); the series is tested on $version"; }

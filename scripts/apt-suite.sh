@@ -5,8 +5,10 @@ set -euo pipefail
 suite=${1%/*} architecture=$(dpkg --print-architecture)
 [[ $1 != */* ]] || architecture=${1#*/}
 
+label=Debian
+[[ $suite != *-security ]] || label=Debian-Security
 # shellcheck disable=SC2016
-mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+mirror=$(apt-get indextargets --format '$(REPO_URI)' "Label: $label" | sed -n 1p)
 [[ $mirror ]] || { echo "apt knows no Debian mirror; run apt-get update" >&2; exit 1; }
 kind=deb
 [[ $2 != source ]] || kind=deb-src

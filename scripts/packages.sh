@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# packages.sh GROUP...: see that the system packages for build, pg, test, full or bench are installed.
+# packages.sh GROUP...: see that the system packages for those groups are installed.
 # On Debian it installs the missing ones; elsewhere it checks for the tools and names the rest.
 set -euo pipefail
 
@@ -11,15 +11,21 @@ declare -A packages=(
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
     [test]="clang-format shellcheck git bpftool bpftrace tmux util-linux mount postgresql-15
         binutils chromium libdevel-nytprof-perl python3-bpfcc libc6-dev-arm64-cross pgbouncer
-        postgresql-15-wal2json"
+        postgresql-15-wal2json linux-perf openssl"
+    [deb]="debhelper dpkg-dev lintian"
+    [pg-deb]="build-essential autoconf clang dh-exec docbook-xml docbook-xsl gettext libperl-dev llvm-dev
+        libselinux1-dev libxml2-utils libcurl4-openssl-dev libldap2-dev lz4 mawk postgresql-common
+        python3-dev tcl-dev xsltproc zstd"
     [full]="libclang-rt-dev qemu-system-x86 qemu-system-arm gcc-aarch64-linux-gnu cpio kmod systemd
-        zsh fish debootstrap libelf-dev xz-utils"
+        zsh fish debootstrap libelf-dev xz-utils patchelf"
     [bench]="python3-bpfcc valgrind time chromium postgresql-15-pg-wait-sampling"
 )
 declare -A tools=(
     [build]="cc clang python3"
     [pg]="cc bison flex perl pkg-config bzip2 patch curl dtrace"
-    [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium pgbouncer"
+    [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium pgbouncer perf"
+    [deb]="dpkg-buildpackage dh"
+    [pg-deb]="dpkg-buildpackage dh"
     [full]="clang qemu-system-x86_64 qemu-system-aarch64 aarch64-linux-gnu-gcc cpio modprobe zsh fish
         debootstrap"
     [bench]="apt-get valgrind chromium"

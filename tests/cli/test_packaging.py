@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 import zipfile
 
 import pytest
 
-from tests.helpers.sources import copy_sources, run
+from tests.helpers.bare_debian import bare_debian
+from tests.helpers.sources import build_wheel, copy_sources, run
 from tests.helpers.support import ROOT
 
 pytestmark = pytest.mark.server
@@ -37,21 +39,32 @@ def test_installed_copy(tmp_path, thrashing, source):
     advised = run(pgsonde, "advise", "r", "--format", "conf", cwd=tmp_path)
     assert advised.endswith("\nsubtransaction_buffers = 64\n")
     run(pgsonde, "report", "r", "-o", "r.html", cwd=tmp_path)
-    assert "SimpleLruReadPage" in (tmp_path / "r.html").read_text()
+    assert "SlruPhysicalReadPage" in (tmp_path / "r.html").read_text()
     assert (tmp_path / "venv/share/pgsonde/pgsonde.service").exists()
     assert "--listen" in run(pgsonde, "serve", "--help")
     assert all(name in run(pgsonde, "tools") for name in ("slru-misses", "slru-snoop"))
 
 
-# The service manager would start the server. It and its load end with the PID namespace.
-BARE_HOST = """set -eu
-mount -t proc proc /proc; mount -t sysfs sysfs /sys
+def test_a_wheel_that_was_built_without_clang(tmp_path, thrashing):
+    wheel = build_wheel(tmp_path, CLANG="absent")
+    with zipfile.ZipFile(wheel) as files:
+        assert not [name for name in files.namelist() if name.endswith((".o", "libloader.so"))]
+        files.extractall(tmp_path / "site")
+    program = [sys.executable, "-c", "from pgsonde_cli.main import main; main()"]
+    options = {"cwd": tmp_path / "site"}  # which puts it first on the path
+    assert "subtransaction" in run(
+        *program, "advise", ROOT / "tests/data/format-3.sonde", **options
+    )
+    live = ["top", "-d", thrashing.conninfo, "--duration", "1s"]
+    assert "SQL only" in run(*program, *live, "--mode", "sql", **options)
+    refused = subprocess.run([*program, *live], capture_output=True, text=True, **options)
+    assert refused.returncode == 1 and "built without clang" in refused.stderr
+
+
+BARE_HOST = """
 useradd --create-home --shell /bin/bash oncall
 echo 'oncall ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/oncall
-echo 'APT::Get::Assume-Yes "true";' >/etc/apt/apt.conf.d/yes
-apt-get -qq update
-DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends postgresql >/dev/null
-sed -i "s/^#listen_addresses.*/listen_addresses = ''/" /etc/postgresql/15/main/postgresql.conf
+apt-get -qq install --no-install-recommends postgresql >/dev/null
 pg_ctlcluster 15 main start
 su --login postgres --command 'pgbench -iq && pgbench -S -R 200 -T 3600' >/dev/null 2>&1 &
 chown -R oncall /pgsonde
@@ -66,21 +79,14 @@ def test_the_readmes_lines_for_a_server_on_a_bare_debian_12(tmp_path):
     until_interrupted = r"timeout --preserve-status --signal=INT 10 \1"
     block, count = re.subn(r"(?m)^(sudo pgsonde (top|serve))", until_interrupted, block)
     assert count == 2
-    root = tmp_path / "root"
-    mirror = run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()[0]
-    run("debootstrap", "--variant=minbase", "--include=sudo", "bookworm", root, mirror)
-    copy_sources(root / "pgsonde")
-    (root / "readme").write_text(block)
-    # The way to the package registries is this host's.
-    shutil.copy("/etc/hosts", root / "etc")
-    shutil.copy("/etc/ssl/certs/ca-certificates.crt", root / "host.crt")
-    index = [f"index-url = {url}" for url in [os.environ.get("PIP_INDEX_URL")] if url]
-    (root / "etc/pip.conf").write_text("\n".join(["[global]", "cert = /host.crt", *index]))
-    try:
-        enter = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "chroot", root]
-        output = run(*enter, "sh", "-c", BARE_HOST, env={"PATH": "/usr/sbin:/usr/bin"})
+    (with_pip,) = re.findall(r"```sh\n([^`]*clang[^`]*)```", (ROOT / "docs/install.md").read_text())
+    with bare_debian(root := tmp_path / "root") as shell:
+        copy_sources(root / "pgsonde")
+        (root / "readme").write_text(with_pip + block)
+        shutil.copy("/etc/ssl/certs/ca-certificates.crt", root / "host.crt")
+        index = [f"index-url = {url}" for url in [os.environ.get("PIP_INDEX_URL")] if url]
+        (root / "etc/pip.conf").write_text("\n".join(["[global]", "cert = /host.crt", *index]))
+        output = shell(BARE_HOST)
         assert "connected as postgres to a primary" in output and "failed" not in output
         assert "<svg" in (root / "pgsonde/cpu.svg").read_text()
         assert "PostgreSQL 15" in (root / "pgsonde/slow.html").read_text()
-    finally:
-        shutil.rmtree(root)

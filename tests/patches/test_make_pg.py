@@ -20,6 +20,7 @@ SUITES += ["modules/commit_ts", "modules/test_misc"]
 SUITES = [*(f"src/test/{name}" for name in SUITES), "contrib/test_decoding"]
 # Passes unless the code names this suite's folder, or one of the settings that it runs with.
 SUITE = """check:
+\tif grep -qs resize /dev/null $(TEMP_CONFIG); then echo 'resized cache' >postmaster.log; fi
 \tup=$$(echo $(CURDIR) | sed 's,/tree/.*,/tree,'); \\
 \t! { echo $(CURDIR); cat /dev/null $(TEMP_CONFIG); } | grep -Ff $$up/code
 """
@@ -92,7 +93,9 @@ def test_wrong_names(project):
     assert "FLAVOR must be" in build(project, flavor="fast", status=1)
 
 
-@pytest.mark.parametrize("fault", [*SUITES, "notify_buffers = 16", "notify_buffers = 1024"])
+@pytest.mark.parametrize(
+    "fault", [*SUITES, "notify_buffers = 16", "notify_buffers = 1024", "resize_interval"]
+)
 def test_suites_are_skipped_only_after_passing_with_these_patches(project, fault):
     assert "suites passed" in build(project, script=["check.sh"], more=["sizes"])
     assert "have passed" in build(project, script=["check.sh"])
@@ -122,6 +125,51 @@ def test_a_series_becomes_a_git_tree_and_back(project):
     assert [path.read_text() for path in series.rglob("*.patch")] == [exported]
     build(project)
     assert (project / "build/pg/18-patched/bin/postgres").read_text() == "patched\n"
+
+
+def release(project, version, code):
+    source, mirror = project / "postgresql-18.1", project / f"mirror/v{version}"
+    (source / "code").write_text(code)
+    mirror.mkdir(exist_ok=True)
+    with tarfile.open(tarball := mirror / f"postgresql-{version}.tar.bz2", "w:bz2") as tar:
+        tar.add(source, f"postgresql-{version}")
+    digest = hashlib.sha256(tarball.read_bytes()).hexdigest()
+    tarball.with_name(f"{tarball.name}.sha256").write_text(f"{digest}  {tarball.name}\n")
+    return f"version={version}\nsha256={digest}\n"
+
+
+@pytest.mark.parametrize("flavors", [["patched"], ["patched", "compact-wal"]])
+def test_a_series_is_moved_to_a_new_minor_release(project, flavors):
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", "-c", "core.editor=true"]
+    (named := project / "patched-pg/18/release").write_text(
+        release(project, "18.1", "a\nb\nc\nd\n")
+    )
+    for flavor, line in zip(flavors, "ad", strict=False):
+        build(project, flavor, script=["series.sh", "tree"])
+        code = project / f"build/work/18-{flavor}/code"
+        code.write_text(code.read_text().replace(f"{line}\n", f"{line.upper()}\n"))
+        subprocess.run([*git, "commit", "-qam", f"Raise {line}"], cwd=code.parent, check=True)
+        build(project, flavor, script=["series.sh", "export"])
+
+    def built():
+        build(project, flavors[-1])
+        return (project / f"build/pg/18-{flavors[-1]}/bin/postgres").read_text().split()
+
+    last = "dD"[len(flavors) - 1]
+    wanted = release(project, "18.2", "a\nb\nnew\nc\nd\n")  # within the patches' context
+    assert "is on 18.2, with 1 of its 1" in build(project, "18.2", script=["rebase.sh"])
+    assert named.read_text() == wanted and built() == ["A", "b", "new", "c", last]
+
+    wanted = release(project, "18.3", "z\nb\nnew\nc\nd\n")
+    assert "conflicts" in build(project, "18.3", script=["rebase.sh"], status=1)
+    assert "finish the rebase" in build(project, "18.3", script=["rebase.sh"], status=1)
+    assert "version=18.2" in named.read_text()
+    (tree := project / "build/work/18-rebase").joinpath("code").write_text("Z\nb\nnew\nc\nd\n")
+    for step in (["add", "code"], ["rebase", "--continue"]):
+        subprocess.run([*git, *step], cwd=tree, check=True)
+    build(project, "18.3", script=["rebase.sh"])
+    assert named.read_text() == wanted and built() == ["Z", "b", "new", "c", last]
+    assert "release of 18" in build(project, "19.0", script=["rebase.sh"], status=1)
 
 
 @pytest.mark.server

@@ -69,7 +69,7 @@ def _curve(
     known = {p.buffers: p.predicted_reads for p in points if p.predicted_reads is not None}
     marked = {current: ("now", _GREY), advised: ("advised", _GREEN)}
     high, sizes = 1.15 * max(1, *known.values()), [math.log2(n) for n in known]
-    plot = Plot((580, 280), (min(sizes) - 0.3, max(sizes) + 0.3), (0, high), below=3)
+    plot = Plot((580, 280), (min(sizes) - 0.3, max(sizes) + 0.3), (0, high), 80, 3)
     plot.y_axis(_counts(high), "reads in this window")
     ticks = [n for n in known if math.log2(n / (current or 1)).is_integer()] or list(known)
     ticks = ticks[:: 1 + len(ticks) // _MOST_TICKS]
@@ -80,10 +80,7 @@ def _curve(
         name, colour = marked.get(buffers, ("", _BLUE))
         plot.add("circle", cx=x, cy=y, r=6 if name else 3, fill=colour)
         if name:
-            anchor = "end" if x > plot.right - 70 else "start"
-            plot.text(
-                x + 6, y - 10, f"{name}: {buffers:,}", anchor, fill=colour, font_weight="bold"
-            )
+            plot.text(x + 6, y - 10, f"{name}: {buffers:,}", fill=colour, font_weight="bold")
     return plot.svg()
 
 

@@ -172,7 +172,10 @@ def _show_causes(out: Console, advice: Advice) -> None:
 
 
 def _overview(advice: Advice) -> Table:
-    result = table("cache", ">buffers", ">hits", ">reads", ">writes", ">a read", "verdict")
+    timed = not advice.activity.is_all_sampled
+    result = table(
+        "cache", ">buffers", ">hits", ">reads", ">writes", *[">a read"] * timed, "verdict"
+    )
     for name, cache in advice.slrus.items():
         counts = cache.counts
         result.add_row(
@@ -180,7 +183,7 @@ def _overview(advice: Advice) -> Table:
             str(cache.current_buffers or "?"),
             "?" if cache.hits is None else f"{cache.hits:,}",
             *("?" if count is None else f"{count:,}" for count in (cache.reads, cache.writes)),
-            duration(counts.read_ns / counts.reads / 1e9) if counts.read_ns else "",
+            *[duration(counts.read_ns / counts.reads / 1e9) if counts.read_ns else ""] * timed,
             verdict_text(cache),
         )
     return result

@@ -1,10 +1,14 @@
 """A server as a service offers it: a password login in pg_monitor, over TLS, by a pooler."""
 
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,3 +74,24 @@ def front(cluster: Cluster) -> Iterator[tuple[Front, subprocess.Popen[str]]]:
 
 def record_command(pooler: Front, path: Path, *more: str) -> list[str]:
     return [*OUTSIDER, PGSONDE, "record", *pooler.options, "-o", str(path), *more]
+
+
+@contextmanager
+def slow_link(cluster: Cluster, seconds: float) -> Iterator[str]:
+    """Yields a connection string whose messages take that long each way."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            with socket.socket(socket.AF_UNIX) as server, suppress(OSError):
+                server.connect(f"{cluster.sandbox.path}/.s.PGSQL.5432")
+                other = {server: self.request, self.request: server}
+                while data := (end := select.select(other, [], [])[0][0]).recv(1 << 20):
+                    time.sleep(seconds)
+                    other[end].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever).start()
+        try:
+            yield f"host=127.0.0.1 port={relay.server_address[1]} user=monitor sslmode=disable"
+        finally:
+            relay.shutdown()

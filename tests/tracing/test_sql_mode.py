@@ -1,6 +1,7 @@
 """Each command with --mode sql: as an outsider, with a password, over TLS and through a pooler."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from pgsonde_probes.sql.stand_ins import keeper
 from pgsonde_tuner.findings.actions.services import parameter_step
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
-from tests.helpers.managed import OUTSIDER, PASSWORD, add_monitor, front
+from tests.helpers.managed import OUTSIDER, PASSWORD, add_monitor, front, slow_link
 from tests.helpers.pasting import finished, start
 from tests.helpers.served import served
 from tests.helpers.support import (
@@ -81,7 +82,7 @@ def test_record_advise_and_report(busy, tmp_path):
     holder.execute("CREATE ROLE app")
     holder.execute("BEGIN; ALTER ROLE app LOGIN")
     waiting = start(cluster, cluster.session(), f"ALTER ROLE app PASSWORD '{secret}'")
-    result = pgsonde("record", *pooler.options, "-o", path, "--duration", "6s", prefix=OUTSIDER)
+    result = pgsonde("record", *pooler.options, "-o", path, "--duration", "8s", prefix=OUTSIDER)
     holder.execute("ROLLBACK")
     finished(waiting)
     advised = advice(path)
@@ -91,12 +92,12 @@ def test_record_advise_and_report(busy, tmp_path):
         None,
     )
     by_text = {query["text"]: query for query in advised["queries"]}
-    assert by_text[COUNT]["running_seconds"] == pytest.approx(6, rel=0.25)
+    assert by_text[COUNT]["running_seconds"] == pytest.approx(8, rel=0.25)
     counted = by_text[COUNT]["calls_per_second"] * by_text[COUNT]["mean_seconds"]
     assert counted == pytest.approx(1, rel=0.3)
     (alter,) = (query for text, query in by_text.items() if text.startswith("ALTER ROLE"))
     assert alter["query_id"] is None and alter["waits"][0]["event"] == "Lock:transactionid"
-    assert alter["wait_seconds"] == pytest.approx(6, rel=0.15)
+    assert alter["wait_seconds"] == pytest.approx(8, rel=0.15)
     assert {"the log", "sessions' memory", "CPU time"} <= set(advised["outlook"]["unchecked"])
 
     pgsonde("report", path, "-o", tmp_path / "r.html")
@@ -183,7 +184,30 @@ def test_a_dropped_connection(tmp_path, version):
         cluster.sql("SELECT pg_sleep(1)")
     advised = advice(tmp_path / "r")
     assert len(advised["runs"]) == 1 and advised["idle_waits"][0]["event"] == "Timeout:PgSleep"
-    assert any("did not answer for" in note for note in advised["notes"])
+    assert advised["outlook"]["text"].startswith("The server did not answer for")
+
+
+def test_a_frozen_backend_is_given_up(tmp_path):
+    with managed() as cluster, served(*direct(cluster)) as serve:
+        wait_until(lambda: serve.value("server_up") == 1)
+        ((pid,),) = cluster.sql("SELECT pid FROM pg_stat_activity WHERE usename = 'monitor'")
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            wait_until(lambda: serve.value("server_up") == 0)
+            wait_until(lambda: serve.value("server_up") == 1)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+
+def test_times_hold_over_a_slow_link(tmp_path):
+    with managed() as cluster, slow_link(cluster, 0.1) as conninfo:
+        holder = cluster.session()
+        holder.execute("SELECT pg_advisory_lock(1)")
+        waiting = start(cluster, cluster.session(), "SELECT pg_advisory_lock(1)")
+        pgsonde("record", "--mode", "sql", "-d", conninfo, "-o", tmp_path / "r", "--duration", "5s")
+        holder.close()
+        finished(waiting)
+    assert advice(tmp_path / "r")["waits"][0]["seconds"] == pytest.approx(5, rel=0.25)
 
 
 def test_a_failover_behind_the_pooler(tmp_path):

@@ -110,6 +110,10 @@ def outlook(
         severity, text = Severity.WARNING, f"{listed(names)} {verb} too small."
     elif not recording.intervals:
         text = "Nothing was recorded."
+    elif recording.header.only_sql and any(each.shed for each in recording.intervals):
+        silent = sum(each.ns for each in recording.intervals if each.shed) / 1e9
+        severity = Severity.WARNING
+        text = f"The server did not answer for {silent:.0f} of these {recording.seconds:.0f} s."
     else:
         running, queue = (
             ns / 1e9 / (recording.seconds or 1) for ns in (total.cpu_ns, total.queued_ns)

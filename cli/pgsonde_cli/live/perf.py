@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from pgsonde_probes.capture.recorder import check_space
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import SAMPLES_A_SECOND
 from pgsonde_probes.server import Server
@@ -20,6 +21,7 @@ from .signals import stop_signals
 
 __all__ = ["capture_with_perf"]
 
+_MOST_BYTES = 1 << 30
 _HOW = (
     "It needs root, CAP_PERFMON, or the server's own user with kernel.perf_event_paranoid under 3"
 )
@@ -31,6 +33,7 @@ def _recording(server: Server, path: Path, rate: int) -> Iterator[subprocess.Pop
     pids = ",".join(map(str, [server.pid, *(pid for pid, _ in server.children())]))
     command = [find_perf(), "record", "--event=cpu-clock", f"--freq={rate}", "--call-graph=fp"]
     command += ["--no-buildid-cache", "--no-bpf-event", f"--pid={pids}", f"--output={path}", "cat"]
+    command[2:2] = [f"--max-size={_MOST_BYTES}B"]
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+", errors="replace") as errors,
@@ -72,5 +75,8 @@ def capture_with_perf(
         while not (signals or (child and child.is_over())) and perf.poll() is None:
             if time.monotonic() >= deadline:
                 break
+            check_space(path, server)
             time.sleep(0.05)
+        if perf.poll() == 0:
+            say("Note: perf ended early: the server stopped, or its file reached 1 GB.")
     return child.status if child else 0

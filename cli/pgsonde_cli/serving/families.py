@@ -23,7 +23,7 @@ def _gauge(text: str, *labels: str) -> Family:
 
 # Without the prefix pgsonde_.
 FAMILIES = {
-    "server_up": _gauge("1 while a server is being traced."),
+    "server_up": _gauge("1 while a server is being traced or, in --mode sql, answers."),
     "server_info": _gauge("The server's major version.", "major_version"),
     "server_unverified": _gauge("1 if pgsonde is not verified on this server or kernel."),
     "server_restarts_total": _counter("Restarts and crashes that were followed."),

@@ -180,6 +180,8 @@ class Metrics:
     def _show_sample(self) -> None:
         sample = self._sample
         self.values.set("sql_up", sample is not None)
+        if self._header and self._header.only_sql:
+            self.values.set("server_up", sample is not None)
         self.values.set("server_in_recovery", sample.in_recovery if sample else None)
         slots = sorted(sample.slots if sample else (), key=lambda s: -(s.lag_bytes or 0))[
             :MAX_SLOTS

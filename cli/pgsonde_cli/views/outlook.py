@@ -22,7 +22,10 @@ def where_time_went(advice: Advice) -> str:
     if "waits" not in advice.header.features:
         return "Where the time went was not traced."
     total = sum(advice.outlook.seconds.values())
-    if (load := total / (advice.seconds or 1)) < _IDLE_PROCESSES:
+    silent = advice.shed_seconds.get("waits", 0.0) if advice.header.only_sql else 0.0
+    if silent > advice.seconds / 2 and total < _IDLE_PROCESSES * advice.seconds:
+        return "Where the time went is not known."
+    if (load := total / (advice.seconds - silent or 1)) < _IDLE_PROCESSES:
         return f"The server was all but idle: its processes were active for {duration(total)}."
     parts = list(advice.outlook.seconds.items())[:_PARTS_SHOWN]
     shares = (f"{s / total:.0%} {name}" for name, s in parts if s >= _LEAST_SHARE * total)

@@ -43,7 +43,7 @@ def _checks(server: Remote, connection: Connection) -> Iterator[Check]:
     else:
         detail = "before 16, SQL doesn't show which session has too many subtransactions"
         yield Check("overflow", "warning", detail)
-    how = "parameter changes" if sample.keeper else "ALTER SYSTEM statements"
+    how = "parameter changes" if sample.keeper else "statements to run"
     yield Check("advice", "ok", f"settings are advised as {how}")
 
 

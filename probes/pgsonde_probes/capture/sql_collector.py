@@ -17,6 +17,7 @@ from ..server.remote import Remote
 from ..server.sizes import states_from_settings
 from ..server.verified import check_supported, doubts
 from ..sql.connect import reach
+from ..sql.looks import UNANSWERED_NS
 from ..sql.poller import Poller
 from ..sql.stand_ins import StandIns
 from .look_rows import add_up
@@ -26,7 +27,6 @@ __all__ = ["NEEDS_PG_MONITOR", "SqlCollector"]
 NEEDS_PG_MONITOR = "this role can't see other roles' sessions; grant it pg_monitor"
 _START_SECONDS, _STOP_SECONDS = 15.0, 1.0
 _STEP_SECONDS = 0.125
-_UNANSWERED_NS = 2 * 10**9  # twice the longest time between two looks
 
 
 class SqlCollector:
@@ -141,7 +141,7 @@ class SqlCollector:
         self._keep(self._poller.take())
         looks = self._stand_ins.looks.collect()
         self._looked_ns = end_ns if looks else self._looked_ns
-        silent = self._poller.is_shut_out or end_ns - self._looked_ns > _UNANSWERED_NS
+        silent = self._poller.is_shut_out or end_ns - self._looked_ns > UNANSWERED_NS
         answers = bool(looks) or not silent
         sums = add_up(looks)
         for context in sums.contexts.values():

@@ -14,7 +14,7 @@ from .readings import (
     Totals,
 )
 
-MAX_BUSY = 100
+MAX_BUSY, MAX_STATEMENTS = 100, 10
 
 
 @dataclass(frozen=True)
@@ -182,4 +182,4 @@ class Sample:
     statements: tuple[StatementUse, ...] = ()
     """The costliest few, in some polls. This and the next are only in --mode sql."""
     keeper: str | None = None
-    """If the role may not run ALTER SYSTEM, who keeps the settings: rds, cloudsql, azure, other."""
+    """If the role is no superuser, who keeps the settings: rds, cloudsql, azure or other."""

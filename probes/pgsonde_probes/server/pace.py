@@ -22,10 +22,12 @@ class Pace:
         return time.monotonic() >= self._due - _EARLY_SECONDS
 
     @contextmanager
-    def turn(self, least_seconds: float = 1.0, share: float = _SHARE) -> Iterator[None]:
-        """The block takes the look."""
+    def turn(
+        self, least_seconds: float = 1.0, share: float = _SHARE, round_trip: float = 0.0
+    ) -> Iterator[None]:
+        """The block takes the look. The network's round trip costs the server nothing."""
         began = time.monotonic()
         self._due = began + _LONGEST_SECONDS
         yield
-        affordable = (time.monotonic() - began) / share
+        affordable = (time.monotonic() - began - round_trip) / share
         self._due = began + min(_LONGEST_SECONDS, max(least_seconds, affordable))

@@ -119,7 +119,7 @@ class CloserLooks:
         if clients < _NEAR_A_LIMIT * smallest and logins < _MANY_LOGINS:
             self._connections = None
         elif self._crowds_pace.is_due:
-            with self._crowds_pace.turn():
+            with self._crowds_pace.turn(round_trip=connection.round_trip):
                 crowds = [decode(Crowd, row) for row in _rows(connection, _CROWDS)]
             own = (_counted(each, crowds) for each in self._limits)
             near = [each for each in own if each.used >= _NEAR_A_LIMIT * each.limit]
@@ -134,7 +134,7 @@ class CloserLooks:
     def _temp_bytes(self, connection: Connection) -> int | None:
         if not (self._may_list_files and self._temp_pace.is_due):
             return None
-        with self._temp_pace.turn():
+        with self._temp_pace.turn(round_trip=connection.round_trip):
             ((most,),) = connection.execute(_TEMP_BYTES).fetchall()
         return int(most) if most else None
 

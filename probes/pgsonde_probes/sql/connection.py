@@ -1,17 +1,21 @@
 """Our SQL session: it gives way at once, keeps out of the log, and leaves nothing in a pool."""
 
-from typing import Any, Self
+import time
+from typing import Any, Self, TypeVar, cast
 
 import psycopg
+from psycopg.abc import PQGen
 
 from ..errors import PgsondeError
 from ..recording.versions import version
 from ..server import Server
 from ..server.remote import Peer, Remote
 
-__all__ = ["Connection", "WrongServerError"]
+__all__ = ["Connection", "NoAnswerError", "WrongServerError"]
 
 _Row = tuple[Any, ...]
+_T = TypeVar("_T")
+_PATIENCE_SECONDS = 15
 
 # With these we leave nothing that another session could wait for.
 _MODEST = {"statement_timeout": "2s", "lock_timeout": "200ms", "search_path": "pg_catalog"}
@@ -53,6 +57,22 @@ class WrongServerError(PgsondeError):
             super().__init__("the connection now leads to another server, or to a restarted one")
 
 
+class NoAnswerError(PgsondeError):
+    """Its backend may still be there, holding one of the server's connections."""
+
+
+def _with_deadline(steps: PQGen[_T]) -> PQGen[_T]:
+    """psycopg resumes these steps ten times a second, even if nothing has come."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    try:
+        wanted = next(steps)
+        while time.monotonic() < deadline:
+            wanted = steps.send((yield wanted))
+    except StopIteration as end:
+        return cast(_T, end.value)
+    raise NoAnswerError(f"there was no answer in {_PATIENCE_SECONDS} s")
+
+
 class _SharingCursor(psycopg.ClientCursor[_Row]):
     """Behind a pooler, a setting or a prepared statement would pass to the next client."""
 
@@ -73,9 +93,11 @@ class Connection(psycopg.Connection[_Row]):
     """Whether other clients may use its backend between two of our statements."""
     logging_note: str | None = None
     """Set if the server logs each of our statements."""
+    round_trip = 0.0
+    """In seconds, where it has been measured."""
     started: _Row | None = None
     """The postmaster's start time."""
-    _server: Peer | None
+    _server: Peer | None = None
 
     def settle(self, server: Peer | None) -> None:
         """Makes sure that this is that server, finds out about a pooler, and sets our limits."""
@@ -103,6 +125,11 @@ class Connection(psycopg.Connection[_Row]):
                 f"With {setting}, the server logs each of pgsonde's polls, up to 5 kB a second. "
                 "A superuser can turn that off for pgsonde's role alone."
             )
+
+    def wait(self, gen: PQGen[_T], *more: Any, **options: Any) -> _T:
+        """Where SQL is all that there is, a frozen server must not hide its successor."""
+        limited = gen if isinstance(self._server, Server) else _with_deadline(gen)
+        return super().wait(limited, *more, **options)
 
     def check_start(self, started: _Row | None) -> None:
         """A pooler that balances load may send each statement to another server."""

@@ -14,12 +14,14 @@ from .connect import Connection
 from .literals import query_text
 from .passwords import password_start
 
-__all__ = ["Active", "Lock", "Look", "Looks"]
+__all__ = ["UNANSWERED_NS", "Active", "Lock", "Look", "Looks"]
 
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.1, 1.0
 # Of one CPU.
 _SERVER_SHARE, _OWN_SHARE, _LOCKS_SHARE = 0.004, 0.05, 0.002
-_MOST_PERIODS = 3  # that a late look stands for
+UNANSWERED_NS = 2 * 10**9
+"""A look stands for the time since the last, unless that is longer than this."""
+_MOST_IDS = 10_000
 _LOCKS_KEPT_NS = 10 * 10**9
 _MODES = {name.encode(): number for number, name in LOCK_MODES.items()}
 
@@ -27,7 +29,8 @@ _MODES = {name.encode(): number for number, name in LOCK_MODES.items()}
 _ACTIVE = """SELECT date_part('epoch', clock_timestamp() - statement_timestamp()),
     nullif(pid, pg_backend_pid()), wait_event_type || ':' || wait_event, query_start::text,
     state = 'active' AND query_start <= statement_timestamp() - interval '1ms',
-    query, query_id, datid, usesysid, application_name, backend_type, host(client_addr), client_port
+    CASE WHEN state = 'active' OR wait_event IS NULL THEN query END,
+    query_id, datid, usesysid, application_name, backend_type, host(client_addr), client_port
 FROM pg_stat_get_activity(NULL)
 WHERE wait_event IS NULL AND backend_type IS NOT NULL
     OR wait_event_type <> 'Activity' AND wait_event <> 'ClientRead'"""
@@ -82,9 +85,12 @@ class Looks:
         self._keep_literals = keep_literals
         self._taken: deque[Look] = deque(maxlen=100)
         self._costs: deque[float] = deque(maxlen=15)
-        self._period, self._last_ns = _SHORTEST_PERIOD, 0
+        self._trips: deque[float] = deque(maxlen=15)
+        self._last_ns = 0
         self.due = 0.0
         """On the monotonic clock. It is drawn at random, so that no load keeps step with it."""
+        self.query_ids: set[int] = set()
+        """Those that were seen, and are known to be no hash of a password."""
         self._waits: Mapping[tuple[Any, ...], int] = {}
         self._locks: dict[tuple[int | None, str], Lock] = {}
         self._locks_pace, self._locks_ns = Pace(), 0
@@ -98,27 +104,29 @@ class Looks:
         self.due = began + _LONGEST_PERIOD
         rows = connection.execute(_ACTIVE).fetchall()
         now_ns = time.monotonic_ns()
+        served = max((row[0] for row in rows), default=0.0)
+        self._trips.append(max(0.0, time.monotonic() - began - served))
+        connection.round_trip = min(self._trips)
         others = [row[1:] for row in rows if row[1]]
         if any(row[1] and row[1].startswith(b"Lock:") for row in others):
             self._read_locks(connection, now_ns)
         self._waits = {row[:3]: self._waits.get(row[:3], now_ns) for row in others if row[1]}
-        longest_ns = round(_MOST_PERIODS * self._period * 1e9)
-        ns = min(now_ns - self._last_ns, longest_ns) if self._last_ns else 0
+        ns = now_ns - self._last_ns if now_ns - self._last_ns <= UNANSWERED_NS else 0
         self._last_ns = now_ns
         self._taken.append(Look(ns, [self._active(row, now_ns) for row in others]))
 
         # The server's clock runs on while our backend is queued for a CPU, hence the median.
-        served = max((row[0] for row in rows), default=0.0)
         self._costs.append(
             max(served / _SERVER_SHARE, (time.thread_time() - began_cpu) / _OWN_SHARE)
         )
-        self._period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, median_low(self._costs)))
-        self.due = began + min(_LONGEST_PERIOD, self._period * random.uniform(0.5, 1.5))
+        period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, median_low(self._costs)))
+        period = _LONGEST_PERIOD if connection.logging_note else period
+        self.due = began + min(_LONGEST_PERIOD, period * random.uniform(0.5, 1.5))
 
     def _read_locks(self, connection: Connection, now_ns: int) -> None:
         """pg_locks holds up the lock manager, so it is read far less often than the sessions."""
         if self._locks_pace.is_due:
-            with self._locks_pace.turn(share=_LOCKS_SHARE):
+            with self._locks_pace.turn(1.0, _LOCKS_SHARE, connection.round_trip):
                 rows = connection.execute(_AWAITED).fetchall()
             self._locks, self._locks_ns = {}, now_ns
             for pid, name, database, relation, mode in rows:
@@ -132,8 +140,13 @@ class Looks:
     def _active(self, row: tuple[Any, ...], now_ns: int) -> Active:
         pid, event, _, is_costly, query, query_id, database, role, name, kind, address, port = row
         text, has_secret = _statement(query, self._keep_literals)
-        query_id = None if has_secret else query_id or None
-        context = Context(text, query_id, database or 0, role or 0, _text(name), _text(kind))
+        if query_id := query_id if text and not has_secret else None:
+            if len(self.query_ids) >= _MOST_IDS:
+                self.query_ids.clear()
+            self.query_ids.add(query_id)
+        context = Context(
+            text, query_id or None, database or 0, role or 0, _text(name), _text(kind)
+        )
         is_long = now_ns - self._waits[row[:3]] >= LONG_WAIT_NS if event else bool(is_costly)
         event = _text(event) or None
         # One that pg_locks did not have is given the lock that all with its event waited for.

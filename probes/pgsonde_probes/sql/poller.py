@@ -23,6 +23,7 @@ from .connect import (
     first_line,
     is_shutting_down,
 )
+from .connection import NoAnswerError
 from .names import NameFinder
 from .sample import Sampler, describe_session
 from .stand_ins import StandIns
@@ -36,6 +37,7 @@ _SILENCE_SECONDS = 5  # past our own timeouts, which a hung server does not enfo
 _MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
 _MAX_ONLY_RETRY_PERIOD = 8.0  # where SQL is all that there is
 _PING_PERIOD = 60.0
+_FIRST_REST, _LONGEST_REST = 15.0, 600.0  # each try at a frozen server may leave a backend behind
 MISSING_WITHOUT_SQL = (
     "Hit counts, XID rates, settings, names, lock chains and the oldest transactions are missing"
 )
@@ -59,7 +61,7 @@ class Poller:
         self._connection: Connection | None = None
         self._results: deque[Sample | Note] = deque()
         self._tried, self._stopping = threading.Event(), threading.Event()
-        self._failures = 0
+        self._failures, self._rest, self._rest_until = 0, 0.0, 0.0
         self._turned_at = time.monotonic()
         self._silent = self._faulted = self._pooled = False
         self._last: Sample | None = None
@@ -98,7 +100,7 @@ class Poller:
         due = 0.0
         while True:
             self._turned_at = began = time.monotonic()
-            if began >= due:
+            if began >= (due := max(due, self._rest_until)):
                 self._poll()
                 self._tried.set()
                 longest = _MAX_ONLY_RETRY_PERIOD if self._stand_ins else _MAX_RETRY_PERIOD
@@ -143,6 +145,9 @@ class Poller:
         except Exception as error:
             if isinstance(error, WrongServerError):
                 self.wrong_server = error
+            if isinstance(error, NoAnswerError):
+                self._rest_until = time.monotonic() + self._rest
+                self._rest = min(_LONGEST_REST, 2 * self._rest + _FIRST_REST)
             self._disconnect()
             if not isinstance(error, PgsondeError | psycopg.Error | OSError):
                 if not self._faulted:  # the error's text could quote a query, literals and all
@@ -181,7 +186,7 @@ class Poller:
             self.names.look_up(connection)
             if self._failures or self._silent:
                 self._note("sql_restored", "The SQL connection works again.")
-            self._failures, self._silent, self._faulted = 0, False, False
+            self._failures, self._rest, self._silent, self._faulted = 0, 0.0, False, False
 
     def _connect(self) -> Connection:
         self._connection = connection = connect(self._server, self._conninfo)

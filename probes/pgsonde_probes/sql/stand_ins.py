@@ -49,6 +49,6 @@ class StandIns:
         shown = version(connection.info.server_version // 10000).shows_overflows
         if shown and any(each.xid and each.pid for each in sample.oldest):
             overflows = tuple(Overflow(*row) for row in connection.execute(_OVERFLOWS))
-        statements = self.statements.take(connection, bool(sample.active_sessions))
+        statements = self.statements.take(connection, self.looks.query_ids)
         self.counters = Counters(overflows, statement_purges=self.statements.purges)
         return replace(sample, statements=statements, keeper=self._keeper)

@@ -96,7 +96,7 @@ class TableWatch:
         period = min(_LONGEST_PERIOD, (now - self._began) / 3)
         if self._pace.is_due and now - self._looked_at >= period:
             self._looked_at = now
-            with self._pace.turn(share=0.02 if self._last else 0.1):
+            with self._pace.turn(1.0, 0.02 if self._last else 0.1, 2 * connection.round_trip):
                 self._look(connection)
         return self._last
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
 from pgsonde_probes.recording import Cache, Counts, Sample, SlruStat
+from pgsonde_probes.recording.samples import MAX_STATEMENTS
 
 __all__ = [
     "calls",
@@ -74,8 +75,14 @@ def entries_per_second(samples: Sequence[Sample], cache: Cache) -> float | None:
 
 def calls(samples: Sequence[Sample], query_ids: Collection[int]) -> tuple[float, float] | None:
     """By pg_stat_statements, those statements' calls a second, and the seconds that one takes."""
-    looks = [[use for use in sample.statements if use.query_id in query_ids] for sample in samples]
-    count = sum(use.calls for uses in looks for use in uses)
-    if not (count and (seconds := sum(uses[0].seconds for uses in looks if uses))):
+    count, seconds, run_seconds, listings = 0, 0.0, 0.0, 0
+    for listed in (sample.statements for sample in samples if sample.statements):
+        own = [use for use in listed if use.query_id in query_ids]
+        listings += bool(own)
+        # Until its ID was known, or in a full list, it may have run unlisted.
+        if own or (listings and len(listed) < MAX_STATEMENTS):
+            count, seconds = count + sum(use.calls for use in own), seconds + listed[0].seconds
+            run_seconds += sum(use.run_seconds for use in own)
+    if listings < 2 or not (count and seconds):
         return None
-    return count / seconds, sum(use.run_seconds for uses in looks for use in uses) / count
+    return count / seconds, run_seconds / count

@@ -22,19 +22,12 @@ _MANY_ROWS_A_SECOND = 100_000
 _FEW_PAGES_A_CPU_SECOND = 20_000
 _DELETE = re.compile(r"\s*DELETE\b", re.IGNORECASE)
 _EXPLAIN = "See its plan with EXPLAIN."
-_QUICK_SECONDS = 0.001
 _FULL_QUEUE = 0.5  # seconds queued for each on a CPU
 
 
 def _least_seconds(facts: Facts) -> float:
     cpus = max(_LEAST_CPUS, _LEAST_SHARE_OF_CPUS * facts.recording.header.cpus)
     return cpus * facts.recording.seconds
-
-
-def _is_known_quick(facts: Facts, usage: Usage) -> bool:
-    """To SQL, a quick statement that was queued for a CPU looks like a costly one."""
-    counted = rates.calls(facts.recording.samples, usage.query_ids)
-    return counted is not None and counted[1] < _QUICK_SECONDS
 
 
 def _heavy(facts: Facts) -> list[Usage]:
@@ -45,7 +38,7 @@ def _heavy(facts: Facts) -> list[Usage]:
         usage
         for who, usage in facts.activity.queries.items()
         if usage.costly_cpu_ns and usage.costly_cpu_ns >= _COSTLY_PART * usage.cpu_ns
-        if who.text and is_foreground(who) and not _is_known_quick(facts, usage)
+        if who.text and is_foreground(who)
     ]
     return heavy if sum(usage.cpu_ns for usage in heavy) >= _least_seconds(facts) * 1e9 else []
 

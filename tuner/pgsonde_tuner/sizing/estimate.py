@@ -51,11 +51,14 @@ def _estimate(cache: CacheAdvice, recording: Recording) -> Estimate | None:
     )
 
 
-def _is_worth_it(recording: Recording, by_reload: bool) -> bool:
+def _is_worth_it(cache: CacheAdvice, recording: Recording, by_reload: bool) -> bool:
+    """A sample of SLRU I/O doesn't tell its cache, so each has the share that its reads have."""
     total = summarise(recording).total
     io = [event for event in total.waits if event.lower() in ("io:slruread", "io:slruwrite")]
-    locks = [event for event in total.waits if event.endswith(("SLRU", "Buffer"))]
-    reading = total.seconds_in(io) / _SEEN_PART
+    locks = [f"LWLock:{cache.cache.old_name}{end}" for end in ("SLRU", "Buffer")]
+    counts = (rates.reported(recording.samples, name) for name in recording.header.caches)
+    share = cache.counts.reads / sum(each.reads for each in counts if each)
+    reading = share * total.seconds_in(io) / _SEEN_PART
     cost = reading + min(reading, total.seconds_in(locks))
     load = cost / recording.seconds
     if by_reload:
@@ -80,7 +83,7 @@ def _advised(cache: CacheAdvice, recording: Recording, room: int | None) -> Cach
     fits = size if room is None else min(size, room // (each * BANK_SLOTS) * BANK_SLOTS)
     if fits < estimate.low:
         return replace(cache, reason=f"{reason} That doesn't fit within --max-memory.")
-    if not _is_worth_it(recording, by_reload=fits <= limit):
+    if not _is_worth_it(cache, recording, by_reload=fits <= limit):
         worth = rules.worth(recording, cache.cache.name)
         return replace(cache, reason=f"{reason} The samples don't show that this is {worth}")
     if not cache.configurable:

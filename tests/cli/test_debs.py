@@ -38,6 +38,8 @@ history=/var/lib/pgsonde/history
 setpriv --reuid pgsonde --regid pgsonde --clear-groups --inh-caps $powers --ambient-caps $powers \\
     timeout --preserve-status 6 /usr/lib/pgsonde/serve-cluster 15-second --listen 0 --mode auto \\
     --history $history 2>&1 | grep 'Serving .* -D /var/lib/postgresql/15/second'
+apt-get -qq install --no-install-recommends systemd >/dev/null
+test -z "$(systemd-analyze verify pgsonde.service pgsonde@15-second.service 2>&1)"
 echo "installed: $(du -sm /usr/lib/pgsonde | cut -f1) MB"
 ls /lib/systemd/system/pgsonde{{,@}}.service /usr/share/man/man1/pgsonde{{,-top,-trace-locks}}.1.gz
 ls /usr/share/{{bash-completion/completions/,zsh/vendor-completions/_}}pgsonde
@@ -117,7 +119,8 @@ def test_swapping_15_in_and_back(debian):
 def test_18_under_a_later_postgresql_common(debian, tmp_path):
     """As PostgreSQL's own apt repository has one for Debian 12."""
     fetch = [ROOT / "scripts/apt-suite.sh", "trixie", "download"]
-    run(*fetch, "postgresql-common", "postgresql-client-common", cwd=tmp_path / "root/dist")
+    fetch += ["postgresql-common", "postgresql-common-dev", "postgresql-client-common"]
+    run(*fetch, cwd=tmp_path / "root/dist")
     wanted = "{libpq5,postgresql-18,postgresql-18-jit,postgresql-{client,plpython3}-18}"
     output = debian(
         SERVER.format(major=18)

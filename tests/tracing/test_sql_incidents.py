@@ -77,7 +77,8 @@ def test_the_first_finding(tmp_path, name, kind, seconds, version):
     with behind_a_pooler(name, version, tmp_path) as (_, pooler):
         advised = by_sql(pooler, tmp_path / "r", seconds + 1)
     assert kinds(advised)[:1] == [kind]
-    assert EVIDENCE.get(name, {}).items() <= advised.json["findings"][0]["evidence"].items()
+    evidence = advised.json["findings"][0]["evidence"]
+    assert evidence == evidence | EVIDENCE.get(name, {})
 
 
 def test_the_docs_list_the_kinds_that_need_the_host():

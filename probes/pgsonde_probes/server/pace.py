@@ -1,6 +1,7 @@
 """Keeps a costly look at the server to a small share of the time."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,14 +9,17 @@ __all__ = ["Pace"]
 
 _SHARE = 0.01
 _LONGEST_SECONDS = 60.0
+_BRIEF_SECONDS = 0.1
 _EARLY_SECONDS = 0.1  # polls are a second apart, give or take this
 
 
 class Pace:
     """The longer a look takes, the later the next is due. After one that fails, in a minute."""
 
-    def __init__(self) -> None:
+    def __init__(self, forgiven: int = 0) -> None:
+        """So many brief looks in a row may be slow, as when a backend is queued for a CPU."""
         self._due = 0.0
+        self._costs = deque([0.0] * (forgiven + 1), maxlen=forgiven + 1)
 
     @property
     def is_due(self) -> bool:
@@ -29,5 +33,6 @@ class Pace:
         began = time.monotonic()
         self._due = began + _LONGEST_SECONDS
         yield
-        affordable = (time.monotonic() - began - round_trip) / share
+        self._costs.append(cost := time.monotonic() - began - round_trip)
+        affordable = (min(self._costs) if cost < _BRIEF_SECONDS else cost) / share
         self._due = began + min(_LONGEST_SECONDS, max(least_seconds, affordable))

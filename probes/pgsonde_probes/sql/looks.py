@@ -93,7 +93,7 @@ class Looks:
         """Those that were seen, and are known to be no hash of a password."""
         self._waits: Mapping[tuple[Any, ...], int] = {}
         self._locks: dict[tuple[int | None, str], Lock] = {}
-        self._locks_pace, self._locks_ns = Pace(), 0
+        self._locks_pace, self._locks_ns = Pace(forgiven=3), 0
 
     def collect(self) -> list[Look]:
         """Those since the last call."""

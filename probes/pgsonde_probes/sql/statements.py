@@ -37,7 +37,7 @@ class StatementWatch:
         self.schema: str | None = None
         """The extension's, quoted. None unless it can be used."""
         self.purges: int | None = None
-        self._pace, self._sought_at = Pace(), -math.inf
+        self._pace, self._sought_at = Pace(forgiven=3), -math.inf
         self._before: tuple[float, dict[int, tuple[int, float]]] = 0.0, {}
 
     def take(self, connection: Connection, known: Collection[int]) -> tuple[StatementUse, ...]:

@@ -47,10 +47,27 @@ def test_waits_for_a_pages_lock(tmp_path):
     assert "Buffer:BufferExclusive" in [wait["event"] for wait in advice(tmp_path / "r")["waits"]]
 
 
+def test_the_listener_that_is_behind_is_told_from_other_open_transactions(tmp_path):
+    with Cluster(bindir("19")) as cluster:
+        bystander, other_channel, stuck = (cluster.session() for _ in range(3))
+        other_channel.execute("LISTEN other")
+        stuck.execute("LISTEN changes")
+        for session in (bystander, other_channel, stuck):
+            session.execute("BEGIN")
+        load = Load(["SELECT pg_notify('changes', repeat('x', 7000));\n\\sleep 10 ms"], seconds=7)
+        with recorded(cluster, tmp_path / "r"):
+            Pgbench(cluster, load).result()
+        (found,) = (f for f in advice(tmp_path / "r")["findings"] if "notify_queue" in f["kind"])
+        assert found["pids"] == [stuck.info.backend_pid]
+    assert not found["evidence"]["other_open_transactions"]
+
+
 def test_members_past_32_bits(tmp_path):
     with Cluster(bindir("19")) as cluster:
         cluster.stop()
         cluster.run("pg_resetwal", f"--multixact-offset={2**33}", cluster.data_directory)
+        segment = cluster.data_directory / f"pg_multixact/members/{2**33 // 1636 // 32:015X}"
+        cluster.sandbox.run(["truncate", "--size=256K", segment])
         cluster.start()
         with recorded(cluster, tmp_path / "r"):
             pass

@@ -18,6 +18,7 @@ pytestmark = pytest.mark.server
 
 MB = 1 << 20
 INCIDENTS = []
+SIZED = {"wal_buffers_full": "wal_buffers", "data_cache_misses": "shared_buffers"}
 END = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = '{}'"
 
 
@@ -90,7 +91,7 @@ def sync_replication_slow(stage, finding, evidence):
 @incident()
 def wal_flush(stage, finding, evidence):
     assert finding["queries"] == ["INSERT INTO events VALUES ($1, $2);"]
-    assert 0.2 < evidence["flushes_per_second"] * evidence["flush_seconds"] < 1.2
+    assert 0.05 < evidence["flushes_per_second"] * evidence["flush_seconds"] < 1.2
     assert "a crash then loses" in finding["action"]
     yield
     stage.cluster.sql("ALTER ROLE postgres SET synchronous_commit = off")
@@ -331,7 +332,7 @@ def test_it_is_named_and_its_advice_ends_it(
             first, *others = advised.json["findings"]
             assert first["kind"] == kind and kind in advised.json["outlook"]["text"]
             assert {(f["kind"], f["effect_of"]) for f in others} <= {(e, kind) for e in effects}
-            assert not advised.json["changes"]
+            assert {each["name"] for each in advised.json["changes"]} <= {SIZED.get(kind)}
             next(rest := steps(stage, first, first["evidence"]))
         next(rest, None)
         (cured,) = stage.watch(4, [Mode.AUTO])

@@ -191,6 +191,8 @@ class Counters:
     """Those that have been resized since the run began, as they are now."""
     resizing: tuple[str, ...] = ()
     """Those that were being resized in this interval. Only they can list their cached pages."""
+    last_listeners: tuple[int, ...] = ()
+    """From 19, while the NOTIFY queue is long: the PIDs of the listeners furthest behind."""
 
 
 @dataclass(frozen=True)

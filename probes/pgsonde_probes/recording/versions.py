@@ -44,6 +44,8 @@ class Version:
     """Whether a logical slot turns decoding on at wal_level = replica."""
     synchronises_sequences: bool = False
     """Whether a subscription does, and so counts the errors of a first copy in two columns."""
+    wakes_listeners_once: bool = False
+    """Whether one that is behind gets a single signal, and not one for each NOTIFY."""
     has_free_buffer_list: bool = True
     embeds_locks: bool = False
     """Whether shared structs hold extensions' lock names, and pg_stat_statements' lock itself."""
@@ -79,6 +81,7 @@ VERSIONS[19] = replace(
     has_buffer_waits=True,
     decodes_on_demand=True,
     synchronises_sequences=True,
+    wakes_listeners_once=True,
     has_free_buffer_list=False,
     embeds_locks=True,
 )

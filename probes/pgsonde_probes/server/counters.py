@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..recording.pages import DataCache
 from ..recording.types import Counters, Overflow
 from .layout import Layout, ProcArray
+from .listeners import last_listeners
 from .memory import UNREADABLE, Memory
 from .process import Server
 
@@ -31,6 +32,9 @@ def read_counters(server: Server, layout: Layout, before: Counters = Counters())
                 )
         if layout.statement_purges:
             counters = replace(counters, statement_purges=memory.pointer(layout.statement_purges))
+        if layout.notify_queue:
+            behind = last_listeners(memory, layout.notify_queue, layout.backends)
+            counters = replace(counters, last_listeners=behind)
         if (pool := layout.conflict_pool) and (xmin := pool.oldest_xmin(memory)):
             used = pool.used(memory) if xmin == before.serializable_xmin else None
             conflicts = None if used is None else (used, pool.size)

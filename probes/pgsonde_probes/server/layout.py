@@ -79,6 +79,8 @@ class Layout:
     connection_limit: int = 0
     """For roles that have none reserved."""
     statement_purges: int = 0
+    notify_queue: int = 0
+    backends: int = 0
     conflict_pool: ConflictPool | None = None
     pool: BufferPool | None = None
     procs: ProcArray | None = None
@@ -177,6 +179,9 @@ def _find_limits(
         purges, reset_at = memory.unpack("qq", counter)
         if 0 <= purges < 2**40 and 0 <= time.time() - _EPOCH - reset_at / 1e6 < _TEN_YEARS:
             layout.statement_purges = counter
+    if traits.wakes_listeners_once:
+        layout.notify_queue = index.get("Async Queue Control", 0)
+        layout.backends = total("MaxBackends")
     processes = total("MaxBackends", "max_prepared_xacts")
     layout.conflict_pool = find_pool(memory, index, processes)
     _require(layout.conflict_pool, "the pool of conflicts")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pgsonde_probes.recording import Kind, Recording, Sample, Transaction
+from pgsonde_probes.recording.versions import version
 
 __all__ = ["MIN_PAGES", "Backlog", "backlog"]
 
@@ -25,7 +26,9 @@ class Backlog:
     """Whether the queue shrank again before the window ended."""
     listener: Transaction | None
     """Of the transactions that were open all that time, the only one that was woken as a listener
-    is. Heavy DDL wakes every idle session, so where several were, none is named."""
+    is, or that was seen to be furthest behind. Heavy DDL wakes every idle session, so where
+    several were, none is named."""
+    was_seen_behind: bool
     suspects: tuple[Transaction, ...]
     """The other such transactions, unless they were seen not to listen. The oldest first."""
 
@@ -45,9 +48,9 @@ def _stretches(samples: Sequence[Sample]) -> list[list[Sample]]:
     return [stretch for stretch in found if len(stretch) >= _MIN_SAMPLES]
 
 
-def _listens(recording: Recording, stretch: list[Sample], session: Transaction) -> bool | None:
-    """SQL doesn't show who listens. But each NOTIFY signals the listeners that are behind, so
-    they use a little CPU time while they are idle, and other idle sessions use none."""
+def _is_woken(recording: Recording, stretch: list[Sample], session: Transaction) -> bool | None:
+    """SQL doesn't show who listens. But before 19 each NOTIFY signals the listeners that are
+    behind, so they use a little CPU time while they are idle, and other idle sessions use none."""
     state = (session.pid, session.state_change)
     idle = [s for s in stretch if any((t.pid, t.state_change) == state for t in s.longest_open)]
     unchanged = _pages(idle[0]) == _pages(idle[-1])
@@ -70,11 +73,26 @@ def _listens(recording: Recording, stretch: list[Sample], session: Transaction) 
     return False if traced and not woken and len(traced) >= len(idle) - 2 else None
 
 
+def _last_listeners(recording: Recording, stretch: list[Sample]) -> set[int]:
+    """Those that were furthest behind whenever it was seen in that stretch."""
+    seen = [
+        set(interval.counters.last_listeners)
+        for interval in recording.intervals
+        if stretch[0].time_ns <= interval.end_ns <= stretch[-1].time_ns
+        if interval.counters.last_listeners
+    ]
+    return set.intersection(*seen) if seen else set()
+
+
 def _backlog(recording: Recording, stretch: list[Sample]) -> Backlog | None:
     first, last = stretch[0], stretch[-1]
     seconds = max(1, last.time_ns - first.time_ns) / 1e9
     lasting = [t for t in last.longest_open if (t.seconds or 0) >= seconds]
-    listens = [(t, _listens(recording, stretch, t)) for t in lasting]
+    behind = _last_listeners(recording, stretch)
+    if version(recording.header.major_version).wakes_listeners_once:
+        listens = [(t, t.pid in behind if behind else None) for t in lasting]
+    else:
+        listens = [(t, _is_woken(recording, stretch, t)) for t in lasting]
     woken = [t for t, seen in listens if seen]
     listener = woken[0] if len(woken) == 1 else None
     if not woken and len(stretch) < min(_MIN_SAMPLES_WITH_NO_LISTENER, len(recording.samples)):
@@ -87,6 +105,7 @@ def _backlog(recording: Recording, stretch: list[Sample]) -> Backlog | None:
         seconds=seconds,
         drained=last is not recording.samples[-1],
         listener=listener,
+        was_seen_behind=bool(behind),
         suspects=tuple(t for t, seen in listens if seen is not False and t is not listener),
     )
 

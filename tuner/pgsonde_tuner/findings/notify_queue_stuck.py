@@ -32,9 +32,11 @@ def find(facts: Facts) -> Iterator[Finding]:
         f"limit, and grew by {queue.pages_per_second * PAGE_BYTES / 1024:,.0f} kB a second."
     )
     if listener:
+        sign = "keeps being woken as a listener is"
+        sign = "is the listener that is furthest behind" if queue.was_seen_behind else sign
         summary += (
             f" {describe(listener)} has been in a transaction for {listener.seconds or 0:.0f} s, "
-            "and keeps being woken as a listener is. A listener reads nothing until that ends."
+            f"and {sign}. A listener reads nothing until that ends."
         )
     if queue.drained:
         action = actions.Action("The queue has since shrunk. Keep listeners out of transactions.")

@@ -191,3 +191,28 @@ def test_a_name_that_was_not_found_is_looked_up_again(cluster, obstacle):
         creator.commit()
         cluster.sql(f"ALTER DATABASE {obstacle} CONNECTION LIMIT -1")
         assert wait_until(lambda: finder.look_up(ours) or finder.take()) == {key: "public.late"}
+
+
+def test_a_function_that_is_revoked_costs_only_its_own_figure():
+    with Cluster(bindir("15")) as cluster:
+        cluster.sql("CREATE ROLE watcher LOGIN IN ROLE pg_monitor")
+        with connect(None, f"host={cluster.sandbox.path} user=watcher") as connection:
+            assert Sampler().take(connection, 0).checkpoint_member_offset is not None
+            cluster.sql("REVOKE EXECUTE ON FUNCTION pg_control_checkpoint() FROM public")
+            sample = Sampler().take(connection, 0)
+    assert sample.checkpoint_member_offset is None and sample.slrus
+
+
+def test_a_poll_has_what_began_since_the_last():
+    settings = {"max_prepared_transactions": "1", "wal_level": "logical"}
+    with (
+        Cluster(bindir("15"), settings) as cluster,
+        connect(None, f"host={cluster.sandbox.path} user=postgres") as connection,
+    ):
+        sampler = Sampler()
+        first = sampler.take(connection, 0)
+        cluster.sql("SELECT pg_create_logical_replication_slot('new', 'pgoutput')")
+        cluster.sql("BEGIN; CREATE TABLE t (); PREPARE TRANSACTION 'left'")
+        second = sampler.take(connection, 0)
+    assert not first.slots and [slot.name for slot in second.slots] == ["new"]
+    assert not first.oldest and [each.gid for each in second.oldest] == ["left"]

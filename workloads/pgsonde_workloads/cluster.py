@@ -17,7 +17,7 @@ from pgsonde_probes.recording import version
 from pgsonde_probes.recording.caches import cache_named
 from pgsonde_probes.recording.types import SlruStat
 from pgsonde_probes.server import Server, find_server
-from pgsonde_probes.sql.sample import SLRU_NAME
+from pgsonde_probes.sql.state import SLRU_NAME
 
 from .installation import reachable_bindir
 from .sandbox import Sandbox, last_lines

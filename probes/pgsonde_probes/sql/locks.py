@@ -1,24 +1,8 @@
 """The statement that tells who waits for whose lock, and who those sessions are."""
 
-__all__ = ["LOCKS", "SESSIONS"]
+from .state import sessions
 
-# age() and mxid_age() read the next XID and multixact without using one up.
-SESSIONS = """activity AS MATERIALIZED (
-    SELECT * FROM pg_stat_activity WHERE pid <> pg_backend_pid()
-), sessions AS (
-    SELECT pid, NULL AS gid, backend_xid::text::int8 AS xid, age(backend_xid) AS xid_age,
-           age(backend_xmin) AS xmin_age, state, query,
-           extract(epoch FROM clock_timestamp() - xact_start)::float8 AS seconds,
-           datname AS database, usename AS role, application_name AS application, backend_type,
-           backend_start, xact_start, query_start, state_change,
-           wait_event_type || ':' || wait_event AS wait_event, leader_pid
-    FROM activity
-    UNION ALL
-    SELECT NULL, gid, transaction::text::int8, age(transaction), NULL, 'prepared', NULL,
-           extract(epoch FROM clock_timestamp() - prepared)::float8, database, owner, NULL, NULL,
-           NULL, NULL, NULL, NULL, NULL, NULL
-    FROM pg_prepared_xacts
-)"""
+__all__ = ["LOCKS"]
 
 # For each lock mode, an X under each mode that it conflicts with, in the same order.
 _CONFLICTS = {
@@ -45,7 +29,8 @@ _TAG = "(locktype, database, relation, page, tuple, transactionid, classid, obji
 # process, so those holders come from pg_locks. There, a prepared transaction's locks have the
 # virtualtransaction of its lock on its own XID.
 LOCKS = f"""
-WITH {SESSIONS}, locks AS MATERIALIZED (SELECT * FROM pg_locks), waiting AS MATERIALIZED (
+WITH {sessions(prepared=True)},
+locks AS MATERIALIZED (SELECT * FROM pg_locks), waiting AS MATERIALIZED (
     SELECT *, (pg_blocking_pids(pid))[:10] AS blockers, {_TAG} AS tag
     FROM (SELECT * FROM locks WHERE NOT granted ORDER BY waitstart LIMIT 50) w
 ), held AS MATERIALIZED (

@@ -18,7 +18,7 @@ __all__ = ["UNANSWERED_NS", "Active", "Lock", "Look", "Looks"]
 
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.1, 1.0
 # Of one CPU.
-_SERVER_SHARE, _OWN_SHARE, _LOCKS_SHARE = 0.004, 0.05, 0.002
+_SERVER_SHARE, _OWN_SHARE, _LOCKS_SHARE = 0.003, 0.05, 0.002
 UNANSWERED_NS = 2 * 10**9
 """A look stands for the time since the last, unless that is longer than this."""
 _MOST_IDS = 10_000

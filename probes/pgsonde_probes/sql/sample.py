@@ -10,15 +10,15 @@ from ..recording.caches import ALL_CACHES, cache_named
 from ..recording.codec import decode
 from ..recording.readings import Totals
 from ..recording.resizes import IN_USE
-from ..recording.samples import MAX_BUSY, Sample, Setting
-from ..recording.versions import version
+from ..recording.samples import Sample, Setting
 from ..server.layout import Session
 from .connect import Connection
 from .literals import query_text
-from .locks import LOCKS, SESSIONS
-from .replication import ARCHIVER, IS_BEHIND, REPLICATION, archiver
+from .locks import LOCKS
+from .replication import REPLICATION, archiver
+from .state import state
 
-__all__ = ["SLRU_NAME", "Sampler", "describe_session"]
+__all__ = ["Sampler", "describe_session"]
 
 _SETTINGS = [
     *(cache.setting for cache in ALL_CACHES.values()),
@@ -53,102 +53,8 @@ _SETTINGS = [
     "wal_writer_delay",
     "work_mem",
 ]
-# pg_stat_slru has no row for pg_csnlog, and counts it with extensions' SLRUs.
-SLRU_NAME = """CASE WHEN name = 'other' AND pg_is_in_recovery()
-    AND current_setting('csnlog_buffers', true) IS NOT NULL THEN 'csnlog' ELSE name END"""
 _LOCKS_READ_A_SECOND = 2000  # pg_locks holds up the lock manager while it is copied
 _OVERRIDES_PERIOD = 60.0  # there may be a row for each of many roles
-
-# Before 17 the NOTIFY queue has a fixed limit.
-_STATE = f"""
-WITH {SESSIONS}, queue AS MATERIALIZED (
-    SELECT CASE WHEN NOT pg_is_in_recovery() THEN round(pg_notification_queue_usage()
-        * coalesce(current_setting('max_notify_queue_pages', true)::int8, 1048575))::int8
-        END AS pages
-), wal AS MATERIALIZED (
-    SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
-        ELSE pg_current_wal_lsn() END AS newest
-), slots AS MATERIALIZED (SELECT * FROM pg_replication_slots, wal)
-SELECT json_build_object(
-    'in_recovery', pg_is_in_recovery(),
-    'snapshot_xmin', pg_snapshot_xmin(pg_current_snapshot())::text::int8 & 4294967295,
-    'snapshot_xmax', pg_snapshot_xmax(pg_current_snapshot())::text::int8,
-    'next_xid', age('3'::xid)::int8 + 3,
-    'next_multixact', (mxid_age('1'::xid)::int8 + 1) & 4294967295,
-    'checkpoint_member_offset',
-        CASE WHEN has_function_privilege('pg_control_checkpoint()', 'execute')
-        THEN (SELECT next_multi_offset::text::int8 FROM pg_control_checkpoint()) END,
-    'active_sessions', (SELECT count(backend_xmin) FROM activity),
-    'long_lock_waits', EXISTS (SELECT FROM activity WHERE wait_event_type = 'Lock'
-        AND coalesce(clock_timestamp() - query_start > '100ms', true)),
-    'replay_waits', EXISTS (SELECT FROM activity WHERE backend_type = 'startup'
-        AND wait_event_type IN ('Lock', 'IPC', 'BufferPin', 'Buffer')),
-    'slrus', (SELECT json_object_agg({SLRU_NAME}, json_build_object('zeroed', blks_zeroed,
-        'hits', blks_hit, 'reads', blks_read, 'writes', blks_written)) FROM pg_stat_slru),
-    'oldest', (SELECT coalesce(json_agg(t ORDER BY xid_age DESC NULLS LAST, xmin_age DESC), '[]')
-        FROM ((SELECT * FROM sessions WHERE xid_age IS NOT NULL ORDER BY xid_age DESC LIMIT 5)
-              UNION
-              (SELECT * FROM sessions WHERE xmin_age IS NOT NULL ORDER BY xmin_age DESC LIMIT 3)
-              UNION
-              SELECT * FROM sessions WHERE xid = ANY (%s::int8[])
-        ) t),
-    'slots', (SELECT coalesce(json_agg(s), '[]') FROM (
-        SELECT slot_name AS name, plugin, database, active_pid AS pid,
-               (newest - confirmed_flush_lsn)::int8 AS lag_bytes,
-               (newest - restart_lsn)::int8 AS retained_bytes,
-               spill_bytes, stream_bytes, total_bytes
-        FROM slots LEFT JOIN pg_stat_replication_slots USING (slot_name)
-        WHERE slot_type = 'logical' ORDER BY lag_bytes DESC LIMIT 100) s),
-    'slot_is_behind', EXISTS (SELECT FROM slots WHERE {IS_BEHIND}),
-    'sync_waits', (SELECT json_build_object('count', count(*), 'seconds',
-            coalesce(extract(epoch FROM clock_timestamp() - min(query_start))::float8, 0))
-        FROM activity WHERE wait_event = 'SyncRep' HAVING count(*) > 0),
-    'clients', (SELECT count(*) + 1 FROM activity
-        WHERE coalesce(backend_type = 'client backend', datid <> 0 AND usesysid <> 0)),
-    'totals', (SELECT json_build_array(sum(xact_commit), sum(xact_rollback), sum(blks_read),
-            sum(blks_hit), sum(tup_returned), sum(tup_updated + tup_deleted), sum(temp_files),
-            sum(temp_bytes), sum(deadlocks), sum(sessions),
-            (SELECT coalesce(newest - '0/0', 0) FROM wal),
-            (SELECT wal_buffers_full FROM pg_stat_wal), (WAL_SYNCS),
-            (SELECT wal_fpi FROM pg_stat_wal), (CHECKPOINTS)) FROM pg_stat_database),
-    'subscription_errors', (SUBSCRIPTION_ERRORS),
-    'archiver', CASE WHEN current_setting('archive_mode') <> 'off' THEN ({ARCHIVER}) END,
-    'notify_queue_pages', (SELECT pages FROM queue),
-    'longest_open', (SELECT coalesce(json_agg(t), '[]') FROM (
-        SELECT * FROM sessions
-        WHERE (SELECT pages FROM queue) >= 16 AND backend_type = 'client backend' AND seconds >= 1
-        ORDER BY xact_start LIMIT 20) t),
-    'busy', CASE WHEN pg_has_role('pg_read_all_stats', 'usage')
-            AND current_setting('track_activities')::bool THEN (
-        SELECT coalesce(json_agg(json_build_array(pid, round(seconds, 2))), '[]') FROM (
-            SELECT pid, extract(epoch FROM clock_timestamp()
-                - least(xact_start, query_start)) AS seconds
-            FROM activity WHERE state <> 'idle' AND least(xact_start, query_start)
-                < clock_timestamp() - interval '1s'
-            ORDER BY 2 DESC LIMIT {MAX_BUSY}) b) END,
-    'reloaded_at', concat(pg_conf_load_time(), current_setting('{IN_USE}', true))
-)::text
-"""
-
-_WAL_SYNCS = {
-    False: "SELECT wal_sync FROM pg_stat_wal",
-    True: "SELECT coalesce(sum(fsyncs), 0) FROM pg_stat_io WHERE object = 'wal'",
-}
-
-_CHECKPOINTS = {
-    False: "SELECT pg_stat_get_bgwriter_requested_checkpoints()",
-    True: "SELECT pg_stat_get_checkpointer_num_requested()",
-}
-
-_SUBSCRIPTION_ERRORS = {
-    False: "'[]'::json",
-    True: """SELECT coalesce(json_agg(errors), '[]') FROM (
-        SELECT json_build_array(subname, apply_error_count, SYNC_ERRORS) AS errors
-        FROM pg_stat_subscription_stats
-        WHERE apply_error_count + SYNC_ERRORS > 0 LIMIT 50) s""",
-}
-
-_SYNC_ERRORS = {False: "sync_error_count", True: "sync_table_error_count + sync_seq_error_count"}
 
 # With those that the configuration sets, for a history to list their changes. Not those of the
 # type string, which can hold a password.
@@ -209,20 +115,28 @@ class Sampler:
         self._locks_due = self._overrides_due = 0.0
         self._settings: Mapping[str, Setting] = {}
         self._reloaded_at: str | None = None
+        self._parts: frozenset[str] = frozenset()
+
+    def _state(self, connection: Connection) -> dict[str, Any]:
+        """With the parts that the last poll needed; and once more, if this one needs others."""
+        major, parts = connection.info.server_version // 10000, self._parts
+        self._parts = frozenset()  # stands if the statement fails, as it may for one of them
+        while True:
+            fields = _fetch(connection, state(major, parts), list(self.watched_xids))
+            self._parts = frozenset(name for name, needed in fields["needs"].items() if needed)
+            if self._parts <= parts:
+                break
+            parts |= self._parts
+        fields["busy"] = fields.get("busy", ()) if fields["sees_all"] else None
+        return {"checkpoint_member_offset": None} | fields
 
     def take(self, connection: Connection, time_ns: int) -> Sample:
-        known = version(connection.info.server_version // 10000)
-        state = _STATE.replace("WAL_SYNCS", _WAL_SYNCS[known.counts_wal_syncs_as_io])
-        state = state.replace("CHECKPOINTS", _CHECKPOINTS[known.has_checkpointer_view])
-        errors = _SUBSCRIPTION_ERRORS[known.counts_subscription_errors]
-        errors = errors.replace("SYNC_ERRORS", _SYNC_ERRORS[known.synchronises_sequences])
-        state = state.replace("SUBSCRIPTION_ERRORS", errors)
-        fields = _fetch(connection, state, list(self.watched_xids))
+        fields = self._state(connection)
         totals = Totals(*fields.pop("totals"))
-        archiving = archiver(fields.pop("archiver"), totals.wal_bytes)
-        if fields["sync_waits"] or fields["slot_is_behind"] or fields["replay_waits"]:
+        archiving = archiver(fields.pop("archiver", None), totals.wal_bytes)
+        if fields.get("sync_waits") or fields.get("slot_is_behind") or fields["replay_waits"]:
             fields |= _fetch(connection, REPLICATION)
-            fields["standbys"] = fields["standbys"] if fields["sync_waits"] else None
+            fields["standbys"] = fields["standbys"] if fields.get("sync_waits") else None
         began = time.monotonic()
         if fields["long_lock_waits"] and began >= self._locks_due:
             self._locks_due = began + 60  # stands if the statement times out
@@ -240,7 +154,8 @@ class Sampler:
         fields["next_xid"] = xmax + (fields["next_xid"] - xmax + 2**31) % 2**32 - 2**31
         rows = fields["slrus"].items()
         fields["slrus"] = {cache.name: row for name, row in rows if (cache := cache_named(name))}
-        for session in fields["oldest"] + fields["longest_open"] + fields.get("involved", []):
+        described = fields["oldest"] + fields.get("longest_open", []) + fields.get("involved", [])
+        for session in described:
             if text := (session["query"] or "")[:1023]:
                 session["query"] = query_text(text, self._keep_literals)
         sample = decode(Sample, fields | {"time_ns": time_ns, "settings": {}})

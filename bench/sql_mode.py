@@ -16,9 +16,11 @@ from .markdown import median_and_range, table
 
 _SPANS, _SPAN_SECONDS = 5, 6
 _SETTINGS = {"max_connections": "200", "shared_preload_libraries": "pg_stat_statements"}
+_STUCK = "all stuck behind one lock"
 _LOADS = {
     "TPC-B at 500 a second": Load(clients=100, seconds=10**6, options=["--rate=500"]),
     "TPC-B, flat out": Load(clients=100, seconds=10**6),
+    _STUCK: Load(clients=100, seconds=10**6),
 }
 
 
@@ -50,8 +52,12 @@ def run(bindir: Path) -> str:
         direct = ["--mode", "sql", "-d", f"host={cluster.sandbox.path} user=monitor"]
         for name, load in _LOADS.items():
             pgbench = Pgbench(cluster, load)
-            rows.append([name, "direct", *_costs(cluster, direct)])
-            with front(cluster) as (pooler, _):
-                rows.append([name, "PgBouncer, TLS", *_costs(cluster, pooler.options)])
+            with cluster.session() as holder:
+                if name == _STUCK:
+                    time.sleep(1)  # pgbench reads that table as it starts
+                    holder.execute("BEGIN; LOCK pgbench_branches")
+                rows.append([name, "direct", *_costs(cluster, direct)])
+                with front(cluster) as (pooler, _):
+                    rows.append([name, "PgBouncer, TLS", *_costs(cluster, pooler.options)])
             pgbench.stop()
     return table(["load of the 100 sessions", "connection", "the server", "pgsonde"], rows)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from pgsonde_probes.probes import Mode
+from pgsonde_probes.recording import open_recording
 from pgsonde_tuner.findings import ABOUT
 from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
@@ -128,3 +129,18 @@ def test_the_estimates_range_has_the_traced_advice(tmp_path, name, caches, secon
         (change,) = estimated.json["changes"]
         assert change["assignment"] == f"subtransaction_buffers = {estimate['buffers']}"
         assert change["statement"] is None and "may not run ALTER SYSTEM" in change["step"]
+
+
+def test_a_standstill_of_many_sessions_is_polled_less_often_and_still_named(tmp_path):
+    with behind_a_pooler("hot-row", "18", tmp_path) as (stage, pooler):
+        stage.reload(clients=60)
+        holder = stage.cluster.session()
+        holder.execute("BEGIN; UPDATE counters SET n = 0")
+        advised = by_sql(pooler, tmp_path / "r", 12)
+        assert kinds(advised)[0] == "lock_wait" and "hot_row" not in kinds(advised)
+        first = advised.json["findings"][0]
+        assert first["pids"] == [holder.info.backend_pid]
+        assert first["seconds"] == pytest.approx(60 * 12, rel=0.25)
+        holder.close()
+    with open_recording(tmp_path / "r") as recording:
+        assert len(recording.samples) < 11

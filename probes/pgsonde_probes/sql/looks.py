@@ -18,7 +18,8 @@ __all__ = ["UNANSWERED_NS", "Active", "Lock", "Look", "Looks"]
 
 _SHORTEST_PERIOD, _LONGEST_PERIOD = 0.1, 1.0
 # Of one CPU.
-_SERVER_SHARE, _OWN_SHARE, _LOCKS_SHARE = 0.003, 0.05, 0.002
+_SERVER_SHARE, _OWN_SHARE, _LOCKS_SHARE = 0.003, 0.05, 0.0005
+_ENOUGH_SAMPLES = 150  # a second; each active session is one
 UNANSWERED_NS = 2 * 10**9
 """A look stands for the time since the last, unless that is longer than this."""
 _MOST_IDS = 10_000
@@ -119,7 +120,8 @@ class Looks:
         self._costs.append(
             max(served / _SERVER_SHARE, (time.thread_time() - began_cpu) / _OWN_SHARE)
         )
-        period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, median_low(self._costs)))
+        affordable = max(median_low(self._costs), len(others) / _ENOUGH_SAMPLES)
+        period = min(_LONGEST_PERIOD, max(_SHORTEST_PERIOD, affordable))
         period = _LONGEST_PERIOD if connection.logging_note else period
         self.due = began + min(_LONGEST_PERIOD, period * random.uniform(0.5, 1.5))
 

@@ -32,6 +32,7 @@ __all__ = ["MISSING_WITHOUT_SQL", "Poller"]
 
 _PERIOD = 1.0
 _IDLE_PERIOD = 3.0
+_STANDSTILL_WAITERS, _STANDSTILL_SECONDS = 30, 3.0
 _NAMES_PERIOD = 0.2
 _SILENCE_SECONDS = 5  # past our own timeouts, which a hung server does not enforce
 _MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
@@ -51,7 +52,7 @@ class Poller:
     ) -> None:
         self._stand_ins, self._pinged_at = stand_ins, time.monotonic()
         self._missing = "Nothing is measured" if stand_ins else MISSING_WITHOUT_SQL
-        self.sampler = Sampler(probes.keep_literals)
+        self.sampler = Sampler(probes.keep_literals, sparing=bool(stand_ins))
         self.names = NameFinder(server, conninfo)
         self._closer = CloserLooks(server, conninfo)
         self.session: Session | None = None
@@ -105,7 +106,7 @@ class Poller:
                 self._tried.set()
                 longest = _MAX_ONLY_RETRY_PERIOD if self._stand_ins else _MAX_RETRY_PERIOD
                 period = min(_PERIOD * 2 ** min(self._failures, 8), longest)
-                if self._frugal and self._idle:
+                if (self._frugal and self._idle) or self._is_standstill():
                     period = max(period, _IDLE_PERIOD)
                 due = max(began + period, time.monotonic() + _PERIOD / 2)
             elif self._connection is not None:
@@ -117,6 +118,12 @@ class Poller:
         if self._connection is not None:
             self._poll()
         self._disconnect()
+
+    def _is_standstill(self) -> bool:
+        """Then a poll costs the most, and tells the least that is new."""
+        waiters = self._last.blocked if self._stand_ins and self._last else ()
+        stuck = sum((waiter.seconds or 0) >= _STANDSTILL_SECONDS for waiter in waiters)
+        return stuck >= _STANDSTILL_WAITERS
 
     def _look(self) -> float:
         """Takes a look at the sessions if one is due. Returns the seconds until the next."""

@@ -54,6 +54,7 @@ _SETTINGS = [
     "work_mem",
 ]
 _LOCKS_READ_A_SECOND = 2000  # pg_locks holds up the lock manager while it is copied
+_SPARING_LOCKS_A_SECOND, _LONGEST_SPARING_SECONDS = 50, 15
 _OVERRIDES_PERIOD = 60.0  # there may be a row for each of many roles
 
 # With those that the configuration sets, for a history to list their changes. Not those of the
@@ -108,11 +109,12 @@ def describe_session(connection: Connection) -> Session:
 class Sampler:
     """Takes samples, and keeps the costlier statements to their own, slower pace."""
 
-    def __init__(self, keep_literals: bool = False) -> None:
+    def __init__(self, keep_literals: bool = False, sparing: bool = False) -> None:
+        """If `sparing`, the locks are seldom read while they are many and change hands quickly."""
         self.watched_xids: Sequence[int] = ()
         """Transactions to describe, however young they are."""
-        self._keep_literals = keep_literals
-        self._locks_due = self._overrides_due = 0.0
+        self._keep_literals, self._sparing = keep_literals, sparing
+        self._locks_due = self._brief_locks_due = self._overrides_due = 0.0
         self._settings: Mapping[str, Setting] = {}
         self._reloaded_at: str | None = None
         self._parts: frozenset[str] = frozenset()
@@ -130,6 +132,19 @@ class Sampler:
         fields["busy"] = fields.get("busy", ()) if fields["sees_all"] else None
         return {"checkpoint_member_offset": None} | fields
 
+    def _locks(self, connection: Connection, stalls: bool) -> dict[str, Any]:
+        began = time.monotonic()
+        if began < max(
+            self._locks_due, 0 if stalls or not self._sparing else self._brief_locks_due
+        ):
+            return {}
+        self._locks_due = began + 60  # stands if the statement times out
+        fields = _fetch(connection, LOCKS)
+        self._locks_due = began + min(60, fields["locks"] / _LOCKS_READ_A_SECOND)
+        rest = fields["locks"] / _SPARING_LOCKS_A_SECOND
+        self._brief_locks_due = began + min(_LONGEST_SPARING_SECONDS, rest)
+        return fields
+
     def take(self, connection: Connection, time_ns: int) -> Sample:
         fields = self._state(connection)
         totals = Totals(*fields.pop("totals"))
@@ -138,10 +153,8 @@ class Sampler:
             fields |= _fetch(connection, REPLICATION)
             fields["standbys"] = fields["standbys"] if fields.get("sync_waits") else None
         began = time.monotonic()
-        if fields["long_lock_waits"] and began >= self._locks_due:
-            self._locks_due = began + 60  # stands if the statement times out
-            fields |= _fetch(connection, LOCKS)
-            self._locks_due = began + min(60, fields["locks"] / _LOCKS_READ_A_SECOND)
+        if fields["long_lock_waits"]:
+            fields |= self._locks(connection, fields["stalls"])
         for waiter in fields.get("blocked", []):
             holding = [holder["pid"] or 0 for holder in waiter["holders"]]
             waiter["blockers"] = waiter["blockers"] or list(dict.fromkeys(holding))

@@ -40,6 +40,14 @@ class StandIns:
         self.counters = Counters()
         self._keeper: str | None = None
         self._keeper_at = -math.inf
+        self._subtransaction_hits: int | None = None
+
+    def _may_overflow(self, sample: Sample) -> bool:
+        """Each subtransaction is a hit in its cache, reported once its transaction has ended."""
+        before = self._subtransaction_hits
+        self._subtransaction_hits = sample.slrus["subtransaction"].hits
+        ages = [each.seconds or 0 for each in sample.oldest if each.xid and each.pid]
+        return bool(ages) and (before != self._subtransaction_hits or max(ages) >= 1)
 
     def add(self, connection: Connection, sample: Sample) -> Sample:
         """To a poll, what only this mode asks for. It renews `counters`."""
@@ -47,7 +55,7 @@ class StandIns:
             self._keeper_at, self._keeper = time.monotonic(), keeper(connection)
         overflows: tuple[Overflow, ...] = ()
         shown = version(connection.info.server_version // 10000).shows_overflows
-        if shown and any(each.xid and each.pid for each in sample.oldest):
+        if shown and self._may_overflow(sample):
             overflows = tuple(Overflow(*row) for row in connection.execute(_OVERFLOWS))
         statements = self.statements.take(connection, self.looks.query_ids)
         self.counters = Counters(overflows, statement_purges=self.statements.purges)

@@ -39,10 +39,13 @@ _PREPARED = """UNION ALL
            NULL, NULL, NULL, NULL, NULL, NULL
     FROM pg_prepared_xacts"""
 
+# A long wait for a tuple's lock shows only a long queue; in a stall, its head waits long too.
 # Before 17 the NOTIFY queue has a fixed limit.
 _FROM = """(SELECT count(backend_xmin) AS active,
         bool_or(wait_event_type = 'Lock'
             AND coalesce(clock_timestamp() - query_start > '100ms', true)) AS long_lock_waits,
+        bool_or(wait_event_type = 'Lock' AND wait_event <> 'tuple'
+            AND coalesce(clock_timestamp() - query_start > '1s', true)) AS stalls,
         bool_or(backend_type = 'startup'
             AND wait_event_type IN ('Lock', 'IPC', 'BufferPin', 'Buffer')) AS replay_waits,
         bool_or(wait_event = 'SyncRep') AS sync_waits,
@@ -63,8 +66,8 @@ _ALWAYS = f"""
     'snapshot_xmax', pg_snapshot_xmax(pg_current_snapshot())::text::int8,
     'next_xid', age('3'::xid)::int8 + 3,
     'next_multixact', (mxid_age('1'::xid)::int8 + 1) & 4294967295,
-    'active_sessions', active, 'long_lock_waits', long_lock_waits, 'replay_waits', replay_waits,
-    'clients', clients, 'notify_queue_pages', pages,
+    'active_sessions', active, 'long_lock_waits', long_lock_waits, 'stalls', stalls,
+    'replay_waits', replay_waits, 'clients', clients, 'notify_queue_pages', pages,
     'slrus', (SELECT json_object_agg({SLRU_NAME}, json_build_object('zeroed', blks_zeroed,
         'hits', blks_hit, 'reads', blks_read, 'writes', blks_written)) FROM pg_stat_get_slru()),
     'oldest', (SELECT coalesce(json_agg(t ORDER BY xid_age DESC NULLS LAST, xmin_age DESC), '[]')

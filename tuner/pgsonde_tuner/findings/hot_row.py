@@ -22,7 +22,7 @@ _WHOLE = 0.9  # of an interval
 
 
 def _is_stalled(facts: Facts, interval: Interval) -> bool:
-    """Whether a poll in it found a row that one transaction had held for long."""
+    """Whether a poll in it, or else the last before it, found a row that had long been held."""
     samples = facts.recording.samples
     first, last = (
         bisect_right(samples, ns, key=lambda sample: sample.time_ns)
@@ -30,7 +30,7 @@ def _is_stalled(facts: Facts, interval: Interval) -> bool:
     )
     return any(
         waiter.xid and (waiter.seconds or 0) >= LONG_HOLD_SECONDS
-        for sample in samples[first:last]
+        for sample in samples[min(first, last - 1) : last]
         for waiter in sample.blocked
     )
 

@@ -54,7 +54,7 @@ def _compare(bindir: Path, name: str) -> list[list[str]]:
             "default": (default, 0),
             "128 offset and 256 member pages": ({c: fixed.get(c, default[c]) for c in caches}, 1),
             "double while hits are under 99%": (grown, restarts),
-            "pgsonde": (default | advised, 1),
+            "pgsonde": (default | advised, int(bool(advised))),
             "largest": (dict.fromkeys(caches, MAX_BUFFERS), 1),
         }
         by_size = {str(default): clusters["default"]}

@@ -25,6 +25,9 @@ OLDER_KINDS = ["subxact-overflow", "multixact-churn", "multixact-member-growth"]
 OLDER_KINDS += ["notify-contention", "long-transaction"]
 CASES = {case.id: (*case.values[:3], case.values[-1]) for case in INCIDENTS}
 CASES |= {f"{name}-18": (name, name.replace("-", "_"), 6, "18") for name in OLDER_KINDS}
+READ_A_RANGE = """\\set aid random(1, 199900)
+SELECT sum(abalance) FROM pgbench_accounts WHERE aid BETWEEN :aid AND :aid + 99;
+"""
 EVIDENCE = {
     "cpu-heavy-query": {"table": "public.users", "saturated": None, "cpus_used": None},
     "hot-row": {"relation": "public.counters"},
@@ -115,6 +118,8 @@ def test_the_estimates_range_has_the_traced_advice(tmp_path, name, caches, secon
     with behind_a_pooler(name, "18", tmp_path) as (stage, pooler):
         if name == "multixact-long":
             stage.watch(20, [Mode.SAMPLE])  # until its working set has outgrown the caches
+            # Without readers, its misses may cost too little for a trace to advise any size.
+            stage.reload(scripts=[*all_scenarios()[name].load.scripts, READ_A_RANGE])
         command = record_command(pooler, tmp_path / "r", "--duration", f"{seconds}s")
         with subprocess.Popen(command):
             (traced,) = stage.watch(seconds, [Mode.EXACT])

@@ -127,7 +127,8 @@ def test_a_build_that_only_root_can_reach(tmp_path):
 @server
 def test_the_readmes_make_lines():
     bindir()
-    demo, build, test = re.findall(r"(?m)^make \w+", (ROOT / "README.md").read_text())
+    lines = re.findall(r"(?m)^make \w+", (ROOT / "README.md").read_text())
+    demo, build, test = (line for line in lines if line != "make deb")  # test_debs.py runs that
     assert f"exec {test}\n" in (ROOT / ".ci/run").read_text()  # which runs this test
     text = subprocess.check_output(f"{build} && {demo}", shell=True, cwd=ROOT, text=True)
     text = " ".join(text.split())

@@ -132,8 +132,10 @@ def flame(
             "-D, --pid, -d, --duration, --rate, --debug-dir, --keep-literals and a command are "
             "for a live server, not a FILE"
         )
-    if perf and (file or kind.lower() != "cpu" or "debug_folders" in sampling):
-        raise click.UsageError("--perf is for --kind cpu of a live server, with no --debug-dir")
+    if perf and file:
+        raise click.UsageError("--perf captures from a live server; a FILE of perf's needs no flag")
+    if perf and (kind.lower() != "cpu" or "debug_folders" in sampling):
+        raise click.UsageError("--perf is for --kind cpu, with no --debug-dir")
     if perf and "query" in group_by:
         raise click.UsageError(NO_QUERIES)
     if run and (not file or file.suffix.lower() == ".folded"):

@@ -202,6 +202,7 @@ def test_a_kill_at_each_step_of_a_change_or_of_its_undoing_loses_nothing(cluster
     resize(cluster, "notify", "DEFAULT", 16)
 
 
+@pytest.mark.full
 def test_it_leaves_other_peoples_edits_alone(cluster):
     hba = cluster.data_directory / "pg_hba.conf"
     with loaded(cluster):
@@ -240,6 +241,7 @@ def test_a_managed_server_gets_the_change_in_its_owners_form(cluster, file, mark
     assert auto_conf(cluster) == []
 
 
+@pytest.mark.full
 def test_on_stock_a_size_is_staged_only_if_asked_and_verified_after_the_restart():
     with thrashing_server("18") as cluster:
         with loaded(cluster):

@@ -10,7 +10,7 @@ from pgsonde_probes.server.offsets import offsets
 from pgsonde_probes.server.pool import BufferPool
 
 addresses = Layout(**dict.fromkeys(_ADDRESSES, 1), wait_events={1: "LWLock:LockManager"})
-addresses.pool = BufferPool(16384, 1, 1, 1, 1, False, offsets(18))
+addresses.pool = BufferPool(16384, 1, 1, 1, 1, 1, False, offsets(18))
 everything = Probes(stream_min_ns=0, stacks=frozenset(StackKind), max_cpu=1)
 Tracer(None, Layout(), Probes(waits=False), programs(Setup(Probes(), Layout()))).close()
 for probes in (Probes(), Probes(max_cpu=1), everything):

@@ -322,7 +322,7 @@ def test_every_lwlock_tranche_keeps_stocks_number():
         with Cluster(bindir(build), {"shared_preload_libraries": "pg_stat_statements"}) as cluster:
             pid = cluster.postmaster.pid
             with Image(pid) as image, Memory(pid) as memory:
-                events, _ = read_names(image, memory)
+                events, _ = read_names(cluster.server, image, memory)
         return {(number, name) for number, name in events.items() if name.startswith("LWLock:")}
 
     stock, patched = tranches(STOCK), tranches(PATCHED)

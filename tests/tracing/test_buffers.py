@@ -80,7 +80,8 @@ def test_predictions_against_a_restart_at_that_size(server, load):
     assert max(abs(check.error) for check in checks) <= 0.05
 
 
-@pytest.mark.parametrize("server", mostly(["18"], ["16"]))  # 15 counts a new page as a read
+@pytest.mark.parametrize("server", ["18", "16"])  # 15 counts a new page as a read
+@pytest.mark.full
 def test_pages_that_are_created_take_room_and_are_read_again(server):
     """Each transaction adds a page, and reads one of the last 6,000."""
     script = """INSERT INTO feed (body) VALUES (repeat('x', 1500)) RETURNING id \\gset

@@ -114,7 +114,7 @@ def test_polls_stay_out_of_the_log_or_a_note_says_so(version):
             cluster.log.write_text("")
             kinds = [note.kind for note in first_notes(cluster, f"user={role}")]
             assert kinds == ["sql_logged"] * is_logged
-            assert ("pg_stat_slru" in cluster.log.read_text()) == is_logged
+            assert ("pg_stat_get_slru" in cluster.log.read_text()) == is_logged
 
 
 def first_notes(cluster, conninfo=""):

@@ -136,6 +136,7 @@ def test_the_estimates_range_has_the_traced_advice(tmp_path, name, caches, secon
         assert change["statement"] is None and "may not run ALTER SYSTEM" in change["step"]
 
 
+@pytest.mark.full
 def test_a_standstill_of_many_sessions_is_polled_less_often_and_still_named(tmp_path):
     with behind_a_pooler("hot-row", "18", tmp_path) as (stage, pooler):
         stage.reload(clients=60)

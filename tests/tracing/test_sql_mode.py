@@ -187,6 +187,7 @@ def test_a_dropped_connection(tmp_path, version):
     assert advised["outlook"]["text"].startswith("The server did not answer for")
 
 
+@pytest.mark.full
 def test_a_frozen_backend_is_given_up(tmp_path):
     with managed() as cluster, served(*direct(cluster)) as serve:
         wait_until(lambda: serve.value("server_up") == 1)

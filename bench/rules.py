@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 from pgsonde_probes.recording import MAX_BUFFERS, open_recording
 from pgsonde_tuner import advise
@@ -34,7 +35,9 @@ def _compare(bindir: Path, name: str) -> list[list[str]]:
         clusters = {"default": _start(stack, scenario, bindir, {})}
         path = clusters["default"].sandbox.path / "default.sonde"
         seen = measure(clusters["default"], load, path)
-        advice = advise(stack.enter_context(open_recording(path))).slrus
+        # The rules are compared by their sizes, whether or not a restart would be worth it here.
+        with patch("pgsonde_tuner.sizing.rules.worth_a_restart", return_value=0.001):
+            advice = advise(stack.enter_context(open_recording(path))).slrus
         default = {cache: advice[cache].current_buffers or 0 for cache in caches}
         advised = {c: r.point.buffers for c in caches if (r := advice[c].recommendation)}
 

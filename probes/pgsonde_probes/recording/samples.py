@@ -14,6 +14,8 @@ from .readings import (
     Totals,
 )
 
+LONG_QUEUE_PAGES = 16
+"""From this length, the NOTIFY queue counts as backed up."""
 MAX_BUSY, MAX_STATEMENTS = 100, 10
 
 

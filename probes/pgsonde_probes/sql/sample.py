@@ -133,10 +133,8 @@ class Sampler:
         return {"checkpoint_member_offset": None} | fields
 
     def _locks(self, connection: Connection, stalls: bool) -> dict[str, Any]:
-        began = time.monotonic()
-        if began < max(
-            self._locks_due, 0 if stalls or not self._sparing else self._brief_locks_due
-        ):
+        began, is_brief = time.monotonic(), self._sparing and not stalls
+        if began < self._locks_due or (is_brief and began < self._brief_locks_due):
             return {}
         self._locks_due = began + 60  # stands if the statement times out
         fields = _fetch(connection, LOCKS)

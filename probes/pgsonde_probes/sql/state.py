@@ -7,7 +7,7 @@ reads functions in place of views that join, and has only the parts that this se
 from functools import lru_cache
 
 from ..recording.resizes import IN_USE
-from ..recording.samples import MAX_BUSY
+from ..recording.samples import LONG_QUEUE_PAGES, MAX_BUSY
 from ..recording.versions import version
 from .replication import ARCHIVER, IS_BEHIND
 
@@ -93,7 +93,7 @@ _NEEDS = {
     "subscription_errors": "EXISTS (SELECT FROM pg_stat_subscription_stats)",
     "archiver": "current_setting('archive_mode') <> 'off'",
     "sync_waits": "sync_waits",
-    "longest_open": "pages >= 16",
+    "longest_open": f"pages >= {LONG_QUEUE_PAGES}",
     "busy": "busy",
 }
 _PARTS = {
@@ -109,12 +109,12 @@ _PARTS = {
     "subscription_errors": """(SELECT coalesce(json_agg(errors), '[]') FROM (
         SELECT json_build_array(subname, apply_error_count, {sync_errors}) AS errors
         FROM pg_stat_subscription_stats WHERE apply_error_count + {sync_errors} > 0 LIMIT 50) s)""",
-    "archiver": f"CASE WHEN {_NEEDS['archiver']} THEN ({ARCHIVER}) END",
+    "archiver": f"({ARCHIVER})",
     "sync_waits": """(SELECT json_build_object('count', count(*), 'seconds',
             coalesce(date_part('epoch', clock_timestamp() - min(query_start)), 0))
         FROM activity WHERE wait_event = 'SyncRep' HAVING count(*) > 0)""",
-    "longest_open": """(SELECT coalesce(json_agg(t), '[]') FROM (
-        SELECT * FROM sessions WHERE pages >= 16 AND backend_type = 'client backend'
+    "longest_open": f"""(SELECT coalesce(json_agg(t), '[]') FROM (
+        SELECT * FROM sessions WHERE {_NEEDS["longest_open"]} AND backend_type = 'client backend'
             AND seconds >= 1 ORDER BY xact_start LIMIT 20) t)""",
     "busy": f"""(SELECT coalesce(json_agg(json_build_array(pid, round(seconds, 2))), '[]') FROM (
         SELECT pid, extract(epoch FROM clock_timestamp()

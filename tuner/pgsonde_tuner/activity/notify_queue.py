@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import Kind, Recording, Sample, Transaction
-from pgsonde_probes.recording.versions import version
+from pgsonde_probes.recording import Kind, Recording, Sample, Transaction, version
+from pgsonde_probes.recording.samples import LONG_QUEUE_PAGES
 
-__all__ = ["MIN_PAGES", "Backlog", "backlog"]
+__all__ = ["Backlog", "backlog"]
 
-MIN_PAGES = 16
 _MIN_SAMPLES = 3
 _MIN_SAMPLES_WITH_NO_LISTENER = 5
 _FIXED_LIMIT_PAGES = 1048575  # before 17
@@ -43,7 +42,7 @@ def _stretches(samples: Sequence[Sample]) -> list[list[Sample]]:
     for sample in samples:
         if found[-1] and _pages(sample) < _pages(found[-1][-1]):
             found.append([])
-        if _pages(sample) >= MIN_PAGES:
+        if _pages(sample) >= LONG_QUEUE_PAGES:
             found[-1].append(sample)
     return [stretch for stretch in found if len(stretch) >= _MIN_SAMPLES]
 

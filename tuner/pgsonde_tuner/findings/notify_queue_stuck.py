@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from pgsonde_probes.recording import PAGE_BYTES
+from pgsonde_probes.recording.samples import LONG_QUEUE_PAGES
 
-from ..activity.notify_queue import MIN_PAGES, backlog
+from ..activity.notify_queue import backlog
 from ..advice import Finding
 from ..policy import Nature
 from . import actions
@@ -18,7 +19,7 @@ _SUSPECTS_NAMED = 5
 
 
 def signs(second: Second) -> Iterator[Sign]:
-    if any((poll.notify_queue_pages or 0) >= MIN_PAGES for poll in second.polls):
+    if any((poll.notify_queue_pages or 0) >= LONG_QUEUE_PAGES for poll in second.polls):
         yield Sign(second.facts.cache_seconds("notify"))
 
 

@@ -16,7 +16,7 @@ from statistics import median
 import psutil
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.pages import Room
+from pgsonde_probes.recording.pages import MemoryHeadroom
 from pgsonde_probes.recording.writer import Writer
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
@@ -174,7 +174,7 @@ def _generated(folder: Path, data_bytes: int, buffers: int, scale: int) -> list[
     pool = Pool(buffers >> scale, scale).run(uniform(Random(1), pages, 4 * (buffers >> scale)))
     pool.run(uniform(Random(2), pages, 4 * pages))
     seconds = max(10, (pool.reads << scale) // 100_000)
-    traced = Traced(pool, seconds, room=Room(4 << 40, 4 << 40))
+    traced = Traced(pool, seconds, room=MemoryHeadroom(4 << 40, 4 << 40))
     writer = Writer(path := folder / f"{data_bytes}.sonde", traced.scene.header())
     for tick in traced.ticks():
         writer.append(tick)

@@ -13,8 +13,8 @@ from pgsonde_probes.recording import (
     Interval,
     Kind,
     ObjectKey,
+    Poll,
     Row,
-    Sample,
     Setting,
     SlruStat,
     Tick,
@@ -96,7 +96,7 @@ class Scene:
         quiet = {"in_recovery": False, "next_xid": 5000, "next_multixact": 1, "oldest": ()}
         quiet |= {"checkpoint_member_offset": 0, "active_sessions": 1, "settings": {}}
         quiet |= {"slrus": statistics(subtransaction=second)}
-        return Sample(time_ns=second * 10**9, **quiet | self.sql(second))
+        return Poll(time_ns=second * 10**9, **quiet | self.sql(second))
 
     def recording(self):
         window = Window(self.header(), self.seconds)
@@ -124,7 +124,7 @@ class Scene:
                         number=end,
                         sampled=self.sampled,
                     ),
-                    samples=[self._sample(second) for second in polls],
+                    polls=[self._sample(second) for second in polls],
                     rows=packed(
                         [*self.every_second, *(self.once if end == 1 else ()), *self.during(end)]
                     ),

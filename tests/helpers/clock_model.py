@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from pgsonde_probes.recording import Counters, Kind, ObjectKey, Recording, Row, Tick, Window
-from pgsonde_probes.recording.pages import PAGE_EVENT, DataCache, PageOp, Room
+from pgsonde_probes.recording.pages import PAGE_EVENT, DataCache, MemoryHeadroom, PageOp
 from tests.helpers.by_hand import QUERY_CONTEXT, Scene, samples, settings, wait
 from tests.helpers.model import packed, row
 
@@ -104,7 +104,7 @@ class Traced:
     cpu_load: float = 0.3
     disk_load: float = 0.0
     disk_share: float = 0.0
-    room: Room = Room(64 * GB, 32 * GB)  # noqa: RUF009
+    room: MemoryHeadroom = MemoryHeadroom(64 * GB, 32 * GB)  # noqa: RUF009
     lost: int = 0
     idle: tuple[int, int] = (0, 0)
     more_rows: Sequence[Row] = ()

@@ -30,7 +30,7 @@ def _interval(recording, interval):
 def _part(recording):
     store, intervals = recording.store, recording.intervals
     contexts = {row.context for interval in intervals for row in store.rows(interval)}
-    polls = [asdict(poll) for poll in recording.samples]
+    polls = [asdict(poll) for poll in recording.polls]
     for poll in polls[:-1]:
         poll["settings"] = {name: each["value"] for name, each in poll["settings"].items()}
     return {

@@ -23,8 +23,8 @@ from pgsonde_probes.recording import (
     Interval,
     Kind,
     ObjectKey,
+    Poll,
     Rows,
-    Sample,
     Setting,
     SlruStat,
     Tick,
@@ -108,14 +108,14 @@ class BusyServer:
             young = (3, 9, random.random() / 9, "active", "shop", "app", "web", "client backend")
             oldest = tuple(Transaction(pid, None, *young, xid - 3) for pid in self._pids[:8])
             time_ns = start_ns + random.randrange(4 * 10**8, 5 * 10**8)
-            poll = Sample(time_ns, False, xid, 1, 0, 50, slrus, oldest, self._settings, xid - 9)
+            poll = Poll(time_ns, False, xid, 1, 0, 50, slrus, oldest, self._settings, xid - 9)
             sums = [
                 old + random.randrange(rate + 1) for old, rate in zip(sums, _RATES, strict=True)
             ]
             poll = replace(poll, totals=Totals(*sums), clients=120)
             yield Tick(
                 Interval(start_ns, end_ns, {}, Counters((), 1, 1, 0), 0, number + 1, sampled=True),
-                samples=[poll],
+                polls=[poll],
                 rows=pool[number % len(pool)] if pool else self.rows(),
                 contexts={} if number else self.contexts,
                 names={} if number else self.names,

@@ -4,13 +4,13 @@ from array import array
 from collections import OrderedDict
 from itertools import pairwise
 
-from pgsonde_probes.recording import CACHES, CacheState, Counts, Header, Interval, Sample, SlruStat
+from pgsonde_probes.recording import CACHES, CacheState, Counts, Header, Interval, Poll, SlruStat
 from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Kind, Row, Rows
-from pgsonde_probes.recording.pages import Room
+from pgsonde_probes.recording.pages import MemoryHeadroom
 from pgsonde_probes.recording.types import COLUMNS, Counters, Lookups, Setting, Tick
 from pgsonde_probes.recording.writer import Writer
 
-PLENTY = Room(64 << 30, 32 << 30)
+PLENTY = MemoryHeadroom(64 << 30, 32 << 30)
 
 
 class Slru:
@@ -116,7 +116,7 @@ def write_recording(
             }
         stats = dict.fromkeys(CACHES, SlruStat(0, 100 * second, 0, 0))
         next_xid = 1000 + xid_rate * second
-        sample = Sample(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
+        sample = Poll(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
         interval = Interval(
             start * 10**9, end * 10**9, counts, Counters(room=room), lookups=lookups
         )

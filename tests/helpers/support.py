@@ -130,7 +130,7 @@ def wait_for_more(path, intervals=0, polls=0):
     """Until the recording has that many more than now. The first of each may have begun already."""
     before = stored(path)
     wait_until(lambda: len(stored(path).intervals) >= len(before.intervals) + intervals)
-    wait_until(lambda: len(stored(path).samples) >= len(before.samples) + polls)
+    wait_until(lambda: len(stored(path).polls) >= len(before.polls) + polls)
 
 
 def make_thrash(cluster):

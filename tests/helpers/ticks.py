@@ -15,8 +15,8 @@ from pgsonde_probes.recording import (
     Lookups,
     Note,
     ObjectKey,
+    Poll,
     Rows,
-    Sample,
     Setting,
     Tick,
 )
@@ -38,7 +38,7 @@ def tick(second, run=0):
     return Tick(
         Interval(start, start + 10**9, {"notify": Counts(5, 2, 97, 31)}, lookups=lookups),
         {"notify": columns},
-        [Sample(start, False, 1000 + second, 1, 0, 1, {}, (), settings)],
+        [Poll(start, False, 1000 + second, 1, 0, 1, {}, (), settings)],
         [Note(start, "kind", f"Note {second}.")],
         Rows(ROW_KEY.pack(context, *[1] * 7), random.randbytes(ROW_VALUE.size)),
         {context: Context(f"TABLE é{'t' * 400}", None, 5, 10, "psql", "client backend")},

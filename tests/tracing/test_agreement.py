@@ -6,6 +6,7 @@ from random import Random
 from subprocess import DEVNULL, PIPE
 
 import pytest
+from pgsonde_probes.recording.polls import MAX_BUSY
 
 from pgsonde_probes.recording import (
     CACHES,
@@ -14,15 +15,14 @@ from pgsonde_probes.recording import (
     Header,
     Interval,
     Kind,
+    Poll,
     Rows,
-    Sample,
     SlruStat,
     Tick,
     Window,
     open_recording,
 )
 from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Context
-from pgsonde_probes.recording.samples import MAX_BUSY
 from pgsonde_tuner.sizing.agreement import Disagreement, disagreements
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.model import Slru, uniform, write_recording
@@ -52,14 +52,14 @@ def check(traced, counted, busy=lambda _: (), what="reads", who="client backend"
         total = total + more if more >= 0 else 0
         stats = {CACHE: replace(SlruStat(0, 0, 0, 0), **{what: total})}
         start, standby = second * 10**9, second < changes.get("promoted_at", 0)
-        sample = Sample(start + 10**8, standby, 1, 1, 0, 1, stats, (), {}, busy=busy(second))
+        sample = Poll(start + 10**8, standby, 1, 1, 0, 1, stats, (), {}, busy=busy(second))
         counts = {CACHE: Counts(**{what: seen}, lost=changes.get("lost", 0))}
         shed = ("slru_io",) * (second in changes.get("shed", ()))
         kind = Kind.SLRU_READ if what == "reads" else Kind.SLRU_WRITE
         key = ROW_KEY.pack(1, PID, list(CACHES).index(CACHE), 0, 0, 0, 0, kind)
         tick = Tick(
             Interval(start, start + 10**9, counts, number=second, shed=shed),
-            samples=[sample],
+            polls=[sample],
             rows=Rows(key, ROW_VALUE.pack(seen, 0, 0, b"")),
             contexts={1: Context("", None, 0, 0, "", who)},
         )
@@ -161,7 +161,7 @@ def test_sessions_that_report_late_on_a_real_server(tmp_path, thrashing):
     for session in sessions:
         session.close()
     with open_recording(tmp_path / "r") as recording:
-        counted = [sample.slrus[CACHE].reads for sample in recording.samples]
+        counted = [sample.slrus[CACHE].reads for sample in recording.polls]
         assert len(set(counted)) > 3 and counted[-1] - counted[0] > 10_000
         assert recording.totals(CACHE).reads < 100
         assert not disagreements(recording)

@@ -82,7 +82,7 @@ def test_through_a_pooler_which_keeps_nothing_of_ours(tmp_path, cluster, lines):
     with open_recording(tmp_path / "r") as recording:
         assert not recording.notes
         assert {"waits", "queries", "locks"} <= set(recording.header.features)
-        assert any(sample.blocked for sample in recording.samples)
+        assert any(sample.blocked for sample in recording.polls)
         assert "public.pooled" in recording.names.values()
 
 

@@ -54,7 +54,7 @@ def test_a_lock_wait_in_each_database(cluster, tmp_path, mode, database):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             next(line for line in process.stderr if line.startswith("Recording"))
-            wait_until(lambda: stored(path).samples)
+            wait_until(lambda: stored(path).polls)
             for holder, (encoding, table) in zip(holders, TABLES.items(), strict=True):
                 holder.execute(f"BEGIN; LOCK {table} IN ACCESS EXCLUSIVE MODE")
                 query = f"SELECT FROM {table} ORDER BY number"

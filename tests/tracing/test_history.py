@@ -106,7 +106,7 @@ def test_restarts_settings_and_clients(tmp_path):
     expected = {"far": "127.0.0.1"} | ({"six": "'::1"} if has_ipv6 else {})
     assert {(row["application"], row["client"]) for row in rows} == expected.items()
     with open_source(folder) as history:
-        settings = history.recording(None).samples[-1].settings
+        settings = history.recording(None).polls[-1].settings
     assert "work_mem" in settings and "primary_conninfo" not in settings
     assert {path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())} == {0}
 

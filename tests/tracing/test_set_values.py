@@ -25,7 +25,7 @@ def test_many_values_are_one_statement_with_no_value(tmp_path, version):
         numbers = {row.context for each in recording.intervals for row in store.rows(each)}
         texts = [context.query for number in numbers if (context := store.context(number))]
         polled = {
-            each.query for poll in recording.samples for each in poll.oldest + poll.longest_open
+            each.query for poll in recording.polls for each in poll.oldest + poll.longest_open
         }
     assert texts.count("SET app.user_email = $1; SELECT pg_sleep($2)") == 1
     assert "SET search_path = $1; SELECT pg_sleep($2)" in texts

@@ -149,4 +149,4 @@ def test_a_standstill_of_many_sessions_is_polled_less_often_and_still_named(tmp_
         assert first["seconds"] == pytest.approx(60 * 12, rel=0.25)
         holder.close()
     with open_recording(tmp_path / "r") as recording:
-        assert len(recording.samples) < 11
+        assert len(recording.polls) < 11

@@ -101,8 +101,8 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
         assert sizes == sizes_from_settings(cluster.major_version, settings)
         banked = cluster.major_version > 16 or version == "ours-15"
         assert {state.banked for state in recording.header.caches.values()} == {banked}
-        assert recording.samples[-1].next_xid - recording.samples[0].next_xid > 90_000
-        assert recording.samples[-1].next_multixact == 4201
+        assert recording.polls[-1].next_xid - recording.polls[0].next_xid > 90_000
+        assert recording.polls[-1].next_multixact == 4201
     for name, counts in traced.items():
         assert counts.reads == after[name].reads - before[name].reads > 0, name
         assert counts.writes == after[name].writes - before[name].writes, name
@@ -194,12 +194,12 @@ def test_polling_takes_no_xid_and_holds_no_snapshot(tmp_path, thrashing):
         wait_for_more(path, polls=3)
     wait_until(lambda: not thrashing.sql(ours))
     with open_recording(path) as recording:
-        assert len(recording.samples) >= 3
-        assert len({sample.next_xid for sample in recording.samples}) == 1
-        oldest = recording.samples[-1].oldest[0]
+        assert len(recording.polls) >= 3
+        assert len({sample.next_xid for sample in recording.polls}) == 1
+        oldest = recording.polls[-1].oldest[0]
         assert (oldest.application, oldest.state) == ("long-transaction", "idle in transaction")
         assert oldest.xid_age > 100_000
-        assert recording.samples[-1].settings["subtransaction_buffers"].value == "16"
+        assert recording.polls[-1].settings["subtransaction_buffers"].value == "16"
 
 
 def test_a_hung_server_does_not_stop_tracing(tmp_path, thrashing):

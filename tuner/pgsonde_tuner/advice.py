@@ -9,7 +9,7 @@ from pgsonde_probes.recording import Cache, Counts, Header, Run, Transaction
 from .activity.causes import TracedOverflow
 from .activity.locks import Blockage
 from .activity.slots import SlotReport
-from .activity.summary import Activity, Who
+from .activity.summary import Activity, StatementKey
 from .activity.visibility import VisibilityReport
 from .buffer_advice import Buffers
 from .policy import Severity
@@ -236,7 +236,7 @@ class Advice:
     """Whether it is from a history's sums, which have no figures for single processes."""
     outlook: Outlook = field(default_factory=Outlook)
     buffers: Buffers = field(default_factory=Buffers)
-    calls: Mapping[Who, tuple[float, float]] = field(default_factory=dict)
+    calls: Mapping[StatementKey, tuple[float, float]] = field(default_factory=dict)
     """By pg_stat_statements, a statement's calls a second and mean seconds, for all its roles."""
 
     @property

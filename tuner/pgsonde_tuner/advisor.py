@@ -13,7 +13,7 @@ from .activity.causes import overflows
 from .activity.locks import blockages
 from .activity.notify_queue import backlog
 from .activity.slots import SlotReport
-from .activity.summary import Activity, Who
+from .activity.summary import Activity, StatementKey
 from .advice import Advice, CacheAdvice, Change, CurvePoint, Finding, Recommendation, Verdict
 from .buffer_advice import Buffers, Limit
 from .causes import arrange
@@ -68,7 +68,7 @@ def size_caches(
     if recording.is_all_sampled or only_sums:
         caches = (_cache_advice(recording, n, None, None, ()) for n in recording.header.caches)
         counted = {each.cache.name: from_statistics(each, recording) for each in caches}
-        only_sql = recording.header.only_sql and recording.samples
+        only_sql = recording.header.only_sql and recording.polls
         return with_estimates(counted, recording, allowance) if only_sql else counted
     recording = recording.unbroken("slru_io")  # a replay across a gap would miss its evictions
     curves = {
@@ -123,7 +123,7 @@ def advise_with_sizes(
     facts = facts_of(recording, slrus, buffers)
     allowance = Allowance.of(recording, max_memory).after_slrus(slrus).after_buffers(buffers)
     activity = facts.activity
-    last = recording.samples[-1] if recording.samples else None
+    last = recording.polls[-1] if recording.polls else None
     version = last.settings.get("server_version") if last else None
     findings = _findings(facts, tracker or Tracker(), allowance)
     slots = slots_within_budget(facts.slots, allowance, findings)
@@ -135,7 +135,7 @@ def advise_with_sizes(
         server_version=version.value if version else None,
         in_recovery=last.in_recovery if last else None,
         lost_events=sum(interval.lost_events for interval in recording.intervals),
-        xids_per_second=rates.xids_per_second(recording.samples),
+        xids_per_second=rates.xids_per_second(recording.polls),
         oldest_transaction=_oldest(recording),
         slrus=slrus,
         notes=_notes(recording, findings),
@@ -164,8 +164,8 @@ def advise_with_sizes(
     )
 
 
-def _calls(recording: Recording, activity: Activity) -> dict[Who, tuple[float, float]]:
-    looks = [sample for sample in recording.samples if sample.statements]
+def _calls(recording: Recording, activity: Activity) -> dict[StatementKey, tuple[float, float]]:
+    looks = [sample for sample in recording.polls if sample.statements]
     listed = {use.query_id for sample in looks for use in sample.statements}
     return {
         who: counted
@@ -175,7 +175,7 @@ def _calls(recording: Recording, activity: Activity) -> dict[Who, tuple[float, f
 
 
 def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator[Change]:
-    last = recording.samples[-1] if recording.samples else None
+    last = recording.polls[-1] if recording.polls else None
     for cache in slrus.values():
         if cache.verdict is Verdict.RESIZE and cache.recommendation:
             buffers, restart = (
@@ -189,7 +189,7 @@ def _decoding_memory(
     recording: Recording, slots: Sequence[SlotReport], findings: Sequence[Finding]
 ) -> Iterator[Change]:
     """Of the slots that get their value from one place, the neediest decides."""
-    last = recording.samples[-1] if recording.samples else None
+    last = recording.polls[-1] if recording.polls else None
     short = {f.evidence["slot"] for f in findings if f.evidence.get("recommended_work_mem_kb")}
     sizes = {
         (None if slot.sets_own_memory else slot.override, slot.sets_own_memory): kb
@@ -264,7 +264,7 @@ def _recommend(
 ) -> Recommendation:
     cache = recording.header.cache(curve.cache)
     entries = size * cache.entries_per_page
-    rate = rates.entries_per_second(recording.samples, cache)
+    rate = rates.entries_per_second(recording.polls, cache)
     return Recommendation(
         point=curve.point(size),
         needed_buffers=needed,
@@ -312,7 +312,7 @@ def _cache_advice(
                 f"This server has no {cache.setting} setting. On pgsonde's patched 15, or on "
                 f"PostgreSQL 17 or later, {gain}"
             )
-        if name == "notify" and all(s.notify_queue_pages is None for s in recording.samples):
+        if name == "notify" and all(s.notify_queue_pages is None for s in recording.polls):
             reason += " The queue was not measured: first rule out a listener in a transaction."
         at = [*at, recommendation.point.buffers]
     else:
@@ -328,8 +328,8 @@ def _cache_advice(
         # The server fills in an automatic size as a default, or as an override of an explicit 0.
         auto_sized=bool(cache.auto_sized and setting and setting.source in ("default", "override")),
         counts=counts,
-        hits=rates.hits(recording.samples, name),
-        entries_per_second=rates.entries_per_second(recording.samples, cache),
+        hits=rates.hits(recording.polls, name),
+        entries_per_second=rates.entries_per_second(recording.polls, cache),
         growth_pages_per_second=rules.growth_pages_per_second(recording, curve) if curve else 0.0,
         curve=_points(curve, at) if curve else tuple(map(CurvePoint, sorted(set(at)))),
         verdict=verdict,
@@ -339,7 +339,7 @@ def _cache_advice(
 
 
 def _oldest(recording: Recording) -> Transaction | None:
-    writers = (t for sample in recording.samples for t in sample.oldest if t.xid_age is not None)
+    writers = (t for sample in recording.polls for t in sample.oldest if t.xid_age is not None)
     return max(writers, key=lambda t: (t.xid_age or 0, t.seconds or 0), default=None)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from pgsonde_probes.recording import Recording, Sample
+from pgsonde_probes.recording import Poll, Recording
 
 from .findings import ABOUT, beyond_sql
 from .policy import MOST_OF_THE_TIME
@@ -66,21 +66,21 @@ def unanswered_seconds(recording: Recording) -> float:
 
 def _was_polled(recording: Recording) -> bool:
     """A history's sums keep only some of their polls, so there only its notes can tell."""
-    if not (recording.samples and recording.intervals):
+    if not (recording.polls and recording.intervals):
         return False
     missing = unanswered_seconds(recording)
     if not (recording.is_summed or recording.gaps):
         first, last = recording.intervals[0].start_ns, recording.intervals[-1].end_ns
-        times = [first, *(sample.time_ns for sample in recording.samples), last]
+        times = [first, *(sample.time_ns for sample in recording.polls), last]
         gaps = (b - a for a, b in pairwise(times) if b - a > _LONGEST_POLL_PERIOD_NS)
         missing = max(missing, sum(gaps) / 1e9)
     return missing <= (1 - MOST_OF_THE_TIME) * recording.seconds
 
 
 def _missed_by_polls(recording: Recording) -> Iterator[str]:
-    samples = recording.samples
+    samples = recording.polls
 
-    def lack(has: Callable[[Sample], object]) -> bool:
+    def lack(has: Callable[[Poll], object]) -> bool:
         return sum(has(each) is not None for each in samples) < MOST_OF_THE_TIME * len(samples)
 
     if not _was_polled(recording):

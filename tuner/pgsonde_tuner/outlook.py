@@ -53,7 +53,7 @@ def _trouble(findings: Sequence[Finding]) -> str:
 
 def _rollbacks(recording: Recording) -> str | None:
     """Some drivers end every read with one, so they are no finding."""
-    seen = [sample for sample in recording.samples if rates.has_total(sample, "rollbacks")]
+    seen = [sample for sample in recording.polls if rates.has_total(sample, "rollbacks")]
     if len(seen) < 2:
         return None
     rollbacks, commits = (rates.total(seen, name) or 0 for name in ("rollbacks", "commits"))

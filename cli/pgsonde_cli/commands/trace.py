@@ -99,7 +99,7 @@ def _stream(
         held: list[Tick] = []
         for tick in ticks:
             window.append(tick)
-            totals.append(Tick(tick.interval, samples=tick.samples))
+            totals.append(Tick(tick.interval, polls=tick.polls))
             held.append(tick)
             if len(held) > delay_ticks:
                 yield held.pop(0)
@@ -249,7 +249,7 @@ def decoding(target: Target, slot: Sequence[str], duration: float | None, form: 
     """
 
     def extract(part: Recording, _: Tick) -> Iterable[views.Event]:
-        reports = slot_reports(replace(part, samples=part.samples[-2:]), summarise(part))
+        reports = slot_reports(replace(part, polls=part.polls[-2:]), summarise(part))
         for report in slots_within_budget(reports, Allowance.of(part, None)):
             if any(fnmatchcase(report.name, each.strip().lower()) for each in slot or ["*"]):
                 yield slot_event(report, part)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pgsonde_probes.recording import Recording
 from pgsonde_tuner import Finding
-from pgsonde_tuner.activity.summary import Usage, Who
+from pgsonde_tuner.activity.summary import StatementKey, Usage
 from pgsonde_tuner.series.sessions import CPU, QUEUED, READS, RUNNING, Slice, sessions
 
 from ..views.activity import query_label
@@ -30,7 +30,7 @@ def chart_library() -> str:
 
 
 @cache
-def _query(who: Who) -> tuple[str, str]:
+def _query(who: StatementKey) -> tuple[str, str]:
     names = " / ".join(filter(None, (who.role, who.database)))
     return one_line(who.text or query_label(Usage(who))), one_line(names)
 

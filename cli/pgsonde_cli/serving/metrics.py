@@ -7,7 +7,7 @@ from importlib.metadata import version
 import psutil
 
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
-from pgsonde_probes.recording import CACHES, DECODER_PHASES, Counts, Header, Recording, Sample, Tick
+from pgsonde_probes.recording import CACHES, DECODER_PHASES, Counts, Header, Poll, Recording, Tick
 from pgsonde_probes.recording.history.writer import HistoryWriter
 from pgsonde_tuner import Advice, CacheAdvice, Severity, Verdict
 from pgsonde_tuner.activity import rates
@@ -51,8 +51,8 @@ class Metrics:
         self._header: Header | None = None
         self._events: set[str] = set()
         self._slots_seen_at: dict[str, float] = {}
-        self._sample: Sample | None = None
-        self._counted_up_to: Sample | None = None
+        self._sample: Poll | None = None
+        self._counted_up_to: Poll | None = None
         values.set_each("build_info", {version("pgsonde"): 1})
         self._max_cpu = max_cpu
         values.set("own_cpu_limit_seconds", max_cpu * (os.cpu_count() or 1))
@@ -84,7 +84,7 @@ class Metrics:
                 self._count_waits(header, activity)
             self._count_decoders(window, activity)
             self._count_own(header, tick)
-            self._sample = tick.samples[-1] if tick.samples else self._sample
+            self._sample = tick.polls[-1] if tick.polls else self._sample
             if self._sample and tick.interval.end_ns - self._sample.time_ns > _SQL_SECONDS * 1e9:
                 self._sample = None
             if window.server_stopped:
@@ -115,7 +115,7 @@ class Metrics:
         for cache in header.caches:
             counts = tick.interval.counts.get(cache, Counts())
             # One source for the whole run: the view lags, so a change of source would count twice.
-            polls = [*filter(None, [self._counted_up_to]), *tick.samples]
+            polls = [*filter(None, [self._counted_up_to]), *tick.polls]
             if total := counts if header.mode == "exact" else rates.reported(polls, cache):
                 self.values.add("slru_reads_total", total.reads, cache)
                 self.values.add("slru_writes_total", total.writes, cache)
@@ -123,7 +123,7 @@ class Metrics:
                 continue
             self.values.add("slru_write_seconds_total", counts.write_ns / 1e9, cache)
             self.values.observe("slru_read_duration_seconds", activity.read_latency[cache], cache)
-        self._counted_up_to = tick.samples[-1] if tick.samples else self._counted_up_to
+        self._counted_up_to = tick.polls[-1] if tick.polls else self._counted_up_to
 
     def _label(self, event: str) -> str:
         if len(self._events) < MAX_EVENTS:

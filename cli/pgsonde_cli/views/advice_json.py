@@ -7,7 +7,14 @@ from typing import Any
 from pgsonde_tuner import Advice, CacheAdvice, Finding
 from pgsonde_tuner.activity.causes import multixact_creators
 from pgsonde_tuner.activity.locks import Blockage
-from pgsonde_tuner.activity.summary import Activity, Tally, Usage, Who, by_dimension, ranked_queries
+from pgsonde_tuner.activity.summary import (
+    Activity,
+    StatementKey,
+    Tally,
+    Usage,
+    by_dimension,
+    ranked_queries,
+)
 from pgsonde_tuner.activity.usage import error_seconds
 
 from .decoding import slot_json
@@ -93,7 +100,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
                 }
                 for name, usage in by_dimension(activity, dimension).items()
             ]
-            for dimension in Who._fields[1:]
+            for dimension in StatementKey._fields[1:]
         },
         "blockers": [_blockage(activity, blockage) for blockage in advice.blockages[:_MAX_LISTED]],
         "slots": [slot_json(slot, header) for slot in advice.slots[:_MAX_LISTED]],

@@ -9,7 +9,7 @@ from typing import Any
 
 from pgsonde_probes.recording import LOCK_MODES, Kind, Op, Recording, Tick
 from pgsonde_tuner.activity.locks import locked_object
-from pgsonde_tuner.activity.summary import Who, identify
+from pgsonde_tuner.activity.summary import StatementKey, identify
 
 from .words import duration, plain
 
@@ -20,7 +20,9 @@ Keep = Callable[[int, str, int], bool]
 """Takes an event's PID, name and nanoseconds."""
 
 
-def _common(recording: Recording, time_ns: int, pid: int, name: str, ns: int, who: Who) -> Event:
+def _common(
+    recording: Recording, time_ns: int, pid: int, name: str, ns: int, who: StatementKey
+) -> Event:
     fields = who._asdict()
     return {
         "time": recording.header.started_at + time_ns / 1e9,

@@ -83,7 +83,7 @@ def _caches(frame: Frame) -> Table:
             Text("" if recording.sampled_seconds else sparkline(trend[-10:]), "cyan"),
             verdict_text(cache),
         )
-    shared, polls = frame.advice.buffers.shared, recording.samples
+    shared, polls = frame.advice.buffers.shared, recording.polls
     hits, reads = (rates.total(polls, name) for name in ("blocks_hit", "blocks_read"))
     if all(each.counters.data_cache for each in recording.intervals):
         reads = sum(each.data_reads for each in recording.intervals)

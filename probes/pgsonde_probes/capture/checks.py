@@ -12,7 +12,7 @@ import psycopg
 from ..bpf.tracer import Tracer
 from ..errors import PgsondeError
 from ..probes import Probes
-from ..recording.types import Sample
+from ..recording.types import Poll
 from ..server import Server, host
 from ..server.layout import Layout, inspect_server
 from ..server.sizes import cache_states
@@ -81,7 +81,7 @@ def check_host() -> list[Check]:
     return checks
 
 
-def _check_sql(server: Server, conninfo: str) -> tuple[Check, Sample | None, Layout]:
+def _check_sql(server: Server, conninfo: str) -> tuple[Check, Poll | None, Layout]:
     try:
         with connect(server, conninfo) as connection:
             sample, role = Sampler().take(connection, 0), connection.info.user

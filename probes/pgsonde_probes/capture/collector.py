@@ -21,12 +21,12 @@ from ..recording.types import (
     Note,
     ObjectKey,
     OverflowEvent,
-    Sample,
+    Poll,
     Setting,
     Tick,
 )
 from ..server import Server
-from ..server.clients import Doorway
+from ..server.clients import ConnectionSlots
 from ..server.counters import read_counters, with_use
 from ..server.cpus import find_cpu_limit
 from ..server.growth import MemoryWatch
@@ -74,7 +74,7 @@ class Collector:
     ) -> None:
         self.server = server
         self._conninfo, self._probes, self._on_note = conninfo, probes, on_note
-        self._pending: list[Sample | Note] = []
+        self._pending: list[Poll | Note] = []
         self._counters = Counters()
         self._settings: Mapping[str, Setting] = {}
         self._limits = MemoryLimits(server)
@@ -101,7 +101,7 @@ class Collector:
             self._layout = layout = self._inspect()
             for feature, problem in layout.problems.items():
                 self._note(f"no_{feature}", problem)
-            self._doorway = Doorway(server, layout)
+            self._doorway = ConnectionSlots(server, layout)
             self._setup = setup = Setup(probes, layout, server.has_csnlog)
             self._tracer, budgets = loading.load(server, setup, self._note)
             stack.callback(self._tracer.close)
@@ -388,7 +388,7 @@ class Collector:
         self._pending.clear()
         return replace(
             tick,
-            samples=[item for item in pending if isinstance(item, Sample)],
+            polls=[item for item in pending if isinstance(item, Poll)],
             notes=[item for item in pending if isinstance(item, Note)],
             names=self._poller.names.take() | messages.names,
         )

@@ -11,7 +11,7 @@ from ..errors import PgsondeError
 from ..probes import Mode, Probes
 from ..recording.activity import Kind
 from ..recording.resizes import sizes_in_use
-from ..recording.types import CacheState, Counters, Header, Interval, Note, ObjectKey, Sample, Tick
+from ..recording.types import CacheState, Counters, Header, Interval, Note, ObjectKey, Poll, Tick
 from ..recording.versions import version as known
 from ..server.remote import Remote
 from ..server.sizes import states_from_settings
@@ -42,8 +42,8 @@ class SqlCollector:
         self.server = server
         self._conninfo, self._probes, self._on_note = conninfo, probes, on_note
         self._stand_ins = StandIns(probes.keep_literals)
-        self._pending: list[Sample | Note] = []
-        self._last: Sample | None = None
+        self._pending: list[Poll | Note] = []
+        self._last: Poll | None = None
         self._resized: dict[str, CacheState] = {}
         self._count = 0
         self.server_ended = False
@@ -60,7 +60,7 @@ class SqlCollector:
             results = self._poller.take()
             if any(isinstance(each, Note) and each.kind == "sql_limited" for each in results):
                 raise PgsondeError(NEEDS_PG_MONITOR)
-            if not any(isinstance(each, Sample) for each in results):
+            if not any(isinstance(each, Poll) for each in results):
                 notes = (each.text for each in results if isinstance(each, Note))
                 raise PgsondeError(f"cannot watch {self.server}. {' '.join(notes)}")
             self._keep(results)
@@ -121,7 +121,7 @@ class SqlCollector:
     def _note(self, kind: str, text: str) -> None:
         self._keep([Note(time.monotonic_ns(), kind, text)])
 
-    def _keep(self, results: list[Sample | Note]) -> None:
+    def _keep(self, results: list[Poll | Note]) -> None:
         self._pending += results
         for result in results:
             if isinstance(result, Note):
@@ -170,7 +170,7 @@ class SqlCollector:
         self._pending.clear()
         return Tick(
             interval,
-            samples=[item for item in pending if isinstance(item, Sample)],
+            polls=[item for item in pending if isinstance(item, Poll)],
             notes=[item for item in pending if isinstance(item, Note)],
             rows=sums.rows,
             contexts=sums.contexts,

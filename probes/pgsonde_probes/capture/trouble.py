@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from ..recording.activity import Kind
-from ..recording.samples import Sample
+from ..recording.polls import Poll
 from ..recording.types import Header, Tick
 
 __all__ = ["Trouble"]
@@ -25,15 +25,15 @@ _SIGNS = {
 }
 
 
-def _rate(before: Sample, after: Sample, total: Callable[[Sample], int]) -> float:
+def _rate(before: Poll, after: Poll, total: Callable[[Poll], int]) -> float:
     return (total(after) - total(before)) * 1e9 / max(1, after.time_ns - before.time_ns)
 
 
-def _reads(sample: Sample) -> int:
+def _reads(sample: Poll) -> int:
     return sum(stat.reads for stat in sample.slrus.values())
 
 
-def _spilled(sample: Sample) -> int:
+def _spilled(sample: Poll) -> int:
     return sum(slot.spill_bytes or 0 for slot in sample.slots)
 
 
@@ -50,7 +50,7 @@ class Trouble:
 
     def __init__(self) -> None:
         self._loads: deque[Counter[str]] = deque(maxlen=_TICKS)
-        self._samples: deque[Sample] = deque(maxlen=2)
+        self._samples: deque[Poll] = deque(maxlen=2)
 
     def find(self, header: Header, tick: Tick) -> str | None:
         """The reason in a few words, if there is one."""
@@ -59,15 +59,15 @@ class Trouble:
             if row.kind in (Kind.ON_CPU, Kind.ASLEEP) and row.event:
                 ns[_sign(header.wait_name(row.event))] += row.ns
         self._loads.append(ns)
-        self._samples += tick.samples
+        self._samples += tick.polls
         span_ns = _TICKS * max(1, tick.interval.end_ns - tick.interval.start_ns)
         for why, (_, least) in _SIGNS.items():
             if sum(each[why] for each in self._loads) >= least * span_ns:
                 return why
-        return self._from_sql(*self._samples) if tick.samples and len(self._samples) == 2 else None
+        return self._from_sql(*self._samples) if tick.polls and len(self._samples) == 2 else None
 
     @staticmethod
-    def _from_sql(before: Sample, after: Sample) -> str | None:
+    def _from_sql(before: Poll, after: Poll) -> str | None:
         if _rate(before, after, _reads) >= _SLRU_READS_A_SECOND:
             return "SLRU misses"
         if _rate(before, after, _spilled) >= _SPILL_BYTES_A_SECOND:

@@ -18,7 +18,7 @@ __all__ = ["export"]
 
 def _ticks(part: Recording, told: set[int]) -> Iterator[Tick]:
     """`told` has the contexts that earlier ones brought."""
-    store, polls = part.store, list(reversed(part.samples))
+    store, polls = part.store, list(reversed(part.polls))
     for interval in part.intervals:
         rows, sums = store.rows(interval), store.stack_sums(interval)
         columns = {

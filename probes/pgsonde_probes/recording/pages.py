@@ -10,8 +10,8 @@ __all__ = [
     "PAGE_EVENT_FIELDS",
     "SEGMENT_PAGES",
     "DataCache",
+    "MemoryHeadroom",
     "PageOp",
-    "Room",
 ]
 
 PAGE_EVENT = struct.Struct("<IHBB")
@@ -55,7 +55,7 @@ class DataCache:
 
 
 @dataclass(frozen=True)
-class Room:
+class MemoryHeadroom:
     """The memory that the server could still take: within the limits of its host and cgroups."""
 
     available_bytes: int

@@ -23,10 +23,10 @@ from .types import (
     Lookups,
     Note,
     ObjectKey,
+    Poll,
     Recording,
     RecordingError,
     Run,
-    Sample,
 )
 
 __all__ = ["open_recording"]
@@ -166,7 +166,7 @@ def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
     return Recording(
         header=header.with_events(names),
         intervals=intervals,
-        samples=_samples([row[1:3] for row in tables["samples"] if row[3] == run]),
+        polls=_samples([row[1:3] for row in tables["samples"] if row[3] == run]),
         notes=notes,
         complete=complete,
         names=names,
@@ -191,11 +191,11 @@ def _runs(
     return [Run(n, start, length_ns[n] / 1e9, reads[n]) for n, start in enumerate(starts, 1)]
 
 
-def _samples(rows: list[tuple[int, str]]) -> list[Sample]:
-    samples: list[Sample] = []
+def _samples(rows: list[tuple[int, str]]) -> list[Poll]:
+    samples: list[Poll] = []
     for time_ns, text in rows:
         fields = json.loads(text)
-        sample = decode(Sample, {"time_ns": time_ns, "settings": {}, **fields})
+        sample = decode(Poll, {"time_ns": time_ns, "settings": {}, **fields})
         if "settings" not in fields and samples:  # they are stored only when they change
             sample = replace(sample, settings=samples[-1].settings)
         samples.append(sample)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 __all__ = [
     "Archiver",
+    "ConnectionGroup",
     "Connections",
     "Consumer",
-    "Crowd",
     "Growth",
     "OldSlot",
     "OldTable",
@@ -78,7 +78,7 @@ class StatementUse:
 
 
 @dataclass(frozen=True)
-class Crowd:
+class ConnectionGroup:
     """Connections that have all of the first five in common."""
 
     application: str | None
@@ -101,7 +101,7 @@ class Connections:
 
     used: int
     limit: int
-    crowds: tuple[Crowd, ...]
+    crowds: tuple[ConnectionGroup, ...]
     """The largest first."""
     role: str | None = None
     database: str | None = None

@@ -70,12 +70,12 @@ def at_last_sizes(recording: Recording) -> Recording:
             continue
         listed = {n: state for n, state in each.counters.caches.items() if state.resident}
         header = replace(header, caches={n: listed.get(n, s) for n, s in header.caches.items()})
-        samples = [sample for sample in recording.samples if sample.time_ns > each.end_ns]
+        samples = [sample for sample in recording.polls if sample.time_ns > each.end_ns]
         return replace(
             recording,
             header=header,
             intervals=intervals[at + 1 :],
-            samples=samples or recording.samples[-1:],
+            polls=samples or recording.polls[-1:],
         )
     return recording if caches == recording.header.caches else replace(recording, header=header)
 

@@ -161,7 +161,7 @@ class IdleTransactions:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Poll:
     """What SQL knew at one moment."""
 
     time_ns: int

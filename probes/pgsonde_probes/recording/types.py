@@ -11,10 +11,10 @@ from ..errors import PgsondeError
 from .activity import WAIT_CLASSES, Context, Rows, WaitEvent
 from .caches import ALL_CACHES, Cache
 from .caches import Op as Op
-from .pages import DataCache, Room
+from .pages import DataCache, MemoryHeadroom
 from .readings import Connections, Growth, Sleep
 from .samples import Blocked as Blocked
-from .samples import Sample as Sample
+from .samples import Poll as Poll
 from .samples import Setting as Setting
 from .samples import Slot as Slot
 from .samples import SlruStat as SlruStat
@@ -196,7 +196,7 @@ class Counters:
     """Of a few processes, while much time goes to such sleeps."""
     data_cache: DataCache | None = None
     """If its reads were traced throughout."""
-    room: Room | None = None
+    room: MemoryHeadroom | None = None
     """In every exact interval, and in some of the others."""
     caches: Mapping[str, CacheState] = field(default_factory=dict)
     """Those that have been resized since the run began, as they are now."""
@@ -298,7 +298,7 @@ class Tick:
     interval: Interval
     columns: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
     """For each cache in the interval's counts."""
-    samples: Sequence[Sample] = ()
+    polls: Sequence[Poll] = ()
     notes: Sequence[Note] = ()
     rows: Rows = Rows()  # noqa: RUF009
     contexts: Mapping[int, Context] = field(default_factory=dict)
@@ -322,7 +322,7 @@ class Tick:
                 end_ns=interval.end_ns - ns,
                 counters=replace(counters, overflow_events=overflows),
             ),
-            samples=[replace(sample, time_ns=sample.time_ns - ns) for sample in self.samples],
+            polls=[replace(sample, time_ns=sample.time_ns - ns) for sample in self.polls],
             notes=[replace(note, time_ns=max(0, note.time_ns - ns)) for note in self.notes],
         )
 
@@ -371,7 +371,7 @@ class Recording:
 
     header: Header
     intervals: Sequence[Interval]
-    samples: Sequence[Sample]
+    polls: Sequence[Poll]
     notes: Sequence[Note]
     complete: bool
     """False if the recorder was killed, or is still running."""
@@ -443,7 +443,7 @@ class Recording:
     @property
     def settings(self) -> Mapping[str, Setting]:
         """As of the last poll; empty without SQL."""
-        return self.samples[-1].settings if self.samples else {}
+        return self.polls[-1].settings if self.polls else {}
 
     def number(self, name: str) -> int | None:
         """A setting's value, in its own unit."""
@@ -463,14 +463,14 @@ class Recording:
             bisect_right(self.intervals, ns, key=lambda i: i.end_ns) for ns in (start_ns, end_ns)
         )
         earliest, latest = (
-            bisect_right(self.samples, ns, key=lambda sample: sample.time_ns)
+            bisect_right(self.polls, ns, key=lambda sample: sample.time_ns)
             for ns in (start_ns - 10**9, end_ns)
         )
         return replace(
             self,
             header=self.header.later() if first else self.header,
             intervals=self.intervals[first:last],
-            samples=self.samples[earliest:latest],
+            polls=self.polls[earliest:latest],
             notes=[note for note in self.notes if note.time_ns <= end_ns],
         )
 
@@ -488,7 +488,7 @@ class Recording:
         if len(best) == len(self.intervals):
             return self
         if not best:
-            return replace(self, intervals=[], samples=self.samples[-1:])
+            return replace(self, intervals=[], polls=self.polls[-1:])
         return self.between(best[0].start_ns, best[-1].end_ns)
 
     def only(self, interval: Interval) -> "Recording":

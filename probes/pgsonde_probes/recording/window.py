@@ -97,7 +97,7 @@ class Window:
         return Recording(
             header=self._header,
             intervals=[tick.interval for tick in self._ticks],
-            samples=[sample for tick in self._ticks for sample in tick.samples],
+            polls=[sample for tick in self._ticks for sample in tick.polls],
             notes=list(self._notes.values()),
             complete=True,
             names=self._names,

@@ -274,7 +274,7 @@ class Writer:
         return crc32(events)
 
     def _add_samples(self, tick: Tick) -> None:
-        for sample in tick.samples:
+        for sample in tick.polls:
             fields = asdict(sample)
             if sample.settings == self._settings:
                 del fields["settings"]

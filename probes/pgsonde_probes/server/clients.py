@@ -6,14 +6,14 @@ import struct
 from collections import defaultdict
 from contextlib import suppress
 
-from ..recording.readings import Connections, Crowd
+from ..recording.readings import ConnectionGroup, Connections
 from .layout import Layout
 from .memory import UNREADABLE, Memory
 from .offsets import offsets
 from .pace import Pace
 from .process import Server
 
-__all__ = ["Doorway"]
+__all__ = ["ConnectionSlots"]
 
 _STATES = (
     *("idle", "active", "idle in transaction", "fastpath function call"),
@@ -29,7 +29,7 @@ def _address(sockaddr: bytes) -> str | None:
     return str(ipaddress.ip_address(packed)) if packed else None
 
 
-class Doorway:
+class ConnectionSlots:
     """Keeps its last answer until another look is due."""
 
     def __init__(self, server: Server, layout: Layout) -> None:
@@ -54,7 +54,9 @@ class Doorway:
             return None
         largest = sorted(groups.items(), key=lambda item: -len(item[1]))[:_MOST_CROWDS]
         crowds = (
-            Crowd(application, address, None, None, state, len(pids), tuple(pids[:_MOST_PIDS]))
+            ConnectionGroup(
+                application, address, None, None, state, len(pids), tuple(pids[:_MOST_PIDS])
+            )
             for (application, address, state), pids in largest
         )
         return Connections(used, limit, tuple(crowds))

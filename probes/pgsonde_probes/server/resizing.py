@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from ..recording.polls import Setting
 from ..recording.resizes import sizes_in_use
-from ..recording.samples import Setting
 from ..recording.types import CacheState
 from .memory import UNREADABLE, Memory
 from .process import Server

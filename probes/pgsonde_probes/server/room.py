@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from ..recording.pages import Room
+from ..recording.pages import MemoryHeadroom
 from .cgroups import Cgroups, find_cgroups
 from .pace import Pace
 from .process import Server
@@ -86,11 +86,11 @@ class MemoryLimits:
         with suppress(OSError):
             self._huge_pages = b"/anon_hugepage" in (server.proc / "maps").read_bytes()
 
-    def room(self) -> Room:
+    def room(self) -> MemoryHeadroom:
         """Return what is left under the tightest limit of each kind."""
         cgroups = find_cgroups(self._server.proc, "memory")
         headrooms, per_process = self._headrooms(cgroups), self._process_headrooms()
-        return Room(
+        return MemoryHeadroom(
             available_bytes=_rounded(min(each.available_bytes for each in headrooms)),
             free_bytes=_rounded(min(each.free_bytes for each in headrooms)),
             huge_pages=self._huge_pages,

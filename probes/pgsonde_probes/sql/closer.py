@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..recording.codec import decode
-from ..recording.readings import Connections, Crowd
-from ..recording.samples import Sample
+from ..recording.polls import Poll
+from ..recording.readings import ConnectionGroup, Connections
 from ..server import Server
 from ..server.pace import Pace
 from ..server.remote import Peer
@@ -49,14 +49,14 @@ _TEMP_BYTES = """SELECT max(bytes)::int8 FROM (
     SELECT sum(size) AS bytes FROM pg_ls_tmpdir() GROUP BY split_part(name, '.', 1)) f"""
 
 
-def _rate(before: Sample | None, sample: Sample, total: str) -> float:
+def _rate(before: Poll | None, sample: Poll, total: str) -> float:
     then, now = (getattr(each and each.totals, total, None) for each in (before, sample))
     if before is None or then is None or now is None:
         return 0.0
     return int(now - then) * 1e9 / max(1, sample.time_ns - before.time_ns)
 
 
-def _server_limit(sample: Sample) -> int:
+def _server_limit(sample: Poll) -> int:
     most, *reserved = (
         int(setting.value) if (setting := sample.settings.get(f"{name}_connections")) else 0
         for name in ("max", "superuser_reserved", "reserved")
@@ -64,7 +64,7 @@ def _server_limit(sample: Sample) -> int:
     return most - sum(reserved)
 
 
-def _table_reasons(before: Sample | None, sample: Sample) -> Iterator[tuple[str, float]]:
+def _table_reasons(before: Poll | None, sample: Poll) -> Iterator[tuple[str, float]]:
     for total, least in _MANY_A_SECOND.items():
         if (rate := _rate(before, sample, total)) >= least:
             yield total, rate
@@ -90,7 +90,7 @@ class CloserLooks:
         self._may_list_files = False
         self._connections: Connections | None = None
 
-    def add(self, connection: Connection, sample: Sample, before: Sample | None) -> Sample:
+    def add(self, connection: Connection, sample: Poll, before: Poll | None) -> Poll:
         """Return the sample with what else it calls for. Each addition may fail by itself."""
         with connection.optional("database ages"):
             sample = replace(sample, wraparound=self._wraparound.take(connection))
@@ -117,14 +117,14 @@ class CloserLooks:
                 for row in connection.read_json(_LIMITS)
             ]
 
-    def _crowds(self, connection: Connection, sample: Sample, logins: float) -> Connections | None:
+    def _crowds(self, connection: Connection, sample: Poll, logins: float) -> Connections | None:
         clients, limit = sample.clients or 0, _server_limit(sample)
         smallest = min([limit, *(each.limit for each in self._limits)])
         if clients < _NEAR_A_LIMIT * smallest and logins < _MANY_LOGINS:
             self._connections = None
         elif self._crowds_pace.is_due:
             with self._crowds_pace.turn(round_trip=connection.round_trip):
-                crowds = [decode(Crowd, row) for row in connection.read_json(_CROWDS)]
+                crowds = [decode(ConnectionGroup, row) for row in connection.read_json(_CROWDS)]
             own = (_counted(each, crowds) for each in self._limits)
             near = [each for each in own if each.used >= _NEAR_A_LIMIT * each.limit]
             whole = Connections(clients, limit, tuple(crowds))
@@ -151,7 +151,7 @@ class CloserLooks:
         return None
 
 
-def _counted(limit: Connections, crowds: list[Crowd]) -> Connections:
+def _counted(limit: Connections, crowds: list[ConnectionGroup]) -> Connections:
     """A role's or a database's limit, with those who count against it."""
     own = [
         crowd

@@ -11,7 +11,7 @@ import psycopg
 
 from ..errors import PgsondeError
 from ..probes import Probes
-from ..recording.types import Note, ObjectKey, Sample
+from ..recording.types import Note, ObjectKey, Poll
 from ..server import Server
 from ..server.layout import Session
 from ..server.remote import Peer
@@ -65,14 +65,14 @@ class Poller:
         self.wrong_server: WrongServerError | None = None
         self._server, self._conninfo = server, conninfo
         self._connection: Connection | None = None
-        self._results: deque[Sample | Note] = deque()
+        self._results: deque[Poll | Note] = deque()
         self._tried, self._stopping = threading.Event(), threading.Event()
         self._failures, self._rest, self._rest_until = 0, 0.0, 0.0
         self._backoff = 0
         """The failures in a row that reached the server. Each doubles the pause before a retry."""
         self._turned_at = time.monotonic()
         self._silent = self._faulted = self._pooled = False
-        self._last: Sample | None = None
+        self._last: Poll | None = None
         self._reported_refusals: set[str] = set()
         self._frugal, self._idle = probes.frugal, False
         self._thread = threading.Thread(target=self._run, name="pgsonde-sql", daemon=True)
@@ -88,7 +88,7 @@ class Poller:
         if not self._tried.wait(seconds):
             self._note("sql_slow", "The server is slow to answer SQL, so samples start late.")
 
-    def take(self) -> list[Sample | Note]:
+    def take(self) -> list[Poll | Note]:
         """The samples and notes since the last call."""
         if time.monotonic() - self._turned_at > _SILENCE_SECONDS and not self._silent:
             self._silent = True

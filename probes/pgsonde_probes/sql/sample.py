@@ -7,9 +7,9 @@ from typing import Any
 
 from ..recording.caches import ALL_CACHES, AURORA_SETTINGS, cache_named
 from ..recording.codec import decode
+from ..recording.polls import Poll, Setting
 from ..recording.readings import Totals
 from ..recording.resizes import IN_USE
-from ..recording.samples import Sample, Setting
 from ..server.layout import Session
 from .connect import Connection
 from .literals import query_text
@@ -164,7 +164,7 @@ class Sampler:
         self._last_xid = near + (low_bits - near + 2**31) % 2**32 - 2**31
         return self._last_xid
 
-    def take(self, connection: Connection, time_ns: int) -> Sample:
+    def take(self, connection: Connection, time_ns: int) -> Poll:
         connection.refusals.retry()
         fields = self._state(connection)
         totals, began = Totals(*fields.pop("totals")), time.monotonic()
@@ -191,7 +191,7 @@ class Sampler:
         for session in described:
             if text := (session["query"] or "")[:1023]:
                 session["query"] = query_text(text, self._keep_literals)
-        sample = decode(Sample, fields | {"time_ns": time_ns, "settings": {}})
+        sample = decode(Poll, fields | {"time_ns": time_ns, "settings": {}})
         return replace(
             sample,
             settings=self._settings,

@@ -4,8 +4,8 @@ import math
 import time
 from dataclasses import replace
 
+from ..recording.polls import Poll
 from ..recording.readings import StatementUse
-from ..recording.samples import Sample
 from ..recording.types import Counters, Overflow
 from ..recording.versions import version
 from .connect import Connection
@@ -45,7 +45,7 @@ class StandIns:
         self._keeper_at = -math.inf
         self._subtransaction_hits: int | None = None
 
-    def _may_overflow(self, sample: Sample) -> bool:
+    def _may_overflow(self, sample: Poll) -> bool:
         """Each subtransaction is a hit in its cache, reported once its transaction has ended."""
         before = self._subtransaction_hits
         cache = sample.slrus.get("subtransaction")
@@ -53,7 +53,7 @@ class StandIns:
         ages = [each.seconds or 0 for each in sample.oldest if each.xid and each.pid]
         return bool(ages) and (before != self._subtransaction_hits or max(ages) >= 1)
 
-    def add(self, connection: Connection, sample: Sample) -> Sample:
+    def add(self, connection: Connection, sample: Poll) -> Poll:
         """To a poll, what only this mode asks for. It renews `counters`."""
         if time.monotonic() - self._keeper_at >= _KEEPER_PERIOD:
             self._keeper_at, self._keeper = time.monotonic(), keeper(connection)

@@ -6,8 +6,8 @@ reads functions in place of views that join, and has only the parts that this se
 
 from functools import lru_cache
 
+from ..recording.polls import IDLE_TRANSACTION_SECONDS, LONG_QUEUE_PAGES, MAX_BUSY
 from ..recording.resizes import IN_USE
-from ..recording.samples import IDLE_TRANSACTION_SECONDS, LONG_QUEUE_PAGES, MAX_BUSY
 from ..recording.versions import version
 from .replicas import OWN_REPLAY, SENDERS
 from .replication import ARCHIVER, IS_BEHIND

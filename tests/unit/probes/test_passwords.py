@@ -132,7 +132,7 @@ def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path, flags)
                 store = recording.store
                 rows = (row for each in recording.intervals for row in store.rows(each))
                 contexts = filter(None, (store.context(row.context) for row in rows))
-                sessions = (each for sample in recording.samples for each in sample.involved)
+                sessions = (each for sample in recording.polls for each in sample.involved)
                 return {each.query for each in contexts}, {each.query for each in sessions}
 
         with recording_process(cluster, path, *flags):

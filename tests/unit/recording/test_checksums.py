@@ -58,7 +58,7 @@ def test_what_was_written_is_read(path):
     recording, columns, rows, sums, contexts, frames = everything(path)[1]
     ticks = [tick(second, 1) for second in range(SECONDS)]
     assert (recording.run, recording.complete, recording.header.postmaster_pid) == (2, True, 2)
-    assert recording.samples == [each.samples[0] for each in ticks]
+    assert recording.polls == [each.polls[0] for each in ticks]
     assert recording.notes == [each.notes[0] for each in ticks]
     assert sorted(recording.names.values()) == ["t2", "t3", "t4", "t5"]
     assert columns == [each.columns["notify"] for each in ticks]

@@ -73,7 +73,7 @@ def totals(recording):
             bars = int.from_bytes(row.histogram, "little")
             sums[key] += row.times + (row.ns << 64) + (row.extra << 128) + (bars << 192)
     sums["counts"] = recording.totals("notify").reads
-    sums["hits"] = rates.hits(recording.samples, "transaction")
+    sums["hits"] = rates.hits(recording.polls, "transaction")
     return +sums
 
 
@@ -107,7 +107,7 @@ def test_an_exact_second_is_kept_whole(tmp_path):
         assert [e.columns for e in recording.events("notify")] == [
             tick.columns["notify"] for tick in given[41:49]
         ]
-        assert recording.samples == [tick.samples[0] for tick in given[41:49]]
+        assert recording.polls == [tick.polls[0] for tick in given[41:49]]
 
 
 @pytest.mark.slow
@@ -132,8 +132,8 @@ def test_rounding_is_never_off_by_a_step_and_keeps_the_size_down(tmp_path):
 @pytest.mark.slow
 def test_sums_equal_the_seconds_that_they_replace(tmp_path):
     given = list(with_exact_windows(list(BusyServer(5, 2).ticks(4500, distinct=7))))
-    reset = given[2000].samples[0]
-    given[2000] = replace(given[2000], samples=[replace(reset, slrus=given[0].samples[0].slrus)])
+    reset = given[2000].polls[0]
+    given[2000] = replace(given[2000], polls=[replace(reset, slrus=given[0].polls[0].slrus)])
     start, random = MIDNIGHT - 4000, Random(1)
     with open_source(stored(tmp_path, header(start), given)) as history:
         spans = [
@@ -186,7 +186,7 @@ def test_it_stays_within_its_size_and_leaves_other_files_alone(tmp_path):
 def test_restarts_gaps_and_changes_of_settings_are_kept(tmp_path):
     def at(value, some, **more):
         settings = {"work_mem": Setting("1", "configuration file", False, shown=value), **more}
-        return [replace(t, samples=[replace(t.samples[0], settings=settings)]) for t in some]
+        return [replace(t, polls=[replace(t.polls[0], settings=settings)]) for t in some]
 
     first = at("4MB", small(20))
     first[10:] = at("64MB", first[10:], jit=Setting("off", "configuration file", False))
@@ -223,7 +223,7 @@ def test_restarts_gaps_and_changes_of_settings_are_kept(tmp_path):
 
 def test_settings_that_only_one_version_of_the_server_has_have_not_changed(tmp_path):
     def run(start, major, **settings):
-        ticks = [replace(t, samples=[replace(t.samples[0], settings=settings)]) for t in small(2)]
+        ticks = [replace(t, polls=[replace(t.polls[0], settings=settings)]) for t in small(2)]
         stored(tmp_path, header(MIDNIGHT + start, major_version=major), ticks)
 
     run(0, 15, jit=Setting("off", "configuration file", False))
@@ -254,7 +254,7 @@ def test_a_clock_that_steps_loses_nothing(tmp_path, step):
         after = history.recording((run.started_at + step + 70, run.started_at + step + 80))
     assert len(whole.intervals) == 80 and len(whole.gaps) == (step != -20)
     assert any("happened twice" in note.text for note in whole.notes) == (step == -20)
-    assert after.samples[-1].next_xid == given[-1].samples[0].next_xid
+    assert after.polls[-1].next_xid == given[-1].polls[0].next_xid
 
 
 @pytest.mark.slow

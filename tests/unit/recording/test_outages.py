@@ -17,7 +17,7 @@ def ticks(seconds, unanswered=(), notes=()):
     """`notes` maps a second to the kind of its note."""
     for second, tick in enumerate(BusyServer(1, 1).ticks(seconds, distinct=1)):
         told = [Note(tick.interval.end_ns, notes[second], "Why.")] if second in notes else []
-        yield replace(tick, samples=[] if second in unanswered else tick.samples, notes=told)
+        yield replace(tick, polls=[] if second in unanswered else tick.polls, notes=told)
 
 
 def outages(folder, *processes):
@@ -38,7 +38,7 @@ def test_a_freeze_begins_at_the_last_answer(tmp_path):
 
 def test_a_poll_that_hung_does_not_shorten_the_outage(tmp_path):
     given = list(ticks(30, range(11, 25), {16: "sql_lost", 25: "sql_restored"}))
-    given[25] = replace(given[25], samples=[replace(given[25].samples[0], time_ns=11 * SECOND)])
+    given[25] = replace(given[25], polls=[replace(given[25].polls[0], time_ns=11 * SECOND)])
     assert outages(tmp_path, [(header(), given)]) == [(10, 26, True)]
 
 

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+from pgsonde_probes.recording.polls import Standby
+
 from pgsonde_probes.recording import Blocked, Counters, Kind
 from pgsonde_probes.recording.readings import (
     Archiver,
+    ConnectionGroup,
     Connections,
     Consumer,
-    Crowd,
     Growth,
     Replay,
     Sleep,
@@ -15,7 +17,6 @@ from pgsonde_probes.recording.readings import (
     TableUse,
     Totals,
 )
-from pgsonde_probes.recording.samples import Standby
 from tests.helpers.by_hand import (
     QUERY_CONTEXT,
     SLOT,
@@ -109,7 +110,9 @@ def logging_in(logins=100, seconds=0.5):
 
 
 def connections(used, state="idle", pids=(50, 51)):
-    return Connections(used, 100, (Crowd("web", "10.0.0.7", "app", "shop", state, used, pids),))
+    return Connections(
+        used, 100, (ConnectionGroup("web", "10.0.0.7", "app", "shop", state, used, pids),)
+    )
 
 
 def crowded(used):

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from pgsonde_probes.recording.polls import IdleTransactions
+
 from pgsonde_probes.recording import Slot
 from pgsonde_probes.recording.readings import OldTable, Replica, Wraparound
-from pgsonde_probes.recording.samples import IdleTransactions
 from tests.helpers.by_hand import Scene, session
 
 ALL_WELL = {"wraparound": (), "replicas": (), "idle_transactions": ()}

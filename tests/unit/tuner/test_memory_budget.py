@@ -4,10 +4,10 @@ from dataclasses import replace
 from random import Random
 
 import pytest
+from pgsonde_probes.recording.polls import Override
 
 from pgsonde_probes.recording import Counters, Kind, Setting, open_recording
-from pgsonde_probes.recording.pages import Room
-from pgsonde_probes.recording.samples import Override
+from pgsonde_probes.recording.pages import MemoryHeadroom
 from pgsonde_tuner import advise
 from pgsonde_tuner.episodes.stored import to_json
 from tests.helpers import model
@@ -49,7 +49,7 @@ def sizes_mb(advice):
 )
 def test_sorts_and_decoders_share_the_budget(available_mb, expected):
     """Four hashes of 32 MB take 128 MB, and the decoder takes 112 MB."""
-    advice = advise(recording(Room(available_mb * MB, 0), SORTING, DECODING))
+    advice = advise(recording(MemoryHeadroom(available_mb * MB, 0), SORTING, DECODING))
     assert sizes_mb(advice) == expected
     assert [each.value for each in advice.changes] == ["64MB"] * (64 in expected)
     assert bool(advice.slots[0].recommended_memory_kb) == (64 in expected)
@@ -67,7 +67,7 @@ def test_max_memory_covers_the_findings_too():
 
 @pytest.mark.parametrize("available_mb", [120, 250, 400, 700, 2000])
 def test_the_sum_of_all_advice_fits(available_mb):
-    room = Room(available_mb * MB, 0)
+    room = MemoryHeadroom(available_mb * MB, 0)
     busy = server(
         60, 0.99, wal_load=0.3, temp=[4096], pool=pool("uniform"), cpu_load=0.6, room=room
     )
@@ -95,11 +95,11 @@ def test_the_sum_of_all_advice_fits(available_mb):
     ],
 )
 def test_a_hash_may_take_a_multiple_of_work_mem(multiplier, expected):
-    seen = recording(Room(200 * MB, 0), SORTING, hash_mem_multiplier=multiplier)
+    seen = recording(MemoryHeadroom(200 * MB, 0), SORTING, hash_mem_multiplier=multiplier)
     assert sizes_mb(advise(seen)) == expected
 
 
-@pytest.mark.parametrize("room", [None, Room(GB, GB, limits_seen=False)])
+@pytest.mark.parametrize("room", [None, MemoryHeadroom(GB, GB, limits_seen=False)])
 def test_unknown_limits_allow_little_and_the_advice_says_so(room):
     (small,) = advise(recording(room, everyday.spilling())).findings
     assert small.statements and "memory limits are unknown" in small.action
@@ -109,12 +109,12 @@ def test_unknown_limits_allow_little_and_the_advice_says_so(room):
 
 
 def test_a_limit_that_is_seen_counts_even_if_others_are_hidden():
-    room = Room(20 * MB, 0, limits_seen=False)
+    room = MemoryHeadroom(20 * MB, 0, limits_seen=False)
     assert not sizes_mb(advise(recording(room, everyday.spilling()), max_memory=GB))
 
 
 def test_stored_findings_keep_their_budget_and_share_it():
-    room = Room(300 * MB, 0)
+    room = MemoryHeadroom(300 * MB, 0)
     apart = [advise(recording(room, scene)).findings[0] for scene in (SORTING, DECODING)]
     for findings, expected in ((apart[:1], [16]), (apart[1:], [64]), (apart, [16])):
         summed = replace(recording(None, SORTING), episodes=list(map(to_json, findings)))
@@ -124,8 +124,8 @@ def test_stored_findings_keep_their_budget_and_share_it():
 @pytest.mark.parametrize(
     ("room", "most_bytes", "words"),
     [
-        (Room(4 * MB, 0), 2 * MB, "the free memory"),
-        (Room(GB, GB, address_bytes=4 * MB), 2 * MB, "ulimit"),
+        (MemoryHeadroom(4 * MB, 0), 2 * MB, "the free memory"),
+        (MemoryHeadroom(GB, GB, address_bytes=4 * MB), 2 * MB, "ulimit"),
         (None, 64 * MB, "memory limits are unknown"),
     ],
 )
@@ -139,7 +139,7 @@ def test_slrus_stay_within_the_limits(tmp_path, room, most_bytes, words):
 
 
 def test_rlimit_data_limits_temp_buffers_but_not_shared_memory():
-    room = Room(8 * GB, GB, data_bytes=20 * MB)
+    room = MemoryHeadroom(8 * GB, GB, data_bytes=20 * MB)
     busy = server(temp=[4096], pool=pool("uniform"), cpu_load=0.6, room=room)
     buffers = advise(busy.recording()).buffers
     assert [each.setting for each in buffers.too_small] == ["shared_buffers"]

@@ -6,7 +6,7 @@ import pytest
 
 from pgsonde_cli.views.advice_settings import advice_conf, advice_sql
 from pgsonde_probes.recording import Kind, ObjectKey
-from pgsonde_probes.recording.pages import Room
+from pgsonde_probes.recording.pages import MemoryHeadroom
 from pgsonde_probes.recording.readings import Totals
 from pgsonde_tuner import advise
 from tests.helpers.by_hand import QUERY_CONTEXT, samples, settings
@@ -73,14 +73,14 @@ def test_fills_that_cost_little_or_that_no_allowed_size_would_end():
 
 def test_fills_before_a_resize_do_not_count():
     recording = server(60, 0.99, wal_load=0.3).recording()
-    larger = {"settings": settings(wal_buffers=4096), "totals": recording.samples[5].totals}
-    polls = [*recording.samples[:5], *(replace(s, **larger) for s in recording.samples[5:])]
-    wal = advise(replace(recording, samples=polls)).buffers.wal
+    larger = {"settings": settings(wal_buffers=4096), "totals": recording.polls[5].totals}
+    polls = [*recording.polls[:5], *(replace(s, **larger) for s in recording.polls[5:])]
+    wal = advise(replace(recording, polls=polls)).buffers.wal
     assert (wal.current_buffers, wal.verdict, wal.fills) == (4096, "keep", 0)
 
 
 def test_a_role_gets_no_more_than_all_clients_could_take():
-    (change,) = advice(server(temp=[60_000], room=Room(4096 * MB, 0))).changes
+    (change,) = advice(server(temp=[60_000], room=MemoryHeadroom(4096 * MB, 0))).changes
     assert change.statement is None and "only the sessions that need it" in change.step
 
 
@@ -112,7 +112,7 @@ def test_a_session_that_sets_its_own_or_has_no_known_role_gets_no_statement():
 
 def test_temporary_tables_that_cost_little_or_would_not_fit_in_all_sessions():
     assert advice(server(temp=[4096], cpu_load=0.01)).buffers.temp.verdict == "keep"
-    temp = advice(server(temp=[4096] * 9, room=Room(400 * MB, 0))).buffers.temp
+    temp = advice(server(temp=[4096] * 9, room=MemoryHeadroom(400 * MB, 0))).buffers.temp
     assert temp.verdict == "keep" and "in 9 sessions" in temp.reason
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from random import Random
 
 import pytest
+from pgsonde_probes.recording.polls import Override
 
 from pgsonde_cli.views.advice_json import advice_json
 from pgsonde_cli.views.advice_settings import advice_conf, advice_sql
@@ -19,7 +20,6 @@ from pgsonde_probes.recording import (
     SlruStat,
     open_recording,
 )
-from pgsonde_probes.recording.samples import Override
 from pgsonde_tuner import advise
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.scenarios import decoding

@@ -12,7 +12,7 @@ from hatch_build import PROBES
 from pgsonde_cli.views import buffers as views
 from pgsonde_probes.recording import Context, RecordingError, open_recording
 from pgsonde_probes.recording.export import export
-from pgsonde_probes.recording.pages import PageOp, Room
+from pgsonde_probes.recording.pages import MemoryHeadroom, PageOp
 from pgsonde_probes.recording.source import open_source
 from pgsonde_probes.recording.writer import Writer
 from pgsonde_tuner import advise, compare
@@ -120,9 +120,9 @@ def test_a_window_in_which_every_read_would_miss():
 @pytest.mark.parametrize(
     ("room", "reason"),
     [
-        (Room(0, 0), "more RAM"),
-        (Room(GB, GB, commit_bytes=1 << 20), "more RAM"),
-        (Room(GB, GB, limits_seen=False), "cgroup namespace"),
+        (MemoryHeadroom(0, 0), "more RAM"),
+        (MemoryHeadroom(GB, GB, commit_bytes=1 << 20), "more RAM"),
+        (MemoryHeadroom(GB, GB, limits_seen=False), "cgroup namespace"),
     ],
 )
 def test_no_size_without_memory_that_is_known_to_be_there(room, reason):
@@ -136,7 +136,7 @@ def test_a_history_across_a_restart_is_sized_at_the_last_size(tmp_path):
             traced = Traced(pool("uniform", size))
             started_at = histories.MIDNIGHT + 60 * at
             header = replace(traced.scene.header(), started_at=started_at, shared_buffers=size)
-            histories.store(history, header, (replace(t, samples=()) for t in traced.ticks()))
+            histories.store(history, header, (replace(t, polls=()) for t in traced.ticks()))
     with open_source(tmp_path) as source:
         advice = advise(source.recording(None)).buffers.shared
     assert (advice.current_buffers, advice.reads) == (8 * SIZE, pool("uniform", 8 * SIZE).reads)
@@ -154,7 +154,7 @@ def test_cheap_misses_are_kept_and_still_have_their_curve():
 
 @pytest.mark.parametrize("available_mb", [10, 60, 80, 120, 400])
 def test_no_more_is_advised_than_there_is_memory_for(available_mb):
-    room = Room(available_mb << 20, available_mb << 20)
+    room = MemoryHeadroom(available_mb << 20, available_mb << 20)
     advice = shared(Traced(pool("uniform"), room=room))
     added = (advice.recommended_buffers or SIZE) - SIZE
     assert added * 8192 <= max(0, available_mb - 10 * 4 << 20) / 2  # ten clients' work_mem
@@ -165,7 +165,9 @@ def test_no_more_is_advised_than_there_is_memory_for(available_mb):
 
 def test_a_size_that_would_push_reads_to_the_disk_saves_less_than_nothing():
     larger = pool("uniform", scale=6)  # 3 GB of data, and 256 MB of buffers
-    traced = Traced(larger, cpu_load=0.05, disk_load=2.0, disk_share=0.5, room=Room(3 * GB // 2, 0))
+    traced = Traced(
+        larger, cpu_load=0.05, disk_load=2.0, disk_share=0.5, room=MemoryHeadroom(3 * GB // 2, 0)
+    )
     advice = shared(traced)
     twice = points(advice)[2 * advice.current_buffers]
     assert twice.predicted_reads < advice.reads and twice.disk_reads > advice.disk_reads
@@ -174,7 +176,7 @@ def test_a_size_that_would_push_reads_to_the_disk_saves_less_than_nothing():
 
 
 def test_with_no_disk_read_to_time_such_a_size_has_no_saving():
-    advice = shared(Traced(pool("uniform", scale=6), room=Room(13 * GB // 4, 0)))
+    advice = shared(Traced(pool("uniform", scale=6), room=MemoryHeadroom(13 * GB // 4, 0)))
     assert points(advice)[4 * advice.current_buffers].seconds_saved is None
     assert (advice.recommended_buffers or 0) <= 2.5 * advice.current_buffers
 
@@ -193,7 +195,7 @@ def test_max_memory_limits_the_size():
 
 
 def test_huge_pages_get_a_warning():
-    (change,) = advise(Traced(pool("fits"), room=Room(GB, GB, True)).recording()).changes
+    (change,) = advise(Traced(pool("fits"), room=MemoryHeadroom(GB, GB, True)).recording()).changes
     assert "vm.nr_hugepages" in change.step and "vm.nr_hugepages" in change.then
 
 

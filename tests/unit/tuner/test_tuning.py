@@ -49,10 +49,8 @@ def test_a_cache_gets_what_a_reload_allows(tmp_path, limit, restart, value, take
     slrus = {"subtransaction": model.Slru(32).run(accesses[:2000], accesses)}
     with open_recording(model.write_recording(tmp_path / "r", slrus)) as recording:
         caches = {n: replace(state, limit=limit) for n, state in recording.header.caches.items()}
-        polls = Scene().recording().samples[:1]
-        recording = replace(
-            recording, header=replace(recording.header, caches=caches), samples=polls
-        )
+        polls = Scene().recording().polls[:1]
+        recording = replace(recording, header=replace(recording.header, caches=caches), polls=polls)
         advice = advise(recording)
         (proposal,) = proposals(recording, advice)
     assert advice.slrus["subtransaction"].recommendation.needs_restart == restart
@@ -113,7 +111,7 @@ def test_only_the_time_since_the_last_resize_is_sized():
 
 
 def test_a_history_lists_a_resize():
-    before, after = (sample.settings for sample in resized_at(1, 1).recording().samples)
+    before, after = (sample.settings for sample in resized_at(1, 1).recording().polls)
     assert [
         (e["kind"], e["cache"], e["before"], e["after"]) for e in setting_changes(before, after)
     ] == [("resize", "notify", 32, 64)]

@@ -37,7 +37,7 @@ def test_an_older_recording_has_not_checked_the_states():
 
 def test_a_few_polls_check_nothing_of_the_rest_of_the_time():
     recording = WELL.recording()
-    outlook = advise(replace(recording, samples=recording.samples[:8])).outlook
+    outlook = advise(replace(recording, polls=recording.polls[:8])).outlook
     assert STATES | {"long transactions", "connections"} <= set(outlook.unchecked)
     assert "locks" in outlook.checked
 
@@ -127,7 +127,7 @@ def test_hot_row_is_not_judged_by_an_old_poll():
     turns = day.taking_turns()
     scene = replace(turns, every_second=(), seconds=60, sql=lambda _: {"blocked": held})
     recording = replace(scene, during=lambda s: turns.every_second * (s > 40)).recording()
-    found = advise(replace(recording, samples=recording.samples[:1])).findings
+    found = advise(replace(recording, polls=recording.polls[:1])).findings
     assert "hot_row" in [each.kind for each in found]
 
 

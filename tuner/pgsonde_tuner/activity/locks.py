@@ -12,13 +12,13 @@ from pgsonde_probes.recording import (
     Blocked,
     Interval,
     Kind,
+    Poll,
     Recording,
     Row,
-    Sample,
     Transaction,
 )
 
-from .summary import Activity, Who
+from .summary import Activity, StatementKey
 from .usage import variance
 
 __all__ = [
@@ -103,7 +103,7 @@ def locked_object(recording: Recording, event: str, row: Row) -> str | None:
     return recording.name("relation", row.object, row.database)
 
 
-def root_session(sample: Sample, pid: int, wait: Blocked) -> Transaction | None:
+def root_session(sample: Poll, pid: int, wait: Blocked) -> Transaction | None:
     """The blocker of this wait. For PID 0, the prepared transaction that holds the lock."""
     if pid:
         return next((s for s in sample.involved if s.pid == pid), None)
@@ -114,7 +114,7 @@ def root_session(sample: Sample, pid: int, wait: Blocked) -> Transaction | None:
 class _Chains:
     """What one SQL sample says of who waits for whom."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Poll) -> None:
         self.time_ns = sample.time_ns
         self.waiters = {waiter.pid: waiter for waiter in sample.blocked}
         self.sample = sample
@@ -142,7 +142,7 @@ def _nearest(samples: list[_Chains], pid: int, time_ns: int) -> _Chains | None:
     return min(knowing, key=lambda chains: abs(chains.time_ns - time_ns), default=None)
 
 
-def _with_blockers(activity: Activity) -> Iterator[tuple[Interval, Who, Row, int | None]]:
+def _with_blockers(activity: Activity) -> Iterator[tuple[Interval, StatementKey, Row, int | None]]:
     """The latest first. A timer or an interval's end splits a wait, and only its last part knows
     who ended it. That part is in a row in which more waits ended than began."""
     ended_by: dict[tuple[int, int, int], int] = {}
@@ -168,7 +168,7 @@ class _Wait(NamedTuple):
     key: tuple[int | None, int | None]
     """The root, and a prepared transaction's XID."""
     interval: Interval
-    who: Who
+    who: StatementKey
     row: Row
     chains: _Chains | None
     path: list[Blocked]
@@ -177,7 +177,7 @@ class _Wait(NamedTuple):
 
 def _waits(recording: Recording, activity: Activity) -> Iterator[_Wait]:
     """The latest first."""
-    samples = [_Chains(sample) for sample in recording.samples if sample.blocked]
+    samples = [_Chains(sample) for sample in recording.polls if sample.blocked]
     for interval, who, row, blocker in _with_blockers(activity):
         event = recording.header.wait_name(row.event)
         if is_notify_lock(event, row):

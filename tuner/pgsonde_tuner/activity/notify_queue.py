@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import Kind, Recording, Sample, Transaction, version
-from pgsonde_probes.recording.samples import LONG_QUEUE_PAGES
+from pgsonde_probes.recording.polls import LONG_QUEUE_PAGES
+
+from pgsonde_probes.recording import Kind, Poll, Recording, Transaction, version
 
 __all__ = ["Backlog", "backlog"]
 
@@ -32,13 +33,13 @@ class Backlog:
     """The other such transactions, unless they were seen not to listen. The oldest first."""
 
 
-def _pages(sample: Sample) -> int:
+def _pages(sample: Poll) -> int:
     return sample.notify_queue_pages or 0
 
 
-def _stretches(samples: Sequence[Sample]) -> list[list[Sample]]:
+def _stretches(samples: Sequence[Poll]) -> list[list[Poll]]:
     """Those in which the queue was long and never shrank."""
-    found: list[list[Sample]] = [[]]
+    found: list[list[Poll]] = [[]]
     for sample in samples:
         if found[-1] and _pages(sample) < _pages(found[-1][-1]):
             found.append([])
@@ -47,7 +48,7 @@ def _stretches(samples: Sequence[Sample]) -> list[list[Sample]]:
     return [stretch for stretch in found if len(stretch) >= _MIN_SAMPLES]
 
 
-def _is_woken(recording: Recording, stretch: list[Sample], session: Transaction) -> bool | None:
+def _is_woken(recording: Recording, stretch: list[Poll], session: Transaction) -> bool | None:
     """SQL doesn't show who listens. But before 19 each NOTIFY signals the listeners that are
     behind, so they use a little CPU time while they are idle, and other idle sessions use none."""
     state = (session.pid, session.state_change)
@@ -72,7 +73,7 @@ def _is_woken(recording: Recording, stretch: list[Sample], session: Transaction)
     return False if traced and not woken and len(traced) >= len(idle) - 2 else None
 
 
-def _last_listeners(recording: Recording, stretch: list[Sample]) -> set[int]:
+def _last_listeners(recording: Recording, stretch: list[Poll]) -> set[int]:
     """Those that were furthest behind whenever it was seen in that stretch."""
     seen = [
         set(interval.counters.last_listeners)
@@ -83,7 +84,7 @@ def _last_listeners(recording: Recording, stretch: list[Sample]) -> set[int]:
     return set.intersection(*seen) if seen else set()
 
 
-def _backlog(recording: Recording, stretch: list[Sample]) -> Backlog | None:
+def _backlog(recording: Recording, stretch: list[Poll]) -> Backlog | None:
     first, last = stretch[0], stretch[-1]
     seconds = max(1, last.time_ns - first.time_ns) / 1e9
     lasting = [t for t in last.longest_open if (t.seconds or 0) >= seconds]
@@ -94,7 +95,7 @@ def _backlog(recording: Recording, stretch: list[Sample]) -> Backlog | None:
         listens = [(t, _is_woken(recording, stretch, t)) for t in lasting]
     woken = [t for t, seen in listens if seen]
     listener = woken[0] if len(woken) == 1 else None
-    if not woken and len(stretch) < min(_MIN_SAMPLES_WITH_NO_LISTENER, len(recording.samples)):
+    if not woken and len(stretch) < min(_MIN_SAMPLES_WITH_NO_LISTENER, len(recording.polls)):
         return None
     limit = last.settings.get("max_notify_queue_pages")
     return Backlog(
@@ -102,7 +103,7 @@ def _backlog(recording: Recording, stretch: list[Sample]) -> Backlog | None:
         limit_pages=int(limit.value) if limit else _FIXED_LIMIT_PAGES,
         pages_per_second=(_pages(last) - _pages(first)) / seconds,
         seconds=seconds,
-        drained=last is not recording.samples[-1],
+        drained=last is not recording.polls[-1],
         listener=listener,
         was_seen_behind=bool(behind),
         suspects=tuple(t for t, seen in listens if seen is not False and t is not listener),
@@ -112,7 +113,7 @@ def _backlog(recording: Recording, stretch: list[Sample]) -> Backlog | None:
 def backlog(recording: Recording) -> Backlog | None:
     """The one that lasts to the end of the window, or else the largest."""
     stretches = sorted(
-        _stretches(recording.samples),
-        key=lambda stretch: (stretch[-1] is not recording.samples[-1], -_pages(stretch[-1])),
+        _stretches(recording.polls),
+        key=lambda stretch: (stretch[-1] is not recording.polls[-1], -_pages(stretch[-1])),
     )
     return next(filter(None, (_backlog(recording, stretch) for stretch in stretches)), None)

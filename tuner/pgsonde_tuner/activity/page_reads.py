@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pgsonde_probes.recording import Kind, Row
 
-from .usage import Who
+from .usage import StatementKey
 
 __all__ = ["PageReads", "Reads", "TempUse", "is_vacuum"]
 
@@ -14,7 +14,7 @@ IO_WORKER = "io worker"
 _VACUUM = re.compile(r"\s*(VACUUM|ANALY[SZ]E)\b", re.IGNORECASE)
 
 
-def is_vacuum(who: Who) -> bool:
+def is_vacuum(who: StatementKey) -> bool:
     """Its ring stays, however large the cache is."""
     return who.backend_type == "autovacuum worker" or bool(_VACUUM.match(who.text or ""))
 
@@ -61,10 +61,12 @@ class PageReads:
         default_factory=lambda: defaultdict(Relation)
     )
     """By database and file number."""
-    readers: defaultdict[Who, Reads] = field(default_factory=lambda: defaultdict(Reads))
-    temporary: defaultdict[Who, TempUse] = field(default_factory=lambda: defaultdict(TempUse))
+    readers: defaultdict[StatementKey, Reads] = field(default_factory=lambda: defaultdict(Reads))
+    temporary: defaultdict[StatementKey, TempUse] = field(
+        default_factory=lambda: defaultdict(TempUse)
+    )
 
-    def add(self, who: Who, row: Row) -> None:
+    def add(self, who: StatementKey, row: Row) -> None:
         if row.kind == Kind.TEMP_READS:
             use = self.temporary[who]
             use.add(row)

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from pgsonde_probes.recording import Recording, Sample, Transaction
+from pgsonde_probes.recording import Poll, Recording, Transaction
 
 from .summary import Activity
 
-__all__ = ["SYNC_REP", "Sightings"]
+__all__ = ["SYNC_REP", "SessionIndex"]
 
 SYNC_REP = "IPC:SyncRep"
 _WRITERS_LISTED = 5  # every sample has that many of the oldest XIDs
 _LONG_SYNC_REP_SECONDS = 0.1
 
 
-def _sessions(sample: Sample) -> Iterator[Transaction]:
+def _sessions(sample: Poll) -> Iterator[Transaction]:
     yield from (*sample.oldest, *sample.longest_open, *sample.involved)
 
 
@@ -26,22 +26,22 @@ def _identity(session: Transaction) -> tuple[object, ...]:
 
 
 @dataclass(frozen=True)
-class Sightings:
+class SessionIndex:
     """Looks a session up across all of a recording's samples."""
 
     recording: Recording
     activity: Activity
 
     @cached_property
-    def _latest(self) -> dict[tuple[object, ...], tuple[Transaction, Sample]]:
-        samples = self.recording.samples
+    def _latest(self) -> dict[tuple[object, ...], tuple[Transaction, Poll]]:
+        samples = self.recording.polls
         return {_identity(s): (s, sample) for sample in samples for s in _sessions(sample)}
 
     def latest(self, session: Transaction) -> Transaction:
         """The same transaction, when SQL last saw it."""
         return self._latest.get(_identity(session), (session,))[0]
 
-    def sample(self, session: Transaction) -> Sample | None:
+    def sample(self, session: Transaction) -> Poll | None:
         """The last that has it."""
         return self._latest.get(_identity(session), (None, None))[1]
 
@@ -53,7 +53,7 @@ class Sightings:
 
     def has_ended(self, session: Transaction) -> bool:
         """Whether the last sample proves it, which it can only for a transaction with an XID."""
-        xid, samples = self.latest(session).xid, self.recording.samples
+        xid, samples = self.latest(session).xid, self.recording.polls
         if not xid or not samples or self.sample(session) is samples[-1]:
             return False
         listed = [each.xid for each in samples[-1].oldest if each.xid]

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from pgsonde_probes.recording.polls import Override
+
 from pgsonde_probes.recording import Recording, Setting, Slot
-from pgsonde_probes.recording.samples import Override
 
 from . import rates
 from .decoder import Decoder
@@ -105,11 +106,11 @@ def _lag_rate(seen: Sequence[tuple[int, Slot]]) -> float | None:
 def slot_reports(recording: Recording, activity: Activity) -> tuple[SlotReport, ...]:
     """The busiest first, and then those furthest behind."""
     sightings: dict[str, list[tuple[int, Slot]]] = {}
-    for sample in recording.samples:
+    for sample in recording.polls:
         for slot in sample.slots:
             sightings.setdefault(slot.name, []).append((sample.time_ns, slot))
     decoders = {str(recording.name("slot", key)): d for key, d in activity.decoders.items()}
-    history = [s.settings[_SETTING] for s in recording.samples if _SETTING in s.settings]
+    history = [s.settings[_SETTING] for s in recording.polls if _SETTING in s.settings]
     settings = list(dict.fromkeys(reversed(history)))  # the latest first
 
     reports = []

@@ -18,13 +18,13 @@ from pgsonde_probes.recording import (
 
 from .decoder import Decoder
 from .page_reads import PageReads
-from .usage import Tally, Usage, Who, variance
+from .usage import StatementKey, Tally, Usage, variance
 
 __all__ = [
     "Activity",
+    "StatementKey",
     "Tally",
     "Usage",
-    "Who",
     "by_dimension",
     "identify",
     "is_idle",
@@ -46,12 +46,12 @@ _IDLE = ("client:walsenderwaitforwal", "client:libpqwalreceiverreceive", "ipc:wa
 class Activity:
     """All of a recording's rows, added up."""
 
-    total: Usage = field(default_factory=lambda: Usage(Who()))
+    total: Usage = field(default_factory=lambda: Usage(StatementKey()))
     idle: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     read_latency: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    queries: dict[Who, Usage] = field(default_factory=dict)
+    queries: dict[StatementKey, Usage] = field(default_factory=dict)
     backends: dict[int, Usage] = field(default_factory=dict)
-    holds: defaultdict[tuple[str, int, Who], Tally] = field(
+    holds: defaultdict[tuple[str, int, StatementKey], Tally] = field(
         default_factory=lambda: defaultdict(Tally)
     )
     decoders: defaultdict[int, Decoder] = field(default_factory=lambda: defaultdict(Decoder))
@@ -59,7 +59,7 @@ class Activity:
     page_reads: PageReads = field(default_factory=PageReads)
     widest_csn_snapshot: int = 0
     """In XIDs, of those that had to read pg_csnlog."""
-    lock_rows: list[tuple[Interval, Who, Row]] = field(default_factory=list)
+    lock_rows: list[tuple[Interval, StatementKey, Row]] = field(default_factory=list)
     """In place of its histogram, each row has the number of waits that ended as `extra`.
     Rows of samples are as they were."""
     sampled_seconds: float = 0.0
@@ -85,7 +85,7 @@ class Activity:
         return [(text, value) for text, value in ranked if value > 0 and value >= least]
 
 
-def is_idle(event: str, who: Who) -> bool:
+def is_idle(event: str, who: StatementKey) -> bool:
     """A nap, or a wait for work. The kernel has already left out Activity and ClientRead."""
     return _is_idle(event, bool(who.text))
 
@@ -98,18 +98,18 @@ def _is_idle(event: str, in_statement: bool) -> bool:
     return name in _IDLE or (name.startswith("extension:") and not in_statement)
 
 
-def identify(recording: Recording, number: int) -> tuple[Who, int | None]:
+def identify(recording: Recording, number: int) -> tuple[StatementKey, int | None]:
     """Who a context is, and its query ID."""
     if number == CONTEXT_OVER_BUDGET:
-        return Who("(other statements: too many distinct ones to keep)"), None
+        return StatementKey("(other statements: too many distinct ones to keep)"), None
     if (context := recording.store.context(number)) is None:
-        return Who(), None
+        return StatementKey(), None
     database, role = (
         recording.name("database", context.database),
         recording.name("role", context.role),
     )
     application = context.application or None
-    return Who(
+    return StatementKey(
         context.query or None, database, role, application, context.backend_type
     ), context.query_id
 
@@ -210,9 +210,9 @@ def summarise(recording: Recording) -> Activity:
                 activity.page_reads.add(query.who, row)
                 continue
             if (backend := activity.backends.get(row.pid)) is None:
-                backend = activity.backends[row.pid] = Usage(Who())
+                backend = activity.backends[row.pid] = Usage(StatementKey())
             if query.who.backend_type and (kind == _CPU or not backend.who.database):
-                backend.who = Who(None, *query.who[1:])
+                backend.who = StatementKey(None, *query.who[1:])
 
             if kind == _ASLEEP:
                 if is_idle(event := event_name(row.event), query.who):
@@ -265,7 +265,7 @@ def by_dimension(activity: Activity, dimension: str) -> dict[str | None, Usage]:
     groups: dict[str | None, Usage] = {}
     for who, usage in activity.queries.items():
         if usage.waits or usage.io_ns:
-            group = groups.setdefault(getattr(who, dimension), Usage(Who()))
+            group = groups.setdefault(getattr(who, dimension), Usage(StatementKey()))
             group.reads += usage.reads
             group.io_ns += usage.io_ns
             for event, tally in usage.waits.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pgsonde_probes.recording import HISTOGRAM_BUCKETS, Row
 
-__all__ = ["Tally", "Usage", "Who", "error_seconds", "variance"]
+__all__ = ["StatementKey", "Tally", "Usage", "error_seconds", "variance"]
 
 
 def variance(row: Row) -> float:
@@ -20,7 +20,7 @@ def error_seconds(of_variance: float) -> float:
     return float(2 * of_variance**0.5 / 1e9)
 
 
-class Who(NamedTuple):
+class StatementKey(NamedTuple):
     """None is unknown, or doesn't apply."""
 
     text: str | None = None
@@ -57,7 +57,7 @@ class Tally:
 class Usage:
     """What one query or process did. The counters' keys are wait events, or caches."""
 
-    who: Who
+    who: StatementKey
     query_ids: set[int] = field(default_factory=set)
     waits: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     reads: Counter[str] = field(default_factory=Counter)

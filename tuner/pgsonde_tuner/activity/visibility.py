@@ -42,7 +42,7 @@ def visibility_report(recording: Recording, activity: Activity) -> VisibilityRep
     """None unless a patched standby's lookups were traced."""
     if "csn_lookups" not in recording.header.features:
         return None
-    settings = recording.samples[-1].settings if recording.samples else {}
+    settings = recording.polls[-1].settings if recording.polls else {}
     cache_kb, summary_kb = (
         int(settings[name].value) if name in settings else None
         for name in ("csn_cache_size", "csn_summary_size")

@@ -19,7 +19,7 @@ from ..policy import worst
 from ..sizing.allowance import Allowance
 from ..sizing.demands import within_budget
 from .describer import Describer
-from .tracker import GAP_NS, Stretch, Tracker
+from .tracker import GAP_NS, CandidateEpisode, Tracker
 
 __all__ = ["CHAPTER_NS", "Change", "Chronicle"]
 
@@ -109,7 +109,7 @@ class Chronicle:
         self._tracker, self._read = tracker, read
         self.buffers = Buffers()
         """The newest advice on them, for the findings' actions."""
-        self._stories: dict[Stretch, _Story] = {}
+        self._stories: dict[CandidateEpisode, _Story] = {}
         self._closed_ns = self._floor_ns = self._exact_ns = -1
 
     def update(
@@ -144,7 +144,7 @@ class Chronicle:
     def _look(
         self,
         story: _Story,
-        stretch: Stretch,
+        stretch: CandidateEpisode,
         window: Recording,
         slrus: Mapping[str, CacheAdvice],
     ) -> None:

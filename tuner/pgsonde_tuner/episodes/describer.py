@@ -7,7 +7,7 @@ from dataclasses import replace
 from pgsonde_probes.recording import Recording
 
 from .. import findings
-from ..activity.sightings import Sightings
+from ..activity.sightings import SessionIndex
 from ..activity.slots import slot_reports
 from ..activity.summary import summarise
 from ..activity.visibility import visibility_report
@@ -15,7 +15,7 @@ from ..advice import CacheAdvice, Finding, Peak
 from ..buffer_advice import Buffers
 from ..findings import EXACT_KINDS, Facts
 from ..sizing.untraced import with_counts
-from .tracker import Stretch
+from .tracker import CandidateEpisode
 
 __all__ = ["Describer", "facts_of"]
 
@@ -47,7 +47,7 @@ class Describer:
         self._buffers = buffers
         self._last: tuple[tuple[int, int], Facts] | None = None
 
-    def describe(self, stretch: Stretch, since_ns: int = 0) -> list[Finding]:
+    def describe(self, stretch: CandidateEpisode, since_ns: int = 0) -> list[Finding]:
         """The findings on the part of the stretch that is in the recording, and after that time."""
         part = self._part(max(stretch.start_ns, since_ns), stretch.end_ns)
         seen = part.unbroken() if stretch.kind in EXACT_KINDS else part
@@ -81,13 +81,13 @@ class Describer:
         if not (intervals := whole.intervals[first:last]):
             return replace(whole, intervals=[])
         before, after = (
-            bisect_right(whole.samples, ns, key=lambda sample: sample.time_ns)
+            bisect_right(whole.polls, ns, key=lambda sample: sample.time_ns)
             for ns in (intervals[0].start_ns, intervals[-1].end_ns)
         )
-        samples = list(whole.samples[max(0, before - 1) : after + 1])
+        samples = list(whole.polls[max(0, before - 1) : after + 1])
         if samples:
-            samples[-1] = replace(samples[-1], settings=whole.samples[-1].settings)
-        return replace(whole, intervals=intervals, samples=samples)
+            samples[-1] = replace(samples[-1], settings=whole.polls[-1].settings)
+        return replace(whole, intervals=intervals, polls=samples)
 
     def _facts(self, part: Recording) -> Facts:
         whole, span = self._recording, (part.intervals[0].start_ns, part.intervals[-1].end_ns)
@@ -96,7 +96,9 @@ class Describer:
         if not self._last or self._last[0] != span:
             slrus = {name: with_counts(cache, part) for name, cache in self._slrus.items()}
             facts = facts_of(part, slrus, self._buffers)
-            sightings = self._whole.sightings if self._whole else Sightings(whole, facts.activity)
+            sightings = (
+                self._whole.sightings if self._whole else SessionIndex(whole, facts.activity)
+            )
             at = bisect_right(whole.intervals, span[0], key=lambda i: i.end_ns)
             earlier = whole.intervals[at - 1] if at else None
             self._last = span, replace(facts, whole=sightings, earlier=earlier)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pgsonde_probes.recording import Interval, Recording, Sample
+from pgsonde_probes.recording import Interval, Poll, Recording
 
 from .. import findings
 from ..activity.summary import Activity, summarise
-from ..findings import EXACT_KINDS, GAP_NS, Facts, Second, Sign
+from ..findings import EXACT_KINDS, GAP_NS, Facts, Second, Signal
 
-__all__ = ["GAP_NS", "MEMORY_NS", "Load", "Stretch", "Tracker"]
+__all__ = ["GAP_NS", "MEMORY_NS", "CandidateEpisode", "Load", "Tracker"]
 
 MEMORY_NS = 600 * 10**9
 _SLIVER_SECONDS = 0.5  # a shorter interval's rate would be mostly noise
@@ -25,7 +25,7 @@ class Load(NamedTuple):
 
 
 @dataclass(eq=False)
-class Stretch:
+class CandidateEpisode:
     """A time with signs of one kind. Whether it is an episode is for that kind's find() to say."""
 
     kind: str
@@ -39,15 +39,15 @@ class Tracker:
     """Follows one run: all at once for a recording, or a second at a time for a live server."""
 
     def __init__(self) -> None:
-        self.stretches: list[Stretch] = []
-        self._latest: dict[tuple[str, str | None], Stretch] = {}
+        self.stretches: list[CandidateEpisode] = []
+        self._latest: dict[tuple[str, str | None], CandidateEpisode] = {}
         self._interval: Interval | None = None
-        self._poll: Sample | None = None
+        self._poll: Poll | None = None
         self._origin_ns = 0
 
     def feed(self, recording: Recording, last_activity: Activity | None = None) -> None:
         """Takes the intervals that it has not had. The last one's sums can be given, if known."""
-        intervals, samples = recording.intervals, recording.samples
+        intervals, samples = recording.intervals, recording.polls
         if not self._interval and intervals:
             self._origin_ns = intervals[0].start_ns
         seen_ns = self._interval.end_ns if self._interval else -1
@@ -55,7 +55,7 @@ class Tracker:
             is_last = interval is intervals[-1]
             polls = self._new_polls(samples, None if is_last else interval.end_ns)
             part = replace(
-                recording, intervals=[interval], samples=[*filter(None, [self._poll]), *polls]
+                recording, intervals=[interval], polls=[*filter(None, [self._poll]), *polls]
             )
             activity = last_activity if is_last and last_activity else summarise(part)
             second = Second(Facts(part, activity, {}, earlier=self._interval), polls)
@@ -63,21 +63,21 @@ class Tracker:
                 self._add(kind, sign, interval)
             self._interval, self._poll = interval, polls[-1] if polls else self._poll
 
-    def _new_polls(self, samples: Sequence[Sample], until_ns: int | None) -> Sequence[Sample]:
+    def _new_polls(self, samples: Sequence[Poll], until_ns: int | None) -> Sequence[Poll]:
         def after(ns: int) -> int:
             return bisect_right(samples, ns, key=lambda sample: sample.time_ns)
 
         first = after(self._poll.time_ns) if self._poll else 0
         return samples[first : None if until_ns is None else after(until_ns)]
 
-    def _add(self, kind: str, sign: Sign, interval: Interval) -> None:
+    def _add(self, kind: str, sign: Signal, interval: Interval) -> None:
         start_ns = interval.start_ns if sign.since_ns is None else sign.since_ns
         start_ns = max(self._origin_ns, min(start_ns, interval.start_ns))
         end_ns = sign.until_ns or interval.end_ns
         stretch = self._latest.get((kind, sign.subject))
         if not stretch or interval.start_ns - stretch.end_ns > GAP_NS:
             start_ns = max(start_ns, stretch.end_ns if stretch else 0)
-            stretch = Stretch(kind, sign.subject, start_ns, end_ns)
+            stretch = CandidateEpisode(kind, sign.subject, start_ns, end_ns)
             self._latest[kind, sign.subject] = stretch
             self.stretches.append(stretch)
         stretch.end_ns = end_ns

@@ -20,7 +20,7 @@ from .. import policy
 from ..activity.usage import error_seconds
 from ..advice import Finding
 from ._facts import Facts
-from ._signs import GAP_NS, About, Second, Sign
+from ._signs import GAP_NS, About, Second, Signal
 
 __all__ = [
     "ABOUT",
@@ -29,7 +29,7 @@ __all__ = [
     "KINDS",
     "Facts",
     "Second",
-    "Sign",
+    "Signal",
     "beyond_sql",
     "find",
     "signs",
@@ -39,7 +39,7 @@ KINDS = [m.name for m in pkgutil.iter_modules(__path__) if m.name[0] != "_" and 
 _MODULES = {name: importlib.import_module(f".{name}", __name__) for name in KINDS}
 ABOUT: dict[str, About] = {name: module.ABOUT for name, module in _MODULES.items()}
 EXACT_KINDS = {name for name, about in ABOUT.items() if about.needs_exact}
-_SIGNS = {name: getattr(module, "signs", lambda _: [Sign()]) for name, module in _MODULES.items()}
+_SIGNS = {name: getattr(module, "signs", lambda _: [Signal()]) for name, module in _MODULES.items()}
 
 
 def beyond_sql(header: Header) -> set[str]:
@@ -95,7 +95,7 @@ def _weighed(finding: Finding, facts: Facts) -> Finding | None:
     return replace(finding, severity=severity, share=round(share, 4), victim_queries=victims)
 
 
-def signs(second: Second) -> Iterator[tuple[str, Sign]]:
+def signs(second: Second) -> Iterator[tuple[str, Signal]]:
     """Each with its kind."""
     for kind, look in _SIGNS.items():
         for sign in look(second):

@@ -9,7 +9,7 @@ from ..advice import Finding
 from ..sizing.demands import decoding_demand, demand_evidence, demand_sentence
 from ..words import amount
 from ._facts import Facts
-from ._signs import Second, Sign
+from ._signs import Second, Signal
 
 MIN_CPU_SECONDS = 0.5
 _MANY_FILES = 1000
@@ -36,12 +36,12 @@ def sampled_spill_seconds(activity: Activity) -> float:
     return sum(tally.seconds for tally in tallies if tally)
 
 
-def spill_signs(second: Second, *phases: str) -> Iterator[Sign]:
+def spill_signs(second: Second, *phases: str) -> Iterator[Signal]:
     """A sample of a running process doesn't tell its slot, so it counts for all that may spill."""
     for name, decoder in decoders(second):
         if decoder.spill.bytes or decoder.seconds_in(*phases) > _STRAY_SECONDS:
-            yield Sign(decoder.seconds_in(*phases), name)
-    samples = second.facts.recording.samples
+            yield Signal(decoder.seconds_in(*phases), name)
+    samples = second.facts.recording.polls
     if not (second.interval.sampled and samples and samples[-1].slots):
         return
     seconds = sampled_spill_seconds(second.facts.activity)
@@ -49,7 +49,7 @@ def spill_signs(second: Second, *phases: str) -> Iterator[Sign]:
     grown = [s for s in samples[-1].slots if (s.spill_bytes or 0) > before.get(s.name, 0)]
     suspects = grown or [slot for slot in samples[-1].slots if seconds and slot.pid]
     for slot in suspects or (samples[-1].slots if seconds else ()):
-        yield Sign(seconds / max(1, len(suspects)), slot.name)
+        yield Signal(seconds / max(1, len(suspects)), slot.name)
 
 
 def megabytes(count: float) -> str:

@@ -10,7 +10,7 @@ from pgsonde_probes.recording import ALL_CACHES, Interval, Overflow, Recording, 
 
 from .. import policy
 from ..activity import rates
-from ..activity.sightings import SYNC_REP, Sightings
+from ..activity.sightings import SYNC_REP, SessionIndex
 from ..activity.slots import SlotReport
 from ..activity.summary import Activity, Usage
 from ..activity.visibility import VisibilityReport
@@ -56,7 +56,7 @@ class Facts:
     slrus: Mapping[str, CacheAdvice]
     slots: Sequence[SlotReport] = ()
     visibility: VisibilityReport | None = None
-    whole: Sightings | None = None
+    whole: SessionIndex | None = None
     """Of the recording that this is a part of."""
     earlier: Interval | None = None
     """The interval just before this part."""
@@ -65,9 +65,9 @@ class Facts:
     buffers: Buffers = field(default_factory=Buffers)
 
     @cached_property
-    def sightings(self) -> Sightings:
+    def sightings(self) -> SessionIndex:
         """Of the whole recording, so that an action allows for what has happened since."""
-        return self.whole or Sightings(self.recording, self.activity)
+        return self.whole or SessionIndex(self.recording, self.activity)
 
     @property
     def judged_seconds(self) -> float:
@@ -99,13 +99,13 @@ class Facts:
 
     def grown(self, total: str) -> int | None:
         """By how much one of the polls' Totals grew. A reset or a dropped database adds nothing."""
-        return rates.total(self.recording.samples, total)
+        return rates.total(self.recording.polls, total)
 
     def rate(self, total: str) -> float | None:
         """The same, a second."""
         if (grown := self.grown(total)) is None:
             return None
-        times = [s.time_ns for s in self.recording.samples if rates.has_total(s, total)]
+        times = [s.time_ns for s in self.recording.polls if rates.has_total(s, total)]
         return grown * 1e9 / max(1, times[-1] - times[0])
 
     def number(self, name: str) -> int | None:
@@ -134,7 +134,7 @@ class Facts:
 
     @cached_property
     def _reported_reads(self) -> Counter[str]:
-        samples = self.recording.samples if self.activity.sampled_seconds else ()
+        samples = self.recording.polls if self.activity.sampled_seconds else ()
         caches = self.recording.header.caches
         return Counter({n: c.reads for n in caches if (c := rates.reported(samples, n))})
 
@@ -177,7 +177,7 @@ class Facts:
     @cached_property
     def slot_creators(self) -> dict[int, str]:
         """The processes that were seen creating a logical slot, and its name."""
-        slots = (slot for sample in self.recording.samples for slot in sample.slots)
+        slots = (slot for sample in self.recording.polls for slot in sample.slots)
         return {slot.pid: slot.name for slot in slots if slot.pid and slot.is_being_created}
 
     def transaction(self, xid: int) -> Transaction | None:
@@ -186,7 +186,7 @@ class Facts:
 
     @cached_property
     def _transactions(self) -> dict[int, Transaction]:
-        return {t.xid: t for sample in self.recording.samples for t in sample.oldest if t.xid}
+        return {t.xid: t for sample in self.recording.polls for t in sample.oldest if t.xid}
 
     @cached_property
     def overflows(self) -> dict[Overflow, list[int]]:
@@ -205,7 +205,7 @@ class Facts:
         known = [i for i in intervals if i.counters.next_member is not None]
         if len(known) < 2 or known[-1].end_ns <= known[0].end_ns:
             made, joined = (
-                rates.entries_per_second(self.recording.samples, ALL_CACHES[name])
+                rates.entries_per_second(self.recording.polls, ALL_CACHES[name])
                 for name in MULTIXACT_CACHES
             )
             return made or 0.0, joined if self.recording.header.only_sql else None
@@ -225,7 +225,7 @@ class Facts:
             clear = more >= 3 * max(1.0, usage.multixacts_expected) ** 0.5
             return more if clear and more >= usage.multixact_samples / 20 else 0.0
 
-        if any(sample.in_recovery for sample in self.recording.samples):
+        if any(sample.in_recovery for sample in self.recording.polls):
             return self.who_pays(*MULTIXACT_CACHES), "they read what the primary creates"
         if makers := self.activity.costliest(
             lambda usage: usage.members_created if by_members else usage.multixacts_created

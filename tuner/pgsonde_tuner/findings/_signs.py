@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pgsonde_probes.recording import Interval, Sample
+from pgsonde_probes.recording import Interval, Poll
 
 from ..policy import Nature
 from ._facts import Facts
@@ -28,7 +28,7 @@ class About(NamedTuple):
     """Whether its evidence is in the kernel or in shared memory, and so not in --mode sql."""
 
 
-class Sign(NamedTuple):
+class Signal(NamedTuple):
     """The mechanism was at work in this second."""
 
     seconds: float = 0.0
@@ -45,7 +45,7 @@ class Second:
     """The facts have no sizes and no slots. Their samples begin with an older poll."""
 
     facts: Facts
-    polls: Sequence[Sample]
+    polls: Sequence[Poll]
     """Those that are new."""
 
     @property

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from pgsonde_probes.recording import Sample
+from pgsonde_probes.recording import Poll
 from pgsonde_probes.recording.readings import TableUse
 
 _LEAST_DEAD_ROWS = 1000
@@ -23,12 +23,12 @@ def is_bloated(table: TableUse) -> bool:
     return table.dead_rows >= max(_LEAST_DEAD_ROWS, table.live_rows)
 
 
-def looks(samples: Iterable[Sample]) -> list[tuple[TableUse, ...]]:
+def looks(samples: Iterable[Poll]) -> list[tuple[TableUse, ...]]:
     """Each once, although it stands in every poll until the next."""
     return list(dict.fromkeys(sample.tables for sample in samples if sample.tables))
 
 
-def ranked(samples: Sequence[Sample], figure: str) -> list[tuple[TableUse, float]]:
+def ranked(samples: Sequence[Poll], figure: str) -> list[tuple[TableUse, float]]:
     """Each table's last look, and that figure a second over all looks. The highest first."""
     every = looks(samples)
     seconds = sum(look[0].seconds for look in every)

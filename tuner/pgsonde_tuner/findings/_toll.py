@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from .. import policy
-from ..activity.summary import Usage, Who
+from ..activity.summary import StatementKey, Usage
 from ._facts import Facts
 
 UNLABELLED = "Other:Unlabelled"
@@ -29,7 +29,7 @@ def is_maintenance(text: str | None, application: str | None) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def is_foreground(who: Who) -> bool:
+def is_foreground(who: StatementKey) -> bool:
     """A client's work. Decoding has findings of its own."""
     is_client = who.backend_type in _CLIENTS or str(who.backend_type).startswith("type ")
     decodes = bool(who.text and _DECODES.search(who.text))
@@ -37,14 +37,14 @@ def is_foreground(who: Who) -> bool:
 
 
 @dataclass
-class Toll:
+class WaitCost:
     """In seconds, summed over all processes."""
 
     events: tuple[str, ...] = ()
     seconds: float = 0.0
     cpu_seconds: float = 0.0
     """The part on a CPU, as in a read from the page cache."""
-    payers: Counter[Who] = field(default_factory=Counter)
+    payers: Counter[StatementKey] = field(default_factory=Counter)
     """In nanoseconds."""
 
     def ranked(self, part: str, limit: int = 5) -> tuple[str, ...]:
@@ -72,9 +72,9 @@ def time_in(usage: Usage, events: Iterable[str]) -> float:
 
 
 def toll(
-    facts: Facts, events: tuple[str, ...], pays: Callable[[Who], bool] = is_foreground
-) -> Toll:
-    result = Toll(events)
+    facts: Facts, events: tuple[str, ...], pays: Callable[[StatementKey], bool] = is_foreground
+) -> WaitCost:
+    result = WaitCost(events)
     for who, usage in facts.activity.queries.items():
         if (seconds := time_in(usage, events)) and pays(who):
             result.seconds += seconds
@@ -83,7 +83,7 @@ def toll(
     return result
 
 
-def costly_toll(facts: Facts, events: tuple[str, ...], least_share: float = 0.0) -> Toll | None:
+def costly_toll(facts: Facts, events: tuple[str, ...], least_share: float = 0.0) -> WaitCost | None:
     """Of a routine wait, if the policy would call it costly and it has that share too."""
 
     def is_enough(seconds: float, cpu_seconds: float) -> bool:
@@ -97,13 +97,13 @@ def costly_toll(facts: Facts, events: tuple[str, ...], least_share: float = 0.0)
     return result if is_enough(result.seconds, result.cpu_seconds) else None
 
 
-def is_beside_the_queue(facts: Facts, paid: Toll) -> bool:
+def is_beside_the_queue(facts: Facts, paid: WaitCost) -> bool:
     """While more time goes to the queue for a CPU, a wait is mostly for someone in that queue."""
     asleep = paid.seconds - paid.cpu_seconds
     return paid.cpu_seconds < asleep < facts.activity.total.queued_ns / 1e9
 
 
-def _weights(facts: Facts, paid: Toll) -> dict[int, float]:
+def _weights(facts: Facts, paid: WaitCost) -> dict[int, float]:
     """Samples of time on a CPU don't tell their process, so then all of a client's time counts."""
     backends = facts.activity.backends.items()
     if 2 * paid.cpu_seconds > paid.seconds:
@@ -111,14 +111,14 @@ def _weights(facts: Facts, paid: Toll) -> dict[int, float]:
     return {pid: seconds for pid, usage in backends if (seconds := usage.seconds_in(paid.events))}
 
 
-def busy_share(facts: Facts, paid: Toll) -> float:
+def busy_share(facts: Facts, paid: WaitCost) -> float:
     """For how much of their time the sessions that pay are active at all."""
     weights, backends = _weights(facts, paid), facts.activity.backends
     busy = sum(weight * backends[pid].seconds for pid, weight in weights.items())
     return facts.load(busy / (sum(weights.values()) or 1))
 
 
-def holds_up(facts: Facts, paid: Toll) -> bool:
+def holds_up(facts: Facts, paid: WaitCost) -> bool:
     """By the policy. While the CPUs are full, so does any time on one."""
     load, cpus, total = facts.load(paid.seconds), facts.recording.header.cpus, facts.activity.total
     if 2 * paid.cpu_seconds > paid.seconds and policy.cpus_are_full(
@@ -128,7 +128,7 @@ def holds_up(facts: Facts, paid: Toll) -> bool:
     return policy.holds_up(load, busy_share(facts, paid), cpus)
 
 
-def held_up(facts: Facts, paid: Toll) -> tuple[int, ...]:
+def held_up(facts: Facts, paid: WaitCost) -> tuple[int, ...]:
     """The processes that pay most."""
     weights = _weights(facts, paid)
     return tuple(sorted(weights, key=lambda pid: -weights[pid])[:_MOST_HELD_UP])

@@ -6,20 +6,20 @@ from ..advice import Finding
 from ..policy import Nature
 from ..words import amount, span
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("WAL is not being archived", Nature.HAZARD, "archiving", needs_sql=True)
 _LEAST_FAILING_POLLS = 3
 _LEAST_GROWTH_BYTES, _LARGE_BYTES = 128 << 20, 1 << 30
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if any(poll.archiver for poll in second.polls):
-        yield Sign()
+        yield Signal()
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    seen = [(sample, sample.archiver) for sample in facts.recording.samples if sample.archiver]
+    seen = [(sample, sample.archiver) for sample in facts.recording.polls if sample.archiver]
     if not seen:
         return
     (first, earliest), (sample, archiver) = seen[0], max(seen[::-1], key=lambda p: p[1].lag_bytes)
@@ -41,7 +41,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     action = "See why archive_command, or the archive_library, is slow or hangs."
     if file:
         action = "Mend archive_command, or the place that it writes to. The log has its error."
-    if not facts.sightings.recording.samples[-1].archiver:
+    if not facts.sightings.recording.polls[-1].archiver:
         action, left = "It has since caught up.", None
     yield Finding(
         kind="archive_lag",

@@ -9,8 +9,8 @@ from ..policy import Nature
 from ..words import amount, span
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
-from ._toll import Toll, held_up, holds_up, spelled, toll
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, held_up, holds_up, spelled, toll
 
 ABOUT = About("max_wal_size forces checkpoints too often", Nature.HAZARD, "WAL", needs_sql=True)
 _OFTEN_SECONDS = 30  # the default of checkpoint_warning
@@ -22,7 +22,7 @@ _LEAST_CHECKPOINTS = 2
 def _allowance(facts: Facts) -> tuple[int, float] | None:
     """max_wal_size, and how much WAL that allows between two checkpoints."""
     size, spread = facts.number("max_wal_size"), facts.settings.get("checkpoint_completion_target")
-    if not (size and spread) or facts.recording.samples[-1].in_recovery:
+    if not (size and spread) or facts.recording.polls[-1].in_recovery:
         return None
     return size << 20, (size << 20) / (1 + float(spread.value))
 
@@ -34,18 +34,18 @@ def _image_share(facts: Facts) -> float:
     )
 
 
-def _waits(facts: Facts) -> Toll:
+def _waits(facts: Facts) -> WaitCost:
     """They are this kind's cost only if most of the WAL is there because of the checkpoints."""
     events = spelled(facts, "io:walsync", "io:walwrite", "lwlock:walwrite", "lwlock:walinsert")
-    return toll(facts, events) if 2 * _image_share(facts) >= 1 else Toll()
+    return toll(facts, events) if 2 * _image_share(facts) >= 1 else WaitCost()
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     facts = second.facts
     if (allowed := _allowance(facts)) and (
         facts.rate("wal_bytes") or 0
     ) * _OFTEN_SECONDS >= allowed[1]:
-        yield Sign(_waits(facts).seconds)
+        yield Signal(_waits(facts).seconds)
 
 
 def _affordable_mb(size: int, needed: float, free: int) -> int | None:
@@ -66,7 +66,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         1 / (facts.rate("checkpoints_requested") or 1),
         rate * _USUAL_SECONDS * size / between,
     )
-    rooms = [each.wal_free_bytes for each in facts.recording.samples if each.wal_free_bytes]
+    rooms = [each.wal_free_bytes for each in facts.recording.polls if each.wal_free_bytes]
     action = (
         f"Raise max_wal_size, which takes only a reload. At this rate {amount(needed)} would put "
         "checkpoints five minutes apart. The disk has to hold whatever you set"

@@ -7,7 +7,7 @@ from .. import policy
 from ..advice import Finding
 from ..words import span
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 from ._toll import is_foreground
 
 ABOUT = About(
@@ -18,7 +18,7 @@ _LEAST_LOGINS_A_SECOND = 10
 
 def _login_seconds(facts: Facts) -> float:
     """The quickest that a poll saw. SQL lists a process only once it has logged in."""
-    looks = (sample.connections for sample in facts.recording.samples if sample.connections)
+    looks = (sample.connections for sample in facts.recording.polls if sample.connections)
     seen = (crowd.login_seconds for each in looks for crowd in each.crowds)
     return min(filter(None, seen), default=0.0)
 
@@ -35,16 +35,16 @@ def _cpu_seconds(facts: Facts) -> float:
     return sum(usage.cpu_ns for who, usage in queries if not who.text and is_foreground(who)) / 1e9
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     facts, seconds = second.facts, _cpu_seconds(second.facts)
     if seconds and policy.is_costly(facts.load(seconds), facts.share(seconds, seconds)):
-        yield Sign(seconds)
+        yield Signal(seconds)
 
 
 def _source(facts: Facts) -> tuple[str | None, str | None, str | None]:
     """The application, address and role with the most new connections, or else processes."""
     new: Counter[tuple[str | None, str | None, str | None]] = Counter()
-    for sample in facts.recording.samples:
+    for sample in facts.recording.polls:
         for crowd in sample.connections.crowds if sample.connections else ():
             new[crowd.application or None, crowd.client, crowd.role] += crowd.new * bool(crowd.role)
     new = +new or Counter(

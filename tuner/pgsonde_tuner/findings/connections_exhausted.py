@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from pgsonde_probes.recording.readings import Connections, Crowd
+from pgsonde_probes.recording.readings import ConnectionGroup, Connections
 
 from ..advice import Finding
 from ..policy import Nature
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("the connections run out", Nature.HAZARD, "connections")
 _NEARLY_FULL = 0.95
@@ -20,7 +20,7 @@ _CROWDS_NAMED = 3
 def _looks(facts: Facts) -> list[tuple[int, Connections]]:
     """Those that found it nearly full, each with its time."""
     recording = facts.recording
-    looks = [(sample.time_ns, sample.connections) for sample in recording.samples]
+    looks = [(sample.time_ns, sample.connections) for sample in recording.polls]
     looks += [(interval.end_ns, interval.counters.connections) for interval in recording.intervals]
     full = (
         (time_ns, seen)
@@ -30,13 +30,13 @@ def _looks(facts: Facts) -> list[tuple[int, Connections]]:
     return sorted(full, key=lambda look: look[0])
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     seen = second.interval.counters.connections or any(poll.connections for poll in second.polls)
     if seen and _looks(second.facts):
-        yield Sign()
+        yield Signal()
 
 
-def _describe(crowd: Crowd) -> str:
+def _describe(crowd: ConnectionGroup) -> str:
     who = (crowd.application or "an unnamed application") + f" as {crowd.role}" * bool(crowd.role)
     if not crowd.state:  # then its address is hidden too
         return f"{crowd.count:,} in an unknown state, of {who}"

@@ -12,8 +12,8 @@ from ..policy import Nature
 from ..words import span
 from . import _tables
 from ._facts import Facts
-from ._signs import About, Second, Sign
-from ._toll import Toll, held_up, holds_up, is_foreground
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, held_up, holds_up, is_foreground
 
 ABOUT = About("costly statements use up the CPUs", Nature.ROUTINE, "CPU time")
 _LEAST_CPUS, _LEAST_SHARE_OF_CPUS = 0.25, 0.1
@@ -45,14 +45,14 @@ def _heavy(facts: Facts) -> list[Usage]:
     return heavy if sum(usage.cpu_ns for usage in heavy) >= _least_seconds(facts) * 1e9 else []
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if heavy := _heavy(second.facts):
-        yield Sign(sum(usage.cpu_ns + usage.queued_ns for usage in heavy) / 1e9)
+        yield Signal(sum(usage.cpu_ns + usage.queued_ns for usage in heavy) / 1e9)
 
 
 def _bloated(facts: Facts, text: str) -> TableUse | None:
     """One that the statement names."""
-    tables = (table for table, _ in _tables.ranked(facts.recording.samples, "dead_rows"))
+    tables = (table for table, _ in _tables.ranked(facts.recording.polls, "dead_rows"))
     return next((t for t in tables if _tables.is_bloated(t) and _tables.is_named_in(t, text)), None)
 
 
@@ -65,7 +65,7 @@ def _hidden_work(facts: Facts, text: str, scans_its_table: bool) -> str:
         )
     pages = (facts.grown("blocks_hit") or 0) + (facts.grown("blocks_read") or 0)
     # A statement reports its pages only when it ends.
-    all_report = {sample.busy for sample in facts.recording.samples} == {()}
+    all_report = {sample.busy for sample in facts.recording.polls} == {()}
     all_report &= facts.recording.header.tells_cpu
     if all_report and 0 < pages < _FEW_PAGES_A_CPU_SECOND * facts.activity.total.cpu_ns / 1e9:
         return (
@@ -80,7 +80,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         return
     total, cpus = facts.activity.total, facts.recording.header.cpu_limit
     cpu_seconds = sum(usage.cpu_ns for usage in heavy) / 1e9
-    paid = Toll((), cpu_seconds, cpu_seconds)
+    paid = WaitCost((), cpu_seconds, cpu_seconds)
     paid.payers.update({usage.who: usage.cpu_ns for usage in heavy})
     ((top, _),) = paid.payers.most_common(1)
     queries = paid.queries or (str(top.text),)
@@ -107,13 +107,13 @@ def find(facts: Facts) -> Iterator[Finding]:
             "CPU, queued for one, or held up in the kernel."
         )
     ids = {n for usage in heavy if usage.who.text == queries[0] for n in usage.query_ids}
-    if counted := rates.calls(facts.recording.samples, ids):
+    if counted := rates.calls(facts.recording.polls, ids):
         summary += (
             f" pg_stat_statements has {counted[0]:,.1f} calls a second, of {span(counted[1])}."
         )
     scanned = [
         (table, rate)
-        for table, rate in _tables.ranked(facts.recording.samples, "rows_scanned")
+        for table, rate in _tables.ranked(facts.recording.polls, "rows_scanned")
         if rate >= _MANY_ROWS_A_SECOND and table.database == top.database and table.scans
     ]
     own = [pair for pair in scanned if _tables.is_named_in(pair[0], queries[0])]

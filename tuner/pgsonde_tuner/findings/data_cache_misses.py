@@ -9,8 +9,8 @@ from ..advice import Finding, Verdict
 from ..words import amount, listed
 from . import _tables, actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
-from ._toll import Toll, costly_toll, held_up, holds_up, spelled, time_in, toll
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, costly_toll, held_up, holds_up, spelled, time_in, toll
 
 ABOUT = About("pages are read that are not in shared_buffers", policy.Nature.OVERHEAD, "reads")
 _EVENTS = (
@@ -21,7 +21,7 @@ _THRASHING = 0.25
 _ROWS_A_PAGE = 5  # with as many scanned for each page that is read, scans do the reading
 
 
-def _reads(facts: Facts) -> Toll | None:
+def _reads(facts: Facts) -> WaitCost | None:
     """A healthy server reads too. These hold sessions up, or are a large part of all lookups."""
     events = spelled(facts, *_EVENTS)
     if not policy.is_noticeable(time_in(facts.activity.total, events), facts.recording.seconds):
@@ -34,9 +34,9 @@ def _reads(facts: Facts) -> Toll | None:
     return costly if costly and holds_up(facts, costly) else None
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if paid := _reads(second.facts):
-        yield Sign(paid.seconds)
+        yield Signal(paid.seconds)
 
 
 def _sizing(facts: Facts) -> str:
@@ -57,7 +57,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         return
     reads, hits = facts.rate("blocks_read"), facts.rate("blocks_hit") or 0.0
     size = facts.number("shared_buffers")
-    ranked = _tables.ranked(facts.recording.samples, "blocks_read")
+    ranked = _tables.ranked(facts.recording.polls, "blocks_read")
     tables = [table for table, rate in ranked if 10 * rate >= sum(r for _, r in ranked)]
     cached = 2 * paid.cpu_seconds > paid.seconds
     summary = f"Reads of pages take {facts.share(paid.seconds, paid.cpu_seconds):.0%} of the time"

@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Blocked, Sample
+from pgsonde_probes.recording import Blocked, Poll
 
 from ..activity.locks import locked_object, long_ns
 from ..advice import Finding
 from ..policy import Nature
 from ..words import counted, listed
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("transactions deadlock", Nature.HAZARD, "deadlocks", needs_sql=True)
 # A poll doesn't ask for all blockers at one moment, so briefer waits can seem to form a ring.
@@ -19,7 +19,7 @@ _UNSEEN_SECONDS = 2  # a longer one would have been seen by a poll
 _REPORTED_AFTER_NS = 10**9
 
 
-def _ring(sample: Sample) -> list[Blocked]:
+def _ring(sample: Poll) -> list[Blocked]:
     """The waiters that are left after taking out those that wait for, or hold up, none of them."""
     ring = {w.pid: w for w in sample.blocked if (w.seconds or 0) >= _SETTLED_SECONDS}
     while True:
@@ -30,16 +30,16 @@ def _ring(sample: Sample) -> list[Blocked]:
         ring = left
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     facts = second.facts
     if facts.grown("deadlocks") or any(poll.blocked and _ring(poll) for poll in second.polls):
         seconds = sum(long_ns(row) for _, _, row in facts.activity.lock_rows) / 1e9
-        yield Sign(seconds, since_ns=facts.recording.samples[0].time_ns - _REPORTED_AFTER_NS)
+        yield Signal(seconds, since_ns=facts.recording.polls[0].time_ns - _REPORTED_AFTER_NS)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     recording, count = facts.recording, facts.grown("deadlocks") or 0
-    rings = [(sample, ring) for sample in recording.samples if (ring := _ring(sample))]
+    rings = [(sample, ring) for sample in recording.polls if (ring := _ring(sample))]
     if not count and all(min(w.seconds or 0 for w in r) < _CERTAIN_SECONDS for _, r in rings):
         return
     pids, texts, tables = Counter[int](), Counter[str](), Counter[str]()

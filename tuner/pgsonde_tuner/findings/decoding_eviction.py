@@ -15,7 +15,7 @@ from ._decoding import (
     spills_small_files,
 )
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "a decoder spills many small transactions", Nature.HAZARD, "logical decoding", needs_exact=True
@@ -23,7 +23,7 @@ ABOUT = About(
 _MIN_SHARE = 0.25
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     return spill_signs(second, "eviction", "spilling", "restoring")
 
 

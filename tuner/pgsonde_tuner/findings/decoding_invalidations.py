@@ -6,7 +6,7 @@ from ..advice import Finding
 from ..policy import Nature
 from ._decoding import MIN_CPU_SECONDS, decoders, is_busy_with, is_patched, slot_finding
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "a decoder keeps flushing its caches", Nature.HAZARD, "logical decoding", needs_exact=True
@@ -15,10 +15,10 @@ _MIN_SHARE = 0.4
 _PATCHED = " pgsonde's patched 15 and 18 avoid the part that grows with the number of tables."
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for name, decoder in decoders(second):
         if is_busy_with(decoder, "invalidations", _MIN_SHARE):
-            yield Sign(decoder.seconds_in("invalidations"), name)
+            yield Signal(decoder.seconds_in("invalidations"), name)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

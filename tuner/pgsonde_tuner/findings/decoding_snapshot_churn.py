@@ -6,7 +6,7 @@ from ..advice import Finding
 from ..policy import Nature
 from ._decoding import MIN_CPU_SECONDS, decoders, is_busy_with, is_patched, megabytes, slot_finding
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "a decoder keeps building catalog snapshots",
@@ -20,13 +20,13 @@ _MIN_SNAPSHOTS = 1000
 _MIN_COMMITTED_XIDS = 1000
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for name, decoder in decoders(second):
         wide = 2 * decoder.most_committed_xids >= _MIN_COMMITTED_XIDS
         spills = 2 * decoder.spilled_snapshot_bytes > decoder.spill.bytes
         if wide or spills or is_busy_with(decoder, "snapshots", _MIN_SHARE):
             phases = ("snapshots", "spilling", "restoring") if spills else ("snapshots",)
-            yield Sign(decoder.seconds_in(*phases), name)
+            yield Signal(decoder.seconds_in(*phases), name)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

@@ -14,13 +14,13 @@ from ._decoding import (
     spills_small_files,
 )
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("a decoder spills a large transaction to disk", Nature.HAZARD, "logical decoding")
 _MIN_BYTES = 16 << 20
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     return spill_signs(second, "spilling", "restoring")
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from .. import policy
 from ..advice import Finding
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 from ._toll import held_up, toll
 
 ABOUT = About("sessions queue for an extension's lock", policy.Nature.OVERHEAD, "extensions' locks")
@@ -22,10 +22,10 @@ def _is_extensions(event: str) -> bool:
     return bool(re.fullmatch(r"LWLock:(?![A-Z][A-Za-z0-9]*$|\d+$).+", event))
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for event, tally in second.facts.activity.total.waits.items():
         if _is_extensions(event) and policy.is_noticeable(tally.seconds, second.seconds):
-            yield Sign(tally.seconds, event)
+            yield Signal(tally.seconds, event)
 
 
 def _purges_per_second(facts: Facts) -> float | None:

@@ -9,7 +9,7 @@ from ..advice import Finding
 from ..policy import Nature
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "statements take too many locks for the fast path",
@@ -27,9 +27,7 @@ def _slots(recording: Recording) -> int | None:
     if not version(recording.header.major_version).has_fast_path_groups:
         return _GROUP_SLOTS
     setting = (
-        recording.samples[-1].settings.get("max_locks_per_transaction")
-        if recording.samples
-        else None
+        recording.polls[-1].settings.get("max_locks_per_transaction") if recording.polls else None
     )
     if setting is None:
         return None
@@ -42,10 +40,10 @@ def _cost(usage: Usage) -> float:
     return tally.seconds if tally and 10 * usage.slow_lock_waits >= max(1, tally.count) else 0.0
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     seconds = second.facts.activity.total.seconds_in([_EVENT])
     if seconds and seconds >= _CONTENDED * second.seconds:
-        yield Sign(seconds)
+        yield Signal(seconds)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

@@ -12,8 +12,8 @@ from ..activity.locks import LONG_HOLD_SECONDS, locked_object, long_ns
 from ..advice import Finding
 from ..words import counted, listed
 from ._facts import Facts
-from ._signs import About, Second, Sign
-from ._toll import Toll, busy_share, costly_toll, held_up, is_beside_the_queue, spelled
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, busy_share, costly_toll, held_up, is_beside_the_queue, spelled
 
 ABOUT = About("transactions queue for the same rows", policy.Nature.ROUTINE, "locks")
 _LEAST_SHARE, _MOST_OF_THE_TIME = 0.2, 0.5
@@ -24,7 +24,7 @@ _WHOLE = 0.9  # of an interval
 
 def _is_stalled(facts: Facts, interval: Interval) -> bool:
     """Return whether a poll in the interval, or just before it, found a row held for long."""
-    samples = facts.recording.samples
+    samples = facts.recording.polls
     first, last = (
         bisect_right(samples, ns, key=lambda sample: sample.time_ns)
         for ns in (interval.start_ns, interval.end_ns)
@@ -63,7 +63,7 @@ def _is_one_sessions_doing(facts: Facts, locks: tuple[str, ...]) -> bool:
     return len(waiters) < 2 or 2 * max(outsiders, default=0) > ns.total()
 
 
-def _queue(facts: Facts) -> Toll | None:
+def _queue(facts: Facts) -> WaitCost | None:
     paid = costly_toll(facts, spelled(facts, "lock:transactionid", "lock:tuple"), _LEAST_SHARE)
     if not paid or not policy.holds_up(facts.load(paid.seconds), busy_share(facts, paid)):
         return None
@@ -80,9 +80,9 @@ def _queue(facts: Facts) -> Toll | None:
     return paid
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if paid := _queue(second.facts):
-        yield Sign(paid.seconds)
+        yield Signal(paid.seconds)
 
 
 def _tables(facts: Facts) -> list[str]:
@@ -91,7 +91,7 @@ def _tables(facts: Facts) -> list[str]:
     for _, _, row in facts.activity.lock_rows:
         if (event := recording.header.wait_name(row.event)) == "Lock:tuple":
             ns[locked_object(recording, event, row) or ""] += row.ns
-    waiters = (each for sample in recording.samples for each in sample.blocked)
+    waiters = (each for sample in recording.polls for each in sample.blocked)
     for waiter in (each for each in waiters if each.xid or each.lock_type == "tuple"):
         ns[recording.name("relation", waiter.relation or 0, waiter.database or 0) or ""] += 1
     del ns[""]

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.samples import IdleTransactions
+from pgsonde_probes.recording.polls import IdleTransactions
 
 from .. import policy
 from ..advice import Finding
 from ..words import counted, listed, span
 from . import actions
 from ._facts import Facts, describe
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "sessions sit idle in a transaction", policy.Nature.HAZARD, "idle transactions", needs_sql=True
@@ -32,10 +32,10 @@ def _matters(group: IdleTransactions) -> bool:
     return group.count >= _SEVERAL or group.idle_seconds >= _LONG_SECONDS
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for poll in second.polls:
         for group in filter(_matters, poll.idle_transactions or ()):
-            yield Sign(0.0, _subject(group), poll.time_ns - int(group.idle_seconds * 1e9))
+            yield Signal(0.0, _subject(group), poll.time_ns - int(group.idle_seconds * 1e9))
 
 
 def _summary(group: IdleTransactions) -> str:
@@ -56,14 +56,14 @@ def _summary(group: IdleTransactions) -> str:
 def find(facts: Facts) -> Iterator[Finding]:
     seen = [
         (sample, group)
-        for sample in facts.recording.samples
+        for sample in facts.recording.polls
         for group in sample.idle_transactions or ()
         if _matters(group) and _subject(group) == facts.subject
     ]
     if not seen:
         return
     _, group = max(seen, key=lambda pair: (pair[1].count, pair[0].time_ns))
-    now = facts.sightings.recording.samples[-1].idle_transactions
+    now = facts.sightings.recording.polls[-1].idle_transactions
     if now is not None and all(_subject(each) != facts.subject for each in now):
         action = actions.Action("They have since moved on. Have the application commit sooner.")
     else:

@@ -10,7 +10,7 @@ from ..policy import SHORTEST_SECONDS, Nature, is_noticeable
 from ..words import span
 from . import actions
 from ._facts import Facts, describe
-from ._signs import GAP_NS, About, Second, Sign
+from ._signs import GAP_NS, About, Second, Signal
 
 ABOUT = About("one session blocks others", Nature.STALL, "locks")
 _MAX_FINDINGS = 5
@@ -19,12 +19,12 @@ _MAX_HELD_UP = 100
 _SLIVER_NS = 500_000_000
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     """The seconds before and after have the first and the last part of a counted wait."""
     name, interval = second.facts.recording.header.wait_name, second.interval
     rows = (row for _, _, row in second.facts.activity.lock_rows)
     if ns := sum(long_ns(row) for row in rows if not is_notify_lock(name(row.event), row)):
-        yield Sign(ns / 1e9, since_ns=interval.start_ns - 1, until_ns=interval.end_ns + 1)
+        yield Signal(ns / 1e9, since_ns=interval.start_ns - 1, until_ns=interval.end_ns + 1)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

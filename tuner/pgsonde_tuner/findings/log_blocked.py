@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from .. import policy
 from ..advice import Finding
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 from ._toll import UNLABELLED, held_up, toll
 
 ABOUT = About(
@@ -14,9 +14,9 @@ ABOUT = About(
 _LEAST_LOOKS = 2
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if any(sleep.writes_log for sleep in second.interval.counters.sleeps):
-        yield Sign(second.facts.activity.total.seconds_in([UNLABELLED]))
+        yield Signal(second.facts.activity.total.seconds_in([UNLABELLED]))
 
 
 def find(facts: Facts) -> Iterator[Finding]:

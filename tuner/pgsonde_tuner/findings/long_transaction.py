@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Sample, Transaction
+from pgsonde_probes.recording import Poll, Transaction
 
 from ..activity import rates
 from ..activity.summary import summarise
@@ -10,7 +10,7 @@ from ..advice import Finding
 from ..policy import SHORTEST_SECONDS, Nature, is_noticeable
 from . import actions
 from ._facts import MULTIXACT_CACHES, Facts, describe, lock_events
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "a transaction that has written stays open", Nature.HAZARD, "long transactions", needs_sql=True
@@ -27,7 +27,7 @@ def _is_long(session: Transaction) -> bool:
     return (session.xid_age or 0) >= _MIN_XID_AGE and (session.seconds or 0) >= least
 
 
-def _began_ns(sample: Sample, session: Transaction) -> int:
+def _began_ns(sample: Poll, session: Transaction) -> int:
     return sample.time_ns - int((session.seconds or 0) * 1e9)
 
 
@@ -41,25 +41,25 @@ def _mattered(facts: Facts, ended: Transaction) -> bool:
     return is_noticeable(cost, SHORTEST_SECONDS)
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     """Only the oldest has a cost. One that has overflowed has a finding of its own."""
     overflowed = {overflow.xid for overflow in second.interval.counters.overflows}
     for poll in second.polls:
         lasting = (t for t in poll.oldest if _is_long(t) and t.xid not in overflowed)
         if oldest := max(lasting, key=lambda t: t.xid_age or 0, default=None):
             seconds = second.facts.cache_seconds(*_WIDENED)
-            yield Sign(seconds, f"XID {oldest.xid}", _began_ns(poll, oldest))
+            yield Signal(seconds, f"XID {oldest.xid}", _began_ns(poll, oldest))
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    seen = (t for sample in facts.recording.samples for t in sample.oldest if _is_long(t))
+    seen = (t for sample in facts.recording.polls for t in sample.oldest if _is_long(t))
     if not (own := [t for t in seen if f"XID {t.xid}" == facts.subject]):
         return
     if (oldest := own[-1]).xid in {overflow.xid for overflow in facts.overflows}:
         return
     if (ended := facts.sightings.has_ended(oldest)) and not _mattered(facts, oldest):
         return
-    rate = rates.xids_per_second(facts.recording.samples) or 0.0
+    rate = rates.xids_per_second(facts.recording.polls) or 0.0
     cache = facts.slrus["subtransaction"]
     per_page = cache.cache.entries_per_page
     sizes = [point.buffers for point in cache.curve if point.predicted_reads is not None]

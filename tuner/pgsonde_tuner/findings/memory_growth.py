@@ -9,7 +9,7 @@ from ..advice import Finding
 from ..policy import Nature
 from ..words import amount, span
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 from ._toll import is_foreground
 
 ABOUT = About(
@@ -32,9 +32,9 @@ def _is_notable(growth: Growth) -> bool:
     return lasts and growth.grown_bytes >= _LEAST_BYTES
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for growth in filter(_is_notable, second.interval.counters.growths):
-        yield Sign(since_ns=second.interval.end_ns - round(growth.seconds * 1e9))
+        yield Signal(since_ns=second.interval.end_ns - round(growth.seconds * 1e9))
 
 
 def _is_unbounded(facts: Facts, growth: Growth) -> bool:

@@ -8,7 +8,7 @@ from ..advice import Finding
 from ..policy import Nature
 from ..words import amount
 from ._facts import MULTIXACT_CACHES, Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("multixacts use up their member space", Nature.HAZARD, "multixacts")
 MIN_MULTIXACTS_A_SECOND = 100
@@ -30,11 +30,11 @@ def is_growing(facts: Facts) -> bool:
     return (members or 0) >= max(least, _MIN_MEMBERS_EACH * multixacts)
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     """Also those of multixact_churn, so that the two judge the same episodes."""
     multixacts, members = second.facts.multixact_rates
     if multixacts >= MIN_MULTIXACTS_A_SECOND or (members or 0) >= _MIN_MEMBERS_A_SECOND:
-        yield Sign(second.facts.cache_seconds(*MULTIXACT_CACHES))
+        yield Signal(second.facts.cache_seconds(*MULTIXACT_CACHES))
 
 
 def find(facts: Facts) -> Iterator[Finding]:

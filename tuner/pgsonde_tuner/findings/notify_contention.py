@@ -7,17 +7,17 @@ from ..activity.locks import is_notify_lock
 from ..advice import Finding
 from ..policy import Nature, is_noticeable
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("commits queue for the NOTIFY lock", Nature.OVERHEAD, "NOTIFY")
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     name = second.facts.recording.header.wait_name
     rows = (row for _, _, row in second.facts.activity.lock_rows)
     seconds = sum(row.ns for row in rows if is_notify_lock(name(row.event), row)) / 1e9
     if is_noticeable(seconds, second.seconds):
-        yield Sign(seconds)
+        yield Signal(seconds)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

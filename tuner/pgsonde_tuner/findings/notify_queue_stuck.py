@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
+from pgsonde_probes.recording.polls import LONG_QUEUE_PAGES
+
 from pgsonde_probes.recording import PAGE_BYTES
-from pgsonde_probes.recording.samples import LONG_QUEUE_PAGES
 
 from ..activity.notify_queue import backlog
 from ..advice import Finding
 from ..policy import Nature
 from . import actions
 from ._facts import Facts, describe
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "a listener keeps the NOTIFY queue from emptying", Nature.HAZARD, "NOTIFY", needs_sql=True
@@ -18,9 +19,9 @@ ABOUT = About(
 _SUSPECTS_NAMED = 5
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if any((poll.notify_queue_pages or 0) >= LONG_QUEUE_PAGES for poll in second.polls):
-        yield Sign(second.facts.cache_seconds("notify"))
+        yield Signal(second.facts.cache_seconds("notify"))
 
 
 def find(facts: Facts) -> Iterator[Finding]:

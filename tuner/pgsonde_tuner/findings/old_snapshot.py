@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pgsonde_probes.recording import Sample, Transaction
+from pgsonde_probes.recording import Poll, Transaction
 from pgsonde_probes.recording.readings import Consumer, TableUse
 
 from ..advice import Finding
@@ -13,8 +13,8 @@ from ..policy import Nature
 from ..words import listed, span
 from . import _tables, actions
 from ._facts import Facts, describe
-from ._signs import About, Second, Sign
-from ._toll import Toll, holds_up, is_foreground, is_maintenance
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, holds_up, is_foreground, is_maintenance
 
 ABOUT = About("an old snapshot lets tables bloat", Nature.HAZARD, "old snapshots", needs_sql=True)
 _LEAST_SECONDS = 5
@@ -41,10 +41,10 @@ class _Hold(NamedTuple):
     holder: _Holder
     seconds: float
     tables: list[TableUse]
-    sample: Sample
+    sample: Poll
 
 
-def _holders(sample: Sample) -> list[_Holder]:
+def _holders(sample: Poll) -> list[_Holder]:
     """The oldest first. Other vacuums disregard a vacuum's snapshot."""
     found = [
         _Holder(sample.next_xid - age, age, session)
@@ -69,7 +69,7 @@ def _open_seconds(holder: _Holder) -> float:
     return (holder.session and holder.session.seconds) or 0.0
 
 
-def _hold(before: Sample, sample: Sample) -> _Hold | None:
+def _hold(before: Poll, sample: Poll) -> _Hold | None:
     """What has held the horizon since the poll before, if that lets any table bloat."""
     bloated = list(filter(_tables.is_bloated, sample.tables))
     if not bloated or (xids := sample.next_xid - before.next_xid) <= 0:
@@ -94,9 +94,9 @@ def _hold(before: Sample, sample: Sample) -> _Hold | None:
     return None
 
 
-def _readers(facts: Facts, tables: list[TableUse]) -> Toll:
+def _readers(facts: Facts, tables: list[TableUse]) -> WaitCost:
     """All the time on a CPU, or queued for one, of the statements that name those tables."""
-    paid = Toll()
+    paid = WaitCost()
     for who, usage in facts.activity.queries.items():
         if is_foreground(who) and any(_tables.is_named_in(table, who.text) for table in tables):
             paid.payers[who] += usage.cpu_ns + usage.queued_ns
@@ -105,15 +105,15 @@ def _readers(facts: Facts, tables: list[TableUse]) -> Toll:
     return paid
 
 
-def signs(second: Second) -> Iterator[Sign]:
-    samples = second.facts.recording.samples
+def signs(second: Second) -> Iterator[Signal]:
+    samples = second.facts.recording.polls
     if len(samples) > 1 and samples[-1].tables and (hold := _hold(samples[-2], samples[-1])):
         since_ns = hold.sample.time_ns - round(hold.seconds * 1e9)
-        yield Sign(_readers(second.facts, hold.tables).seconds, hold.holder.name, since_ns)
+        yield Signal(_readers(second.facts, hold.tables).seconds, hold.holder.name, since_ns)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    pairs = reversed(list(pairwise(facts.recording.samples)))
+    pairs = reversed(list(pairwise(facts.recording.polls)))
     holds = (_hold(before, sample) for before, sample in pairs if sample.tables)
     if not (hold := next((h for h in holds if h and h.holder.name == facts.subject), None)):
         return
@@ -130,7 +130,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         who = f"The feedback of standby {standby}" if standby else "The last feedback of a standby"
         who += f", through slot {slot.slot}," if slot else ""
         action = actions.end_feedback(slot)
-    newest = _holders(facts.sightings.recording.samples[-1])
+    newest = _holders(facts.sightings.recording.polls[-1])
     if (holder.name, holder.xmin) not in {(each.name, each.xmin) for each in newest}:
         action = actions.Action("It has since let go, so there is nothing left to end.")
     action += (

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Sample, Transaction
+from pgsonde_probes.recording import Poll, Transaction
 
 from .. import policy
 from ..advice import Finding
 from ..words import amount, counted, span
 from . import actions
 from ._facts import Facts, describe
-from ._signs import About, Second, Sign
-from ._toll import Toll, spelled, toll
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, spelled, toll
 
 ABOUT = About("this standby's replay is held up", policy.Nature.STALL, "replication")
 _PAUSE, _SNAPSHOT = "ipc:recoverypause", "ipc:recoveryconflictsnapshot"
@@ -26,17 +26,17 @@ _REASONS = {
 }
 
 
-def _stall(facts: Facts) -> Toll:
+def _stall(facts: Facts) -> WaitCost:
     events = spelled(facts, *_REASONS)
-    return toll(facts, events, lambda who: who.backend_type == "startup") if events else Toll()
+    return toll(facts, events, lambda who: who.backend_type == "startup") if events else WaitCost()
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if policy.is_noticeable(seconds := _stall(second.facts).seconds, second.seconds):
-        yield Sign(seconds)
+        yield Signal(seconds)
 
 
-def _readers(sample: Sample, event: str) -> tuple[list[Transaction], bool]:
+def _readers(sample: Poll, event: str) -> tuple[list[Transaction], bool]:
     """Those that replay may be waiting for, and whether that is certain of the first."""
     assert sample.replay
     if wait := next((each for each in sample.blocked if each.pid == sample.replay.pid), None):
@@ -59,7 +59,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     recording, backends = facts.recording, facts.activity.backends
     startup = {pid: u for pid, u in backends.items() if u.who.backend_type == "startup"}
     event = max(stall.events, key=lambda e: sum(u.seconds_in([e]) for u in startup.values()))
-    polls = [s for s in recording.samples if s.replay and s.replay.wait_event == event]
+    polls = [s for s in recording.polls if s.replay and s.replay.wait_event == event]
     polls = [sample for sample in polls if sample.blocked] or polls
     replay = polls[-1].replay if polls else None
     readers, certain = _readers(polls[-1], event.lower()) if polls else ([], False)
@@ -70,7 +70,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         for waiter in sample.blocked
         if sample.replay and sample.replay.pid in waiter.blockers
     }
-    queue = Toll()
+    queue = WaitCost()
     for _, who, row in facts.activity.lock_rows:
         if row.pid in behind:
             queue.payers[who] += row.ns

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording import Sample
+from pgsonde_probes.recording import Poll
 from pgsonde_probes.recording.readings import Replica
 
 from .. import policy
@@ -11,7 +11,7 @@ from ..advice import Finding
 from ..policy import Severity
 from ..words import amount, span
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("a standby is behind", policy.Nature.HAZARD, "standbys' lag", needs_sql=True)
 _THIS = "this standby"
@@ -21,7 +21,7 @@ _STEADY_GROWTH, _LEAST_STEADY_SECONDS = 0.25, 1.5
 _GRACE_SECONDS = 10
 _DELAY_EVENT = "Timeout:RecoveryApplyDelay"
 
-_Seen = Sequence[tuple[Sample, Replica]]
+_Seen = Sequence[tuple[Poll, Replica]]
 
 _CAUSES = {
     "receiving": "Most of that WAL has not reached it.",
@@ -52,9 +52,9 @@ def _subject(replica: Replica) -> str:
     return f"{replica.name or 'unnamed'} at {replica.client or 'a local socket'}"
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for subject in {_subject(each) for poll in second.polls for each in poll.replicas or ()}:
-        yield Sign(subject=subject)
+        yield Signal(subject=subject)
 
 
 def _stage(replica: Replica) -> str:
@@ -104,7 +104,7 @@ def _summary(replica: Replica, cause: str) -> str:
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    samples = facts.recording.samples
+    samples = facts.recording.polls
     seen = [
         (s, each) for s in samples for each in s.replicas or () if _subject(each) == facts.subject
     ]
@@ -112,7 +112,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         return
     ((cause, polls),) = Counter(_stage(each) for _, each in seen).most_common(1)
     worst = max((r for _, r in reversed(seen) if _stage(r) == cause), key=lambda r: r.lag_seconds)
-    now = facts.sightings.recording.samples[-1].replicas
+    now = facts.sightings.recording.polls[-1].replicas
     is_over = now is not None and all(_subject(each) != facts.subject for each in now)
     summary, action = _summary(worst, cause), _ACTIONS[cause]
     if cause == "disconnected":

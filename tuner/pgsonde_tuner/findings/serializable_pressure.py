@@ -9,8 +9,8 @@ from ..advice import Finding
 from ..words import span
 from . import actions
 from ._facts import Facts, describe
-from ._signs import About, Second, Sign
-from ._toll import Toll, spelled, toll
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, spelled, toll
 
 ABOUT = About(
     "an open transaction lets serializable ones pile up conflicts",
@@ -34,7 +34,7 @@ _LAST_LOOKS = 4
 _LEAST_LOOKS = 2
 
 
-def _waits(facts: Facts) -> Toll:
+def _waits(facts: Facts) -> WaitCost:
     return toll(facts, spelled(facts, *(f"lwlock:{name}" for name in _LOCKS)))
 
 
@@ -45,17 +45,19 @@ def _failures(facts: Facts) -> int:
     return rollbacks if rollbacks >= least else 0
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     counters = second.interval.counters
     if counters.conflicts:
         (used, size), seconds = counters.conflicts, _waits(second.facts).seconds
         if used >= _IN_USE * size or policy.is_noticeable(seconds, second.seconds):
-            yield Sign(seconds, f"xmin {counters.serializable_xmin}", second.interval.start_ns - 1)
+            yield Signal(
+                seconds, f"xmin {counters.serializable_xmin}", second.interval.start_ns - 1
+            )
 
 
 def _suspects(facts: Facts, xmin: int | None) -> list[Transaction]:
     """Those with that xmin. SQL has no isolation levels, and any open XID has that effect."""
-    for sample in reversed(facts.recording.samples):
+    for sample in reversed(facts.recording.polls):
         found = [
             each
             for each in sample.oldest

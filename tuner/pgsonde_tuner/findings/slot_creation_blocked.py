@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Blocked, Sample
+from pgsonde_probes.recording import Blocked, Poll
 
 from ..activity.locks import root_session
 from ..advice import Finding
 from ..policy import Nature
 from . import actions
 from ._facts import Facts, describe
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 from ._toll import UNLABELLED
 
 ABOUT = About(
@@ -19,11 +19,11 @@ _MIN_SECONDS = 1.0
 _LOCK_WAIT = "Lock:transactionid"
 
 
-def _creators(sample: Sample) -> dict[int, str]:
+def _creators(sample: Poll) -> dict[int, str]:
     return {slot.pid: slot.name for slot in sample.slots if slot.pid and slot.is_being_created}
 
 
-def _stuck(sample: Sample) -> Iterator[tuple[str, Blocked]]:
+def _stuck(sample: Poll) -> Iterator[tuple[str, Blocked]]:
     creating = _creators(sample)
     for waiter in sample.blocked:
         lasting = waiter.blockers and (waiter.seconds or 0) >= _MIN_SECONDS
@@ -43,21 +43,21 @@ def _slept(facts: Facts, pid: int) -> float:
     return _waited(facts, pid, UNLABELLED)
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for poll in second.polls:
         for slot, waiter in _stuck(poll):
             since_ns = poll.time_ns - int((waiter.seconds or 0) * 1e9)
-            yield Sign(_waited(second.facts, waiter.pid, _LOCK_WAIT), slot, since_ns)
+            yield Signal(_waited(second.facts, waiter.pid, _LOCK_WAIT), slot, since_ns)
         if poll.in_recovery:
             for pid, slot in _creators(poll).items():
-                yield Sign(_slept(second.facts, pid), slot)
+                yield Signal(_slept(second.facts, pid), slot)
 
 
 def _on_a_standby(facts: Facts) -> Iterator[Finding]:
     """The primary's transactions hold no lock here, so the creator sleeps in no wait event."""
     seen = [
         (sample, pid)
-        for sample in facts.recording.samples
+        for sample in facts.recording.polls
         for pid, slot in _creators(sample).items()
         if sample.in_recovery and slot == facts.subject
     ]
@@ -104,7 +104,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     yield from _on_a_standby(facts)
     longest = {
         (slot, waiter.xid): (waiter, sample)
-        for sample in facts.recording.samples
+        for sample in facts.recording.polls
         for slot, waiter in _stuck(sample)
     }
     for (slot, xid), (waiter, sample) in longest.items():

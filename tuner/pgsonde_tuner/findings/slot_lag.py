@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording import Sample
+from pgsonde_probes.recording import Poll
 from pgsonde_probes.recording.readings import Consumer
 
 from ..advice import Finding
@@ -10,7 +10,7 @@ from ..policy import Nature
 from ..words import amount, span
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 from ._toll import spelled
 
 ABOUT = About("a replication slot falls behind", Nature.HAZARD, "replication", needs_sql=True)
@@ -20,7 +20,7 @@ _SILENT_SECONDS = 12  # consumers reply every 10 s by default
 _LEAST_POLLS = 4
 _BUSY = 0.7  # of the walsender's time
 
-_Seen = Sequence[tuple[Sample, Consumer]]
+_Seen = Sequence[tuple[Poll, Consumer]]
 
 
 def _is_behind(consumer: Consumer) -> bool:
@@ -37,16 +37,16 @@ def _blocked_seconds(facts: Facts, pid: int | None) -> float:
     return sender.seconds_in(spelled(facts, "client:walsenderwritedata")) if sender else 0.0
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if not (second.polls and (poll := second.polls[-1]).consumers):
         return
-    earlier = second.facts.recording.samples[0]
+    earlier = second.facts.recording.polls[0]
     before = {consumer.slot: consumer.lag_bytes or 0 for consumer in earlier.consumers}
     for consumer in poll.consumers:
         lag = consumer.lag_bytes or 0
         if lag >= _LARGE_BYTES or (lag > before.get(consumer.slot, 0) and _is_behind(consumer)):
             seconds = _blocked_seconds(second.facts, consumer.pid)
-            yield Sign(seconds, consumer.slot, earlier.time_ns)
+            yield Signal(seconds, consumer.slot, earlier.time_ns)
 
 
 def _keeps_growing(seen: _Seen) -> bool:
@@ -55,7 +55,7 @@ def _keeps_growing(seen: _Seen) -> bool:
     return len(lags) >= _LEAST_POLLS and rises and lags[-1] - lags[0] >= _LEAST_GROWTH_BYTES
 
 
-def _outlook(sample: Sample, consumer: Consumer, rate: float) -> tuple[float | None, str]:
+def _outlook(sample: Poll, consumer: Consumer, rate: float) -> tuple[float | None, str]:
     limits = [
         (room, what)
         for room, what in (
@@ -98,7 +98,7 @@ def _who_is_slow(facts: Facts, seen: _Seen) -> tuple[str | None, str]:
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    samples = facts.recording.samples
+    samples = facts.recording.polls
     seen = [(s, each) for s in samples for each in s.consumers if each.slot == facts.subject]
     if not seen:
         return
@@ -120,7 +120,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     summary += (
         "The WAL that it needs is gone." if kept is None else f"It keeps {amount(kept)} of WAL."
     )
-    newest = facts.sightings.recording.samples[-1]
+    newest = facts.sightings.recording.polls[-1]
     now = next((each for each in newest.consumers if each.slot == consumer.slot), None)
     if now and 2 * (now.lag_bytes or 0) >= (consumer.lag_bytes or 0):
         action = actions.free_slot(consumer, slow)

@@ -7,17 +7,17 @@ from pgsonde_probes.recording import ALL_CACHES
 from ..advice import Finding
 from ..policy import Nature, is_noticeable
 from ._facts import Facts, lock_events
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("sessions queue for an SLRU's lock", Nature.OVERHEAD, "SLRU locks", needs_exact=True)
 _EVENTS = {name: [e for e in lock_events(name) if not e.endswith("Buffer")] for name in ALL_CACHES}
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for name in second.facts.recording.header.caches:
         seconds = second.facts.activity.total.seconds_in(_EVENTS[name])
         if is_noticeable(seconds, second.seconds):
-            yield Sign(seconds, name)
+            yield Signal(seconds, name)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

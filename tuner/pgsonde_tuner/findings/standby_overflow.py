@@ -10,7 +10,7 @@ from ..advice import Finding
 from ..policy import Nature
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "this standby's snapshots have overflowed", Nature.HAZARD, "subtransactions", needs_sql=True
@@ -19,9 +19,9 @@ _MIN_LOOKUPS_A_SECOND = 1000
 _STRAY_SECONDS = 0.02
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     """A statement reports its lookups when it ends, but traced reads show at once."""
-    samples, name = second.facts.recording.samples, "subtransaction"
+    samples, name = second.facts.recording.polls, "subtransaction"
     if not (samples and samples[-1].in_recovery):
         return
     lookups = rates.stat_total(samples, name, lambda stat: stat.hits + stat.reads) or 0
@@ -29,12 +29,12 @@ def signs(second: Second) -> Iterator[Sign]:
     lookups -= samples[-1].next_xid - samples[0].next_xid
     seconds = second.facts.cache_seconds(name)
     if lookups >= _MIN_LOOKUPS_A_SECOND * min(1.0, second.seconds) > 0 or seconds > _STRAY_SECONDS:
-        yield Sign(seconds)
+        yield Signal(seconds)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     recording, cache = facts.recording, facts.slrus["subtransaction"]
-    samples = [sample for sample in recording.samples if sample.in_recovery]
+    samples = [sample for sample in recording.polls if sample.in_recovery]
     if not samples or "csnlog" in facts.slrus:
         return
     # Replay itself touches the cache up to once for each XID.

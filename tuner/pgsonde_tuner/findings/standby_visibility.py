@@ -8,7 +8,7 @@ from ..policy import Nature
 from ..sizing.demands import demand_evidence, demand_sentence, visibility_demand
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About(
     "this standby's snapshots are too wide for its caches",
@@ -19,9 +19,9 @@ ABOUT = About(
 _MIN_LOOKUPS_A_SECOND = 1000
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if second.facts.activity.total.csn_lookups >= _MIN_LOOKUPS_A_SECOND * second.seconds > 0:
-        yield Sign(second.facts.cache_seconds("csnlog"))
+        yield Signal(second.facts.cache_seconds("csnlog"))
 
 
 def find(facts: Facts) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from ..advice import Finding
 from ..policy import Nature
 from ..words import counted
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("a subscription keeps failing", Nature.HAZARD, "replication", needs_sql=True)
 _LEAST_ERRORS = 2
@@ -17,16 +17,16 @@ def _errors(facts: Facts, name: str | None) -> tuple[int, int]:
     """The new ones, in applying and in a first copy."""
     counts = [
         next((each[1:] for each in sample.subscription_errors if each[0] == name), (0, 0))
-        for sample in facts.recording.samples
+        for sample in facts.recording.polls
     ]
     applying, copying = (sum(max(0, b[n] - a[n]) for a, b in pairwise(counts)) for n in (0, 1))
     return applying, copying
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for name, *_ in (each for poll in second.polls[-1:] for each in poll.subscription_errors):
         if any(_errors(second.facts, name)):
-            yield Sign(subject=name)
+            yield Signal(subject=name)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

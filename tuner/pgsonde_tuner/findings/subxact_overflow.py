@@ -10,7 +10,7 @@ from ..advice import Finding
 from ..policy import Nature
 from . import actions
 from ._facts import Facts, describe
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("a transaction has too many subtransactions", Nature.HAZARD, "subtransactions")
 _LIMIT = "64 savepoints and EXCEPTION blocks between commits"
@@ -66,12 +66,12 @@ def _timestamp(time: float, precision: str) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     """One that is open at the end of a second lasts into the next."""
     interval, still_open = second.interval, bool(second.facts.overflows)
     if still_open or interval.counters.overflow_events:
         seconds = second.facts.cache_seconds("subtransaction")
-        yield Sign(seconds, until_ns=interval.end_ns + still_open)
+        yield Signal(seconds, until_ns=interval.end_ns + still_open)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from ..advice import Finding
 from ..words import clock, counted, span
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 from ._toll import costly_toll, held_up, holds_up, toll
 
 ABOUT = About("commits wait for a synchronous standby", policy.Nature.STALL, "replication")
@@ -19,14 +19,14 @@ _LEAST_SHARE = 0.5  # for waits that are each short
 
 def _mean_seconds(facts: Facts, seconds: float) -> float | None:
     """A commit that waits has an XID, so the new XIDs stand in where waits were not counted."""
-    samples = facts.recording.samples
+    samples = facts.recording.polls
     count = facts.activity.count(facts.activity.total.waits[SYNC_REP].count)
     if count is None and len(samples) > 1:
         count = samples[-1].next_xid - samples[0].next_xid
     return None if count is None else seconds / max(1, count)
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     facts = second.facts
     if not policy.is_noticeable(seconds := facts.activity.total.seconds_in([SYNC_REP]), 1.0):
         return
@@ -36,13 +36,13 @@ def signs(second: Second) -> Iterator[Sign]:
         or (_mean_seconds(facts, seconds) or 0) >= _SLOW_SECONDS
         or ((paid := costly_toll(facts, (SYNC_REP,), _LEAST_SHARE)) and holds_up(facts, paid))
     ):
-        yield Sign(seconds)
+        yield Signal(seconds)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     if not (paid := toll(facts, (SYNC_REP,), lambda _: True)).seconds:
         return
-    polls = [sample for sample in facts.recording.samples if sample.sync_waits]
+    polls = [sample for sample in facts.recording.polls if sample.sync_waits]
     last = polls[-1] if polls else None
     waits = last.sync_waits if last else None
     summary = f"On average {facts.load(paid.seconds):.1f} commits wait for a synchronous standby."
@@ -55,7 +55,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         )
     elif mean := _mean_seconds(facts, paid.seconds):
         summary += f" Each waits for about {span(mean)}."
-    action = actions.free_commits(facts.recording.samples[-1] if facts.recording.samples else None)
+    action = actions.free_commits(facts.recording.polls[-1] if facts.recording.polls else None)
     yield Finding(
         kind="sync_replication",
         seconds=paid.seconds,

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from .. import policy
 from ..activity.slots import configured_kb
-from ..activity.summary import Who
+from ..activity.summary import StatementKey
 from ..advice import Finding
 from ..sizing.allowance import Demand
 from ..sizing.demands import demand_evidence, demand_sentence
 from ..words import amount, counted
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 from ._toll import held_up, spelled, time_in, toll
 
 ABOUT = About("sorts or hashes spill to disk", policy.Nature.OVERHEAD, "temporary files")
@@ -22,21 +22,21 @@ _LEAST_KB, _MOST_KB = 4 << 10, 128 << 10
 _DEFAULT_HASH_MULTIPLIER, _DEFAULT_PARALLEL_WORKERS = 2.0, 8
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     events = spelled(second.facts, *_EVENTS)
     if policy.is_noticeable(time_in(second.facts.activity.total, events), second.seconds):
         paid = toll(second.facts, events)
         if policy.is_noticeable(paid.seconds, second.seconds):
-            yield Sign(paid.seconds)
+            yield Signal(paid.seconds)
 
 
 def _largest_bytes(facts: Facts) -> int:
     """A sort has one file. A hash has many, which only a look at the folder adds up."""
     mean = (facts.grown("temp_bytes") or 0) // (facts.grown("temp_files") or 1)
-    return max([mean, *(sample.temp_bytes or 0 for sample in facts.recording.samples)])
+    return max([mean, *(sample.temp_bytes or 0 for sample in facts.recording.polls)])
 
 
-def _hash_multiplier(facts: Facts, who: Who) -> float:
+def _hash_multiplier(facts: Facts, who: StatementKey) -> float:
     """Return the largest hash_mem_multiplier that a session of that role may have."""
     if not (setting := facts.settings.get("hash_mem_multiplier")):
         return _DEFAULT_HASH_MULTIPLIER
@@ -48,9 +48,9 @@ def _hash_multiplier(facts: Facts, who: Who) -> float:
     return max(values)
 
 
-def _demand(facts: Facts, who: Who, kb: int) -> tuple[Demand, str]:
+def _demand(facts: Facts, who: StatementKey, kb: int) -> tuple[Demand, str]:
     """Return what that work_mem may take, with one hash in each process, and a sentence on it."""
-    sessions = max(1, *(sample.clients or 0 for sample in facts.recording.samples))
+    sessions = max(1, *(sample.clients or 0 for sample in facts.recording.polls))
     processes, workers = counted(sessions, "session"), 0
     if any(each.backend_type == "parallel worker" for each in facts.activity.queries):
         workers = facts.number("max_parallel_workers") or _DEFAULT_PARALLEL_WORKERS
@@ -62,7 +62,9 @@ def _demand(facts: Facts, who: Who, kb: int) -> tuple[Demand, str]:
     return demand, f"A hash may then take {amount(each)}, in each of {processes}."
 
 
-def _remedy(facts: Facts, who: Who, largest: int) -> tuple[actions.Action, dict[str, object]]:
+def _remedy(
+    facts: Facts, who: StatementKey, largest: int
+) -> tuple[actions.Action, dict[str, object]]:
     """Return the advice on work_mem, and its evidence."""
 
     def no_size(reason: str) -> tuple[actions.Action, dict[str, object]]:
@@ -84,7 +86,7 @@ def _remedy(facts: Facts, who: Who, largest: int) -> tuple[actions.Action, dict[
             f"{amount(1024 * _MOST_KB)} is too much to set for a role. {concurrency} If the memory "
             "is there, use SET LOCAL for this statement alone."
         )
-    change = actions.set_for_role(facts.recording.samples[-1], who, "work_mem", f"'{kb >> 10}MB'")
+    change = actions.set_for_role(facts.recording.polls[-1], who, "work_mem", f"'{kb >> 10}MB'")
     action = change + concurrency + demand_sentence(demand)
     return action, {"advised_work_mem_kb": kb, **demand_evidence(demand)}
 

@@ -7,8 +7,8 @@ from ..advice import Finding
 from ..policy import Nature
 from ._facts import Facts
 from ._meanings import is_routine, meaning
-from ._signs import About, Second, Sign
-from ._toll import UNLABELLED, Toll, costly_toll, held_up, holds_up, is_beside_the_queue
+from ._signs import About, Second, Signal
+from ._toll import UNLABELLED, WaitCost, costly_toll, held_up, holds_up, is_beside_the_queue
 
 ABOUT = About(
     "much time goes to a wait whose cause pgsonde can't name", Nature.ROUTINE, "other waits"
@@ -16,19 +16,19 @@ ABOUT = About(
 _LEAST_SHARE = 0.2
 
 
-def _large(facts: Facts, event: str) -> Toll | None:
+def _large(facts: Facts, event: str) -> WaitCost | None:
     if not (paid := costly_toll(facts, (event,), _LEAST_SHARE)) or is_beside_the_queue(facts, paid):
         return None
     return paid if not is_routine(event) or holds_up(facts, paid) else None
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     facts = second.facts
     least_ns = _LEAST_SHARE * facts.unqueued_seconds * 1e9 / 4
     total = facts.activity.total
     for event in {e for kind in (total.waits, total.busy) for e in kind if kind[e].ns > least_ns}:
         if paid := _large(facts, event):
-            yield Sign(paid.seconds, event)
+            yield Signal(paid.seconds, event)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

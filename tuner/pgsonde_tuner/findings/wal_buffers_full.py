@@ -6,26 +6,26 @@ from pgsonde_probes.recording import PAGE_BYTES
 
 from .. import policy
 from ..activity import rates
-from ..activity.summary import Who
+from ..activity.summary import StatementKey
 from ..advice import Finding
 from ..sizing.wal_buffers import WAL_WRITES, writes_for_room
 from ..words import amount
 from . import actions
 from ._facts import Facts
-from ._signs import About, Second, Sign
-from ._toll import Toll, held_up, is_foreground, spelled, time_in, toll
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, held_up, is_foreground, spelled, time_in, toll
 
 ABOUT = About("the WAL buffers keep filling up", policy.Nature.OVERHEAD, "WAL", needs_sql=True)
 _LEAST_PART = 0.25  # of the WAL's pages
 
 
-def _pays(who: Who) -> bool:
+def _pays(who: StatementKey) -> bool:
     return is_foreground(who) and writes_for_room(who)
 
 
 def _overflows(facts: Facts) -> bool:
     """A statement reports when it ends. Until then, a transaction larger than them tells."""
-    written, samples = facts.grown("wal_bytes"), facts.recording.samples
+    written, samples = facts.grown("wal_bytes"), facts.recording.polls
     if not (written and (size := facts.number("wal_buffers"))):
         return False
     if fills := facts.grown("wal_buffers_full"):
@@ -33,16 +33,16 @@ def _overflows(facts: Facts) -> bool:
     return written > 2 * size * PAGE_BYTES * (1 + samples[-1].next_xid - samples[0].next_xid)
 
 
-def _writes(facts: Facts) -> Toll | None:
+def _writes(facts: Facts) -> WaitCost | None:
     if not _overflows(facts):
         return None
     events = spelled(facts, *WAL_WRITES)
     return toll(facts, events, _pays) if time_in(facts.activity.total, events) else None
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if (paid := _writes(second.facts)) and policy.is_noticeable(paid.seconds, second.seconds):
-        yield Sign(paid.seconds)
+        yield Signal(paid.seconds)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -50,7 +50,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         return
     size = (facts.number("wal_buffers") or 0) * PAGE_BYTES
     fills, rate = facts.rate("wal_buffers_full"), facts.rate("wal_bytes") or 0.0
-    commits = rates.xids_per_second(facts.recording.samples) or 0.0
+    commits = rates.xids_per_second(facts.recording.polls) or 0.0
     # A commit empties them too.
     between = rate / max(commits, 1000 / (facts.number("wal_writer_delay") or 200))
     often = f"{fills:,.0f} times a second" if fills else "by statements that have yet to report it"

@@ -7,8 +7,8 @@ from ..advice import Finding
 from ..policy import Nature
 from ..words import span
 from ._facts import Facts
-from ._signs import About, Second, Sign
-from ._toll import Toll, costly_toll, held_up, holds_up, spelled, time_in
+from ._signs import About, Second, Signal
+from ._toll import WaitCost, costly_toll, held_up, holds_up, spelled, time_in
 
 ABOUT = About("commits wait for the WAL to reach the disk", Nature.ROUTINE, "WAL")
 _AURORA_COMMIT = "io:xactsync"
@@ -25,7 +25,7 @@ def _flush_seconds(facts: Facts) -> float | None:
     return facts.load(seconds) / syncs if syncs and seconds else None
 
 
-def _waits(facts: Facts) -> Toll | None:
+def _waits(facts: Facts) -> WaitCost | None:
     events = spelled(facts, "io:walsync", "io:walwrite", "lwlock:walwrite", _AURORA_COMMIT)
     if not (paid := costly_toll(facts, events, _LEAST_SHARE)):
         return None
@@ -36,16 +36,16 @@ def _waits(facts: Facts) -> Toll | None:
     )
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     if paid := _waits(second.facts):
-        yield Sign(paid.seconds)
+        yield Signal(paid.seconds)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     if not (paid := _waits(facts)):
         return
     flushes, latency = facts.rate("wal_syncs"), _flush_seconds(facts)
-    commits = rates.xids_per_second(facts.recording.samples)
+    commits = rates.xids_per_second(facts.recording.polls)
     summary = f"On average {facts.load(paid.seconds):.1f} sessions wait for the WAL to be flushed."
     if flushes and latency:
         summary += f" There are {flushes:,.0f} flushes a second, of {span(latency)} each"

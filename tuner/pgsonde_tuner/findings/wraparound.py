@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording import ALL_CACHES, Sample, Transaction
+from pgsonde_probes.recording import ALL_CACHES, Poll, Transaction
 from pgsonde_probes.recording.readings import Wraparound
 
 from .. import policy
@@ -11,7 +11,7 @@ from ..advice import Finding
 from ..words import counted, listed, span
 from . import actions
 from ._facts import Facts, describe
-from ._signs import About, Second, Sign
+from ._signs import About, Second, Signal
 
 ABOUT = About("a database nears wraparound", policy.Nature.HAZARD, "wraparound", needs_sql=True)
 # SetTransactionIdLimit and SetMultiXactIdLimit both stop 3 million short of wraparound.
@@ -23,12 +23,12 @@ _REFUSED = {
 }
 
 
-def signs(second: Second) -> Iterator[Sign]:
+def signs(second: Second) -> Iterator[Signal]:
     for counter in {each.counter for poll in second.polls for each in poll.wraparound or ()}:
-        yield Sign(subject=counter)
+        yield Signal(subject=counter)
 
 
-def _rate(samples: Sequence[Sample], counter: str) -> float | None:
+def _rate(samples: Sequence[Poll], counter: str) -> float | None:
     if counter == "XID":
         return rates.xids_per_second(samples)
     return rates.entries_per_second(samples, ALL_CACHES["multixact_offset"])
@@ -38,7 +38,7 @@ def _age(session: Transaction) -> int:
     return max(session.xid_age or 0, session.xmin_age or 0)
 
 
-def _holder(sample: Sample, seen: Wraparound) -> Transaction | None:
+def _holder(sample: Poll, seen: Wraparound) -> Transaction | None:
     """Return the transaction that keeps vacuum from freezing enough, if there is one.
 
     SQL doesn't show a transaction's oldest multixact, so for those its duration has to decide.
@@ -77,7 +77,7 @@ def _state(seen: Wraparound, rate: float | None, seconds_left: float | None) -> 
     return text
 
 
-def _obstacles(sample: Sample, seen: Wraparound, holder: Transaction | None) -> Iterator[str]:
+def _obstacles(sample: Poll, seen: Wraparound, holder: Transaction | None) -> Iterator[str]:
     if holder and seen.counter == "XID":
         yield f"{describe(holder)} holds vacuum back, at an age of {_age(holder):,} XIDs."
     elif holder:
@@ -99,11 +99,11 @@ def _obstacles(sample: Sample, seen: Wraparound, holder: Transaction | None) -> 
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    samples = facts.recording.samples
+    samples = facts.recording.polls
     found = [(s, each) for s in samples for each in s.wraparound or ()]
     if not (found := [pair for pair in found if pair[1].counter == facts.subject]):
         return
-    (sample, seen), newest = found[-1], facts.sightings.recording.samples[-1]
+    (sample, seen), newest = found[-1], facts.sightings.recording.polls[-1]
     rate, holder = _rate(samples, seen.counter), _holder(sample, seen)
     left = max(0, _STOP_AGE - seen.age)
     seconds_left = 0.0 if not left else left / rate if rate else None

@@ -44,8 +44,8 @@ class Comparison:
 
 def _miss_ratio(recording: Recording, cache: str) -> float | None:
     """Both counts come from pg_stat_slru, so that its lag cancels out."""
-    hits = rates.hits(recording.samples, cache)
-    reads = rates.stat_total(recording.samples, cache, lambda stat: stat.reads)
+    hits = rates.hits(recording.polls, cache)
+    reads = rates.stat_total(recording.polls, cache, lambda stat: stat.reads)
     return (
         reads / (hits + reads) if hits is not None and reads is not None and hits + reads else None
     )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pgsonde_probes.recording import SAMPLE_KINDS, Interval, Kind, Recording
 from pgsonde_probes.recording.clients import client_name, with_clients
 
-from ..activity.summary import Who, identify, is_idle
+from ..activity.summary import StatementKey, identify, is_idle
 from .timeline import steps
 
 __all__ = [
@@ -41,7 +41,7 @@ class Key(NamedTuple):
 
     state: str
     """CPU, QUEUED or a wait event. Where SQL was all that there was, RUNNING is the first two."""
-    who: Who
+    who: StatementKey
     client: str | None
     sampled: bool
 
@@ -162,7 +162,7 @@ def _folded(keys: Sequence[Key], slices: Sequence[Slice]) -> tuple[list[Key], li
     renumbered = []
     for state, who, client, sampled in keys:
         application = who.application if who.application in applications else OTHER
-        who = who if who._replace(application=None) in queries else Who(OTHER)
+        who = who if who._replace(application=None) in queries else StatementKey(OTHER)
         client = client if client in clients else OTHER
         kept = Key(state, who._replace(application=application), client, sampled)
         renumbered.append(numbers.setdefault(kept, len(numbers)))

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from pgsonde_probes.recording import ALL_CACHES, CACHES, Kind, Recording, Sample, version
-from pgsonde_probes.recording.samples import MAX_BUSY
+from pgsonde_probes.recording.polls import MAX_BUSY
+
+from pgsonde_probes.recording import ALL_CACHES, CACHES, Kind, Poll, Recording, version
 
 __all__ = ["Disagreement", "disagreements"]
 
@@ -54,7 +55,7 @@ def disagreements(recording: Recording) -> dict[str, Disagreement]:
     return found
 
 
-def _count(sample: Sample, cache: str, what: str) -> int:
+def _count(sample: Poll, cache: str, what: str) -> int:
     return int(getattr(sample.slrus[cache], what))
 
 
@@ -62,10 +63,10 @@ def _is_far_above(larger: int, smaller: int) -> bool:
     return larger - smaller >= max(_LEAST_GAP, _TOLERANCE * larger)
 
 
-def _between_resets(recording: Recording, cache: str, what: str) -> Iterator[list[Sample]]:
+def _between_resets(recording: Recording, cache: str, what: str) -> Iterator[list[Poll]]:
     """A promotion counts as one, because the startup process then reports all that it did."""
-    part: list[Sample] = []
-    for sample in recording.samples:
+    part: list[Poll] = []
+    for sample in recording.polls:
         if cache not in sample.slrus or sample.time_ns > recording.intervals[-1].end_ns:
             continue
         if part and (
@@ -79,7 +80,7 @@ def _between_resets(recording: Recording, cache: str, what: str) -> Iterator[lis
         yield part
 
 
-def _busy_since(sample: Sample, time_ns: int) -> set[int | None] | None:
+def _busy_since(sample: Poll, time_ns: int) -> set[int | None] | None:
     """The processes that have had no chance to report since then. None if too many to list."""
     seconds = (sample.time_ns - time_ns) / 1e9
     if sample.busy is None:
@@ -89,7 +90,7 @@ def _busy_since(sample: Sample, time_ns: int) -> set[int | None] | None:
 
 
 def _missed(
-    recording: Recording, samples: Sequence[Sample], cache: str, what: str
+    recording: Recording, samples: Sequence[Poll], cache: str, what: str
 ) -> Disagreement | None:
     """The view keeps pulling ahead, in steps in which no work from before the window ended."""
     if _count(samples[-1], cache, what) - _count(samples[0], cache, what) < _LEAST_GAP:
@@ -118,7 +119,7 @@ def _missed(
 
 
 def _invented(
-    recording: Recording, samples: Sequence[Sample], cache: str, what: str
+    recording: Recording, samples: Sequence[Poll], cache: str, what: str
 ) -> Disagreement | None:
     """Clients that have been idle since were traced doing more than the whole server counted."""
     first, last = samples[0], samples[-1]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from pgsonde_probes.recording import PAGE_BYTES, Recording
-from pgsonde_probes.recording.pages import Room
+from pgsonde_probes.recording.pages import MemoryHeadroom
 
 from ..advice import CacheAdvice
 from ..buffer_advice import Buffers, Limit, TempAdvice, WalAdvice
@@ -63,7 +63,7 @@ def _untouched_bytes(recording: Recording) -> int:
 class Allowance:
     """What advice may still take of the server's memory, and of --max-memory."""
 
-    room: Room | None
+    room: MemoryHeadroom | None
     """The reading with the least available memory, or None if the limits are unknown."""
     spare_bytes: int
     budget_bytes: int | None
@@ -92,7 +92,7 @@ class Allowance:
         rooms = {each for i in recording.intervals if (each := i.counters.room)}
         seen = (each for each in rooms if each.limits_seen)
         room = min(seen, key=lambda each: (each.available_bytes, each.free_bytes), default=None)
-        clients = max((sample.clients or 0 for sample in recording.samples), default=0)
+        clients = max((sample.clients or 0 for sample in recording.polls), default=0)
         reserved = clients * (recording.number("work_mem") or _DEFAULT_WORK_MEM_KB) << 10
         untouched = 0 if any(each.huge_pages for each in rooms) else _untouched_bytes(recording)
         left = _least(

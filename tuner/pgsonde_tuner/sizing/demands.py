@@ -49,7 +49,7 @@ def visibility_demand(recording: Recording, report: VisibilityReport) -> Demand:
     """Return what a standby's advised summary, and the advised cache of each session, may take."""
     summary = (report.recommended_summary_kb or 0) << 10
     cache = (report.recommended_cache_kb or 0) << 10
-    sessions = max([1, *(sample.clients or 0 for sample in recording.samples)])
+    sessions = max([1, *(sample.clients or 0 for sample in recording.polls)])
     return Demand(summary + cache * sessions, summary + cache)
 
 

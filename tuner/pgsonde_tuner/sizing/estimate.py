@@ -6,7 +6,7 @@ docs/sql-mode.md gives the reasons.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pgsonde_probes.recording import BANK_SLOTS, Recording, Sample
+from pgsonde_probes.recording import BANK_SLOTS, Poll, Recording
 
 from .. import policy
 from ..activity import rates
@@ -24,7 +24,7 @@ _MANY_READS_A_SECOND = 100
 _SEEN_PART = 0.5  # of a miss's time; opening and closing its file is in no wait event
 
 
-def _xid_span(sample: Sample) -> int:
+def _xid_span(sample: Poll) -> int:
     ages = [age or 0 for each in sample.oldest for age in (each.xid_age, each.xmin_age)]
     if sample.snapshot_xmin is not None:
         ages.append((sample.next_xid - sample.snapshot_xmin + 2**31) % 2**32 - 2**31)
@@ -34,10 +34,10 @@ def _xid_span(sample: Sample) -> int:
 def _estimate(cache: CacheAdvice, recording: Recording) -> Estimate | None:
     """None unless the span has more pages than the cache."""
     current, per_page = cache.current_buffers or 0, cache.cache.entries_per_page
-    xids, rate = max(map(_xid_span, recording.samples)), cache.entries_per_second or 0.0
+    xids, rate = max(map(_xid_span, recording.polls)), cache.entries_per_second or 0.0
     entries = xids
     if cache.cache.holds != "XIDs":
-        xid_rate = rates.xids_per_second(recording.samples)
+        xid_rate = rates.xids_per_second(recording.polls)
         entries = round(xids * rate / xid_rate) if xid_rate else 0
     if (pages := entries // per_page + 1) <= current:
         return None
@@ -58,7 +58,7 @@ def _is_worth_it(cache: CacheAdvice, recording: Recording, by_reload: bool) -> b
     total = summarise(recording).total
     io = [event for event in total.waits if event.lower() in ("io:slruread", "io:slruwrite")]
     locks = [f"LWLock:{cache.cache.old_name}{end}" for end in ("SLRU", "Buffer")]
-    counts = (rates.reported(recording.samples, name) for name in recording.header.caches)
+    counts = (rates.reported(recording.polls, name) for name in recording.header.caches)
     share = cache.counts.reads / sum(each.reads for each in counts if each)
     reading = share * total.seconds_in(io) / _SEEN_PART
     cost = reading + min(reading, total.seconds_in(locks))

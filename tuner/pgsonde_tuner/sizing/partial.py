@@ -48,7 +48,7 @@ def slrus_for_range(
         return result
     for name, cache in slrus.items():
         if cache.verdict is Verdict.KEEP or (cache.recommendation and not cache.growth):
-            all_reads = rates.stat_total(recording.samples, name, lambda stat: stat.reads)
+            all_reads = rates.stat_total(recording.polls, name, lambda stat: stat.reads)
             doubt = _doubt(scope, cache.counts.reads, all_reads)
             if doubt or cache.recommendation:  # reads don't show how many pages the rest used
                 verdict, reason = Verdict.INSUFFICIENT_DATA, doubt or scope
@@ -61,7 +61,7 @@ def slrus_for_range(
 def buffers_for_range(recording: Recording, buffers: Buffers) -> Buffers:
     """Do the same for shared_buffers and temp_buffers, whose reads the server counts together."""
     shared, wal, temp = buffers
-    reads = (shared.reads or 0) + (temp.reads or 0), rates.total(recording.samples, "blocks_read")
+    reads = (shared.reads or 0) + (temp.reads or 0), rates.total(recording.polls, "blocks_read")
     if shared.verdict is Verdict.KEEP and (scope := _scope(recording, shared.measured_seconds)):
         doubt = _doubt(scope, *reads)
         shared = replace(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pgsonde_probes.recording import PAGE_BYTES
-from pgsonde_probes.recording.pages import Room
+from pgsonde_probes.recording.pages import MemoryHeadroom
 
 from ..activity.summary import Activity, Tally, Usage
 from .clock import Estimate, PageCurve, Size
@@ -78,7 +78,7 @@ class Savings:
     """
 
     def __init__(
-        self, curve: PageCurve, reads: int, costs: Costs, room: Room, direct: bool
+        self, curve: PageCurve, reads: int, costs: Costs, room: MemoryHeadroom, direct: bool
     ) -> None:
         """With `direct`, reads bypass the page cache."""
         self._curve, self._reads, self._costs = curve, reads, costs

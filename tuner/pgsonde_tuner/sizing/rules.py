@@ -102,7 +102,7 @@ def threshold(recording: Recording, bar: float) -> float:
 
 
 def _saw_no_work(recording: Recording) -> bool:
-    samples = recording.samples
+    samples = recording.polls
     rows = (row for interval in recording.intervals for row in recording.store.rows(interval))
     return (
         len(samples) > 1
@@ -120,7 +120,7 @@ def _unwatched(recording: Recording) -> str | None:
     intervals = recording.intervals
     if "waits" not in recording.header.features or any("waits" in i.shed for i in intervals):
         return "CPU time and waits were not traced throughout"
-    times = [intervals[0].start_ns, *(s.time_ns for s in recording.samples), intervals[-1].end_ns]
+    times = [intervals[0].start_ns, *(s.time_ns for s in recording.polls), intervals[-1].end_ns]
     if any(b - a > MAX_SQL_GAP_SECONDS * 1e9 for a, b in pairwise(times)) or any(
         note.kind in ("no_sql", "sql_lost") for note in recording.notes
     ):
@@ -134,7 +134,7 @@ def no_load(recording: Recording) -> str | None:
         return None
     if why := _unwatched(recording):
         return f"No I/O was seen, but {why}, so the load is not known."
-    if any(sample.blocked or sample.standbys is not None for sample in recording.samples):
+    if any(sample.blocked or sample.standbys is not None for sample in recording.polls):
         return "Sessions were waiting, and did no work to size it by."
     return "The server was idle. Record while it is slow."
 
@@ -227,7 +227,7 @@ def smaller_size(recording: Recording, curve: Curve) -> tuple[int, int] | None:
         point.min_reads or 0
     ) > harmless + MAX_UNSETTLED_SHARE * needed:
         return None
-    created = rates.stat_total(recording.samples, cache.name, lambda stat: stat.zeroed)
+    created = rates.stat_total(recording.polls, cache.name, lambda stat: stat.zeroed)
     if created is None:
         return None
     size = round_up(SHRINK_MARGIN * needed + created / recording.seconds * HEADROOM_SECONDS)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from pgsonde_probes.recording import PAGE_BYTES, ObjectKey, Recording
-from pgsonde_probes.recording.pages import SEGMENT_PAGES, DataCache, Room
+from pgsonde_probes.recording.pages import SEGMENT_PAGES, DataCache, MemoryHeadroom
 
 from .. import policy
 from ..activity import rates
@@ -56,7 +56,7 @@ def size_shared_buffers(
         "shared_buffers",
         current,
         reads=reads,
-        hits=rates.total(stretch.samples, "blocks_hit"),
+        hits=rates.total(stretch.polls, "blocks_hit"),
         source="traced",
         disk_reads=None if reads else 0,
         measured_seconds=stretch.seconds,
@@ -89,7 +89,7 @@ def _flat_curve(current: int, at: Sequence[int], reads: int | None) -> tuple[Buf
 
 
 def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> SharedAdvice:
-    reads = rates.total(recording.samples, "blocks_read")
+    reads = rates.total(recording.polls, "blocks_read")
     if "data_reads" in recording.header.features and not recording.is_all_sampled:
         reason = "Sizing needs single reads at today's size, and this range has none."
     elif recording.header.only_sql:
@@ -103,7 +103,7 @@ def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> S
         current,
         reason=reason,
         reads=reads,
-        hits=rates.total(recording.samples, "blocks_hit"),
+        hits=rates.total(recording.polls, "blocks_hit"),
         source=None if reads is None else "pg_stat_database",
         measured_seconds=recording.seconds,
         curve=_flat_curve(current, at, None) if current else (),
@@ -167,7 +167,7 @@ class _Sizing:
         direct = "data" in (
             found.value if (found := stretch.settings.get("debug_io_direct")) else ""
         )
-        room, self._knows_room = allowance.room or Room(0, 0), bool(allowance.room)
+        room, self._knows_room = allowance.room or MemoryHeadroom(0, 0), bool(allowance.room)
         self._savings = Savings(self._curve, self._reads, self._costs, room, direct)
         self._each_bytes = allowance.shared_bytes()
         most, self._limit = allowance.most(current, self._each_bytes)

@@ -8,7 +8,7 @@ from pgsonde_probes.recording import PAGE_BYTES, Kind, Recording
 
 from .. import policy
 from ..activity.page_reads import Reads
-from ..activity.summary import Activity, Who
+from ..activity.summary import Activity, StatementKey
 from ..advice import Verdict
 from ..buffer_advice import TempAdvice, TempUser
 from ..words import amount
@@ -25,7 +25,7 @@ _LISTED = 5
 
 def _users(activity: Activity, clients: int) -> Iterator[TempUser]:
     """A session keeps its buffers until it ends, so all that were seen count."""
-    groups: defaultdict[tuple[str | None, str | None], list[Who]] = defaultdict(list)
+    groups: defaultdict[tuple[str | None, str | None], list[StatementKey]] = defaultdict(list)
     uses = activity.page_reads.temporary
     for who in uses:
         groups[who.role, who.database].append(who)

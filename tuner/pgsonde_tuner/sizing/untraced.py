@@ -12,7 +12,7 @@ __all__ = ["from_statistics", "with_counts", "with_statistics"]
 
 def with_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
     """The same advice, with the counts that pg_stat_slru gives for this recording."""
-    name, samples = cache.cache.name, recording.samples
+    name, samples = cache.cache.name, recording.polls
     counts = rates.reported(samples, name)
     return replace(
         cache,
@@ -27,7 +27,7 @@ def with_counts(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
     if recording.sampled_seconds:
         return with_statistics(cache, recording)
     name = cache.cache.name
-    hits = rates.hits(recording.samples, name)
+    hits = rates.hits(recording.polls, name)
     return replace(cache, counts=recording.totals(name), hits=hits, source="traced")
 
 

@@ -10,7 +10,7 @@ from pgsonde_probes.recording import PAGE_BYTES, Recording
 
 from .. import policy
 from ..activity import rates
-from ..activity.summary import Activity, Who
+from ..activity.summary import Activity, StatementKey
 from ..advice import Verdict
 from ..buffer_advice import WalAdvice
 from ..words import amount
@@ -41,13 +41,13 @@ class _Step(NamedTuple):
     xids: int
 
 
-def writes_for_room(who: Who) -> bool:
+def writes_for_room(who: StatementKey) -> bool:
     """A commit has to write the WAL anyway, and so has the WAL writer."""
     return who.backend_type != "walwriter" and not _COMMIT.match(who.text or "")
 
 
 def _steps(recording: Recording) -> Iterator[_Step]:
-    for before, after in pairwise(recording.samples):
+    for before, after in pairwise(recording.polls):
         written, fills = (
             rates.total((before, after), n) for n in ("wal_bytes", "wal_buffers_full")
         )
@@ -62,12 +62,12 @@ def _steps(recording: Recording) -> Iterator[_Step]:
 
 def _at_its_last_size(recording: Recording) -> Recording:
     """A range of a history can have a restart."""
-    sizes = [each and each.value for s in recording.samples for each in [s.settings.get(_NAME)]]
+    sizes = [each and each.value for s in recording.polls for each in [s.settings.get(_NAME)]]
     if not (changed := [at for at, size in enumerate(sizes) if size != sizes[-1]]):
         return recording
-    samples = recording.samples[changed[-1] + 1 :]
+    samples = recording.polls[changed[-1] + 1 :]
     intervals = [each for each in recording.intervals if each.end_ns > samples[0].time_ns]
-    return replace(recording, intervals=intervals, samples=samples)
+    return replace(recording, intervals=intervals, polls=samples)
 
 
 def _between_flushes(steps: list[_Step], size_bytes: int, delay_seconds: float) -> int:
@@ -93,7 +93,7 @@ def size_wal_buffers(
         return replace(advice, reason="Sizing needs the server's WAL counters at two polls.")
     fills, written = sum(s.fills for s in steps), sum(s.wal_bytes for s in steps)
     advice = replace(advice, fills=fills, wal_bytes=written)
-    if recording.samples[-1].in_recovery:
+    if recording.polls[-1].in_recovery:
         return replace(advice, verdict=Verdict.KEEP, reason="A standby doesn't use them.")
     if recording.seconds < rules.MIN_SECONDS:
         return replace(advice, reason=rules.TOO_SHORT)

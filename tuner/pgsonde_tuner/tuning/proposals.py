@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pgsonde_probes.recording import Recording, Sample
+from pgsonde_probes.recording import Poll, Recording
 from pgsonde_probes.recording.resizes import caches_now
 
 from .. import policy
@@ -45,7 +45,7 @@ def _of_cache(recording: Recording, advice: Advice, change: Change) -> Proposal 
     limit, now = caches_now(recording)[cache.cache.name].limit or 0, cache.current_buffers or 0
     size, reason = cache.recommendation.point.buffers, cache.reason
     if now < limit < size:
-        size, last = limit, recording.samples[-1]
+        size, last = limit, recording.polls[-1]
         change = actions.change_setting(last, change.name, str(size), needs_restart=False)
         reason += f" Without a restart, max_slru_buffers allows {limit:,}."
     more = amount((size - now) * cache.cache.buffer_bytes)
@@ -60,13 +60,13 @@ def _of_advice(recording: Recording, advice: Advice) -> Iterator[Proposal]:
     for change in advice.changes:
         yield _of_cache(recording, advice, change) or Proposal(
             change,
-            _shown(recording.samples[-1], change),
+            _shown(recording.polls[-1], change),
             reasons[change.name],
             by_hand=change.takes == "restart" and bool(advice.buffers.shared.huge_pages),
         )
 
 
-def _shown(sample: Sample, change: Change) -> str | None:
+def _shown(sample: Poll, change: Change) -> str | None:
     if not (setting := sample.settings.get(change.name)):
         return None
     own = (o for o in setting.overrides if (o.role, o.database) == (change.role, change.database))
@@ -75,7 +75,7 @@ def _shown(sample: Sample, change: Change) -> str | None:
     return setting.shown
 
 
-def _of_finding(sample: Sample, finding: Finding) -> Iterator[tuple[Change, str]]:
+def _of_finding(sample: Poll, finding: Finding) -> Iterator[tuple[Change, str]]:
     def size(key: str, shift: int = 10) -> str | None:
         value = finding.evidence.get(key)
         return f"'{value >> shift}MB'" if isinstance(value, int) and value else None
@@ -105,9 +105,9 @@ def _of_finding(sample: Sample, finding: Finding) -> Iterator[tuple[Change, str]
 
 def proposals(recording: Recording, advice: Advice) -> list[Proposal]:
     """None without SQL. Of two for the same value, that of the later episode stands."""
-    if not recording.samples:
+    if not recording.polls:
         return []
-    sample = recording.samples[-1]
+    sample = recording.polls[-1]
     found = list(_of_advice(recording, advice))
     for finding in sorted(advice.findings, key=lambda each: each.end):
         for change, price in _of_finding(sample, finding):

@@ -14,7 +14,7 @@ from ..codec import decode
 from ..packed import PackedColumns
 from ..pages import PAGE_EVENT
 from ..planes import from_planes
-from ..samples import Sample
+from ..samples import Poll
 from ..stacks import STACK_SUM, Frame
 from ..types import Counters, Counts, Header, Interval
 from .packing import Line
@@ -45,7 +45,7 @@ class Assembly:
         """`frames` gives a number for the run, and its frames."""
         self.header, self._reading, self._frames_of = header, reading, frames
         self.intervals: list[Interval] = []
-        self.samples: list[Sample] = []
+        self.polls: list[Poll] = []
         self._sources: list[
             tuple[Run, Callable[[], Sequence[Line]], Callable[[], Sequence[Second]]]
         ] = []
@@ -111,9 +111,9 @@ class Assembly:
 
     def _add_polls(self, run: Run, shift_ns: int, facts: Facts) -> None:
         for poll in facts["polls"]:
-            sample = decode(Sample, poll | {"settings": {}, "time_ns": poll["time_ns"] + shift_ns})
-            if not self.samples or self.samples[-1].time_ns <= sample.time_ns:
-                self.samples.append(replace(sample, settings=run.volume.settings(poll["settings"])))
+            sample = decode(Poll, poll | {"settings": {}, "time_ns": poll["time_ns"] + shift_ns})
+            if not self.polls or self.polls[-1].time_ns <= sample.time_ns:
+                self.polls.append(replace(sample, settings=run.volume.settings(poll["settings"])))
 
     def _renumbered(self, names: Mapping[str, str]) -> dict[int, int]:
         """Wait events have other numbers in other versions of the server."""

@@ -47,7 +47,7 @@ class OutageTracker:
             # A poll that hung has the time at which it was sent, and arrives in a later tick.
             return origin + max(ns, tick.interval.start_ns) / 1e9
 
-        polls = [time(poll.time_ns) for poll in tick.samples]
+        polls = [time(poll.time_ns) for poll in tick.polls]
         # A server that pgsonde could never query is known to be back once it can be traced.
         if self._is_new_run and (polls or self._last_answer is None):
             self._is_new_run = False

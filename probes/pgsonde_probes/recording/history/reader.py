@@ -333,7 +333,7 @@ class History:
         return Recording(
             header,
             store.intervals,
-            store.samples,
+            store.polls,
             notes,
             True,
             names,

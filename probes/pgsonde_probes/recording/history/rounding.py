@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from ..activity import SAMPLE_KINDS, Kind, Row
-from ..samples import Sample, Transaction
+from ..samples import Poll, Transaction
 from ..types import Counters
 
 __all__ = ["Rounder"]
@@ -77,7 +77,7 @@ class Rounder:
             if cpu_ns or queued_ns or len(rows) <= _FEW_PROCESSES:
                 yield Row(*row[:9], cpu_ns, queued_ns, b"")
 
-    def poll(self, sample: Sample, counters: Counters) -> Sample:
+    def poll(self, sample: Poll, counters: Counters) -> Poll:
         """Without young transactions, except just after one may have been a culprit."""
         self._wary = _WARY_POLLS if sample.blocked or counters.overflows else max(0, self._wary - 1)
         oldest = (t for t in sample.oldest if self._wary or not _is_young(t))

@@ -12,7 +12,7 @@ from ..checksums import compact_json
 from ..packed import PackedColumns
 from ..pages import PAGE_EVENT
 from ..planes import to_planes
-from ..samples import Sample, Setting
+from ..samples import Poll, Setting
 from ..stacks import STACK_SUM, Frame
 from ..types import Header, Note, ObjectKey, Recording, Tick
 from ..writer import compressor
@@ -168,7 +168,7 @@ class RunWriter:
 
     def _facts(self, tick: Tick, window: Recording, frames: Mapping[int, Frame]) -> Facts:
         interval = tick.interval
-        polls = tick.samples
+        polls = tick.polls
         if interval.sampled:
             polls = [self._rounder.poll(poll, interval.counters) for poll in polls]
         counters = dict(vars(interval.counters))
@@ -194,7 +194,7 @@ class RunWriter:
             "polls": [self._poll(poll) for poll in polls],
         }
 
-    def _poll(self, poll: Sample) -> Facts:
+    def _poll(self, poll: Poll) -> Facts:
         if not self._settings or poll.settings != self._settings[0]:
             query, blob = "INSERT INTO settings VALUES (NULL, ?)", pack_json(poll.settings)
             self._settings = poll.settings, self._db.execute(query, [blob]).lastrowid or 0

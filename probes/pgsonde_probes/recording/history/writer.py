@@ -155,7 +155,7 @@ class HistoryWriter:
                 self._add_event_at(self._outages.start, events.STOPPED_ANSWERING)
             elif event := events.of_note(note.kind):
                 self._add_event(note.time_ns, event)
-        for poll in tick.samples:
+        for poll in tick.polls:
             if self._settings is not None and poll.settings is not self._settings:
                 for event in events.setting_changes(self._settings, poll.settings):
                     self._add_event(max(poll.time_ns, tick.interval.start_ns), event)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pgsonde_probes.recording import PAGE_BYTES, Sample
-from pgsonde_probes.recording.samples import Override
+from pgsonde_probes.recording.polls import Override
+
+from pgsonde_probes.recording import PAGE_BYTES, Poll
 
 from ...advice import Change
 from ...buffer_advice import Buffers, TempUser
@@ -22,7 +23,7 @@ def _value(buffers: int) -> str:
     return f"'{kilobytes}kB'" if kilobytes % 1024 else f"'{kilobytes >> 10}MB'"
 
 
-def _for_user(sample: Sample | None, user: TempUser, value: str) -> Change:
+def _for_user(sample: Poll | None, user: TempUser, value: str) -> Change:
     """Never for the whole server, where every session could take that much."""
     setting = sample.settings.get("temp_buffers") if sample else None
     named = all(name and not name.startswith("OID ") for name in (user.role, user.database))
@@ -40,7 +41,7 @@ def _for_user(sample: Sample | None, user: TempUser, value: str) -> Change:
     return replace(change, step=f"For that role alone, {change.then}")
 
 
-def buffer_changes(sample: Sample | None, buffers: Buffers) -> Iterator[Change]:
+def buffer_changes(sample: Poll | None, buffers: Buffers) -> Iterator[Change]:
     """Each in the way that works on this server."""
     for each in (buffers.shared, buffers.wal):
         if each.recommended_buffers:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from pgsonde_probes.recording.readings import Crowd
+from pgsonde_probes.recording.readings import ConnectionGroup
 
 from .action import Action, sql
 from .quoting import is_intact, literal, name_literal
@@ -13,7 +13,7 @@ _IDLE_SECONDS = 2
 _NOT_MORE = "Raising max_connections takes a restart, and only puts this off."
 
 
-def _end_idle(crowd: Crowd, time: float) -> Action:
+def _end_idle(crowd: ConnectionGroup, time: float) -> Action:
     """It reaches only sessions that have done nothing since then. Cut short, it fails."""
     names = {
         "application_name": crowd.application,
@@ -39,7 +39,7 @@ def _end_idle(crowd: Crowd, time: float) -> Action:
     )
 
 
-def free_connections(largest: Crowd | None, time: float) -> Action:
+def free_connections(largest: ConnectionGroup | None, time: float) -> Action:
     """`time` is when the crowd was seen."""
     if not (largest and largest.state):
         return Action(f"See in pg_stat_activity who holds them. {_NOT_MORE}")

@@ -1,9 +1,9 @@
 """What to do about a database that nears wraparound."""
 
-from pgsonde_probes.recording import Sample, Transaction
+from pgsonde_probes.recording import Poll, Transaction
 from pgsonde_probes.recording.readings import OldSlot, Wraparound
 
-from ...activity.sightings import Sightings
+from ...activity.sightings import SessionIndex
 from .action import Action, sql
 from .sessions import end_transaction
 
@@ -41,7 +41,7 @@ def _vacuum(seen: Wraparound) -> Action:
 
 
 def freeze(
-    sightings: Sightings, sample: Sample, seen: Wraparound, holder: Transaction | None
+    sightings: SessionIndex, sample: Poll, seen: Wraparound, holder: Transaction | None
 ) -> Action:
     """Advise removing what holds vacuum back, and then the VACUUM that freezes soonest."""
     action = Action("Only the primary can cure this." * sample.in_recovery)

@@ -2,7 +2,7 @@
 
 import re
 
-from pgsonde_probes.recording import Sample
+from pgsonde_probes.recording import Poll
 from pgsonde_probes.recording.readings import Consumer
 
 from .action import Action, sql
@@ -20,7 +20,7 @@ def _standby_names(setting: str) -> list[str]:
     return [quoted.replace('""', '"') or bare for quoted, bare in names]
 
 
-def standby_states(sample: Sample | None) -> dict[str, str] | None:
+def standby_states(sample: Poll | None) -> dict[str, str] | None:
     """Of each name in synchronous_standby_names. None if that was not seen."""
     setting = sample.settings.get("synchronous_standby_names") if sample else None
     if not (sample and setting and setting.value) or sample.standbys is None:
@@ -35,7 +35,7 @@ def standby_states(sample: Sample | None) -> dict[str, str] | None:
     return {n: states.get(n.lower(), "not connected") for n in _standby_names(setting.value)}
 
 
-def awaited_standbys(sample: Sample | None) -> str:
+def awaited_standbys(sample: Poll | None) -> str:
     """A sentence that names them."""
     if (states := standby_states(sample)) is None:
         return "Compare synchronous_standby_names with pg_stat_replication to see which."
@@ -43,7 +43,7 @@ def awaited_standbys(sample: Sample | None) -> str:
     return f"synchronous_standby_names names {', '.join(standbys)}."
 
 
-def free_commits(sample: Sample | None) -> str:
+def free_commits(sample: Poll | None) -> str:
     """Advise on commits that wait for a standby."""
     if sample and sample.keeper in _FIXED_STANDBYS:
         return (

@@ -8,10 +8,11 @@ where a recording lacks those facts there is no such statement.
 import re
 from enum import Enum, auto
 
-from pgsonde_probes.recording import Blocked, Transaction
-from pgsonde_probes.recording.samples import IdleTransactions
+from pgsonde_probes.recording.polls import IdleTransactions
 
-from ...activity.sightings import Sightings
+from pgsonde_probes.recording import Blocked, Transaction
+
+from ...activity.sightings import SessionIndex
 from .action import Action, sql
 from .quoting import is_intact, literal
 from .replication import awaited_standbys
@@ -58,7 +59,7 @@ _ONLY_CLIENTS = "End only a client backend, and never one that waits in SyncRep.
 _LOOK = "SELECT pid, backend_type, state, wait_event, xact_start, query FROM pg_stat_activity WHERE"
 
 
-def process_kind(seen: Sightings, pid: int | None, session: Transaction | None) -> Process:
+def process_kind(seen: SessionIndex, pid: int | None, session: Transaction | None) -> Process:
     """A prepared transaction has no PID, or 0."""
     if not pid:
         return Process.PREPARED
@@ -106,7 +107,7 @@ def _terminate(pid: int, session: Transaction | None) -> Action:
     return _look_first(pid)
 
 
-def _sync_rep(seen: Sightings, session: Transaction | None) -> Action:
+def _sync_rep(seen: SessionIndex, session: Transaction | None) -> Action:
     ended = session and seen.has_ended(session)
     return Action(
         "Don't end or cancel it: it has committed locally, and that would make a commit visible "
@@ -116,7 +117,7 @@ def _sync_rep(seen: Sightings, session: Transaction | None) -> Action:
     )
 
 
-def _prepared(seen: Sightings, session: Transaction | None) -> Action:
+def _prepared(seen: SessionIndex, session: Transaction | None) -> Action:
     decide = "Its coordinator should decide whether it commits or rolls back."
     if not session or session.gid is None or not is_intact(session.gid):
         which = f" WHERE transaction = '{session.xid}'" if session and session.xid else ""
@@ -139,7 +140,7 @@ def _prepared(seen: Sightings, session: Transaction | None) -> Action:
     return action
 
 
-def _startup(seen: Sightings, session: Transaction | None, wait: Blocked | None) -> Action:
+def _startup(seen: SessionIndex, session: Transaction | None, wait: Blocked | None) -> Action:
     action = Action(f"It replays WAL. {_NOT_STARTUP}")
     sample, event = session and seen.sample(session), session and session.wait_event
     blocked = sample.blocked if sample else ()
@@ -191,7 +192,7 @@ def _client(pid: int, session: Transaction | None) -> Action:
 
 
 def end_transaction(
-    seen: Sightings, pid: int | None, session: Transaction | None, wait: Blocked | None = None
+    seen: SessionIndex, pid: int | None, session: Transaction | None, wait: Blocked | None = None
 ) -> Action:
     """What fits this kind of process. `wait` is that of someone who wants its lock."""
     session = session and seen.latest(session)
@@ -257,7 +258,7 @@ def _advisory(pid: int, session: Transaction, wait: Blocked) -> Action:
 
 
 def release_lock(
-    seen: Sightings,
+    seen: SessionIndex,
     pid: int,
     session: Transaction | None,
     wait: Blocked | None,
@@ -281,7 +282,7 @@ def release_lock(
     return action
 
 
-def free_replay(seen: Sightings, reader: Transaction | None, paused: bool) -> Action:
+def free_replay(seen: SessionIndex, reader: Transaction | None, paused: bool) -> Action:
     """For a standby's replay that waits for that reader, or for one that is not known."""
     if paused:
         return Action(
@@ -302,7 +303,7 @@ def free_replay(seen: Sightings, reader: Transaction | None, paused: bool) -> Ac
     )
 
 
-def cancel_waiter(seen: Sightings, waiter: Transaction | None) -> Action:
+def cancel_waiter(seen: SessionIndex, waiter: Transaction | None) -> Action:
     """For DDL that others queue behind. Nothing unless it is known to be a client's."""
     if not waiter or process_kind(seen, waiter.pid, waiter) is not Process.CLIENT:
         return Action("")

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from pgsonde_probes.recording import ALL_CACHES, Sample, Setting, version
-from pgsonde_probes.recording.samples import Override
+from pgsonde_probes.recording.polls import Override
 
-from ...activity.usage import Who
+from pgsonde_probes.recording import ALL_CACHES, Poll, Setting, version
+
+from ...activity.usage import StatementKey
 from ...advice import Change
 from .action import Action
 from .quoting import identifier, is_intact
@@ -76,7 +77,7 @@ def _for_role_or_database(name: str, assignment: str, own: Override, standby: bo
     )
 
 
-def set_for_role(sample: Sample, who: Who, name: str, value: str) -> Action:
+def set_for_role(sample: Poll, who: StatementKey, name: str, value: str) -> Action:
     """For that role in that database, which outranks the server's value wherever that is set."""
     assignment, own = f"{name} = {value}", Override(who.role, who.database, value)
     change = _for_role_or_database(name, assignment, own, sample.in_recovery)
@@ -89,14 +90,14 @@ def set_for_role(sample: Sample, who: Who, name: str, value: str) -> Action:
     return Action(f"{lead} {change.statement}", (change.statement,))
 
 
-def change_for_role(sample: Sample, role: str, database: str, name: str, value: str) -> Change:
+def change_for_role(sample: Poll, role: str, database: str, name: str, value: str) -> Change:
     """The same as set_for_role(), as a change."""
     own = Override(role, database, value)
     return _for_role_or_database(name, f"{name} = {value}", own, sample.in_recovery)
 
 
 def change_setting(
-    sample: Sample | None,
+    sample: Poll | None,
     name: str,
     value: str,
     needs_restart: bool,

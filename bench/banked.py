@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from pgsonde_probes.recording import MAX_BUFFERS, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import MAX_BUFFERS
 from pgsonde_tuner import advise
 from pgsonde_workloads.runner import Measurement, measure
 from pgsonde_workloads.scenario import all_scenarios

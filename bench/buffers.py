@@ -16,8 +16,8 @@ from statistics import median
 import psutil
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.pages import MemoryHeadroom
-from pgsonde_probes.recording.writer import Writer
+from pgsonde_probes.recording.model import MemoryHeadroom
+from pgsonde_probes.recording.store.writer import Writer
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from tests.helpers import data_loads

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from pgsonde_probes.recording import CACHES, Counts, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import CACHES, Counts
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
 from pgsonde_workloads.scenario import all_scenarios

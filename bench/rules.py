@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
-from pgsonde_probes.recording import MAX_BUFFERS, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import MAX_BUFFERS
 from pgsonde_tuner import advise
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.runner import measure

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from pgsonde_probes.recording import CACHES
+from pgsonde_probes.recording.model import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.runner import Measurement, Variant, measure, prepared_cluster

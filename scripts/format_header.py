@@ -7,7 +7,7 @@ from pathlib import Path
 
 # These modules import only the standard library, which is all that a wheel's build has.
 _MODULES = ("activity", "caches", "pages", "stacks")
-_RECORDING = Path(__file__).parent.parent / "probes/pgsonde_probes/recording"
+_RECORDING = Path(__file__).parent.parent / "probes/pgsonde_probes/recording/model"
 _CONSTANTS = (
     "BANK_SLOTS",
     "CONTEXT_NONE",
@@ -37,7 +37,7 @@ def header() -> str:
     """The header's text."""
     names = {k: v for m in _MODULES for k, v in runpy.run_path(f"{_RECORDING}/{m}.py").items()}
     caches = [(name, at) for at, name in enumerate([*names["ALL_CACHES"], "caches"])]
-    lines = ["/* Generated from the modules beside it by scripts/format_header.py. */"]
+    lines = ["/* Generated from recording/model by scripts/format_header.py. */"]
     lines += ["#pragma once", *(f"#define {name} {names[name]}" for name in _CONSTANTS)]
     lines.append(_enum("slru_cache", "SLRU", caches))
     for python, c, prefix in _ENUMS:

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pgsonde_probes.recording.versions import MACHINES
+from pgsonde_probes.recording.model import MACHINES
 
 OUTPUT = Path(__file__).parent.parent / "probes/pgsonde_probes/server/offsets"
 _HEADERS = """postgres.h access/xlog.h replication/reorderbuffer.h replication/slot.h

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from .recording.schema import MAX_INTERVAL_EVENTS
-from .recording.stacks import StackKind
+from .recording.model import StackKind
+from .recording.store.schema import MAX_INTERVAL_EVENTS
 
 __all__ = ["RING_BYTES", "SAMPLES_A_SECOND", "Mode", "Probes"]
 

@@ -8,7 +8,8 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.recording import RecordingError, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import RecordingError
 from pgsonde_tuner import advise
 from tests.helpers import model
 from tests.helpers.support import ROOT, advice, pgsonde, refusal

@@ -7,8 +7,18 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pgsonde_cli.serving import metrics
 from pgsonde_cli.serving.families import FAMILIES
-from pgsonde_probes.recording import CACHES, CacheState, Header, Interval, Kind, Rows, Tick, Window
-from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE
+from pgsonde_probes.recording.model import (
+    CACHES,
+    ROW_KEY,
+    ROW_VALUE,
+    CacheState,
+    Header,
+    Interval,
+    Kind,
+    Rows,
+    Tick,
+)
+from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner.activity.summary import summarise
 from tests.helpers.support import ROOT
 

@@ -12,8 +12,9 @@ import pytest
 
 from pgsonde_cli.views.outputs import write_output
 from pgsonde_probes.capture.flight.folder import Folder
-from pgsonde_probes.recording import RecordingError, open_recording
-from pgsonde_probes.recording.writer import Writer
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import RecordingError
+from pgsonde_probes.recording.store.writer import Writer
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers import stack_model
 from tests.helpers.support import (
@@ -93,7 +94,7 @@ def fill(path, file_bytes=resource.RLIM_INFINITY):
     """Writes until that fails, in a process of its own. Returns the error."""
     script = f"""
 import itertools, pathlib, resource, sys
-from pgsonde_probes.recording.writer import Writer
+from pgsonde_probes.recording.store.writer import Writer
 from tests.helpers.ticks import HEADER, tick
 resource.setrlimit(resource.RLIMIT_FSIZE, ({file_bytes}, {file_bytes}))
 writer = Writer(pathlib.Path(sys.argv[1]), HEADER)

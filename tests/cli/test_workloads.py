@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pgsonde_probes.recording import CACHES
+from pgsonde_probes.recording.model import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.scenario import all_scenarios

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pgsonde_probes.recording import CACHES, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import CACHES
 from pgsonde_tuner import CacheAdvice, advise
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from pgsonde_probes.capture.checks import check_host, check_server
-from pgsonde_probes.recording import StackKind
+from pgsonde_probes.recording.model import StackKind
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.scenarios import decoding
 from pgsonde_workloads.steps import subtransactions

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording.model import (
     CACHES,
     DECODER_PHASES,
     CacheState,
@@ -19,8 +19,8 @@ from pgsonde_probes.recording import (
     SlruStat,
     Tick,
     Transaction,
-    Window,
 )
+from pgsonde_probes.recording.store.window import Window
 from tests.helpers.model import packed, row
 
 QUERY, QUERY_CONTEXT = "SELECT * FROM orders", 2

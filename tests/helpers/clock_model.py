@@ -6,8 +6,19 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
-from pgsonde_probes.recording import Counters, Kind, ObjectKey, Recording, Row, Tick, Window
-from pgsonde_probes.recording.pages import PAGE_EVENT, DataCache, MemoryHeadroom, PageOp
+from pgsonde_probes.recording.model import (
+    PAGE_EVENT,
+    Counters,
+    DataCache,
+    Kind,
+    MemoryHeadroom,
+    ObjectKey,
+    PageOp,
+    Recording,
+    Row,
+    Tick,
+)
+from pgsonde_probes.recording.store.window import Window
 from tests.helpers.by_hand import QUERY_CONTEXT, Scene, samples, settings, wait
 from tests.helpers.model import packed, row
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from pgsonde_probes.recording import open_recording, version
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import version
 from pgsonde_tuner import advise
 from pgsonde_tuner.buffer_advice import BufferPoint, SharedAdvice
 from pgsonde_workloads.cluster import Cluster

@@ -14,7 +14,8 @@ from pgsonde_cli.live.feed import Update
 from pgsonde_cli.serving.archive import Archive
 from pgsonde_cli.serving.metrics import Metrics
 from pgsonde_cli.serving.watch import Watch
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
+from pgsonde_probes.recording.model import (
     CACHES,
     CacheState,
     Context,
@@ -28,12 +29,11 @@ from pgsonde_probes.recording import (
     Setting,
     SlruStat,
     Tick,
+    Totals,
     Transaction,
-    Window,
+    client_number,
 )
-from pgsonde_probes.recording.clients import client_number
-from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
-from pgsonde_probes.recording.readings import Totals
+from pgsonde_probes.recording.store.window import Window
 
 MIDNIGHT = 1_799_107_200.0  # 2027-01-05 in UTC
 EVENTS = {0x01000001: "LWLock:WALWrite", 0x0A000001: "IO:DataFileRead", 0x03000005: "Lock:tuple"}

@@ -4,7 +4,7 @@ from pgsonde_probes.bpf.tracer import _ADDRESSES, Tracer
 from pgsonde_probes.capture.loading import programs
 from pgsonde_probes.capture.sources import Setup, UsdtProbes, of_kind
 from pgsonde_probes.probes import Probes
-from pgsonde_probes.recording import StackKind
+from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.server.layout import Layout
 from pgsonde_probes.server.offsets import offsets
 from pgsonde_probes.server.pool import BufferPool

@@ -4,11 +4,27 @@ from array import array
 from collections import OrderedDict
 from itertools import pairwise
 
-from pgsonde_probes.recording import CACHES, CacheState, Counts, Header, Interval, Poll, SlruStat
-from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Kind, Row, Rows
-from pgsonde_probes.recording.pages import MemoryHeadroom
-from pgsonde_probes.recording.types import COLUMNS, Counters, Lookups, Setting, Tick
-from pgsonde_probes.recording.writer import Writer
+from pgsonde_probes.recording.model import (
+    CACHES,
+    COLUMNS,
+    ROW_KEY,
+    ROW_VALUE,
+    CacheState,
+    Counters,
+    Counts,
+    Header,
+    Interval,
+    Kind,
+    Lookups,
+    MemoryHeadroom,
+    Poll,
+    Row,
+    Rows,
+    Setting,
+    SlruStat,
+    Tick,
+)
+from pgsonde_probes.recording.store.writer import Writer
 
 PLENTY = MemoryHeadroom(64 << 30, 32 << 30)
 

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording import Blocked, Context, Kind, ObjectKey
-from pgsonde_probes.recording.clients import client_number
+from pgsonde_probes.recording.model import Blocked, Context, Kind, ObjectKey, client_number
 from tests.helpers import histories
 from tests.helpers.by_hand import QUERY, Scene, samples, session, wait
 from tests.helpers.stack_model import HOSTILE

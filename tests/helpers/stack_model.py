@@ -4,8 +4,11 @@ import random
 import struct
 from array import array
 
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording.model import (
     CACHES,
+    COLUMNS,
+    ROW_KEY,
+    ROW_VALUE,
     STACK_SUM,
     CacheState,
     Context,
@@ -16,12 +19,10 @@ from pgsonde_probes.recording import (
     Kind,
     Rows,
     StackKind,
+    Stacks,
     Tick,
 )
-from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE
-from pgsonde_probes.recording.stacks import Stacks
-from pgsonde_probes.recording.types import COLUMNS
-from pgsonde_probes.recording.writer import Writer
+from pgsonde_probes.recording.store.writer import Writer
 
 LOCK, NAP = 0x03000000, 0x09000002
 HOSTILE = "SELECT 1; </script><script>alert(1)</script> \\'); alert(2); //\" -> é日本 ]]> 7"

@@ -3,8 +3,11 @@
 import struct
 from random import Random
 
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording.model import (
     CACHES,
+    COLUMNS,
+    ROW_KEY,
+    ROW_VALUE,
     STACK_SUM,
     CacheState,
     Context,
@@ -18,11 +21,9 @@ from pgsonde_probes.recording import (
     Poll,
     Rows,
     Setting,
+    Stacks,
     Tick,
 )
-from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE
-from pgsonde_probes.recording.stacks import Stacks
-from pgsonde_probes.recording.types import COLUMNS
 
 HEADER = Header(1.7e9, "h", "6.1", "0.1", 1, "/d", 18, dict.fromkeys(CACHES, CacheState(32, True)))
 SECONDS = 6

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import CACHES
+from pgsonde_probes.recording.model import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from tests.helpers.crashes import crash

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import CACHES
+from pgsonde_probes.recording.model import CACHES
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.installation import reachable_bindir
 from pgsonde_workloads.steps import open_transaction, subtransactions

@@ -6,11 +6,15 @@ from random import Random
 from subprocess import DEVNULL, PIPE
 
 import pytest
-from pgsonde_probes.recording.polls import MAX_BUSY
 
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import (
     CACHES,
+    MAX_BUSY,
+    ROW_KEY,
+    ROW_VALUE,
     CacheState,
+    Context,
     Counts,
     Header,
     Interval,
@@ -19,10 +23,8 @@ from pgsonde_probes.recording import (
     Rows,
     SlruStat,
     Tick,
-    Window,
-    open_recording,
 )
-from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE, Context
+from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner.sizing.agreement import Disagreement, disagreements
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.model import Slru, uniform, write_recording

@@ -8,8 +8,8 @@ import psycopg
 import pytest
 
 from pgsonde_probes.probes import Probes
-from pgsonde_probes.recording import Note, open_recording
-from pgsonde_probes.recording.types import ObjectKey
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import Note, ObjectKey
 from pgsonde_probes.sql.connect import WrongServerError, connect
 from pgsonde_probes.sql.names import NameFinder
 from pgsonde_probes.sql.poller import Poller

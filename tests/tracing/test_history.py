@@ -10,7 +10,7 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.recording import RecordingError
+from pgsonde_probes.recording.model import RecordingError
 from pgsonde_probes.recording.source import open_source
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench

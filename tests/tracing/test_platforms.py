@@ -11,7 +11,8 @@ from xml.etree import ElementTree
 import pytest
 
 from hatch_build import PROBES, commands
-from pgsonde_probes.recording import StackKind, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import StackKind
 from pgsonde_tuner.activity.flames import profile
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.newest_libbpf import NEWEST, WITH_ITS_LIBRARY, install

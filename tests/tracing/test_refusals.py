@@ -11,7 +11,7 @@ import pytest
 import pgsonde_probes.sql
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import Mode, Probes
-from pgsonde_probes.recording import Note
+from pgsonde_probes.recording.model import Note
 from pgsonde_probes.sql import logins, refusals
 from pgsonde_probes.sql.closer import CloserLooks
 from pgsonde_probes.sql.connect import connect, is_shutting_down, reach

@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.resizes import at_last_sizes, resizes
+from pgsonde_probes.recording.model import at_last_sizes, resizes
 from pgsonde_probes.server import resizing, sizes
 from pgsonde_tuner import Verdict, advise
 from pgsonde_workloads.cluster import Cluster

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from pgsonde_cli.flames.folded import read_folded
-from pgsonde_probes.recording import INCOMPLETE, StackKind, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import INCOMPLETE, StackKind
 from pgsonde_tuner.activity.flames import profile
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.installation import reachable_bindir

@@ -10,7 +10,8 @@ import pytest
 
 from pgsonde_probes.capture.collector import Collector, Probes
 from pgsonde_probes.capture.recorder import Recorder
-from pgsonde_probes.recording import CACHES, Op, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import CACHES, Op
 from pgsonde_probes.server.sizes import sizes_from_settings
 from pgsonde_probes.sql.connect import connect
 from pgsonde_probes.sql.sample import Sampler

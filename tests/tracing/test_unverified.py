@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from pgsonde_probes.recording import CACHES, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import CACHES
 from pgsonde_tuner.findings._facts import lock_events
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.served import served

@@ -6,7 +6,8 @@ from itertools import groupby
 import pytest
 
 from pgsonde_probes.capture import valve
-from pgsonde_probes.recording import Kind, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import Kind
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from tests.helpers.served import served

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pgsonde_probes.recording import Cache, Counts, Header, Run, Transaction
+from pgsonde_probes.recording.model import Cache, Counts, Header, Run, Transaction
 
 from .activity.causes import TracedOverflow
 from .activity.locks import Blockage

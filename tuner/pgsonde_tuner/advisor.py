@@ -4,8 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Recording, Transaction
-from pgsonde_probes.recording.resizes import at_last_sizes, resizes
+from pgsonde_probes.recording.model import (
+    ALL_CACHES,
+    MAX_BUFFERS,
+    Recording,
+    Transaction,
+    at_last_sizes,
+    resizes,
+)
 
 from . import policy
 from .activity import rates

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from pgsonde_probes.recording import Poll, Recording
+from pgsonde_probes.recording.model import Poll, Recording
 
 from .findings import ABOUT, beyond_sql
 from .policy import MOST_OF_THE_TIME

@@ -13,9 +13,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import version
-from pgsonde_probes.recording.caches import cache_named
-from pgsonde_probes.recording.types import SlruStat
+from pgsonde_probes.recording.model import SlruStat, cache_named, version
 from pgsonde_probes.server import Server, find_server
 from pgsonde_probes.sql.state import SLRU_NAME
 

@@ -10,7 +10,7 @@ import psycopg
 from pgsonde_probes.capture.collector import Collector
 from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording.types import SlruStat
+from pgsonde_probes.recording.model import SlruStat
 from pgsonde_probes.sql.connect import first_line
 
 from .cluster import Cluster

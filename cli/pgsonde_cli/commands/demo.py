@@ -11,7 +11,7 @@ from rich.console import Console
 
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.resizes import IN_USE
+from pgsonde_probes.recording.model import IN_USE
 from pgsonde_probes.server import host
 from pgsonde_tuner import CurvePoint, Verdict, advise
 from pgsonde_tuner.tuning.judgement import Effect

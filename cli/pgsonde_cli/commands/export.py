@@ -7,8 +7,8 @@ import click
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.export import export as write_recording
 from pgsonde_probes.recording.history.reader import History
-from pgsonde_probes.recording.output import draft_of
 from pgsonde_probes.recording.source import open_source
+from pgsonde_probes.recording.store.output import draft_of
 
 from ..params.options import PATH, force_option
 from ..params.ranges import Range, range_options

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import StackKind
+from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.server import host
 from pgsonde_tuner.activity.flames import GROUPINGS, Profile, changes, comparable
 

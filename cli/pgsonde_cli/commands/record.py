@@ -8,7 +8,7 @@ import click
 
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import Mode
-from pgsonde_probes.recording import StackKind
+from pgsonde_probes.recording.model import StackKind
 
 from ..live.capture import capture, summary
 from ..params.idle_flags import note_sql_flags

@@ -12,8 +12,8 @@ from click.core import ParameterSource
 from pgsonde_probes.capture.flight.folder import MIN_BYTES, Folder
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.probes import Mode
-from pgsonde_probes.recording import StackKind
 from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
+from pgsonde_probes.recording.model import StackKind
 
 from ..live.capture import collector
 from ..live.feed import Feed

@@ -11,7 +11,8 @@ import click
 from pgsonde_probes.capture.collector import Collector
 from pgsonde_probes.capture.usdt import BUDGET_SECONDS
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import ALL_CACHES, Recording, Tick, Window
+from pgsonde_probes.recording.model import ALL_CACHES, Recording, Tick
+from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner.activity.slots import slot_reports
 from pgsonde_tuner.activity.summary import Tally, summarise
 from pgsonde_tuner.sizing.agreement import disagreements

@@ -4,7 +4,7 @@ import re
 import zlib
 from functools import cache
 
-from pgsonde_probes.recording import ALL_CACHES, KERNEL_SUFFIX, StackKind
+from pgsonde_probes.recording.model import ALL_CACHES, KERNEL_SUFFIX, StackKind
 
 from ..views.words import duration
 

@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 import click
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import INCOMPLETE, KERNEL_SUFFIX
+from pgsonde_probes.recording.model import INCOMPLETE, KERNEL_SUFFIX
 from pgsonde_probes.stacks.symbols import source_name
 from pgsonde_tuner.activity.flames import Profile
 

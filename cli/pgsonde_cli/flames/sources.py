@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import StackKind
+from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner.activity.flames import UNITS, Profile, profile
 from pgsonde_tuner.advisor import gap_notes

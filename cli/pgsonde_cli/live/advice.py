@@ -3,8 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from pgsonde_probes.recording import Recording
-from pgsonde_probes.recording.resizes import caches_now
+from pgsonde_probes.recording.model import Recording, caches_now
 from pgsonde_tuner import Advice, CacheAdvice
 from pgsonde_tuner.advisor import advise_with_sizes, size_caches
 from pgsonde_tuner.buffer_advice import Buffers

@@ -16,7 +16,7 @@ from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.capture.sql_collector import SqlCollector
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import Mode
-from pgsonde_probes.recording import Note
+from pgsonde_probes.recording.model import Note
 from pgsonde_probes.server import host
 
 from ..params.options import Target

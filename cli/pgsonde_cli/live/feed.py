@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pgsonde_probes.capture.follower import AnyCollector, Follower
-from pgsonde_probes.recording import Header, Recording, Tick, Window
-from pgsonde_probes.recording.packed import PackedColumns
-from pgsonde_probes.recording.writer import compressor
+from pgsonde_probes.recording.model import Header, Recording, Tick
+from pgsonde_probes.recording.store.packed import PackedColumns
+from pgsonde_probes.recording.store.window import Window
+from pgsonde_probes.recording.store.writer import compressor
 from pgsonde_probes.server.remote import Peer
 
 from .advice import WINDOW_SECONDS

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 
 from ..views.top_screen import Frame
 from .advice import WINDOW_SECONDS, LiveAdvice

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pgsonde_probes.recording import BANK_SLOTS, PAGE_BYTES
+from pgsonde_probes.recording.model import BANK_SLOTS, PAGE_BYTES
 
 __all__ = [
     "ADDRESS",

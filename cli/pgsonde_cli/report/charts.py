@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import cycle, groupby, pairwise
 
-from pgsonde_probes.recording import PAGE_BYTES
+from pgsonde_probes.recording.model import PAGE_BYTES
 from pgsonde_tuner import CacheAdvice, CurvePoint
 from pgsonde_tuner.activity.summary import Tally
 from pgsonde_tuner.buffer_advice import BufferPoint, SharedAdvice

@@ -8,7 +8,7 @@ from math import gcd
 from pathlib import Path
 from typing import Any
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 from pgsonde_tuner import Finding
 from pgsonde_tuner.activity.summary import StatementKey, Usage
 from pgsonde_tuner.series.sessions import CPU, QUEUED, READS, RUNNING, Slice, sessions

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from pgsonde_probes.recording import Recording, StackKind
-from pgsonde_probes.recording.resizes import at_last_sizes
+from pgsonde_probes.recording.model import Recording, StackKind, at_last_sizes
 from pgsonde_probes.recording.source import RecordingFile, Source, Span
 from pgsonde_tuner import Advice, advise
 from pgsonde_tuner.activity.flames import GROUPINGS, Profile, profile, tree

@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from pgsonde_probes.capture.recorder import check_space
-from pgsonde_probes.recording import Header, Recording
 from pgsonde_probes.recording.history.writer import HistoryWriter
+from pgsonde_probes.recording.model import Header, Recording
 from pgsonde_tuner import CacheAdvice, Finding
 from pgsonde_tuner.buffer_advice import Buffers
 from pgsonde_tuner.episodes.chronicle import Chronicle

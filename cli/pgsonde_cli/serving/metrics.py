@@ -7,8 +7,16 @@ from importlib.metadata import version
 import psutil
 
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
-from pgsonde_probes.recording import CACHES, DECODER_PHASES, Counts, Header, Poll, Recording, Tick
 from pgsonde_probes.recording.history.writer import HistoryWriter
+from pgsonde_probes.recording.model import (
+    CACHES,
+    DECODER_PHASES,
+    Counts,
+    Header,
+    Poll,
+    Recording,
+    Tick,
+)
 from pgsonde_tuner import Advice, CacheAdvice, Severity, Verdict
 from pgsonde_tuner.activity import rates
 from pgsonde_tuner.activity.summary import Activity

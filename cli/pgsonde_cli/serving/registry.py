@@ -14,7 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from pgsonde_probes.recording import HISTOGRAM_BUCKETS
+from pgsonde_probes.recording.model import HISTOGRAM_BUCKETS
 from pgsonde_tuner.activity.summary import Tally
 
 from .families import FAMILIES

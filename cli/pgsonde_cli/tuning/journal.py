@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording.codec import decode
-from pgsonde_probes.recording.periods import Period
+from pgsonde_probes.recording.model import Period
+from pgsonde_probes.recording.store.codec import decode
 from pgsonde_probes.sql.configure import Key
 
 __all__ = [

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording import Recording, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import Recording
 from pgsonde_probes.sql.configure import Configuration, Key
 from pgsonde_probes.sql.meter import Login, Meter, MeterInterruptedError
 from pgsonde_probes.sql.pending import PendingEdits

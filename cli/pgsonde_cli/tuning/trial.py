@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
-from pgsonde_probes.recording.periods import Period
+from pgsonde_probes.recording.model import Period
 from pgsonde_probes.sql.meter import Meter
 from pgsonde_tuner.tuning.judgement import Judgement, judge
 

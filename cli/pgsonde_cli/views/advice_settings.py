@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from pgsonde_probes.recording import Cache
+from pgsonde_probes.recording.model import Cache
 from pgsonde_tuner import Advice, Verdict
 from pgsonde_tuner.advice import Change
 from pgsonde_tuner.findings import actions

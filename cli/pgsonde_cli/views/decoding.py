@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from pgsonde_probes.recording import Header, Recording
+from pgsonde_probes.recording.model import Header, Recording
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.decoder import Spill
 from pgsonde_tuner.activity.slots import SlotReport

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from pgsonde_probes.recording import LOCK_MODES, Kind, Op, Recording, Tick
+from pgsonde_probes.recording.model import LOCK_MODES, Kind, Op, Recording, Tick
 from pgsonde_tuner.activity.locks import locked_object
 from pgsonde_tuner.activity.summary import StatementKey, identify
 

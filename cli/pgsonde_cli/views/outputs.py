@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording.output import check_output, draft_of
+from pgsonde_probes.recording.store.output import check_output, draft_of
 
 __all__ = ["check_outputs", "write_output"]
 

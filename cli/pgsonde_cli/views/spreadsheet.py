@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import TextIO
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 from pgsonde_tuner.activity.usage import error_seconds
 from pgsonde_tuner.series.sessions import READS, Splitter
 from pgsonde_tuner.series.timeline import steps_of

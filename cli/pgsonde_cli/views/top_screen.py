@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 from pgsonde_tuner import Advice, Verdict
 from pgsonde_tuner.activity import rates
 from pgsonde_tuner.series.heat import heat

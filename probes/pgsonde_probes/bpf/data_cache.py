@@ -2,7 +2,7 @@
 
 import ctypes
 
-from ..recording.pages import PAGE_EVENT, DataCache
+from ..recording.model import PAGE_EVENT, DataCache
 from ..server.pool import BufferPool
 from . import bindings
 

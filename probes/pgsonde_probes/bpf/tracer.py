@@ -12,10 +12,17 @@ from pathlib import Path
 
 from ..errors import PgsondeError
 from ..probes import Probes
-from ..recording.activity import ROW_KEY, ROW_VALUE, Rows
-from ..recording.caches import ALL_CACHES
-from ..recording.pages import DataCache
-from ..recording.types import COLUMNS, CacheState, Counts, Lookups
+from ..recording.model import (
+    ALL_CACHES,
+    COLUMNS,
+    ROW_KEY,
+    ROW_VALUE,
+    CacheState,
+    Counts,
+    DataCache,
+    Lookups,
+    Rows,
+)
 from ..server import Server, host
 from ..server.layout import Layout
 from . import bindings

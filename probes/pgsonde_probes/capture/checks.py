@@ -12,7 +12,7 @@ import psycopg
 from ..bpf.tracer import Tracer
 from ..errors import PgsondeError
 from ..probes import Probes
-from ..recording.types import Poll
+from ..recording.model import Poll
 from ..server import Server, host
 from ..server.layout import Layout, inspect_server
 from ..server.sizes import cache_states

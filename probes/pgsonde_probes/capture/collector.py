@@ -11,19 +11,21 @@ from typing import Self
 
 from ..errors import PgsondeError
 from ..probes import Mode, Probes
-from ..recording.activity import ROW_KEY, Kind, WaitEvent
-from ..recording.cutoff import until
-from ..recording.stacks import StackKind
-from ..recording.types import (
+from ..recording.model import (
+    ROW_KEY,
     Counters,
     Header,
     Interval,
+    Kind,
     Note,
     ObjectKey,
     OverflowEvent,
     Poll,
     Setting,
+    StackKind,
     Tick,
+    WaitEvent,
+    until,
 )
 from ..server import Server
 from ..server.clients import ConnectionSlots

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import Self
 
 from ..errors import PgsondeError
-from ..recording.types import Header, Tick
+from ..recording.model import Header, Tick
 from ..server import Server, list_servers
 from ..server.remote import Peer
 from .collector import Collector

@@ -9,9 +9,16 @@ from dataclasses import astuple, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..recording.activity import CONTEXT_OVER_BUDGET, WAIT_CLASSES, Context, Kind, Rows
-from ..recording.clients import LOCAL, client_number
-from ..recording.types import ObjectKey
+from ..recording.model import (
+    CONTEXT_OVER_BUDGET,
+    LOCAL,
+    WAIT_CLASSES,
+    Context,
+    Kind,
+    ObjectKey,
+    Rows,
+    client_number,
+)
 from ..sql.looks import Active, Look
 
 __all__ = ["Sums", "add_up"]

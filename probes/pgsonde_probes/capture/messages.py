@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 
 from ..bpf import bindings
 from ..bpf.bindings import MessageKind
-from ..recording.activity import ROW_KEY, Context, Kind, Row, WaitEvent
-from ..recording.clients import client_number
-from ..recording.types import ObjectKey
+from ..recording.model import ROW_KEY, Context, Kind, ObjectKey, Row, WaitEvent, client_number
 from ..sql.encodings import DatabaseEncodings, decode_text
 from ..sql.literals import hides_query_id, query_text
 from ..stacks.decoder_time import Stack

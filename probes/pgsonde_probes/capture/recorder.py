@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import PgsondeError
-from ..recording.output import check_output
-from ..recording.types import Counts, Header
-from ..recording.writer import Writer
+from ..recording.model import Counts, Header
+from ..recording.store.output import check_output
+from ..recording.store.writer import Writer
 from ..server import Server
 from ..server.remote import Peer
 from .follower import AnyCollector, Follower

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import psycopg
 
 from ..errors import PgsondeError
-from ..recording.versions import version
+from ..recording.model import version
 from ..server.remote import Remote
 from ..server.verified import check_supported, version_doubt
 from ..sql.connect import Connection, connect, first_line

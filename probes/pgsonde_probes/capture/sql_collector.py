@@ -9,10 +9,19 @@ from typing import Self
 
 from ..errors import PgsondeError
 from ..probes import Mode, Probes
-from ..recording.activity import Kind
-from ..recording.resizes import sizes_in_use
-from ..recording.types import CacheState, Counters, Header, Interval, Note, ObjectKey, Poll, Tick
-from ..recording.versions import version as known
+from ..recording.model import (
+    CacheState,
+    Counters,
+    Header,
+    Interval,
+    Kind,
+    Note,
+    ObjectKey,
+    Poll,
+    Tick,
+    sizes_in_use,
+)
+from ..recording.model import version as known
 from ..server.remote import Remote
 from ..server.sizes import states_from_settings
 from ..server.verified import check_supported, doubts

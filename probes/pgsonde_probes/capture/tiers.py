@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..bpf.tracer import Tracer
 from ..probes import Mode
-from ..recording.types import Header, Tick
+from ..recording.model import Header, Tick
 from .trouble import Trouble
 from .usdt import Usdt
 

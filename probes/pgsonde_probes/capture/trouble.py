@@ -4,9 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from functools import cache
 
-from ..recording.activity import Kind
-from ..recording.polls import Poll
-from ..recording.types import Header, Tick
+from ..recording.model import Header, Kind, Poll, Tick
 
 __all__ = ["Trouble"]
 

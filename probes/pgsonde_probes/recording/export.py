@@ -4,14 +4,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from .activity import ROW_KEY
-from .checksums import compact_json
-from .output import draft_of
-from .schema import EPISODES
-from .stacks import STACK_SUM, Stacks
-from .types import COLUMNS, Header, Note, Recording, RecordingError, Tick
-from .window import standing
-from .writer import Writer
+from .model import (
+    COLUMNS,
+    ROW_KEY,
+    STACK_SUM,
+    Header,
+    Note,
+    Recording,
+    RecordingError,
+    Stacks,
+    Tick,
+)
+from .store.checksums import compact_json
+from .store.output import draft_of
+from .store.schema import EPISODES
+from .store.window import standing
+from .store.writer import Writer
 
 __all__ = ["export"]
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from .history.reader import History, Span
-from .reader import open_recording
-from .types import Recording, RecordingError
+from .model import Recording, RecordingError
+from .store.reader import open_recording
 
 __all__ = ["RecordingFile", "Source", "Span", "open_source"]
 

@@ -6,7 +6,7 @@ import struct
 from collections import defaultdict
 from contextlib import suppress
 
-from ..recording.readings import ConnectionGroup, Connections
+from ..recording.model import ConnectionGroup, Connections
 from .layout import Layout
 from .memory import UNREADABLE, Memory
 from .offsets import offsets

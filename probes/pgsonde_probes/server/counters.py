@@ -3,8 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from ..recording.pages import DataCache
-from ..recording.types import Counters, Overflow
+from ..recording.model import Counters, DataCache, Overflow
 from .layout import Layout, ProcArray
 from .listeners import last_listeners
 from .memory import UNREADABLE, Memory

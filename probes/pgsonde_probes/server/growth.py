@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..recording.readings import Growth
+from ..recording.model import Growth
 from .pace import Pace
 from .process import Server
 from .room import MemoryLimits

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from ..recording.versions import NEWEST_MAJOR, Version, version
+from ..recording.model import NEWEST_MAJOR, Version, version
 from .conflicts import ConflictPool, find_pool
 from .memory import UNREADABLE, Image, Memory
 from .offsets import Offsets, offsets

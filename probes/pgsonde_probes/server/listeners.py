@@ -3,7 +3,7 @@
 That struct is in no header. It is read with no lock, so a list that changes meanwhile is dropped.
 """
 
-from ..recording.polls import LONG_QUEUE_PAGES
+from ..recording.model import LONG_QUEUE_PAGES
 from .memory import Memory
 
 __all__ = ["last_listeners"]

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from ..recording.versions import Version
+from ..recording.model import Version
 from .memory import Image, Memory
 from .offsets import Offsets
 

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from ..recording.polls import Setting
-from ..recording.resizes import sizes_in_use
-from ..recording.types import CacheState
+from ..recording.model import CacheState, Setting, sizes_in_use
 from .memory import UNREADABLE, Memory
 from .process import Server
 from .shmem import Place, count_changes, find_caches, read_cache

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from ..recording.pages import MemoryHeadroom
+from ..recording.model import MemoryHeadroom
 from .cgroups import Cgroups, find_cgroups
 from .pace import Pace
 from .process import Server

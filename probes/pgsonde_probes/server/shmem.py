@@ -16,8 +16,15 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
 from ..errors import PgsondeError
-from ..recording.caches import ALL_CACHES, BANK_SLOTS, CACHES, MAX_BUFFERS, PAGE_BYTES, cache_named
-from ..recording.types import CacheState
+from ..recording.model import (
+    ALL_CACHES,
+    BANK_SLOTS,
+    CACHES,
+    MAX_BUFFERS,
+    PAGE_BYTES,
+    CacheState,
+    cache_named,
+)
 from .memory import UNREADABLE, Memory
 from .offsets import offsets
 from .process import Server

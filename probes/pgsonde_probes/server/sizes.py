@@ -4,10 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..errors import PgsondeError
-from ..recording.caches import ALL_CACHES, AURORA_SETTINGS, CACHES, PAGE_BYTES
-from ..recording.resizes import sizes_in_use
-from ..recording.types import CacheState, Setting
-from ..recording.versions import version
+from ..recording.model import (
+    ALL_CACHES,
+    AURORA_SETTINGS,
+    CACHES,
+    PAGE_BYTES,
+    CacheState,
+    Setting,
+    sizes_in_use,
+    version,
+)
 from .process import Server
 from .remote import Peer
 from .shmem import read_caches

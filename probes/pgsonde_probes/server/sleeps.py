@@ -4,9 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from ..recording.activity import Kind, Rows
-from ..recording.readings import Sleep
-from ..recording.versions import machine
+from ..recording.model import Kind, Rows, Sleep, machine
 from .pace import Pace
 from .process import Server
 

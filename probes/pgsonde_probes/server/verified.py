@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from ..errors import PgsondeError
-from ..recording.versions import NEWEST_MAJOR, OLDEST_MAJOR
+from ..recording.model import NEWEST_MAJOR, OLDEST_MAJOR
 from . import host
 from .process import Server
 from .remote import Peer

@@ -5,8 +5,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from ..recording.activity import WAIT_CLASSES
-from ..recording.versions import version
+from ..recording.model import WAIT_CLASSES, version
 from .memory import UNREADABLE, Image, Memory
 from .process import Server
 from .shmem import find_in_index

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from ..recording.codec import decode
-from ..recording.polls import Poll
-from ..recording.readings import ConnectionGroup, Connections
+from ..recording.model import ConnectionGroup, Connections, Poll
+from ..recording.store.codec import decode
 from ..server import Server
 from ..server.pace import Pace
 from ..server.remote import Peer

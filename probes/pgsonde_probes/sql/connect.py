@@ -12,7 +12,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from ..errors import PgsondeError
-from ..recording.versions import machine
+from ..recording.model import machine
 from ..server import Server
 from ..server.remote import Peer, Remote
 from .connection import Connection, WrongServerError

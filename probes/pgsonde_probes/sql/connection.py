@@ -10,7 +10,7 @@ import psycopg
 from psycopg.abc import PQGen
 
 from ..errors import PgsondeError
-from ..recording.versions import version
+from ..recording.model import version
 from ..server import Server
 from ..server.remote import Peer, Remote
 from .encodings import DatabaseEncodings, codec_of, decode_text

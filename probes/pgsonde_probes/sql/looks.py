@@ -8,7 +8,7 @@ from functools import lru_cache
 from statistics import median_low
 from typing import Any, NamedTuple
 
-from ..recording.activity import LOCK_MODES, LONG_WAIT_NS, Context
+from ..recording.model import LOCK_MODES, LONG_WAIT_NS, Context
 from ..server.pace import Pace
 from .connect import Connection
 from .encodings import decode_text

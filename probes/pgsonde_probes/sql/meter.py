@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..errors import PgsondeError
-from ..recording.periods import Period
+from ..recording.model import Period
 from .configure import Configuration
 from .connect import Connection
 

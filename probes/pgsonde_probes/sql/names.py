@@ -7,7 +7,7 @@ from contextlib import suppress
 import psycopg
 
 from ..errors import PgsondeError
-from ..recording.types import ObjectKey
+from ..recording.model import ObjectKey
 from ..server.remote import Peer
 from .connect import Connection, connect
 

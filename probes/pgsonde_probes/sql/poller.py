@@ -11,7 +11,7 @@ import psycopg
 
 from ..errors import PgsondeError
 from ..probes import Probes
-from ..recording.types import Note, ObjectKey, Poll
+from ..recording.model import Note, ObjectKey, Poll
 from ..server import Server
 from ..server.layout import Session
 from ..server.remote import Peer

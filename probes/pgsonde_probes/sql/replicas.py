@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..recording.caches import PAGE_BYTES
-from ..recording.readings import Replica
+from ..recording.model import PAGE_BYTES, Replica
 
 __all__ = ["OWN_REPLAY", "SENDERS", "ReplicaWatch"]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..recording.readings import Archiver
+from ..recording.model import Archiver
 
 __all__ = ["ARCHIVER", "IS_BEHIND", "REPLICATION", "archiver"]
 

@@ -5,11 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..recording.caches import ALL_CACHES, AURORA_SETTINGS, cache_named
-from ..recording.codec import decode
-from ..recording.polls import Poll, Setting
-from ..recording.readings import Totals
-from ..recording.resizes import IN_USE
+from ..recording.model import (
+    ALL_CACHES,
+    AURORA_SETTINGS,
+    IN_USE,
+    Poll,
+    Setting,
+    Totals,
+    cache_named,
+)
+from ..recording.store.codec import decode
 from ..server.layout import Session
 from .connect import Connection
 from .literals import query_text

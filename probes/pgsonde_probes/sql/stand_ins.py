@@ -4,10 +4,7 @@ import math
 import time
 from dataclasses import replace
 
-from ..recording.polls import Poll
-from ..recording.readings import StatementUse
-from ..recording.types import Counters, Overflow
-from ..recording.versions import version
+from ..recording.model import Counters, Overflow, Poll, StatementUse, version
 from .connect import Connection
 from .looks import Looks
 from .statements import StatementWatch

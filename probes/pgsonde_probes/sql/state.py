@@ -6,9 +6,7 @@ reads functions in place of views that join, and has only the parts that this se
 
 from functools import lru_cache
 
-from ..recording.polls import IDLE_TRANSACTION_SECONDS, LONG_QUEUE_PAGES, MAX_BUSY
-from ..recording.resizes import IN_USE
-from ..recording.versions import version
+from ..recording.model import IDLE_TRANSACTION_SECONDS, IN_USE, LONG_QUEUE_PAGES, MAX_BUSY, version
 from .replicas import OWN_REPLAY, SENDERS
 from .replication import ARCHIVER, IS_BEHIND
 

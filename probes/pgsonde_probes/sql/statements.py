@@ -8,8 +8,7 @@ from typing import Any
 
 import psycopg
 
-from ..recording.polls import MAX_STATEMENTS
-from ..recording.readings import StatementUse
+from ..recording.model import MAX_STATEMENTS, StatementUse
 from ..server.pace import Pace
 from .connect import Connection, first_line
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import psycopg
 
 from ..errors import PgsondeError
-from ..recording.readings import TableUse
+from ..recording.model import TableUse
 from ..server.pace import Pace
 from ..server.remote import Peer
 from .connect import Connection, connect

@@ -9,8 +9,8 @@ from typing import Any
 import psycopg
 
 from ..errors import PgsondeError
-from ..recording.codec import decode
-from ..recording.readings import OldTable, Wraparound
+from ..recording.model import OldTable, Wraparound
+from ..recording.store.codec import decode
 from ..server.remote import Peer
 from .connect import Connection, connect
 

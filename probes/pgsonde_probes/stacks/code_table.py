@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..bpf import bindings
 from ..bpf.bindings import MAX_RULES, CodeFile
-from ..recording.versions import machine
+from ..recording.model import machine
 from ..server import Server
 from ..server.elf import Elf
 from ..server.memory import UNREADABLE

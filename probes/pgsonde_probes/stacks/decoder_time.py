@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ..bpf.bindings import SpillIo
 from ..probes import SAMPLES_A_SECOND
-from ..recording.activity import DECODER_PHASES, ROW_KEY, ROW_VALUE, Kind, Rows
+from ..recording.model import DECODER_PHASES, ROW_KEY, ROW_VALUE, Kind, Rows
 from ..server import Server
 from ..server.memory import Image
 

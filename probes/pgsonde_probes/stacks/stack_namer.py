@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..bpf.bindings import POSTMASTER_TYPE, StackKey
-from ..recording.stacks import INCOMPLETE, KERNEL_SUFFIX, MAX_FRAMES, STACK_SUM, Frame, Stacks
+from ..recording.model import INCOMPLETE, KERNEL_SUFFIX, MAX_FRAMES, STACK_SUM, Frame, Stacks
 from .code_table import CodeTable
 from .symbols import KernelSymbols
 

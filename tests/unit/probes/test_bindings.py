@@ -11,9 +11,7 @@ import pytest
 from hatch_build import PROBES, RECORDING, commands
 from pgsonde_probes.bpf import bindings, fingerprint
 from pgsonde_probes.capture.sources import Timer, Tracepoints, UsdtProbes, of_kind
-from pgsonde_probes.recording import Row
-from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE
-from pgsonde_probes.recording.types import COLUMNS
+from pgsonde_probes.recording.model import COLUMNS, ROW_KEY, ROW_VALUE, Row
 from scripts import bindings as generator
 from tests.helpers.support import ROOT
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import pytest
 
 from hatch_build import PROBES
-from pgsonde_probes.recording.versions import MACHINES, VERSIONS
+from pgsonde_probes.recording.model import MACHINES, VERSIONS
 from pgsonde_probes.server.offsets import offsets
 from scripts.offsets import major_of, measure
 from tests.helpers.support import BUILD, CONDA, ROOT, need

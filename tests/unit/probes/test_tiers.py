@@ -4,7 +4,7 @@ import pytest
 
 from pgsonde_probes.capture.tiers import WINDOW_SECONDS, Budget
 from pgsonde_probes.capture.trouble import Trouble
-from pgsonde_probes.recording import Blocked, Kind, Slot, SlruStat
+from pgsonde_probes.recording.model import Blocked, Kind, Slot, SlruStat
 from tests.helpers.by_hand import Scene, samples
 
 

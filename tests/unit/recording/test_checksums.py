@@ -8,11 +8,9 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.recording import (
-    RecordingError,
-    open_recording,
-)
-from pgsonde_probes.recording.writer import Writer
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import RecordingError
+from pgsonde_probes.recording.store.writer import Writer
 from tests.helpers.support import refusal
 from tests.helpers.ticks import HEADER, SECONDS, tick
 

@@ -9,8 +9,12 @@ from pgsonde_probes.capture.flight import history
 from pgsonde_probes.capture.flight.folder import Folder
 from pgsonde_probes.capture.flight.history import Moment
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import (
     CACHES,
+    COLUMNS,
+    ROW_KEY,
+    ROW_VALUE,
     CacheState,
     Context,
     Counts,
@@ -21,11 +25,8 @@ from pgsonde_probes.recording import (
     ObjectKey,
     Rows,
     Tick,
-    Window,
-    open_recording,
 )
-from pgsonde_probes.recording.activity import ROW_KEY, ROW_VALUE
-from pgsonde_probes.recording.types import COLUMNS
+from pgsonde_probes.recording.store.window import Window
 from pgsonde_probes.server import Server
 from pgsonde_tuner import advise
 

@@ -13,7 +13,12 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.export import export
+from pgsonde_probes.recording.history.files import MINUTE, SECOND, listed
+from pgsonde_probes.recording.history.packing import pack_lines, unpack_lines
+from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
+from pgsonde_probes.recording.model import (
     CacheState,
     Counts,
     Kind,
@@ -22,12 +27,7 @@ from pgsonde_probes.recording import (
     Row,
     Rows,
     Setting,
-    open_recording,
 )
-from pgsonde_probes.recording.export import export
-from pgsonde_probes.recording.history.files import MINUTE, SECOND, listed
-from pgsonde_probes.recording.history.packing import pack_lines, unpack_lines
-from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner import advise
 from pgsonde_tuner.activity import rates

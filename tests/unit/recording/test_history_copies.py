@@ -10,9 +10,9 @@ from itertools import combinations
 
 import pytest
 
-from pgsonde_probes.recording import RecordingError
 from pgsonde_probes.recording.history import copying
 from pgsonde_probes.recording.history.files import SECOND, listed
+from pgsonde_probes.recording.model import RecordingError
 from pgsonde_probes.recording.source import open_source
 from tests.helpers import histories
 from tests.helpers.histories import MIDNIGHT, BusyServer, header, store

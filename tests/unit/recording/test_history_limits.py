@@ -7,10 +7,11 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.recording import Context, Kind, Row, Rows, Window
 from pgsonde_probes.recording.history.episode_file import save_episodes
 from pgsonde_probes.recording.history.files import MINUTE, episode_files, listed
+from pgsonde_probes.recording.model import Context, Kind, Row, Rows
 from pgsonde_probes.recording.source import open_source
+from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner.advice import Finding, Peak
 from pgsonde_tuner.episodes.stored import to_json
 from tests.helpers import histories

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from pgsonde_probes.recording import Note
 from pgsonde_probes.recording.history.files import SECOND
+from pgsonde_probes.recording.model import Note
 from pgsonde_probes.recording.source import open_source
 from tests.helpers import histories
 from tests.helpers.histories import MIDNIGHT, BusyServer, header, store

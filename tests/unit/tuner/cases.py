@@ -3,14 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import (
-    Blocked,
-    Counters,
-    Kind,
-    Overflow,
-    OverflowEvent,
-    Slot,
-)
+from pgsonde_probes.recording.model import Blocked, Counters, Kind, Overflow, OverflowEvent, Slot
 from tests.helpers.by_hand import (
     QUERY,
     QUERY_CONTEXT,

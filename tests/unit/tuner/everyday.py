@@ -2,17 +2,18 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording.polls import Standby
-
-from pgsonde_probes.recording import Blocked, Counters, Kind
-from pgsonde_probes.recording.readings import (
+from pgsonde_probes.recording.model import (
     Archiver,
+    Blocked,
     ConnectionGroup,
     Connections,
     Consumer,
+    Counters,
     Growth,
+    Kind,
     Replay,
     Sleep,
+    Standby,
     SyncWaits,
     TableUse,
     Totals,

@@ -2,10 +2,7 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording.polls import IdleTransactions
-
-from pgsonde_probes.recording import Slot
-from pgsonde_probes.recording.readings import OldTable, Replica, Wraparound
+from pgsonde_probes.recording.model import IdleTransactions, OldTable, Replica, Slot, Wraparound
 from tests.helpers.by_hand import Scene, session
 
 ALL_WELL = {"wraparound": (), "replicas": (), "idle_transactions": ()}

@@ -8,8 +8,8 @@ from random import Random
 import pytest
 
 from pgsonde_cli.serving.alarms import Alarms
-from pgsonde_probes.recording import Kind, RecordingError, Slot
 from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
+from pgsonde_probes.recording.model import Kind, RecordingError, Slot
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner import Finding, advise
 from tests.helpers import histories

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.recording.periods import Period
+from pgsonde_probes.recording.model import Period
 from pgsonde_tuner.tuning.intervals import difference
 from pgsonde_tuner.tuning.judgement import MOST_ROUNDS, judge
 

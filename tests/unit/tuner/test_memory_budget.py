@@ -4,10 +4,9 @@ from dataclasses import replace
 from random import Random
 
 import pytest
-from pgsonde_probes.recording.polls import Override
 
-from pgsonde_probes.recording import Counters, Kind, Setting, open_recording
-from pgsonde_probes.recording.pages import MemoryHeadroom
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import Counters, Kind, MemoryHeadroom, Override, Setting
 from pgsonde_tuner import advise
 from pgsonde_tuner.episodes.stored import to_json
 from tests.helpers import model

@@ -5,9 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pgsonde_cli.views.advice_settings import advice_conf, advice_sql
-from pgsonde_probes.recording import Kind, ObjectKey
-from pgsonde_probes.recording.pages import MemoryHeadroom
-from pgsonde_probes.recording.readings import Totals
+from pgsonde_probes.recording.model import Kind, MemoryHeadroom, ObjectKey, Totals
 from pgsonde_tuner import advise
 from tests.helpers.by_hand import QUERY_CONTEXT, samples, settings
 from tests.helpers.clock_model import Pool, Traced

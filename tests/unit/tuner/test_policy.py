@@ -8,8 +8,8 @@ import pytest
 from rich.console import Console
 
 from pgsonde_cli.views.advice_text import show_advice
-from pgsonde_probes.recording import Blocked, Kind, open_recording
-from pgsonde_probes.recording.readings import Consumer, TableUse
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import Blocked, Consumer, Kind, TableUse
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner import advise
 from tests.helpers import histories, model

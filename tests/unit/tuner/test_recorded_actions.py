@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from pgsonde_probes.recording import Blocked, Context, Kind, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import Blocked, Context, Kind
 from pgsonde_tuner import advise
 from tests.helpers import model
 from tests.helpers.by_hand import session

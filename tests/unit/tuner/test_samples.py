@@ -8,8 +8,9 @@ from rich.console import Console
 from pgsonde_cli.views.activity import waits
 from pgsonde_cli.views.advice_json import advice_json
 from pgsonde_cli.views.comparison import comparison_json
-from pgsonde_probes.recording import Blocked, Kind, SlruStat, open_recording
-from pgsonde_probes.recording.writer import Writer
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import Blocked, Kind, SlruStat
+from pgsonde_probes.recording.store.writer import Writer
 from pgsonde_tuner import advise, compare
 from tests.helpers.by_hand import QUERY, Scene, decoder, samples, session, statistics, wait
 

@@ -7,18 +7,18 @@ from dataclasses import replace
 from random import Random
 
 import pytest
-from pgsonde_probes.recording.polls import Override
 
 from pgsonde_cli.views.advice_json import advice_json
 from pgsonde_cli.views.advice_settings import advice_conf, advice_sql
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import (
     Context,
     Kind,
     ObjectKey,
+    Override,
     Setting,
     Slot,
     SlruStat,
-    open_recording,
 )
 from pgsonde_tuner import advise
 from pgsonde_workloads.cluster import Cluster

@@ -10,11 +10,11 @@ import pytest
 
 from hatch_build import PROBES
 from pgsonde_cli.views import buffers as views
-from pgsonde_probes.recording import Context, RecordingError, open_recording
+from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.export import export
-from pgsonde_probes.recording.pages import MemoryHeadroom, PageOp
+from pgsonde_probes.recording.model import Context, MemoryHeadroom, PageOp, RecordingError
 from pgsonde_probes.recording.source import open_source
-from pgsonde_probes.recording.writer import Writer
+from pgsonde_probes.recording.store.writer import Writer
 from pgsonde_tuner import advise, compare
 from tests.helpers import histories
 from tests.helpers.by_hand import STARTUP_CONTEXT, Scene

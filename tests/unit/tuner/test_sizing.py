@@ -5,7 +5,8 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.recording import CACHES, open_recording
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import CACHES
 from pgsonde_tuner import advise
 from tests.helpers import model
 

@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from pgsonde_probes.recording import CACHES, CacheState, Counters, Note, open_recording
+from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.history.events import setting_changes
-from pgsonde_probes.recording.resizes import at_last_sizes
+from pgsonde_probes.recording.model import CACHES, CacheState, Counters, Note, at_last_sizes
 from pgsonde_tuner import Finding, Verdict, advise
 from pgsonde_tuner.tuning.proposals import proposals, withheld
 from pgsonde_tuner.tuning.review import review

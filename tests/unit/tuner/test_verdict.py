@@ -5,9 +5,17 @@ from decimal import Decimal
 
 import pytest
 
-from pgsonde_probes.recording import Blocked, Counters, Kind, Note, SlruStat
-from pgsonde_probes.recording.pages import DataCache
-from pgsonde_probes.recording.readings import OldSlot, OldTable, Totals
+from pgsonde_probes.recording.model import (
+    Blocked,
+    Counters,
+    DataCache,
+    Kind,
+    Note,
+    OldSlot,
+    OldTable,
+    SlruStat,
+    Totals,
+)
 from pgsonde_probes.server.remote import Remote
 from pgsonde_probes.server.sizes import states_from_settings
 from pgsonde_tuner import advise

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from pgsonde_probes.recording import DECODER_PHASES, DECODER_STATES, Kind, Row
+from pgsonde_probes.recording.model import DECODER_PHASES, DECODER_STATES, Kind, Row
 
 __all__ = ["Decoder", "Spill"]
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording.model import (
     ALL_CACHES,
     INCOMPLETE,
     STACK_SUM,

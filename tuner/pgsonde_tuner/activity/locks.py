@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording.model import (
     LOCK_MODES,
     LONG_WAIT_NS,
     Blocked,

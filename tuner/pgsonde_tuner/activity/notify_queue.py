@@ -3,9 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pgsonde_probes.recording.polls import LONG_QUEUE_PAGES
-
-from pgsonde_probes.recording import Kind, Poll, Recording, Transaction, version
+from pgsonde_probes.recording.model import (
+    LONG_QUEUE_PAGES,
+    Kind,
+    Poll,
+    Recording,
+    Transaction,
+    version,
+)
 
 __all__ = ["Backlog", "backlog"]
 

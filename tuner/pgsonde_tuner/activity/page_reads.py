@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from pgsonde_probes.recording import Kind, Row
+from pgsonde_probes.recording.model import Kind, Row
 
 from .usage import StatementKey
 

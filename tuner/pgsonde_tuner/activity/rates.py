@@ -3,9 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
-from pgsonde_probes.recording.polls import MAX_STATEMENTS
-
-from pgsonde_probes.recording import Cache, Counts, Poll, SlruStat
+from pgsonde_probes.recording.model import MAX_STATEMENTS, Cache, Counts, Poll, SlruStat
 
 __all__ = [
     "calls",

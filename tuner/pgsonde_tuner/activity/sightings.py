@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from pgsonde_probes.recording import Poll, Recording, Transaction
+from pgsonde_probes.recording.model import Poll, Recording, Transaction
 
 from .summary import Activity
 

@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pgsonde_probes.recording.polls import Override
-
-from pgsonde_probes.recording import Recording, Setting, Slot
+from pgsonde_probes.recording.model import Override, Recording, Setting, Slot
 
 from . import rates
 from .decoder import Decoder

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
-from pgsonde_probes.recording import (
+from pgsonde_probes.recording.model import (
     ALL_CACHES,
     CONTEXT_OVER_BUDGET,
     HISTOGRAM_BUCKETS,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pgsonde_probes.recording import HISTOGRAM_BUCKETS, Row
+from pgsonde_probes.recording.model import HISTOGRAM_BUCKETS, Row
 
 __all__ = ["StatementKey", "Tally", "Usage", "error_seconds", "variance"]
 

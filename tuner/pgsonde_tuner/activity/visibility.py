@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 
 from .summary import Activity
 

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pgsonde_probes.recording import Recording, RecordingError
+from pgsonde_probes.recording.model import Recording, RecordingError
 
 from ..advice import CacheAdvice, Finding
 from ..buffer_advice import Buffers

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 
 from .. import findings
 from ..activity.sightings import SessionIndex

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from pgsonde_probes.recording import RecordingError
+from pgsonde_probes.recording.model import RecordingError
 
 from ..advice import Finding, Peak
 from ..policy import Severity

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pgsonde_probes.recording import Interval, Poll, Recording
+from pgsonde_probes.recording.model import Interval, Poll, Recording
 
 from .. import findings
 from ..activity.summary import Activity, summarise

@@ -14,7 +14,7 @@ import pkgutil
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pgsonde_probes.recording import Header
+from pgsonde_probes.recording.model import Header
 
 from .. import policy
 from ..activity.usage import error_seconds

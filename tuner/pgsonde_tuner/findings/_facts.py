@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
-from pgsonde_probes.recording import ALL_CACHES, Interval, Overflow, Recording, Setting, Transaction
+from pgsonde_probes.recording.model import (
+    ALL_CACHES,
+    Interval,
+    Overflow,
+    Recording,
+    Setting,
+    Transaction,
+)
 
 from .. import policy
 from ..activity import rates

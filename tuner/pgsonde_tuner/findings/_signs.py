@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pgsonde_probes.recording import Interval, Poll
+from pgsonde_probes.recording.model import Interval, Poll
 
 from ..policy import Nature
 from ._facts import Facts

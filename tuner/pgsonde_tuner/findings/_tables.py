@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from pgsonde_probes.recording import Poll
-from pgsonde_probes.recording.readings import TableUse
+from pgsonde_probes.recording.model import Poll, TableUse
 
 _LEAST_DEAD_ROWS = 1000
 _NAME = re.compile(r'"((?:[^"]|"")*)"|([\w$]+)')

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from pgsonde_probes.recording.readings import ConnectionGroup, Connections
+from pgsonde_probes.recording.model import ConnectionGroup, Connections
 
 from ..advice import Finding
 from ..policy import Nature

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.readings import TableUse
+from pgsonde_probes.recording.model import TableUse
 
 from ..activity import rates
 from ..activity.summary import Usage

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Blocked, Poll
+from pgsonde_probes.recording.model import Blocked, Poll
 
 from ..activity.locks import locked_object, long_ns
 from ..advice import Finding

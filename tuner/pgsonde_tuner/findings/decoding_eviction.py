@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import version
+from pgsonde_probes.recording.model import version
 
 from ..advice import Finding
 from ..policy import Nature

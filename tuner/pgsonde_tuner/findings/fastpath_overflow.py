@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Recording, version
+from pgsonde_probes.recording.model import Recording, version
 
 from ..activity.summary import Usage
 from ..advice import Finding

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pgsonde_probes.recording import Interval, Kind
+from pgsonde_probes.recording.model import Interval, Kind
 
 from .. import policy
 from ..activity.locks import LONG_HOLD_SECONDS, locked_object, long_ns

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.polls import IdleTransactions
+from pgsonde_probes.recording.model import IdleTransactions
 
 from .. import policy
 from ..advice import Finding

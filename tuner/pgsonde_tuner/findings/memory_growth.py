@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.readings import Growth
+from pgsonde_probes.recording.model import Growth
 
 from ..activity.slots import configured_kb
 from ..advice import Finding

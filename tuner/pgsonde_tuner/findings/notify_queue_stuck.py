@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.polls import LONG_QUEUE_PAGES
-
-from pgsonde_probes.recording import PAGE_BYTES
+from pgsonde_probes.recording.model import LONG_QUEUE_PAGES, PAGE_BYTES
 
 from ..activity.notify_queue import backlog
 from ..advice import Finding

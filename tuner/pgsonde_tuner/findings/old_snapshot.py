@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pgsonde_probes.recording import Poll, Transaction
-from pgsonde_probes.recording.readings import Consumer, TableUse
+from pgsonde_probes.recording.model import Consumer, Poll, TableUse, Transaction
 
 from ..advice import Finding
 from ..policy import Nature

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Poll, Transaction
+from pgsonde_probes.recording.model import Poll, Transaction
 
 from .. import policy
 from ..advice import Finding

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording import Poll
-from pgsonde_probes.recording.readings import Replica
+from pgsonde_probes.recording.model import Poll, Replica
 
 from .. import policy
 from ..advice import Finding

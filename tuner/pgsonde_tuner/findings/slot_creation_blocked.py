@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import Blocked, Poll
+from pgsonde_probes.recording.model import Blocked, Poll
 
 from ..activity.locks import root_session
 from ..advice import Finding

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording import Poll
-from pgsonde_probes.recording.readings import Consumer
+from pgsonde_probes.recording.model import Consumer, Poll
 
 from ..advice import Finding
 from ..policy import Nature

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import ALL_CACHES
+from pgsonde_probes.recording.model import ALL_CACHES
 
 from ..advice import Finding
 from ..policy import Nature, is_noticeable

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import version
+from pgsonde_probes.recording.model import version
 
 from ..activity import rates
 from ..advice import Finding

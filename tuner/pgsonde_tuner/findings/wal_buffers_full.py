@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording import PAGE_BYTES
+from pgsonde_probes.recording.model import PAGE_BYTES
 
 from .. import policy
 from ..activity import rates

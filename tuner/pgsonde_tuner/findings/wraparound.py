@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording import ALL_CACHES, Poll, Transaction
-from pgsonde_probes.recording.readings import Wraparound
+from pgsonde_probes.recording.model import ALL_CACHES, Poll, Transaction, Wraparound
 
 from .. import policy
 from ..activity import rates

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import BANK_SLOTS, Recording
-from pgsonde_probes.recording.resizes import at_last_sizes, caches_now
+from pgsonde_probes.recording.model import BANK_SLOTS, Recording, at_last_sizes, caches_now
 
 from ..activity import rates
 from ..advice import Advice

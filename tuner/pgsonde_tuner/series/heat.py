@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pgsonde_probes.recording import BANK_SLOTS, Interval, Op, Recording
+from pgsonde_probes.recording.model import BANK_SLOTS, Interval, Op, Recording
 
 __all__ = ["Heat", "heat"]
 

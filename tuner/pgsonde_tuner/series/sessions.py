@@ -7,8 +7,14 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from pgsonde_probes.recording import SAMPLE_KINDS, Interval, Kind, Recording
-from pgsonde_probes.recording.clients import client_name, with_clients
+from pgsonde_probes.recording.model import (
+    SAMPLE_KINDS,
+    Interval,
+    Kind,
+    Recording,
+    client_name,
+    with_clients,
+)
 
 from ..activity.summary import StatementKey, identify, is_idle
 from .timeline import steps

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from pgsonde_probes.recording import Interval, Recording
+from pgsonde_probes.recording.model import Interval, Recording
 
 __all__ = ["Step", "Timeline", "step_ns", "steps", "steps_of", "timeline"]
 

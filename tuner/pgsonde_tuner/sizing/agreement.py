@@ -10,9 +10,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from pgsonde_probes.recording.polls import MAX_BUSY
-
-from pgsonde_probes.recording import ALL_CACHES, CACHES, Kind, Poll, Recording, version
+from pgsonde_probes.recording.model import (
+    ALL_CACHES,
+    CACHES,
+    MAX_BUSY,
+    Kind,
+    Poll,
+    Recording,
+    version,
+)
 
 __all__ = ["Disagreement", "disagreements"]
 

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from pgsonde_probes.recording import PAGE_BYTES, Recording
-from pgsonde_probes.recording.pages import MemoryHeadroom
+from pgsonde_probes.recording.model import PAGE_BYTES, MemoryHeadroom, Recording
 
 from ..advice import CacheAdvice
 from ..buffer_advice import Buffers, Limit, TempAdvice, WalAdvice

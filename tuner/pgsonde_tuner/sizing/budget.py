@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pgsonde_probes.recording import ALL_CACHES, BANK_SLOTS
+from pgsonde_probes.recording.model import ALL_CACHES, BANK_SLOTS
 
 from .curve import Curve
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 
 from ..activity.summary import Activity, summarise
 from ..advice import CacheAdvice

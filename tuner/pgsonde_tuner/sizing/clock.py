@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from pgsonde_probes.recording import Recording, RecordingError, version
-from pgsonde_probes.recording.pages import PAGE_EVENT
+from pgsonde_probes.recording.model import PAGE_EVENT, Recording, RecordingError, version
 
 from . import bindings
 from .replay import library

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Recording
+from pgsonde_probes.recording.model import BANK_SLOTS, MAX_BUFFERS, Recording
 
 from ..advice import CurvePoint
 from .replay import Prediction, Profile, replay, replay_lookups

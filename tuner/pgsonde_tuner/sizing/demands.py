@@ -7,7 +7,7 @@ A finding's module works out the size that would cure it, and states what that m
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 
 from ..activity.slots import SlotReport
 from ..activity.visibility import VisibilityReport

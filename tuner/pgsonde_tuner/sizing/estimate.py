@@ -6,7 +6,7 @@ docs/sql-mode.md gives the reasons.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pgsonde_probes.recording import BANK_SLOTS, Poll, Recording
+from pgsonde_probes.recording.model import BANK_SLOTS, Poll, Recording
 
 from .. import policy
 from ..activity import rates

@@ -8,8 +8,7 @@ server's own counters show that it had most of the range's reads.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pgsonde_probes.recording import Recording
-from pgsonde_probes.recording.resizes import at_last_sizes
+from pgsonde_probes.recording.model import Recording, at_last_sizes
 
 from ..activity import rates
 from ..advice import CacheAdvice, Verdict

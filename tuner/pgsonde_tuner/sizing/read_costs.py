@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import PAGE_BYTES
-from pgsonde_probes.recording.pages import MemoryHeadroom
+from pgsonde_probes.recording.model import PAGE_BYTES, MemoryHeadroom
 
 from ..activity.summary import Activity, Tally, Usage
 from .clock import Estimate, PageCurve, Size

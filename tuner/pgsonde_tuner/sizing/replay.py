@@ -9,7 +9,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from pgsonde_probes.recording import BANK_SLOTS, MAX_BUFFERS, Events, Recording, RecordingError
+from pgsonde_probes.recording.model import (
+    BANK_SLOTS,
+    MAX_BUFFERS,
+    Events,
+    Recording,
+    RecordingError,
+)
 
 from . import bindings
 

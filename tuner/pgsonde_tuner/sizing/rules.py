@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from pgsonde_probes.recording import ALL_CACHES, MAX_BUFFERS, Cache, Kind, Recording
+from pgsonde_probes.recording.model import ALL_CACHES, MAX_BUFFERS, Cache, Kind, Recording
 
 from .. import policy
 from ..activity import rates

@@ -4,8 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from pgsonde_probes.recording import PAGE_BYTES, ObjectKey, Recording
-from pgsonde_probes.recording.pages import SEGMENT_PAGES, DataCache, MemoryHeadroom
+from pgsonde_probes.recording.model import (
+    PAGE_BYTES,
+    SEGMENT_PAGES,
+    DataCache,
+    MemoryHeadroom,
+    ObjectKey,
+    Recording,
+)
 
 from .. import policy
 from ..activity import rates

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from pgsonde_probes.recording import PAGE_BYTES, Kind, Recording
+from pgsonde_probes.recording.model import PAGE_BYTES, Kind, Recording
 
 from .. import policy
 from ..activity.page_reads import Reads

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording import Counts, Recording
+from pgsonde_probes.recording.model import Counts, Recording
 
 from ..activity import rates
 from ..advice import CacheAdvice, Verdict

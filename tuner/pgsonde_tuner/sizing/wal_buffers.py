@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from pgsonde_probes.recording import PAGE_BYTES, Recording
+from pgsonde_probes.recording.model import PAGE_BYTES, Recording
 
 from .. import policy
 from ..activity import rates

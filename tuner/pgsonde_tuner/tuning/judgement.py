@@ -12,7 +12,7 @@ from enum import StrEnum
 from statistics import median
 from typing import NamedTuple
 
-from pgsonde_probes.recording.periods import Period
+from pgsonde_probes.recording.model import Period
 
 from .intervals import Interval, difference, ratio
 

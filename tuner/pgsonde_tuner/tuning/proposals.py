@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pgsonde_probes.recording import Poll, Recording
-from pgsonde_probes.recording.resizes import caches_now
+from pgsonde_probes.recording.model import Poll, Recording, caches_now
 
 from .. import policy
 from ..advice import Advice, Change, Finding

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pgsonde_probes.recording import Recording
+from pgsonde_probes.recording.model import Recording
 
 from .. import policy
 from ..advice import Advice

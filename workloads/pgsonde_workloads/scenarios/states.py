@@ -2,7 +2,7 @@
 
 import time
 
-from pgsonde_probes.recording.polls import IDLE_TRANSACTION_SECONDS
+from pgsonde_probes.recording.model import IDLE_TRANSACTION_SECONDS
 
 from ..cluster import Cluster, Session
 from ..pgbench import Load

@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from ...errors import PgsondeError
-from ...recording.output import is_claimed
+from ...recording.store.output import is_claimed
 
 __all__ = ["MIN_BYTES", "Folder"]
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import zstandard
 
-from ...recording.types import Header, Recording, Tick
-from ...recording.writer import compressor
+from ...recording.model import Header, Recording, Tick
+from ...recording.store.writer import compressor
 
 __all__ = ["History", "Moment"]
 

@@ -8,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...errors import PgsondeError
-from ...recording.activity import ROW_KEY
-from ...recording.types import Header, Note
-from ...recording.writer import Writer
+from ...recording.model import ROW_KEY, Header, Note
+from ...recording.store.writer import Writer
 from ...server.remote import Peer
 from ..recorder import check_space, why_ended
 from .folder import Folder

@@ -1,6 +1,6 @@
 """Samples of stacks, for CPU flame graphs. The other kinds come with a wait or a read."""
 
-from ...recording.stacks import StackKind
+from ...recording.model import StackKind
 from ._kinds import Timer
 
 SOURCES = [

@@ -9,14 +9,23 @@ from typing import Any
 
 import zstandard
 
-from ..activity import HISTOGRAM_BUCKETS, Context, Kind, Rows
-from ..codec import decode
-from ..packed import PackedColumns
-from ..pages import PAGE_EVENT
-from ..planes import from_planes
-from ..samples import Poll
-from ..stacks import STACK_SUM, Frame
-from ..types import Counters, Counts, Header, Interval
+from ..model import (
+    HISTOGRAM_BUCKETS,
+    PAGE_EVENT,
+    STACK_SUM,
+    Context,
+    Counters,
+    Counts,
+    Frame,
+    Header,
+    Interval,
+    Kind,
+    Poll,
+    Rows,
+)
+from ..store.codec import decode
+from ..store.packed import PackedColumns
+from ..store.shuffle import unshuffle_bytes
 from .packing import Line
 from .sums import Facts, RowSums, summed_facts
 from .volume import Piece, Run, Second, Volume
@@ -171,7 +180,7 @@ class Assembly:
         with self._reading():
             (second,) = seconds()
             planes = zstandard.decompress(run.volume.bulk(second, "pages"))
-            return from_planes(planes, PAGE_EVENT.size)
+            return unshuffle_bytes(planes, PAGE_EVENT.size)
 
     def frames(self) -> Mapping[int, Frame]:
         frames: dict[int, Frame] = {}

@@ -6,8 +6,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from ..output import give_to_sudo_user
-from ..types import RecordingError
+from ..model import RecordingError
+from ..store.output import give_to_sudo_user
 from .consistency import verify
 from .files import File, episode_files, listed, seal
 

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..resizes import IN_USE, sizes_in_use
-from ..samples import Setting
-from ..types import Header
+from ..model import IN_USE, Header, Setting, sizes_in_use
 from .folder import Limits
 
 __all__ = [

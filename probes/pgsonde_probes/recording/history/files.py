@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..types import RecordingError
+from ..model import RecordingError
 
 __all__ = ["DAY", "FORMAT_VERSION", "HOUR", "MINUTE", "SECOND", "File", "episode_files", "listed"]
 

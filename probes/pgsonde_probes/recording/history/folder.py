@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ..types import RecordingError
+from ..model import RecordingError
 from .episode_file import save_episodes
 from .files import DAY, HOUR, MINUTE, File, episode_files, listed
 

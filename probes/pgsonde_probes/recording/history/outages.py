@@ -7,7 +7,7 @@ server's last answer, which is earlier than the moment at which pgsonde noticed.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..types import Tick
+from ..model import Tick
 from .events import Event
 
 __all__ = ["OUTAGE_EVENTS", "Outage", "OutageTracker", "outages"]

@@ -11,8 +11,8 @@ from typing import Any
 
 import zstandard
 
-from ..activity import HISTOGRAM_BUCKETS, Kind
-from ..planes import from_planes, to_planes
+from ..model import HISTOGRAM_BUCKETS, Kind
+from ..store.shuffle import shuffle_bytes, unshuffle_bytes
 
 __all__ = ["Line", "pack_json", "pack_lines", "unpack_json", "unpack_lines"]
 
@@ -62,7 +62,7 @@ def _pack_column(values: Sequence[int], field: int, kind: int, frames: list[byte
             values = [value // factor for value in values]
         width = next(width for width in _CODES if not most // factor >> 8 * width)
         data = array(_CODES[width], values).tobytes()
-    frames.append(_compressor.compress(to_planes(data, width)))
+    frames.append(_compressor.compress(shuffle_bytes(data, width)))
     return [len(frames[-1]), width, factor, modulus]
 
 
@@ -79,7 +79,7 @@ def pack_lines(lines: Iterable[Line]) -> bytes:
 
 
 def _unpack_column(frame: bytes, width: int, factor: int, modulus: int) -> Iterable[int]:
-    data = from_planes(_inflate(frame), width)
+    data = unshuffle_bytes(_inflate(frame), width)
     if width == _HISTOGRAM_BYTES:
         return [
             int.from_bytes(data[at : at + width], "little") for at in range(0, len(data), width)

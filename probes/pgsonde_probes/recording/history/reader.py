@@ -11,9 +11,8 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
-from ..stacks import Frame
-from ..types import Note, ObjectKey, Recording, RecordingError
-from ..window import standing
+from ..model import Frame, Note, ObjectKey, Recording, RecordingError
+from ..store.window import standing
 from .assembly import Assembly
 from .consistency import verify
 from .episode_file import EpisodeFile

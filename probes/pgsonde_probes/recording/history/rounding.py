@@ -8,9 +8,7 @@ import random
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from ..activity import SAMPLE_KINDS, Kind, Row
-from ..samples import Poll, Transaction
-from ..types import Counters
+from ..model import SAMPLE_KINDS, Counters, Kind, Poll, Row, Transaction
 
 __all__ = ["Rounder"]
 

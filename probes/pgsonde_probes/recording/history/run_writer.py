@@ -7,15 +7,24 @@ from contextlib import closing
 from dataclasses import astuple
 from functools import lru_cache
 
-from ..activity import CONTEXT_OVER_BUDGET, Row
-from ..checksums import compact_json
-from ..packed import PackedColumns
-from ..pages import PAGE_EVENT
-from ..planes import to_planes
-from ..samples import Poll, Setting
-from ..stacks import STACK_SUM, Frame
-from ..types import Header, Note, ObjectKey, Recording, Tick
-from ..writer import compressor
+from ..model import (
+    CONTEXT_OVER_BUDGET,
+    PAGE_EVENT,
+    STACK_SUM,
+    Frame,
+    Header,
+    Note,
+    ObjectKey,
+    Poll,
+    Recording,
+    Row,
+    Setting,
+    Tick,
+)
+from ..store.checksums import compact_json
+from ..store.packed import PackedColumns
+from ..store.shuffle import shuffle_bytes
+from ..store.writer import compressor
 from .consistency import create_row_counts, store_row_counts
 from .events import Event
 from .files import DAY, SECOND, File, seal
@@ -208,7 +217,9 @@ class RunWriter:
                 columns = PackedColumns(columns, self._compressor)
             blobs |= {f"{cache} {name}": blob for name, blob in columns.blobs.items()}
         if tick.page_events:
-            blobs["pages"] = self._compressor.compress(to_planes(tick.page_events, PAGE_EVENT.size))
+            blobs["pages"] = self._compressor.compress(
+                shuffle_bytes(tick.page_events, PAGE_EVENT.size)
+            )
         if tick.stacks.sums:
             sums = []
             for frame, context, *rest in STACK_SUM.iter_unpack(tick.stacks.sums):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from ..activity import CONTEXT_OVER_BUDGET, MAXIMUM_KINDS, SAMPLE_KINDS, Kind
+from ..model import CONTEXT_OVER_BUDGET, MAXIMUM_KINDS, SAMPLE_KINDS, Kind
 from .packing import Line
 
 __all__ = ["Facts", "RowSums", "busiest", "part_of", "summed_facts"]

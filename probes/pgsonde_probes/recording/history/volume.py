@@ -11,11 +11,8 @@ from typing import Any, NamedTuple
 
 import zstandard
 
-from ..activity import CONTEXT_OVER_BUDGET, Context
-from ..clients import with_clients
-from ..codec import decode
-from ..samples import Setting
-from ..types import Header
+from ..model import CONTEXT_OVER_BUDGET, Context, Header, Setting, with_clients
+from ..store.codec import decode
 from .files import DAY, HOUR, MINUTE, SECOND, File
 from .packing import Line, unpack_json, unpack_lines
 from .sums import Facts, RowSums

@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import PgsondeError
-from ..checksums import compact_json
-from ..samples import Setting
-from ..stacks import Frame
-from ..types import Header, Recording, Tick
+from ..model import Frame, Header, Recording, Setting, Tick
+from ..store.checksums import compact_json
 from . import events
 from .consistency import verify
 from .files import DAY, SECOND, File, seal

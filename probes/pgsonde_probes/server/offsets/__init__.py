@@ -5,7 +5,7 @@ import platform
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...recording.versions import NEWEST_MAJOR, OLDEST_MAJOR
+from ...recording.model import NEWEST_MAJOR, OLDEST_MAJOR
 from ..memory import Memory
 
 __all__ = ["Offsets", "offsets"]

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pgsonde_probes.recording.polls import Override
-
-from pgsonde_probes.recording import PAGE_BYTES, Poll
+from pgsonde_probes.recording.model import PAGE_BYTES, Override, Poll
 
 from ...advice import Change
 from ...buffer_advice import Buffers, TempUser

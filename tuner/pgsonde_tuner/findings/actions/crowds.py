@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from pgsonde_probes.recording.readings import ConnectionGroup
+from pgsonde_probes.recording.model import ConnectionGroup
 
 from .action import Action, sql
 from .quoting import is_intact, literal, name_literal

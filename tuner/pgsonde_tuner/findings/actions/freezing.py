@@ -1,7 +1,6 @@
 """What to do about a database that nears wraparound."""
 
-from pgsonde_probes.recording import Poll, Transaction
-from pgsonde_probes.recording.readings import OldSlot, Wraparound
+from pgsonde_probes.recording.model import OldSlot, Poll, Transaction, Wraparound
 
 from ...activity.sightings import SessionIndex
 from .action import Action, sql

@@ -2,8 +2,7 @@
 
 import re
 
-from pgsonde_probes.recording import Poll
-from pgsonde_probes.recording.readings import Consumer
+from pgsonde_probes.recording.model import Consumer, Poll
 
 from .action import Action, sql
 from .quoting import is_intact, literal

@@ -8,9 +8,7 @@ where a recording lacks those facts there is no such statement.
 import re
 from enum import Enum, auto
 
-from pgsonde_probes.recording.polls import IdleTransactions
-
-from pgsonde_probes.recording import Blocked, Transaction
+from pgsonde_probes.recording.model import Blocked, IdleTransactions, Transaction
 
 from ...activity.sightings import SessionIndex
 from .action import Action, sql

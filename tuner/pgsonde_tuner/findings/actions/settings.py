@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from pgsonde_probes.recording.polls import Override
-
-from pgsonde_probes.recording import ALL_CACHES, Poll, Setting, version
+from pgsonde_probes.recording.model import ALL_CACHES, Override, Poll, Setting, version
 
 from ...activity.usage import StatementKey
 from ...advice import Change

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from .caches import ALL_CACHES
-from .samples import Setting
+from .polls import Setting
 from .types import CacheState, Interval, Recording
-
-__all__ = ["IN_USE", "Resize", "at_last_sizes", "caches_now", "resizes", "sizes_in_use"]
 
 IN_USE = "slru_buffers_in_use"
 

@@ -1,6 +1,6 @@
 """The file format, which docs/recording.md describes. Released versions must stay readable."""
 
-from .types import COLUMNS
+from ..model import COLUMNS
 
 APPLICATION_ID = int.from_bytes(b"pgSo", "big")
 FORMAT_VERSION = 4

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-__all__ = ["Period"]
-
 
 @dataclass(frozen=True)
 class Period:

@@ -4,16 +4,6 @@ import struct
 from dataclasses import dataclass
 from enum import IntEnum
 
-__all__ = [
-    "MAX_PAGE_EVENTS",
-    "PAGE_EVENT",
-    "PAGE_EVENT_FIELDS",
-    "SEGMENT_PAGES",
-    "DataCache",
-    "MemoryHeadroom",
-    "PageOp",
-]
-
 PAGE_EVENT = struct.Struct("<IHBB")
 PAGE_EVENT_FIELDS = ("page", "relation", "level", "op")
 """A hash of the page's file and place; the low bits of its relation's file number; the highest

@@ -10,12 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .caches import ALL_CACHES, CACHES, MAX_BUFFERS
-from .checksums import SEALED, Pieces, Seal, of_rows, sealed_rows, verify
-from .codec import decode
-from .schema import APPLICATION_ID, EPISODES, FORMAT_VERSION, SAMPLED, SUMMED
-from .store import FileStore, reading
-from .types import (
+from ..model import (
+    ALL_CACHES,
+    CACHES,
+    MAX_BUFFERS,
     Counters,
     Counts,
     Header,
@@ -28,6 +26,10 @@ from .types import (
     RecordingError,
     Run,
 )
+from .checksums import SEALED, Pieces, Seal, of_rows, sealed_rows, verify
+from .codec import decode
+from .file_store import FileStore, reading
+from .schema import APPLICATION_ID, EPISODES, FORMAT_VERSION, SAMPLED, SUMMED
 
 __all__ = ["open_recording"]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .types import RecordingError
+from ..model import RecordingError
 
 __all__ = ["check_output", "claim", "draft_of", "give_to_sudo_user", "is_claimed", "refuse_claimed"]
 

@@ -11,14 +11,23 @@ from zlib import crc32
 
 import zstandard
 
-from .activity import ROW_KEY, ROW_VALUE, Context, Rows
+from ..model import (
+    COLUMNS,
+    MAX_PAGE_EVENTS,
+    PAGE_EVENT,
+    ROW_KEY,
+    ROW_VALUE,
+    STACK_SUM,
+    Context,
+    Frame,
+    Interval,
+    RecordingError,
+    Rows,
+)
 from .checksums import Pieces, of_rows, verify
 from .codec import decode
-from .pages import MAX_PAGE_EVENTS, PAGE_EVENT
-from .planes import from_planes
 from .schema import MAX_INTERVAL_EVENTS, MAX_INTERVAL_ROWS
-from .stacks import STACK_SUM, Frame
-from .types import COLUMNS, Interval, RecordingError
+from .shuffle import unshuffle_bytes
 
 __all__ = ["FileStore", "reading"]
 
@@ -89,7 +98,7 @@ class FileStore:
                 for name, blob in zip(widths, blobs, strict=True):
                     verify(crc32(blob), sums[name], "the table slru_events")
             return {
-                name: from_planes(self._unpack(blob, count, width, MAX_INTERVAL_EVENTS), width)
+                name: unshuffle_bytes(self._unpack(blob, count, width, MAX_INTERVAL_EVENTS), width)
                 for (name, width), blob in zip(widths.items(), blobs, strict=True)
             }
 
@@ -100,7 +109,7 @@ class FileStore:
                 expected = self._pieces[interval.number].lookups[cache]
                 verify(crc32(blob), expected, "the table slru_lookups")
             count = interval.lookups[cache].stored
-            return from_planes(self._unpack(blob, count, 8, MAX_INTERVAL_EVENTS), 8)
+            return unshuffle_bytes(self._unpack(blob, count, 8, MAX_INTERVAL_EVENTS), 8)
 
     def page_events(self, interval: Interval) -> bytes:
         if not (self._pieces and (cache := interval.counters.data_cache) and cache.events):
@@ -109,7 +118,7 @@ class FileStore:
             (blob,) = self._row("page_events", "events", interval)
             verify(crc32(blob), self._pieces[interval.number].page_events, "the table page_events")
             width = PAGE_EVENT.size
-            return from_planes(self._unpack(blob, cache.events, width, MAX_PAGE_EVENTS), width)
+            return unshuffle_bytes(self._unpack(blob, cache.events, width, MAX_PAGE_EVENTS), width)
 
     def rows(self, interval: Interval) -> Rows:
         with reading(self._path):

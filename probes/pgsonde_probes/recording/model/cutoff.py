@@ -6,8 +6,6 @@ from itertools import accumulate, takewhile
 
 from .types import COLUMNS, Counts, Op, Tick
 
-__all__ = ["until"]
-
 
 def until(tick: Tick, end_ns: int) -> Tick:
     """The events that go are counted as lost. Sums by query keep them."""

@@ -4,9 +4,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from .activity import Context, Rows
-from .stacks import Frame
-from .types import Header, Interval, Note, ObjectKey, Recording, Tick
+from ..model import Context, Frame, Header, Interval, Note, ObjectKey, Recording, Rows, Tick
 
 __all__ = ["Window", "standing"]
 

@@ -10,8 +10,6 @@ from typing import Any
 from .activity import Kind
 from .types import ObjectKey
 
-__all__ = ["client_name", "client_number", "with_clients"]
-
 LOCAL = 1
 """A Unix socket. 0 is a process with no client, or one whose client is not known."""
 _HASHED = 0xFF  # no client's IPv4 address starts with 255

@@ -4,13 +4,13 @@ Most planes of a column are constant, so this compresses smaller and several tim
 """
 
 
-def to_planes(data: bytes, width: int) -> bytes:
+def shuffle_bytes(data: bytes, width: int) -> bytes:
     """Every element's first byte, then every second byte, and so on. That compresses better."""
     return b"".join(data[at::width] for at in range(width))
 
 
-def from_planes(planes: bytes, width: int) -> bytes:
-    """Undoes to_planes()."""
+def unshuffle_bytes(planes: bytes, width: int) -> bytes:
+    """Undoes shuffle_bytes()."""
     count = len(planes) // width
     data = bytearray(planes[:: count or 1]) * count  # the first element, repeated
     for at in range(width):

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import zstandard
 
-from .planes import from_planes, to_planes
-from .types import COLUMNS
+from ..model import COLUMNS
+from .shuffle import shuffle_bytes, unshuffle_bytes
 
 __all__ = ["PackedColumns"]
 
@@ -18,7 +18,7 @@ class PackedColumns(Mapping[str, bytes]):
         self.blobs = {
             # The copy gives back the room that the compressor had set aside.
             name: bytes(
-                memoryview(compressor.compress(to_planes(columns[name], struct.calcsize(code))))
+                memoryview(compressor.compress(shuffle_bytes(columns[name], struct.calcsize(code))))
             )
             for name, code in COLUMNS.items()
         }
@@ -31,7 +31,9 @@ class PackedColumns(Mapping[str, bytes]):
         return columns
 
     def __getitem__(self, name: str) -> bytes:
-        return from_planes(zstandard.decompress(self.blobs[name]), struct.calcsize(COLUMNS[name]))
+        return unshuffle_bytes(
+            zstandard.decompress(self.blobs[name]), struct.calcsize(COLUMNS[name])
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.blobs)

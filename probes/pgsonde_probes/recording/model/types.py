@@ -7,18 +7,18 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
-from ..errors import PgsondeError
+from ...errors import PgsondeError
 from .activity import WAIT_CLASSES, Context, Rows, WaitEvent
 from .caches import ALL_CACHES, Cache
 from .caches import Op as Op
 from .pages import DataCache, MemoryHeadroom
+from .polls import Blocked as Blocked
+from .polls import Poll as Poll
+from .polls import Setting as Setting
+from .polls import Slot as Slot
+from .polls import SlruStat as SlruStat
+from .polls import Transaction as Transaction
 from .readings import Connections, Growth, Sleep
-from .samples import Blocked as Blocked
-from .samples import Poll as Poll
-from .samples import Setting as Setting
-from .samples import Slot as Slot
-from .samples import SlruStat as SlruStat
-from .samples import Transaction as Transaction
 from .stacks import Frame, Stacks
 from .versions import version
 

@@ -7,8 +7,6 @@ server can be asked whether it has a setting, a symbol or a probe, pgsonde asks 
 import platform
 from dataclasses import dataclass, replace
 
-__all__ = ["MACHINES", "NEWEST_MAJOR", "OLDEST_MAJOR", "VERSIONS", "machine", "version"]
-
 
 @dataclass(frozen=True)
 class Version:

@@ -2,25 +2,6 @@
 
 from dataclasses import dataclass
 
-__all__ = [
-    "Archiver",
-    "ConnectionGroup",
-    "Connections",
-    "Consumer",
-    "Growth",
-    "OldSlot",
-    "OldTable",
-    "Replay",
-    "Replica",
-    "Sleep",
-    "StatementUse",
-    "SyncWaits",
-    "TableUse",
-    "Totals",
-    "Vacuum",
-    "Wraparound",
-]
-
 
 @dataclass(frozen=True)
 class Totals:

@@ -4,19 +4,6 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-__all__ = [
-    "ALL_CACHES",
-    "AURORA_SETTINGS",
-    "BANK_SLOTS",
-    "CACHES",
-    "MAX_BUFFERS",
-    "PAGE_BYTES",
-    "Cache",
-    "Op",
-    "Outcome",
-    "cache_named",
-]
-
 PAGE_BYTES = 8192
 BANK_SLOTS = 16
 MAX_BUFFERS = 131072

@@ -14,13 +14,12 @@ from zlib import crc32
 
 import zstandard
 
+from ..model import PAGE_EVENT, Header, ObjectKey, RecordingError, Setting, Tick
 from .checksums import SEALED, Pieces, Seal, compact_json, of_rows, sealed_rows
 from .output import check_output, claim, draft_of, refuse_claimed
 from .packed import PackedColumns
-from .pages import PAGE_EVENT
-from .planes import to_planes
 from .schema import SAMPLED, SCHEMA, SUMMED
-from .types import Header, ObjectKey, RecordingError, Setting, Tick
+from .shuffle import shuffle_bytes
 
 __all__ = ["Writer", "check_output", "compressor"]
 
@@ -234,7 +233,7 @@ class Writer:
     def _add_lookups(self, number: int, tick: Tick) -> dict[str, int]:
         checksums = {}
         for cache, sums in tick.interval.lookups.items():
-            pages = self._compressor.compress(to_planes(tick.lookups[cache], 8))
+            pages = self._compressor.compress(shuffle_bytes(tick.lookups[cache], 8))
             self._db.execute(
                 "INSERT INTO slru_lookups VALUES (?, ?, ?, ?, ?, ?)",
                 (number, cache, sums.total, sums.stored, sums.lost, pages),
@@ -269,7 +268,7 @@ class Writer:
     def _add_page_events(self, number: int, tick: Tick) -> int | None:
         if not tick.page_events:
             return None
-        events = self._compressor.compress(to_planes(tick.page_events, PAGE_EVENT.size))
+        events = self._compressor.compress(shuffle_bytes(tick.page_events, PAGE_EVENT.size))
         self._db.execute("INSERT INTO page_events VALUES (?, ?)", (number, events))
         return crc32(events)
 

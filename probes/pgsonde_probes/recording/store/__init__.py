@@ -1,0 +1,1 @@
+"""How the data is kept: in a recording file, in a history, or in memory."""

@@ -257,19 +257,20 @@ class Procedure:
                 with self._meter() as meter:
                     judgement, periods = compare_with(entry.periods, meter)
                 late = [self._lateness(entry, step, meter) for step in steps]
-                if any(late) and judgement.effect is not Effect.WORSE:
+                if any(late) and not judgement.needs_rollback:
                     for step, note in zip(steps, late, strict=True):
                         self._report([step], "waiting", note)
                     self.report.judgement = None
                     return
                 self.report.judgement = judgement
-            if self.report.judgement.effect is not Effect.WORSE:
+            if not self.report.judgement.needs_rollback:
                 self._review(entry, steps)
-        if self.report.judgement.effect is Effect.UNKNOWN:
+        judgement = self.report.judgement
+        if judgement.effect is Effect.UNKNOWN and not judgement.needs_rollback:
             self._report(steps, "applied")
             self.report.outcome = Outcome.UNVERIFIED
             return
-        if self.report.judgement.effect in _HARMLESS:
+        if judgement.effect in _HARMLESS:
             entry.periods = periods  # for the steps that are still to come in effect
         self._conclude(entry, steps)
 

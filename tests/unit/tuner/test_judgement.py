@@ -53,6 +53,55 @@ def test_rollbacks_that_were_there_before_are_no_harm_and_fewer_are_a_gain():
     assert judge(old, periods(), True).effect == "better"
 
 
+@pytest.mark.parametrize("alternated", [True, False])
+@pytest.mark.parametrize(("old_workers", "new_workers"), [(4, 0), (0, 4), (8, 4)])
+@pytest.mark.parametrize(
+    ("old_failures", "new", "effect"),
+    [
+        (0, {"commits": 330, "ms": 6}, "unknown"),  # half the active time, without workers' commits
+        (0, {"commits": 330, "ms": 2}, "unknown"),
+        (0, {"ms": 2}, "unknown"),
+        (0, {}, "unknown"),
+        (50, {"commits": 330, "failures": 50}, "unknown"),  # as many failures, in a larger share
+        (0, {"commits": 330, "failures": 50}, "worse"),
+        (0, {"commits": 330, "ms": 6, "statement_age": 0.4}, "worse"),
+    ],
+)
+def test_commits_are_no_evidence_when_the_parallel_workers_differ(
+    old_failures, new, effect, old_workers, new_workers, alternated
+):
+    old = periods(failures=old_failures, factors=WOBBLE[::-1], worker_sightings=old_workers)
+    judgement = judge(old, periods(**new, worker_sightings=new_workers), alternated)
+    assert (judgement.effect, judgement.is_final) == (effect, True)
+    if effect == "unknown":
+        direction = "More" if new_workers > old_workers else "Fewer"
+        assert judgement.reason.startswith(f"{direction} parallel workers ran")
+    else:
+        assert judgement.reason.startswith(("More transactions fail", "The slowest statements"))
+
+
+def test_a_change_that_only_seems_worse_is_not_left_in_effect_unverified():
+    slower, faster = (judge(OLD, periods(ms=ms, worker_sightings=4), False) for ms in (8, 2))
+    assert (slower.effect, slower.needs_rollback) == ("unknown", True)
+    assert (faster.effect, faster.needs_rollback) == ("unknown", False)
+
+
+def test_commits_are_evidence_when_as_many_parallel_workers_run():
+    old = periods(factors=WOBBLE[::-1], worker_sightings=10)
+    assert judge(old, periods(700, 5.7, worker_sightings=9), True).effect == "worse"
+    assert judge(old, periods(2000, 2, worker_sightings=11), True).effect == "better"
+
+
+def test_what_seems_severe_harm_ends_a_trial_even_if_the_parallel_workers_differ():
+    """In further rounds the workers could even out, and the change could then be kept."""
+    old = periods(worker_sightings=4)[:2]
+    slower, failing = (judge(old, new[:2], True) for new in (periods(ms=40), periods(0, 0, 50)))
+    assert (slower.effect, slower.is_final) == ("unknown", True)
+    assert slower.reason.startswith("Fewer parallel workers ran")
+    assert (failing.effect, failing.is_final) == ("worse", True)
+    assert not judge(old, periods()[:2], True).is_final
+
+
 def test_only_severe_harm_ends_a_trial_after_two_rounds():
     assert judge(OLD[:2], periods(0, 0, failures=50)[:2], True).is_final
     assert judge(OLD[:2], periods(ms=40)[:2], True).is_final

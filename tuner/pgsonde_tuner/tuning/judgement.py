@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from pgsonde_probes.recording.model import Period
@@ -28,6 +28,10 @@ _ENOUGH_TRANSACTIONS = 500  # so many would hardly all succeed if 1% failed
 _AGE_FLOOR_SECONDS, _SUSPECT_AGE = 0.05, 1.5
 _LIGHTER_LOAD, _HEAVIER_LOAD, _SUSPECT_THROUGHPUT = 0.85, 1.25, 0.75
 _MORE_WORKERS = 1.25
+_WORKERS_DIFFER = (
+    "{} parallel workers ran with the change. The server counts their commits with the clients', "
+    "so the time per transaction and the throughput can't be compared."
+)
 _MOST_HURRIED = 0.2
 _MOST_POLLS_PER_SECOND = 30
 
@@ -66,6 +70,13 @@ class Judgement:
     """The active time for each transaction with the new value, over that with the old one."""
     is_final: bool = True
     """False if more rounds should be measured."""
+    seemed_worse: bool = False
+    """True if the figures showed harm, even where parallel workers leave the effect unknown."""
+
+    @property
+    def needs_rollback(self) -> bool:
+        """Return whether the change must not stay in effect, not even until it can be judged."""
+        return self.effect is Effect.WORSE or self.seemed_worse
 
 
 class _Work(NamedTuple):
@@ -181,6 +192,21 @@ class _Evidence:
             return _Verdict(Effect.UNKNOWN, f"{reason} But the load is heavier than it was.")
         return _Verdict(Effect.WORSE, reason) if reason else None
 
+    def harm_without_commits(self) -> str | None:
+        """Return the harm that is shown however many of the commits were parallel workers'."""
+        is_failing = self._failures.low > 0 or self._fails_severely()
+        if is_failing and not _totals(self._old)[0]:
+            return f"More transactions fail: {self._failure_counts()}."
+        is_heavier = not self._alternated and self._throughput.estimate > _HEAVIER_LOAD
+        if len(self._new) >= _LEAST_ROUNDS and self._age.low > _HARM and not is_heavier:
+            return "The slowest statements take longer with the change."
+        return None
+
+    def _fails_severely(self) -> bool:
+        pairs = zip(self._old, self._new, strict=False)
+        is_severe = all(b.failed_share > a.failed_share + _SEVERE_FAILURES for a, b in pairs)
+        return is_severe and self._has_excess_failures()
+
     def _has_excess_failures(self) -> bool:
         """Whether the change has two standard deviations more than its share of all failures."""
         (old, old_total), (new, new_total) = _totals(self._old), _totals(self._new)
@@ -236,13 +262,12 @@ def _blind_spot(old: Sequence[Period], new: Sequence[Period]) -> str | None:
             "The server's statistics left out most transactions, as they do those that use no "
             "table, so failures could not be counted."
         )
-    before, after = (sum(p.worker_sightings for p in side) / len(side) for side in (old, new))
-    if after > _MORE_WORKERS * before:
-        return (
-            "More parallel workers ran with the change. The server counts their commits with the "
-            "clients', so the time per transaction can't be compared."
-        )
-    return None
+    return _WORKERS_DIFFER.format("More") if _has_more_workers(new, old) else None
+
+
+def _has_more_workers(these: Sequence[Period], others: Sequence[Period]) -> bool:
+    ours, theirs = (fmean(p.worker_sightings for p in side) for side in (these, others))
+    return ours > _MORE_WORKERS * theirs
 
 
 def judge(old: Sequence[Period], new: Sequence[Period], alternated: bool) -> Judgement:
@@ -265,5 +290,12 @@ def judge(old: Sequence[Period], new: Sequence[Period], alternated: bool) -> Jud
     else:
         verdict = evidence.benefit()
     is_final = verdict.is_final or len(new) >= MOST_ROUNDS
+    seemed_worse = verdict.effect is Effect.WORSE
+    # This only revises a final verdict. If it prolonged a trial, the workers could even out in
+    # later rounds, and a change that seemed harmful could be kept.
+    if is_final and (_has_more_workers(new, old) or _has_more_workers(old, new)):
+        verdict = _Verdict(Effect.UNKNOWN, _blind_spot(old, new) or _WORKERS_DIFFER.format("Fewer"))
+        if seemed_worse and (reason := evidence.harm_without_commits()):
+            verdict = _Verdict(Effect.WORSE, reason)
     paces = _pace(before), _pace(after)
-    return Judgement(verdict.effect, verdict.reason, *paces, evidence.time, is_final)
+    return Judgement(verdict.effect, verdict.reason, *paces, evidence.time, is_final, seemed_worse)

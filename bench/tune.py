@@ -17,7 +17,7 @@ import psycopg
 from pgsonde_cli.params.options import Target
 from pgsonde_cli.tuning.journal import Journal
 from pgsonde_cli.tuning.procedure import Procedure
-from pgsonde_probes.sql.configure import Configuration, Key
+from pgsonde_probes.sql.tune.configure import Configuration, Key
 from pgsonde_tuner import advice
 from pgsonde_tuner.tuning.judgement import Effect
 from pgsonde_tuner.tuning.proposals import Proposal

@@ -11,7 +11,7 @@ import pytest
 from pgsonde_cli.params.options import Target
 from pgsonde_cli.tuning.journal import Entry, Journal, Step
 from pgsonde_cli.tuning.procedure import Procedure
-from pgsonde_probes.sql.configure import Configuration, Key
+from pgsonde_probes.sql.tune.configure import Configuration, Key
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.scenario import all_scenarios

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from pgsonde_cli.tuning.reloads import PendingEditError, ReloadGuard
-from pgsonde_probes.sql.configure import Configuration, Key
-from pgsonde_probes.sql.pending import PendingEdits
+from pgsonde_probes.sql.tune.configure import Configuration, Key
+from pgsonde_probes.sql.tune.pending import PendingEdits
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.support import bindir, mostly
 

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.sql.configure import Configuration
-from pgsonde_probes.sql.meter import Meter
+from pgsonde_probes.sql.tune.configure import Configuration
+from pgsonde_probes.sql.tune.meter import Meter
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.support import bindir, mostly, recording_process, wait_until
 from tests.helpers.tuning import auto_conf, client, refused, statuses, try_change, tune

@@ -7,7 +7,7 @@ from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.server.layout import Layout
 from pgsonde_probes.server.offsets import offsets
-from pgsonde_probes.server.pool import BufferPool
+from pgsonde_probes.server.shmem.pool import BufferPool
 
 addresses = Layout(**dict.fromkeys(_ADDRESSES, 1), wait_events={1: "LWLock:LockManager"})
 addresses.pool = BufferPool(16384, 1, 1, 1, 1, 1, False, offsets(18))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.server.room import MemoryLimits
+from pgsonde_probes.server.resources.headroom import MemoryLimits
 from pgsonde_tuner import advise
 from tests.helpers.limits import MB, in_cgroup, set_memory_limit
 from tests.helpers.served import Served
@@ -22,7 +22,7 @@ __all__ = ["cluster"]
 _ROOM = """
 import sys
 from pgsonde_probes.server import find_server
-from pgsonde_probes.server.room import MemoryLimits
+from pgsonde_probes.server.resources.headroom import MemoryLimits
 room = MemoryLimits(find_server(pid=int(sys.argv[1]))).room()
 print(room.limits_seen, room.available_bytes)
 """
@@ -34,7 +34,7 @@ def test_this_host_has_only_cgroup_v2():
 
 def test_memory_high_throttles_and_memory_max_kills(cluster, tmp_path, monkeypatch):
     # Reading /proc is so slow here that memory would be checked only once a minute.
-    monkeypatch.setattr("pgsonde_probes.server.pace._LONGEST_SECONDS", 2.0)
+    monkeypatch.setattr("pgsonde_probes.rate_limiter._LONGEST_SECONDS", 2.0)
     with in_cgroup(cluster, "memory") as parent:
         set_memory_limit(parent, 800 * MB)
         assert MemoryLimits(cluster.server).nearest().at_limit == "kill"

@@ -10,10 +10,10 @@ import pytest
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import Note, ObjectKey
-from pgsonde_probes.sql.connect import WrongServerError, connect
+from pgsonde_probes.sql.client.connect import WrongServerError, connect
 from pgsonde_probes.sql.names import NameFinder
+from pgsonde_probes.sql.poll.reader import PollReader
 from pgsonde_probes.sql.poller import Poller
-from pgsonde_probes.sql.sample import Sampler
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.support import (
     bindir,
@@ -140,14 +140,14 @@ def test_a_full_server_is_named_as_the_cause(cluster):
 
 
 def test_a_fault_in_a_poll_is_reported_and_polling_goes_on(cluster, monkeypatch):
-    take, faults = Sampler.take, [KeyError("s3cret")]
+    take, faults = PollReader.take, [KeyError("s3cret")]
 
     def faulty(*arguments):
         if faults:
             raise faults.pop()
         return take(*arguments)
 
-    monkeypatch.setattr(Sampler, "take", faulty)
+    monkeypatch.setattr(PollReader, "take", faulty)
     poller, results = Poller(cluster.server, "", Probes()), []
     wait_until(lambda: results.extend(poller.take()) or len(results) >= 3)
     poller.stop(30)
@@ -197,9 +197,9 @@ def test_a_function_that_is_revoked_costs_only_its_own_figure():
     with Cluster(bindir("15")) as cluster:
         cluster.sql("CREATE ROLE watcher LOGIN IN ROLE pg_monitor")
         with connect(None, f"host={cluster.sandbox.path} user=watcher") as connection:
-            assert Sampler().take(connection, 0).checkpoint_member_offset is not None
+            assert PollReader().take(connection, 0).checkpoint_member_offset is not None
             cluster.sql("REVOKE EXECUTE ON FUNCTION pg_control_checkpoint() FROM public")
-            sample = Sampler().take(connection, 0)
+            sample = PollReader().take(connection, 0)
     assert sample.checkpoint_member_offset is None and sample.slrus
 
 
@@ -209,7 +209,7 @@ def test_a_poll_has_what_began_since_the_last():
         Cluster(bindir("15"), settings) as cluster,
         connect(None, f"host={cluster.sandbox.path} user=postgres") as connection,
     ):
-        sampler = Sampler()
+        sampler = PollReader()
         first = sampler.take(connection, 0)
         cluster.sql("SELECT pg_create_logical_replication_slot('new', 'pgoutput')")
         cluster.sql("BEGIN; CREATE TABLE t (); PREPARE TRANSACTION 'left'")

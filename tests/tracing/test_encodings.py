@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from pgsonde_probes.sql.encodings import codec_of, decode_text
+from pgsonde_probes.sql.client.encodings import codec_of, decode_text
 from pgsonde_tuner.findings.actions.quoting import name_literal
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.support import (

@@ -12,7 +12,7 @@ import pytest
 
 from pgsonde_probes.capture.collector import Collector, Probes
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.server.room import MemoryLimits
+from pgsonde_probes.server.resources.headroom import MemoryLimits
 from pgsonde_tuner import advise
 from pgsonde_tuner.tuning.proposals import proposals
 from pgsonde_workloads.cluster import Cluster

@@ -12,13 +12,13 @@ import pgsonde_probes.sql
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import Mode, Probes
 from pgsonde_probes.recording.model import Note
-from pgsonde_probes.sql import logins, refusals
-from pgsonde_probes.sql.closer import CloserLooks
-from pgsonde_probes.sql.connect import connect, is_shutting_down, reach
+from pgsonde_probes.sql.client import logins, refusals
+from pgsonde_probes.sql.client.connect import connect, is_shutting_down, reach
+from pgsonde_probes.sql.client.refusals import SOURCES
+from pgsonde_probes.sql.poll.conditional import ConditionalQueries
+from pgsonde_probes.sql.poll.fallbacks import SqlFallbacks
+from pgsonde_probes.sql.poll.reader import PollReader, describe_session
 from pgsonde_probes.sql.poller import Poller
-from pgsonde_probes.sql.refusals import SOURCES
-from pgsonde_probes.sql.sample import Sampler, describe_session
-from pgsonde_probes.sql.stand_ins import StandIns
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import open_transaction
 from tests.helpers.managed import OUTSIDER, add_monitor, front
@@ -30,7 +30,6 @@ pytestmark = pytest.mark.server
 # These tell pgsonde which server, session and settings it has, or compute from their arguments.
 REQUIRED = {"pg_backend_pid", "pg_postmaster_start_time", "pg_settings", "pg_has_role"}
 REQUIRED |= {"pg_class", "pg_index", "pg_size_bytes", "pg_snapshot_xmin", "pg_snapshot_xmax"}
-POLL_MODULES = "closer locks looks replicas replication sample stand_ins state statements tables"
 AURORA = {
     "pg_stat_get_wal": "pg_stat_wal",
     "pg_current_wal_lsn": "pg_lsn",
@@ -69,13 +68,13 @@ def as_monitor(cluster):
 
 def known_figures(cluster):
     """Takes one whole poll on a new connection, and names the figures that it has."""
-    conninfo, stand_ins = as_monitor(cluster), StandIns(keep_literals=False)
+    conninfo, stand_ins = as_monitor(cluster), SqlFallbacks(keep_literals=False)
     server = reach(conninfo)
     with connect(server, conninfo) as connection:
         assert describe_session(connection).sees_all
         stand_ins.looks.take(connection)
-        sample = stand_ins.add(connection, Sampler().take(connection, 0))
-        sample = CloserLooks(server, conninfo).add(connection, sample, None)
+        sample = stand_ins.add(connection, PollReader().take(connection, 0))
+        sample = ConditionalQueries(server, conninfo).add(connection, sample, None)
         assert connection.refused <= SOURCES.keys(), "a whole part of the poll was lost"
     figures = asdict(sample) | asdict(sample.totals) | {"looks": stand_ins.looks.collect()}
     may_be_empty = ("wraparound", "replicas", "idle_transactions")
@@ -115,7 +114,8 @@ def catalog_objects(cluster):
 
 def test_every_function_and_view_of_a_poll_has_a_substitute(troubled):
     folder = Path(pgsonde_probes.sql.__file__).parent
-    code = "".join((folder / f"{n}.py").read_text() for n in [*POLL_MODULES.split(), "wraparound"])
+    paths = [folder / "activity.py", *folder.glob("poll/*.py"), *folder.glob("views/*.py")]
+    code = "".join(path.read_text() for path in paths)
     used = set(re.findall(r"(pg_\w+)\(", code) + re.findall(r"(?:FROM|JOIN) (pg_\w+)", code))
     assert used & catalog_objects(troubled[0]).keys() <= SOURCES.keys() | REQUIRED
 
@@ -140,9 +140,9 @@ def test_a_source_that_is_allowed_again_comes_back(troubled, monkeypatch):
     monkeypatch.setattr(refusals, "_FIRST_RETRY_SECONDS", 0.0)
     with connect(None, as_monitor(cluster := troubled[0])) as connection:
         cluster.sql("REVOKE ALL ON FUNCTION pg_stat_get_slru FROM PUBLIC")
-        assert not Sampler().take(connection, 0).slrus
+        assert not PollReader().take(connection, 0).slrus
         cluster.sql("GRANT ALL ON FUNCTION pg_stat_get_slru TO PUBLIC")
-        assert Sampler().take(connection, 0).slrus
+        assert PollReader().take(connection, 0).slrus
 
 
 def test_it_works_on_a_server_like_aurora(tmp_path):
@@ -192,7 +192,7 @@ def test_a_locked_catalog_costs_the_server_one_connection_at_most():
         cluster.sql("CREATE DATABASE other")
         conninfo = f"{as_monitor(cluster)} connect_timeout=2"
         server, observer = reach(conninfo), cluster.session(dbname="other")
-        poller = Poller(server, conninfo, Probes(Mode.SQL), StandIns(keep_literals=False))
+        poller = Poller(server, conninfo, Probes(Mode.SQL), SqlFallbacks(keep_literals=False))
         poller.wait_for_first(30)
         holder, ours, notes = cluster.session(), poller.session.pid, []
 

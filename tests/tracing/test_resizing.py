@@ -8,7 +8,8 @@ import pytest
 
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import at_last_sizes, resizes
-from pgsonde_probes.server import resizing, sizes
+from pgsonde_probes.server import sizes
+from pgsonde_probes.server.shmem import resizing
 from pgsonde_tuner import Verdict, advise
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.resizing import resize
@@ -105,7 +106,7 @@ def test_without_shared_memory_sql_gives_the_new_size(cluster, tmp_path, monkeyp
         raise PermissionError
 
     monkeypatch.setattr(resizing, "find_caches", denied)
-    monkeypatch.setattr("pgsonde_probes.server.shmem.find_caches", denied)
+    monkeypatch.setattr("pgsonde_probes.server.shmem.caches.find_caches", denied)
     assert "was not read" in sizes.cache_states(cluster.server, None)[1]
     with recorded(cluster, path := tmp_path / "r.sonde"):
         resize(cluster, "subtransaction", 32)

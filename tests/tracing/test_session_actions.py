@@ -9,8 +9,8 @@ import psycopg
 import pytest
 from psycopg import sql
 
-from pgsonde_probes.sql.connect import connect
-from pgsonde_probes.sql.sample import Sampler
+from pgsonde_probes.sql.client.connect import connect
+from pgsonde_probes.sql.poll.reader import PollReader
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.scenario import all_scenarios
@@ -395,12 +395,14 @@ def test_polling_a_lock_chain_takes_no_xid_and_keeps_no_snapshot(server, table):
     server.session().execute(f"BEGIN; LOCK {table}")
     start(server, server.session(), f"TABLE {table}")
     with connect(server.server) as connection:
-        wait_until(lambda: Sampler().take(connection, 0).blocked)
+        wait_until(lambda: PollReader().take(connection, 0).blocked)
         ours = (
             f"SELECT backend_xid, backend_xmin FROM pg_stat_activity WHERE pid = {pid(connection)}"
         )
         assert server.sql(ours) == [(None, None)]
-        assert wait_until(lambda: len({Sampler().take(connection, 0).next_xid for _ in "ab"}) == 1)
+        assert wait_until(
+            lambda: len({PollReader().take(connection, 0).next_xid for _ in "ab"}) == 1
+        )
 
 
 def test_no_free_connection_is_not_idleness(path):

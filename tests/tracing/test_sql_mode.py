@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import pytest
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.sql.connect import connect
-from pgsonde_probes.sql.stand_ins import keeper
+from pgsonde_probes.sql.client.connect import connect
+from pgsonde_probes.sql.poll.fallbacks import keeper
 from pgsonde_tuner.findings.actions.services import parameter_step
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench

@@ -13,8 +13,8 @@ from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import CACHES, Op
 from pgsonde_probes.server.sizes import sizes_from_settings
-from pgsonde_probes.sql.connect import connect
-from pgsonde_probes.sql.sample import Sampler
+from pgsonde_probes.sql.client.connect import connect
+from pgsonde_probes.sql.poll.reader import PollReader
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import open_transaction, subtransactions
 from tests.helpers.support import (
@@ -88,7 +88,7 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
         cluster.stop()
         cluster.start()
         with connect(cluster.server) as connection:  # so that the recorder's own login can't miss
-            settings = Sampler().take(connection, 0).settings
+            settings = PollReader().take(connection, 0).settings
         before = cluster.slru_stats()
         with recorded(cluster, path):
             miss_in_every_cache(cluster)

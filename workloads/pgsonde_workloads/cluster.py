@@ -15,7 +15,7 @@ from psycopg.conninfo import make_conninfo
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.model import SlruStat, cache_named, version
 from pgsonde_probes.server import Server, find_server
-from pgsonde_probes.sql.state import SLRU_NAME
+from pgsonde_probes.sql.poll.state import SLRU_NAME
 
 from .installation import reachable_bindir
 from .sandbox import Sandbox, last_lines

@@ -11,7 +11,7 @@ from pgsonde_probes.capture.collector import Collector
 from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.model import SlruStat
-from pgsonde_probes.sql.connect import first_line
+from pgsonde_probes.sql.client.connect import first_line
 
 from .cluster import Cluster
 from .pairs import Spread, spread

@@ -46,7 +46,7 @@ class Target:
 
     def _parts(self) -> dict[str, str]:
         # Imported here, so that commands which read a file start without the SQL driver.
-        from pgsonde_probes.sql.connect import parse_conninfo
+        from pgsonde_probes.sql.client.connect import parse_conninfo
 
         try:
             return parse_conninfo(self.conninfo)
@@ -61,7 +61,7 @@ class Target:
 
     def reach(self) -> "Remote":
         """For --mode sql."""
-        from pgsonde_probes.sql.connect import reach
+        from pgsonde_probes.sql.client.connect import reach
 
         if self.data_directory or self.pid:
             raise click.UsageError("--mode sql finds its server by -d alone, not by -D or --pid")

@@ -13,7 +13,7 @@ from typing import Self
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.model import Period
 from pgsonde_probes.recording.store.codec import decode
-from pgsonde_probes.sql.configure import Key
+from pgsonde_probes.sql.tune.configure import Key
 
 __all__ = [
     "KEPT",

@@ -9,9 +9,9 @@ from pathlib import Path
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import Recording
-from pgsonde_probes.sql.configure import Configuration, Key
-from pgsonde_probes.sql.meter import Login, Meter, MeterInterruptedError
-from pgsonde_probes.sql.pending import PendingEdits
+from pgsonde_probes.sql.tune.configure import Configuration, Key
+from pgsonde_probes.sql.tune.meter import Login, Meter, MeterInterruptedError
+from pgsonde_probes.sql.tune.pending import PendingEdits
 from pgsonde_tuner import Advice, advise
 from pgsonde_tuner.findings.actions.settings import leave_to_owner, way_back
 from pgsonde_tuner.tuning.judgement import Effect, Judgement

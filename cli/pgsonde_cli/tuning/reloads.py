@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.sql.pending import PendingEdits
+from pgsonde_probes.sql.tune.pending import PendingEdits
 
 from ..views.words import plain
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
 from pgsonde_probes.recording.model import Period
-from pgsonde_probes.sql.meter import Meter
+from pgsonde_probes.sql.tune.meter import Meter
 from pgsonde_tuner.tuning.judgement import Judgement, judge
 
 from ..views.words import say

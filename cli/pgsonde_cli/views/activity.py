@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pgsonde_probes.sql.grouping import without_columns
+from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice, Finding
 from pgsonde_tuner.activity.summary import Tally, Usage, ranked_queries
 from pgsonde_tuner.activity.usage import error_seconds

@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pgsonde_probes.recording.model import PAGE_BYTES
-from pgsonde_probes.sql.grouping import without_columns
+from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Verdict
 from pgsonde_tuner.buffer_advice import BufferAdvice, BufferPoint, Buffers, Reader, SharedAdvice
 

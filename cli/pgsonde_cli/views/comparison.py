@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.console import Console
 
-from pgsonde_probes.sql.grouping import without_columns
+from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice, Comparison
 from pgsonde_tuner.activity.usage import Usage
 from pgsonde_tuner.series.comparison import PredictionCheck

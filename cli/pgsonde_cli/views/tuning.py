@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.console import Console
 
-from pgsonde_probes.server.owner import Owner
+from pgsonde_probes.server.config.owner import Owner
 from pgsonde_tuner import Advice
 from pgsonde_tuner.tuning.judgement import Effect, Judgement, Pace
 from pgsonde_tuner.tuning.review import Review

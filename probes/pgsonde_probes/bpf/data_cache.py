@@ -3,7 +3,7 @@
 import ctypes
 
 from ..recording.model import PAGE_EVENT, DataCache
-from ..server.pool import BufferPool
+from ..server.shmem.pool import BufferPool
 from . import bindings
 
 __all__ = ["PageSample", "pool_options"]

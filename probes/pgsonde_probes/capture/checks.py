@@ -17,9 +17,9 @@ from ..server import Server, host
 from ..server.layout import Layout, inspect_server
 from ..server.sizes import cache_states
 from ..server.verified import check_supported, version_doubt
-from ..sql.connect import NoRoomError, connect, first_line
+from ..sql.client.connect import NoRoomError, connect, first_line
+from ..sql.poll.reader import PollReader, describe_session
 from ..sql.poller import MISSING_WITHOUT_SQL
-from ..sql.sample import Sampler, describe_session
 from . import loading
 from .sources import Setup
 from .sources.holds import HOLDS
@@ -84,7 +84,7 @@ def check_host() -> list[Check]:
 def _check_sql(server: Server, conninfo: str) -> tuple[Check, Poll | None, Layout]:
     try:
         with connect(server, conninfo) as connection:
-            sample, role = Sampler().take(connection, 0), connection.info.user
+            sample, role = PollReader().take(connection, 0), connection.info.user
             session = describe_session(connection)
             layout = inspect_server(server, None if connection.is_pooled else session)
     except (PgsondeError, psycopg.Error, OSError) as error:

@@ -28,16 +28,16 @@ from ..recording.model import (
     until,
 )
 from ..server import Server
-from ..server.clients import ConnectionSlots
-from ..server.counters import read_counters, with_use
-from ..server.cpus import find_cpu_limit
-from ..server.growth import MemoryWatch
 from ..server.layout import Layout, inspect_server
 from ..server.memory import Image
-from ..server.resizing import ResizeWatch
-from ..server.room import MemoryLimits
+from ..server.resources.cpus import find_cpu_limit
+from ..server.resources.growth import MemoryWatch
+from ..server.resources.headroom import MemoryLimits
+from ..server.resources.sleeps import SleepWatch
+from ..server.shmem.clients import ConnectionSlots
+from ..server.shmem.counters import read_counters, with_use
+from ..server.shmem.resizing import ResizeWatch
 from ..server.sizes import cache_states
-from ..server.sleeps import SleepWatch
 from ..server.verified import check_supported, doubts
 from ..sql.poller import Poller
 from ..stacks.code_table import CodeTable

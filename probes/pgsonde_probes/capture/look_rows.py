@@ -19,7 +19,7 @@ from ..recording.model import (
     Rows,
     client_number,
 )
-from ..sql.looks import Active, Look
+from ..sql.activity import Active, Look
 
 __all__ = ["Sums", "add_up"]
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from ..bpf import bindings
 from ..bpf.bindings import MessageKind
 from ..recording.model import ROW_KEY, Context, Kind, ObjectKey, Row, WaitEvent, client_number
-from ..sql.encodings import DatabaseEncodings, decode_text
-from ..sql.literals import hides_query_id, query_text
+from ..sql.client.encodings import DatabaseEncodings, decode_text
+from ..sql.text.literals import hides_query_id, query_text
 from ..stacks.decoder_time import Stack
 from ..stacks.stack_namer import Frames
 

@@ -8,9 +8,9 @@ from ..errors import PgsondeError
 from ..recording.model import version
 from ..server.remote import Remote
 from ..server.verified import check_supported, version_doubt
-from ..sql.connect import Connection, connect, first_line
-from ..sql.sample import Sampler, describe_session
-from ..sql.stand_ins import StandIns
+from ..sql.client.connect import Connection, connect, first_line
+from ..sql.poll.fallbacks import SqlFallbacks
+from ..sql.poll.reader import PollReader, describe_session
 from .checks import Check
 from .sql_collector import NEEDS_PG_MONITOR
 
@@ -18,8 +18,8 @@ __all__ = ["check_remote"]
 
 
 def _checks(server: Remote, connection: Connection) -> Iterator[Check]:
-    session, stand_ins = describe_session(connection), StandIns(keep_literals=False)
-    sample = stand_ins.add(connection, Sampler().take(connection, 0))
+    session, stand_ins = describe_session(connection), SqlFallbacks(keep_literals=False)
+    sample = stand_ins.add(connection, PollReader().take(connection, 0))
     stand_ins.looks.take(connection)
     kind = "standby" if sample.in_recovery else "primary"
     route = ", through a pooler" * connection.is_pooled

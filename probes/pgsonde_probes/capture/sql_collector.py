@@ -25,10 +25,10 @@ from ..recording.model import version as known
 from ..server.remote import Remote
 from ..server.sizes import states_from_settings
 from ..server.verified import check_supported, doubts
-from ..sql.connect import reach
-from ..sql.looks import UNANSWERED_NS
+from ..sql.activity import UNANSWERED_NS
+from ..sql.client.connect import reach
+from ..sql.poll.fallbacks import SqlFallbacks
 from ..sql.poller import Poller
-from ..sql.stand_ins import StandIns
 from .look_rows import add_up
 
 __all__ = ["NEEDS_PG_MONITOR", "SqlCollector"]
@@ -50,7 +50,7 @@ class SqlCollector:
     ) -> None:
         self.server = server
         self._conninfo, self._probes, self._on_note = conninfo, probes, on_note
-        self._stand_ins = StandIns(probes.keep_literals)
+        self._stand_ins = SqlFallbacks(probes.keep_literals)
         self._pending: list[Poll | Note] = []
         self._last: Poll | None = None
         self._resized: dict[str, CacheState] = {}

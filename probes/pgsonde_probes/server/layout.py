@@ -10,12 +10,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from ..recording.model import NEWEST_MAJOR, Version, version
-from .conflicts import ConflictPool, find_pool
 from .memory import UNREADABLE, Image, Memory
 from .offsets import Offsets, offsets
-from .pool import BufferPool, find_buffers
 from .process import Server
-from .shmem import find_in_index
+from .shmem.caches import find_in_index
+from .shmem.conflicts import ConflictPool, find_pool
+from .shmem.pool import BufferPool, find_buffers
 from .wait_names import read_names
 
 __all__ = ["Layout", "ProcArray", "Session", "inspect_server"]

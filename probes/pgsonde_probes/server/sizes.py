@@ -16,7 +16,7 @@ from ..recording.model import (
 )
 from .process import Server
 from .remote import Peer
-from .shmem import read_caches
+from .shmem.caches import read_caches
 from .verified import check_supported
 
 __all__ = ["cache_states", "check_supported", "sizes_from_settings", "states_from_settings"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..recording.model import WAIT_CLASSES, version
 from .memory import UNREADABLE, Image, Memory
 from .process import Server
-from .shmem import find_in_index
+from .shmem.caches import find_in_index
 
 __all__ = ["read_names"]
 

@@ -9,7 +9,7 @@ import psycopg
 from ..errors import PgsondeError
 from ..recording.model import ObjectKey
 from ..server.remote import Peer
-from .connect import Connection, connect
+from .client.connect import Connection, connect
 
 __all__ = ["NameFinder"]
 

@@ -15,8 +15,7 @@ from ..recording.model import Note, ObjectKey, Poll
 from ..server import Server
 from ..server.layout import Session
 from ..server.remote import Peer
-from .closer import CloserLooks
-from .connect import (
+from .client.connect import (
     Connection,
     NoRoomError,
     WrongServerError,
@@ -25,11 +24,12 @@ from .connect import (
     is_shutting_down,
     never_reached_server,
 )
-from .connection import NoAnswerError
-from .encodings import DATABASES, DatabaseEncodings
+from .client.connection import NoAnswerError
+from .client.encodings import DATABASES, DatabaseEncodings
 from .names import NameFinder
-from .sample import Sampler, describe_session
-from .stand_ins import StandIns
+from .poll.conditional import ConditionalQueries
+from .poll.fallbacks import SqlFallbacks
+from .poll.reader import PollReader, describe_session
 
 __all__ = ["MISSING_WITHOUT_SQL", "Poller"]
 
@@ -52,14 +52,14 @@ class Poller:
     """Produces samples and notes, stamped with CLOCK_MONOTONIC."""
 
     def __init__(
-        self, server: Peer, conninfo: str, probes: Probes, stand_ins: StandIns | None = None
+        self, server: Peer, conninfo: str, probes: Probes, stand_ins: SqlFallbacks | None = None
     ) -> None:
         self._stand_ins, self._pinged_at = stand_ins, time.monotonic()
         self._missing = "Nothing is measured" if stand_ins else MISSING_WITHOUT_SQL
-        self.sampler = Sampler(probes.keep_literals, sparing=bool(stand_ins))
+        self.sampler = PollReader(probes.keep_literals, sparing=bool(stand_ins))
         self.names = NameFinder(server, conninfo)
         self.encodings, self._encodings_due = DatabaseEncodings(), 0.0
-        self._closer = CloserLooks(server, conninfo)
+        self._closer = ConditionalQueries(server, conninfo)
         self.session: Session | None = None
         """Ours, if it has a backend to itself."""
         self.wrong_server: WrongServerError | None = None

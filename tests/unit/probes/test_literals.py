@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from pgsonde_probes.bpf.fingerprint import lexer_table
-from pgsonde_probes.sql.literals import hides_query_id, query_text, strip_literals
+from pgsonde_probes.sql.text.literals import hides_query_id, query_text, strip_literals
 
 TABLE = lexer_table()
 

@@ -2,7 +2,7 @@
 
 from pgsonde_probes.bpf.bindings import QUERY_BYTES, ContextMessage, MessageKind
 from pgsonde_probes.capture.messages import decode_messages
-from pgsonde_probes.sql.encodings import DatabaseEncodings
+from pgsonde_probes.sql.client.encodings import DatabaseEncodings
 
 
 def pieces(text, sender):

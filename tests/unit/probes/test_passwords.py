@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.sql import literals
-from pgsonde_probes.sql.literals import strip_literals
+from pgsonde_probes.sql.text import literals
+from pgsonde_probes.sql.text.literals import strip_literals
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.support import bindir, in_background, pgsonde, recording_process, wait_until
 

@@ -63,7 +63,7 @@ def test_only_one_module_writes_such_statements():
         r"pg_(terminate|cancel)_backend ?\(|pg_advisory_unlock|pg_drop_replication_slot|"
         r"pg_reload_conf|ALTER (SYSTEM|ROLE|DATABASE|SUBSCRIPTION)|(COMMIT|ROLLBACK) PREPARED"
     )
-    tune = ROOT / "probes/pgsonde_probes/sql/configure.py"  # it runs them, and advises none
+    tune = ROOT / "probes/pgsonde_probes/sql/tune/configure.py"  # it runs them, and advises none
     writers = {
         path.parent.relative_to(ROOT).as_posix()
         for folder in ("cli", "deploy", "probes", "tuner")

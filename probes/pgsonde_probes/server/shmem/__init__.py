@@ -1,0 +1,1 @@
+"""Reads PostgreSQL's structs from the server's shared memory, without taking a lock."""

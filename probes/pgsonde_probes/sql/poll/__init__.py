@@ -1,0 +1,1 @@
+"""The queries of a poll, which reads the server's statistics views once per second."""

@@ -1,0 +1,1 @@
+"""Normalises query text, and removes its literals and passwords. It needs no server."""

@@ -1,18 +1,7 @@
-"""Recording in, advice out. Needs no privileges and no server."""
+"""Turns a recording into advice. It needs no privileges and no server."""
 
-from .advice import Advice, CacheAdvice, CurvePoint, Finding, Verdict
+from .advice import Advice, CacheAdvice, CurvePoint, Finding
 from .advisor import advise
-from .policy import Severity
-from .series.comparison import Comparison, compare
+from .policy import Severity, Verdict
 
-__all__ = [
-    "Advice",
-    "CacheAdvice",
-    "Comparison",
-    "CurvePoint",
-    "Finding",
-    "Severity",
-    "Verdict",
-    "advise",
-    "compare",
-]
+__all__ = ["Advice", "CacheAdvice", "CurvePoint", "Finding", "Severity", "Verdict", "advise"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pgsonde_probes.recording.source import open_source
-from pgsonde_tuner import compare
+from pgsonde_tuner.series.comparison import compare
 
 from ..params.options import PATH, format_option
 from ..params.ranges import FROM_HELP, Range

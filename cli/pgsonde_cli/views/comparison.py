@@ -8,9 +8,9 @@ from typing import Any
 from rich.console import Console
 
 from pgsonde_probes.sql.text.grouping import without_columns
-from pgsonde_tuner import Advice, Comparison
+from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.usage import Usage
-from pgsonde_tuner.series.comparison import PredictionCheck
+from pgsonde_tuner.series.comparison import Comparison, PredictionCheck
 
 from .terminal import elastic, table
 from .times import iso

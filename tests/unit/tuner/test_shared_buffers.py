@@ -15,7 +15,8 @@ from pgsonde_probes.recording.export import export
 from pgsonde_probes.recording.model import Context, MemoryHeadroom, PageOp, RecordingError
 from pgsonde_probes.recording.source import open_source
 from pgsonde_probes.recording.store.writer import Writer
-from pgsonde_tuner import advise, compare
+from pgsonde_tuner import advise
+from pgsonde_tuner.series.comparison import compare
 from tests.helpers import histories
 from tests.helpers.by_hand import STARTUP_CONTEXT, Scene
 from tests.helpers.clock_model import GB, Pool, Traced, uniform, with_scans, zipfian

@@ -35,8 +35,9 @@ __all__ = [
     "signs",
 ]
 
-KINDS = [m.name for m in pkgutil.iter_modules(__path__) if m.name[0] != "_" and not m.ispkg]
-_MODULES = {name: importlib.import_module(f".{name}", __name__) for name in KINDS}
+_FOUND = (importlib.import_module(m.name) for m in pkgutil.walk_packages(__path__, f"{__name__}."))
+_MODULES = dict(sorted((m.__name__.rpartition(".")[2], m) for m in _FOUND if hasattr(m, "ABOUT")))
+KINDS = list(_MODULES)
 ABOUT: dict[str, About] = {name: module.ABOUT for name, module in _MODULES.items()}
 EXACT_KINDS = {name for name, about in ABOUT.items() if about.needs_exact}
 _SIGNS = {name: getattr(module, "signs", lambda _: [Signal()]) for name, module in _MODULES.items()}

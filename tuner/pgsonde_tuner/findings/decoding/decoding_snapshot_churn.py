@@ -1,0 +1,67 @@
+"""Each commit that changes the catalogs makes a decoder build a snapshot of all recent ones."""
+
+from collections.abc import Iterator
+
+from ...advice import Finding
+from ...policy import Nature
+from .._facts import Facts
+from .._signs import About, Second, Signal
+from ._decoding import MIN_CPU_SECONDS, decoders, is_busy_with, is_patched, megabytes, slot_finding
+
+ABOUT = About(
+    "a decoder keeps building catalog snapshots",
+    Nature.HAZARD,
+    "logical decoding",
+    needs_exact=True,
+)
+_MIN_SHARE = 0.25
+_MIN_SNAPSHOT_SPILL_BYTES = 1 << 20
+_MIN_SNAPSHOTS = 1000
+_MIN_COMMITTED_XIDS = 1000
+
+
+def signs(second: Second) -> Iterator[Signal]:
+    for name, decoder in decoders(second):
+        wide = 2 * decoder.most_committed_xids >= _MIN_COMMITTED_XIDS
+        spills = 2 * decoder.spilled_snapshot_bytes > decoder.spill.bytes
+        if wide or spills or is_busy_with(decoder, "snapshots", _MIN_SHARE):
+            phases = ("snapshots", "spilling", "restoring") if spills else ("snapshots",)
+            yield Signal(decoder.seconds_in(*phases), name)
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for slot in facts.slots:
+        decoder = slot.decoder
+        share = decoder.share_of("snapshots")
+        busy = decoder.cpu_seconds >= MIN_CPU_SECONDS and share >= _MIN_SHARE
+        spilled = decoder.spilled_snapshot_bytes
+        spills = slot.spills_snapshots and spilled >= _MIN_SNAPSHOT_SPILL_BYTES
+        many = decoder.snapshots >= _MIN_SNAPSHOTS
+        if not (busy or spills or (many and decoder.most_committed_xids >= _MIN_COMMITTED_XIDS)):
+            continue
+        summary = f"spends {share:.0%} of its CPU time on catalog snapshots"
+        if decoder.snapshots:
+            summary += f": {decoder.snapshots:,} of up to {decoder.most_committed_xids:,} XIDs each"
+        action = (
+            "Every transaction that creates a temporary table, or runs other DDL, costs one. Keep "
+            "temporary tables for the whole session, and empty them with DELETE."
+        )
+        if spills:
+            summary += f". {megabytes(spilled)} of what it spilled is snapshots, not rows"
+            action += " They pile up on any write transaction that stays open: shorten that."
+        if not is_patched(facts):
+            action += " pgsonde's patched 15 and 18 build them without sorting"
+            action += ", and keep only the last for an open transaction." if spills else "."
+        yield slot_finding(
+            "decoding_snapshot_churn",
+            slot,
+            decoder.seconds_in("snapshots", *(("spilling", "restoring") if spills else ())),
+            f"{summary}.",
+            {
+                "snapshot_share": round(share, 3),
+                "spilled_snapshot_bytes": spilled,
+                "snapshots_built": decoder.snapshots if is_patched(facts) else None,
+                "most_committed_xids": decoder.most_committed_xids if is_patched(facts) else None,
+            },
+            action,
+        )

@@ -1,0 +1,1 @@
+"""Findings on waits for heavyweight and lightweight locks."""

@@ -1,0 +1,83 @@
+"""Sessions queue for a lock that an extension has, such as that of pg_stat_statements."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+
+from ... import policy
+from ...advice import Finding
+from .._facts import Facts
+from .._signs import About, Second, Signal
+from .._toll import held_up, toll
+
+ABOUT = About("sessions queue for an extension's lock", policy.Nature.OVERHEAD, "extensions' locks")
+_STATEMENTS = "LWLock:pg_stat_statements"
+_PURGED_PART, _LEAST_PURGED = 0.05, 10  # of pg_stat_statements.max, each time
+
+
+@cache
+def _is_extensions(event: str) -> bool:
+    """The server's own are all named in CamelCase. One with no name could be either."""
+    return bool(re.fullmatch(r"LWLock:(?![A-Z][A-Za-z0-9]*$|\d+$).+", event))
+
+
+def signs(second: Second) -> Iterator[Signal]:
+    for event, tally in second.facts.activity.total.waits.items():
+        if _is_extensions(event) and policy.is_noticeable(tally.seconds, second.seconds):
+            yield Signal(tally.seconds, event)
+
+
+def _purges_per_second(facts: Facts) -> float | None:
+    intervals = (*filter(None, [facts.earlier]), *facts.recording.intervals)
+    seen = [(i.end_ns, n) for i in intervals if (n := i.counters.statement_purges) is not None]
+    if len(seen) < 2 or seen[-1][0] <= seen[0][0]:
+        return None
+    return max(0, seen[-1][1] - seen[0][1]) * 1e9 / (seen[-1][0] - seen[0][0])
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    event = facts.subject or ""
+    if not (paid := toll(facts, (event,), lambda _: True)).seconds:
+        return
+    name, sessions = event.partition(":")[2], held_up(facts, paid)
+    sources = Counter(facts.activity.backends[pid].who.application for pid in sessions)
+    source = next((application for application, _ in sources.most_common() if application), None)
+    summary = f"On average {facts.load(paid.seconds):.2g} sessions wait for the lock {name}, "
+    summary += f"which is an extension's.{f' Most are of {source}.' if source else ''}"
+    action = "Have these sessions use that extension less, or see its settings."
+    purges = _purges_per_second(facts) if event == _STATEMENTS else None
+    most, dropped = facts.number("pg_stat_statements.max"), None
+    if purges:
+        summary += f" It runs out of entries {purges:,.1f} times a second"
+        if most:
+            dropped = purges * max(_LEAST_PURGED, int(_PURGED_PART * most))
+            summary += f", and so drops {dropped:,.0f} a second of its {most:,}"
+        summary += ": new statements keep coming."
+        action = (
+            "Make the statements repeat: no generated names of tables, columns or savepoints, and "
+            "no lists of varying length. Until then, turn pg_stat_statements.track off for their "
+            "role, which loses its statistics. A larger pg_stat_statements.max takes a restart, "
+            "and helps only if they repeat at all."
+        )
+    elif event == _STATEMENTS:
+        action = "Read and reset pg_stat_statements less often, and keep statements' texts short."
+    examples = tuple(who.text for who, _ in paid.payers.most_common(6) if who.text and who.role)
+    yield Finding(
+        kind="extension_lock_contention",
+        seconds=paid.seconds,
+        pids=(),
+        queries=tuple(dict.fromkeys(examples))[:5],
+        events=paid.events,
+        held_up=sessions,
+        summary=summary,
+        evidence={
+            "event": event,
+            "lock": name,
+            "application": source,
+            "purges_per_second": purges and round(purges, 1),
+            "entries_dropped_per_second": dropped and round(dropped),
+        },
+        action=action,
+        subject=event,
+    )

@@ -1,0 +1,1 @@
+"""Findings on standbys, replication slots and subscriptions."""

@@ -1,0 +1,1 @@
+"""Findings on connections, CPU time, memory, reads, temporary files and other waits."""

@@ -1,0 +1,1 @@
+"""Findings on the SLRU caches, and on the subtransactions, multixacts and queue that they hold."""

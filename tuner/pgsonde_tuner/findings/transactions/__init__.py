@@ -1,0 +1,1 @@
+"""Findings on transactions and snapshots that stay open, and on wraparound."""

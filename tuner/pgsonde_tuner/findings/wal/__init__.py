@@ -1,0 +1,1 @@
+"""Findings on writing, flushing and archiving WAL, and on checkpoints."""

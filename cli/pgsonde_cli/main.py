@@ -10,7 +10,7 @@ import click
 
 from pgsonde_probes.errors import PgsondeError
 
-from .views.words import plain
+from .views.printing import plain
 
 _COMMANDS = [
     "record",

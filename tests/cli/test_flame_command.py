@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 
-from pgsonde_cli.flames import looks, svg
+from pgsonde_cli.flames import style, svg
 from pgsonde_cli.main import main
 from tests.helpers.browser import opened
 from tests.helpers.stack_model import HOSTILE, small
@@ -89,7 +89,7 @@ def test_the_svg_in_a_browser(recording, tmp_path, renderer):
         page.on(
             "dialog", lambda dialog: dialog.accept("alert" if dialog.type == "prompt" else 1 / 0)
         )
-        assert rectangle("SimpleLru").get_attribute("fill") == looks.colour("SimpleLruReadPage")
+        assert rectangle("SimpleLru").get_attribute("fill") == style.colour("SimpleLruReadPage")
         box("SELECT 1").hover()
         assert HOSTILE in " ".join(page.locator("#details").text_content().split())
         page.locator("#search").click()
@@ -108,7 +108,7 @@ def test_each_family_has_its_colour():
         "decoding": ["ReorderBufferCommit", "SnapBuildCommitTxn", "heap_decode"],
         "other code": ["ExecScan", "BlockSampler_Next"],
     }.items():
-        assert {looks.family(name) for name in names} == {expected}
+        assert {style.family(name) for name in names} == {expected}
 
 
 def test_with_no_renderer_the_stacks_are_kept(recording, tmp_path, monkeypatch):

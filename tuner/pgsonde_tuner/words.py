@@ -1,4 +1,7 @@
-"""Figures and names, as findings and verdicts say them."""
+"""Sizes, numbers, times and lists as text, for findings, verdicts and views.
+
+Times of day are in the zone that TZ names, or else the host's, unless a function says UTC.
+"""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -6,11 +9,11 @@ from datetime import UTC, datetime
 UNSEEN = (
     "CPU use, the number and length of waits, single reads, stacks, or the host's memory and disks"
 )
-"""What SQL alone doesn't show."""
+"""The measurements that SQL mode lacks."""
 
 
 def amount(count: float) -> str:
-    """Of bytes."""
+    """Return a number of bytes with a suitable unit, such as "1.5 MB"."""
     for unit, scale in (("GB", 2**30), ("MB", 2**20)):
         if count >= scale:
             return f"{count / scale:,.1f} {unit}"
@@ -18,6 +21,7 @@ def amount(count: float) -> str:
 
 
 def span(seconds: float) -> str:
+    """Return a rounded length of time for a sentence, such as "3 minutes"."""
     for unit, scale in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * scale:
             return f"{seconds / scale:,.0f} {unit}"
@@ -26,15 +30,68 @@ def span(seconds: float) -> str:
     return f"{seconds * 1e3:.2g} ms" if seconds < 0.1 else f"{seconds * 1e3:.0f} ms"
 
 
+def duration(seconds: float) -> str:
+    """Return a length of time for a table, such as "2.5 ms" or "3 min"."""
+    for unit, scale in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * scale:
+            return f"{seconds / scale:,.0f} {unit}"
+    for unit, fraction in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= fraction:
+            return f"{seconds / fraction:.1f} {unit}"
+    return "0 s" if seconds == 0 else "<1 µs"
+
+
+def compact(number: float) -> str:
+    """Return a number in a few characters, such as "132k"."""
+    for suffix, scale in (("M", 1e6), ("k", 1e3)):
+        if number >= 10 * scale:
+            return f"{number / scale:,.0f}{suffix}"
+    return f"{number:.1f}" if 0 < number < 10 else f"{number:.0f}"
+
+
+def local(time: float) -> datetime:
+    """Return a Unix time as a datetime in the local time zone."""
+    return datetime.fromtimestamp(time).astimezone()
+
+
+def zone(time: float) -> str:
+    """Return the local time zone at that time, such as "UTC" or "CET (UTC+01:00)"."""
+    when = local(time)
+    offset, name = f"UTC{when.isoformat(timespec='seconds')[19:]}", when.tzname() or ""
+    if not when.utcoffset() and name in ("UTC", "GMT", ""):
+        return name or "UTC"
+    return f"{name} ({offset})" if name.isalpha() and name != "UTC" else offset
+
+
+def iso(time: float) -> str:
+    """Return a Unix time in ISO 8601, with milliseconds and the local offset."""
+    return local(time).isoformat(timespec="milliseconds")
+
+
+def moment(time: float) -> str:
+    """Return a Unix time as a local date, time of day and zone."""
+    return f"{local(time):%Y-%m-%d %H:%M:%S} {zone(time)}"
+
+
+def period(start: float, end: float) -> str:
+    """Return "START to END" in local time. A date or zone that both share is given once."""
+    first, last = local(round(start)), local(round(end))
+    own_zone = f" {zone(start)}" * (zone(start) != zone(end))
+    date = f"{last:%Y-%m-%d} " * (first.date() != last.date())
+    return f"{first:%Y-%m-%d %H:%M:%S}{own_zone} to {date}{last:%H:%M:%S} {zone(end)}"
+
+
 def clock(time: float) -> str:
+    """Return the time of day in UTC, such as "03:10:00 UTC"."""
     return f"{datetime.fromtimestamp(time, UTC):%H:%M:%S} UTC"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return the count and its noun, in the plural where needed."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listed(items: Iterable[str]) -> str:
-    """As in: a, b and c."""
+    """Return the items as "a, b and c"."""
     *others, last = list(items) or [""]
     return f"{', '.join(others)} and {last}" if others else last

@@ -11,7 +11,6 @@ import pgsonde_tuner
 from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording.source import open_source
 
-from ..params.idle_flags import note_if_given, note_live_flags
 from ..params.options import (
     PATH,
     Target,
@@ -26,9 +25,10 @@ from ..params.options import (
 )
 from ..params.ranges import Range, range_options
 from ..params.units import BUFFERS, MEMORY
-from ..views.advice_json import advice_json
-from ..views.advice_settings import advice_conf, advice_sql
-from ..views.advice_text import show_advice
+from ..params.unused_flags import note_if_given, note_live_flags
+from ..views.advice.as_json import advice_json
+from ..views.advice.as_text import show_advice
+from ..views.advice.settings import advice_conf, advice_sql
 from ..views.terminal import console
 
 _LIVE_SECONDS = 10

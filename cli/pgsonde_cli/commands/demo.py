@@ -25,10 +25,10 @@ from pgsonde_workloads.scenario import all_scenarios
 from ..params.options import Target, bindir_option
 from ..tuning.journal import Journal
 from ..tuning.procedure import Procedure
-from ..views.advice_text import show_advice
-from ..views.terminal import console, table
+from ..views.advice.as_text import show_advice
+from ..views.printing import say
+from ..views.terminal import console, sparkline, table
 from ..views.tuning import show_proposal, show_result
-from ..views.words import say, sparkline
 
 _TUNE_SECONDS, _LOAD_SECONDS = 5, 600
 _CACHE = "subtransaction"

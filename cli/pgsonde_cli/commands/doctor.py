@@ -17,8 +17,8 @@ from pgsonde_probes.server.remote import Peer
 from pgsonde_tuner.words import UNSEEN
 
 from ..params.options import Target, format_option, mode_option, server_options
+from ..views.printing import plain
 from ..views.terminal import console
-from ..views.words import plain
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
 _NOT_LINUX = Check("kernel", "failed", "tracing needs Linux; here, use --mode sql")

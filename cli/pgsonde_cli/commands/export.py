@@ -9,12 +9,13 @@ from pgsonde_probes.recording.export import export as write_recording
 from pgsonde_probes.recording.history.reader import History
 from pgsonde_probes.recording.source import open_source
 from pgsonde_probes.recording.store.output import draft_of
+from pgsonde_tuner.words import duration
 
+from ..exporting.spreadsheet import write_csv
 from ..params.options import PATH, force_option
 from ..params.ranges import Range, range_options
 from ..views.outputs import check_outputs
-from ..views.spreadsheet import write_csv
-from ..views.words import duration, say
+from ..views.printing import say
 
 _MAX_DAYS = 7
 

@@ -17,10 +17,10 @@ from pgsonde_tuner.activity.flames import GROUPINGS, Profile, changes, comparabl
 
 from ..flames import svg
 from ..flames.folded import fold
-from ..flames.looks import amount
 from ..flames.sources import NO_QUERIES, Source, holds_folded_stacks, read_stacks
 from ..flames.speedscope import speedscope
-from ..params.idle_flags import note_if_given, note_live_flags
+from ..flames.style import weight_text
+from ..live.child import ending
 from ..params.options import (
     PATH,
     FileThenCommand,
@@ -33,8 +33,9 @@ from ..params.options import (
     stacks_options,
 )
 from ..params.ranges import Range, range_options
+from ..params.unused_flags import note_if_given, note_live_flags
 from ..views.outputs import check_outputs, write_output
-from ..views.words import ending, say
+from ..views.printing import say
 
 _LIVE_SECONDS = 30
 _SUFFIXES = (".svg", ".folded", ".json")
@@ -228,7 +229,7 @@ def _capture(
 
 
 def _summarise(result: Profile) -> None:
-    say(f"{amount(result.total, result.unit)} in {len(result.weights):,} distinct stacks.")
+    say(f"{weight_text(result.total, result.unit)} in {len(result.weights):,} distinct stacks.")
     if result.incomplete > result.total / 100:
         say(
             f"Note: {result.incomplete / result.total:.0%} of that could not be followed to its "
@@ -237,9 +238,10 @@ def _summarise(result: Profile) -> None:
 
 
 def _summarise_change(before: Profile, after: Profile) -> None:
-    say(f"Before: {amount(before.total, after.unit)}. The largest changes, without callees:")
+    say(f"Before: {weight_text(before.total, after.unit)}. The largest changes, without callees:")
     for name, first, second in changes(before, after)[:_CHANGES_SHOWN]:
-        say(f"  {amount(first, after.unit):>16} -> {amount(second, after.unit):<16} {name}")
+        old, new = weight_text(first, after.unit), weight_text(second, after.unit)
+        say(f"  {old:>16} -> {new:<16} {name}")
 
 
 def _write(

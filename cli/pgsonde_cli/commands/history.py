@@ -11,12 +11,12 @@ from pgsonde_probes.recording.history.copying import copy_history
 from pgsonde_probes.recording.history.reader import History
 from pgsonde_tuner.causes import arrange
 from pgsonde_tuner.episodes.stored import LOGGED, overlapping
+from pgsonde_tuner.words import moment, period
 
 from ..params.options import PATH, format_option
 from ..params.ranges import Range, range_options
 from ..views.history import Listing, listing_json, listing_lines
-from ..views.times import moment, period
-from ..views.words import say
+from ..views.printing import say
 
 
 @click.command()

@@ -11,7 +11,7 @@ from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording.model import StackKind
 
 from ..live.capture import capture, summary
-from ..params.idle_flags import note_sql_flags
+from ..live.child import ending
 from ..params.options import (
     PATH,
     Target,
@@ -24,7 +24,8 @@ from ..params.options import (
     server_options,
     stacks_options,
 )
-from ..views.words import ending, say
+from ..params.unused_flags import note_sql_flags
+from ..views.printing import say
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

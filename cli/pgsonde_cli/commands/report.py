@@ -9,7 +9,7 @@ from pgsonde_probes.recording.source import open_source
 from ..params.options import PATH, force_option, run_option
 from ..params.ranges import Range, range_options
 from ..views.outputs import check_outputs, write_output
-from ..views.words import say
+from ..views.printing import say
 
 
 @click.command()

@@ -18,7 +18,6 @@ from pgsonde_probes.recording.model import StackKind
 from ..live.capture import collector
 from ..live.feed import Feed
 from ..live.signals import caught, stop_signals
-from ..params.idle_flags import note_sql_flags
 from ..params.options import (
     PATH,
     Target,
@@ -28,11 +27,12 @@ from ..params.options import (
     server_options,
 )
 from ..params.units import ADDRESS, DURATION, KEPT_MINUTES, KEPT_SECONDS, MEMORY
+from ..params.unused_flags import note_sql_flags
 from ..serving.archive import Archive
 from ..serving.endpoint import endpoint
 from ..serving.metrics import Metrics
 from ..serving.watch import Watch
-from ..views.words import say
+from ..views.printing import say
 
 _MAX_BEFORE_SECONDS = 3600
 _LEAST_KEPT_SECONDS = 60

@@ -10,8 +10,8 @@ from pgsonde_probes.server.verified import check_supported, doubts
 from pgsonde_probes.tools import all_tools
 
 from ..params.options import Target, duration_option, server_options
+from ..views.printing import say
 from ..views.terminal import console, table
-from ..views.words import say
 
 _name_argument = click.argument(
     "name", type=click.Choice(list(all_tools()), case_sensitive=False), metavar="NAME"

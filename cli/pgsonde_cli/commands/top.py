@@ -20,7 +20,6 @@ from pgsonde_probes.recording.source import open_source
 from ..live.frames import frames, live_windows, replay_windows
 from ..live.keyboard import keyboard
 from ..live.signals import stop_signals
-from ..params.idle_flags import note_if_given, note_live_flags, note_sql_flags
 from ..params.options import (
     PATH,
     Target,
@@ -31,10 +30,11 @@ from ..params.options import (
     server_options,
 )
 from ..params.ranges import Range, range_options
-from ..views.activity import ORDERS
+from ..params.unused_flags import note_if_given, note_live_flags, note_sql_flags
+from ..views.advice.activity import ORDERS
+from ..views.printing import say
 from ..views.terminal import Cropped, console
 from ..views.top_screen import LABELS, VIEWS, Frame, status_line, view
-from ..views.words import say
 
 _PIPE_LINES = 30
 

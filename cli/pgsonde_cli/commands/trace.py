@@ -18,6 +18,7 @@ from pgsonde_tuner.activity.summary import Tally, summarise
 from pgsonde_tuner.sizing.agreement import disagreements
 from pgsonde_tuner.sizing.allowance import Allowance
 from pgsonde_tuner.sizing.demands import slots_within_budget
+from pgsonde_tuner.words import duration as show_time
 
 from ..live.capture import tracer
 from ..live.signals import stop_signals
@@ -31,10 +32,9 @@ from ..params.options import (
 )
 from ..params.units import DURATION, PERCENT
 from ..views import events as views
-from ..views.decoding import ONLY_PATCHED, slot_event, slot_line
+from ..views.advice.decoding import ONLY_PATCHED, slot_event, slot_line
+from ..views.printing import plain, say
 from ..views.terminal import console, elastic, table
-from ..views.words import duration as show_time
-from ..views.words import plain, say
 
 _INTERVAL_SECONDS = 0.25
 _NAME_DELAY_TICKS = 2  # so that SQL has named what an event mentions

@@ -28,8 +28,8 @@ from ..params.options import (
 )
 from ..params.units import DURATION, normal_setting
 from ..views import workloads as views
+from ..views.printing import say
 from ..views.terminal import console, table
-from ..views.words import say
 
 _TEXT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _MAX_SCRIPT_BYTES = 16 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_tuner.activity.flames import Profile
 
-from ..views.words import one_line
+from ..views.printing import one_line
 
 __all__ = ["fold", "is_folded", "read_folded"]
 

@@ -11,14 +11,14 @@ from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner.activity.flames import UNITS, Profile, profile
 from pgsonde_tuner.advisor import gap_notes
+from pgsonde_tuner.words import duration as length
+from pgsonde_tuner.words import moment
 
 from ..params.ranges import Range
-from ..views.times import moment
-from ..views.words import duration as length
-from ..views.words import say
+from ..views.printing import say
 from .folded import is_folded, read_folded
-from .looks import TITLES
 from .perf import is_perf_file, read_perf
+from .style import TITLES
 
 __all__ = ["NO_QUERIES", "Source", "holds_folded_stacks", "read_stacks"]
 

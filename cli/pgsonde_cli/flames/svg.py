@@ -15,8 +15,8 @@ from xml.etree import ElementTree
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_tuner.activity.flames import Node, Profile, tree
 
-from ..views.words import one_line
-from .looks import amount, change_colour, colour
+from ..views.printing import one_line
+from .style import change_colour, colour, weight_text
 
 __all__ = ["HOW_TO_GET", "draw", "draw_difference", "find_renderer"]
 
@@ -53,7 +53,7 @@ def draw(renderer: list[str], title: str, profile: Profile) -> str:
 
     def describe(node: Node) -> tuple[str, str]:
         share = node.weight / root.weight
-        return f"{amount(node.weight, profile.unit)}, {share:.2%}", colour(node.name)
+        return f"{weight_text(node.weight, profile.unit)}, {share:.2%}", colour(node.name)
 
     return _draw(renderer, title, root, describe)
 
@@ -67,7 +67,7 @@ def draw_difference(
     largest = max(abs(node.own_other - node.own) for _, _, node in root.walk(0))
 
     def describe(node: Node) -> tuple[str, str]:
-        first, second = (amount(w, after.unit) for w in (node.weight, node.other)[::sign])
+        first, second = (weight_text(w, after.unit) for w in (node.weight, node.other)[::sign])
         fill = change_colour(sign * (node.own_other - node.own), largest)
         return f"{first} before, {second} after", fill
 

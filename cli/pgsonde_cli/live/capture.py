@@ -20,7 +20,7 @@ from pgsonde_probes.recording.model import Note
 from pgsonde_probes.server import host
 
 from ..params.options import Target
-from ..views.words import plain, say
+from ..views.printing import plain, say
 from .child import Child
 from .signals import stop_signals
 

@@ -8,9 +8,14 @@ import time
 from collections.abc import Sequence
 from typing import Self
 
-__all__ = ["Child"]
+__all__ = ["Child", "ending"]
 
 _SI_KERNEL = 0x80
+
+
+def ending(status: int) -> str:
+    """Return how a command with that exit status failed, to follow its name in a message."""
+    return f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
 
 
 def _take_interrupt() -> bool:

@@ -15,7 +15,7 @@ from pgsonde_probes.server import Server
 
 from ..flames.perf import find_perf
 from ..params.options import Target
-from ..views.words import say
+from ..views.printing import say
 from .child import Child
 from .signals import stop_signals
 

@@ -12,9 +12,9 @@ import click
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.history.reader import History
 from pgsonde_probes.recording.source import Source, Span
+from pgsonde_tuner.words import moment, period
 
-from ..views.times import moment, period
-from ..views.words import say
+from ..views.printing import say
 from .options import Command
 from .times import TIME, Time
 

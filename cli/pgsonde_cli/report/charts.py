@@ -11,9 +11,9 @@ from pgsonde_tuner.activity.summary import Tally
 from pgsonde_tuner.buffer_advice import BufferPoint, SharedAdvice
 from pgsonde_tuner.series.heat import Heat
 from pgsonde_tuner.series.timeline import Timeline
+from pgsonde_tuner.words import amount, duration, local, zone
 
-from ..views.times import local, zone
-from ..views.words import duration, plain, size
+from ..views.printing import plain
 from .plot import Plot, Ticks, round_steps
 
 __all__ = ["heat_map", "histogram", "misses", "shared_curve", "sizing_curve"]
@@ -73,7 +73,7 @@ def _curve(
     plot.y_axis(_counts(high), "reads in this window")
     ticks = [n for n in known if math.log2(n / (current or 1)).is_integer()] or list(known)
     ticks = ticks[:: 1 + len(ticks) // _MOST_TICKS]
-    plot.x_axis([(math.log2(n), f"{n:,}\n{size(n * buffer_bytes)}") for n in ticks], setting)
+    plot.x_axis([(math.log2(n), f"{n:,}\n{amount(n * buffer_bytes)}") for n in ticks], setting)
     places = {n: (plot.x(math.log2(n)), plot.y(reads)) for n, reads in known.items()}
     plot.path(places.values(), fill="none", stroke=_BLUE, stroke_width=2)
     for buffers, (x, y) in places.items():

@@ -12,10 +12,10 @@ from pgsonde_probes.recording.model import Recording
 from pgsonde_tuner import Finding
 from pgsonde_tuner.activity.summary import StatementKey, Usage
 from pgsonde_tuner.series.sessions import CPU, QUEUED, READS, RUNNING, Slice, sessions
+from pgsonde_tuner.words import local, zone
 
-from ..views.activity import query_label
-from ..views.times import local, zone
-from ..views.words import one_line
+from ..views.advice.activity import query_label
+from ..views.printing import one_line
 
 __all__ = ["STEPS", "chart_library", "explorer_data"]
 

@@ -10,24 +10,15 @@ from markupsafe import Markup
 
 from pgsonde_probes.recording.model import Recording, StackKind, at_last_sizes
 from pgsonde_probes.recording.source import RecordingFile, Source, Span
-from pgsonde_tuner import Advice, advise
+from pgsonde_tuner import Advice, advise, words
 from pgsonde_tuner.activity.flames import GROUPINGS, Profile, profile, tree
 from pgsonde_tuner.activity.summary import Tally
 from pgsonde_tuner.series.heat import heat
 from pgsonde_tuner.series.timeline import step_ns, steps, timeline
 
-from ..flames import looks
-from ..views import (
-    activity,
-    advice_settings,
-    advice_text,
-    buffers,
-    decoding,
-    episodes,
-    outlook,
-    times,
-    words,
-)
+from ..flames import style
+from ..views.advice import activity, as_text, buffers, decoding, findings, outlook, settings
+from ..views.printing import one_line
 from . import charts
 from .explorer import STEPS, chart_library, explorer_data
 
@@ -71,8 +62,8 @@ def _flame(recording: Recording, kind: StackKind) -> _Flame:
         _Box(depth, left, node.weight, numbers.setdefault(node.name, len(numbers)))
         for depth, left, node in root.walk(least)
     ]
-    names = [(words.one_line(name)[:_LONGEST_FRAME], looks.colour(name)) for name in numbers]
-    return _Flame(looks.TITLES[kind], stacks, boxes, names)
+    names = [(one_line(name)[:_LONGEST_FRAME], style.colour(name)) for name in numbers]
+    return _Flame(style.TITLES[kind], stacks, boxes, names)
 
 
 def _heat_maps(recording: Recording, advice: Advice) -> dict[str, Markup]:
@@ -117,23 +108,23 @@ def page(source: Source, span: Span | None) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {
-        "course": episodes.course,
+        "course": findings.course,
         "duration": words.duration,
         "about": activity.about,
         "error": activity.error,
-        "cost": episodes.cost,
-        "size": words.size,
-        "line": words.one_line,
+        "cost": findings.cost,
+        "size": words.amount,
+        "line": one_line,
         "number": "{:,}".format,
-        "amount": looks.amount,
+        "amount": style.weight_text,
     }
     caches = sorted(advice.slrus.values(), key=lambda cache: -cache.counts.read_ns)
     slots = [decoding.slot_json(slot, header) for slot in advice.slots[:_MOST_ROWS]]
     return environment.get_template("page.html").render(
         advice=advice,
         header=header,
-        server=advice_text.server_title(advice),
-        period=times.period(*advice.span),
+        server=as_text.server_title(advice),
+        period=words.period(*advice.span),
         explorer="waits" in header.features
         and recording.intervals
         and explorer_data(in_steps, advice.findings),
@@ -145,16 +136,16 @@ def page(source: Source, span: Span | None) -> str:
         visibility=activity.visibility(advice),
         findings=advice.findings[:_MOST_ROWS],
         checks=outlook.checks,
-        standing=episodes.standing,
-        labelled_queries=episodes.labelled_queries,
+        standing=findings.standing,
+        labelled_queries=findings.labelled_queries,
         action_parts=activity.action_parts,
-        statements=advice_settings.steps(advice),
-        way_back=advice_settings.way_back(advice),
+        statements=settings.steps(advice),
+        way_back=settings.way_back(advice),
         caches=caches,
         curves=[
-            (cache, advice_text.consequences(cache), Markup(charts.sizing_curve(cache)))
+            (cache, as_text.consequences(cache), Markup(charts.sizing_curve(cache)))
             for cache in caches
-            if advice_text.has_curve(cache) and any(p.predicted_reads for p in cache.curve)
+            if as_text.has_curve(cache) and any(p.predicted_reads for p in cache.curve)
         ],
         buffers=buffers,
         shared_chart=buffers.has_curve(shared) and Markup(charts.shared_curve(shared)),
@@ -166,5 +157,5 @@ def page(source: Source, span: Span | None) -> str:
         slots=[(fields, list(decoding.details(fields))) for fields in slots],
         only_patched=decoding.ONLY_PATCHED,
         flames=[_flame(recording, kind) for kind in StackKind if kind.feature in header.features],
-        families=looks.COLOURS,
+        families=style.COLOURS,
     )

@@ -15,8 +15,8 @@ from pgsonde_tuner.episodes.stored import LOGGED, to_json
 from pgsonde_tuner.episodes.tracker import GAP_NS
 from pgsonde_tuner.policy import worst
 
-from ..views.episodes import standing
-from ..views.words import say
+from ..views.advice.findings import standing
+from ..views.printing import say
 
 __all__ = ["EpisodeLog", "log_finding"]
 

@@ -8,7 +8,7 @@ from pgsonde_tuner.advisor import size_caches
 
 from ..live.advice import LiveAdvice
 from ..live.feed import Update
-from ..views.words import say
+from ..views.printing import say
 from .alarms import Alarms
 from .archive import Archive
 from .episode_log import log_finding

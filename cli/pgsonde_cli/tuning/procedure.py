@@ -21,8 +21,8 @@ from pgsonde_tuner.tuning.review import review
 from ..live.capture import capture
 from ..live.signals import stop_signals
 from ..params.options import Target
+from ..views.printing import say
 from ..views.tuning import Line, Outcome, Report
-from ..views.words import say
 from .journal import KEPT, UNDOING, UNDONE, WRITING, WRITTEN, Entry, Journal, Step
 from .reloads import Ask, PendingEditError, ReloadGuard
 from .trial import PERIODS_PER_DURATION, alternate, compare_with, measure_baseline

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.sql.tune.pending import PendingEdits
 
-from ..views.words import plain
+from ..views.printing import plain
 
 __all__ = ["Ask", "PendingEditError", "ReloadGuard"]
 

@@ -8,7 +8,7 @@ from pgsonde_probes.recording.model import Period
 from pgsonde_probes.sql.tune.meter import Meter
 from pgsonde_tuner.tuning.judgement import Judgement, judge
 
-from ..views.words import say
+from ..views.printing import say
 
 __all__ = ["PERIODS_PER_DURATION", "alternate", "compare_with", "measure_baseline"]
 

@@ -11,10 +11,10 @@ from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.usage import Usage
 from pgsonde_tuner.series.comparison import Comparison, PredictionCheck
+from pgsonde_tuner.words import compact, duration, iso
 
+from .printing import plain
 from .terminal import elastic, table
-from .times import iso
-from .words import compact, duration, plain
 
 __all__ = ["comparison_json", "show_comparison"]
 

@@ -10,8 +10,9 @@ from typing import Any
 from pgsonde_probes.recording.model import LOCK_MODES, Kind, Op, Recording, Tick
 from pgsonde_tuner.activity.locks import locked_object
 from pgsonde_tuner.activity.summary import StatementKey, identify
+from pgsonde_tuner.words import duration
 
-from .words import duration, plain
+from .printing import plain
 
 __all__ = ["Event", "as_json", "as_text", "lock_events", "slru_events"]
 

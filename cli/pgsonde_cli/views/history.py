@@ -8,11 +8,11 @@ from typing import Any
 
 from pgsonde_probes.recording.history.outages import Outage
 from pgsonde_tuner import Finding
+from pgsonde_tuner.words import counted, duration, iso, local, period, zone
 
-from .advice_json import finding_json
-from .episodes import cost, peak, standing
-from .times import iso, local, period, zone
-from .words import duration, one_line
+from .advice.as_json import finding_json
+from .advice.findings import cost, peak, standing
+from .printing import one_line
 
 __all__ = ["Listing", "listing_json", "listing_lines"]
 
@@ -69,10 +69,6 @@ def _outage(outage: Outage) -> str:
     return f"Outage: no answer from the server{recorded}. No end has been recorded."
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}" if number else f"No {noun}s"
-
-
 def _entries(listing: Listing) -> Iterator[tuple[float, list[str]]]:
     starts = {outage.start for outage in listing.outages}
     for event in listing.events:
@@ -93,9 +89,9 @@ def _entries(listing: Listing) -> Iterator[tuple[float, list[str]]]:
 
 def listing_lines(listing: Listing) -> Iterator[str]:
     """Under a heading for each day."""
-    count = _count(len(listing.episodes), "episode")
+    count = counted(len(listing.episodes), "episode") if listing.episodes else "No episodes"
     if listing.outages:
-        count += f" and {_count(len(listing.outages), 'outage')}"
+        count += f" and {counted(len(listing.outages), 'outage')}"
     yield f"{count} from {period(*listing.span)}."
     yield from (f"Note: {one_line(note)}" for note in listing.notes)
     width, heading = max(40, shutil.get_terminal_size().columns), None

@@ -1,5 +1,7 @@
 """The console and table style that all text views use."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rich import box
@@ -7,7 +9,7 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.table import Table
 
-__all__ = ["Cropped", "console", "elastic", "table"]
+__all__ = ["Cropped", "console", "elastic", "shades", "sparkline", "table"]
 
 
 def console(stderr: bool = False) -> Console:
@@ -33,6 +35,21 @@ def elastic(result: Table, column: int) -> Table:
         each.no_wrap, each.overflow = True, "ellipsis"
     result.columns[column].ratio = 1
     return result
+
+
+def _levels(values: Sequence[float], most: float, marks: str) -> list[str]:
+    """Return a mark for each value, scaled to `most`. Only zero gets the first mark."""
+    return [marks[math.ceil(value / most * (len(marks) - 1)) if value else 0] for value in values]
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """Return a bar of one character for each value."""
+    return "".join(_levels(values, max(values, default=0), " ▁▂▃▄▅▆▇█"))
+
+
+def shades(values: Sequence[float], most: float, width: int) -> str:
+    """Return a shaded cell of `width` characters for each value. `most` is the darkest."""
+    return "".join(mark * width for mark in _levels(values, most, " ░▒▓█"))
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from pgsonde_probes.recording.model import Recording
 from pgsonde_tuner import Advice, Verdict
 from pgsonde_tuner.activity import rates
 from pgsonde_tuner.series.heat import heat
+from pgsonde_tuner.words import compact, duration, local
 
-from . import activity, buffers, decoding
-from .advice_text import verdict_text
-from .terminal import table
-from .times import local
-from .words import compact, duration, plain, shades, sparkline
+from .advice import activity, buffers, decoding
+from .advice.as_text import verdict_text
+from .printing import plain
+from .terminal import shades, sparkline, table
 
 __all__ = ["LABELS", "VIEWS", "Frame", "status_line", "view"]
 

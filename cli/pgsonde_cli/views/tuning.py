@@ -14,11 +14,12 @@ from pgsonde_probes.server.config.owner import Owner
 from pgsonde_tuner import Advice
 from pgsonde_tuner.tuning.judgement import Effect, Judgement, Pace
 from pgsonde_tuner.tuning.review import Review
+from pgsonde_tuner.words import compact, duration
 
+from .advice.outlook import checks
 from .comparison import prediction_sentence
-from .outlook import checks
+from .printing import plain
 from .terminal import table
-from .words import compact, duration, plain
 
 __all__ = ["Line", "Outcome", "Report", "report_json", "show_proposal", "show_result"]
 

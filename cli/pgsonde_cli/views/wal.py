@@ -8,8 +8,8 @@ from rich.console import Console
 from pgsonde_workloads.runner import Pairs
 from pgsonde_workloads.wal import RecordSizes
 
+from .printing import plain
 from .terminal import table
-from .words import plain
 
 __all__ = ["show_wal", "wal_json"]
 

@@ -9,8 +9,8 @@ import pytest
 
 from pgsonde_cli.params.ranges import Range
 from pgsonde_cli.params.times import parse
-from pgsonde_cli.views.times import moment
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_tuner.words import moment
 
 BERLIN = "CET-1CEST,M3.5.0,M10.5.0/3"
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from pgsonde_cli.views.advice_json import advice_json
-from pgsonde_cli.views.advice_text import show_advice
+from pgsonde_cli.views.advice.as_json import advice_json
+from pgsonde_cli.views.advice.as_text import show_advice
 from pgsonde_probes.recording.model import CACHES, CacheState, Counters
 from pgsonde_tuner import advise
 from pgsonde_tuner.findings import KINDS

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pgsonde_cli.views.advice_settings import advice_conf, advice_sql
+from pgsonde_cli.views.advice.settings import advice_conf, advice_sql
 from pgsonde_probes.recording.model import Kind, MemoryHeadroom, ObjectKey, Totals
 from pgsonde_tuner import advise
 from tests.helpers.by_hand import QUERY_CONTEXT, samples, settings

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from rich.console import Console
 
-from pgsonde_cli.views.advice_text import show_advice
+from pgsonde_cli.views.advice.as_text import show_advice
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import Blocked, Consumer, Kind, TableUse
 from pgsonde_probes.recording.source import open_source

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from pgsonde_cli.views.activity import waits
-from pgsonde_cli.views.advice_json import advice_json
+from pgsonde_cli.views.advice.activity import waits
+from pgsonde_cli.views.advice.as_json import advice_json
 from pgsonde_cli.views.comparison import comparison_json
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import Blocked, Kind, SlruStat

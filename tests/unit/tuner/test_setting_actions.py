@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
-from pgsonde_cli.views.advice_json import advice_json
-from pgsonde_cli.views.advice_settings import advice_conf, advice_sql
+from pgsonde_cli.views.advice.as_json import advice_json
+from pgsonde_cli.views.advice.settings import advice_conf, advice_sql
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import (
     Context,

@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from hatch_build import PROBES
-from pgsonde_cli.views import buffers as views
+from pgsonde_cli.views.advice import buffers as views
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.export import export
 from pgsonde_probes.recording.model import Context, MemoryHeadroom, PageOp, RecordingError

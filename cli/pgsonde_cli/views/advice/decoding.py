@@ -12,9 +12,10 @@ from pgsonde_probes.recording.model import Header, Recording
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.decoder import Spill
 from pgsonde_tuner.activity.slots import SlotReport
+from pgsonde_tuner.words import amount, duration
 
-from .terminal import elastic, table
-from .words import duration, plain, size
+from ..printing import plain
+from ..terminal import elastic, table
 
 __all__ = ["ONLY_PATCHED", "details", "slot_event", "slot_json", "slot_line", "slots"]
 
@@ -89,7 +90,7 @@ def _shares(seconds: dict[str, float]) -> str:
 
 
 def _spills(fields: dict[str, Any], limit: int) -> str:
-    largest = ((spill["xid"], size(spill["bytes"])) for spill in fields["spills"][:limit])
+    largest = ((spill["xid"], amount(spill["bytes"])) for spill in fields["spills"][:limit])
     return ", ".join(f"XID {xid} {each}" if xid else f"others {each}" for xid, each in largest)
 
 
@@ -99,24 +100,24 @@ def details(fields: dict[str, Any]) -> Iterator[str]:
     if (waited := sum((fields["wait_seconds"] or {}).values())) >= 0.01:
         yield f"waits {duration(waited)}: {_shares(fields['wait_seconds'])}"
     if fields["spill_bytes"]:
-        files = f"{size(fields['spill_bytes'])}, {fields['spill_files']:,} new files"
+        files = f"{amount(fields['spill_bytes'])}, {fields['spill_files']:,} new files"
         yield f"spilled {files}: {_spills(fields, 3)}"
     if fields["spilled_snapshot_bytes"]:
-        yield f"{size(fields['spilled_snapshot_bytes'])} of that is snapshots"
+        yield f"{amount(fields['spilled_snapshot_bytes'])} of that is snapshots"
     if fields["committed_xids"]:
         built = f"{fields['snapshots_built']:,} snapshots"
         yield f"built {built} of up to {fields['committed_xids']:,} committed XIDs"
     if fields["streams"]:
-        streams = (f"XID {s['xid']} {size(s['bytes'])}" for s in fields["streams"][:3])
+        streams = (f"XID {s['xid']} {amount(s['bytes'])}" for s in fields["streams"][:3])
         yield f"streamed {', '.join(streams)}"
     elif fields["reported_stream_bytes"]:
-        yield f"streamed {size(fields['reported_stream_bytes'])}"
+        yield f"streamed {amount(fields['reported_stream_bytes'])}"
     if fields["states"]:
         yield f"became {', '.join(dict.fromkeys(fields['states']))}"
 
 
 def _lag(count: int | None) -> str:
-    return "?" if count is None else size(max(0, count))
+    return "?" if count is None else amount(max(0, count))
 
 
 def slot_line(event: dict[str, Any]) -> str:
@@ -137,9 +138,9 @@ def slots(advice: Advice, limit: int) -> Iterator[RenderableType]:
             plain(fields["plugin"] or "?")[:16],
             str(fields["pids"][-1]) if fields["pids"] else "",
             _lag(fields["lag_bytes"]),
-            f"{'-' if trend < 0 else '+'}{size(int(abs(trend)))}" if trend else "",
+            f"{'-' if trend < 0 else '+'}{amount(int(abs(trend)))}" if trend else "",
             _lag(fields["retained_bytes"]),
-            size(1024 * fields["work_mem_kb"]) if fields["work_mem_kb"] else "?",
+            amount(1024 * fields["work_mem_kb"]) if fields["work_mem_kb"] else "?",
         )
     yield rows
     for fields in shown:

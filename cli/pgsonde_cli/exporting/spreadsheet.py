@@ -10,9 +10,9 @@ from pgsonde_probes.recording.model import Recording
 from pgsonde_tuner.activity.usage import error_seconds
 from pgsonde_tuner.series.sessions import READS, Splitter
 from pgsonde_tuner.series.timeline import steps_of
+from pgsonde_tuner.words import iso
 
-from .times import iso
-from .words import one_line
+from ..views.printing import one_line
 
 __all__ = ["write_csv"]
 

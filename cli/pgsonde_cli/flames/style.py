@@ -5,10 +5,9 @@ import zlib
 from functools import cache
 
 from pgsonde_probes.recording.model import ALL_CACHES, KERNEL_SUFFIX, StackKind
+from pgsonde_tuner.words import duration
 
-from ..views.words import duration
-
-__all__ = ["COLOURS", "TITLES", "amount", "change_colour", "colour", "family"]
+__all__ = ["COLOURS", "TITLES", "change_colour", "colour", "family", "weight_text"]
 
 TITLES = {
     StackKind.CPU: "Time on a CPU",
@@ -63,6 +62,6 @@ def change_colour(change: int, largest: int) -> str:
     return f"rgb(255,{pale},{pale})" if change > 0 else f"rgb({pale},{pale + 25},255)"
 
 
-def amount(weight: int, unit: str) -> str:
+def weight_text(weight: int, unit: str) -> str:
     """A weight in words, with its unit."""
     return duration(weight / 1e6) if unit == "µs" else f"{weight:,} {unit}"

@@ -1,8 +1,7 @@
 """Where the time went and the verdict, in words."""
 
 from pgsonde_tuner import Advice, Severity
-
-from .words import duration
+from pgsonde_tuner.words import duration
 
 __all__ = ["STYLES", "checks", "where_time_went"]
 

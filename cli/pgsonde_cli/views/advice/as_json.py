@@ -16,9 +16,9 @@ from pgsonde_tuner.activity.summary import (
     ranked_queries,
 )
 from pgsonde_tuner.activity.usage import error_seconds
+from pgsonde_tuner.words import iso
 
 from .decoding import slot_json
-from .times import iso
 
 __all__ = ["advice_json", "finding_json"]
 

@@ -1,9 +1,7 @@
 """A finding's cost, time and peak, in words."""
 
 from pgsonde_tuner import Finding
-
-from .times import local, period
-from .words import duration
+from pgsonde_tuner.words import duration, local, period
 
 __all__ = ["cost", "course", "labelled_queries", "peak", "standing"]
 

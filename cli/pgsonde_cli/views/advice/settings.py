@@ -7,8 +7,8 @@ from pgsonde_tuner import Advice, Verdict
 from pgsonde_tuner.advice import Change
 from pgsonde_tuner.findings import actions
 
+from ..printing import plain
 from . import buffers
-from .words import plain
 
 __all__ = [
     "advice_conf",

@@ -10,9 +10,10 @@ from pgsonde_probes.recording.model import PAGE_BYTES
 from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Verdict
 from pgsonde_tuner.buffer_advice import BufferAdvice, BufferPoint, Buffers, Reader, SharedAdvice
+from pgsonde_tuner.words import amount, duration
 
-from .terminal import elastic, table
-from .words import duration, one_line, plain, size
+from ..printing import one_line, plain
+from ..terminal import elastic, table
 
 __all__ = [
     "VERDICT_STYLES",
@@ -38,7 +39,7 @@ _BAR_WIDTH = 22
 
 
 def memory(buffers: int | None) -> str:
-    return "?" if buffers is None else size(buffers * PAGE_BYTES)
+    return "?" if buffers is None else amount(buffers * PAGE_BYTES)
 
 
 def verdict_text(advice: BufferAdvice) -> Text:
@@ -80,7 +81,8 @@ def sentences(advice: BufferAdvice) -> list[str]:
 
 def _on_shared(shared: SharedAdvice) -> Iterator[str]:
     if shared.memory_bytes:
-        yield f"That takes {size(shared.memory_bytes)} of memory, with page tables, and a restart."
+        needed = amount(shared.memory_bytes)
+        yield f"That takes {needed} of memory, with page tables, and a restart."
     if shared.disk_reads:
         waited = duration(shared.disk_seconds or 0)
         yield f"Reads waited for the disk {shared.disk_reads:,} times, for {waited} in all."
@@ -139,7 +141,7 @@ def details(shared: SharedAdvice, rows: int) -> Iterator[RenderableType]:
     relations = elastic(table(">reads", ">error", ">size", "table or index"), 3)
     for each in shared.relations[:rows]:
         name = plain(f"{each.name} in {each.database}" if each.database else each.name)
-        relations.add_row(f"~{each.reads:,}", f"±{each.error:,}", size(each.size_bytes), name)
+        relations.add_row(f"~{each.reads:,}", f"±{each.error:,}", amount(each.size_bytes), name)
     readers = elastic(table(">reads", ">error", ">time", "read by"), 3)
     for reader in shared.queries[:rows]:
         cells = f"~{reader.reads:,}", f"±{reader.error:,}", duration(reader.seconds)

@@ -3,7 +3,7 @@
 import click
 from click.core import ParameterSource
 
-from ..views.words import say
+from ..views.printing import say
 
 __all__ = ["note_if_given", "note_live_flags"]
 

@@ -10,14 +10,14 @@ from rich.text import Text
 from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
 from pgsonde_tuner.activity.causes import multixact_creators
 from pgsonde_tuner.activity.summary import ranked_queries
+from pgsonde_tuner.words import amount, duration, moment
 
+from ..printing import plain
+from ..terminal import elastic, table
 from . import activity, buffers, decoding
-from .advice_settings import steps, way_back
 from .buffers import VERDICT_STYLES
 from .outlook import STYLES, checks, where_time_went
-from .terminal import elastic, table
-from .times import moment
-from .words import duration, plain, size
+from .settings import steps, way_back
 
 __all__ = ["consequences", "has_curve", "server_title", "show_advice", "verdict_text"]
 
@@ -210,7 +210,7 @@ def _show_cache(out: Console, cache: CacheAdvice) -> None:
 
 
 def _add_point(curve: Table, cache: CacheAdvice, point: CurvePoint, block: str) -> None:
-    cells = [str(point.buffers), size(point.buffers * cache.cache.buffer_bytes)]
+    cells = [str(point.buffers), amount(point.buffers * cache.cache.buffer_bytes)]
     reads = point.predicted_reads
     if reads is None:
         curve.add_row(*cells, "unknown", "needs record --hits", style="dim")
@@ -237,13 +237,13 @@ def consequences(cache: CacheAdvice) -> list[str]:
     step = "restart" if advised.needs_restart else "reload"
     if not cache.growth:
         return [
-            f"That frees {size(-advised.extra_memory_bytes)} of shared memory at the next {step}. "
-            f"{advised.needed_buffers:,} would do for this window; the rest is headroom. Shrink "
-            "it only if the window had the server's heaviest load and longest transactions."
+            f"That frees {amount(-advised.extra_memory_bytes)} of shared memory at the next "
+            f"{step}. {advised.needed_buffers:,} would do for this window; the rest is headroom. "
+            "Shrink it only if the window had the server's heaviest load and longest transactions."
         ]
     sentences = [
-        f"That takes {size(advised.memory_bytes)} of shared memory "
-        f"({size(advised.extra_memory_bytes)} more) and a {step}."
+        f"That takes {amount(advised.memory_bytes)} of shared memory "
+        f"({amount(advised.extra_memory_bytes)} more) and a {step}."
     ]
     if advised.point.buffers > advised.needed_buffers:
         sentences.append(

@@ -11,11 +11,12 @@ from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice, Finding
 from pgsonde_tuner.activity.summary import Tally, Usage, ranked_queries
 from pgsonde_tuner.activity.usage import error_seconds
+from pgsonde_tuner.words import compact, duration
 
-from .episodes import cost, course, labelled_queries, standing
+from ..printing import plain
+from ..terminal import elastic, sparkline, table
+from .findings import cost, course, labelled_queries, standing
 from .outlook import STYLES
-from .terminal import elastic, table
-from .words import compact, duration, plain, sparkline
 
 __all__ = [
     "LEGEND",

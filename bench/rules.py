@@ -37,7 +37,7 @@ def _compare(bindir: Path, name: str) -> list[list[str]]:
         path = clusters["default"].sandbox.path / "default.sonde"
         seen = measure(clusters["default"], load, path)
         # The rules are compared by their sizes, whether or not a restart would be worth it here.
-        with patch("pgsonde_tuner.sizing.rules.worth_a_restart", return_value=0.001):
+        with patch("pgsonde_tuner.sizing.slru.rules.worth_a_restart", return_value=0.001):
             advice = advise(stack.enter_context(open_recording(path))).slrus
         default = {cache: advice[cache].current_buffers or 0 for cache in caches}
         advised = {c: r.point.buffers for c in caches if (r := advice[c].recommendation)}

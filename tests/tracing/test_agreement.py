@@ -25,7 +25,7 @@ from pgsonde_probes.recording.model import (
     Tick,
 )
 from pgsonde_probes.recording.store.window import Window
-from pgsonde_tuner.sizing.agreement import Disagreement, disagreements
+from pgsonde_tuner.sizing.slru.agreement import Disagreement, disagreements
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.model import Slru, uniform, write_recording
 from tests.helpers.support import (

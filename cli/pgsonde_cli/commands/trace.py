@@ -15,9 +15,9 @@ from pgsonde_probes.recording.model import ALL_CACHES, Recording, Tick
 from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner.activity.slots import slot_reports
 from pgsonde_tuner.activity.summary import Tally, summarise
-from pgsonde_tuner.sizing.agreement import disagreements
-from pgsonde_tuner.sizing.allowance import Allowance
+from pgsonde_tuner.sizing.budget import MemoryBudget
 from pgsonde_tuner.sizing.demands import slots_within_budget
+from pgsonde_tuner.sizing.slru.agreement import disagreements
 from pgsonde_tuner.words import duration as show_time
 
 from ..live.capture import tracer
@@ -251,7 +251,7 @@ def decoding(target: Target, slot: Sequence[str], duration: float | None, form: 
 
     def extract(part: Recording, _: Tick) -> Iterable[views.Event]:
         reports = slot_reports(replace(part, polls=part.polls[-2:]), summarise(part))
-        for report in slots_within_budget(reports, Allowance.of(part, None)):
+        for report in slots_within_budget(reports, MemoryBudget.of(part, None)):
             if any(fnmatchcase(report.name, each.strip().lower()) for each in slot or ["*"]):
                 yield slot_event(report, part)
 

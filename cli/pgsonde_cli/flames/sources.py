@@ -10,7 +10,7 @@ from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner.activity.flames import UNITS, Profile, profile
-from pgsonde_tuner.advisor import gap_notes
+from pgsonde_tuner.notes import gap_notes
 from pgsonde_tuner.words import duration as length
 from pgsonde_tuner.words import moment
 

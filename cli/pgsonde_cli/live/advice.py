@@ -5,11 +5,12 @@ from collections.abc import Mapping
 
 from pgsonde_probes.recording.model import Recording, caches_now
 from pgsonde_tuner import Advice, CacheAdvice
-from pgsonde_tuner.advisor import advise_with_sizes, size_caches
+from pgsonde_tuner.advisor import advise_with_sizes
 from pgsonde_tuner.buffer_advice import Buffers
 from pgsonde_tuner.episodes.tracker import Tracker
 from pgsonde_tuner.sizing.buffers import size_buffers
-from pgsonde_tuner.sizing.untraced import with_counts
+from pgsonde_tuner.sizing.slru.untraced import with_counts
+from pgsonde_tuner.sizing.slru.verdicts import size_slrus
 
 __all__ = ["WINDOW_SECONDS", "LiveAdvice"]
 
@@ -63,6 +64,6 @@ class LiveAdvice:
         due = window.header.mode == "exact" and time.monotonic() >= self._sizing_due
         if due or exact_ns != now_ns or not sized_ns:
             began = time.process_time()  # the replay has a thread of its own
-            self.sizes, self._sized_up_to_ns = size_caches(window), exact_ns
+            self.sizes, self._sized_up_to_ns = size_slrus(window), exact_ns
             self.buffers = size_buffers(window, self.sizes)
             self._sizing_due = time.monotonic() + (time.process_time() - began) / self._sizing_share

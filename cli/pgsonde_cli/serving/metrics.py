@@ -22,7 +22,7 @@ from pgsonde_tuner.activity import rates
 from pgsonde_tuner.activity.summary import Activity
 from pgsonde_tuner.buffer_advice import Buffers
 from pgsonde_tuner.findings import EXACT_KINDS, KINDS, beyond_sql
-from pgsonde_tuner.sizing.agreement import disagreements
+from pgsonde_tuner.sizing.slru.agreement import disagreements
 
 from .registry import Values
 

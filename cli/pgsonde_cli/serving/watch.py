@@ -4,7 +4,7 @@ from pgsonde_probes.capture.flight.history import Moment
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.summary import summarise
-from pgsonde_tuner.advisor import size_caches
+from pgsonde_tuner.sizing.slru.verdicts import size_slrus
 
 from ..live.advice import LiveAdvice
 from ..live.feed import Update
@@ -53,7 +53,7 @@ class Watch:
             self._notice(advice)
             self._quiet = not advice.findings
         if self._archive:
-            sizes = self._advisor.sizes or size_caches(window)
+            sizes = self._advisor.sizes or size_slrus(window)
             self._archive.describe(window, sizes, self._advisor.buffers)
 
     def _notice(self, advice: Advice) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 from pgsonde_probes.recording import open_recording
 from pgsonde_tuner import advise
-from pgsonde_tuner.sizing.replay import replay
+from pgsonde_tuner.sizing.slru.replay import replay
 from tests.helpers import model
 
 CACHE = "subtransaction"

@@ -16,7 +16,7 @@ from ..advice import CacheAdvice, Finding
 from ..buffer_advice import Buffers
 from ..findings import EXACT_KINDS
 from ..policy import worst
-from ..sizing.allowance import Allowance
+from ..sizing.budget import MemoryBudget
 from ..sizing.demands import within_budget
 from .describer import Describer
 from .tracker import GAP_NS, CandidateEpisode, Tracker
@@ -165,7 +165,9 @@ class Chronicle:
                     story.earlier, story.began = story.until(recording.span[0]), None
                     story.chapter_ns = story.looked_ns
                 describer = Describer(recording, slrus, buffers=self.buffers)
-                left = Allowance.of(recording, None).after_slrus(slrus).after_buffers(self.buffers)
+                left = (
+                    MemoryBudget.of(recording, None).after_slrus(slrus).after_buffers(self.buffers)
+                )
                 found = within_budget(describer.describe(stretch, story.chapter_ns), left)
         except RecordingError:
             story.go_on(until)

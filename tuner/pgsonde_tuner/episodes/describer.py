@@ -14,7 +14,7 @@ from ..activity.visibility import visibility_report
 from ..advice import CacheAdvice, Finding, Peak
 from ..buffer_advice import Buffers
 from ..findings import EXACT_KINDS, Facts
-from ..sizing.untraced import with_counts
+from ..sizing.slru.untraced import with_counts
 from .tracker import CandidateEpisode
 
 __all__ = ["Describer", "facts_of"]

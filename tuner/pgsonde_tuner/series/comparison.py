@@ -7,9 +7,10 @@ from pgsonde_probes.recording.model import BANK_SLOTS, Recording, at_last_sizes,
 
 from ..activity import rates
 from ..advice import Advice
-from ..advisor import advise, advise_with_sizes, size_caches
+from ..advisor import advise, advise_with_sizes
 from ..buffer_advice import SharedAdvice
 from ..sizing.buffers import size_buffers
+from ..sizing.slru.verdicts import size_slrus
 
 __all__ = ["TOLERANCE", "Comparison", "PredictionCheck", "compare"]
 
@@ -81,7 +82,7 @@ def compare(before: Recording, after: Recording) -> Comparison:
         and old != new
     }
     later = advise(after)
-    slrus = size_caches(before, [new for _, new in resized.values() if new % BANK_SLOTS == 0])
+    slrus = size_slrus(before, [new for _, new in resized.values() if new % BANK_SLOTS == 0])
     shared = later.buffers.shared.current_buffers
     buffers = size_buffers(before, slrus, [shared] if shared else [])
     earlier = advise_with_sizes(before, slrus, buffers=buffers)

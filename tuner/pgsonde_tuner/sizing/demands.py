@@ -13,7 +13,7 @@ from ..activity.slots import SlotReport
 from ..activity.visibility import VisibilityReport
 from ..advice import Finding
 from ..words import amount
-from .allowance import Allowance, Demand
+from .budget import Demand, MemoryBudget
 
 __all__ = [
     "decoding_demand",
@@ -96,7 +96,7 @@ def _withdrawn(finding: Finding, demand: Demand, objection: str) -> Finding:
     )
 
 
-def _kept(finding: Finding, demand: Demand, allowance: Allowance) -> Finding:
+def _kept(finding: Finding, demand: Demand, allowance: MemoryBudget) -> Finding:
     """Return the finding with the budget that it was found to fit in, for a history to keep."""
     evidence = {"memory_budget_bytes": allowance.spare_bytes, **finding.evidence}
     if not allowance.caveat or "memory_budget_bytes" in finding.evidence:
@@ -106,7 +106,7 @@ def _kept(finding: Finding, demand: Demand, allowance: Allowance) -> Finding:
     return replace(finding, evidence=evidence, action=action)
 
 
-def _as_recorded(findings: Sequence[Finding], allowance: Allowance) -> Allowance:
+def _as_recorded(findings: Sequence[Finding], allowance: MemoryBudget) -> MemoryBudget:
     """A history's rollups have no readings of memory, but its findings have their budgets."""
     budgets = [n for f in findings if isinstance(n := f.evidence.get("memory_budget_bytes"), int)]
     return (
@@ -114,7 +114,7 @@ def _as_recorded(findings: Sequence[Finding], allowance: Allowance) -> Allowance
     )
 
 
-def within_budget(findings: Iterable[Finding], allowance: Allowance) -> list[Finding]:
+def within_budget(findings: Iterable[Finding], allowance: MemoryBudget) -> list[Finding]:
     """Return the findings in the same order, without the sizes that don't fit.
 
     The costliest finding is served first. A demand covers every process that could get the setting,
@@ -138,7 +138,7 @@ def within_budget(findings: Iterable[Finding], allowance: Allowance) -> list[Fin
 
 
 def slots_within_budget(
-    slots: Sequence[SlotReport], allowance: Allowance, findings: Sequence[Finding] = ()
+    slots: Sequence[SlotReport], allowance: MemoryBudget, findings: Sequence[Finding] = ()
 ) -> tuple[SlotReport, ...]:
     """Return the reports, each marked with whether its size fits beside the findings' sizes."""
     allowance = _as_recorded(findings, allowance)
@@ -160,7 +160,7 @@ def slots_within_budget(
 
 
 def visibility_within_budget(
-    recording: Recording, report: VisibilityReport | None, allowance: Allowance
+    recording: Recording, report: VisibilityReport | None, allowance: MemoryBudget
 ) -> VisibilityReport | None:
     """Return the report, without its sizes if they don't fit."""
     if report and allowance.objection(visibility_demand(recording, report)):

@@ -7,7 +7,7 @@ from ... import policy
 from ...activity.slots import configured_kb
 from ...activity.summary import StatementKey
 from ...advice import Finding
-from ...sizing.allowance import Demand
+from ...sizing.budget import Demand
 from ...sizing.demands import demand_evidence, demand_sentence
 from ...words import amount, counted
 from .. import actions

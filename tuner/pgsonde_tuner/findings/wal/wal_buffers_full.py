@@ -8,7 +8,7 @@ from ... import policy
 from ...activity import rates
 from ...activity.summary import StatementKey
 from ...advice import Finding
-from ...sizing.wal_buffers import WAL_WRITES, writes_for_room
+from ...sizing.buffers.wal import WAL_WRITES, writes_for_room
 from ...words import amount
 from .. import actions
 from .._facts import Facts

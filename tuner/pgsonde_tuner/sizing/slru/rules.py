@@ -1,19 +1,17 @@
 """The rules that turn one cache's curve into a verdict and a size. docs/sizing.md gives reasons."""
 
-from itertools import pairwise
+from pgsonde_probes.recording.model import ALL_CACHES, MAX_BUFFERS, Cache, Recording
 
-from pgsonde_probes.recording.model import ALL_CACHES, MAX_BUFFERS, Cache, Kind, Recording
-
-from .. import policy
-from ..activity import rates
-from ..activity.summary import summarise
-from ..advice import Verdict
-from .curve import MAX_LOST_SHARE, Curve, round_up
+from ... import policy
+from ...activity import rates
+from ...activity.summary import summarise
+from ...advice import Verdict
+from ..window import MAX_LOST_SHARE, MIN_SECONDS, TOO_SHORT, no_load
+from .curve import Curve, round_up
 
 __all__ = [
     "WORTH_ADDING",
     "growth_pages_per_second",
-    "no_load",
     "objection",
     "reloads",
     "saved_load",
@@ -24,11 +22,7 @@ __all__ = [
     "worth_a_restart",
 ]
 
-MIN_SECONDS = 2.0
-TOO_SHORT = "The window is too short to tell. Record for longer."
 MIN_READS = 100
-IDLE_CPUS = 0.1
-MAX_SQL_GAP_SECONDS = 5
 MAX_UNSETTLED_SHARE = 0.1
 WORTH_ADDING = 0.1
 """Of what is worth a restart, once there is to be one."""
@@ -99,44 +93,6 @@ def threshold(recording: Recording, bar: float) -> float:
     """What one cache must save. One restart serves all, so together they may clear a lower bar."""
     total = sum(_read_load(recording, cache) for cache in ALL_CACHES)
     return WORTH_ADDING * bar if total >= bar else bar
-
-
-def _saw_no_work(recording: Recording) -> bool:
-    samples = recording.polls
-    rows = (row for interval in recording.intervals for row in recording.store.rows(interval))
-    return (
-        len(samples) > 1
-        and samples[0].next_xid == samples[-1].next_xid
-        and not any(sample.active_sessions for sample in samples)
-        and not any(interval.counts for interval in recording.intervals)
-        # A sample a second can miss every one of a few sessions' short reads.
-        and sum(row.ns for row in rows if row.kind == Kind.CPU) / 1e9
-        < IDLE_CPUS * recording.seconds
-    )
-
-
-def _unwatched(recording: Recording) -> str | None:
-    """Why work could have gone unseen."""
-    intervals = recording.intervals
-    if "waits" not in recording.header.features or any("waits" in i.shed for i in intervals):
-        return "CPU time and waits were not traced throughout"
-    times = [intervals[0].start_ns, *(s.time_ns for s in recording.polls), intervals[-1].end_ns]
-    if any(b - a > MAX_SQL_GAP_SECONDS * 1e9 for a, b in pairwise(times)) or any(
-        note.kind in ("no_sql", "sql_lost") for note in recording.notes
-    ):
-        return "SQL was missing for part of the window"
-    return None
-
-
-def no_load(recording: Recording) -> str | None:
-    """A sentence, if the window has no work to size anything by."""
-    if not _saw_no_work(recording):
-        return None
-    if why := _unwatched(recording):
-        return f"No I/O was seen, but {why}, so the load is not known."
-    if any(sample.blocked or sample.standbys is not None for sample in recording.polls):
-        return "Sessions were waiting, and did no work to size it by."
-    return "The server was idle. Record while it is slow."
 
 
 def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict, str] | None:

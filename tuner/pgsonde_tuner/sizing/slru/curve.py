@@ -5,14 +5,13 @@ from collections.abc import Iterable
 
 from pgsonde_probes.recording.model import BANK_SLOTS, MAX_BUFFERS, Recording
 
-from ..advice import CurvePoint
+from ...advice import CurvePoint
+from ..window import FIRST_DOUBLINGS, MAX_LOST_SHARE
 from .replay import Prediction, Profile, replay, replay_lookups
 
-__all__ = ["FIRST_DOUBLINGS", "MAX_LOST_SHARE", "Curve", "round_up"]
+__all__ = ["Curve", "round_up"]
 
 NEARLY_ALL = 0.995
-MAX_LOST_SHARE = 0.01
-FIRST_DOUBLINGS = 4
 # Each pass narrows the answer to an eighth, so it ends within one bank or 2% of the smallest.
 _SEARCH_PASSES = 2
 _SEARCH_STEPS = 8

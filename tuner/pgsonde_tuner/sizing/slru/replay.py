@@ -1,13 +1,11 @@
 """The typed binding of native/: one pass over a cache's events, for many sizes at once."""
 
 import ctypes
-import functools
 from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
-from pathlib import Path
 
 from pgsonde_probes.recording.model import (
     BANK_SLOTS,
@@ -17,9 +15,10 @@ from pgsonde_probes.recording.model import (
     RecordingError,
 )
 
-from . import bindings
+from .. import bindings
+from ..library import library
 
-__all__ = ["Prediction", "Profile", "library", "replay", "replay_lookups"]
+__all__ = ["Prediction", "Profile", "replay", "replay_lookups"]
 
 _OP_RESIDENT = bytes([bindings.Op.RESIDENT])
 _UNLIMITED = 2**64 - 1
@@ -47,12 +46,6 @@ class Profile:
     early: int = 0
     """In use in the first half of the window."""
     late: int = 0
-
-
-@functools.cache
-def library() -> ctypes.CDLL:
-    """libreplay.so."""
-    return bindings.load(str(Path(__file__).with_name("native") / "libreplay.so"))
 
 
 def _prediction(result: bindings.Prediction) -> Prediction:

@@ -13,17 +13,17 @@ from pgsonde_probes.recording.model import (
     Recording,
 )
 
-from .. import policy
-from ..activity import rates
-from ..activity.page_reads import IO_WORKER, is_vacuum
-from ..activity.summary import Activity
-from ..advice import Verdict
-from ..buffer_advice import BufferPoint, Limit, Reader, RelationReads, SharedAdvice
-from ..words import amount, span
-from . import rules
-from .allowance import NO_ROOM, Allowance
+from ... import policy
+from ...activity import rates
+from ...activity.page_reads import IO_WORKER, is_vacuum
+from ...activity.summary import Activity
+from ...advice import Verdict
+from ...buffer_advice import BufferPoint, Limit, Reader, RelationReads, SharedAdvice
+from ...words import amount, span
+from .. import window
+from ..budget import NO_ROOM, MemoryBudget
+from ..window import FIRST_DOUBLINGS, MAX_LOST_SHARE
 from .clock import PageCurve, Size
-from .curve import FIRST_DOUBLINGS, MAX_LOST_SHARE
 from .read_costs import Costs, Savings, seconds_reading, shared_costs, temp_share
 
 __all__ = ["size_shared_buffers"]
@@ -46,7 +46,7 @@ _TIMED_PART = 0.5
 def size_shared_buffers(
     recording: Recording,
     at: Sequence[int],
-    allowance: Allowance,
+    allowance: MemoryBudget,
     activity_of: Callable[[Recording], Activity],
 ) -> SharedAdvice:
     """From the traced stretch with the most reads. `at` adds sizes to the curve."""
@@ -69,7 +69,7 @@ def size_shared_buffers(
         curve=_flat_curve(current, at, reads),
         huge_pages=bool(allowance.room and allowance.room.huge_pages),
     )
-    if reads < _IDLE_READS_A_SECOND * stretch.seconds and (doubt := rules.no_load(stretch)):
+    if reads < _IDLE_READS_A_SECOND * stretch.seconds and (doubt := window.no_load(stretch)):
         return replace(advice, reason=doubt)
     if reads < _LEAST_READS:
         reason = f"It had {reads or 'no'} reads, so a larger size would gain nothing."
@@ -120,8 +120,8 @@ def _kept(
     advice: SharedAdvice, stretch: Recording, traces: Sequence[DataCache], reason: str
 ) -> SharedAdvice:
     """Its reads cost little. Buffers are idle only if they stay so: the hand must not be moving."""
-    if stretch.seconds < rules.MIN_SECONDS:
-        return replace(advice, reason=rules.TOO_SHORT)
+    if stretch.seconds < window.MIN_SECONDS:
+        return replace(advice, reason=window.TOO_SHORT)
     advice = replace(advice, verdict=Verdict.KEEP, reason=reason)
     looks = [(t.unused, t.used_once) for t in traces[-3:] if t.unused is not None]
     if not looks or (advice.reads or 0) > traces[-1].buffers // 10:
@@ -164,7 +164,7 @@ class _Sizing:
         stretch: Recording,
         traces: Sequence[DataCache],
         activity: Activity,
-        allowance: Allowance,
+        allowance: MemoryBudget,
     ) -> None:
         self._stretch, self._traces, self._activity = stretch, traces, activity
         self._current = current = traces[-1].buffers
@@ -206,7 +206,7 @@ class _Sizing:
 
     def _decide(self, advice: SharedAdvice, sizes: Sequence[int]) -> SharedAdvice:
         costs, savings = self._costs, self._savings
-        if costs.seconds < self._bar or self._stretch.seconds < rules.MIN_SECONDS:
+        if costs.seconds < self._bar or self._stretch.seconds < window.MIN_SECONDS:
             reason = (
                 f"The misses are cheap: its {self._reads:,} reads took {costs.seconds:.2f} s in "
                 "all, and avoiding them is not worth a restart."

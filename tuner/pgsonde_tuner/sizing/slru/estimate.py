@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from pgsonde_probes.recording.model import BANK_SLOTS, Poll, Recording
 
-from .. import policy
-from ..activity import rates
-from ..activity.summary import summarise
-from ..advice import CacheAdvice, CurvePoint, Estimate, Recommendation, Verdict
-from ..buffer_advice import Limit
+from ... import policy
+from ...activity import rates
+from ...activity.summary import summarise
+from ...advice import CacheAdvice, CurvePoint, Estimate, Recommendation, Verdict
+from ...buffer_advice import Limit
+from ..budget import MemoryBudget
+from ..window import MIN_SECONDS
 from . import rules
-from .allowance import Allowance
 from .curve import round_up
 
 __all__ = ["with_estimates"]
@@ -68,7 +69,7 @@ def _is_worth_it(cache: CacheAdvice, recording: Recording, by_reload: bool) -> b
     return policy.is_costly(load, cost / (total.unqueued_seconds or 1))
 
 
-def _advised(cache: CacheAdvice, recording: Recording, allowance: Allowance) -> CacheAdvice:
+def _advised(cache: CacheAdvice, recording: Recording, allowance: MemoryBudget) -> CacheAdvice:
     reads = f"It reads {cache.counts.reads / recording.seconds:,.0f} pages a second"
     estimate = _estimate(cache, recording) if cache.cache.name in _BOUNDED else None
     if not estimate or estimate.buffers <= (current := cache.current_buffers or 0):
@@ -111,12 +112,12 @@ def _advised(cache: CacheAdvice, recording: Recording, allowance: Allowance) -> 
 
 
 def with_estimates(
-    caches: Mapping[str, CacheAdvice], recording: Recording, allowance: Allowance
+    caches: Mapping[str, CacheAdvice], recording: Recording, allowance: MemoryBudget
 ) -> dict[str, CacheAdvice]:
     """For those that pg_stat_slru shows to miss often. The busiest gets memory first."""
     result = dict(caches)
     for name in sorted(caches, key=lambda name: -caches[name].counts.reads):
-        if recording.seconds < rules.MIN_SECONDS:
+        if recording.seconds < MIN_SECONDS:
             break
         if caches[name].counts.reads >= _MANY_READS_A_SECOND * recording.seconds:
             result[name] = _advised(caches[name], recording, allowance.after_slrus(result))

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from pgsonde_probes.recording.model import PAGE_BYTES, Recording
 
-from .. import policy
-from ..activity import rates
-from ..activity.summary import Activity, StatementKey
-from ..advice import Verdict
-from ..buffer_advice import WalAdvice
-from ..words import amount
-from . import rules
-from .allowance import Allowance
+from ... import policy
+from ...activity import rates
+from ...activity.summary import Activity, StatementKey
+from ...advice import Verdict
+from ...buffer_advice import WalAdvice
+from ...words import amount
+from .. import window
+from ..budget import MemoryBudget
 from .read_costs import seconds_inside
 
 __all__ = ["WAL_WRITES", "size_wal_buffers", "writes_for_room"]
@@ -83,7 +83,7 @@ def _between_flushes(steps: list[_Step], size_bytes: int, delay_seconds: float) 
 
 
 def size_wal_buffers(
-    recording: Recording, allowance: Allowance, activity_of: Callable[[Recording], Activity]
+    recording: Recording, allowance: MemoryBudget, activity_of: Callable[[Recording], Activity]
 ) -> WalAdvice:
     """It needs SQL and waits, and samples of those will do."""
     recording = _at_its_last_size(recording)
@@ -95,10 +95,10 @@ def size_wal_buffers(
     advice = replace(advice, fills=fills, wal_bytes=written)
     if recording.polls[-1].in_recovery:
         return replace(advice, verdict=Verdict.KEEP, reason="A standby doesn't use them.")
-    if recording.seconds < rules.MIN_SECONDS:
-        return replace(advice, reason=rules.TOO_SHORT)
+    if recording.seconds < window.MIN_SECONDS:
+        return replace(advice, reason=window.TOO_SHORT)
     if not written:
-        if doubt := rules.no_load(recording):
+        if doubt := window.no_load(recording):
             return replace(advice, reason=doubt)
         return replace(advice, verdict=Verdict.KEEP, reason="No WAL was written.")
     delay = (recording.number("wal_writer_delay") or 200) / 1000
@@ -112,7 +112,11 @@ def size_wal_buffers(
 
 
 def _weigh(
-    advice: WalAdvice, recording: Recording, activity: Activity, allowance: Allowance, share: float
+    advice: WalAdvice,
+    recording: Recording,
+    activity: Activity,
+    allowance: MemoryBudget,
+    share: float,
 ) -> WalAdvice:
     """`share` is that of the WAL which was written for lack of room."""
     if "waits" not in recording.header.features:

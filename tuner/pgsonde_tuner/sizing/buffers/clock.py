@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from pgsonde_probes.recording.model import PAGE_EVENT, Recording, RecordingError, version
 
-from . import bindings
-from .replay import library
+from .. import bindings
+from ..library import library
 
 __all__ = ["Estimate", "PageCurve", "Size"]
 

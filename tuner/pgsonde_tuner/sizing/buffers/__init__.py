@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from pgsonde_probes.recording.model import Recording
 
-from ..activity.summary import Activity, summarise
-from ..advice import CacheAdvice
-from ..buffer_advice import Buffers
-from .allowance import Allowance
-from .shared_buffers import size_shared_buffers
-from .temp_buffers import size_temp_buffers
-from .wal_buffers import size_wal_buffers
+from ...activity.summary import Activity, summarise
+from ...advice import CacheAdvice
+from ...buffer_advice import Buffers
+from ..budget import MemoryBudget
+from .shared import size_shared_buffers
+from .temp import size_temp_buffers
+from .wal import size_wal_buffers
 
 __all__ = ["size_buffers"]
 
@@ -28,7 +28,7 @@ def size_buffers(
         key = part.intervals[0].start_ns, part.intervals[-1].end_ns
         return sums.get(key) or sums.setdefault(key, summarise(part))
 
-    allowance = Allowance.of(recording, max_memory).after_slrus(slrus)
+    allowance = MemoryBudget.of(recording, max_memory).after_slrus(slrus)
     wal = size_wal_buffers(recording, allowance, activity_of)
     allowance = allowance.after_wal(wal)
     temp = size_temp_buffers(recording, allowance.for_private_memory(), activity_of)

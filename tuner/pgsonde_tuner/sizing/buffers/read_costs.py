@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pgsonde_probes.recording.model import PAGE_BYTES, MemoryHeadroom
 
-from ..activity.summary import Activity, Tally, Usage
+from ...activity.summary import Activity, Tally, Usage
 from .clock import Estimate, PageCurve, Size
 
 __all__ = ["Costs", "Savings", "seconds_inside", "seconds_reading", "shared_costs", "temp_share"]

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from pgsonde_probes.recording.model import PAGE_BYTES, Kind, Recording
 
-from .. import policy
-from ..activity.page_reads import Reads
-from ..activity.summary import Activity, StatementKey
-from ..advice import Verdict
-from ..buffer_advice import TempAdvice, TempUser
-from ..words import amount
-from . import rules
-from .allowance import NO_ROOM, Allowance
+from ... import policy
+from ...activity.page_reads import Reads
+from ...activity.summary import Activity, StatementKey
+from ...advice import Verdict
+from ...buffer_advice import TempAdvice, TempUser
+from ...words import amount
+from .. import window
+from ..budget import NO_ROOM, MemoryBudget
 from .read_costs import seconds_reading, temp_share
 
 __all__ = ["size_temp_buffers"]
@@ -47,21 +47,21 @@ def _users(activity: Activity, clients: int) -> Iterator[TempUser]:
 
 
 def size_temp_buffers(
-    recording: Recording, allowance: Allowance, activity_of: Callable[[Recording], Activity]
+    recording: Recording, allowance: MemoryBudget, activity_of: Callable[[Recording], Activity]
 ) -> TempAdvice:
     """A new size takes no restart, so it is advised as soon as the reads are noticeable."""
     advice = TempAdvice("temp_buffers", recording.number("temp_buffers"))
     stretch = recording.unbroken("slru_io", "waits", reads=lambda each: each.ns)
     if "data_reads" not in recording.header.features or not stretch.intervals:
         return replace(advice, reason="Reads of temporary tables were not traced.")
-    if stretch.seconds < rules.MIN_SECONDS:
-        return replace(advice, reason=rules.TOO_SHORT)
+    if stretch.seconds < window.MIN_SECONDS:
+        return replace(advice, reason=window.TOO_SHORT)
     users = []
     if any(stretch.store.rows(each).has(Kind.TEMP_READS) for each in stretch.intervals):
         found = (user for user in _users(activity_of(stretch), allowance.clients) if user.reads)
         users = sorted(found, key=lambda user: (-user.seconds, -user.reads))
     reads, seconds = sum(user.reads for user in users), sum(user.seconds for user in users)
-    if not reads and (doubt := rules.no_load(stretch)):
+    if not reads and (doubt := window.no_load(stretch)):
         return replace(advice, reason=doubt)
     advice = replace(
         advice, verdict=Verdict.KEEP, reads=reads, seconds=seconds, measured_seconds=stretch.seconds
@@ -78,7 +78,7 @@ def size_temp_buffers(
     return _advise(advice, allowance, stretch.seconds)
 
 
-def _advise(advice: TempAdvice, allowance: Allowance, window_seconds: float) -> TempAdvice:
+def _advise(advice: TempAdvice, allowance: MemoryBudget, window_seconds: float) -> TempAdvice:
     """A table that is scanned gains nothing until it fits, so no size in between is advised."""
     users, memory, limit = [], 0, None
     for user in advice.users:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from pgsonde_probes.recording.model import Counts, Recording
 
-from ..activity import rates
-from ..advice import CacheAdvice, Verdict
+from ...activity import rates
+from ...advice import CacheAdvice, Verdict
 
 __all__ = ["from_statistics", "with_counts", "with_statistics"]
 

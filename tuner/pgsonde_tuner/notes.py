@@ -1,0 +1,95 @@
+"""The notes that go with the advice: what a recording lacks, and what in it can't be trusted."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from pgsonde_probes.recording.model import Recording, at_last_sizes, resizes
+
+from .advice import Finding
+from .sizing.slru.agreement import disagreements
+from .words import UNSEEN
+
+__all__ = ["advice_notes", "gap_notes", "shed_seconds", "sql_note"]
+
+_RUNS_LISTED = 5
+
+
+def sql_note(recording: Recording) -> str | None:
+    notes = [n for n in recording.notes if n.kind in ("no_sql", "sql_lost", "sql_restored")]
+    return notes[-1].text if notes and notes[-1].kind != "sql_restored" else None
+
+
+def shed_seconds(recording: Recording) -> dict[str, float]:
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for interval in recording.intervals:
+        for name in interval.shed:
+            seconds[name] += (interval.end_ns - interval.start_ns) / 1e9
+    return dict(seconds)
+
+
+def gap_notes(recording: Recording) -> Iterator[str]:
+    """What of this window can't be trusted, and what of the file or the activity it leaves out."""
+    if recording.doubt:
+        yield recording.doubt
+    yield from map(str, disagreements(recording).values())
+    if others := [run for run in recording.runs if run.number != recording.run]:
+        nearest = sorted(others, key=lambda run: abs(run.number - recording.run))[:_RUNS_LISTED]
+        listed = "; ".join(
+            f"run {r.number} has {r.seconds:.0f} s and {r.reads:,} SLRU reads" for r in nearest
+        )
+        yield (
+            f"The server restarted or crashed while it was recorded. This is run {recording.run} "
+            f"of {len(recording.runs)}. --run shows another: {listed}."
+        )
+    if gaps := recording.gaps:
+        seconds = sum(end - start for start, end in gaps) / 1e9
+        places = "one gap" if len(gaps) == 1 else f"{len(gaps):,} gaps"
+        yield f"Nothing was recorded for {seconds:,.0f} s, in {places}. Rates leave that time out."
+    if recording.is_summed:
+        yield "This is from sums of whole minutes, which have no figures for single processes."
+    sized = at_last_sizes(recording).unbroken("slru_io").seconds
+    if changes := list(resizes(recording)):
+        listed = "; ".join(
+            f"{each.cache} from {each.before} to {each.after} buffers after "
+            f"{(each.time_ns - recording.intervals[0].start_ns) / 1e9:.0f} s"
+            for each in changes[-_RUNS_LISTED:]
+        )
+        yield (
+            f"The server resized {listed}. The caches' figures are those of the {sized:.0f} s "
+            "since. --to shows an earlier size."
+        )
+    caches = f"the caches' figures those of {sized:.0f} s with no gap"
+    if recording.header.only_sql and recording.is_all_sampled:
+        yield f"This is from SQL alone, which can't see {UNSEEN}."
+    elif recording.is_all_sampled:
+        yield "Only samples were taken, so no wait was counted and no cache was sized."
+    elif sampled := recording.sampled_seconds:
+        yield (
+            f"Only samples were taken for {sampled:.0f} s, so the number of waits is not known. "
+            "SLRU I/O, latencies, decoding and probe points are those of the other "
+            f"{recording.seconds - sampled:.0f} s{f', and {caches}' if sized else ''}."
+        )
+    elif sized and (gaps or recording.is_summed):
+        yield f"The other figures are those of the whole range, and {caches}."
+    for name, seconds in shed_seconds(recording).items():
+        note = f"To stay under its CPU limit, pgsonde did not trace {name} for {seconds:.0f} s."
+        if recording.header.only_sql:
+            note = f"The server did not answer for {seconds:.0f} s, so rates and times are too low."
+        if name == "slru_io" and sized:
+            note += f" The caches' figures are those of {sized:.0f} s with no gap."
+        yield note
+
+
+def advice_notes(recording: Recording, findings: Sequence[Finding]) -> tuple[str, ...]:
+    notes = [*gap_notes(recording), *(note.text for note in recording.notes)]
+    start, end = recording.span
+    if any(each.start < start - 1 or each.end > end + 1 for each in findings):
+        notes.append("A finding reaches outside this range. Its figures are those of its episode.")
+    if not recording.complete:
+        notes.append("The recorder was killed or still runs; this covers what it had stored.")
+    notes += [
+        f"A change to {name} is already waiting for a restart."
+        for name, setting in recording.settings.items()
+        if name.endswith("_buffers") and setting.pending_restart
+    ]
+    return tuple(dict.fromkeys(notes))

@@ -60,4 +60,6 @@ def test_the_rules_and_the_docs_match_the_metrics():
     assert set(re.findall(r"pgsonde_(\w+)", (ROOT / "deploy/alerts.yml").read_text())) <= set(
         FAMILIES
     )
-    assert set(FAMILIES) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/serve-reference.md").read_text()))
+    assert set(FAMILIES) <= set(
+        re.findall(r"`(\w+)`", (ROOT / "docs/serve-reference.md").read_text())
+    )

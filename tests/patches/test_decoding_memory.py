@@ -58,7 +58,7 @@ def test_a_sender_survives_when_the_eviction_heap_cannot_grow():
 
 @pytest.mark.parametrize("build", ["15", "18", "checked-15", "checked-18"])
 def test_memory_decides_whether_rows_from_before_alter_publication_are_sent(build):
-    """As docs/decoding.md says, of stock and patched alike."""
+    """As docs/decoding-faults.md says, of stock and patched alike."""
     with Cluster(bindir(build), {"wal_level": "logical"}) as cluster, cluster.session() as session:
         session.execute("CREATE TABLE t (data text); CREATE PUBLICATION p")
         session.execute("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
@@ -77,7 +77,7 @@ def test_memory_decides_whether_rows_from_before_alter_publication_are_sent(buil
 
 @pytest.mark.parametrize("build", ["15", "18", "checked-15", "checked-18"])
 def test_memory_decides_which_label_rows_from_before_rename_value_get(build):
-    """As docs/decoding.md says, of stock and patched alike."""
+    """As docs/decoding-faults.md says, of stock and patched alike."""
     with Cluster(bindir(build), {"wal_level": "logical"}) as cluster, cluster.session() as session:
         session.execute("CREATE TYPE mood AS ENUM ('former'); CREATE TABLE t (m mood, data text)")
         session.execute("CREATE PUBLICATION p FOR TABLE t")
@@ -99,7 +99,7 @@ def test_memory_decides_which_label_rows_from_before_rename_value_get(build):
 
 @pytest.mark.parametrize("build", ["15", "18", "checked-15", "checked-18"])
 def test_a_streamed_message_outlives_its_savepoint_unless_streaming_is_off(build):
-    """As docs/decoding.md says, of stock and patched alike."""
+    """As docs/decoding-faults.md says, of stock and patched alike."""
     with Cluster(bindir(build), {"wal_level": "logical"}) as cluster, cluster.session() as session:
         session.execute("CREATE TABLE t (n int); CREATE PUBLICATION p FOR TABLE t")
         session.execute("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")

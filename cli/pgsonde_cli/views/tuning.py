@@ -36,7 +36,7 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Line:
-    """One setting. docs/tune.md lists the statuses."""
+    """One setting. docs/tune-reference.md lists the statuses."""
 
     setting: str
     role: str | None

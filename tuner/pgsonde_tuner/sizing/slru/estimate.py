@@ -1,6 +1,6 @@
 """Sizes a cache from SQL alone, by the span of XIDs that open transactions keep in use.
 
-docs/sql-mode.md gives the reasons.
+docs/sizing.md gives the reasons.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The tutorial runs as typed, and the docs' links lead somewhere."""
+"""The tutorial runs as typed, the docs' links lead somewhere, and their lists are complete."""
 
 import os
 import re
@@ -10,8 +10,10 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import click
 import pytest
 
+from pgsonde_cli.main import main
 from pgsonde_tuner.findings import ABOUT
 from pgsonde_workloads.scenario import all_scenarios
 from tests.helpers.support import PGSONDE, ROOT, bindir, wait_until
@@ -48,8 +50,25 @@ def test_each_kind_of_finding_has_its_row_and_its_scenario():
     assert f"{len(ABOUT)} kinds of trouble" in (ROOT / "README.md").read_text()
 
 
+def flags(command):
+    """Yield the long flags of a command and of its subcommands."""
+    for parameter in command.params:
+        if not getattr(parameter, "hidden", False):
+            yield from (name for name in parameter.opts if name.startswith("--"))
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from flags(command.get_command(context, name))
+
+
+def test_the_reference_has_every_command_and_flag():
+    page = (ROOT / "docs/commands.md").read_text()
+    assert set(main.list_commands(click.Context(main))) <= set(re.findall(r"pgsonde (\w+)", page))
+    assert set(flags(main)) <= set(re.findall(r"--[\w-]+", page))
+
+
 def steps(text):
-    """Each command, and the first two words of each line that is shown of its output."""
+    """Yield each command, with the first two words of each line that is shown of its output."""
     for block in re.findall(r"```console\n(.*?)```", text, re.DOTALL):
         for command, shown in re.findall(r"\$ (.*)\n((?:(?!\$ ).*\n)*)", block):
             lines = (re.findall(r"[A-Za-z_]{3,}", line)[:2] for line in shown.splitlines())
@@ -58,7 +77,7 @@ def steps(text):
 
 @contextmanager
 def terminal(script, output, **options):
-    """Leaving the block is Ctrl-C."""
+    """Run a script in the background, and send it Ctrl-C when the block ends."""
     with output.open("w") as file:
         options |= {"stdout": file, "stderr": file, "start_new_session": True}
         with subprocess.Popen(["bash", "-c", script], **options) as process:

@@ -17,7 +17,7 @@ from .turns import ratios, reads_a_transaction, take_turns, warm_server
 
 _SUBTRANSACTION = {"subtransaction": 1024}
 _MULTIXACT = {"multixact_offset": 256, "multixact_member": 512}
-# The published sizes, and transactions a client: to warm up, and in each timed round.
+# The published sizes, and transactions per client: to warm up, and in each timed round.
 _PUBLISHED = {
     "pgbench": (_SUBTRANSACTION, 1000, 500),
     "pgbench-overflow": (_SUBTRANSACTION, 1000, 500),

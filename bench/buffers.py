@@ -64,7 +64,7 @@ def run_accuracy(bindir: Path) -> str:
 
 
 def _doubled_for_hits(cluster: Cluster, load: Load, memory: int, group: Path | None) -> int:
-    """Until 99% are hits, or twice the size would not fit."""
+    """Double shared_buffers until 99% of lookups hit, or until twice the size would not fit."""
     size = BUFFERS
     while 2 * size * 8192 < memory:
         reads, hits = data_loads.measured(cluster, load)
@@ -169,7 +169,7 @@ def run_cost(bindir: Path) -> str:
 
 
 def _generated(folder: Path, data_bytes: int, buffers: int, scale: int) -> list[object]:
-    """Only the pages of the sample are generated. Each is looked up about four times."""
+    """Time the sizing of a generated trace, in which each sampled page has about four lookups."""
     pages = data_bytes // 8192 >> scale
     pool = Pool(buffers >> scale, scale).run(uniform(Random(1), pages, 4 * (buffers >> scale)))
     pool.run(uniform(Random(2), pages, 4 * pages))

@@ -4,5 +4,5 @@ from pathlib import Path
 
 
 def sibling(bindir: Path, name: str) -> Path:
-    """The bin folder of another build, such as 15-stock."""
+    """Return the bin folder of another build, such as 15-stock."""
     return bindir.parent.parent / name / "bin"

@@ -77,7 +77,7 @@ _COUNTED = (
 
 @contextmanager
 def _swappable(bindir: Path, major: int, case: _Case) -> Iterator[tuple[Cluster, list[Path]]]:
-    """A stock cluster with the case's WAL, and the stock and patched programs to run it with."""
+    """Yield a stock cluster with the case's WAL, and the stock and patched programs to run it."""
     settings = {"logical_decoding_work_mem": case.memory, "max_connections": "120"}
     with Cluster(sibling(bindir, f"{major}-stock"), decoding.SETTINGS | settings) as cluster:
         case.prepare(cluster)
@@ -163,7 +163,7 @@ def run_instructions(bindir: Path) -> str:
 
 
 def _slot_creation(bindir: Path, seed: int) -> float:
-    """The seconds that a walsender takes to record 160,000 commits and export its snapshot."""
+    """Return the seconds that a walsender takes to record 160,000 commits and export a snapshot."""
     with Cluster(bindir, decoding.SETTINGS | {"synchronous_commit": "off"}) as cluster:
         cluster.sql("CREATE TABLE scratch (n int)")
         first = open_transaction(cluster)

@@ -31,7 +31,7 @@ _CASES = {
 def losses(
     cluster: Cluster, load: Load, tracing: Callable[[], AbstractContextManager[object]], pairs: int
 ) -> Iterator[float]:
-    """The share of throughput lost in each pair of 2 s runs."""
+    """Yield the share of throughput that tracing loses, in each pair of 2 s runs."""
 
     def plain(seed: int) -> float:
         return Pgbench(cluster, replace(load, seed=seed, seconds=2)).result().tps

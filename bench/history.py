@@ -45,7 +45,7 @@ def _write_day(folder: Path) -> None:
 
 
 def _repeat_day(day: Path, folder: Path) -> None:
-    """Only the last two copies keep their seconds."""
+    """Fill a folder with copies of a day. Only the last two keep their per-second data."""
     folder.mkdir()
     finding = {"kind": "lock_wait", "seconds": 9.0, "pids": [7], "queries": [], "evidence": {}}
     finding |= {"summary": "x" * 200, "action": "x" * 600, "peak": {"time": 0.0, "load": 1.0}}
@@ -65,7 +65,10 @@ def _repeat_day(day: Path, folder: Path) -> None:
 
 
 def _timed(*arguments: object) -> tuple[float, float]:
-    """Seconds and peak resident MB. Our own child would start with our peak."""
+    """Run pgsonde, and return its seconds and peak resident MB.
+
+    It runs under a small parent, because a direct child would inherit this process's peak.
+    """
     command = ["/usr/bin/time", "-f", "%M", str(PGSONDE), *map(str, arguments)]
     began = time.monotonic()
     done = subprocess.run(command, capture_output=True, check=True, env=os.environ | {"TZ": "UTC"})
@@ -113,7 +116,7 @@ def _opening_seconds(path: Path) -> float:
 
 
 def _real_day(bindir: Path, folder: Path) -> list[str]:
-    """From the bytes stored for whole minutes, and those that a day has once."""
+    """Estimate a real day's size from the bytes of whole minutes, plus those stored once a day."""
     with prepared_cluster(all_scenarios()["pgbench"], Variant(bindir)) as cluster:
         load = Pgbench(
             cluster,

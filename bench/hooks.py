@@ -1,6 +1,6 @@
 """What each tracepoint costs a busy server: with an empty program on it, and with ours.
 
-Hooks take turns several times a second under one running load, which the host's drift can't follow.
+Hooks take turns several times per second under one load, so the host's drift affects all alike.
 """
 
 import ctypes
@@ -87,7 +87,7 @@ def _tracer(cluster: Cluster) -> Tracer:
 
 
 def _losses(cluster: Cluster, name: str, turns: Mapping[str, _Turn]) -> dict[str, str]:
-    """Against the turn with no name, from the times at which pgbench logs its transactions."""
+    """Return each turn's loss of throughput against the unnamed turn, from pgbench's log."""
     load, log = all_scenarios()[name].load, cluster.sandbox.path / "transactions"
     warm_up(cluster, load, 5)
     seconds = round(_ROUNDS * len(turns) * (_TURN_SECONDS + 0.04))

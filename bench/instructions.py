@@ -17,14 +17,14 @@ _SHORT, _LONG = 500, 3500
 
 
 def count_instructions(cluster: Cluster) -> None:
-    """Restarts the server under cachegrind, which leaves a file as each process ends."""
+    """Restart the server under cachegrind, which leaves a file as each process ends."""
     cluster.stop()
     cluster.launcher = ["valgrind", "--tool=cachegrind", "--cache-sim=no"]
     cluster.start()
 
 
 def busiest_process(cluster: Cluster) -> int:
-    """The most instructions in a process that has ended since the last call."""
+    """Return the highest instruction count of the processes that ended since the last call."""
     time.sleep(3)
     counts = []
     for path in cluster.sandbox.path.glob("cachegrind.out.*"):

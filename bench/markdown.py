@@ -17,7 +17,7 @@ def median_and_range(values: Iterable[float], form: str) -> str:
 
 
 def median_and_interval(values: Iterable[float], form: str) -> str:
-    """The median with its 95% confidence interval, from the ranks alone."""
+    """Format the median with its 95% confidence interval, which comes from the ranks alone."""
     ordered = sorted(values)
     rank = max(0, round(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5) - 1)
     return f"**{median(ordered):{form}}** ({ordered[rank]:{form}} to {ordered[-1 - rank]:{form}})"

@@ -21,9 +21,9 @@ class Usage:
     path: Path
     attach_seconds: float
     cpu_seconds: float = 0.0
-    """Of the recorder's process, once attached."""
+    """The CPU time of the recorder's process, from when it has attached."""
     bpf_seconds: float = 0.0
-    """Counted only while the kernel's BPF statistics are on."""
+    """The run time of the BPF programs, counted only while the kernel's BPF statistics are on."""
     peak_bytes: int = 0
     file_bytes: int = 0
 

@@ -24,7 +24,7 @@ from .turns import warm_server
 _LEAD_SECONDS, _SECONDS, _SETTLED_SECONDS = 1, 5, 1
 _PAIRS = 7
 _RESIZED = r"^(\S+ \S+) .*resized cache"
-# For each workload: sizes at which it has no reads, and the transactions a client to warm it up.
+# For each workload: sizes at which it has no reads, and the transactions per client to warm up.
 _WORKLOADS = {
     "subtrans": ({"subtransaction": 1024}, 500),
     "multixact-long": ({"multixact_offset": 1024, "multixact_member": 2048}, 8000),
@@ -41,11 +41,11 @@ _LOOKUPS = {
 class _Run:
     tps_before: float
     tps: float
-    """From a second after the change until five after."""
+    """The transactions per second, from one second after the change until five seconds after it."""
     longest_seconds: float
-    """Of any one transaction, after the change."""
+    """The duration of the longest transaction after the change."""
     pause_seconds: float
-    """The longest time in which none ended."""
+    """The longest time in which no transaction ended."""
     resized_seconds: list[float]
 
 
@@ -56,7 +56,7 @@ def _configure(cluster: Cluster, settings: Mapping[str, object]) -> None:
 
 
 def _run(cluster: Cluster, load: Load, seed: int, settings: Mapping[str, object]) -> _Run:
-    """Changes the settings in the middle of the load. A failed transaction is an error."""
+    """Run the load, and change the settings in the middle. A failed transaction is an error."""
     options = [*load.options, "--log", "--log-prefix=each"]
     seconds, logged = _LEAD_SECONDS + _SECONDS + 1, cluster.log.stat().st_size
     pgbench = Pgbench(cluster, replace(load, seconds=seconds, seed=seed, options=options))
@@ -86,7 +86,7 @@ def _in_use(cluster: Cluster) -> dict[str, int]:
 
 
 def _megabytes(cluster: Cluster) -> float:
-    """All that the kernel has given to its caches."""
+    """Return the memory that the kernel has allocated to the server's SLRUs, in MB."""
     mapped = Path(f"/proc/{cluster.postmaster.pid}/map_files").iterdir()
     return sum(m.stat().st_blocks for m in mapped if "memfd:pg_" in str(m.readlink())) / 2048
 
@@ -94,7 +94,7 @@ def _megabytes(cluster: Cluster) -> float:
 def _against_fixed(
     stack: ExitStack, bindir: Path, name: str, off: Mapping[str, object], on: Mapping[str, object]
 ) -> tuple[Cluster, list[tuple[_Run, _Run]]]:
-    """A server that was started with enough buffers, and one that is changed in each run."""
+    """Compare a server that started with enough buffers with one that is resized in each run."""
     scenario, (sizes, warm_up) = all_scenarios()[name], _WORKLOADS[name]
     fixed, changing = (warm_server(stack, scenario, bindir, own, warm_up) for own in (sizes, {}))
 
@@ -157,7 +157,7 @@ def _floors(cluster: Cluster, caches: Mapping[str, int]) -> dict[str, int]:
 
 
 def _instructions(bindir: Path) -> dict[str, int]:
-    """Of each function with all that it calls, in one session whose lookups all hit."""
+    """Return each function's inclusive instruction count, in a session whose lookups all hit."""
     with Cluster(bindir, {"autovacuum": "off"}) as cluster:
         cluster.sql("CREATE TABLE scratch (n int)")
         cluster.stop()

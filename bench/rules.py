@@ -19,7 +19,7 @@ from .markdown import median_and_range, table
 from .turns import ratios, reads_a_transaction, take_turns, warm_server
 
 _ROUNDS = 21
-# Transactions a client: to warm up, to record or read the hit ratio, and in each timed round.
+# Transactions per client: to warm up, to record or read the hit ratio, and in each timed round.
 _LENGTHS = {"subtrans": (500, 2000, 1000), "multixact-long": (10_000, 2000, 300)}
 Sizes = Mapping[str, int]
 
@@ -37,7 +37,7 @@ def _compare(bindir: Path, name: str) -> list[list[str]]:
         path = clusters["default"].sandbox.path / "default.sonde"
         seen = measure(clusters["default"], load, path)
         # The rules are compared by their sizes, whether or not a restart would be worth it here.
-        with patch("pgsonde_tuner.sizing.slru.rules.worth_a_restart", return_value=0.001):
+        with patch("pgsonde_tuner.sizing.slru.rules.restart_threshold", return_value=0.001):
             advice = advise(stack.enter_context(open_recording(path))).slrus
         default = {cache: advice[cache].current_buffers or 0 for cache in caches}
         advised = {c: r.point.buffers for c in caches if (r := advice[c].recommendation)}

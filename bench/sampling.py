@@ -40,7 +40,7 @@ def _history(cluster: Cluster) -> tuple[str, Path]:
 
 
 def _parts(cluster: Cluster, serve: Served) -> list[float]:
-    """CPU seconds so far of the process, its programs and its SQL backend; and the time."""
+    """Return the CPU seconds of `serve`, its BPF programs and its SQL backend, and the time."""
     ((pid,),) = cluster.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'pgsonde'")
     programs = bpf_seconds(serve.process.pid)
     return [cpu_seconds(serve.process.pid), programs, cpu_seconds(pid), time.monotonic()]
@@ -98,7 +98,7 @@ def _watched_by(cluster: Cluster, watcher: str) -> Iterator[None]:
 
 
 def run_throughput(_: Path) -> str:
-    """On Debian's 15, for which pg_wait_sampling is packaged. Every run follows a restart."""
+    """Measure throughput on Debian's 15, which has pg_wait_sampling. Each run follows a restart."""
     rows = []
     for name in ("pgbench", "pgbench-select"):
         scenario = all_scenarios()[name]

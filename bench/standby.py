@@ -42,7 +42,7 @@ def _standbys(bindir: Path, primary: Cluster) -> dict[str, Cluster]:
 
 
 def _full_scan(standby: Cluster) -> tuple[float, int]:
-    """Its seconds, and the visibility cache's bytes at its end."""
+    """Return the seconds of a full scan, and the visibility cache's bytes at its end."""
     with standby.session() as session:
         session.execute("BEGIN; SET max_parallel_workers_per_gather = 0")
         began = time.monotonic()
@@ -58,7 +58,7 @@ def _scan_row(name: str, stock: Cluster, patched: Cluster) -> list[str]:
 
 
 def _cliff(bindir: Path, rows: int, savepoints: bool) -> tuple[list[str], list[list[str]]]:
-    """A row for the table of reads, and any for that of whole scans."""
+    """Return one row for the table of reads, and the rows for the table of full scans."""
     name = f"{rows:,} {'subtransactions' if savepoints else 'transactions'}"
     with _primary(bindir, shared_buffers="1GB" if rows == _WIDE else "512MB") as primary:
         held = _standbys(bindir, primary)

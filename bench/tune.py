@@ -37,7 +37,7 @@ class Truth:
     """What a client measures when it sets the old and the new value for itself, in turns."""
 
     time_ratio: float
-    """The time of all transactions with the new value, over that with the old one."""
+    """The time of all transactions with the new value, divided by that with the old one."""
     old_failures: float
     new_failures: float
 

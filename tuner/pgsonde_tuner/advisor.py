@@ -39,14 +39,18 @@ _ONLY_EXACT = {
 
 
 def advise(recording: Recording, at: Sequence[int] = (), max_memory: int | None = None) -> Advice:
-    """`at` adds sizes to each curve. `max_memory` limits the sum of all advised sizes, in bytes."""
+    """Return the findings, and the advised size of each cache, for a recording.
+
+    `at` adds sizes, in buffers, to each cache's curve. `max_memory` limits the sum of all advised
+    sizes, in bytes.
+    """
     slrus = size_slrus(recording, [size for size in at if size <= MAX_BUFFERS], max_memory)
     slrus = slrus_for_range(recording, slrus)
     buffers = buffers_for_range(recording, size_buffers(recording, slrus, at, max_memory))
     return advise_with_sizes(recording, slrus, buffers=buffers, max_memory=max_memory)
 
 
-def _findings(facts: Facts, tracker: Tracker, allowance: MemoryBudget) -> tuple[Finding, ...]:
+def _findings(facts: Facts, tracker: Tracker, budget: MemoryBudget) -> tuple[Finding, ...]:
     recording = facts.recording
     if recording.episodes is not None:
         found = overlapping(recording.episodes, *recording.span)
@@ -55,7 +59,7 @@ def _findings(facts: Facts, tracker: Tracker, allowance: MemoryBudget) -> tuple[
         describer = Describer(recording, facts.slrus, facts, facts.buffers)
         stretches = sorted(tracker.stretches, key=lambda each: (each.start_ns, each.end_ns))
         found = [finding for each in stretches for finding in describer.describe(each)]
-    return arrange(within_budget(found, allowance))
+    return arrange(within_budget(found, budget))
 
 
 def advise_with_sizes(
@@ -65,17 +69,17 @@ def advise_with_sizes(
     buffers: Buffers = Buffers(),  # noqa: B008
     max_memory: int | None = None,
 ) -> Advice:
-    """Everything but sizing, whose result is given. A live view keeps one tracker for a run."""
+    """Return the advice, given the caches' sizing. A live view keeps one tracker for each run."""
     if recording.is_all_sampled:
         features = tuple(name for name in recording.header.features if name not in _ONLY_EXACT)
         recording = replace(recording, header=replace(recording.header, features=features))
     facts = facts_of(recording, slrus, buffers)
-    allowance = MemoryBudget.of(recording, max_memory).after_slrus(slrus).after_buffers(buffers)
+    budget = MemoryBudget.of(recording, max_memory).after_slrus(slrus).after_buffers(buffers)
     activity = facts.activity
     last = recording.polls[-1] if recording.polls else None
     version = last.settings.get("server_version") if last else None
-    findings = _findings(facts, tracker or Tracker(), allowance)
-    slots = slots_within_budget(facts.slots, allowance, findings)
+    findings = _findings(facts, tracker or Tracker(), budget)
+    slots = slots_within_budget(facts.slots, budget, findings)
     return Advice(
         header=recording.header,
         seconds=recording.seconds,
@@ -93,7 +97,7 @@ def advise_with_sizes(
         overflows=overflows(recording),
         findings=findings,
         slots=slots,
-        visibility=visibility_within_budget(recording, facts.visibility, allowance),
+        visibility=visibility_within_budget(recording, facts.visibility, budget),
         shed_seconds=shed_seconds(recording),
         run=recording.run,
         runs=tuple(recording.runs),
@@ -114,12 +118,12 @@ def advise_with_sizes(
 
 
 def _calls(recording: Recording, activity: Activity) -> dict[StatementKey, tuple[float, float]]:
-    looks = [sample for sample in recording.polls if sample.statements]
-    listed = {use.query_id for sample in looks for use in sample.statements}
+    polls = [poll for poll in recording.polls if poll.statements]
+    listed = {use.query_id for poll in polls for use in poll.statements}
     return {
         who: counted
         for who, usage in activity.queries.items()
-        if usage.query_ids & listed and (counted := rates.calls(looks, usage.query_ids))
+        if usage.query_ids & listed and (counted := rates.calls(polls, usage.query_ids))
     }
 
 
@@ -137,7 +141,10 @@ def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator
 def _decoding_memory(
     recording: Recording, slots: Sequence[SlotReport], findings: Sequence[Finding]
 ) -> Iterator[Change]:
-    """Of the slots that get their value from one place, the neediest decides."""
+    """Yield the changes of logical_decoding_work_mem.
+
+    Of the slots that get their value from the same place, the one that needs the most decides.
+    """
     last = recording.polls[-1] if recording.polls else None
     short = {f.evidence["slot"] for f in findings if f.evidence.get("recommended_work_mem_kb")}
     sizes = {
@@ -151,5 +158,5 @@ def _decoding_memory(
 
 
 def _oldest(recording: Recording) -> Transaction | None:
-    writers = (t for sample in recording.polls for t in sample.oldest if t.xid_age is not None)
+    writers = (t for poll in recording.polls for t in poll.oldest if t.xid_age is not None)
     return max(writers, key=lambda t: (t.xid_age or 0, t.seconds or 0), default=None)

@@ -8,7 +8,7 @@ from .policy import Verdict
 
 
 class Limit(StrEnum):
-    """What keeps a size from being larger."""
+    """The limit that keeps an advised size from being larger."""
 
     MEMORY = "memory"
     MAX_MEMORY = "max_memory"
@@ -27,7 +27,7 @@ class Limit(StrEnum):
 
 @dataclass(frozen=True)
 class BufferAdvice:
-    """What shared_buffers, wal_buffers and temp_buffers have in common. None means unknown."""
+    """The advice on shared_buffers, wal_buffers or temp_buffers. A field is None if unknown."""
 
     setting: str
     current_buffers: int | None = None
@@ -35,40 +35,40 @@ class BufferAdvice:
     reason: str = "It was not sized."
     recommended_buffers: int | None = None
     memory_bytes: int | None = None
-    """What that size takes in all."""
+    """The total memory that the recommended size takes."""
     limited_by: Limit | None = None
     seconds: float | None = None
-    """The measured cost of its misses, summed over all processes."""
+    """The measured cost of the cache's misses, summed over all processes."""
 
 
 @dataclass(frozen=True)
 class BufferPoint:
-    """What the window would have been with a warm shared_buffers of this size."""
+    """The predicted reads of the window with a warm shared_buffers of one size."""
 
     buffers: int
     predicted_reads: int | None = None
     min_reads: int | None = None
     max_reads: int | None = None
-    """The two bounds allow for the sampling error, and for pages that were read only once."""
+    """The upper bound. Both bounds allow for sampling error, and for pages read only once."""
     seconds_saved: float | None = None
     disk_reads: int | None = None
 
 
 @dataclass(frozen=True)
 class RelationReads:
-    """A table's or an index's reads, by a sample of them."""
+    """The page reads of one table or index, estimated from a sample."""
 
     name: str
     database: str | None
     reads: int
     error: int
     size_bytes: int
-    """Up to the end of the last of its files that was read."""
+    """The relation's size, up to the end of the last of its segment files that was read."""
 
 
 @dataclass(frozen=True)
 class Reader:
-    """A statement, or a background process, and its reads by a sample of them."""
+    """The page reads of one statement or background process, estimated from a sample."""
 
     text: str | None
     database: str | None
@@ -82,28 +82,28 @@ class Reader:
 
 @dataclass(frozen=True)
 class SharedAdvice(BufferAdvice):
-    """On shared_buffers."""
+    """The advice on shared_buffers."""
 
     reads: int | None = None
     hits: int | None = None
     source: Literal["traced", "pg_stat_database"] | None = None
-    """Of `reads`."""
+    """Where the number of reads comes from."""
     measured_seconds: float = 0.0
-    """The length of the stretch that the figures cover."""
+    """The length of the part of the recording that the figures cover."""
     disk_reads: int | None = None
     disk_seconds: float | None = None
-    """These two are of the reads that had to wait for the disk."""
+    """The time of the reads that had to wait for the disk, which `disk_reads` counts."""
     curve: tuple[BufferPoint, ...] = ()
     needed_buffers: int | None = None
     """The smallest size that gets most of the gain, before headroom."""
     most_buffers: int | None = None
-    """The largest that there is memory for."""
+    """The largest size that the memory budget allows."""
     record_seconds: int | None = None
-    """How long a window would do, if this one is too short."""
+    """How long to record for, if this window is too short to give a size."""
     unused_buffers: int | None = None
     used_once_buffers: int | None = None
     spare_buffers: int | None = None
-    """What could be given back. These three are estimates, for a cache that the load fits in."""
+    """An estimate of the buffers that could be given back, if the load fits in the cache."""
     huge_pages: bool = False
     relations: tuple[RelationReads, ...] = ()
     queries: tuple[Reader, ...] = ()
@@ -111,12 +111,12 @@ class SharedAdvice(BufferAdvice):
 
 @dataclass(frozen=True)
 class WalAdvice(BufferAdvice):
-    """On wal_buffers."""
+    """The advice on wal_buffers."""
 
     fills: int | None = None
     wal_bytes: int | None = None
     bytes_between_flushes: int | None = None
-    """An estimate, for the busiest second."""
+    """An estimate of the WAL that is generated between two flushes, in the busiest second."""
 
 
 @dataclass(frozen=True)
@@ -127,21 +127,21 @@ class TempUser:
     database: str | None
     applications: tuple[str, ...]
     current_buffers: int
-    """What its sessions have, which need not be the server's setting."""
+    """The temp_buffers of the role's sessions, which need not be the server's setting."""
     reads: int
     error: int
     seconds: float
     table_bytes: int
-    """The most that one session had in use."""
+    """The largest total size of the temporary tables that one session had in use."""
     sessions: int
     recommended_buffers: int | None = None
     fits_every_session: bool = False
-    """Whether there is memory for every client to take that much, so that a role may have it."""
+    """Whether every client could take the recommended size, so that a role may be given it."""
 
 
 @dataclass(frozen=True)
 class TempAdvice(BufferAdvice):
-    """On temp_buffers. The recommendation is that for the first of the users that has one."""
+    """The advice on temp_buffers. The recommended size is that of the first user that has one."""
 
     reads: int | None = None
     measured_seconds: float = 0.0
@@ -149,7 +149,7 @@ class TempAdvice(BufferAdvice):
 
 
 class Buffers(NamedTuple):
-    """The three *_buffers settings that are no SLRUs."""
+    """The advice on the three *_buffers settings that are not SLRUs."""
 
     shared: SharedAdvice = SharedAdvice("shared_buffers")
     wal: WalAdvice = WalAdvice("wal_buffers")

@@ -15,11 +15,13 @@ _RUNS_LISTED = 5
 
 
 def sql_note(recording: Recording) -> str | None:
+    """Return the note that says why SQL is missing at the end of the window, if it is."""
     notes = [n for n in recording.notes if n.kind in ("no_sql", "sql_lost", "sql_restored")]
     return notes[-1].text if notes and notes[-1].kind != "sql_restored" else None
 
 
 def shed_seconds(recording: Recording) -> dict[str, float]:
+    """Return for how many seconds the CPU limit kept each source from being traced."""
     seconds: defaultdict[str, float] = defaultdict(float)
     for interval in recording.intervals:
         for name in interval.shed:
@@ -28,7 +30,7 @@ def shed_seconds(recording: Recording) -> dict[str, float]:
 
 
 def gap_notes(recording: Recording) -> Iterator[str]:
-    """What of this window can't be trusted, and what of the file or the activity it leaves out."""
+    """Yield notes on what in this window can't be trusted, and on what it leaves out."""
     if recording.doubt:
         yield recording.doubt
     yield from map(str, disagreements(recording).values())
@@ -46,7 +48,7 @@ def gap_notes(recording: Recording) -> Iterator[str]:
         places = "one gap" if len(gaps) == 1 else f"{len(gaps):,} gaps"
         yield f"Nothing was recorded for {seconds:,.0f} s, in {places}. Rates leave that time out."
     if recording.is_summed:
-        yield "This is from sums of whole minutes, which have no figures for single processes."
+        yield "This is from rollups of whole minutes, which have no figures for single processes."
     sized = at_last_sizes(recording).unbroken("slru_io").seconds
     if changes := list(resizes(recording)):
         listed = "; ".join(
@@ -81,6 +83,7 @@ def gap_notes(recording: Recording) -> Iterator[str]:
 
 
 def advice_notes(recording: Recording, findings: Sequence[Finding]) -> tuple[str, ...]:
+    """Return all the notes that go with a recording's advice, without repeats."""
     notes = [*gap_notes(recording), *(note.text for note in recording.notes)]
     start, end = recording.span
     if any(each.start < start - 1 or each.end > end + 1 for each in findings):

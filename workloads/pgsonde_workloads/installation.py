@@ -26,7 +26,7 @@ def _newest_first(root: Path, *patterns: str) -> list[Path]:
 
 
 def find_bindir(given: Path | None = None) -> Path:
-    """The given folder; else the newest drop-in from `make pg`; else the newest installed."""
+    """Return the given folder, else the newest build from `make pg`, else the newest installed."""
     if given is not None:
         if missing := _missing(given):
             raise PgsondeError(
@@ -47,7 +47,7 @@ def find_bindir(given: Path | None = None) -> Path:
 
 
 def reachable_bindir(bindir: Path, sandbox: Sandbox) -> Path:
-    """The same folder or, if the sandbox's user may not enter it, a copy of its installation."""
+    """Return `bindir`, or a copy of its installation if the sandbox's user may not enter it."""
     try:
         sandbox.spawn([bindir / "postgres", "--version"]).communicate()
     except PermissionError:

@@ -25,7 +25,7 @@ def spread(values: Iterable[float]) -> Spread:
 
 
 def alternate(a: Callable[[int], T], b: Callable[[int], T], pairs: int) -> list[tuple[T, T]]:
-    """Runs A B, then B A, and so on, so that drift favours neither. Each gets the pair's index."""
+    """Run A B, then B A, and so on, so that drift favours neither. Each gets the pair's index."""
     results = []
     for pair in range(pairs):
         if pair % 2:

@@ -16,7 +16,7 @@ __all__ = ["Load", "Pgbench", "Throughput"]
 
 @dataclass(frozen=True)
 class Load:
-    """Runs for `seconds`, unless `transactions` says how many each client runs."""
+    """A pgbench load. It runs for `seconds`, unless `transactions` gives a count per client."""
 
     scripts: Sequence[str] = ()
     """pgbench scripts, as text. With none, pgbench runs its TPC-B."""
@@ -33,11 +33,11 @@ class Throughput:
     tps: float
     latency_ms: float
     each_second: tuple[float, ...] = ()
-    """The TPS of each line that --progress had it print."""
+    """The transactions per second in each of pgbench's --progress lines."""
 
 
 class Pgbench:
-    """Starts at once, and runs in the background."""
+    """A pgbench process, which starts at once and runs in the background."""
 
     def __init__(self, cluster: Cluster, load: Load) -> None:
         command = [str(cluster.bindir / "pgbench"), "--no-vacuum", f"--random-seed={load.seed}"]
@@ -55,7 +55,7 @@ class Pgbench:
         return self._process.poll() is not None
 
     def stop(self) -> None:
-        """Ends it early, with no result."""
+        """End the run early, with no result."""
         self._process.terminate()
         self._process.wait()
         self._output.close()
@@ -66,7 +66,7 @@ class Pgbench:
         return self.result()
 
     def result(self) -> Throughput:
-        """Waits for the end."""
+        """Wait for the run to end, and return its throughput."""
         self._process.wait()
         with self._output as file:
             file.seek(0)

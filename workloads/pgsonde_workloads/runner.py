@@ -48,7 +48,7 @@ class Measurement:
     server_version: str
     throughput: Throughput
     slrus: Mapping[str, SlruStat]
-    """How much pg_stat_slru grew."""
+    """How much each cache's counters in pg_stat_slru grew."""
     wal: WalUsage | None = None
 
 
@@ -56,7 +56,7 @@ Pairs = Sequence[tuple[Measurement, Measurement]]
 
 
 def speed_ratio(pairs: Pairs) -> Spread:
-    """The second's throughput over the first's."""
+    """Return the spread of the second run's throughput divided by the first's, over the pairs."""
     return spread(b.throughput.tps / a.throughput.tps for a, b in pairs)
 
 
@@ -64,7 +64,7 @@ def speed_ratio(pairs: Pairs) -> Spread:
 def prepared_cluster(
     scenario: Scenario, variant: Variant, progress: Progress = lambda _: None
 ) -> Iterator[Cluster]:
-    """A throwaway cluster with the scenario's data. For a standby scenario, the standby."""
+    """Yield a throwaway cluster with the scenario's data, or its standby if it has one."""
     progress("starting a throwaway cluster")
     try:
         with Cluster(variant.bindir, {**scenario.settings, **variant.settings}) as cluster:
@@ -75,7 +75,7 @@ def prepared_cluster(
 
 
 def warm_up(cluster: Cluster, load: Load, seconds: int) -> Throughput:
-    """Runs other transactions than the ones to be measured."""
+    """Run the load with another seed, so that the measured transactions are not the same ones."""
     other = replace(load, seconds=seconds, transactions=None, seed=load.seed + 1)
     return Pgbench(cluster, other).result()
 
@@ -87,7 +87,7 @@ def measure(
     overwrite: bool = False,
     wal: bool = False,
 ) -> Measurement:
-    """Runs the load once, and records it if a path is given."""
+    """Run the load once, and record it if a path is given."""
     before = cluster.slru_stats()
     meter = WalMeter(cluster) if wal else None
     if record_to is None:
@@ -116,7 +116,7 @@ def run_scenario(
     progress: Progress = lambda _: None,
     wal: bool = False,
 ) -> Measurement:
-    """Prepares a cluster, warms it up, measures the load, and removes the cluster."""
+    """Prepare a cluster, warm it up, measure the load, and remove the cluster."""
     with prepared_cluster(scenario, variant, progress) as cluster:
         if warmup_seconds:
             progress("warming up")

@@ -17,7 +17,7 @@ __all__ = ["Sandbox"]
 
 
 class Sandbox:
-    """A watchdog process ends its programs and removes it, however pgsonde itself ends."""
+    """A temporary folder with its processes. A watchdog removes both, however pgsonde ends."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="pgsonde-"))
@@ -35,7 +35,7 @@ class Sandbox:
             os.chown(self.path, nobody.pw_uid, nobody.pw_gid)
 
     def write(self, name: str, text: str) -> Path:
-        """Makes a file in the folder that its user can read."""
+        """Write a file in the folder, readable by the sandbox's user, and return its path."""
         path = self.path / name
         path.write_text(text, encoding="utf-8")
         path.chmod(0o644)
@@ -47,7 +47,7 @@ class Sandbox:
         output: IO[str] | int = subprocess.PIPE,
         ends_on: signal.Signals = signal.SIGTERM,
     ) -> subprocess.Popen[str]:
-        """The user's PG* variables are left out, so that nothing can reach a real server."""
+        """Start a process without the user's PG* variables, so it can't reach a real server."""
         process = subprocess.Popen(
             command,
             cwd=self.path,
@@ -67,7 +67,7 @@ class Sandbox:
         return process
 
     def run(self, command: Sequence[str | Path]) -> str:
-        """Returns the command's output, or raises an error that ends with it."""
+        """Run a command and return its output. If it fails, raise an error with its last lines."""
         name = Path(command[0]).name
         try:
             process = self.spawn(command)
@@ -90,7 +90,7 @@ class Sandbox:
 
 
 def last_lines(output: str, count: int = 3) -> str:
-    """The lines that report an error, or failing that the last ones."""
+    """Return the lines of the output that report an error, or else its last lines."""
     lines = output.strip().splitlines()
     errors = [line for line in lines if any(w in line for w in ("error:", "ERROR:", "FATAL:"))]
     return "\n  ".join(errors[:count] or lines[-count:])

@@ -19,16 +19,16 @@ class Scenario:
     name: str
     summary: str
     prepare: Callable[[Cluster], Cluster | None]
-    """Loads the data, and opens any session that is to stay open during the load.
+    """A function that loads the data, and opens any session that stays open during the load.
 
-    If it returns a standby, that is what gets the load.
+    If it returns a standby, the load runs on that standby.
     """
     load: Load
     settings: Mapping[str, str] = field(default_factory=dict)
 
 
 def all_scenarios() -> dict[str, Scenario]:
-    """Those of every module in scenarios/, by name."""
+    """Return the scenarios of every module in scenarios/, by name."""
     modules = (
         importlib.import_module(f"{scenarios.__name__}.{module.name}")
         for module in pkgutil.iter_modules(scenarios.__path__)
@@ -38,7 +38,7 @@ def all_scenarios() -> dict[str, Scenario]:
 
 
 def with_setup(scenario: Scenario, script: str) -> Scenario:
-    """The scenario, with a psql script run after its own set-up."""
+    """Return the scenario with a psql script that runs after its own set-up."""
 
     def prepare(cluster: Cluster) -> Cluster | None:
         standby = scenario.prepare(cluster)

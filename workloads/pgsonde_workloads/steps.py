@@ -22,12 +22,15 @@ __all__ = [
 ]
 
 IDLE = Load(["\\sleep 200 ms"], clients=1)
-"""For a scenario whose own clients would never finish, and so run beside its load."""
+"""A load that does nothing, for a scenario whose real clients run in the background."""
 _PATIENCE_SECONDS = 60
 
 
 def with_schema(schema: str, **beside: str) -> Callable[[Cluster], None]:
-    """Each further script runs in the background, under its keyword as application name."""
+    """Return a set-up step that creates the schema and starts the other scripts.
+
+    Each of those runs in the background, with its keyword as the application name.
+    """
 
     def prepare(cluster: Cluster) -> None:
         cluster.sql(schema)
@@ -42,7 +45,7 @@ def named_session(cluster: Cluster, application: str) -> Session:
 
 
 def wait_for(cluster: Cluster, query: str) -> None:
-    """Until the query has a row."""
+    """Wait until the query returns a row, for up to a minute."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while cluster.sql(f"SELECT EXISTS ({query})") != [(True,)]:
         if time.monotonic() > deadline:
@@ -51,13 +54,13 @@ def wait_for(cluster: Cluster, query: str) -> None:
 
 
 def load_pgbench_tables(cluster: Cluster, scale: int) -> None:
-    """Also makes the table `scratch`."""
+    """Create pgbench's tables, and an empty table named `scratch`."""
     cluster.run("pgbench", "--initialize", "--quiet", f"--scale={scale}", cluster.conninfo)
     cluster.sql("CREATE TABLE scratch (n int)")
 
 
 def subtransactions(count: int, rows_each: int = 1) -> str:
-    """A statement that writes to the scratch table in that many subtransactions."""
+    """Return a statement that writes to the scratch table in `count` subtransactions."""
     rows = "VALUES (i)" if rows_each == 1 else f"SELECT generate_series(1, {rows_each})"
     return (
         f"DO $$ BEGIN FOR i IN 1..{count} LOOP "
@@ -67,7 +70,7 @@ def subtransactions(count: int, rows_each: int = 1) -> str:
 
 
 def open_transaction(cluster: Cluster, savepoints: int = 0) -> Session:
-    """Leaves a write transaction open. More than 64 savepoints overflow every snapshot."""
+    """Leave a write transaction open. More than 64 savepoints overflow every snapshot."""
     session = cluster.session()
     session.execute("SET application_name = 'long-transaction'")
     session.execute("BEGIN")
@@ -78,20 +81,20 @@ def open_transaction(cluster: Cluster, savepoints: int = 0) -> Session:
 
 
 def run_beside(cluster: Cluster, script: str, clients: int = 1) -> None:
-    """Runs a pgbench script over and over, for as long as the cluster lives."""
+    """Run a pgbench script in the background, for as long as the cluster lives."""
     Pgbench(cluster, Load([script], clients, seconds=10**8))
 
 
 def range_count(rows: int) -> str:
-    """A pgbench script that counts 50 consecutive IDs of the items."""
+    """Return a pgbench script that counts 50 consecutive IDs of the table `items`."""
     query = "SELECT count(*) FROM items WHERE id BETWEEN :low AND :low + 49;"
     return f"\\set low random(1, {rows - 49})\n{query}\n"
 
 
 def load_items(cluster: Cluster, rows: int, indexed: str = "id", savepoints: bool = True) -> None:
-    """One XID a row, in an order that has nothing to do with the ID.
+    """Create the table `items` with one XID per row, in an order unrelated to the row's ID.
 
-    With savepoints, each is a subtransaction's, and 100 commit together.
+    With `savepoints`, each XID is a subtransaction's, and 100 of them commit together.
     """
     step = "INSERT INTO items VALUES (ids[i], i);"
     if savepoints:

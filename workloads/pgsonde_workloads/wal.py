@@ -37,11 +37,11 @@ class WalUsage:
     bytes: int
     """How far the WAL advanced, which includes alignment and page headers."""
     records: Mapping[str, RecordSizes]
-    """By resource manager and type, such as Heap/INSERT."""
+    """The records' sizes by resource manager and type, such as Heap/INSERT."""
 
 
 class WalMeter:
-    """Measures from its creation, and keeps the server from recycling that WAL."""
+    """Measures the WAL written from its creation on, and keeps the server from recycling it."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster.primary or cluster

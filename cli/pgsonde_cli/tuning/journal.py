@@ -1,4 +1,4 @@
-"""What `tune` has changed on one server. Each step is on disk before the server hears of it."""
+"""The journal of `tune`'s changes to one server. Each step is on disk before it is made."""
 
 import fcntl
 import hashlib
@@ -37,12 +37,12 @@ class Step:
 
     key: Key
     before: str | None
-    """None if it was not set there."""
+    """The stored value before the change, or None if this scope did not set one."""
     after: str
     takes: str
-    """reload, restart or reconnect."""
+    """What puts the value in effect: "reload", "restart" or "reconnect"."""
     state: str = WRITING
-    """While it is WRITING or UNDOING, the server may have either value."""
+    """How far the step got. While it is WRITING or UNDOING, the server may have either value."""
     written_at: float | None = None
     """When the value was written, in seconds since 1970. A role's later sessions have it."""
 
@@ -61,17 +61,20 @@ class Entry:
 
 
 def default_folder() -> Path:
-    """Not that of `serve`, whose user could then choose what root is to set."""
+    """Return the folder for journals.
+
+    It is not `serve`'s folder, whose user could then choose what root is to set.
+    """
     if os.geteuid() == 0:
         return Path("/var/lib/pgsonde-tune")
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "pgsonde-tune")
 
 
 class Journal:
-    """Entering the `with` block reads it, and keeps any other `tune` from this server."""
+    """One server's journal. A `with` block reads it, and locks out any other `tune`."""
 
     def __init__(self, root: Path, data_directory: str, inode: int) -> None:
-        """The inode tells apart the servers of containers, whose paths are alike."""
+        """`inode` is the data directory's. It tells apart containers whose paths are the same."""
         self._root, self._data_directory = root, data_directory
         digest = hashlib.sha256(os.fsencode(f"{data_directory}:{inode}")).hexdigest()
         self.folder = root / digest[:16]
@@ -109,15 +112,15 @@ class Journal:
             ) from None
 
     def baseline(self, entry: Entry) -> Path:
-        """The recording that the steps which are not yet judged are to be compared with."""
+        """Return the path of the recording that the entry's unjudged steps are compared with."""
         return self.folder / f"before-{self.entries.index(entry) + 1}.sonde"
 
     def last(self, *states: str) -> Entry | None:
-        """The newest entry with a step in one of these states."""
+        """Return the newest entry with a step in one of these states."""
         return next((each for each in reversed(self.entries) if each.having(*states)), None)
 
     def mark(self, steps: list[Step], state: str) -> None:
-        """Returns once that is durable."""
+        """Put the steps in this state, and write the journal durably."""
         for step in steps:
             step.state = state
         entries = [asdict(entry) for entry in self.entries]

@@ -115,7 +115,7 @@ class Procedure:
         report.outcome = Outcome.PROPOSED if report.lines else Outcome.NOTHING
 
     def apply(self, chosen: Callable[[Line], bool]) -> None:
-        """Makes those changes. Any that a reload puts in effect are judged before the others."""
+        """Make the chosen changes. Those that take only a reload are tried and judged first."""
         steps = [
             Step(key := _key(each), self._configuration.stored(key), line.after, line.takes)
             for each, line in zip(self._proposals, self.report.lines, strict=True)
@@ -173,13 +173,13 @@ class Procedure:
         self.report.outcome = Outcome.UNDONE
 
     def _record(self, path: Path) -> bool:
-        """Whether it ran for the whole time."""
+        """Record the server, and return whether the recording ran for the whole duration."""
         recorder, _ = capture(self._target, path, self._seconds, (), overwrite=True)
         return recorder.seconds >= self._seconds
 
     @contextmanager
     def _meter(self) -> Iterator[Meter]:
-        """Inside the block, a signal ends the next measurement and interrupts nothing else."""
+        """Yield a meter. Inside the block, a signal ends the next measurement and nothing else."""
         with stop_signals() as signals:
             yield Meter(self._configuration, self._seconds / PERIODS_PER_DURATION, signals)
 
@@ -256,9 +256,9 @@ class Procedure:
                 say("Measuring the clients' transactions.")
                 with self._meter() as meter:
                     judgement, periods = compare_with(entry.periods, meter)
-                late = [self._lateness(entry, step, meter) for step in steps]
-                if any(late) and not judgement.needs_rollback:
-                    for step, note in zip(steps, late, strict=True):
+                notes = [self._stale_sessions_note(entry, step, meter) for step in steps]
+                if any(notes) and not judgement.needs_rollback:
+                    for step, note in zip(steps, notes, strict=True):
                         self._report([step], "waiting", note)
                     self.report.judgement = None
                     return
@@ -278,7 +278,7 @@ class Procedure:
         began = self._configuration.logins(step.key)
         return bool(began) and max(began) < (step.written_at or entry.time)
 
-    def _lateness(self, entry: Entry, step: Step, meter: Meter) -> str:
+    def _stale_sessions_note(self, entry: Entry, step: Step, meter: Meter) -> str:
         """Return why the measurement was not one of a role's new value, or "" if it was."""
         if step.key.system:
             return ""
@@ -290,7 +290,7 @@ class Procedure:
         return "" if began else "No session that has it did any work."
 
     def _require_same_server(self) -> None:
-        """A new connection would not show that the server crashed between two measurements."""
+        """Raise an error if the server has restarted, which a new connection would not show."""
         if not self._server.is_unchanged():
             raise PgsondeError("the server stopped or crashed")
 

@@ -10,7 +10,7 @@ from ..views.printing import plain
 __all__ = ["Ask", "PendingEditError", "ReloadGuard"]
 
 Ask = Callable[[str], bool]
-"""Puts a question to the operator. With --yes there is nobody to ask, and the answer is no."""
+"""A function that asks the operator a question. With --yes the answer is always no."""
 _MOST_LISTED = 5
 
 
@@ -19,13 +19,13 @@ class PendingEditError(PgsondeError):
 
 
 class ReloadGuard:
-    """Checks the files before each reload."""
+    """Checks the configuration files for other people's edits before each reload."""
 
     def __init__(self, edits: PendingEdits, ask: Ask) -> None:
         self._edits, self._ask = edits, ask
         self._accepted: dict[str, object] | None = None
         self._refused: dict[str, object] | None = None
-        """What the files held when a reload was last found safe, and when one was last refused."""
+        """The files' contents at the last refusal. `_accepted` has them at the last safe check."""
         self._refusal = PendingEditError()
         self._own: frozenset[str] = frozenset()
 

@@ -30,13 +30,13 @@ def alternate(meter: Meter, switch: Callable[[bool], None]) -> Judgement:
     """Judge a change by turning it on and off. `switch(True)` puts the new value in effect."""
     periods: dict[bool, list[Period]] = {False: [], True: []}
     order, current = _order(), None
-    with ExitStack() as stretch:
+    with ExitStack() as measuring:
         while True:
             for _ in range(4):
                 if (is_new := next(order)) != current:
-                    stretch.close()
+                    measuring.close()
                     switch(current := is_new)
-                    stretch.enter_context(meter.stretch())
+                    measuring.enter_context(meter.stretch())
                 periods[is_new].append(meter.measure())
             judgement = judge(periods[False], periods[True], alternated=True)
             say(f"Measured {len(periods[True])} rounds of the old and the new value.")

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from pgsonde_probes.server.config.owner import Owner
 from pgsonde_tuner import Advice
-from pgsonde_tuner.tuning.judgement import Effect, Judgement, Pace
+from pgsonde_tuner.tuning.judgement import Effect, Judgement, Performance
 from pgsonde_tuner.tuning.review import Review
 from pgsonde_tuner.words import compact, duration
 
@@ -142,12 +142,16 @@ def _show_notes(out: Console, notes: Sequence[str]) -> None:
         out.print(f"Note: {plain(note)}", style="yellow")
 
 
-def _pace_cells(pace: Pace) -> list[str]:
+def _performance_cells(performance: Performance) -> list[str]:
     def rate(value: float) -> str:
         return f"{value:.2g}" if value < 10 else f"{value:,.0f}"
 
-    each = "?" if pace.seconds_per_transaction is None else duration(pace.seconds_per_transaction)
-    return [rate(pace.transactions_per_second), rate(pace.failures_per_second), each]
+    each = (
+        "?"
+        if performance.seconds_per_transaction is None
+        else duration(performance.seconds_per_transaction)
+    )
+    return [rate(performance.transactions_per_second), rate(performance.failures_per_second), each]
 
 
 def _show_judgement(out: Console, judgement: Judgement, review: Review) -> None:
@@ -159,7 +163,9 @@ def _show_judgement(out: Console, judgement: Judgement, review: Review) -> None:
         rows.add_row(each.what, compact(each.before), predicted, compact(each.measured))
     if (before := judgement.before) and (after := judgement.after):
         labels = "commits per second", "failures per second", "active time per commit"
-        for label, old, new in zip(labels, _pace_cells(before), _pace_cells(after), strict=True):
+        for label, old, new in zip(
+            labels, _performance_cells(before), _performance_cells(after), strict=True
+        ):
             rows.add_row(label, old, "", new)
     if rows.row_count:
         out.print(rows)

@@ -152,7 +152,7 @@ def test_sums_equal_the_seconds_that_they_replace(tmp_path):
             file.remove()
     with open_source(tmp_path) as history:
         assert totals(history.recording(None)) == before
-        assert "only their sums" in advise(history.recording(None)).slrus["notify"].reason
+        assert "only rollups" in advise(history.recording(None)).slrus["notify"].reason
         minute = history.recording((MIDNIGHT + 70, MIDNIGHT + 80))
         assert minute.span == pytest.approx((MIDNIGHT + 60, MIDNIGHT + 120), abs=0.6)
 

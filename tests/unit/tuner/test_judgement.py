@@ -8,7 +8,7 @@ import pytest
 
 from pgsonde_probes.recording.model import Period
 from pgsonde_tuner.tuning.intervals import difference
-from pgsonde_tuner.tuning.judgement import MOST_ROUNDS, judge
+from pgsonde_tuner.tuning.judgement import MAX_ROUNDS, judge
 
 WOBBLE = [1.0, 1.02, 0.98, 1.01] * 3
 
@@ -138,9 +138,9 @@ def test_no_noise_lets_a_slowdown_of_a_quarter_pass(noise):
     random, effects = Random(2), Counter()
     for _ in range(200):
         old, new = (
-            periods(ms=ms, factors=[random.lognormvariate(0, noise) for _ in range(MOST_ROUNDS)])
+            periods(ms=ms, factors=[random.lognormvariate(0, noise) for _ in range(MAX_ROUNDS)])
             for ms in (4, 5)
         )
-        looks = (judge(old[:n], new[:n], True) for n in range(2, MOST_ROUNDS + 1, 2))
-        effects[next(look for look in looks if look.is_final).effect] += 1
+        judgements = (judge(old[:n], new[:n], True) for n in range(2, MAX_ROUNDS + 1, 2))
+        effects[next(each for each in judgements if each.is_final).effect] += 1
     assert effects["better"] + effects["same"] <= (2 if noise > 0.1 else 0)

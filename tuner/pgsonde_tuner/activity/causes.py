@@ -1,4 +1,4 @@
-"""What a patched server's probes tell: when transactions overflowed, and who made multixacts."""
+"""Subtransaction overflows and multixact creation, as a patched server's probes report them."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class TracedOverflow:
     """The moment at which one transaction overflowed."""
 
     time: float
-    """Seconds since 1970."""
+    """The time of the overflow, in seconds since 1970."""
     pid: int
     xid: int
     query: str | None
@@ -22,7 +22,7 @@ class TracedOverflow:
 
 
 def overflows(recording: Recording) -> tuple[TracedOverflow, ...]:
-    """Those that a patched server's probe reported singly."""
+    """Return the overflows that a patched server's probe reported one by one."""
     events = [e for interval in recording.intervals for e in interval.counters.overflow_events]
     texts = {number: identify(recording, number)[0].text for number in {e.context for e in events}}
     start = recording.header.started_at
@@ -32,6 +32,6 @@ def overflows(recording: Recording) -> tuple[TracedOverflow, ...]:
 
 
 def multixact_creators(activity: Activity) -> list[Usage]:
-    """The busiest first."""
+    """Return the statements that created multixacts, those with the most first."""
     creators = (usage for usage in activity.queries.values() if usage.multixacts_created)
     return sorted(creators, key=lambda usage: -usage.multixacts_created)

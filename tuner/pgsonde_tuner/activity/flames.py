@@ -22,12 +22,12 @@ GROUPINGS = ("backend-type", "query")
 UNITS = {StackKind.CPU: "samples", StackKind.OFFCPU: "µs", StackKind.SLRU: "reads"}
 
 Path = tuple[str, ...]
-"""The outermost frame first."""
+"""The names of a stack's frames, the outermost first."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Stacks of names, each with its weight."""
+    """A set of call stacks, each with its weight."""
 
     weights: Mapping[Path, int]
     unit: str = "samples"
@@ -48,7 +48,10 @@ def profile(
     group_by: Sequence[str] = GROUPINGS[:1],
     pids: Collection[int] = (),
 ) -> Profile:
-    """The groups become the outermost frames, and a wait event or a cache the innermost."""
+    """Return the recording's stacks of one kind, with their weights.
+
+    The `group_by` values become the outermost frames, and a wait event or a cache the innermost.
+    """
     if kind.feature not in recording.header.features:
         raise RecordingError(
             f"the recording has no {kind.name.lower()} stacks; make one with record --stacks"
@@ -87,7 +90,7 @@ def profile(
 
 
 def comparable(before: Profile, after: Profile, same_total: bool) -> Profile:
-    """The first, scaled to the second's sampling rate or else to its total."""
+    """Return `before` scaled to the sampling rate of `after` or, if asked, to its total."""
     factor = 1.0
     if same_total and before.total:
         factor = after.total / before.total
@@ -103,7 +106,7 @@ def comparable(before: Profile, after: Profile, same_total: bool) -> Profile:
 
 
 def changes(before: Profile, after: Profile) -> list[tuple[str, int, int]]:
-    """Each innermost frame's own weight in both, the largest change first."""
+    """Return each function's self weight in both profiles, the largest change first."""
     own: list[Counter[str]] = [Counter(), Counter()]
     for weights, each in zip(own, (before, after), strict=True):
         for path, weight in each.weights.items():
@@ -114,12 +117,12 @@ def changes(before: Profile, after: Profile) -> list[tuple[str, int, int]]:
 
 @dataclass(slots=True)
 class Node:
-    """Its weights include those of its callees."""
+    """One frame of a flame graph. Its weights include those of its callees."""
 
     name: str
     weight: int = 0
     other: int = 0
-    """In the profile that it is compared with."""
+    """The frame's weight in the profile that this one is compared with."""
     callees: dict[str, "Node"] = field(default_factory=dict)
 
     @property
@@ -130,8 +133,8 @@ class Node:
     def own_other(self) -> int:
         return self.other - sum(callee.other for callee in self.callees.values())
 
-    def walk(self, least: float) -> Iterator[tuple[int, int, "Node"]]:
-        """Depth, left edge and node, in the order of names, for all that have that much weight."""
+    def walk(self, min_weight: float) -> Iterator[tuple[int, int, "Node"]]:
+        """Yield the depth, left edge and node of each frame with at least that weight, by name."""
         pending = [(0, 0, self)]
         while pending:
             depth, left, node = pending.pop()
@@ -139,12 +142,12 @@ class Node:
             right = left + node.weight - node.own
             for _, callee in sorted(node.callees.items(), reverse=True):
                 right -= callee.weight
-                if callee.weight and callee.weight >= least:
+                if callee.weight and callee.weight >= min_weight:
                     pending.append((depth + 1, right, callee))
 
 
 def tree(shown: Profile, other: Profile | None = None) -> Node:
-    """Merges the stacks into a tree. `other` is a profile to compare with."""
+    """Merge the stacks into a tree. `other` is a profile to compare with."""
     root = Node("all")
     for is_other, each in enumerate(filter(None, (shown, other))):
         for path, weight in each.weights.items():

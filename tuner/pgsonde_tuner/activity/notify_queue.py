@@ -14,14 +14,14 @@ from pgsonde_probes.recording.model import (
 
 __all__ = ["Backlog", "backlog"]
 
-_MIN_SAMPLES = 3
-_MIN_SAMPLES_WITH_NO_LISTENER = 5
+_MIN_POLLS = 3
+_MIN_POLLS_WITH_NO_LISTENER = 5
 _FIXED_LIMIT_PAGES = 1048575  # before 17
 
 
 @dataclass(frozen=True)
 class Backlog:
-    """A stretch in which the NOTIFY queue was long and did not shrink."""
+    """A period in which the NOTIFY queue was long and did not shrink."""
 
     pages: int
     limit_pages: int
@@ -30,34 +30,39 @@ class Backlog:
     drained: bool
     """Whether the queue shrank again before the window ended."""
     listener: Transaction | None
-    """Of the transactions that were open all that time, the only one that was woken as a listener
-    is, or that was seen to be furthest behind. Heavy DDL wakes every idle session, so where
-    several were, none is named."""
+    """The transaction that holds up the queue, if exactly one is known to listen.
+
+    It was open throughout, and was either woken as a listener is, or seen to be furthest behind.
+    Heavy DDL wakes every idle session, so if several were woken, none is named.
+    """
     was_seen_behind: bool
     suspects: tuple[Transaction, ...]
-    """The other such transactions, unless they were seen not to listen. The oldest first."""
+    """The other transactions that were open throughout and may listen, the oldest first."""
 
 
-def _pages(sample: Poll) -> int:
-    return sample.notify_queue_pages or 0
+def _pages(poll: Poll) -> int:
+    return poll.notify_queue_pages or 0
 
 
-def _stretches(samples: Sequence[Poll]) -> list[list[Poll]]:
-    """Those in which the queue was long and never shrank."""
+def _long_queue_runs(polls: Sequence[Poll]) -> list[list[Poll]]:
+    """Return the runs of consecutive polls in which the queue was long and never shrank."""
     found: list[list[Poll]] = [[]]
-    for sample in samples:
-        if found[-1] and _pages(sample) < _pages(found[-1][-1]):
+    for poll in polls:
+        if found[-1] and _pages(poll) < _pages(found[-1][-1]):
             found.append([])
-        if _pages(sample) >= LONG_QUEUE_PAGES:
-            found[-1].append(sample)
-    return [stretch for stretch in found if len(stretch) >= _MIN_SAMPLES]
+        if _pages(poll) >= LONG_QUEUE_PAGES:
+            found[-1].append(poll)
+    return [run for run in found if len(run) >= _MIN_POLLS]
 
 
-def _is_woken(recording: Recording, stretch: list[Poll], session: Transaction) -> bool | None:
-    """SQL doesn't show who listens. But before 19 each NOTIFY signals the listeners that are
-    behind, so they use a little CPU time while they are idle, and other idle sessions use none."""
+def _is_woken(recording: Recording, run: list[Poll], session: Transaction) -> bool | None:
+    """Return whether NOTIFY kept waking the idle session, or None if that can't be told.
+
+    SQL doesn't show who listens. But before PostgreSQL 19 each NOTIFY signals the listeners that
+    are behind, so they use a little CPU time while idle, and other idle sessions use none.
+    """
     state = (session.pid, session.state_change)
-    idle = [s for s in stretch if any((t.pid, t.state_change) == state for t in s.longest_open)]
+    idle = [s for s in run if any((t.pid, t.state_change) == state for t in s.longest_open)]
     unchanged = _pages(idle[0]) == _pages(idle[-1])
     if session.state == "active" or unchanged or not recording.header.tells_cpu:
         return None
@@ -78,29 +83,29 @@ def _is_woken(recording: Recording, stretch: list[Poll], session: Transaction) -
     return False if traced and not woken and len(traced) >= len(idle) - 2 else None
 
 
-def _last_listeners(recording: Recording, stretch: list[Poll]) -> set[int]:
-    """Those that were furthest behind whenever it was seen in that stretch."""
+def _last_listeners(recording: Recording, run: list[Poll]) -> set[int]:
+    """Return the PIDs of the listeners that were furthest behind throughout these polls."""
     seen = [
         set(interval.counters.last_listeners)
         for interval in recording.intervals
-        if stretch[0].time_ns <= interval.end_ns <= stretch[-1].time_ns
+        if run[0].time_ns <= interval.end_ns <= run[-1].time_ns
         if interval.counters.last_listeners
     ]
     return set.intersection(*seen) if seen else set()
 
 
-def _backlog(recording: Recording, stretch: list[Poll]) -> Backlog | None:
-    first, last = stretch[0], stretch[-1]
+def _backlog(recording: Recording, run: list[Poll]) -> Backlog | None:
+    first, last = run[0], run[-1]
     seconds = max(1, last.time_ns - first.time_ns) / 1e9
     lasting = [t for t in last.longest_open if (t.seconds or 0) >= seconds]
-    behind = _last_listeners(recording, stretch)
+    behind = _last_listeners(recording, run)
     if version(recording.header.major_version).wakes_listeners_once:
         listens = [(t, t.pid in behind if behind else None) for t in lasting]
     else:
-        listens = [(t, _is_woken(recording, stretch, t)) for t in lasting]
+        listens = [(t, _is_woken(recording, run, t)) for t in lasting]
     woken = [t for t, seen in listens if seen]
     listener = woken[0] if len(woken) == 1 else None
-    if not woken and len(stretch) < min(_MIN_SAMPLES_WITH_NO_LISTENER, len(recording.polls)):
+    if not woken and len(run) < min(_MIN_POLLS_WITH_NO_LISTENER, len(recording.polls)):
         return None
     limit = last.settings.get("max_notify_queue_pages")
     return Backlog(
@@ -116,9 +121,9 @@ def _backlog(recording: Recording, stretch: list[Poll]) -> Backlog | None:
 
 
 def backlog(recording: Recording) -> Backlog | None:
-    """The one that lasts to the end of the window, or else the largest."""
-    stretches = sorted(
-        _stretches(recording.polls),
-        key=lambda stretch: (stretch[-1] is not recording.polls[-1], -_pages(stretch[-1])),
+    """Return the backlog that lasts to the end of the window, or else the largest, if any."""
+    runs = sorted(
+        _long_queue_runs(recording.polls),
+        key=lambda run: (run[-1] is not recording.polls[-1], -_pages(run[-1])),
     )
-    return next(filter(None, (_backlog(recording, stretch) for stretch in stretches)), None)
+    return next(filter(None, (_backlog(recording, run) for run in runs)), None)

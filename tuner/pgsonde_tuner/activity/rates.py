@@ -1,4 +1,4 @@
-"""Rates and totals from a recording's SQL samples. Each is None where SQL didn't tell."""
+"""Rates and totals from a recording's polls. Each is None if the polls don't give it."""
 
 from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
@@ -18,71 +18,71 @@ __all__ = [
 ]
 
 
-def _per_second(samples: Sequence[Poll], total: int | None) -> float | None:
-    if total is None or len(samples) < 2 or samples[-1].time_ns <= samples[0].time_ns:
+def _per_second(polls: Sequence[Poll], total: int | None) -> float | None:
+    if total is None or len(polls) < 2 or polls[-1].time_ns <= polls[0].time_ns:
         return None
-    return total * 1e9 / (samples[-1].time_ns - samples[0].time_ns)
+    return total * 1e9 / (polls[-1].time_ns - polls[0].time_ns)
 
 
-def stat_total(samples: Sequence[Poll], cache: str, field: Callable[[SlruStat], int]) -> int | None:
-    """How much a column of pg_stat_slru grew."""
-    return growth([field(sample.slrus[cache]) for sample in samples if cache in sample.slrus])
+def stat_total(polls: Sequence[Poll], cache: str, field: Callable[[SlruStat], int]) -> int | None:
+    """Return how much a column of pg_stat_slru grew."""
+    return growth([field(poll.slrus[cache]) for poll in polls if cache in poll.slrus])
 
 
 def growth(values: Sequence[int]) -> int | None:
-    """How much a counter grew, allowing for resets."""
+    """Return how much a counter grew, allowing for resets."""
     if len(values) < 2:
         return None
     return sum(after - before if after >= before else after for before, after in pairwise(values))
 
 
-def has_total(sample: Poll, name: str) -> bool:
-    """Return whether the poll has that one of its Totals."""
-    return getattr(sample.totals, name, None) is not None
+def has_total(poll: Poll, name: str) -> bool:
+    """Return whether the poll has a value for the field of `Totals` with this name."""
+    return getattr(poll.totals, name, None) is not None
 
 
-def total(samples: Sequence[Poll], name: str) -> int | None:
-    """How much one of the polls' Totals grew. A reset or a dropped database adds nothing."""
-    values = [getattr(sample.totals, name) for sample in samples if has_total(sample, name)]
+def total(polls: Sequence[Poll], name: str) -> int | None:
+    """Return how much a field of `Totals` grew. A reset or a dropped database adds nothing."""
+    values = [getattr(poll.totals, name) for poll in polls if has_total(poll, name)]
     return sum(max(0, b - a) for a, b in pairwise(values)) if len(values) > 1 else None
 
 
-def hits(samples: Sequence[Poll], cache: str) -> int | None:
-    """How much the cache's hits in pg_stat_slru grew."""
-    return stat_total(samples, cache, lambda stat: stat.hits)
+def hits(polls: Sequence[Poll], cache: str) -> int | None:
+    """Return how much the cache's hits in pg_stat_slru grew."""
+    return stat_total(polls, cache, lambda stat: stat.hits)
 
 
-def reported(samples: Sequence[Poll], cache: str) -> Counts | None:
-    """The cache's reads and writes by pg_stat_slru, which doesn't time them."""
-    reads = stat_total(samples, cache, lambda stat: stat.reads)
-    writes = stat_total(samples, cache, lambda stat: stat.writes)
+def reported(polls: Sequence[Poll], cache: str) -> Counts | None:
+    """Return the cache's reads and writes according to pg_stat_slru, which doesn't time them."""
+    reads = stat_total(polls, cache, lambda stat: stat.reads)
+    writes = stat_total(polls, cache, lambda stat: stat.writes)
     return None if reads is None or writes is None else Counts(reads, writes)
 
 
-def xids_per_second(samples: Sequence[Poll]) -> float | None:
-    return _per_second(samples, samples[-1].next_xid - samples[0].next_xid if samples else None)
+def xids_per_second(polls: Sequence[Poll]) -> float | None:
+    return _per_second(polls, polls[-1].next_xid - polls[0].next_xid if polls else None)
 
 
-def entries_per_second(samples: Sequence[Poll], cache: Cache) -> float | None:
-    """How fast the server uses up what this cache holds."""
+def entries_per_second(polls: Sequence[Poll], cache: Cache) -> float | None:
+    """Return how many of the cache's XIDs, multixacts or members the server uses per second."""
     if cache.holds == "XIDs":
-        return xids_per_second(samples)
+        return xids_per_second(polls)
     if cache.holds == "multixacts":
-        steps = ((b.next_multixact - a.next_multixact) % 2**32 for a, b in pairwise(samples))
-        return _per_second(samples, sum(steps))
+        steps = ((b.next_multixact - a.next_multixact) % 2**32 for a, b in pairwise(polls))
+        return _per_second(polls, sum(steps))
     if cache.holds == "multixact members":  # SQL has their counter only as of the last checkpoint
-        pages = _per_second(samples, stat_total(samples, cache.name, lambda stat: stat.zeroed))
+        pages = _per_second(polls, stat_total(polls, cache.name, lambda stat: stat.zeroed))
         return None if pages is None else pages * cache.entries_per_page
     return None
 
 
-def calls(samples: Sequence[Poll], query_ids: Collection[int]) -> tuple[float, float] | None:
-    """By pg_stat_statements, those statements' calls a second, and the seconds that one takes."""
+def calls(polls: Sequence[Poll], query_ids: Collection[int]) -> tuple[float, float] | None:
+    """Return the statements' calls per second and mean seconds, from pg_stat_statements."""
     count, seconds, run_seconds, listings = 0, 0.0, 0.0, 0
-    for listed in (sample.statements for sample in samples if sample.statements):
+    for listed in (poll.statements for poll in polls if poll.statements):
         own = [use for use in listed if use.query_id in query_ids]
         listings += bool(own)
-        # Until its ID was known, or in a full list, it may have run unlisted.
+        # A statement may have run unlisted before its ID was known, or while the list was full.
         if own or (listings and len(listed) < MAX_STATEMENTS):
             count, seconds = count + sum(use.calls for use in own), seconds + listed[0].seconds
             run_seconds += sum(use.run_seconds for use in own)

@@ -27,34 +27,36 @@ class SlotReport:
 
     name: str
     latest: Slot | None
-    """The last that SQL saw of it."""
+    """The slot's state in the last poll that had it."""
     lag_bytes_per_second: float | None
     reported_spill_bytes: int | None
     reported_stream_bytes: int | None
     reported_total_bytes: int | None
-    """How much these three columns of pg_stat_replication_slots grew."""
+    """The growth of total_bytes in pg_stat_replication_slots, like the other `reported_` fields."""
     decoder: Decoder
     wait_seconds: dict[str, float]
-    """Of the processes that held it, whatever else they did."""
+    """The time in each wait event of the processes that held the slot, whatever else they did."""
     memory_kb: int | None
     configured_kb: int | None = None
-    """What its next session would start with, at the end of the window. If its role was not seen,
-    the most that it could."""
+    """The logical_decoding_work_mem that the slot's next session would start with.
+
+    If the slot's role was not seen, this is the most that any role would get.
+    """
     override: Override | None = None
-    """Where that comes from, if from its role or its database."""
+    """The role's or the database's setting that gives `configured_kb`, if one does."""
     sets_own_memory: bool = False
-    """Whether its session ran with a value that the configuration never gave it."""
+    """Whether the slot's session ran with a value that the configuration never gave it."""
     memory_fits: bool = True
     """False if the server lacks the memory for the size that this slot needs."""
 
     @property
     def spills_snapshots(self) -> bool:
-        """Whether most of what it spilled is snapshots, and not rows."""
+        """Return whether most of the spilled bytes are snapshots, and not rows."""
         return 2 * self.decoder.spilled_snapshot_bytes > self.decoder.spill.bytes
 
     @property
     def needed_memory_kb(self) -> int | None:
-        """A power of two that would have held the largest spill. None if rows hardly spilled."""
+        """Return a power of two that holds the largest spill, or None if rows hardly spilled."""
         peak = self.decoder.spill_peak_bytes
         if peak < _WORTH_AVOIDING_BYTES or self.spills_snapshots or not self.memory_kb:
             return None
@@ -62,20 +64,20 @@ class SlotReport:
 
     @property
     def recommended_memory_kb(self) -> int | None:
-        """The needed memory, if that is more than is configured, within reason, and available."""
+        """Return the needed memory if it exceeds the setting, fits, and is at most 4 GB."""
         needed = self.needed_memory_kb if self.memory_fits else None
         return needed if needed and (self.configured_kb or 0) < needed <= MAX_MEMORY_KB else None
 
 
 def _override(setting: Setting, role: str | None, database: str | None) -> Override | None:
-    """In the server's order of precedence."""
+    """Return the override that applies to a role in a database, by the server's precedence."""
     by_scope = {(each.role, each.database): each for each in setting.overrides}
     scopes = ((role, database), (role, None), (None, database), (None, None))
     return next((by_scope[scope] for scope in scopes if scope in by_scope), None)
 
 
 def configured_kb(setting: Setting, role: str | None, database: str | None) -> int | None:
-    """What a new session of that role would have of a memory setting, if that is known."""
+    """Return a memory setting's value for a new session of the role, or None if it is unknown."""
     if override := _override(setting, role, database):
         written = re.fullmatch(r"\s*(\d+(?:\.\d*)?)\s*([kMGT]?B|)\s*", override.value)
         return round(float(written[1]) * _UNITS_KB[written[2]]) if written else None
@@ -84,8 +86,8 @@ def configured_kb(setting: Setting, role: str | None, database: str | None) -> i
     return int(setting.value) if setting.source in _SERVER_WIDE else None
 
 
-def _most_kb(setting: Setting, database: str | None) -> int | None:
-    """Over all roles. No role has an empty name, so that stands for those with no own value."""
+def _max_kb(setting: Setting, database: str | None) -> int | None:
+    """Return the setting's highest value for any role. The role "" stands for those with none."""
     roles = {"", *(each.role for each in setting.overrides if each.role)}
     return max(filter(None, (configured_kb(setting, r, database) for r in roles)), default=None)
 
@@ -102,18 +104,18 @@ def _lag_rate(seen: Sequence[tuple[int, Slot]]) -> float | None:
 
 
 def slot_reports(recording: Recording, activity: Activity) -> tuple[SlotReport, ...]:
-    """The busiest first, and then those furthest behind."""
-    sightings: dict[str, list[tuple[int, Slot]]] = {}
-    for sample in recording.polls:
-        for slot in sample.slots:
-            sightings.setdefault(slot.name, []).append((sample.time_ns, slot))
+    """Return a report on each logical slot: the busiest first, then those furthest behind."""
+    polled: dict[str, list[tuple[int, Slot]]] = {}
+    for poll in recording.polls:
+        for slot in poll.slots:
+            polled.setdefault(slot.name, []).append((poll.time_ns, slot))
     decoders = {str(recording.name("slot", key)): d for key, d in activity.decoders.items()}
-    history = [s.settings[_SETTING] for s in recording.polls if _SETTING in s.settings]
+    history = [p.settings[_SETTING] for p in recording.polls if _SETTING in p.settings]
     settings = list(dict.fromkeys(reversed(history)))  # the latest first
 
     reports = []
-    for name in sorted({*sightings, *decoders}):
-        seen, decoder = sightings.get(name, []), decoders.get(name, Decoder())
+    for name in sorted({*polled, *decoders}):
+        seen, decoder = polled.get(name, []), decoders.get(name, Decoder())
         waits: Counter[str] = Counter()
         role, database = None, seen[-1][1].database if seen else None
         for pid in sorted(decoder.pids | {slot.pid for _, slot in seen if slot.pid}):
@@ -122,7 +124,7 @@ def slot_reports(recording: Recording, activity: Activity) -> tuple[SlotReport, 
                 waits.update({event: tally.ns for event, tally in backend.waits.items()})
         configured = [configured_kb(setting, role, database) for setting in settings] or [None]
         given = {None, *configured, *(int(setting.value) for setting in settings)}
-        most = _most_kb(settings[0], database) if settings and role is None else None
+        most = _max_kb(settings[0], database) if settings and role is None else None
         reports.append(
             SlotReport(
                 name=name,

@@ -8,24 +8,26 @@ from .summary import Activity
 
 __all__ = ["VisibilityReport", "visibility_report"]
 
-_XIDS_A_KB = 4096
+_XIDS_PER_KB = 4096
 _MARGIN = 1.25
-_TREES = 4  # one of them has to hold the whole span, since rows come in any order of XIDs
-_TREE_OVERHEAD_XIDS = 1 << 20  # its partly used blocks
+_TREES = (
+    4  # one of the cache's trees has to hold the whole span, since rows come in any order of XIDs
+)
+_TREE_OVERHEAD_XIDS = 1 << 20  # for a tree's partly used blocks
 _MAX_KB = 512 << 10
 
 
 @dataclass(frozen=True)
 class VisibilityReport:
-    """A size is None where the window gives no reason to change it."""
+    """A standby's visibility lookups. A recommended size is None if no change is called for."""
 
     lookups: int
     """Visibility checks that had to read pg_csnlog."""
     evictions: int
     evictions_at_limit: int
-    """The others only made way for a newer snapshot's answers."""
+    """The evictions that the size limit caused. The others made way for a newer snapshot."""
     xid_span: int | None
-    """That of the widest snapshot that had a lookup."""
+    """The XID span of the widest snapshot that had a lookup."""
     cache_kb: int | None
     summary_kb: int | None
     recommended_cache_kb: int | None
@@ -33,13 +35,13 @@ class VisibilityReport:
 
 
 def _covering_kb(xids: int, current_kb: int) -> int | None:
-    """A power of two, of a megabyte or more. None if it can't be more than it is."""
-    wanted = min(_MAX_KB, 1 << max(10, int(_MARGIN * xids / _XIDS_A_KB).bit_length()))
+    """Return a power of two of at least 1 MB that covers the XIDs, if it exceeds `current_kb`."""
+    wanted = min(_MAX_KB, 1 << max(10, int(_MARGIN * xids / _XIDS_PER_KB).bit_length()))
     return wanted if wanted > current_kb else None
 
 
 def visibility_report(recording: Recording, activity: Activity) -> VisibilityReport | None:
-    """None unless a patched standby's lookups were traced."""
+    """Return the report, or None unless a patched standby's lookups were traced."""
     if "csn_lookups" not in recording.header.features:
         return None
     settings = recording.polls[-1].settings if recording.polls else {}
@@ -50,7 +52,7 @@ def visibility_report(recording: Recording, activity: Activity) -> VisibilityRep
     evictions, span = activity.total.csn_evictions, activity.widest_csn_snapshot
     limit_kb = max(evictions, default=0)  # a session may have its own
     # The server rounds the summary down to a power of two.
-    covered = _XIDS_A_KB * (1 << (summary_kb or 0).bit_length() >> 1)
+    covered = _XIDS_PER_KB * (1 << (summary_kb or 0).bit_length() >> 1)
     too_wide = summary_kb is not None and span > covered
     return VisibilityReport(
         lookups=activity.total.csn_lookups,

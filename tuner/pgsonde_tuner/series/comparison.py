@@ -1,4 +1,4 @@
-"""Whether what one recording predicted came true in another."""
+"""Checks one recording's predictions against another recording at the new size."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,18 +19,18 @@ TOLERANCE = 0.05  # of the earlier recording's reads
 
 @dataclass(frozen=True)
 class PredictionCheck:
-    """What the first recording predicted for the second one's size, and what that one had."""
+    """One cache's predicted and measured miss rates, after a change of its size."""
 
     cache: str
     buffers_before: int
     buffers_after: int
     basis: str
-    """Reads are counted for each "lookup" where SQL gave hits, else for each "second"."""
+    """What the rates are per: "lookup" if SQL gave the hits, or else "second"."""
     before: float
     predicted: float | None
     measured: float
     held: bool | None
-    """None if nothing was predicted for that size, or there was nothing to compare."""
+    """Whether the prediction held, or None if there was none or nothing to compare it with."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Comparison:
 
 
 def _miss_ratio(recording: Recording, cache: str) -> float | None:
-    """Both counts come from pg_stat_slru, so that its lag cancels out."""
+    """Return the cache's reads per lookup. Both come from pg_stat_slru, so its lag cancels out."""
     hits = rates.hits(recording.polls, cache)
     reads = rates.stat_total(recording.polls, cache, lambda stat: stat.reads)
     return (
@@ -71,7 +71,7 @@ def _check_shared(before: SharedAdvice, after: SharedAdvice) -> Iterator[Predict
 
 
 def compare(before: Recording, after: Recording) -> Comparison:
-    """Advises on both, and checks the first one's predictions against the second."""
+    """Advise on both recordings, and check the first one's predictions against the second."""
     olds, news = caches_now(before), caches_now(after)
     resized = {
         name: (old, new)

@@ -14,7 +14,7 @@ _SAMPLED_EVENTS = 4000
 
 @dataclass(frozen=True)
 class Heat:
-    """Estimated reads in equal ranges of pages and of banks."""
+    """An SLRU's estimated reads, in equal ranges of pages and of banks."""
 
     first_page: int
     last_page: int
@@ -44,7 +44,10 @@ def heat(
     runs: Sequence[Sequence[Interval]] | None = None,
     sampled_events: int = _SAMPLED_EVENTS,
 ) -> Heat | None:
-    """From that many events an interval. A row is a run, or else an interval with events."""
+    """Estimate where an SLRU's reads fell, from a sample of each interval's events.
+
+    Each of `runs` becomes a row of the heat map. By default each interval with events does.
+    """
     if runs is None:
         runs = [[interval] for interval in recording.intervals if cache in interval.counts]
     samples = [_sample(replace(recording, intervals=run), cache, sampled_events) for run in runs]

@@ -1,4 +1,4 @@
-"""A recording in a bounded number of steps of time, and its misses in each."""
+"""Divides a recording into a bounded number of time steps, and gives the SLRU misses in each."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from pgsonde_probes.recording.model import Interval, Recording
 __all__ = ["Step", "Timeline", "step_ns", "steps", "steps_of", "timeline"]
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
-# Each long one is made of few of a history's sums.
+# The lengths of a step, in seconds. Each long one is made up of only a few of a history's rollups.
 _LENGTHS = (
     *(1, 2, 5, 10, 15, 30),
     *(n * _MINUTE for n in (1, 2, 10, 30)),
@@ -21,7 +21,7 @@ _LENGTHS = (
 
 
 class Step(NamedTuple):
-    """A gap is a step with no intervals."""
+    """One step of a timeline. A gap in the recording is a step with no intervals."""
 
     start_ns: int
     end_ns: int
@@ -30,30 +30,30 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    """Rates in each step."""
+    """The SLRUs' read rates in each step of a recording."""
 
     edges_ns: Sequence[int]
-    """One more than there are steps."""
+    """The times at which the steps begin, and the time at which the last one ends."""
     reads_a_second: Mapping[str, Sequence[float]]
-    """By cache, for the time in which reads were traced."""
+    """Each cache's reads per second in each step, over the time in which reads were traced."""
     untraced: Sequence[bool]
-    """Whether they were not, for some of the step."""
+    """For each step, whether reads went untraced in some of it."""
 
 
-def step_ns(seconds: float, most: int) -> int:
-    """A round length that makes at most that many steps of so long a time."""
-    fitting = (length for length in _LENGTHS if seconds <= most * length)
-    return next(fitting, _DAY * (1 + int(seconds / most / _DAY))) * 10**9
+def step_ns(seconds: float, max_steps: int) -> int:
+    """Return a round step length that divides `seconds` into at most `max_steps` steps."""
+    fitting = (length for length in _LENGTHS if seconds <= max_steps * length)
+    return next(fitting, _DAY * (1 + int(seconds / max_steps / _DAY))) * 10**9
 
 
-def steps(recording: Recording, most: int) -> list[Step]:
-    """Besides that many there can be two for each gap."""
-    return steps_of(recording, step_ns(recording.span[1] - recording.span[0], most))
+def steps(recording: Recording, max_steps: int) -> list[Step]:
+    """Divide the recording into at most `max_steps` steps, plus up to two for each gap."""
+    return steps_of(recording, step_ns(recording.span[1] - recording.span[0], max_steps))
 
 
 def steps_of(recording: Recording, length_ns: int) -> list[Step]:
-    """Of that length. A last sliver joins the step before it."""
-    # The order within a sum is no true one, so no step may split one.
+    """Divide the recording into steps of `length_ns`. A tiny last step joins the one before."""
+    # The intervals of one rollup are in no true order, so no step may split a rollup.
     too_long = any(each.summed and each.ns > length_ns + 10**9 for each in recording.intervals)
     summed_ns = max(length_ns, _MINUTE * 10**9 * too_long)
     origin_ns, result = round(recording.time(0) * 1e9), list[Step]()
@@ -79,8 +79,8 @@ def steps_of(recording: Recording, length_ns: int) -> list[Step]:
     return result
 
 
-def timeline(recording: Recording, most_steps: int) -> Timeline:
-    each = steps(recording, most_steps)
+def timeline(recording: Recording, max_steps: int) -> Timeline:
+    each = steps(recording, max_steps)
     reads: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * len(each))
     untraced = []
     for number, step in enumerate(each):

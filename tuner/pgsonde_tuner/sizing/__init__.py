@@ -1,1 +1,1 @@
-"""Predicts each cache's reads at other sizes, and chooses one."""
+"""Predicts each cache's reads at other sizes, and chooses a size within one memory budget."""

@@ -40,7 +40,7 @@ _DECODER_OVERHEAD = 1.75
 
 
 def decoding_demand(size_kb: int, slots: Sequence[SlotReport]) -> Demand:
-    """Return what that logical_decoding_work_mem may take, with a decoder for each slot."""
+    """Return the memory that a logical_decoding_work_mem of `size_kb` takes for all the slots."""
     each = round(_DECODER_OVERHEAD * size_kb * 1024)
     return Demand(each * len(slots), each)
 
@@ -49,7 +49,7 @@ def visibility_demand(recording: Recording, report: VisibilityReport) -> Demand:
     """Return what a standby's advised summary, and the advised cache of each session, may take."""
     summary = (report.recommended_summary_kb or 0) << 10
     cache = (report.recommended_cache_kb or 0) << 10
-    sessions = max([1, *(sample.clients or 0 for sample in recording.polls)])
+    sessions = max([1, *(poll.clients or 0 for poll in recording.polls)])
     return Demand(summary + cache * sessions, summary + cache)
 
 
@@ -96,63 +96,66 @@ def _withdrawn(finding: Finding, demand: Demand, objection: str) -> Finding:
     )
 
 
-def _kept(finding: Finding, demand: Demand, allowance: MemoryBudget) -> Finding:
+def _kept(finding: Finding, demand: Demand, budget: MemoryBudget) -> Finding:
     """Return the finding with the budget that it was found to fit in, for a history to keep."""
-    evidence = {"memory_budget_bytes": allowance.spare_bytes, **finding.evidence}
-    if not allowance.caveat or "memory_budget_bytes" in finding.evidence:
+    evidence = {"memory_budget_bytes": budget.spare_bytes, **finding.evidence}
+    if not budget.caveat or "memory_budget_bytes" in finding.evidence:
         return replace(finding, evidence=evidence)
     advice, sentence, alternatives = finding.action.rpartition(demand_sentence(demand))
-    action = f"{advice}{sentence} {allowance.caveat}{alternatives}"
+    action = f"{advice}{sentence} {budget.caveat}{alternatives}"
     return replace(finding, evidence=evidence, action=action)
 
 
-def _as_recorded(findings: Sequence[Finding], allowance: MemoryBudget) -> MemoryBudget:
-    """A history's rollups have no readings of memory, but its findings have their budgets."""
+def _as_recorded(findings: Sequence[Finding], budget: MemoryBudget) -> MemoryBudget:
+    """Return the budget that stored findings were made with, if the limits are unknown here.
+
+    A history's rollups have no memory readings, but its findings keep their budgets.
+    """
     budgets = [n for f in findings if isinstance(n := f.evidence.get("memory_budget_bytes"), int)]
     return (
-        replace(allowance, spare_bytes=min(budgets)) if budgets and allowance.unknown else allowance
+        replace(budget, spare_bytes=min(budgets)) if budgets and budget.unknown_reason else budget
     )
 
 
-def within_budget(findings: Iterable[Finding], allowance: MemoryBudget) -> list[Finding]:
+def within_budget(findings: Iterable[Finding], budget: MemoryBudget) -> list[Finding]:
     """Return the findings in the same order, without the sizes that don't fit.
 
     The costliest finding is served first. A demand covers every process that could get the setting,
     so several findings on the same setting take only as much as the largest of their demands.
     """
     result = list(findings)
-    allowance = _as_recorded(result, allowance)
+    budget = _as_recorded(result, budget)
     granted: dict[str, Demand] = {}
     for at, finding in sorted(enumerate(result), key=lambda each: -each[1].seconds):
         if not (demand := _demand(finding)):
             continue
-        left = allowance
+        left = budget
         for other in granted.keys() - {_claimant(finding)}:
             left = left.after_private(granted[other])
         if objection := left.objection(demand):
             result[at] = _withdrawn(finding, demand, objection)
         else:
             _grant(granted, finding, demand)
-            result[at] = _kept(finding, demand, allowance)
+            result[at] = _kept(finding, demand, budget)
     return result
 
 
 def slots_within_budget(
-    slots: Sequence[SlotReport], allowance: MemoryBudget, findings: Sequence[Finding] = ()
+    slots: Sequence[SlotReport], budget: MemoryBudget, findings: Sequence[Finding] = ()
 ) -> tuple[SlotReport, ...]:
-    """Return the reports, each marked with whether its size fits beside the findings' sizes."""
-    allowance = _as_recorded(findings, allowance)
+    """Return the slot reports, each marked with whether its size fits beside the findings'."""
+    budget = _as_recorded(findings, budget)
     granted: dict[str, Demand] = {}
     for finding in findings:
         if (demand := _demand(finding)) and _claimant(finding) != _DECODING:
             _grant(granted, finding, demand)
     for demand in granted.values():
-        allowance = allowance.after_private(demand)
+        budget = budget.after_private(demand)
     # A stored finding was made with more knowledge of the server than this range has.
     stored_kb = [_sizes_kb(each).get("recommended_work_mem_kb", 0) for each in findings]
-    accepted_kb = max(stored_kb, default=0) if allowance.unknown else 0
+    accepted_kb = max(stored_kb, default=0) if budget.unknown_reason else 0
     return tuple(
-        replace(slot, memory_fits=not allowance.objection(decoding_demand(kb, slots)))
+        replace(slot, memory_fits=not budget.objection(decoding_demand(kb, slots)))
         if (kb := slot.recommended_memory_kb) and kb > accepted_kb
         else slot
         for slot in slots
@@ -160,9 +163,9 @@ def slots_within_budget(
 
 
 def visibility_within_budget(
-    recording: Recording, report: VisibilityReport | None, allowance: MemoryBudget
+    recording: Recording, report: VisibilityReport | None, budget: MemoryBudget
 ) -> VisibilityReport | None:
-    """Return the report, without its sizes if they don't fit."""
-    if report and allowance.objection(visibility_demand(recording, report)):
+    """Return a standby's visibility report, without its advised sizes if they don't fit."""
+    if report and budget.objection(visibility_demand(recording, report)):
         return replace(report, recommended_cache_kb=None, recommended_summary_kb=None)
     return report

@@ -1,8 +1,8 @@
-"""Keeps a verdict on a traced stretch from being passed off as one on the whole range.
+"""Withdraws the verdicts that a trace of only a part of the range can't support.
 
-Advice to grow a cache stands, since that stretch did need it. Advice to keep or shrink one says
-that no time needed more. That stands only if the stretch was nearly all of the range, or if the
-server's own counters show that it had most of the range's reads.
+Advice to grow a cache stands, since the traced part did need it. Advice to keep or shrink one says
+that no moment needed more. That stands only if nearly all of the range was traced, or if the
+server's own counters show that the traced part had most of the range's reads.
 """
 
 from collections.abc import Mapping
@@ -20,14 +20,14 @@ __all__ = ["buffers_for_range", "slrus_for_range"]
 
 
 def _scope(recording: Recording, traced_seconds: float) -> str | None:
-    """Return a sentence if only a part of the range was traced."""
+    """Return a sentence on how much of the range was traced, or None if nearly all of it was."""
     if traced_seconds >= MOST_OF_THE_TIME * recording.seconds:
         return None
     return f"The trace covers only {span(traced_seconds)} of these {span(recording.seconds)}."
 
 
 def _doubt(scope: str, traced_reads: int, all_reads: int | None) -> str | None:
-    """Return why the traced stretch can't speak for the rest of the range, if it can't."""
+    """Return why the traced part can't stand for the whole range, or None if it can."""
     if all_reads is not None and all_reads <= 2 * traced_reads:
         return None
     if all_reads is None:
@@ -41,7 +41,7 @@ def _doubt(scope: str, traced_reads: int, all_reads: int | None) -> str | None:
 def slrus_for_range(
     recording: Recording, slrus: Mapping[str, CacheAdvice]
 ) -> dict[str, CacheAdvice]:
-    """Withdraw the verdicts to keep or to shrink that the trace is too short to support."""
+    """Withdraw the verdicts to keep or shrink an SLRU that the trace is too short to support."""
     recording, result = at_last_sizes(recording), dict(slrus)
     if not (scope := _scope(recording, recording.unbroken("slru_io").seconds)):
         return result
@@ -58,7 +58,10 @@ def slrus_for_range(
 
 
 def buffers_for_range(recording: Recording, buffers: Buffers) -> Buffers:
-    """Do the same for shared_buffers and temp_buffers, whose reads the server counts together."""
+    """Withdraw the verdicts to keep shared_buffers or temp_buffers that the trace can't support.
+
+    The server counts the reads of both together.
+    """
     shared, wal, temp = buffers
     reads = (shared.reads or 0) + (temp.reads or 0), rates.total(recording.polls, "blocks_read")
     if shared.verdict is Verdict.KEEP and (scope := _scope(recording, shared.measured_seconds)):

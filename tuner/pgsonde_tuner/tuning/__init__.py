@@ -1,1 +1,1 @@
-"""What `tune` should change, and whether that did any good."""
+"""Chooses the settings that `tune` changes, and judges the effect of a change."""

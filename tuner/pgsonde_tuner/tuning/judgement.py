@@ -1,8 +1,8 @@
-"""Whether the clients are better or worse off with a change, or whether that can't be told.
+"""Judges whether the clients are better or worse off with a change, if that can be told.
 
-The main measure is the time that sessions are active, for each committed transaction. It rises when
-a fixed number of clients get less done, and also when a fixed rate of work takes longer. A change
-is harmless only if a confidence interval excludes harm, both in that time and in failures.
+The main measure is the time that sessions are active, per committed transaction. It rises when a
+fixed number of clients get less done, and also when a fixed rate of work takes longer. A change is
+harmless only if a confidence interval excludes harm, both in that time and in failures.
 """
 
 import math
@@ -16,12 +16,12 @@ from pgsonde_probes.recording.model import Period
 
 from .intervals import Interval, difference, ratio
 
-__all__ = ["MOST_ROUNDS", "Effect", "Judgement", "Pace", "judge"]
+__all__ = ["MAX_ROUNDS", "Effect", "Judgement", "Performance", "judge"]
 
-_LEAST_ROUNDS, MOST_ROUNDS = 4, 12
+_MIN_ROUNDS, MAX_ROUNDS = 4, 12
 _HARM = 1.10  # a smaller slowdown than this need not be excluded
 _NEGLIGIBLE = 1.02  # a slowdown counts once it is certainly larger than this
-_LEAST_SAME = 0.75  # an interval that reaches below this is too wide to mean "the same"
+_MIN_SAME = 0.75  # an interval that reaches below this is too wide to mean "the same"
 _SEVERE_RATIO, _SEVERE_FAILURES = 2.5, 0.1  # two rounds of this are enough
 _FAILURE_SLACK, _FAILURE_SLACK_SHARE = 0.001, 0.25
 _ENOUGH_TRANSACTIONS = 500  # so many would hardly all succeed if 1% failed
@@ -32,8 +32,8 @@ _WORKERS_DIFFER = (
     "{} parallel workers ran with the change. The server counts their commits with the clients', "
     "so the time per transaction and the throughput can't be compared."
 )
-_MOST_HURRIED = 0.2
-_MOST_POLLS_PER_SECOND = 30
+_MAX_HURRIED_SHARE = 0.2
+_MAX_POLLS_PER_SECOND = 30
 
 
 class Effect(StrEnum):
@@ -44,18 +44,18 @@ class Effect(StrEnum):
 
 
 @dataclass(frozen=True)
-class Pace:
-    """The clients' work under one value of the settings."""
+class Performance:
+    """The clients' throughput and latency under one value of the settings."""
 
     transactions_per_second: float
-    """Those that committed."""
+    """The committed transactions per second."""
     failures_per_second: float
     active_sessions: float
-    """On average."""
+    """The mean number of active sessions."""
     seconds_per_transaction: float | None
-    """The median of `parts`, or None if nothing committed."""
+    """The median period's active time per commit, or None if nothing committed."""
     parts: tuple[float, ...]
-    """The active time for each committed transaction in each period, the lowest first."""
+    """The active time per commit in each period, the lowest first."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,10 @@ class Judgement:
 
     effect: Effect
     reason: str
-    before: Pace | None = None
-    after: Pace | None = None
+    before: Performance | None = None
+    after: Performance | None = None
     time_ratio: Interval | None = None
-    """The active time for each transaction with the new value, over that with the old one."""
+    """The active time per transaction with the new value, divided by that with the old one."""
     is_final: bool = True
     """False if more rounds should be measured."""
     seemed_worse: bool = False
@@ -80,7 +80,7 @@ class Judgement:
 
 
 class _Work(NamedTuple):
-    """One period, by whichever of its two measurements suits the load."""
+    """The work of one period, from the server's counters or from samples of the sessions."""
 
     seconds: float
     commits: int
@@ -94,7 +94,7 @@ class _Work(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """The active time for each commit, or 0 if there is none to give."""
+        """Return the active time per commit, or 0 if nothing committed."""
         return self.active_seconds / self.commits if self.commits else 0.0
 
 
@@ -105,19 +105,22 @@ class _Verdict(NamedTuple):
 
 
 def _is_uncounted(periods: Sequence[Period]) -> bool:
-    """A backend reports no transactions for as long as they use no table."""
+    """Return whether the server's counters missed most of the sampled transactions.
+
+    A backend reports no transactions for as long as they use no table.
+    """
     counted = sum(each.commits + each.failures for each in periods)
     return counted < sum(each.sampled_transactions for each in periods) / 2
 
 
 def _prefers_samples(old: Sequence[Period], new: Sequence[Period]) -> bool:
-    """Whether the counters are unfit for this load, and the samples saw every transaction."""
+    """Return whether the counters are unfit for this load, and samples saw every transaction."""
     periods = [*old, *new]
     sampled = sum(each.sampled_transactions for each in periods)
     hurried = sum(each.hurried_transactions for each in periods)
     unseen = sum(each.commits for each in periods) - sampled
-    room = _MOST_POLLS_PER_SECOND * sum(each.seconds for each in periods)
-    is_complete = hurried < _MOST_HURRIED * sampled and unseen <= room
+    possible_polls = _MAX_POLLS_PER_SECOND * sum(each.seconds for each in periods)
+    is_complete = hurried < _MAX_HURRIED_SHARE * sampled and unseen <= possible_polls
     is_unfit = any(each.has_other_pgsonde or not each.commits + each.failures for each in periods)
     return is_complete and (is_unfit or _is_uncounted(old) or _is_uncounted(new))
 
@@ -131,11 +134,11 @@ def _work(period: Period, by_samples: bool) -> _Work:
     return _Work(period.seconds, commits, period.failures, active, period.statement_age)
 
 
-def _pace(works: Sequence[_Work]) -> Pace:
+def _performance(works: Sequence[_Work]) -> Performance:
     seconds, commits, failures, active, _ = map(sum, zip(*works, strict=True))
     parts = tuple(sorted(each.cost for each in works if each.cost))
     typical = median(parts) if parts else None
-    return Pace(commits / seconds, failures / seconds, active / seconds, typical, parts)
+    return Performance(commits / seconds, failures / seconds, active / seconds, typical, parts)
 
 
 def _totals(works: Sequence[_Work]) -> tuple[int, int]:
@@ -149,13 +152,13 @@ def _range(interval: Interval) -> str:
 
 
 class _Evidence:
-    """The intervals of each measure, from at least two periods under each value."""
+    """The confidence interval of each measure, from at least two periods under each value."""
 
     def __init__(self, old: Sequence[_Work], new: Sequence[_Work], alternated: bool) -> None:
         self._old, self._new, self._alternated = old, new, alternated
         shares = [[each.failed_share for each in side] for side in (old, new)]
         ages = [[each.statement_age + _AGE_FLOOR_SECONDS for each in side] for side in (old, new)]
-        # Half a commit stands in for none, of which there is no logarithm.
+        # Zero has no logarithm, so a period with no commits counts as half a commit.
         rates = [[max(0.5, each.commits) / each.seconds for each in side] for side in (old, new)]
         costs = [[each.cost for each in side] for side in (old, new)]
         self._failures = difference(shares[0], shares[1], alternated)
@@ -169,8 +172,8 @@ class _Evidence:
 
     def severe_harm(self) -> str | None:
         """Return why the change is too harmful to be tried for any more rounds."""
-        pairs = list(zip(self._old, self._new, strict=False))
-        if all(new.failed_share > old.failed_share + _SEVERE_FAILURES for old, new in pairs):
+        pairs = zip(self._old, self._new, strict=False)
+        if self._fails_in_every_round():
             if self._has_excess_failures():
                 return f"More transactions fail: {self._failure_counts()}."
         elif self.time and all(new.cost > _SEVERE_RATIO * old.cost for old, new in pairs):
@@ -194,21 +197,20 @@ class _Evidence:
 
     def harm_without_commits(self) -> str | None:
         """Return the harm that is shown however many of the commits were parallel workers'."""
-        is_failing = self._failures.low > 0 or self._fails_severely()
-        if is_failing and not _totals(self._old)[0]:
+        is_severe = self._fails_in_every_round() and self._has_excess_failures()
+        if (is_severe or self._failures.low > 0) and not _totals(self._old)[0]:
             return f"More transactions fail: {self._failure_counts()}."
         is_heavier = not self._alternated and self._throughput.estimate > _HEAVIER_LOAD
-        if len(self._new) >= _LEAST_ROUNDS and self._age.low > _HARM and not is_heavier:
+        if len(self._new) >= _MIN_ROUNDS and self._age.low > _HARM and not is_heavier:
             return "The slowest statements take longer with the change."
         return None
 
-    def _fails_severely(self) -> bool:
+    def _fails_in_every_round(self) -> bool:
         pairs = zip(self._old, self._new, strict=False)
-        is_severe = all(b.failed_share > a.failed_share + _SEVERE_FAILURES for a, b in pairs)
-        return is_severe and self._has_excess_failures()
+        return all(new.failed_share > old.failed_share + _SEVERE_FAILURES for old, new in pairs)
 
     def _has_excess_failures(self) -> bool:
-        """Whether the change has two standard deviations more than its share of all failures."""
+        """Return whether the change's failures are two standard deviations above its fair share."""
         (old, old_total), (new, new_total) = _totals(self._old), _totals(self._new)
         share = new_total / max(1, old_total + new_total)
         return new - (old + new) * share > 2 * math.sqrt((old + new) * share * (1 - share))
@@ -242,7 +244,7 @@ class _Evidence:
         if time.high < _HARM and self._failures.high < 0:
             reason = f"Fewer transactions fail: {self._failure_counts()}."
             return _Verdict(Effect.BETTER, reason, has_enough)
-        if time.high < _HARM and time.low > _LEAST_SAME:
+        if time.high < _HARM and time.low > _MIN_SAME:
             reason = f"Transactions take about as long as before: {figure}."
             return _Verdict(Effect.SAME, reason, has_enough and time.low > 1 / _HARM)
         reason = f"The measurements vary too much to tell. Transactions took {figure}."
@@ -250,7 +252,7 @@ class _Evidence:
 
 
 def _blind_spot(old: Sequence[Period], new: Sequence[Period]) -> str | None:
-    """Return why these periods could not have shown harm."""
+    """Return why these periods could not have shown harm, or None if they could."""
     overrun = sum(each.overrun_seconds for each in (*old, *new))
     if overrun > sum(max(each.active_seconds, each.sampled_seconds) for each in (*old, *new)):
         return (
@@ -279,7 +281,7 @@ def judge(old: Sequence[Period], new: Sequence[Period], alternated: bool) -> Jud
     evidence = _Evidence(before, after, alternated)
     if not any(each.commits or each.failures or each.statement_age for each in (*before, *after)):
         verdict = _Verdict(Effect.UNKNOWN, "The clients did no work, so there was none to compare.")
-    elif len(new) < _LEAST_ROUNDS:
+    elif len(new) < _MIN_ROUNDS:
         verdict = _Verdict(Effect.UNKNOWN, "Too little was measured to compare.", is_final=False)
         if alternated and (reason := evidence.severe_harm()):
             verdict = _Verdict(Effect.WORSE, reason)
@@ -289,7 +291,7 @@ def judge(old: Sequence[Period], new: Sequence[Period], alternated: bool) -> Jud
         verdict = _Verdict(Effect.UNKNOWN, reason)
     else:
         verdict = evidence.benefit()
-    is_final = verdict.is_final or len(new) >= MOST_ROUNDS
+    is_final = verdict.is_final or len(new) >= MAX_ROUNDS
     seemed_worse = verdict.effect is Effect.WORSE
     # This only revises a final verdict. If it prolonged a trial, the workers could even out in
     # later rounds, and a change that seemed harmful could be kept.
@@ -297,5 +299,7 @@ def judge(old: Sequence[Period], new: Sequence[Period], alternated: bool) -> Jud
         verdict = _Verdict(Effect.UNKNOWN, _blind_spot(old, new) or _WORKERS_DIFFER.format("Fewer"))
         if seemed_worse and (reason := evidence.harm_without_commits()):
             verdict = _Verdict(Effect.WORSE, reason)
-    paces = _pace(before), _pace(after)
-    return Judgement(verdict.effect, verdict.reason, *paces, evidence.time, is_final, seemed_worse)
+    performances = _performance(before), _performance(after)
+    return Judgement(
+        verdict.effect, verdict.reason, *performances, evidence.time, is_final, seemed_worse
+    )

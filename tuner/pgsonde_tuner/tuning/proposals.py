@@ -1,4 +1,4 @@
-"""Every setting for which the advice has a value, with its reason."""
+"""Turns the advice into changes of settings that `tune` can make, each with its reason."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -31,10 +31,10 @@ class Proposal:
 
     change: Change
     current: str | None
-    """As the server shows it."""
+    """The setting's current value, as SHOW gives it."""
     reason: str
     by_hand: bool = False
-    """Whether it takes more than a statement, so that the operator must follow its step."""
+    """Whether the change takes more than a statement, so that the operator must make it."""
 
 
 def _of_cache(recording: Recording, advice: Advice, change: Change) -> Proposal | None:
@@ -65,8 +65,8 @@ def _of_advice(recording: Recording, advice: Advice) -> Iterator[Proposal]:
         )
 
 
-def _shown(sample: Poll, change: Change) -> str | None:
-    if not (setting := sample.settings.get(change.name)):
+def _shown(poll: Poll, change: Change) -> str | None:
+    if not (setting := poll.settings.get(change.name)):
         return None
     own = (o for o in setting.overrides if (o.role, o.database) == (change.role, change.database))
     if change.takes == "reconnect" and (override := next(own, None)):
@@ -74,13 +74,13 @@ def _shown(sample: Poll, change: Change) -> str | None:
     return setting.shown
 
 
-def _of_finding(sample: Poll, finding: Finding) -> Iterator[tuple[Change, str]]:
+def _of_finding(poll: Poll, finding: Finding) -> Iterator[tuple[Change, str]]:
     def size(key: str, shift: int = 10) -> str | None:
         value = finding.evidence.get(key)
         return f"'{value >> shift}MB'" if isinstance(value, int) and value else None
 
     def for_server(name: str, value: str, needs_restart: bool = False) -> Change:
-        return actions.change_setting(sample, name, value, needs_restart)
+        return actions.change_setting(poll, name, value, needs_restart)
 
     role, database = finding.evidence.get("role"), finding.evidence.get("database")
     if value := size("advised_max_wal_size_mb", 0):
@@ -89,7 +89,7 @@ def _of_finding(sample: Poll, finding: Finding) -> Iterator[tuple[Change, str]]:
     if value := size("recommended_summary_kb"):
         yield for_server("csn_summary_size", value, needs_restart=True), ""
     if value := size("recommended_cache_kb"):
-        change, now = for_server("csn_cache_size", value), sample.settings.get("csn_cache_size")
+        change, now = for_server("csn_cache_size", value), poll.settings.get("csn_cache_size")
         if now and int(now.value) < int(str(finding.evidence["recommended_cache_kb"])):
             yield change, "Each session may use that much."
     if (
@@ -97,33 +97,36 @@ def _of_finding(sample: Poll, finding: Finding) -> Iterator[tuple[Change, str]]:
         and isinstance(role, str)
         and isinstance(database, str)
     ):
-        change = actions.change_for_role(sample, role, database, "work_mem", value)
+        change = actions.change_for_role(poll, role, database, "work_mem", value)
         if not (role.startswith("OID ") or database.startswith("OID ")):
             yield change, "Each sort of each of that role's sessions may use that much."
 
 
 def proposals(recording: Recording, advice: Advice) -> list[Proposal]:
-    """None without SQL. Of two for the same value, that of the later episode stands."""
+    """Return the changes that the advice calls for. There are none without SQL.
+
+    If two findings advise a value for the same setting and scope, the later episode's stands.
+    """
     if not recording.polls:
         return []
-    sample = recording.polls[-1]
+    poll = recording.polls[-1]
     found = list(_of_advice(recording, advice))
     for finding in sorted(advice.findings, key=lambda each: each.end):
-        for change, price in _of_finding(sample, finding):
+        for change, price in _of_finding(poll, finding):
             found.append(
-                Proposal(change, _shown(sample, change), f"{finding.summary} {price}".strip())
+                Proposal(change, _shown(poll, change), f"{finding.summary} {price}".strip())
             )
     distinct = {(p.change.name, p.change.role, p.change.database): p for p in found}
     return [
         replace(each, by_hand=True)
-        if not each.change.statement or (sample.in_recovery and each.change.takes == "reconnect")
+        if not each.change.statement or (poll.in_recovery and each.change.takes == "reconnect")
         else each
         for each in distinct.values()
     ]
 
 
 def withheld(advice: Advice, proposed: Sequence[Proposal]) -> list[str]:
-    """Return why no value is proposed, for each trouble that a setting could have cured."""
+    """Return why no value is proposed, for each problem that a setting could have cured."""
     cured = {FINDING_OF.get(each.change.name) for each in proposed}
     reasons = {
         finding.kind: f"No setting is proposed for {finding.kind}. {reason or finding.action}"

@@ -15,7 +15,7 @@ __all__ = ["Figure", "Review", "review"]
 
 @dataclass(frozen=True)
 class Figure:
-    """What one setting was meant to lower."""
+    """The figure that one setting was meant to lower, before and after the change."""
 
     setting: str
     what: str
@@ -29,9 +29,9 @@ class Review:
     """Whether a change did what it was meant to, and whether it brought a new danger."""
 
     predictions: tuple[PredictionCheck, ...] = ()
-    """For the caches that were resized."""
+    """The checks of the predictions for the caches that were resized."""
     figures: tuple[Figure, ...] = ()
-    """For the other settings."""
+    """The figures for the changed settings that are not cache sizes."""
     danger: str | None = None
     """Why the change has to be taken back, however fast the transactions are."""
 
@@ -47,14 +47,14 @@ def _figures(settings: Sequence[str], before: Advice, after: Advice) -> Iterator
         if name == "logical_decoding_work_mem":
             others = (slot for slot in before.slots if not slot.recommended_memory_kb)
             left = sum(slot.decoder.spill.bytes for slot in others) / before.seconds
-            yield Figure(name, "bytes spilled a second", spilled(before), left, spilled(after))
+            yield Figure(name, "bytes spilled per second", spilled(before), left, spilled(after))
         elif kind := FINDING_OF.get(name):
-            what = f"seconds lost to {kind} a second"
+            what = f"seconds lost to {kind} per second"
             yield Figure(name, what, lost(before, kind), None, lost(after, kind))
 
 
 def _critical(advice: Advice) -> set[str]:
-    """The kinds that threaten an outage soon."""
+    """Return the kinds of finding that threaten an outage soon."""
     urgent = (f for f in advice.findings if policy.risk(f.seconds_left) is policy.Severity.CRITICAL)
     return {finding.kind for finding in urgent}
 

@@ -21,7 +21,7 @@ def create_slot(cluster: Cluster) -> None:
 
 
 def temporary_tables(cluster: Cluster, count: int, clients: int = 4) -> None:
-    """With several clients, they don't commit in the order of their XIDs."""
+    """Create temporary tables. With several clients, they commit out of the order of their XIDs."""
     Pgbench(cluster, Load([TEMPORARY_TABLE], clients, transactions=count // clients)).result()
 
 

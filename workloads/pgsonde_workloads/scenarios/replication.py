@@ -61,7 +61,7 @@ def _unread_slot(call: str) -> Callable[[Cluster], None]:
 
 
 def subscribe(publisher: Cluster, *tables: str) -> Cluster:
-    """Returns a subscriber that has copied nothing. Each of `tables` is a CREATE TABLE."""
+    """Return a subscriber that has copied nothing. Each of `tables` is a CREATE TABLE."""
     subscriber = publisher.add_peer()
     for table in tables:
         subscriber.sql(table)

@@ -32,7 +32,7 @@ class OnStandby:
     write: Callable[[Cluster], object]
 
     def __call__(self, primary: Cluster) -> Cluster:
-        # First, since a stock standby that starts during an overflow won't open.
+        # The standby comes first: a stock one that starts during an overflow accepts no clients.
         standby = primary.add_standby()
         self.write(primary)
         standby.catch_up()  # by a commit, so that the open XIDs lie before a snapshot's xmax
@@ -48,7 +48,7 @@ def _behind_a_long_transaction(rows: int, savepoints: bool = True) -> OnStandby:
 
 
 def _open_transactions(rows_each: int) -> OnStandby:
-    """They are prepared, which is the same to a standby and needs no connections."""
+    """Leave many transactions open, as prepared ones: a standby sees no difference."""
 
     def write(primary: Cluster) -> None:
         session = primary.session()

@@ -21,16 +21,16 @@ def size_buffers(
     at: Sequence[int] = (),
     max_memory: int | None = None,
 ) -> Buffers:
-    """Those that need least are served first, and shared_buffers gets the rest."""
-    sums: dict[tuple[int, int], Activity] = {}
+    """Return the advice on the three settings. shared_buffers gets what the others leave."""
+    summaries: dict[tuple[int, int], Activity] = {}
 
     def activity_of(part: Recording) -> Activity:
         key = part.intervals[0].start_ns, part.intervals[-1].end_ns
-        return sums.get(key) or sums.setdefault(key, summarise(part))
+        return summaries.get(key) or summaries.setdefault(key, summarise(part))
 
-    allowance = MemoryBudget.of(recording, max_memory).after_slrus(slrus)
-    wal = size_wal_buffers(recording, allowance, activity_of)
-    allowance = allowance.after_wal(wal)
-    temp = size_temp_buffers(recording, allowance.for_private_memory(), activity_of)
-    allowance = allowance.after_temp(temp)
-    return Buffers(size_shared_buffers(recording, at, allowance, activity_of), wal, temp)
+    budget = MemoryBudget.of(recording, max_memory).after_slrus(slrus)
+    wal = size_wal_buffers(recording, budget, activity_of)
+    budget = budget.after_wal(wal)
+    temp = size_temp_buffers(recording, budget.for_private_memory(), activity_of)
+    budget = budget.after_temp(temp)
+    return Buffers(size_shared_buffers(recording, at, budget, activity_of), wal, temp)

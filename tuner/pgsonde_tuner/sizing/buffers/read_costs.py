@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pgsonde_probes.recording.model import PAGE_BYTES, MemoryHeadroom
 
 from ...activity.summary import Activity, Tally, Usage
-from .clock import Estimate, PageCurve, Size
+from .clock import PageCurve, ReadShare, Size
 
 __all__ = ["Costs", "Savings", "seconds_inside", "seconds_reading", "shared_costs", "temp_share"]
 
-# In lower case. A read from the page cache is a copy, on a CPU. One that sleeps is from the disk.
+# Wait events, in lower case. A read from the page cache stays on a CPU, and one from disk sleeps.
 _READS = ("io:datafileread", "io:aioiouringsubmit", "io:aioiouringexecution")
-_FOR_ANOTHERS_READ = ("io:aioiocompletion", "ipc:bufferio")
+_READ_WAITS = ("io:aioiocompletion", "ipc:bufferio")
 _WRITE = "io:datafilewrite"
 _ONLY_WRITERS = ("checkpointer", "background writer")
-_LEAST_DISK_READS = 20  # to take a latency from
+_MIN_DISK_READS = 20  # to take a latency from
 _NEGLIGIBLE = 0.005  # of the reads
 
 
@@ -24,18 +24,18 @@ def _tallies(kind: Mapping[str, Tally], events: Iterable[str]) -> Iterator[Tally
 
 
 def seconds_inside(usage: Usage, events: tuple[str, ...]) -> float:
-    """Asleep or on a CPU, in these wait events. Give them in lower case."""
+    """Return the time in these wait events, asleep or on a CPU. Give the names in lower case."""
     return sum(t.seconds for kind in (usage.waits, usage.busy) for t in _tallies(kind, events))
 
 
 def seconds_reading(usage: Usage) -> float:
-    """A query's time in reads, in waits for others' reads, and in the writes that make room."""
+    """Return a query's time in reads, in waits for others' reads, and in writes that make room."""
     writes = () if usage.who.backend_type in _ONLY_WRITERS else (_WRITE,)
-    return seconds_inside(usage, (*_READS, *_FOR_ANOTHERS_READ, *writes))
+    return seconds_inside(usage, (*_READS, *_READ_WAITS, *writes))
 
 
 def temp_share(activity: Activity, usage: Usage) -> float:
-    """How much of a query's reading is of temporary tables."""
+    """Return the share of a query's page reads that are of temporary tables."""
     pages = activity.page_reads
     if not ((use := pages.temporary.get(usage.who)) and use.pages):
         return 0.0
@@ -44,11 +44,11 @@ def temp_share(activity: Activity, usage: Usage) -> float:
 
 @dataclass(frozen=True)
 class Costs:
-    """Of the reads into shared_buffers. Times are summed over all processes."""
+    """The cost of the reads into shared_buffers. Times are summed over all processes."""
 
     cpu_seconds: float
     write_seconds: float
-    """In the writes of changed pages that had to make room."""
+    """The time spent writing dirty pages to make room for the reads."""
     disk_reads: int
     disk_seconds: float
 
@@ -58,7 +58,10 @@ class Costs:
 
 
 def shared_costs(activity: Activity) -> Costs:
-    """A wait for an I/O worker is left out, since that worker's own time is in."""
+    """Return the cost of the reads into shared_buffers.
+
+    A wait for an I/O worker is left out, since that worker's own time is counted.
+    """
     cpu = writes = count = asleep = 0.0
     for usage in activity.queries.values():
         share = 1 - temp_share(activity, usage)
@@ -71,42 +74,46 @@ def shared_costs(activity: Activity) -> Costs:
 
 
 class Savings:
-    """Memory that shared_buffers gains, the kernel's page cache loses.
+    """The time and the disk reads that a larger shared_buffers would save.
 
-    A page that is read is in both, so together they hold about as much as the larger of the two.
+    The memory that shared_buffers gains, the kernel's page cache loses. A page that is read is in
+    both, so together they hold about as much as the larger of the two.
     """
 
     def __init__(
-        self, curve: PageCurve, reads: int, costs: Costs, room: MemoryHeadroom, direct: bool
+        self, curve: PageCurve, reads: int, costs: Costs, headroom: MemoryHeadroom, direct: bool
     ) -> None:
         """With `direct`, reads bypass the page cache."""
         self._curve, self._reads, self._costs = curve, reads, costs
-        self._page_cache = 0 if direct else room.available_bytes // PAGE_BYTES
-        self._free = room.free_bytes // PAGE_BYTES
+        self._page_cache = 0 if direct else headroom.available_bytes // PAGE_BYTES
+        self._free = headroom.free_bytes // PAGE_BYTES
 
-    def _together(self, buffers: int) -> Size:
+    def _combined_size(self, buffers: int) -> Size:
         left = self._page_cache - (buffers - self._curve.current)
         return Size(left, has_rings=False) if left > buffers else Size(buffers)
 
     def prepare(self, sizes: Iterable[int]) -> None:
-        """Replays all that these sizes take, at once."""
+        """Replay, in one pass, every cache that the savings of these sizes depend on."""
         each = [self._curve.current, *sizes]
-        self._curve.prepare([*map(Size, each), *map(self._together, each)])
+        self._curve.prepare([*map(Size, each), *map(self._combined_size, each)])
 
-    def estimates(self, buffers: int) -> list[Estimate]:
-        """Those that a size's saving depends on."""
-        both = self._together(self._curve.current), self._together(buffers)
+    def estimates(self, buffers: int) -> list[ReadShare]:
+        """Return the predictions that a size's saving depends on, beginning with its own."""
+        both = self._combined_size(self._curve.current), self._combined_size(buffers)
         unchanged = both[0].buffers >= both[1].buffers >= self._page_cache - self._free
         return [self._curve[size] for size in (Size(buffers), *(() if unchanged else both))]
 
     def disk_reads(self, buffers: int, at_best: bool = False) -> float | None:
-        """None if the window doesn't tell. `at_best` takes the best that it leaves open."""
+        """Return the disk reads at a size, or None if the window is too short to tell.
+
+        With `at_best`, return the most favourable number that the window allows.
+        """
         own, *both = self.estimates(buffers)
         now, most = self._costs.disk_reads, self._reads * (own.low if at_best else own.high)
         if not both:
             return min(now, most)
         before, after = both
-        if self._together(buffers).buffers > self._together(self._curve.current).buffers:
+        if self._combined_size(buffers).buffers > self._combined_size(self._curve.current).buffers:
             if before.likely is None or after.likely is None:
                 return now * after.low if at_best else None
             return now * min(1.0, after.likely / max(before.likely, _NEGLIGIBLE))
@@ -116,13 +123,16 @@ class Savings:
         return min(now + more * self._reads, most)
 
     def seconds(self, buffers: int, at_best: bool = False) -> float | None:
-        """None if that is not known. It is negative if more reads would wait for the disk."""
+        """Return the seconds that a size saves, or None if that is unknown.
+
+        The saving is negative if more reads would wait for the disk.
+        """
         own, costs = self._curve[Size(buffers)], self._costs
         share = own.low if at_best and own.likely is None else own.likely
         if share is None or (disk_reads := self.disk_reads(buffers, at_best)) is None:
             return None
         fewer = costs.disk_reads - disk_reads
-        if costs.disk_reads < _LEAST_DISK_READS and -fewer > _NEGLIGIBLE * self._reads:
+        if costs.disk_reads < _MIN_DISK_READS and -fewer > _NEGLIGIBLE * self._reads:
             return None
-        on_disk = costs.disk_seconds * fewer / max(_LEAST_DISK_READS, costs.disk_reads)
+        on_disk = costs.disk_seconds * fewer / max(_MIN_DISK_READS, costs.disk_reads)
         return (1 - share) * (costs.cpu_seconds + costs.write_seconds) + on_disk

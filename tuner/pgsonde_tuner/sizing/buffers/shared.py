@@ -20,39 +20,41 @@ from ...activity.summary import Activity
 from ...advice import Verdict
 from ...buffer_advice import BufferPoint, Limit, Reader, RelationReads, SharedAdvice
 from ...words import amount, span
-from .. import window
-from ..budget import NO_ROOM, MemoryBudget
-from ..window import FIRST_DOUBLINGS, MAX_LOST_SHARE
+from ..budget import NO_SIZE_WITHOUT_LIMITS, MemoryBudget
+from ..window import FIRST_DOUBLINGS, MAX_LOST_SHARE, MIN_SECONDS, TOO_SHORT, no_load_reason
 from .clock import PageCurve, Size
 from .read_costs import Costs, Savings, seconds_reading, shared_costs, temp_share
 
 __all__ = ["size_shared_buffers"]
 
 _MB = (1 << 20) // PAGE_BYTES
-_MOST_BUFFERS = 2**30 - 1
-_LEAST_READS = 100
-_IDLE_READS_A_SECOND = 500  # a new session reads the catalogs, as pgsonde's does
+_MAX_BUFFERS = 2**30 - 1
+_MIN_READS = 100
+_IDLE_READS_PER_SECOND = 500  # a new session reads the catalogs, as pgsonde's does
 _DEFAULT_BUFFERS = 128 * _MB
 _LISTED, _WORTH_LISTING = 10, 0.005
 _MOST_OF_THE_GAIN = 0.9
 _HEADROOM = 1.125
-_STEPS_A_DOUBLING = 8
-_RING_FROM = 4
-"""A scan uses a ring if the table is larger than shared_buffers over this."""
-_TIMED_PART = 0.5
-"""Of a miss's time on a CPU, about so much is inside the read. See docs/benchmarks.md."""
+_STEPS_PER_DOUBLING = 8
+_RING_DIVISOR = 4
+"""A scan uses a ring if its table is larger than shared_buffers divided by this number."""
+_TIMED_SHARE = 0.5
+"""The share of a miss's CPU time that is inside the timed read. See docs/benchmarks.md."""
 
 
 def size_shared_buffers(
     recording: Recording,
     at: Sequence[int],
-    allowance: MemoryBudget,
+    budget: MemoryBudget,
     activity_of: Callable[[Recording], Activity],
 ) -> SharedAdvice:
-    """From the traced stretch with the most reads. `at` adds sizes to the curve."""
-    stretch = recording.unbroken("slru_io", "waits", reads=lambda each: each.data_reads)
-    traced = list(takewhile(lambda each: each.counters.data_cache, stretch.intervals))
-    stretch = replace(stretch, intervals=traced) if traced != stretch.intervals else stretch
+    """Return the advice on shared_buffers. `at` adds sizes to the curve.
+
+    It is based on the unbroken part of the trace that has the most reads.
+    """
+    window = recording.unbroken("slru_io", "waits", reads=lambda each: each.data_reads)
+    traced = list(takewhile(lambda each: each.counters.data_cache, window.intervals))
+    window = replace(window, intervals=traced) if traced != window.intervals else window
     traces = [trace for each in traced if (trace := each.counters.data_cache)]
     configured = recording.header.shared_buffers or recording.number("shared_buffers")
     if not traces or configured not in (None, traces[-1].buffers):
@@ -62,19 +64,19 @@ def size_shared_buffers(
         "shared_buffers",
         current,
         reads=reads,
-        hits=rates.total(stretch.polls, "blocks_hit"),
+        hits=rates.total(window.polls, "blocks_hit"),
         source="traced",
         disk_reads=None if reads else 0,
-        measured_seconds=stretch.seconds,
+        measured_seconds=window.seconds,
         curve=_flat_curve(current, at, reads),
-        huge_pages=bool(allowance.room and allowance.room.huge_pages),
+        huge_pages=budget.has_huge_pages,
     )
-    if reads < _IDLE_READS_A_SECOND * stretch.seconds and (doubt := window.no_load(stretch)):
+    if reads < _IDLE_READS_PER_SECOND * window.seconds and (doubt := no_load_reason(window)):
         return replace(advice, reason=doubt)
-    if reads < _LEAST_READS:
+    if reads < _MIN_READS:
         reason = f"It had {reads or 'no'} reads, so a larger size would gain nothing."
-        return _kept(advice, stretch, traces, reason)
-    return _Sizing(stretch, traces, activity_of(stretch), allowance).advise(advice, at)
+        return _kept(advice, window, traces, reason)
+    return _Sizer(window, traces, activity_of(window), budget).advise(advice, at)
 
 
 def _first_sizes(current: int, at: Sequence[int]) -> list[int]:
@@ -82,7 +84,7 @@ def _first_sizes(current: int, at: Sequence[int]) -> list[int]:
 
 
 def _flat_curve(current: int, at: Sequence[int], reads: int | None) -> tuple[BufferPoint, ...]:
-    """Without a replay, a larger size is known only to have no more reads."""
+    """Return a curve without a replay, which says only that a larger size has no more reads."""
 
     def point(size: int) -> BufferPoint:
         if size < current or reads is None:
@@ -97,7 +99,7 @@ def _flat_curve(current: int, at: Sequence[int], reads: int | None) -> tuple[Buf
 def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> SharedAdvice:
     reads = rates.total(recording.polls, "blocks_read")
     if "data_reads" in recording.header.features and not recording.is_all_sampled:
-        reason = "Sizing needs single reads at today's size, and this range has none."
+        reason = "Sizing needs single reads at the current size, and this range has none."
     elif recording.header.only_sql:
         reason = "SQL doesn't show which pages are read, so only a trace on the host can size it."
     elif recording.is_all_sampled:
@@ -117,17 +119,20 @@ def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> S
 
 
 def _kept(
-    advice: SharedAdvice, stretch: Recording, traces: Sequence[DataCache], reason: str
+    advice: SharedAdvice, window: Recording, traces: Sequence[DataCache], reason: str
 ) -> SharedAdvice:
-    """Its reads cost little. Buffers are idle only if they stay so: the hand must not be moving."""
-    if stretch.seconds < window.MIN_SECONDS:
-        return replace(advice, reason=window.TOO_SHORT)
+    """Return the verdict to keep a cache whose reads cost little, with its idle buffers.
+
+    Buffers count as idle only if the reads were too few to move the clock hand far.
+    """
+    if window.seconds < MIN_SECONDS:
+        return replace(advice, reason=TOO_SHORT)
     advice = replace(advice, verdict=Verdict.KEEP, reason=reason)
-    looks = [(t.unused, t.used_once) for t in traces[-3:] if t.unused is not None]
-    if not looks or (advice.reads or 0) > traces[-1].buffers // 10:
+    readings = [(t.unused, t.used_once) for t in traces[-3:] if t.unused is not None]
+    if not readings or (advice.reads or 0) > traces[-1].buffers // 10:
         return advice
     unused, once = (
-        sum(n or 0 for n in column) // len(looks) for column in zip(*looks, strict=True)
+        sum(n or 0 for n in column) // len(readings) for column in zip(*readings, strict=True)
     )
     current = traces[-1].buffers
     spare = max(0, current - max(_DEFAULT_BUFFERS, 2 * (current - unused - once))) // _MB * _MB
@@ -135,13 +140,16 @@ def _kept(
 
 
 def _rounded(buffers: float) -> int:
-    """Up, to whole megabytes with four significant bits."""
+    """Round a number of buffers up to whole megabytes with four significant bits."""
     step = _MB << max(0, (int(buffers) // _MB).bit_length() - 4)
     return -(-int(buffers) // step) * step
 
 
 def _scan_limits(activity: Activity, current: int) -> Iterator[tuple[int, int]]:
-    """A smaller table's ring, or one that vacuum reads through, stays at every size."""
+    """Yield each scanned table's file number, and the size from which its scans use no ring.
+
+    Small tables, and those that mostly vacuum reads, are left out: their rings stay at any size.
+    """
     times = {who: seconds_reading(usage) for who, usage in activity.queries.items() if who.text}
     vacuums_read_most = 2 * sum(times[who] for who in filter(is_vacuum, times)) > sum(
         times.values()
@@ -149,36 +157,38 @@ def _scan_limits(activity: Activity, current: int) -> Iterator[tuple[int, int]]:
     for (_, file), each in activity.page_reads.relations.items():
         vacuumed = each.by_vacuum + each.by_workers * vacuums_read_most
         if (
-            _RING_FROM * each.size_pages > current
-            and each.size_pages % SEGMENT_PAGES  # or else it goes on, in a file that was not read
+            _RING_DIVISOR * each.size_pages > current
+            and each.size_pages % SEGMENT_PAGES  # or it may continue in a segment that wasn't read
             and 2 * vacuumed < each.pages
         ):
-            yield file, min(_RING_FROM * each.size_pages, 2**31)
+            yield file, min(_RING_DIVISOR * each.size_pages, 2**31)
 
 
-class _Sizing:
-    """For a stretch that has enough reads to replay."""
+class _Sizer:
+    """Sizes shared_buffers from a window that has enough reads to replay."""
 
     def __init__(
         self,
-        stretch: Recording,
+        window: Recording,
         traces: Sequence[DataCache],
         activity: Activity,
-        allowance: MemoryBudget,
+        budget: MemoryBudget,
     ) -> None:
-        self._stretch, self._traces, self._activity = stretch, traces, activity
+        self._window, self._traces, self._activity = window, traces, activity
         self._current = current = traces[-1].buffers
         self._reads, self._costs = sum(each.reads for each in traces), shared_costs(activity)
-        self._curve = PageCurve(stretch, dict(_scan_limits(activity, current)))
-        direct = "data" in (
-            found.value if (found := stretch.settings.get("debug_io_direct")) else ""
+        self._curve = PageCurve(window, dict(_scan_limits(activity, current)))
+        setting = window.settings.get("debug_io_direct")
+        direct = bool(setting and "data" in setting.value)
+        headroom, self._knows_limits = (
+            budget.headroom or MemoryHeadroom(0, 0),
+            bool(budget.headroom),
         )
-        room, self._knows_room = allowance.room or MemoryHeadroom(0, 0), bool(allowance.room)
-        self._savings = Savings(self._curve, self._reads, self._costs, room, direct)
-        self._each_bytes = allowance.shared_bytes()
-        most, self._limit = allowance.most(current, self._each_bytes)
-        self._most = max(current, min(most, _MOST_BUFFERS) // _MB * _MB)
-        self._bar = _least_saving(self._costs, activity.total.unqueued_seconds, stretch.seconds)
+        self._savings = Savings(self._curve, self._reads, self._costs, headroom, direct)
+        self._each_bytes = budget.shared_buffer_bytes()
+        most, self._limit = budget.max_buffers(current, self._each_bytes)
+        self._largest = max(current, min(most, _MAX_BUFFERS) // _MB * _MB)
+        self._min_saving = _min_saving(self._costs, activity.total.unqueued_seconds, window.seconds)
 
     def advise(self, advice: SharedAdvice, at: Sequence[int]) -> SharedAdvice:
         costs, lost = self._costs, sum(each.lost for each in self._traces)
@@ -187,18 +197,18 @@ class _Sizing:
             seconds=costs.seconds,
             disk_reads=min(costs.disk_reads, self._reads),
             disk_seconds=costs.disk_seconds,
-            most_buffers=self._most,
+            most_buffers=self._largest,
             relations=tuple(self._relations()),
             queries=tuple(self._queries()),
         )
         if lost > MAX_LOST_SHARE * sum(each.events for each in self._traces):
             reason = f"{lost:,} of its events were lost, too many to replay. Record again."
             return replace(advice, reason=reason)
-        doublings = [self._current << n for n in range(31) if self._current << n < self._most]
+        doublings = [self._current << n for n in range(31) if self._current << n < self._largest]
         sizes = _first_sizes(self._current, at)
-        self._savings.prepare([*sizes, *doublings, self._most])
-        advice = self._decide(advice, [*doublings, self._most])
-        floor = self._curve[Size(self._most)].high
+        self._savings.prepare([*sizes, *doublings, self._largest])
+        advice = self._decide(advice, [*doublings, self._largest])
+        floor = self._curve[Size(self._largest)].high
         falling = takewhile(lambda n: self._curve[Size(n // 2)].low > floor + 0.01, doublings[1:])
         known = (size for size in falling if self._curve[Size(size)].likely is not None)
         advised = filter(None, [advice.recommended_buffers])
@@ -206,16 +216,16 @@ class _Sizing:
 
     def _decide(self, advice: SharedAdvice, sizes: Sequence[int]) -> SharedAdvice:
         costs, savings = self._costs, self._savings
-        if costs.seconds < self._bar or self._stretch.seconds < window.MIN_SECONDS:
+        if costs.seconds < self._min_saving or self._window.seconds < MIN_SECONDS:
             reason = (
                 f"The misses are cheap: its {self._reads:,} reads took {costs.seconds:.2f} s in "
                 "all, and avoiding them is not worth a restart."
             )
-            return _kept(advice, self._stretch, self._traces, reason)
-        if not self._knows_room:
-            return replace(advice, reason=f"Its reads are costly. {NO_ROOM}")
+            return _kept(advice, self._window, self._traces, reason)
+        if not self._knows_limits:
+            return replace(advice, reason=f"Its reads are costly. {NO_SIZE_WITHOUT_LIMITS}")
         possible = max(savings.seconds(size, at_best=True) or 0.0 for size in sizes)
-        if possible < self._bar:
+        if possible < self._min_saving:
             return replace(advice, verdict=Verdict.KEEP, reason=self._why_no_size_helps())
         enough = _MOST_OF_THE_GAIN * possible
 
@@ -226,9 +236,9 @@ class _Sizing:
         if not (upper := first_of(sizes)):
             return self._too_short(advice, sizes)
         lower = max(size for size in sizes if size < upper)
-        steps = [lower + lower * n // _STEPS_A_DOUBLING for n in range(1, _STEPS_A_DOUBLING)]
+        steps = [lower + lower * n // _STEPS_PER_DOUBLING for n in range(1, _STEPS_PER_DOUBLING)]
         needed = first_of([*(size for size in steps if size < upper), upper]) or upper
-        size = min(self._most, _rounded(_HEADROOM * needed))
+        size = min(self._largest, _rounded(_HEADROOM * needed))
         if (savings.seconds(size) or 0.0) < enough:
             size = needed
         left = self._curve[Size(size)]
@@ -240,20 +250,20 @@ class _Sizing:
             recommended_buffers=size,
             needed_buffers=needed,
             memory_bytes=size * self._each_bytes,
-            limited_by=self._limit if self._is_cramped() else None,
+            limited_by=self._limit if self._is_memory_bound() else None,
         )
 
-    def _is_cramped(self) -> bool:
-        """Whether more memory than may be had would avoid many more reads."""
-        most, beyond = self._curve[Size(self._most)], self._curve[Size(_MOST_BUFFERS, False)]
+    def _is_memory_bound(self) -> bool:
+        """Return whether more memory than the budget has would avoid many more reads."""
+        most, beyond = self._curve[Size(self._largest)], self._curve[Size(_MAX_BUFFERS, False)]
         return most.low - beyond.low > 1 - _MOST_OF_THE_GAIN
 
     def _why_no_size_helps(self) -> str:
-        costs, largest = self._costs, self._curve[Size(self._most)]
-        most = amount(self._most * PAGE_BYTES)
-        if self._limit is Limit.MAX_MEMORY and self._is_cramped():
+        costs, largest = self._costs, self._curve[Size(self._largest)]
+        most = amount(self._largest * PAGE_BYTES)
+        if self._limit is Limit.MAX_MEMORY and self._is_memory_bound():
             return "What fits within --max-memory would save too little to be worth a restart."
-        if self._limit is Limit.PROCESS and self._is_cramped():
+        if self._limit is Limit.PROCESS and self._is_memory_bound():
             return (
                 f"The server's limit on address space (RLIMIT_AS, ulimit -v) leaves room for "
                 f"{most}, and the data in use doesn't fit in that. Raise that limit first."
@@ -270,7 +280,7 @@ class _Sizing:
                 "kernel's page cache. Unless that cache is still cold, the data in use doesn't fit "
                 "in memory: the cure is more RAM, or queries that read less."
             )
-        if self._is_cramped():
+        if self._is_memory_bound():
             return (
                 f"There is memory for {most}, and the data in use doesn't fit in that. The cure is "
                 "more RAM, or queries that read less."
@@ -279,7 +289,7 @@ class _Sizing:
 
     def _too_short(self, advice: SharedAdvice, sizes: Sequence[int]) -> SharedAdvice:
         waits = [e.seconds_needed or 0.0 for n in sizes for e in self._savings.estimates(n)]
-        seconds = max(2 * self._stretch.seconds, *waits)
+        seconds = max(2 * self._window.seconds, *waits)
         unused = self._traces[-1].unused or 0
         why = "New pages keep being read, so the window has not shown how many are in use."
         if unused > self._current // 20:
@@ -310,15 +320,15 @@ class _Sizing:
             if (each := relations[database, file]).pages < _WORTH_LISTING * self._reads:
                 return
             yield RelationReads(
-                self._stretch.names.get(ObjectKey("file", database, file), f"file {file or '?'}"),
-                self._stretch.name("database", database),
+                self._window.names.get(ObjectKey("file", database, file), f"file {file or '?'}"),
+                self._window.name("database", database),
                 each.pages,
                 each.error,
                 each.size_pages * PAGE_BYTES,
             )
 
     def _queries(self) -> Iterator[Reader]:
-        """By their time, since an I/O worker's reads can't be counted to a query."""
+        """Yield the main readers, ranked by time: an I/O worker's reads don't name their query."""
         activity, readers = self._activity, self._activity.page_reads.readers
         times = {
             who: seconds_reading(usage) * (1 - temp_share(activity, usage))
@@ -337,8 +347,11 @@ class _Sizing:
             yield Reader(*who, reads.pages if reads else 0, reads.error if reads else 0, times[who])
 
 
-def _least_saving(costs: Costs, active_seconds: float, seconds: float) -> float:
-    """What the policy calls costly, less the part of a miss that is not timed."""
-    untimed = costs.cpu_seconds * (1 / _TIMED_PART - 1)
+def _min_saving(costs: Costs, active_seconds: float, seconds: float) -> float:
+    """Return the measured seconds that a resize must save to be worth a restart.
+
+    This is the policy's threshold, less the part of a miss that is not timed.
+    """
+    untimed = costs.cpu_seconds * (1 / _TIMED_SHARE - 1)
     timed_share = costs.seconds / (costs.seconds + untimed) if costs.seconds else 1.0
     return policy.least_costly_load(active_seconds / seconds) * seconds * timed_share

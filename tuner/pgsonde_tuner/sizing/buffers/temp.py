@@ -12,8 +12,8 @@ from ...activity.summary import Activity, StatementKey
 from ...advice import Verdict
 from ...buffer_advice import TempAdvice, TempUser
 from ...words import amount
-from .. import window
-from ..budget import NO_ROOM, MemoryBudget
+from ..budget import NO_SIZE_WITHOUT_LIMITS, MemoryBudget
+from ..window import MIN_SECONDS, TOO_SHORT, no_load_reason
 from .read_costs import seconds_reading, temp_share
 
 __all__ = ["size_temp_buffers"]
@@ -24,7 +24,10 @@ _LISTED = 5
 
 
 def _users(activity: Activity, clients: int) -> Iterator[TempUser]:
-    """A session keeps its buffers until it ends, so all that were seen count."""
+    """Yield the use of temporary tables by each role in each database.
+
+    A session keeps its buffers until it ends, so every session that was seen counts.
+    """
     groups: defaultdict[tuple[str | None, str | None], list[StatementKey]] = defaultdict(list)
     uses = activity.page_reads.temporary
     for who in uses:
@@ -47,44 +50,47 @@ def _users(activity: Activity, clients: int) -> Iterator[TempUser]:
 
 
 def size_temp_buffers(
-    recording: Recording, allowance: MemoryBudget, activity_of: Callable[[Recording], Activity]
+    recording: Recording, budget: MemoryBudget, activity_of: Callable[[Recording], Activity]
 ) -> TempAdvice:
-    """A new size takes no restart, so it is advised as soon as the reads are noticeable."""
+    """Return the advice on temp_buffers.
+
+    A new size needs no restart, so it is advised as soon as the reads are noticeable.
+    """
     advice = TempAdvice("temp_buffers", recording.number("temp_buffers"))
-    stretch = recording.unbroken("slru_io", "waits", reads=lambda each: each.ns)
-    if "data_reads" not in recording.header.features or not stretch.intervals:
+    window = recording.unbroken("slru_io", "waits", reads=lambda each: each.ns)
+    if "data_reads" not in recording.header.features or not window.intervals:
         return replace(advice, reason="Reads of temporary tables were not traced.")
-    if stretch.seconds < window.MIN_SECONDS:
-        return replace(advice, reason=window.TOO_SHORT)
+    if window.seconds < MIN_SECONDS:
+        return replace(advice, reason=TOO_SHORT)
     users = []
-    if any(stretch.store.rows(each).has(Kind.TEMP_READS) for each in stretch.intervals):
-        found = (user for user in _users(activity_of(stretch), allowance.clients) if user.reads)
+    if any(window.store.rows(each).has(Kind.TEMP_READS) for each in window.intervals):
+        found = (user for user in _users(activity_of(window), budget.clients) if user.reads)
         users = sorted(found, key=lambda user: (-user.seconds, -user.reads))
     reads, seconds = sum(user.reads for user in users), sum(user.seconds for user in users)
-    if not reads and (doubt := window.no_load(stretch)):
+    if not reads and (doubt := no_load_reason(window)):
         return replace(advice, reason=doubt)
     advice = replace(
-        advice, verdict=Verdict.KEEP, reads=reads, seconds=seconds, measured_seconds=stretch.seconds
+        advice, verdict=Verdict.KEEP, reads=reads, seconds=seconds, measured_seconds=window.seconds
     )
     if not reads:
         return replace(advice, reason="No temporary table was read from its file.")
     advice = replace(advice, users=tuple(users[:_LISTED]))
-    if not policy.is_noticeable(users[0].seconds, stretch.seconds):
+    if not policy.is_noticeable(users[0].seconds, window.seconds):
         reason = f"Temporary tables were read about {reads:,} times, which took {seconds:.2f} s."
         return replace(advice, reason=reason)
-    if not allowance.room:
-        reason = f"Temporary tables are read back. {NO_ROOM}"
+    if not budget.headroom:
+        reason = f"Temporary tables are read back. {NO_SIZE_WITHOUT_LIMITS}"
         return replace(advice, verdict=Verdict.INSUFFICIENT_DATA, reason=reason)
-    return _advise(advice, allowance, stretch.seconds)
+    return _advise(advice, budget, window.seconds)
 
 
-def _advise(advice: TempAdvice, allowance: MemoryBudget, window_seconds: float) -> TempAdvice:
-    """A table that is scanned gains nothing until it fits, so no size in between is advised."""
+def _advise(advice: TempAdvice, budget: MemoryBudget, window_seconds: float) -> TempAdvice:
+    """Advise a size that holds each user's tables, or none: a scan gains nothing until it fits."""
     users, memory, limit = [], 0, None
     for user in advice.users:
         pages = user.table_bytes // PAGE_BYTES
         size, each = -(-round(_HEADROOM * pages) // _MB) * _MB, PAGE_BYTES * user.sessions
-        most, bound = allowance.most(user.current_buffers, each)
+        most, bound = budget.max_buffers(user.current_buffers, each)
         if pages < user.current_buffers or not policy.is_noticeable(user.seconds, window_seconds):
             users.append(user)
         elif size > most:
@@ -92,9 +98,9 @@ def _advise(advice: TempAdvice, allowance: MemoryBudget, window_seconds: float) 
             limit = bound
         else:
             added = (size - user.current_buffers) * PAGE_BYTES
-            fits = 0 < allowance.clients * added <= allowance.spare_bytes
+            fits = 0 < budget.clients * added <= budget.spare_bytes
             users.append(replace(user, recommended_buffers=size, fits_every_session=fits))
-            allowance = allowance.without(size * each, (size - user.current_buffers) * each)
+            budget = budget.after_resize(size * each, (size - user.current_buffers) * each)
             memory += size * each
     first = next((user for user in users if user.recommended_buffers), users[0])
     programs = f" ({', '.join(first.applications)})" if first.applications else ""

@@ -14,8 +14,8 @@ from ...activity.summary import Activity, StatementKey
 from ...advice import Verdict
 from ...buffer_advice import WalAdvice
 from ...words import amount
-from .. import window
 from ..budget import MemoryBudget
+from ..window import MIN_SECONDS, TOO_SHORT, no_load_reason
 from .read_costs import seconds_inside
 
 __all__ = ["WAL_WRITES", "size_wal_buffers", "writes_for_room"]
@@ -24,16 +24,16 @@ WAL_WRITES = (
     *("io:walwrite", "io:walinitwrite", "io:walinitsync"),
     *("lwlock:walwrite", "lwlock:walbufmapping", "lwlock:walinsert"),
 )
-"""In lower case. Whoever writes the first page of a new file has to create it."""
+"""The wait events of writing WAL, and of creating its next segment file, in lower case."""
 _COMMIT = re.compile(r"\s*(COMMIT|END)\b", re.IGNORECASE)
 _NAME = "wal_buffers"
-_MOST_BUFFERS = 1 << 17
+_MAX_BUFFERS = 1 << 17
 _HEADROOM = 2
-_MOST_FILLED = 0.9
+_MAX_FILLED_SHARE = 0.9
 
 
 class _Step(NamedTuple):
-    """Between two polls."""
+    """The WAL activity between two polls."""
 
     seconds: float
     wal_bytes: int
@@ -42,7 +42,10 @@ class _Step(NamedTuple):
 
 
 def writes_for_room(who: StatementKey) -> bool:
-    """A commit has to write the WAL anyway, and so has the WAL writer."""
+    """Return whether a statement writes WAL only because the buffers are full.
+
+    A commit has to write the WAL anyway, and so has the WAL writer.
+    """
     return who.backend_type != "walwriter" and not _COMMIT.match(who.text or "")
 
 
@@ -61,31 +64,33 @@ def _steps(recording: Recording) -> Iterator[_Step]:
 
 
 def _at_its_last_size(recording: Recording) -> Recording:
-    """A range of a history can have a restart."""
-    sizes = [each and each.value for s in recording.polls for each in [s.settings.get(_NAME)]]
+    """Return the part of the recording since wal_buffers last changed, at a restart."""
+    sizes = [each and each.value for p in recording.polls for each in [p.settings.get(_NAME)]]
     if not (changed := [at for at, size in enumerate(sizes) if size != sizes[-1]]):
         return recording
-    samples = recording.polls[changed[-1] + 1 :]
-    intervals = [each for each in recording.intervals if each.end_ns > samples[0].time_ns]
-    return replace(recording, intervals=intervals, polls=samples)
+    polls = recording.polls[changed[-1] + 1 :]
+    intervals = [each for each in recording.intervals if each.end_ns > polls[0].time_ns]
+    return replace(recording, intervals=intervals, polls=polls)
 
 
 def _between_flushes(steps: list[_Step], size_bytes: int, delay_seconds: float) -> int:
-    """The larger of two estimates.
+    """Estimate the bytes of WAL that are generated between two flushes, at the peak.
 
-    A commit empties the buffers, and so does the WAL writer after each nap. And of a burst, all
-    but one bufferful is written for lack of room, so the share of such writes gives its size.
+    This is the larger of two estimates. The first divides the WAL by the flushes: a commit empties
+    the buffers, and so does each round of the WAL writer. The second is the size of a burst. All
+    but one bufferful of a burst is written for lack of room, so the share of such writes gives its
+    size.
     """
-    paced = max(s.wal_bytes / max(1, s.xids, s.seconds / delay_seconds) for s in steps)
+    steady = max(s.wal_bytes / max(1, s.xids, s.seconds / delay_seconds) for s in steps)
     filled = sum(s.fills for s in steps) * PAGE_BYTES / sum(s.wal_bytes for s in steps)
-    burst = size_bytes / (1 - min(filled, _MOST_FILLED)) if filled else 0
-    return round(max(paced, min(burst, max(s.wal_bytes for s in steps))))
+    burst = size_bytes / (1 - min(filled, _MAX_FILLED_SHARE)) if filled else 0
+    return round(max(steady, min(burst, max(s.wal_bytes for s in steps))))
 
 
 def size_wal_buffers(
-    recording: Recording, allowance: MemoryBudget, activity_of: Callable[[Recording], Activity]
+    recording: Recording, budget: MemoryBudget, activity_of: Callable[[Recording], Activity]
 ) -> WalAdvice:
-    """It needs SQL and waits, and samples of those will do."""
+    """Return the advice on wal_buffers. It needs polls, and waits that are counted or sampled."""
     recording = _at_its_last_size(recording)
     current, steps = recording.number(_NAME), list(_steps(recording))
     advice = WalAdvice(_NAME, current)
@@ -95,10 +100,10 @@ def size_wal_buffers(
     advice = replace(advice, fills=fills, wal_bytes=written)
     if recording.polls[-1].in_recovery:
         return replace(advice, verdict=Verdict.KEEP, reason="A standby doesn't use them.")
-    if recording.seconds < window.MIN_SECONDS:
-        return replace(advice, reason=window.TOO_SHORT)
+    if recording.seconds < MIN_SECONDS:
+        return replace(advice, reason=TOO_SHORT)
     if not written:
-        if doubt := window.no_load(recording):
+        if doubt := no_load_reason(recording):
             return replace(advice, reason=doubt)
         return replace(advice, verdict=Verdict.KEEP, reason="No WAL was written.")
     delay = (recording.number("wal_writer_delay") or 200) / 1000
@@ -108,17 +113,20 @@ def size_wal_buffers(
     if not fills and between <= _HEADROOM * current * PAGE_BYTES:
         return replace(advice, verdict=Verdict.KEEP, reason="They never filled.")
     share = min(1.0, fills * PAGE_BYTES / written) or 1 - current * PAGE_BYTES / between
-    return _weigh(advice, recording, activity_of(recording), allowance, share)
+    return _weigh(advice, recording, activity_of(recording), budget, share)
 
 
 def _weigh(
     advice: WalAdvice,
     recording: Recording,
     activity: Activity,
-    allowance: MemoryBudget,
+    budget: MemoryBudget,
     share: float,
 ) -> WalAdvice:
-    """`share` is that of the WAL which was written for lack of room."""
+    """Decide whether the fills cost enough to be worth a restart, and choose a size.
+
+    `share` is the share of the WAL that was written because the buffers were full.
+    """
     if "waits" not in recording.header.features:
         return replace(
             advice, reason="They filled, but waits were not traced, so the cost is unknown."
@@ -134,16 +142,16 @@ def _weigh(
     filled = f"They filled {advice.fills:,} times" if advice.fills else "They fill"
     if seconds < policy.least_costly_load(active / recording.seconds) * recording.seconds:
         return replace(kept, reason=f"{filled}, which took {seconds:.2f} s: not worth a restart.")
-    if not allowance.room:
+    if not budget.headroom:
         return replace(
-            advice, seconds=seconds, reason=f"{filled}. No size is advised. {allowance.unknown}"
+            advice, seconds=seconds, reason=f"{filled}. No size is advised. {budget.unknown_reason}"
         )
     wanted = 1 << (_HEADROOM * max(current, between // PAGE_BYTES) - 1).bit_length()
-    most, limit = allowance.most(current, PAGE_BYTES)
-    size = min(wanted, _MOST_BUFFERS, 1 << (most.bit_length() - 1))
+    most, limit = budget.max_buffers(current, PAGE_BYTES)
+    size = min(wanted, _MAX_BUFFERS, 1 << (most.bit_length() - 1))
     made = f"up to {amount(between)} of WAL are made between two flushes"
     if size <= current or size * PAGE_BYTES < between:
-        bound = f"{limit.words} allows less" if most < _MOST_BUFFERS else "over 1 GB is not advised"
+        bound = f"{limit.words} allows less" if most < _MAX_BUFFERS else "over 1 GB is not advised"
         return replace(kept, reason=f"{filled}, but {made}, and {bound}.")
     return replace(
         kept,
@@ -152,5 +160,5 @@ def _weigh(
         f"since {made}.",
         recommended_buffers=size,
         memory_bytes=size * PAGE_BYTES,
-        limited_by=limit if most < min(wanted, _MOST_BUFFERS) else None,
+        limited_by=limit if most < min(wanted, _MAX_BUFFERS) else None,
     )

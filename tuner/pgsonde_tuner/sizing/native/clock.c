@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: PostgreSQL
 /*
- * A larger shared_buffers, scaled down to a sample of its pages, from the real one's misses.
+ * Simulates a larger shared_buffers from the real one's misses, on a sample of its pages.
  *
- * It is PostgreSQL's clock sweep. Whatever the real cache holds, a larger one would hold too, so
+ * This is PostgreSQL's clock sweep. Whatever the real cache holds, a larger one would hold too, so
  * the hand passes over those pages, and only the others count against the added buffers. Hits in
  * the real cache are not seen when they happen. An eviction says how many there were, and until
  * then a page's usage count may go below zero.
@@ -14,7 +14,10 @@
 #define MAX_USAGE 5
 #define BUCKETS 65536
 #define RECENT 1024
-/* What is judged by is 7/8 into a window, and stands for the middle of a second one like it. */
+/*
+ * A prediction is based on the counts 7/8 into the window, but stands for the middle of a second
+ * such window. By then 1.5 / (7/8) times as many scans have run.
+ */
 #define EARLIER_SCANS_PERCENT 171
 
 /* Nodes are numbered from 1, and linked in the order in which the hand will come to them. */
@@ -22,8 +25,8 @@ struct node {
     uint32_t page;
     uint16_t previous, next, chain;
     int8_t usage;
-    bool held : 1;       /* by the real cache */
-    bool was_cached : 1; /* when the real cache last read it */
+    bool held : 1;       /* the real cache holds the page */
+    bool was_cached : 1; /* this cache had it when the real cache last read it */
     bool is_new : 1;     /* that read was a miss here too, and the only one so far */
 };
 
@@ -32,16 +35,17 @@ struct clock {
     uint32_t buffers, room, shift, used, free;
     const uint32_t *scan_limits;
     uint32_t ring_percent, owed_percent;
-    struct page_event dropped[RECENT]; /* the last that rings have dropped */
+    struct page_event dropped[RECENT]; /* the pages that rings dropped most recently */
     uint32_t dropped_end, dropped_count;
     uint16_t buckets[BUCKETS];
     struct node nodes[CLOCK_NODES];
 };
 
 /*
- * `room` is for the added buffers. `scan_limits` has, for each relation, the size from which its
- * scans use no ring, or 0. Without it no ring is used, as in the kernel's page cache.
- * `ring_percent` is the size of a scan's ring, against that in the real cache.
+ * Create a simulator, or return NULL if memory runs out. `room` is the number of sampled pages
+ * that the added buffers hold. `scan_limits` has, for each relation, the size from which its scans
+ * use no ring, or 0. If it is NULL no ring is used, as in the kernel's page cache. `ring_percent`
+ * is the size of a scan's ring, as a percentage of its size in the real cache.
  */
 struct clock *clock_new(uint32_t buffers, uint32_t room, uint32_t shift,
                         const uint32_t *scan_limits, uint32_t ring_percent)
@@ -63,7 +67,7 @@ void clock_free(struct clock *clock)
     free(clock);
 }
 
-/* The link that leads to the page's node, or else the 0 that ends its chain. */
+/* Return the link that leads to the page's node, or else the 0 that ends its chain. */
 static uint16_t *link_to(struct clock *clock, uint32_t page)
 {
     uint16_t *link = &clock->buckets[page % BUCKETS];
@@ -79,7 +83,7 @@ static void unqueue(struct clock *clock, const struct node *node)
     clock->nodes[node->next].previous = node->previous;
 }
 
-/* Just behind the hand. */
+/* Put the node just behind the clock hand. */
 static void enqueue(struct clock *clock, struct node *node)
 {
     node->previous = clock->nodes[0].previous;
@@ -112,12 +116,12 @@ static void make_room(struct clock *clock)
     }
 }
 
-/* As a page that the real cache holds. */
+/* Add a node for a page that the real cache holds. */
 static struct node *add(struct clock *clock, uint32_t page)
 {
     struct node *node;
 
-    /* Only if so many evictions were lost that it seems to hold more than it can. */
+    /* Nodes run out only if lost evictions make the real cache seem to hold too many pages. */
     if (!clock->free && clock->used == CLOCK_NODES - 1)
         forget(clock, &clock->nodes[clock->nodes[0].next]);
     node = &clock->nodes[clock->free ?: ++clock->used];
@@ -128,7 +132,7 @@ static struct node *add(struct clock *clock, uint32_t page)
     return node;
 }
 
-/* From now on only the added buffers have it. */
+/* Note that the real cache evicted the page, so that only the added buffers hold it. */
 static void release(struct clock *clock, struct node *node, int uses)
 {
     int usage = node->usage + uses;
@@ -210,7 +214,7 @@ static void on_evicted(struct clock *clock, struct node *node, const struct page
         leave_others(clock, event->relation, was_cached);
 }
 
-/* `counts` gets the totals so far. */
+/* Replay the events, and copy the totals so far to `counts`. */
 void clock_feed(struct clock *clock, const struct page_event *events, uint64_t count,
                 struct clock_counts *counts)
 {

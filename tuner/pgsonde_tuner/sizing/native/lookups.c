@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: PostgreSQL
 /*
  * Replays every lookup of one SLRU through a banked cache of any size, the way the server would
- * serve them. Memory follows the size, not the events. The binding is replay.py.
+ * serve them. Memory grows with the size, not with the events. slru/replay.py is the binding.
  */
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,7 +14,7 @@ struct bank {
     uint64_t pages[BANK_SLOTS]; /* the most recently used first */
     /* The pages that first filled it. Whether they were cached already can't be known. */
     uint64_t first[BANK_SLOTS];
-    uint16_t undecided, reused; /* a bit for each of those */
+    uint16_t undecided, reused; /* a bit for each page in `first` */
     uint16_t used;
 };
 
@@ -24,7 +24,7 @@ struct cache {
     struct bank banks[];
 };
 
-/* Returns whether the page was there. The latest page is never evicted. */
+/* Use a page, and return whether the bank had it. The latest page is never evicted. */
 static inline bool touch(struct bank *bank, uint64_t page, uint64_t latest)
 {
     uint32_t at = 0;
@@ -42,8 +42,8 @@ static inline bool touch(struct bank *bank, uint64_t page, uint64_t latest)
 }
 
 /*
- * The size is a positive multiple of BANK_SLOTS, and the latest page is UINT64_MAX if unknown.
- * Returns NULL if memory runs out.
+ * Create a simulator, or return NULL if memory runs out. The size is a positive multiple of
+ * BANK_SLOTS, and the latest page is UINT64_MAX if unknown.
  */
 struct cache *lookups_new(uint32_t size, uint64_t latest)
 {
@@ -62,7 +62,7 @@ struct cache *lookups_new(uint32_t size, uint64_t latest)
     return cache;
 }
 
-/* Each value is page * 4 + outcome. */
+/* Replay lookups. Each value is page * 4 + outcome. */
 void lookups_feed(struct cache *cache, const uint64_t *values, uint64_t count)
 {
     for (const uint64_t *value = values; value < values + count; value++) {

@@ -4,8 +4,8 @@
  *
  * A page that is in the real cache is also in any larger one, where we call it held. The real
  * cache evicts in order of last use, so that order ranks the pages that only the larger cache
- * keeps, the idle ones. Hits are never needed. Memory follows the number of distinct pages, not
- * of events. The binding is replay.py.
+ * keeps, the idle ones. Hits are never needed. Memory grows with the number of distinct pages,
+ * not of events. slru/replay.py is the binding.
  */
 #include <stdbool.h>
 #include <stdint.h>
@@ -47,12 +47,12 @@ struct index {
 
 enum state { ABSENT, IDLE, HELD };
 
-/* The first nodes head each bank's ring of idle pages, oldest first; then comes one a page. */
+/* The first nodes head each bank's ring of idle pages, oldest first; each later one is a page. */
 struct node {
     uint32_t previous, next;
     union {
-        uint32_t bank; /* of a page */
-        uint32_t used; /* slots, of a bank */
+        uint32_t bank; /* in a page's node: its bank */
+        uint32_t used; /* in a bank's node: the slots in use */
     };
     uint32_t state;
 };
@@ -170,7 +170,7 @@ static inline void release(struct node *nodes, uint32_t at)
     evict_excess(nodes, bank);
 }
 
-/* Returns whether the page had to be brought in. */
+/* Mark a page as held by the real cache. Returns whether the model had to read it. */
 static inline bool hold(struct node *nodes, uint32_t at)
 {
     struct node *node = &nodes[at];
@@ -246,8 +246,8 @@ static inline struct step *observe(struct replay *replay, struct step *step, uin
     if (victim < UNSEEN)
         replay->pages[victim].slot = NONE;
     *step++ = (struct step){id, victim, op == OP_READ && !new_page};
-    /* It left its old slot unseen, for a read still in flight or, in a cache that is written to, a
-     * new page. */
+    /* If the page has moved, no event showed what took its old slot. That was a read still in
+     * flight or, in a cache that is written to, a new page. */
     replay->written |= op == OP_WRITE;
     if (page->slot != NONE && page->slot != slot && !replay->written) {
         replay->slots[page->slot] = NONE;

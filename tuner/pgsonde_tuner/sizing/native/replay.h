@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: PostgreSQL */
-/* What replay.py and clock.py call in libreplay.so. After a change, run `make bindings`. */
+/* The functions of libreplay.so that Python calls. After a change, run `make bindings`. */
 #pragma once
 
 #include <stdbool.h>
@@ -21,11 +21,11 @@ struct profile {
 
 #define CLOCK_NODES 32768
 
-/* Of the sample. Those in rings are counted when their buffer is taken back. */
+/* Counts of sampled pages. A read into a ring is counted as such when its buffer is recycled. */
 struct clock_counts {
     uint64_t reads, misses; /* the real cache's reads, and those that this size would have had */
-    uint64_t ring_reads, ring_misses, dropped; /* the last would have been in a ring here too */
-    uint64_t evictions, kept; /* kept now, of the pages that the real cache lacks */
+    uint64_t ring_reads, ring_misses, dropped; /* dropped: in a ring at this size too */
+    uint64_t evictions, kept; /* kept: the pages that only the added buffers hold now */
     uint64_t once; /* pages that were read, were not dropped, and have not been read again */
 };
 

@@ -23,7 +23,7 @@ from pgsonde_probes.recording.model import (
 __all__ = ["Disagreement", "disagreements"]
 
 _TOLERANCE = 0.2
-_LEAST_GAP = 50
+_MIN_DIFFERENCE = 50
 _STEPS_AHEAD = 3
 _REPORTED_WITHIN_NS = 12 * 10**9
 _KINDS = {"reads": Kind.SLRU_READ, "writes": Kind.SLRU_WRITE}
@@ -31,119 +31,134 @@ _KINDS = {"reads": Kind.SLRU_READ, "writes": Kind.SLRU_WRITE}
 
 @dataclass(frozen=True)
 class Disagreement:
-    """A count on which the trace and pg_stat_slru differ. As a string, it is the note."""
+    """A counter on which the trace and pg_stat_slru differ. `str()` gives the user's note."""
 
     cache: str
-    what: str
-    """reads or writes."""
+    counter: str
+    """The counter's name: "reads" or "writes"."""
     traced: int
     counted: int
-    """By pg_stat_slru."""
+    """The count according to pg_stat_slru."""
 
     def __str__(self) -> str:
         return (
-            f"Don't trust the figures for {self.cache}: pgsonde traced {self.traced:,} {self.what} "
-            f"where pg_stat_slru counted {self.counted:,}, which that view's lag does not explain."
+            f"Don't trust the figures for {self.cache}: pgsonde traced {self.traced:,} "
+            f"{self.counter} where pg_stat_slru counted {self.counted:,}, which that view's lag "
+            "does not explain."
         )
 
 
 def disagreements(recording: Recording) -> dict[str, Disagreement]:
-    """By cache. pg_csnlog has no row of its own in the view, and is not checked."""
+    """Return the caches whose traced counts contradict pg_stat_slru, by name.
+
+    pg_csnlog has no row of its own in that view, and is not checked.
+    """
     recording = recording.unbroken("slru_io")
     found: dict[str, Disagreement] = {}
     for cache in CACHES if recording.intervals else ():
-        for what in _KINDS:
-            for samples in _between_resets(recording, cache, what):
-                if result := _missed(recording, samples, cache, what) or _invented(
-                    recording, samples, cache, what
-                ):
+        for counter in _KINDS:
+            for polls in _between_resets(recording, cache, counter):
+                checked = recording, polls, cache, counter
+                if result := _undercount(*checked) or _overcount(*checked):
                     found.setdefault(cache, result)
     return found
 
 
-def _count(sample: Poll, cache: str, what: str) -> int:
-    return int(getattr(sample.slrus[cache], what))
+def _count(poll: Poll, cache: str, counter: str) -> int:
+    return int(getattr(poll.slrus[cache], counter))
 
 
 def _is_far_above(larger: int, smaller: int) -> bool:
-    return larger - smaller >= max(_LEAST_GAP, _TOLERANCE * larger)
+    return larger - smaller >= max(_MIN_DIFFERENCE, _TOLERANCE * larger)
 
 
-def _between_resets(recording: Recording, cache: str, what: str) -> Iterator[list[Poll]]:
-    """A promotion counts as one, because the startup process then reports all that it did."""
+def _between_resets(recording: Recording, cache: str, counter: str) -> Iterator[list[Poll]]:
+    """Split the polls wherever the counter was reset.
+
+    A promotion counts as a reset, because the startup process then reports all that it did.
+    """
     part: list[Poll] = []
-    for sample in recording.polls:
-        if cache not in sample.slrus or sample.time_ns > recording.intervals[-1].end_ns:
+    for poll in recording.polls:
+        if cache not in poll.slrus or poll.time_ns > recording.intervals[-1].end_ns:
             continue
         if part and (
-            _count(sample, cache, what) < _count(part[-1], cache, what)
-            or sample.in_recovery != part[-1].in_recovery
+            _count(poll, cache, counter) < _count(part[-1], cache, counter)
+            or poll.in_recovery != part[-1].in_recovery
         ):
             yield part
             part = []
-        part.append(sample)
+        part.append(poll)
     if part:
         yield part
 
 
-def _busy_since(sample: Poll, time_ns: int) -> set[int | None] | None:
-    """The processes that have had no chance to report since then. None if too many to list."""
-    seconds = (sample.time_ns - time_ns) / 1e9
-    if sample.busy is None:
-        return {each.pid for each in sample.oldest if (each.seconds or 0) >= seconds}
-    pids: set[int | None] = {pid for pid, age in sample.busy if age >= seconds}
+def _busy_since(poll: Poll, time_ns: int) -> set[int | None] | None:
+    """Return the PIDs that have had no chance to report their counts since `time_ns`.
+
+    Return None if there were too many for the poll to list.
+    """
+    seconds = (poll.time_ns - time_ns) / 1e9
+    if poll.busy is None:
+        return {each.pid for each in poll.oldest if (each.seconds or 0) >= seconds}
+    pids: set[int | None] = {pid for pid, age in poll.busy if age >= seconds}
     return pids if len(pids) < MAX_BUSY else None
 
 
-def _missed(
-    recording: Recording, samples: Sequence[Poll], cache: str, what: str
+def _undercount(
+    recording: Recording, polls: Sequence[Poll], cache: str, counter: str
 ) -> Disagreement | None:
-    """The view keeps pulling ahead, in steps in which no work from before the window ended."""
-    if _count(samples[-1], cache, what) - _count(samples[0], cache, what) < _LEAST_GAP:
+    """Return a disagreement if pg_stat_slru keeps pulling ahead of the trace.
+
+    Only the steps between polls in which no work from before the window ended are counted.
+    """
+    if _count(polls[-1], cache, counter) - _count(polls[0], cache, counter) < _MIN_DIFFERENCE:
         return None
     intervals = recording.intervals
     began_ns, ends = intervals[0].start_ns, [interval.end_ns for interval in intervals]
     each = (i.counts.get(cache) for i in intervals)
-    traced = list(accumulate(getattr(c, what) + c.lost if c else 0 for c in each))
+    traced = list(accumulate(getattr(c, counter) + c.lost if c else 0 for c in each))
     counted = widest = steps = 0
     ended_before = False
     result = None
-    for before, after in pairwise(samples):
+    for before, after in pairwise(polls):
         earlier, later = _busy_since(before, began_ns), _busy_since(after, began_ns)
         ended = earlier is None or later is None or not earlier <= later
-        # On 14 a report takes up to half a second to show.
+        # On PostgreSQL 14 a report takes up to half a second to show.
         skip, ended_before = ended or ended_before or before.time_ns < began_ns, ended
         if skip:
             continue
-        counted += _count(after, cache, what) - _count(before, cache, what)
+        counted += _count(after, cache, counter) - _count(before, cache, counter)
         seen = traced[bisect_left(ends, after.time_ns)]
         if counted - seen > widest:
             widest, steps = counted - seen, steps + 1
             if steps >= _STEPS_AHEAD and _is_far_above(counted, seen):
-                result = Disagreement(cache, what, seen, counted)
+                result = Disagreement(cache, counter, seen, counted)
     return result
 
 
-def _invented(
-    recording: Recording, samples: Sequence[Poll], cache: str, what: str
+def _overcount(
+    recording: Recording, polls: Sequence[Poll], cache: str, counter: str
 ) -> Disagreement | None:
-    """Clients that have been idle since were traced doing more than the whole server counted."""
-    first, last = samples[0], samples[-1]
+    """Return a disagreement if the trace has more I/O than pg_stat_slru counted in all.
+
+    Only the I/O of clients that have since been idle is compared, as they must have reported it.
+    """
+    first, last = polls[0], polls[-1]
     if version(recording.header.major_version).has_stats_collector or last.busy is None:
         return None
     due_ns = last.time_ns - _REPORTED_WITHIN_NS
     due = [i for i in recording.intervals if first.time_ns <= i.start_ns and i.end_ns <= due_ns]
-    counted = _count(last, cache, what) - _count(first, cache, what)
-    at_most = sum(getattr(i.counts[cache], what) for i in due if cache in i.counts)
+    counted = _count(last, cache, counter) - _count(first, cache, counter)
+    at_most = sum(getattr(i.counts[cache], counter) for i in due if cache in i.counts)
     if not _is_far_above(at_most, counted):
         return None
     silent: set[int | None] = set()
-    for sample in samples:
-        if sample.time_ns >= due_ns:
-            if (busy := _busy_since(sample, due_ns)) is None:
+    for poll in polls:
+        if poll.time_ns >= due_ns:
+            if (busy := _busy_since(poll, due_ns)) is None:
                 return None
             silent |= busy
-    wanted = _KINDS[what], list(ALL_CACHES).index(cache)
+    wanted = _KINDS[counter], list(ALL_CACHES).index(cache)
     traced = sum(
         row.times
         for interval in due
@@ -153,4 +168,4 @@ def _invented(
         and (context := recording.store.context(row.context))
         and context.backend_type == "client backend"
     )
-    return Disagreement(cache, what, traced, counted) if _is_far_above(traced, counted) else None
+    return Disagreement(cache, counter, traced, counted) if _is_far_above(traced, counted) else None

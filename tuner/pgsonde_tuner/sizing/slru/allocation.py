@@ -12,7 +12,7 @@ __all__ = ["share_memory"]
 def share_memory(
     curves: Mapping[str, Curve], needed: Mapping[str, int], wanted: Mapping[str, int], limit: int
 ) -> dict[str, int]:
-    """The largest size that each cache may have; its current one if it may not grow.
+    """Return each cache's largest affordable size, or its current size if it may not grow.
 
     A cache that grows counts with its whole new size. Memory goes first to where a byte saves the
     most time, then to the other caches that are short of their need, and last to headroom.
@@ -25,17 +25,17 @@ def share_memory(
     def spare(name: str) -> int:
         return limit - sum(cost(other, size) for other, size in sizes.items() if other != name)
 
-    def worth(name: str, size: int) -> float:
+    def gain_per_byte(name: str, size: int) -> float:
         gain = curves[name].seconds_saved(size) - curves[name].seconds_saved(sizes[name])
         return gain / (cost(name, size) - cost(name, sizes[name]))
 
     while steps := [
-        (worth(name, size), name, size)
+        (gain_per_byte(name, size), name, size)
         for name in needed
         for size in curves[name].evaluated
         if sizes[name] < size <= needed[name]
         and cost(name, size) <= spare(name)
-        and worth(name, size) > 0
+        and gain_per_byte(name, size) > 0
     ]:
         _, name, size = max(steps)
         sizes[name] = size

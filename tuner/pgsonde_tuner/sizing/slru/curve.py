@@ -18,7 +18,7 @@ _SEARCH_STEPS = 8
 
 
 def round_up(buffers: float) -> int:
-    """The next valid size."""
+    """Round a number of buffers up to whole banks, but not beyond the largest SLRU size."""
     return min(MAX_BUFFERS, math.ceil(buffers / BANK_SLOTS) * BANK_SLOTS)
 
 
@@ -35,7 +35,7 @@ def _usable_lookups(recording: Recording, cache: str) -> int | None:
 
 
 class Curve:
-    """One cache's predictions. Each size is replayed once, when it is first asked for."""
+    """One SLRU's predicted reads at each size. A size is replayed when it is first asked for."""
 
     def __init__(self, recording: Recording, cache: str, current: int, also: Iterable[int]) -> None:
         self.cache, self.current = cache, current
@@ -48,7 +48,7 @@ class Curve:
         self._evaluate([*self.doublings[:FIRST_DOUBLINGS], MAX_BUFFERS, *also], need_profile=True)
         self._evaluate(self.doublings)
         self.lookups = _usable_lookups(recording, cache)
-        """How many were traced, if sizes below the current one can be predicted."""
+        """The number of traced lookups, or None if smaller sizes can't be predicted."""
         halves = {round_up(current >> n) for n in range(1, current.bit_length())}
         self.halvings = [] if self.lookups is None else sorted(halves - {current})
         self._smaller: dict[int, Prediction] = {}
@@ -92,31 +92,34 @@ class Curve:
             exact=True,
         )
 
-    def smallest_with(self, most_reads: int) -> int:
-        """The smallest size, to an eighth of a halving, that surely needn't read more than this."""
+    def smallest_with(self, max_reads: int) -> int:
+        """Return the smallest size whose certain reads are at most `max_reads`.
+
+        The search ends within an eighth of a halving.
+        """
 
         def first_fit(sizes: list[int], otherwise: int) -> int:
             self._evaluate_smaller(sizes)
-            return next((s for s in sizes if self._smaller[s].certain <= most_reads), otherwise)
+            return next((s for s in sizes if self._smaller[s].certain <= max_reads), otherwise)
 
         high = first_fit(self.halvings, self.current)
         between = {round_up(high / 2 * (1 + n / _SEARCH_STEPS)) for n in range(1, _SEARCH_STEPS)}
         return first_fit(sorted(size for size in between if size < high), high)
 
     def reads(self, size: int) -> int:
-        """The predicted reads at that size."""
+        """Return the predicted reads at a size no smaller than the current one."""
         if size == self.current:
             return self.counts.reads
         self._evaluate([size])
         return self._predictions[size].certain + self._predictions[size].likely
 
     def seconds_saved(self, size: int) -> float:
-        """The avoided reads at the window's mean latency. Lock waits come on top of this."""
+        """Return the read time that a size avoids, at the mean latency and without lock waits."""
         avoided = self.counts.reads - self.reads(size)
         return avoided * self.counts.read_ns / max(1, self.counts.reads) / 1e9
 
     def point(self, size: int) -> CurvePoint:
-        """The prediction for that size, with its bounds and the time saved."""
+        """Return the prediction for a size, with its bounds and the time saved."""
         if size < self.current:
             return self._smaller_point(size)
         reads = self.reads(size)
@@ -132,7 +135,7 @@ class Curve:
         )
 
     def smallest_sufficient(self, limit: int) -> int:
-        """The smallest size that avoids nearly all the reads that any size up to the limit does."""
+        """Return the smallest size that avoids nearly all the reads that any up to `limit` does."""
         self._evaluate([limit])
         fewest = min(self.reads(size) for size in [self.current, *self.evaluated] if size <= limit)
         target = self.counts.reads - NEARLY_ALL * (self.counts.reads - fewest)

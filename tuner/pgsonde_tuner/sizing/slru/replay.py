@@ -1,4 +1,4 @@
-"""The typed binding of native/: one pass over a cache's events, for many sizes at once."""
+"""Replays an SLRU's events through the simulators in native/, for many sizes in one pass."""
 
 import ctypes
 from array import array
@@ -26,25 +26,25 @@ _UNLIMITED = 2**64 - 1
 
 @dataclass(frozen=True)
 class Prediction:
-    """The reads at one size."""
+    """The predicted reads of an SLRU at one size."""
 
     certain: int
     """Reads that this size would have had, whatever was cached before the window."""
     uncertain: int
     """First reads of a page that may or may not have been cached."""
     likely: int
-    """How many of the uncertain ones it would probably have had."""
+    """The number of the uncertain reads that this size would probably have had."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Counts of distinct pages."""
+    """The numbers of distinct pages in a replay, by how they were used."""
 
     read_once: int = 0
     read_twice: int = 0
     created: int = 0
     early: int = 0
-    """In use in the first half of the window."""
+    """The pages in use in the first half of the window. `late` counts the second half."""
     late: int = 0
 
 
@@ -63,23 +63,23 @@ def _check_sizes(sizes: Sequence[int]) -> None:
 
 
 def _early_events(recording: Recording, events: Events) -> int:
-    """About how many of them are in the window's first half."""
+    """Estimate how many of an interval's events are in the first half of the window."""
     middle_ns = (recording.intervals[0].start_ns + recording.intervals[-1].end_ns) // 2
     start_ns, end_ns = events.interval.start_ns, events.interval.end_ns
     return events.count * max(0, middle_ns - start_ns) // max(1, end_ns - start_ns)
 
 
 def replay(
-    recording: Recording, cache: str, sizes: Sequence[int], most_reads: int = _UNLIMITED
+    recording: Recording, cache: str, sizes: Sequence[int], max_reads: int = _UNLIMITED
 ) -> tuple[dict[int, Prediction], Profile]:
-    """Predicts the reads of a banked cache of each size, none smaller than the recorded one.
+    """Predict the reads of a banked cache at each size, none smaller than the recorded one.
 
-    A size that would have more than `most_reads` is dropped early, and left out. If all are, the
-    profile is incomplete.
+    A size that would have more than `max_reads` is dropped early, and left out. If every size is
+    dropped, the profile is incomplete.
     """
     _check_sizes(sizes)
     native = library()
-    handle = native.replay_new(array("I", sizes).tobytes(), len(sizes), most_reads)
+    handle = native.replay_new(array("I", sizes).tobytes(), len(sizes), max_reads)
     _check(handle)
     try:
         resident = recording.header.caches[cache].resident or ()
@@ -105,16 +105,16 @@ def replay(
     by_size = {
         size: _prediction(row)
         for size, row in zip(sizes, predictions, strict=True)
-        if row.certain <= most_reads
+        if row.certain <= max_reads
     }
     return by_size, Profile(**{f.name: getattr(profile, f.name) for f in fields(Profile)})
 
 
 def replay_lookups(recording: Recording, cache: str, sizes: Sequence[int]) -> dict[int, Prediction]:
-    """Predicts the reads of sizes below the recorded one, from a recording with hits."""
+    """Predict the reads at sizes below the recorded one, from a recording with hits."""
     _check_sizes(sizes)
     native = library()
-    # It is never evicted. Just after a wraparound this is wrong, until a page is made.
+    # The latest page is never evicted. It has the highest number, except just after a wraparound.
     resident = recording.header.caches[cache].resident or ()
     latest = max((page for _, page in resident), default=2**64 - 1)
     with ExitStack() as stack:

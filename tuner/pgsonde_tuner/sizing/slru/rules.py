@@ -6,62 +6,65 @@ from ... import policy
 from ...activity import rates
 from ...activity.summary import summarise
 from ...advice import Verdict
-from ..window import MAX_LOST_SHARE, MIN_SECONDS, TOO_SHORT, no_load
+from ..window import MAX_LOST_SHARE, MIN_SECONDS, TOO_SHORT, no_load_reason
 from .curve import Curve, round_up
 
 __all__ = [
     "WORTH_ADDING",
+    "cache_threshold",
+    "change_needed",
+    "grows_by_reload",
     "growth_pages_per_second",
     "objection",
-    "reloads",
+    "restart_threshold",
     "saved_load",
     "smaller_size",
-    "threshold",
     "with_headroom",
-    "worth",
-    "worth_a_restart",
 ]
 
 MIN_READS = 100
 MAX_UNSETTLED_SHARE = 0.1
 WORTH_ADDING = 0.1
-"""Of what is worth a restart, once there is to be one."""
+"""The share of the restart threshold that a cache must save if a restart is due anyway."""
 BUSIEST_SECONDS = 60.0
 HEADROOM_SECONDS = 600.0
 MAX_HEADROOM_FACTOR = 4
-HARMLESS_READS_A_SECOND = 1
+HARMLESS_READS_PER_SECOND = 1
 SHRINK_MARGIN = 2
 
 
-def _busiest(recording: Recording, *caches: str) -> tuple[float, int]:
-    """Seconds of reading a second in the busiest minute, or in a shorter whole, and its end."""
+def _peak_read_load(recording: Recording, *caches: str) -> tuple[float, int]:
+    """Return the caches' read time per second in the busiest minute, and that minute's end.
+
+    A recording of under a minute is taken whole.
+    """
     span_ns = min(recording.seconds, BUSIEST_SECONDS) * 1e9
     costs = [
         (interval.end_ns, sum(interval.counts[c].read_ns for c in caches if c in interval.counts))
         for interval in recording.intervals
         if interval.counts
     ]
-    first, total, most = 0, 0, (0, 0)
+    first, total, peak = 0, 0, (0, 0)
     for end_ns, read_ns in costs:
         total += read_ns
         while end_ns - costs[first][0] > span_ns:
             total -= costs[first][1]
             first += 1
-        most = max(most, (total, end_ns))
-    return most[0] / span_ns if span_ns else 0.0, most[1]
+        peak = max(peak, (total, end_ns))
+    return peak[0] / span_ns if span_ns else 0.0, peak[1]
 
 
 def _read_load(recording: Recording, cache: str) -> float:
-    return _busiest(recording, cache)[0]
+    return _peak_read_load(recording, cache)[0]
 
 
-def worth_a_restart(recording: Recording) -> float:
-    """The seconds of reading a second whose saving the policy would call costly to go without.
+def restart_threshold(recording: Recording) -> float:
+    """Return the read time per second that a resize must save to be worth a restart.
 
-    A read also holds up those who wait for its cache's locks, which counts for as much again at
-    most. Time in the queue for a CPU is left out: a read has its share of that as of the rest.
+    A read also holds up the sessions that wait for its cache's locks, which counts for at most as
+    much again. Time queued for a CPU is left out, since it slows reads and other work alike.
     """
-    load, end_ns = _busiest(recording, *ALL_CACHES)
+    load, end_ns = _peak_read_load(recording, *ALL_CACHES)
     if load < WORTH_ADDING * policy.least_costly_load(0):
         return policy.least_costly_load(0)
     minute = recording.between(end_ns - round(BUSIEST_SECONDS * 1e9), end_ns)
@@ -73,47 +76,53 @@ def worth_a_restart(recording: Recording) -> float:
     return policy.least_costly_load(active - waited + counted) * load / (load + counted)
 
 
-def reloads(recording: Recording, cache: str) -> bool:
-    """Whether a reload can make that cache larger."""
+def grows_by_reload(recording: Recording, cache: str) -> bool:
+    """Return whether a reload can make the cache larger."""
     state = recording.header.caches[cache]
     return (state.limit or 0) > (state.buffers or 0)
 
 
-def worth(recording: Recording, cache: str) -> str:
-    """The end of a sentence, on a gain that is too small."""
-    return f"worth a {'change' if reloads(recording, cache) else 'restart'}."
+def change_needed(recording: Recording, cache: str) -> str:
+    """Return what growing the cache takes, as a noun: "change" for a reload, or "restart"."""
+    return "change" if grows_by_reload(recording, cache) else "restart"
 
 
 def saved_load(recording: Recording, curve: Curve, avoided_reads: int) -> float:
-    """The seconds a second that avoiding so many reads would save."""
+    """Return the read time per second that avoiding so many of the cache's reads would save."""
     return avoided_reads / max(1, curve.counts.reads) * _read_load(recording, curve.cache)
 
 
-def threshold(recording: Recording, bar: float) -> float:
-    """What one cache must save. One restart serves all, so together they may clear a lower bar."""
+def cache_threshold(recording: Recording, restart_load: float) -> float:
+    """Return the read time per second that one cache must save to be grown.
+
+    One restart serves all the caches, so the threshold is lower if together they justify one.
+    """
     total = sum(_read_load(recording, cache) for cache in ALL_CACHES)
-    return WORTH_ADDING * bar if total >= bar else bar
+    return WORTH_ADDING * restart_load if total >= restart_load else restart_load
 
 
-def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict, str] | None:
-    """Why not to grow this cache; None if that would save `least` seconds a second or more."""
+def objection(recording: Recording, curve: Curve, min_load: float) -> tuple[Verdict, str] | None:
+    """Return a verdict and a reason not to grow the cache, or None if it should grow.
+
+    It should grow if that saves at least `min_load` seconds of reading per second.
+    """
     reads, lost = curve.counts.reads, curve.counts.lost
-    unknown = Verdict.INSUFFICIENT_DATA
+    unknown, step = Verdict.INSUFFICIENT_DATA, change_needed(recording, curve.cache)
     if not recording.intervals:
         return unknown, "Its reads were not traced in this window."
     if lost > MAX_LOST_SHARE * (reads + curve.counts.writes):
         return unknown, f"{lost:,} of its events were lost, too many to replay. Record again."
-    if doubt := no_load(recording):
+    if doubt := no_load_reason(recording):
         return unknown, doubt
 
-    if saved_load(recording, curve, reads) < least:
+    if saved_load(recording, curve, reads) < min_load:
         if recording.seconds < MIN_SECONDS:
             return unknown, TOO_SHORT
         if not reads:
             return Verdict.KEEP, "It had no reads, so a larger size would gain nothing."
         return Verdict.KEEP, (
             f"Its reads took {curve.counts.read_ns / 1e9:.3f} s in all; "
-            f"avoiding them is not {worth(recording, curve.cache)}"
+            f"avoiding them is not worth a {step}."
         )
     if curve.current >= ALL_CACHES[curve.cache].max_buffers:
         return Verdict.KEEP, "It is at the 1 GB limit. Only a narrower range of pages would help."
@@ -124,8 +133,8 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
         )
 
     avoidable = reads - curve.reads(MAX_BUFFERS)
-    if saved_load(recording, curve, avoidable) < least:
-        if saved_load(recording, curve, avoidable + curve.profile.read_once) >= least:
+    if saved_load(recording, curve, avoidable) < min_load:
+        if saved_load(recording, curve, avoidable + curve.profile.read_once) >= min_load:
             return unknown, (
                 f"{curve.profile.read_once:,} of its pages were read only once: either a single "
                 "scan, which no size helps, or a working set too wide for this window. "
@@ -133,8 +142,7 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
             )
         return (
             Verdict.KEEP,
-            "Even the largest size would avoid too few reads to be "
-            f"{worth(recording, curve.cache)}",
+            f"Even the largest size would avoid too few reads to be worth a {step}.",
         )
     if 2 * curve.profile.read_twice > MAX_UNSETTLED_SHARE * avoidable:
         return unknown, (
@@ -145,7 +153,7 @@ def objection(recording: Recording, curve: Curve, least: float) -> tuple[Verdict
 
 
 def growth_pages_per_second(recording: Recording, curve: Curve) -> float:
-    """New pages count as growth only as far as old ones stay in use."""
+    """Return how fast the working set grows. New pages count only while old ones stay in use."""
     if not recording.seconds:
         return 0.0
     profile = curve.profile
@@ -153,12 +161,12 @@ def growth_pages_per_second(recording: Recording, curve: Curve) -> float:
 
 
 def with_headroom(needed: int, growth: float) -> int:
-    """The needed size plus ten minutes of growth, which is in pages a second."""
+    """Return the needed size plus ten minutes of `growth`, which is in pages per second."""
     return round_up(min(needed + growth * HEADROOM_SECONDS, needed * MAX_HEADROOM_FACTOR))
 
 
 def _default_size(recording: Recording, cache: Cache) -> int:
-    """At least what the server would choose by itself. Without SQL, the most that it could."""
+    """Return at least the size that the server would choose, or without SQL the most it could."""
     if not cache.auto_sized:
         return 32
     shared = recording.settings.get("shared_buffers")
@@ -169,19 +177,21 @@ def _default_size(recording: Recording, cache: Cache) -> int:
 
 
 def smaller_size(recording: Recording, curve: Curve) -> tuple[int, int] | None:
-    """What an oversized cache needs, and that with headroom. None unless it would free half."""
+    """Return the size that an oversized cache needs, and that size with headroom.
+
+    Return None unless shrinking would free at least half of the cache.
+    """
     if (curve.lookups or 0) < MIN_READS or recording.seconds < MIN_SECONDS:
         return None
     if (autosize := recording.settings.get("slru_autosize")) and autosize.value == "on":
         return None
     cache = ALL_CACHES[curve.cache]
-    harmless = int(HARMLESS_READS_A_SECOND * recording.seconds)
+    harmless = int(HARMLESS_READS_PER_SECOND * recording.seconds)
     needed = curve.smallest_with(curve.counts.reads + harmless)
     # In a window where most pages turned up just once, much of the working set is still unseen.
     point = curve.point(needed)
-    if (point.predicted_reads or 0) - (
-        point.min_reads or 0
-    ) > harmless + MAX_UNSETTLED_SHARE * needed:
+    uncertain = (point.predicted_reads or 0) - (point.min_reads or 0)
+    if uncertain > harmless + MAX_UNSETTLED_SHARE * needed:
         return None
     created = rates.stat_total(recording.polls, cache.name, lambda stat: stat.zeroed)
     if created is None:

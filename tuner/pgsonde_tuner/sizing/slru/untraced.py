@@ -1,4 +1,4 @@
-"""What can be said of a cache whose reads were not traced, since only samples were taken."""
+"""The advice on an SLRU whose single reads were not traced."""
 
 from dataclasses import replace
 
@@ -11,19 +11,19 @@ __all__ = ["from_statistics", "with_counts", "with_statistics"]
 
 
 def with_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
-    """The same advice, with the counts that pg_stat_slru gives for this recording."""
-    name, samples = cache.cache.name, recording.polls
-    counts = rates.reported(samples, name)
+    """Return the advice with the counts that pg_stat_slru gives for this recording."""
+    name, polls = cache.cache.name, recording.polls
+    counts = rates.reported(polls, name)
     return replace(
         cache,
         counts=counts or Counts(),
         source="pg_stat_slru" if counts else None,
-        hits=rates.hits(samples, name),
+        hits=rates.hits(polls, name),
     )
 
 
 def with_counts(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
-    """The same advice, with the counts of another window: traced ones, if it is all exact."""
+    """Return the advice with this recording's counts: traced if possible, else pg_stat_slru's."""
     if recording.sampled_seconds:
         return with_statistics(cache, recording)
     name = cache.cache.name
@@ -32,10 +32,13 @@ def with_counts(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
 
 
 def from_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
-    """That view can't clear a cache: a statement that is still running has reported nothing."""
+    """Return the advice with pg_stat_slru's counts, and the reason why it has no size.
+
+    That view can't show that a cache is large enough: a running statement has reported nothing.
+    """
     cache = with_statistics(cache, recording)
     if not recording.is_all_sampled:
-        reason = "Sizing needs single reads at today's size, and this range has only their sums."
+        reason = "Sizing needs single reads at the current size, and this range has only rollups."
     elif cache.reads and recording.header.only_sql:
         reason = "It has too few reads for an estimate, and SQL doesn't show what they cost."
     elif cache.reads:

@@ -29,19 +29,22 @@ _UNTRUSTED = Verdict.INSUFFICIENT_DATA, "The trace disagrees with pg_stat_slru."
 def size_slrus(
     recording: Recording, at: Sequence[int] = (), max_memory: int | None = None
 ) -> dict[str, CacheAdvice]:
-    """The costly part, which a live view repeats less often than the rest."""
-    allowance = MemoryBudget.of(recording, max_memory)
+    """Return the advice on each SLRU, by name. `at` adds sizes to each curve.
+
+    This replays the recording, so a live view calls it less often than the rest of the advice.
+    """
+    budget = MemoryBudget.of(recording, max_memory)
     whole, recording = recording, at_last_sizes(recording)
     if whole.intervals and not recording.intervals:
         return {
             n: _cache_advice(recording, n, None, _JUST_RESIZED, at) for n in whole.header.caches
         }
-    only_sums = recording.episodes is not None and not recording.unbroken("slru_io").intervals
-    if recording.is_all_sampled or only_sums:
+    only_rollups = recording.episodes is not None and not recording.unbroken("slru_io").intervals
+    if recording.is_all_sampled or only_rollups:
         caches = (_cache_advice(recording, n, None, None, ()) for n in recording.header.caches)
         counted = {each.cache.name: from_statistics(each, recording) for each in caches}
         only_sql = recording.header.only_sql and recording.polls
-        return with_estimates(counted, recording, allowance) if only_sql else counted
+        return with_estimates(counted, recording, budget) if only_sql else counted
     recording = recording.unbroken("slru_io")  # a replay across a gap would miss its evictions
     curves = {
         name: Curve(recording, name, current, at)
@@ -50,30 +53,30 @@ def size_slrus(
     }
     untrusted = disagreements(recording)
     curves = {name: curve for name, curve in curves.items() if name not in untrusted}
-    decisions = _decide(recording, curves, allowance) | dict.fromkeys(untrusted, _UNTRUSTED)
+    decisions = _decide(recording, curves, budget) | dict.fromkeys(untrusted, _UNTRUSTED)
     return {
         name: _with_memory_limit(
-            _cache_advice(recording, name, curves.get(name), decisions.get(name), at), allowance
+            _cache_advice(recording, name, curves.get(name), decisions.get(name), at), budget
         )
         for name in recording.header.caches
     }
 
 
-def _with_memory_limit(cache: CacheAdvice, allowance: MemoryBudget) -> CacheAdvice:
+def _with_memory_limit(cache: CacheAdvice, budget: MemoryBudget) -> CacheAdvice:
     """Add to the reason for a larger size that memory limits it, or that the limits are unknown."""
     if not (growth := cache.growth):
         return cache
-    reason, (_, limit) = cache.reason, allowance.for_slrus()
+    reason, (_, limit) = cache.reason, budget.for_slrus()
     if growth.point.buffers < growth.needed_buffers and limit is not Limit.MAX_MEMORY:
         reason += f" It needs {growth.needed_buffers:,}, but {limit.words} doesn't allow that."
-    return replace(cache, reason=f"{reason} {allowance.caveat}".strip())
+    return replace(cache, reason=f"{reason} {budget.caveat}".strip())
 
 
 def _decide(
-    recording: Recording, curves: Mapping[str, Curve], allowance: MemoryBudget
+    recording: Recording, curves: Mapping[str, Curve], budget: MemoryBudget
 ) -> dict[str, _Decision]:
-    bar = rules.worth_a_restart(recording)
-    least = rules.threshold(recording, bar)
+    restart_load = rules.restart_threshold(recording)
+    cache_load = rules.cache_threshold(recording, restart_load)
     decisions: dict[str, _Decision] = {}
     needed, wanted = {}, {}
     for name, curve in curves.items():
@@ -81,8 +84,12 @@ def _decide(
             reason = "A listener keeps the queue from being emptied, which no size cures."
             decisions[name] = Verdict.KEEP, reason
             continue
-        own = min(least, policy.NOTICEABLE_LOAD) if rules.reloads(recording, name) else least
-        if objection := rules.objection(recording, curve, own):
+        min_load = (
+            min(cache_load, policy.NOTICEABLE_LOAD)
+            if rules.grows_by_reload(recording, name)
+            else cache_load
+        )
+        if objection := rules.objection(recording, curve, min_load):
             decisions[name] = objection
             if objection[0] is Verdict.KEEP and (smaller := rules.smaller_size(recording, curve)):
                 enough, size = smaller
@@ -94,10 +101,10 @@ def _decide(
         if needed[name] <= (limit := recording.header.caches[name].limit or 0):
             wanted[name] = min(wanted[name], limit)  # headroom is not worth a restart
 
-    most_bytes, bound = allowance.for_slrus()
+    max_bytes, bound = budget.for_slrus()
     sizes = dict(wanted)
-    if sum(size * ALL_CACHES[name].buffer_bytes for name, size in sizes.items()) > most_bytes:
-        sizes = share_memory(curves, needed, wanted, most_bytes)
+    if sum(size * ALL_CACHES[name].buffer_bytes for name, size in sizes.items()) > max_bytes:
+        sizes = share_memory(curves, needed, wanted, max_bytes)
     saved = {}
     for name, size in sizes.items():
         curve = curves[name]
@@ -105,18 +112,21 @@ def _decide(
             size = sizes[name] = curve.smallest_sufficient(size)
         saved[name] = rules.saved_load(recording, curve, curve.counts.reads - curve.reads(size))
 
-    restart = sum(saved.values()) >= bar
+    restart = sum(saved.values()) >= restart_load
     for name, size in sizes.items():
         by_reload = size <= (recording.header.caches[name].limit or 0)
-        worth = rules.worth(recording, name)
-        if (restart and saved[name] >= rules.WORTH_ADDING * bar) or (
+        worth = f"worth a {rules.change_needed(recording, name)}."
+        if (restart and saved[name] >= rules.WORTH_ADDING * restart_load) or (
             by_reload and saved[name] >= policy.NOTICEABLE_LOAD
         ):
             capped = size < wanted[name] and bound is Limit.MAX_MEMORY
             decisions[name] = _recommend(recording, curves[name], size, needed[name], capped)
         elif size < needed[name]:
             reason = f"It needs {needed[name]:,} buffers; what fits within {bound.words}"
-            decisions[name] = Verdict.KEEP, f"{reason} is not {worth} {allowance.unknown}".strip()
+            decisions[name] = (
+                Verdict.KEEP,
+                f"{reason} is not {worth} {budget.unknown_reason}".strip(),
+            )
         else:
             decisions[name] = Verdict.KEEP, f"The reads that it could avoid are not {worth}"
     return decisions
@@ -141,7 +151,7 @@ def _recommend(
 
 
 def _points(curve: Curve, extra: Sequence[int]) -> tuple[CurvePoint, ...]:
-    """The halvings, the current size, the doublings until the curve is flat, and the extra ones."""
+    """Return the points of the halvings, the doublings until the curve is flat, and `extra`."""
     floor = curve.reads(MAX_BUFFERS)
     falling = sum(curve.reads(size) > floor for size in curve.doublings)
     doublings = curve.doublings[: max(FIRST_DOUBLINGS, falling + 1)]
@@ -175,7 +185,7 @@ def _cache_advice(
                 f"This server has no {cache.setting} setting. On pgsonde's patched 15, or on "
                 f"PostgreSQL 17 or later, {gain}"
             )
-        if name == "notify" and all(s.notify_queue_pages is None for s in recording.polls):
+        if name == "notify" and all(p.notify_queue_pages is None for p in recording.polls):
             reason += " The queue was not measured: first rule out a listener in a transaction."
         at = [*at, recommendation.point.buffers]
     else:

@@ -14,7 +14,7 @@ import click
 import pytest
 
 from pgsonde_cli.main import main
-from pgsonde_tuner.findings import ABOUT
+from pgsonde_tuner.findings import KINDS
 from pgsonde_workloads.scenario import all_scenarios
 from tests.helpers.support import PGSONDE, ROOT, bindir, wait_until
 
@@ -44,10 +44,10 @@ def test_the_readme_lists_every_page():
 
 def test_each_kind_of_finding_has_its_row_and_its_scenario():
     findings, scenarios = (ROOT / "docs/findings.md").read_text(), all_scenarios()
-    for kind, about in ABOUT.items():
+    for kind, about in KINDS.items():
         assert f"| `{kind}` | {about.nature.name.lower()} |" in findings
         assert kind.replace("_", "-") in scenarios or kind == "standby_visibility"
-    assert f"{len(ABOUT)} kinds of trouble" in (ROOT / "README.md").read_text()
+    assert f"{len(KINDS)} kinds of trouble" in (ROOT / "README.md").read_text()
 
 
 def flags(command):

@@ -8,7 +8,7 @@ import pytest
 
 from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
-from pgsonde_tuner.findings import ABOUT
+from pgsonde_tuner.findings import KINDS
 from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
 from tests.helpers.managed import add_monitor, front, record_command
@@ -74,7 +74,7 @@ def behind_a_pooler(name, version, folder):
     [
         pytest.param(*case, id=label, marks=[] if label in USUAL else [pytest.mark.full])
         for label, case in CASES.items()
-        if not ABOUT[case[1]].needs_host
+        if not KINDS[case[1]].needs_host
     ],
 )
 def test_the_first_finding(tmp_path, name, kind, seconds, version):
@@ -87,7 +87,7 @@ def test_the_first_finding(tmp_path, name, kind, seconds, version):
 
 def test_the_docs_list_the_kinds_that_need_the_host():
     listed = (ROOT / "docs/sql-mode.md").read_text().partition("## What it can't see")[2]
-    for kind, about in ABOUT.items():
+    for kind, about in KINDS.items():
         assert (f"`{kind}`" in listed) >= (about.needs_host or about.needs_exact), kind
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import CACHES
-from pgsonde_tuner.findings._facts import lock_events
+from pgsonde_tuner.findings.slru_cost import lock_events
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.served import served
 from tests.helpers.support import (

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 from pgsonde_probes.recording.model import Cache, Counts, Header, Run, Transaction
 
@@ -12,8 +12,11 @@ from .activity.slots import SlotReport
 from .activity.summary import Activity, StatementKey
 from .activity.visibility import VisibilityReport
 from .buffer_advice import Buffers
+from .evidence import DecodingSize
 from .policy import Severity
 from .policy import Verdict as Verdict
+
+_Part = TypeVar("_Part", bound=Mapping[str, object])
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,22 @@ class Finding:
     effect_of: str | None = None
     """The kind of the finding that is its root cause, which is listed before it."""
 
+    @property
+    def measured_span(self) -> tuple[float, float]:
+        """The start and end of the time that the summary and the evidence describe."""
+        return self.measured or (self.start, self.end)
+
+    @property
+    def decoding_memory_kb(self) -> int | None:
+        """The logical_decoding_work_mem that this finding advises, if any."""
+        size = self.evidence_as(DecodingSize)
+        return size["recommended_work_mem_kb"] if size else None
+
+    def evidence_as(self, part: type[_Part]) -> _Part | None:
+        """Return the evidence typed as the TypedDict `part`, or None if it lacks a key of it."""
+        has_keys = part.__annotations__.keys() <= self.evidence.keys()
+        return cast(_Part, self.evidence) if has_keys else None
+
 
 @dataclass(frozen=True)
 class Outlook:
@@ -242,5 +261,4 @@ class Advice:
     @property
     def decoding_memory_kb(self) -> int | None:
         """The logical_decoding_work_mem that the findings call for, if any do."""
-        sizes = (finding.evidence.get("recommended_work_mem_kb") for finding in self.findings)
-        return max((size for size in sizes if isinstance(size, int)), default=None)
+        return max(filter(None, (each.decoding_memory_kb for each in self.findings)), default=None)

@@ -18,10 +18,10 @@ from .activity.summary import Activity, StatementKey
 from .advice import Advice, CacheAdvice, Change, Finding, Verdict
 from .buffer_advice import Buffers
 from .causes import arrange
-from .episodes.describer import Describer, facts_of
-from .episodes.stored import overlapping
-from .episodes.tracker import Tracker
-from .findings import Facts, actions
+from .episodes.tracker import EpisodeTracker
+from .evidence import ReplicationSlot
+from .findings import actions
+from .findings.observations import observe
 from .notes import advice_notes, shed_seconds, sql_note
 from .outlook import outlook
 from .sizing.budget import MemoryBudget
@@ -50,22 +50,10 @@ def advise(recording: Recording, at: Sequence[int] = (), max_memory: int | None 
     return advise_with_sizes(recording, slrus, buffers=buffers, max_memory=max_memory)
 
 
-def _findings(facts: Facts, tracker: Tracker, budget: MemoryBudget) -> tuple[Finding, ...]:
-    recording = facts.recording
-    if recording.episodes is not None:
-        found = overlapping(recording.episodes, *recording.span)
-    else:
-        tracker.feed(recording, facts.activity if len(recording.intervals) == 1 else None)
-        describer = Describer(recording, facts.slrus, facts, facts.buffers)
-        stretches = sorted(tracker.stretches, key=lambda each: (each.start_ns, each.end_ns))
-        found = [finding for each in stretches for finding in describer.describe(each)]
-    return arrange(within_budget(found, budget))
-
-
 def advise_with_sizes(
     recording: Recording,
     slrus: Mapping[str, CacheAdvice],
-    tracker: Tracker | None = None,
+    tracker: EpisodeTracker | None = None,
     buffers: Buffers = Buffers(),  # noqa: B008
     max_memory: int | None = None,
 ) -> Advice:
@@ -73,13 +61,13 @@ def advise_with_sizes(
     if recording.is_all_sampled:
         features = tuple(name for name in recording.header.features if name not in _ONLY_EXACT)
         recording = replace(recording, header=replace(recording.header, features=features))
-    facts = facts_of(recording, slrus, buffers)
+    data = observe(recording, slrus, buffers)
     budget = MemoryBudget.of(recording, max_memory).after_slrus(slrus).after_buffers(buffers)
-    activity = facts.activity
+    activity = data.activity
     last = recording.polls[-1] if recording.polls else None
     version = last.settings.get("server_version") if last else None
-    findings = _findings(facts, tracker or Tracker(), budget)
-    slots = slots_within_budget(facts.slots, budget, findings)
+    findings = arrange(within_budget((tracker or EpisodeTracker()).findings(data), budget))
+    slots = slots_within_budget(data.slots, budget, findings)
     return Advice(
         header=recording.header,
         seconds=recording.seconds,
@@ -97,7 +85,7 @@ def advise_with_sizes(
         overflows=overflows(recording),
         findings=findings,
         slots=slots,
-        visibility=visibility_within_budget(recording, facts.visibility, budget),
+        visibility=visibility_within_budget(recording, data.visibility, budget),
         shed_seconds=shed_seconds(recording),
         run=recording.run,
         runs=tuple(recording.runs),
@@ -146,7 +134,8 @@ def _decoding_memory(
     Of the slots that get their value from the same place, the one that needs the most decides.
     """
     last = recording.polls[-1] if recording.polls else None
-    short = {f.evidence["slot"] for f in findings if f.evidence.get("recommended_work_mem_kb")}
+    named = (each.evidence_as(ReplicationSlot) for each in findings if each.decoding_memory_kb)
+    short = {evidence["slot"] for evidence in named if evidence}
     sizes = {
         (None if slot.sets_own_memory else slot.override, slot.sets_own_memory): kb
         for slot in sorted(slots, key=lambda slot: slot.recommended_memory_kb or 0)

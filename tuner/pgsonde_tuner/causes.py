@@ -1,6 +1,6 @@
-"""Puts causes before their symptoms, and leaves out general findings that others account for.
+"""Puts causes before their effects, and leaves out findings that others account for.
 
-It works from findings alone, so that it serves those that a history has stored as well.
+It works from findings alone, so that it also serves those that a history has stored.
 """
 
 import math
@@ -11,16 +11,25 @@ from dataclasses import replace
 from . import policy
 from .activity.locks import LONG_HOLD_SECONDS
 from .advice import Finding
-from .findings import EXACT_KINDS
+from .episodes.stored import EDGE_SECONDS
+from .evidence import (
+    AwaitedStandbys,
+    LaggingStandby,
+    LockHold,
+    PreparedTransaction,
+    ReplicationSlot,
+    SubtransactionLookups,
+)
+from .findings import EXACT_KINDS, KINDS
 
 __all__ = ["arrange"]
 
-_EDGE_SECONDS = 2.0  # how well an episode's start and end are known
-_MANY_LOOKUPS_A_SECOND = 100_000
+
+_MANY_LOOKUPS_PER_SECOND = 100_000
 _GOOD_PART = 0.05
 
-_Link = Callable[[Finding, Finding], bool]
-"""Whether the first explains the second, given that they are at the same time."""
+_Rule = Callable[[Finding, Finding], bool]
+"""A test of whether its first finding explains its second, given that they overlap in time."""
 
 
 def _overlap(one: Finding, other: Finding) -> float:
@@ -32,8 +41,9 @@ def _holds_up_culprits(cause: Finding, effect: Finding) -> bool:
 
 
 def _same_culprit(cause: Finding, effect: Finding) -> bool:
-    gid = cause.evidence.get("gid")
-    return bool({*cause.pids} & {*effect.pids} or (gid and gid == effect.evidence.get("gid")))
+    one, other = cause.evidence_as(PreparedTransaction), effect.evidence_as(PreparedTransaction)
+    same_gid = one and other and one["gid"] and one["gid"] == other["gid"]
+    return bool({*cause.pids} & {*effect.pids} or same_gid)
 
 
 def _same_victims(cause: Finding, effect: Finding) -> bool:
@@ -41,11 +51,12 @@ def _same_victims(cause: Finding, effect: Finding) -> bool:
 
 
 def _same_slot(cause: Finding, effect: Finding) -> bool:
-    return cause.subject == effect.evidence.get("slot") is not None
+    evidence = effect.evidence_as(ReplicationSlot)
+    return evidence is not None and cause.subject == evidence["slot"] is not None
 
 
 def _same_statement(cause: Finding, effect: Finding) -> bool:
-    """And a cost that is no trifle beside the other's."""
+    """Return whether the cause has the effect's top statement, and a fair part of its cost."""
     shared = bool(effect.queries) and effect.queries[0] in cause.queries
     return shared and cause.seconds >= _GOOD_PART * effect.seconds
 
@@ -55,24 +66,22 @@ def _same_time_lost(cause: Finding, effect: Finding) -> bool:
 
 
 def _looks_up(cause: Finding, effect: Finding) -> bool:
-    """The CPU time of lookups that hit is not in these kinds' cost."""
+    """Return whether the cause's cache hits, which its cost leaves out, explain the CPU time."""
     if cause.queries:
         return bool(effect.queries) and effect.queries[0] in cause.queries
-    hits = cause.evidence.get("subtransaction_hits")
-    return isinstance(hits, int) and hits >= _MANY_LOOKUPS_A_SECOND * (cause.end - cause.start)
+    lookups = cause.evidence_as(SubtransactionLookups)
+    hits = lookups["subtransaction_hits"] if lookups else None
+    return hits is not None and hits >= _MANY_LOOKUPS_PER_SECOND * (cause.end - cause.start)
 
 
-def _is_a_turn(cause: Finding, effect: Finding) -> bool:
-    held = effect.evidence.get("longest_hold_seconds")
-    brief = not isinstance(held, int | float) or held < LONG_HOLD_SECONDS
-    return (
-        brief
-        and {*effect.events} <= {"Lock:transactionid", "Lock:tuple"}
-        and _same_victims(cause, effect)
-    )
+def _is_a_brief_row_wait(cause: Finding, effect: Finding) -> bool:
+    hold = effect.evidence_as(LockHold)
+    is_brief = not hold or (hold["longest_hold_seconds"] or 0) < LONG_HOLD_SECONDS
+    is_on_rows = {*effect.events} <= {"Lock:transactionid", "Lock:tuple"}
+    return is_brief and is_on_rows and _same_victims(cause, effect)
 
 
-def _is_the_ring(cause: Finding, effect: Finding) -> bool:
+def _is_the_cycle(cause: Finding, effect: Finding) -> bool:
     return {*effect.pids, *effect.held_up} <= {*cause.pids}
 
 
@@ -85,28 +94,31 @@ def _names_the_sessions(cause: Finding, effect: Finding) -> bool:
 
 
 def _is_this_standby(cause: Finding, effect: Finding) -> bool:
-    return not effect.pids and effect.evidence.get("cause") == "replaying"
+    lag = effect.evidence_as(LaggingStandby)
+    return not effect.pids and lag is not None and lag["cause"] == "replaying"
 
 
 def _is_the_awaited_standby(cause: Finding, effect: Finding) -> bool:
-    awaited, name = cause.evidence.get("standbys"), effect.evidence.get("standby")
-    return isinstance(awaited, dict) and bool(effect.pids) and (name in awaited or "*" in awaited)
+    awaited, lag = cause.evidence_as(AwaitedStandbys), effect.evidence_as(LaggingStandby)
+    return bool(
+        awaited and lag and effect.pids and {lag["standby"], "*"} & {*(awaited["standbys"] or ())}
+    )
 
 
-def _each(link: _Link, *kinds: str) -> dict[str, _Link]:
-    return dict.fromkeys(kinds, link)
+def _each(rule: _Rule, *kinds: str) -> dict[str, _Rule]:
+    return dict.fromkeys(kinds, rule)
 
 
 _STALLS = ("sync_replication", "replay_blocked", "log_blocked", "deadlock", "lock_wait")
-_STATES = ("wraparound", "replica_lag", "idle_in_transaction")
+_STATES = {name for name, kind in KINDS.items() if kind.is_state}
 _HOLDERS = (
     *("connections_exhausted", "lock_wait", "long_transaction", "notify_queue_stuck"),
     *("old_snapshot", "replay_blocked", "serializable_pressure", "slot_creation_blocked"),
     *("subxact_overflow", "wraparound"),
 )
 _DECODING = tuple(f"decoding_{n}" for n in ("eviction", "invalidations", "snapshot_churn", "spill"))
-# By the effect's kind and then the cause's. No chain of them leads back to where it began.
-_CAUSES: dict[str, dict[str, _Link]] = {
+# The rules, by the effect's kind and then the cause's. They form no cycle.
+_CAUSES: dict[str, dict[str, _Rule]] = {
     "lock_wait": _each(_holds_up_culprits, "sync_replication", "log_blocked", "deadlock")
     | {"replay_blocked": _stalls_replay},
     "hot_row": {"sync_replication": _same_victims, "deadlock": _same_time_lost}
@@ -126,10 +138,10 @@ _CAUSES: dict[str, dict[str, _Link]] = {
     "wal_flush": _each(_same_time_lost, "wal_buffers_full", "checkpoint_pressure"),
     "slot_lag": _each(_same_slot, *_DECODING),
 }
-# These say nothing that their cause doesn't, so they are left out.
-_ACCOUNTED_FOR: dict[str, dict[str, _Link]] = {
-    "lock_wait": {"hot_row": _is_a_turn, "deadlock": _is_the_ring},
-    "hot_row": {"deadlock": _is_the_ring},
+# Effects that say nothing that their cause doesn't, and so are left out. The keys are as above.
+_ACCOUNTED_FOR: dict[str, dict[str, _Rule]] = {
+    "lock_wait": {"hot_row": _is_a_brief_row_wait, "deadlock": _is_the_cycle},
+    "hot_row": {"deadlock": _is_the_cycle},
     "idle_in_transaction": _each(_names_the_sessions, *_HOLDERS),
     "replica_lag": {"replay_blocked": _is_this_standby, "slot_lag": _same_culprit}
     | {"sync_replication": _is_the_awaited_standby},
@@ -143,11 +155,11 @@ _ACCOUNTED_FOR: dict[str, dict[str, _Link]] = {
 
 
 def _neighbours(found: Sequence[Finding]) -> dict[int, list[int]]:
-    """For each one's position, those that go on at some time while it does."""
+    """Return, for the index of each finding, the indexes of those that overlap it in time."""
     result: defaultdict[int, list[int]] = defaultdict(list)
     current: list[int] = []
     for at in sorted(range(len(found)), key=lambda at: found[at].start):
-        current = [other for other in current if found[other].end + _EDGE_SECONDS > found[at].start]
+        current = [other for other in current if found[other].end + EDGE_SECONDS > found[at].start]
         for other in current:
             result[at].append(other)
             result[other].append(at)
@@ -156,12 +168,12 @@ def _neighbours(found: Sequence[Finding]) -> dict[int, list[int]]:
 
 
 def _covers(cause: Finding, effect: Finding) -> bool:
-    """Whether it goes on for at least half of the effect's time."""
-    return 2 * (_overlap(cause, effect) + _EDGE_SECONDS) >= effect.end - effect.start
+    """Return whether the cause lasts for at least half of the effect's time."""
+    return 2 * (_overlap(cause, effect) + EDGE_SECONDS) >= effect.end - effect.start
 
 
 def _explainers(wait: Finding, near: Iterable[tuple[int, Finding]]) -> list[int]:
-    """Of an unexplained wait: those that together account for half of it, the largest first."""
+    """Return the findings that together account for half of an unexplained wait, largest first."""
     parts = {}
     for at, each in near:
         is_parallel = each.kind == "cpu_heavy_query" and wait.events[0].startswith("IPC:")
@@ -170,7 +182,7 @@ def _explainers(wait: Finding, near: Iterable[tuple[int, Finding]]) -> list[int]
         elif each.kind != wait.kind and (
             {*wait.events} <= {*each.events} or (is_parallel and _same_statement(each, wait))
         ):
-            seconds = _overlap(wait, each) + _EDGE_SECONDS
+            seconds = _overlap(wait, each) + EDGE_SECONDS
             parts[at] = each.seconds * min(1.0, seconds / max(1.0, each.end - each.start))
     return (
         sorted(parts, key=lambda at: -parts[at]) if 2 * sum(parts.values()) >= wait.seconds else []
@@ -178,7 +190,7 @@ def _explainers(wait: Finding, near: Iterable[tuple[int, Finding]]) -> list[int]
 
 
 def _links(found: Sequence[Finding]) -> Iterator[tuple[int, int, bool]]:
-    """An effect's position, its cause's, and whether the effect is still to be shown."""
+    """Yield each effect's index, its cause's index, and whether the effect is still shown."""
     for at, others in _neighbours(found).items():
         effect = found[at]
         near = sorted(((n, found[n]) for n in others), key=lambda pair: -pair[1].seconds)
@@ -188,9 +200,9 @@ def _links(found: Sequence[Finding]) -> Iterator[tuple[int, int, bool]]:
         candidates = (
             (at, n, rules is _CAUSES)
             for rules in (_ACCOUNTED_FOR, _CAUSES)
-            for kind, link in rules.get(effect.kind, {}).items()
+            for kind, rule in rules.get(effect.kind, {}).items()
             for n, cause in near
-            if cause.kind == kind and _covers(cause, effect) and link(cause, effect)
+            if cause.kind == kind and _covers(cause, effect) and rule(cause, effect)
         )
         yield from filter(None, [next(candidates, None)])
 
@@ -199,25 +211,25 @@ def _seconds_left(finding: Finding) -> float:
     return math.inf if finding.seconds_left is None else finding.seconds_left
 
 
-def _by_urgency(families: list[list[Finding]]) -> list[list[Finding]]:
-    """Sort by cost. A risk or a state with no cost goes before those that are no more severe."""
+def _by_urgency(groups: list[list[Finding]]) -> list[list[Finding]]:
+    """Sort groups of findings by cost, but put a risk or a state before any no more severe."""
 
-    def is_risk(family: list[Finding]) -> bool:
-        root = family[0]
+    def is_risk(group: list[Finding]) -> bool:
+        root = group[0]
         by_state = root.kind in _STATES or policy.risk(root.seconds_left) is root.severity
         return by_state and root.severity is not policy.Severity.INFO
 
-    families.sort(key=lambda family: (-max(each.seconds for each in family), family[0].kind))
-    result = [family for family in families if not is_risk(family)]
-    for family in sorted(filter(is_risk, families), key=lambda f: -_seconds_left(f[0])):
-        level = family[0].severity.level
+    groups.sort(key=lambda group: (-max(each.seconds for each in group), group[0].kind))
+    result = [group for group in groups if not is_risk(group)]
+    for group in sorted(filter(is_risk, groups), key=lambda f: -_seconds_left(f[0])):
+        level = group[0].severity.level
         milder = (at for at, other in enumerate(result) if other[0].severity.level <= level)
-        result.insert(next(milder, len(result)), family)
+        result.insert(next(milder, len(result)), group)
     return result
 
 
 def arrange(found: Sequence[Finding]) -> tuple[Finding, ...]:
-    """Each root is followed by its effects, and is as severe as the worst of them."""
+    """Return each root cause followed by its effects, and as severe as the worst of them."""
     links = {effect: (cause, shown) for effect, cause, shown in _links(found)}
     members: defaultdict[int, list[Finding]] = defaultdict(list)
     severities = [finding.severity for finding in found]
@@ -229,9 +241,9 @@ def arrange(found: Sequence[Finding]) -> tuple[Finding, ...]:
         severities[root] = policy.worst(severities[root], found[at].severity)
         if shown:
             members[root].append(replace(found[at], effect_of=found[root].kind))
-    families = [
+    groups = [
         [replace(each, severity=severities[at]), *sorted(members[at], key=lambda f: -f.seconds)]
         for at, each in enumerate(found)
         if at not in links
     ]
-    return tuple(finding for family in _by_urgency(families) for finding in family)
+    return tuple(finding for group in _by_urgency(groups) for finding in group)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from pgsonde_probes.recording.model import Poll, Recording
 
-from .findings import ABOUT, beyond_sql
+from .findings import KINDS, beyond_sql
 from .policy import MOST_OF_THE_TIME
 
 __all__ = ["topics", "unanswered_seconds"]
@@ -84,7 +84,7 @@ def _missed_by_polls(recording: Recording) -> Iterator[str]:
         return sum(has(each) is not None for each in samples) < MOST_OF_THE_TIME * len(samples)
 
     if not _was_polled(recording):
-        yield from (kind for kind, about in ABOUT.items() if about.needs_sql)
+        yield from (kind for kind, about in KINDS.items() if about.needs_sql)
         yield from _MOSTLY_FROM_SQL
     if not any(sample.totals for sample in samples):  # as in an older recording
         yield from _FROM_TOTALS
@@ -115,12 +115,12 @@ def topics(recording: Recording) -> tuple[tuple[str, ...], tuple[str, ...]]:
     blind = "waits" not in header.features or not recording.intervals
     blind = blind or shed_seconds("waits") > allowed
     kinds = {*_missed_by_polls(recording), *beyond_sql(header)}
-    kinds |= {kind for kind, about in ABOUT.items() if about.needs_exact and sampled}
-    kinds |= {kind for kind, about in ABOUT.items() if blind and not about.needs_sql}
+    kinds |= {kind for kind, about in KINDS.items() if about.needs_exact and sampled}
+    kinds |= {kind for kind, about in KINDS.items() if blind and not about.needs_sql}
     if not header.tells_cpu or "query_cpu" not in header.features:
         kinds.add("cpu_heavy_query")
-    missed = {*_NEVER_CHECKED, *(ABOUT[kind].topic for kind in kinds)}
+    missed = {*_NEVER_CHECKED, *(KINDS[kind].topic for kind in kinds)}
     if sampled or shed_seconds("slru_io") > allowed:
         missed.add(_SIZES)
-    every = sorted({_SIZES, *missed, *(about.topic for about in ABOUT.values())}, key=str.lower)
+    every = sorted({_SIZES, *missed, *(about.topic for about in KINDS.values())}, key=str.lower)
     return tuple(t for t in every if t not in missed), tuple(t for t in every if t in missed)

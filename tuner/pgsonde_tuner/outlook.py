@@ -9,7 +9,7 @@ from .activity.summary import Activity
 from .advice import CacheAdvice, Finding, Outlook
 from .buffer_advice import Buffers
 from .coverage import topics, unanswered_seconds
-from .findings import ABOUT
+from .findings import KINDS
 from .policy import MOST_OF_THE_TIME, Severity, cpus_are_full, worst
 from .words import listed, span
 
@@ -39,7 +39,7 @@ def _time(activity: Activity, tells_cpu: bool) -> dict[str, float]:
 def _trouble(findings: Sequence[Finding]) -> str:
     roots = [each for each in findings if not each.effect_of and each.severity is not Severity.INFO]
     first = max(roots, key=lambda each: each.severity.level)
-    title = ABOUT[first.kind].title if first.kind in ABOUT else first.kind
+    title = KINDS[first.kind].title if first.kind in KINDS else first.kind
     text = f"{title[0].upper()}{title[1:]} ({first.kind})"
     if first.share >= 0.05:
         text += f", which takes {first.share:.0%} of the active time while it lasts"

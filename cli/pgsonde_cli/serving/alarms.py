@@ -1,10 +1,10 @@
-"""Decides which findings are news, to be logged and recorded."""
+"""Decides which findings raise an alarm, which logs them in full and writes a recording."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 from pgsonde_tuner import Finding
-from pgsonde_tuner.episodes.tracker import GAP_NS
+from pgsonde_tuner.findings.kind import GAP_SECONDS
 
 __all__ = ["Alarms"]
 
@@ -19,44 +19,44 @@ class _Episode:
     start: float
     end: float
     cost: float = 0.0
-    """The most in any one window."""
-    told_at: float | None = None
-    told_cost: float = 0.0
+    """The highest cost in any one window, in seconds."""
+    announced_at: float | None = None
+    announced_cost: float = 0.0
 
 
 class Alarms:
-    """An episode is news unless one of its kind, as long and as costly, has just been told.
+    """Raises an alarm for an episode unless one of its kind, as long and costly, just had one.
 
-    So a flapping fault doesn't flood the log and push recordings out, and a blip hides nothing that
-    is larger. An episode that gets much worse is news again.
+    So a flapping fault doesn't flood the log and push recordings out, and a brief episode hides no
+    larger one. An episode that gets much worse raises another alarm.
     """
 
     def __init__(self) -> None:
         self._episodes: defaultdict[str, list[_Episode]] = defaultdict(list)
 
-    def is_news(self, finding: Finding) -> bool:
-        """For each finding of each window, in the order of time."""
+    def is_alarm(self, finding: Finding) -> bool:
+        """Return whether the finding raises an alarm. Pass each window's findings in order."""
         recent = [e for e in self._episodes[finding.kind] if finding.end - e.end <= _QUIET_SECONDS]
         same = (
             e
             for e in recent
-            if e.subject == finding.subject and finding.start - e.end <= GAP_NS / 1e9
+            if e.subject == finding.subject and finding.start - e.end <= GAP_SECONDS
         )
         if not (own := next(same, None)):
             recent.append(own := _Episode(finding.subject, finding.start, finding.end))
         self._episodes[finding.kind] = recent
         own.end, own.cost = max(own.end, finding.end), max(own.cost, finding.seconds)
-        if own.told_at is None:
-            news = not any(
-                e.told_at is not None
+        if own.announced_at is None:
+            is_alarm = not any(
+                e.announced_at is not None
                 and e.cost >= own.cost
                 and e.end - e.start >= own.end - own.start
                 for e in recent
             )
-        elif own.end - own.told_at <= _SETTLING_SECONDS:
-            own.told_cost, news = own.cost, False
+        elif own.end - own.announced_at <= _SETTLING_SECONDS:
+            own.announced_cost, is_alarm = own.cost, False
         else:
-            news = finding.seconds > max(1.0, _MUCH_WORSE * own.told_cost)
-        if news:
-            own.told_at, own.told_cost = own.end, own.cost
-        return news
+            is_alarm = finding.seconds > max(1.0, _MUCH_WORSE * own.announced_cost)
+        if is_alarm:
+            own.announced_at, own.announced_cost = own.end, own.cost
+        return is_alarm

@@ -1,4 +1,4 @@
-"""Gives a history each second, and the findings on its episodes."""
+"""Writes each interval, and the findings on its episodes, to a history."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,9 +9,9 @@ from pgsonde_probes.recording.history.writer import HistoryWriter
 from pgsonde_probes.recording.model import Header, Recording
 from pgsonde_tuner import CacheAdvice, Finding
 from pgsonde_tuner.buffer_advice import Buffers
-from pgsonde_tuner.episodes.chronicle import Chronicle
+from pgsonde_tuner.episodes.ongoing import LiveState
 from pgsonde_tuner.episodes.stored import shifted
-from pgsonde_tuner.episodes.tracker import Tracker
+from pgsonde_tuner.episodes.tracker import EpisodeTracker
 
 from ..live.feed import Update
 from .episode_log import EpisodeLog
@@ -20,48 +20,49 @@ __all__ = ["Archive"]
 
 
 class Archive:
-    """An episode ends when the server stops, and when the clock steps."""
+    """Stores a server's intervals and episodes. A server stop or a clock step ends each episode."""
 
     def __init__(self, writer: HistoryWriter) -> None:
         self.writer = writer
         self._log = EpisodeLog(writer.put_episode)
         self._header: Header | None = None
-        self._chronicle: Chronicle | None = None
-        self._last: tuple[Recording, Mapping[str, CacheAdvice]] | None = None
+        self._last: tuple[EpisodeTracker, LiveState] | None = None
 
-    def store(self, update: Update, tracker: Tracker) -> None:
-        """`tracker` is that of the update's run."""
+    def store(self, update: Update) -> None:
+        """Append the update's interval to the history."""
         if update.header is not self._header or self.writer.has_stepped():
             self.finish()
-        if update.header is not self._header:
-            self._header, self._chronicle = update.header, Chronicle(tracker, self.writer.recent)
-        room = partial(check_space, server=update.server)
-        self.writer.append(update.header, update.tick, update.window, room)
+        self._header = update.header
+        check = partial(check_space, server=update.server)
+        self.writer.append(update.header, update.tick, update.window, check)
 
-    def log(self, finding: Finding, is_news: bool) -> None:
-        """Log a finding on the last seconds, and see to it that the history has it too."""
+    def log(self, finding: Finding, is_alarm: bool) -> None:
+        """Log a finding on the live window, and make sure that the history has it too."""
         assert self._header
-        self._log.add_live(shifted(finding, self.writer.origin - self._header.started_at), is_news)
+        self._log.add_live(shifted(finding, self.writer.origin - self._header.started_at), is_alarm)
 
-    def describe(
-        self, window: Recording, sizes: Mapping[str, CacheAdvice], buffers: Buffers
+    def update_episodes(
+        self,
+        tracker: EpisodeTracker,
+        window: Recording,
+        sizes: Mapping[str, CacheAdvice],
+        buffers: Buffers,
     ) -> None:
-        """Once the window's last second has been stored, and the tracker has had it."""
-        header = replace(window.header, started_at=self.writer.origin)
-        self._last = replace(window, header=header), sizes
-        if self._chronicle:
-            self._chronicle.buffers = buffers
+        """Revise the stored episodes, once the window's last interval is stored and tracked."""
+        window = replace(window, header=replace(window.header, started_at=self.writer.origin))
+        self._last = tracker, LiveState(window, sizes, buffers, self.writer.recent)
         if window.server_stopped:
             self.finish()
         else:
-            self._update(last=False)
+            self._revise(last=False)
 
-    def _update(self, last: bool) -> None:
-        if self._chronicle and self._last:
-            self._log.update(self._chronicle.update(*self._last, last), self._last[0].span[1], last)
+    def _revise(self, last: bool) -> None:
+        if self._last:
+            tracker, live = self._last
+            self._log.update(tracker.revisions(live, last), live.window.span[1], last)
 
     def finish(self) -> None:
-        """Ends every episode, and stores all that is left."""
-        self._update(last=True)
+        """End every episode, and store all that is left."""
+        self._revise(last=True)
         self._last = None
         self.writer.finish()

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from pgsonde_tuner import Finding
 from pgsonde_tuner.causes import arrange
-from pgsonde_tuner.episodes.chronicle import CHAPTER_NS, Change
-from pgsonde_tuner.episodes.stored import LOGGED, to_json
-from pgsonde_tuner.episodes.tracker import GAP_NS
+from pgsonde_tuner.episodes.ongoing import SEGMENT_NS, Revision
+from pgsonde_tuner.episodes.stored import LOGGED, key_of, to_json
+from pgsonde_tuner.findings.kind import GAP_SECONDS
 from pgsonde_tuner.policy import worst
 
 from ..views.advice.findings import standing
@@ -20,13 +20,13 @@ from ..views.printing import say
 
 __all__ = ["EpisodeLog", "log_finding"]
 
-_GAP_SECONDS = GAP_NS / 1e9
-_ENDED_SECONDS = _GAP_SECONDS + 5  # by then an episode has been judged for the last time
+
+_ENDED_SECONDS = GAP_SECONDS + 5  # by then an episode has been judged for the last time
 _LASTING_SECONDS = 60
-_MEMORY_SECONDS = 2 * CHAPTER_NS / 1e9
+_MEMORY_SECONDS = 2 * SEGMENT_NS / 1e9
 
 Store = Callable[[str, dict[str, object], bool], None]
-"""Takes an episode's key and JSON, and False if the episode is withdrawn."""
+"""A function that stores an episode's JSON under its key, or withdraws it if given False."""
 
 
 def log_finding(finding: Finding) -> None:
@@ -44,7 +44,7 @@ def _is_same_episode(one: Finding, other: Finding) -> bool:
         return False
     overlap = _overlap(one, other.start, other.end)
     if one.subject == other.subject:
-        return overlap > -_GAP_SECONDS
+        return overlap > -GAP_SECONDS
     # A few seconds of an episode may not show its subject, such as the holder of a lock.
     return overlap > 0 and None in (one.subject, other.subject)
 
@@ -69,11 +69,11 @@ class EpisodeLog:
         self._stored: dict[str, tuple[Finding, bool]] = {}
         """What the history has, with whether it is marked as logged."""
 
-    def add_live(self, finding: Finding, is_news: bool) -> None:
-        """Take a finding on the last seconds. `is_news` has it logged in full in any case."""
-        if self._remember(finding) and not is_news:
+    def add_live(self, finding: Finding, is_alarm: bool) -> None:
+        """Take a finding on the live window. An alarm is always logged, with its action."""
+        if self._remember(finding) and not is_alarm:
             say(f"Finding {finding.kind}: {standing(finding)}. {finding.summary}")
-        elif is_news:
+        elif is_alarm:
             log_finding(finding)
 
     def _remember(self, finding: Finding) -> bool:
@@ -81,24 +81,22 @@ class EpisodeLog:
         finding = replace(finding, effect_of=None)
         same = [each for each in self._logged if _is_same_episode(each.finding, finding)]
         if not same:
-            key = f"{finding.start:.3f} {finding.kind} {finding.subject} logged"
-            self._logged.append(_Logged(key, finding))
+            self._logged.append(_Logged(f"{key_of(finding)} logged", finding))
             return True
         is_worse = all(finding.severity.level > each.finding.severity.level for each in same)
         known = same[-1].finding
-        words = max(known, finding, key=lambda each: (each.severity.level, each.seconds))
+        described = max(known, finding, key=lambda each: (each.severity.level, each.seconds))
         start, end = min(known.start, finding.start), max(known.end, finding.end)
-        if (start, end) != (words.start, words.end):
-            measured = words.measured or (words.start, words.end)
-            words = replace(words, start=start, end=end, measured=measured)
-        same[-1].finding = words
+        if (start, end) != (described.start, described.end):
+            described = replace(described, start=start, end=end, measured=described.measured_span)
+        same[-1].finding = described
         return is_worse
 
-    def update(self, changes: Iterable[Change], now: float, last: bool) -> None:
+    def update(self, revisions: Iterable[Revision], now: float, last: bool) -> None:
         """Take the history's new findings. Call it each second; `last` ends every episode."""
-        for key, finding, stands in changes:
-            if stands:
-                self._judged[key] = finding
+        for key, revised in revisions:
+            if revised:
+                self._judged[key] = revised
             else:
                 self._judged.pop(key, None)
         for finding in arrange(list(self._judged.values())):
@@ -139,7 +137,7 @@ class EpisodeLog:
             if not same:
                 episodes[each.key] = logged, True
                 continue
-            worst_time = logged.measured or (logged.start, logged.end)
+            worst_time = logged.measured_span
             _, key = max((_overlap(finding, *worst_time), key) for key, finding in same.items())
             severity = worst(episodes[key][0].severity, logged.severity)
             episodes[key] = replace(same[key], severity=severity), True

@@ -209,7 +209,7 @@ class Metrics:
             levels[finding.kind] = max(level, levels.get(finding.kind, 0))
             loads[finding.kind] = loads.get(finding.kind, 0) + finding.seconds / advice.seconds
         # In a window with a gap, a finding that is missing may only have gone unseen.
-        kinds = list(loads) if {"slru_io", "waits"} & advice.shed_seconds.keys() else KINDS
+        kinds = list(loads) if {"slru_io", "waits"} & advice.shed_seconds.keys() else list(KINDS)
         if advice.activity.sampled_seconds:
             unseen = EXACT_KINDS | beyond_sql(advice.header)
             kinds = [kind for kind in kinds if kind in loads or kind not in unseen]

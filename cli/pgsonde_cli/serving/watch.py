@@ -16,15 +16,15 @@ from .metrics import SIGNAL, Metrics
 
 __all__ = ["Watch"]
 
-# Of one CPU.
+# The shares of one CPU that sizing and advice may take.
 _SIZING_SHARE = 0.02
 _ADVICE_SHARE = 0.02
 _ADVICE_PERIOD_NS = 4 * 10**9
-_QUIET_PERIOD_NS = 20 * 10**9  # while samples show no sign of any finding
+_QUIET_PERIOD_NS = 20 * 10**9  # while samples show no signal of any finding
 
 
 class Watch:
-    """What `serve` does with each second of tracing."""
+    """Does all that `serve` does with each interval."""
 
     def __init__(
         self, metrics: Metrics, flight: FlightRecorder | None, archive: Archive | None = None
@@ -34,16 +34,16 @@ class Watch:
         self._quiet = False
 
     def update(self, update: Update) -> None:
-        """Counts and keeps the update, and renews the advice if that is due."""
+        """Count and store the update, and renew the advice if that is due."""
         window, interval = update.window, update.tick.interval
         activity, tracker = summarise(window.only(interval)), self._advisor.tracker(window)
         self._metrics.count(update.header, update.tick, window, activity)
         if self._flight:
             self._flight.append(update.server, Moment(update.header, update.tick, window))
         if self._archive:
-            self._archive.store(update, tracker)
+            self._archive.store(update)
         tracker.feed(window, activity)
-        quiet = self._quiet and window.is_all_sampled and not tracker.has_signs(window)
+        quiet = self._quiet and window.is_all_sampled and not tracker.has_signals(window)
         period_ns = _QUIET_PERIOD_NS if quiet else _ADVICE_PERIOD_NS
         due = interval.end_ns // period_ns > interval.start_ns // period_ns
         due |= interval.sampled and any(not each.sampled for each in window.intervals[-2:])
@@ -54,20 +54,20 @@ class Watch:
             self._quiet = not advice.findings
         if self._archive:
             sizes = self._advisor.sizes or size_slrus(window)
-            self._archive.describe(window, sizes, self._advisor.buffers)
+            self._archive.update_episodes(tracker, window, sizes, self._advisor.buffers)
 
     def _notice(self, advice: Advice) -> None:
         for finding in advice.findings:
-            is_news = self._alarms.is_news(finding)
+            is_alarm = self._alarms.is_alarm(finding)
             if self._archive:
-                self._archive.log(finding, is_news)
-            elif is_news:
+                self._archive.log(finding, is_alarm)
+            elif is_alarm:
                 log_finding(finding)
-            if is_news and self._flight and not finding.effect_of:
+            if is_alarm and self._flight and not finding.effect_of:
                 self._flight.trigger(finding.kind)
 
     def on_signal(self) -> None:
-        """Writes a recording on request."""
+        """Write a recording, because a signal has asked for one."""
         if self._flight:
             self._flight.trigger(SIGNAL)
         else:

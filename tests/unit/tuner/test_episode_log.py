@@ -72,7 +72,7 @@ def test_a_window_that_misses_the_holder_makes_no_second_episode():
     stored = {}
     log = EpisodeLog(lambda key, episode, stands: stored.update({key: stands and episode}))
     whole = Finding("lock_wait", 20, (), (), "PID 60 blocked", {}, "", subject="PID 60")
-    log.add_live(replace(whole, subject=None, start=8, end=10), is_news=True)
+    log.add_live(replace(whole, subject=None, start=8, end=10), is_alarm=True)
     log.update([], 10, last=False)
     log.update([("whole", replace(whole, start=4, end=10), True)], 21, last=True)
     assert [key for key, episode in stored.items() if episode] == ["whole"]

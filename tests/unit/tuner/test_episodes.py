@@ -183,7 +183,7 @@ def test_a_transaction_s_episode_begins_when_it_did(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_long_episode_stays_one_across_chapters_and_midnight(tmp_path):
+def test_a_long_episode_stays_one_across_segments_and_midnight(tmp_path):
     staged, origin = scene(900, block(10, 800), spill(20, 700)), histories.MIDNIGHT - 450
     lock, spills = kept(staged, tmp_path, started_at=origin)
     assert len(list((tmp_path / "h").glob("*.minutes"))) == 2
@@ -227,30 +227,30 @@ def test_a_spill_that_was_only_sampled_has_the_server_s_count(tmp_path):
     assert found.evidence["spill_files"] is found.evidence["recommended_work_mem_kb"] is None
 
 
-def news(*episodes):
-    """Each is a start, a length and a cost a second. Gives the times at which one was told."""
-    alarms, told = Alarms(), []
+def alarm_times(*episodes):
+    """Return when alarms are raised. Each episode is a start, a length and a cost per second."""
+    alarms, times_raised = Alarms(), []
     for now in range(0, 2000, 4):
         for pid, (start, length, load) in enumerate(episodes):
             first, last = max(start, now - 10), min(start + length, now)
             load = load(now) if callable(load) else load
             seen = Finding("lock_wait", (last - first) * load, (), (), "", {}, "", subject=str(pid))
-            if first < last and alarms.is_news(replace(seen, start=first, end=last)):
-                told.append(now)
-    return told
+            if first < last and alarms.is_alarm(replace(seen, start=first, end=last)):
+                times_raised.append(now)
+    return times_raised
 
 
 def test_a_blip_hides_nothing_costlier_or_longer():
-    assert news((1, 0.6, 1), (50, 20, 8)) == [4, 52]
-    assert news((1, 1, 20), (50, 60, 1)) == [4, 52]
-    assert news((1, 3, 0), (50, 60, 0)) == [4, 56]
+    assert alarm_times((1, 0.6, 1), (50, 20, 8)) == [4, 52]
+    assert alarm_times((1, 1, 20), (50, 60, 1)) == [4, 52]
+    assert alarm_times((1, 3, 0), (50, 60, 0)) == [4, 56]
 
 
 def test_a_lasting_episode_is_told_once_unless_it_gets_much_worse():
-    assert news((1, 1500, 2)) == [4]
-    assert news((1, 1500, lambda now: 0.2 if now < 700 else 9)) == [4, 700]
+    assert alarm_times((1, 1500, 2)) == [4]
+    assert alarm_times((1, 1500, lambda now: 0.2 if now < 700 else 9)) == [4, 700]
 
 
 def test_flapping_is_told_seldom():
     random = Random(1)
-    assert len(news(*((at, 1, random.random()) for at in range(1, 1900, 20)))) < 25
+    assert len(alarm_times(*((at, 1, random.random()) for at in range(1, 1900, 20)))) < 25

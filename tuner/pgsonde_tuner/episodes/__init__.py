@@ -1,1 +1,1 @@
-"""Gives findings a start, an end and a peak, so that each is judged on its own time alone."""
+"""Divides a recording into episodes, so that each finding is judged on its own time alone."""

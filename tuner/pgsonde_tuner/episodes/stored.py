@@ -1,4 +1,4 @@
-"""Findings as a history keeps them."""
+"""Converts findings to and from the JSON that a history stores."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, replace
@@ -9,13 +9,19 @@ from pgsonde_probes.recording.model import RecordingError
 from ..advice import Finding, Peak
 from ..policy import Severity
 
-__all__ = ["LOGGED", "from_json", "overlapping", "shifted", "to_json"]
+__all__ = ["EDGE_SECONDS", "LOGGED", "from_json", "key_of", "overlapping", "shifted", "to_json"]
 
 LOGGED = "logged"
 """A key of a stored finding, which is true if `serve` wrote the finding to its log."""
 
-_EDGE_SECONDS = 2.0  # how well an episode's start and end are known
+EDGE_SECONDS = 2.0
+"""The uncertainty of an episode's start and end."""
 _FIELDS = {field.name for field in fields(Finding)}
+
+
+def key_of(finding: Finding) -> str:
+    """Return the key under which a history stores the finding."""
+    return f"{finding.start:.3f} {finding.kind} {finding.subject}"
 
 
 def to_json(finding: Finding) -> dict[str, Any]:
@@ -46,11 +52,11 @@ def shifted(finding: Finding, seconds: float) -> Finding:
 
 
 def overlapping(stored: Iterable[Mapping[str, Any]], start: float, end: float) -> list[Finding]:
-    """Those in that range, but none that only brushes it. The earliest first."""
+    """Return the stored findings that overlap a range by more than an edge, earliest first."""
     found = (
         each
         for each in map(from_json, stored)
         if min(end, each.end) - max(start, each.start)
-        >= min(_EDGE_SECONDS, (end - start) / 2, (each.end - each.start) / 2)
+        >= min(EDGE_SECONDS, (end - start) / 2, (each.end - each.start) / 2)
     )
     return sorted(found, key=lambda each: each.start)

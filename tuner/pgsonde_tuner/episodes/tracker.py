@@ -1,99 +1,133 @@
-"""Looks at each second for every kind's signs, and joins those that are close into stretches."""
+"""The episode engine, for a finished recording and for a live server alike."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from pgsonde_probes.recording.model import Interval, Poll, Recording
 
 from .. import findings
 from ..activity.summary import Activity, summarise
-from ..findings import EXACT_KINDS, GAP_NS, Facts, Second, Signal
+from ..advice import Finding
+from ..findings.kind import GAP_NS, Signal
+from ..findings.observations import IntervalObservations, Observations
+from .candidate import CandidateEpisode, Load
+from .describer import Describer
+from .ongoing import LiveState, OngoingEpisode, Revision
+from .stored import overlapping
 
-__all__ = ["GAP_NS", "MEMORY_NS", "CandidateEpisode", "Load", "Tracker"]
+__all__ = ["EpisodeTracker"]
 
-MEMORY_NS = 600 * 10**9
-_SLIVER_SECONDS = 0.5  # a shorter interval's rate would be mostly noise
-
-
-class Load(NamedTuple):
-    """The time lost in one interval, for each second."""
-
-    end_ns: int
-    processes: float
-
-
-@dataclass(eq=False)
-class CandidateEpisode:
-    """A time with signs of one kind. Whether it is an episode is for that kind's find() to say."""
-
-    kind: str
-    subject: str | None
-    start_ns: int
-    end_ns: int
-    loads: list[Load] = field(default_factory=list)
+_MEMORY_NS = 600 * 10**9
+_SHORTEST_INTERVAL_SECONDS = 0.5  # a shorter interval's rate would be mostly noise
 
 
-class Tracker:
-    """Follows one run: all at once for a recording, or a second at a time for a live server."""
+class EpisodeTracker:
+    """Finds the episodes in one run of a server, whose intervals can come at once or one by one.
+
+    `feed` joins the intervals' signals into candidate episodes. `findings` then describes those
+    that a recording or a live window holds, and `revisions` follows each one from start to end.
+    """
 
     def __init__(self) -> None:
-        self.stretches: list[CandidateEpisode] = []
+        self._candidates: list[CandidateEpisode] = []
         self._latest: dict[tuple[str, str | None], CandidateEpisode] = {}
+        self._ongoing: dict[CandidateEpisode, OngoingEpisode] = {}
         self._interval: Interval | None = None
         self._poll: Poll | None = None
         self._origin_ns = 0
+        self._closed_ns = -1
+        """The candidates that had ended by this time have had their last revision."""
+        self._cut_ns = -1
+        """When all episodes were last ended by force. No later one reaches back before it."""
+        self._counted_ns = -1
+        """The end of the last interval whose events were counted, and not only sampled."""
 
     def feed(self, recording: Recording, last_activity: Activity | None = None) -> None:
-        """Takes the intervals that it has not had. The last one's sums can be given, if known."""
-        intervals, samples = recording.intervals, recording.polls
+        """Collect the signals of the new intervals. `last_activity` is the last one's, if known."""
+        intervals = recording.intervals
         if not self._interval and intervals:
             self._origin_ns = intervals[0].start_ns
         seen_ns = self._interval.end_ns if self._interval else -1
         for interval in intervals[bisect_right(intervals, seen_ns, key=lambda i: i.end_ns) :]:
             is_last = interval is intervals[-1]
-            polls = self._new_polls(samples, None if is_last else interval.end_ns)
+            polls = self._new_polls(recording.polls, None if is_last else interval.end_ns)
             part = replace(
                 recording, intervals=[interval], polls=[*filter(None, [self._poll]), *polls]
             )
             activity = last_activity if is_last and last_activity else summarise(part)
-            second = Second(Facts(part, activity, {}, earlier=self._interval), polls)
-            for kind, sign in findings.signs(second):
-                self._add(kind, sign, interval)
+            data = IntervalObservations(
+                part, activity, previous_interval=self._interval, new_polls=polls
+            )
+            for kind, signal in findings.signals(data):
+                self._add(kind, signal, interval)
             self._interval, self._poll = interval, polls[-1] if polls else self._poll
 
-    def _new_polls(self, samples: Sequence[Poll], until_ns: int | None) -> Sequence[Poll]:
+    def _new_polls(self, polls: Sequence[Poll], until_ns: int | None) -> Sequence[Poll]:
         def after(ns: int) -> int:
-            return bisect_right(samples, ns, key=lambda sample: sample.time_ns)
+            return bisect_right(polls, ns, key=lambda poll: poll.time_ns)
 
         first = after(self._poll.time_ns) if self._poll else 0
-        return samples[first : None if until_ns is None else after(until_ns)]
+        return polls[first : None if until_ns is None else after(until_ns)]
 
-    def _add(self, kind: str, sign: Signal, interval: Interval) -> None:
-        start_ns = interval.start_ns if sign.since_ns is None else sign.since_ns
+    def _add(self, kind: str, signal: Signal, interval: Interval) -> None:
+        start_ns = interval.start_ns if signal.since_ns is None else signal.since_ns
         start_ns = max(self._origin_ns, min(start_ns, interval.start_ns))
-        end_ns = sign.until_ns or interval.end_ns
-        stretch = self._latest.get((kind, sign.subject))
-        if not stretch or interval.start_ns - stretch.end_ns > GAP_NS:
-            start_ns = max(start_ns, stretch.end_ns if stretch else 0)
-            stretch = CandidateEpisode(kind, sign.subject, start_ns, end_ns)
-            self._latest[kind, sign.subject] = stretch
-            self.stretches.append(stretch)
-        stretch.end_ns = end_ns
-        seconds = max(_SLIVER_SECONDS, interval.ns / 1e9)
-        stretch.loads.append(Load(interval.end_ns, sign.seconds / seconds))
+        end_ns = signal.until_ns or interval.end_ns
+        candidate = self._latest.get((kind, signal.subject))
+        if not candidate or interval.start_ns - candidate.end_ns > GAP_NS:
+            start_ns = max(start_ns, candidate.end_ns if candidate else 0)
+            candidate = CandidateEpisode(kind, signal.subject, start_ns, end_ns)
+            self._latest[kind, signal.subject] = candidate
+            self._candidates.append(candidate)
+        candidate.end_ns = end_ns
+        seconds = max(_SHORTEST_INTERVAL_SECONDS, interval.ns / 1e9)
+        candidate.loads.append(Load(interval.end_ns, signal.seconds / seconds))
 
-    def has_signs(self, window: Recording) -> bool:
-        """Whether it has any that could make a finding."""
-        unseen = EXACT_KINDS if window.is_all_sampled else ()
+    def findings(self, data: Observations) -> list[Finding]:
+        """Return the findings on a recording's episodes, the earliest first.
+
+        A history has stored its findings. For any other recording, they are worked out now.
+        """
+        recording = data.recording
+        if recording.episodes is not None:
+            return overlapping(recording.episodes, *recording.span)
+        self.feed(recording, data.activity if len(recording.intervals) == 1 else None)
+        describer = Describer(recording, data.slrus, data.buffers, data)
+        candidates = sorted(self._candidates, key=lambda each: (each.start_ns, each.end_ns))
+        return [finding for each in candidates for finding in describer.describe(each)]
+
+    def revisions(self, live: LiveState, last: bool = False) -> Iterator[Revision]:
+        """Yield what has changed in the findings on whole episodes. `last` ends every episode.
+
+        Call it after each interval has been fed.
+        """
+        now_ns = live.now_ns
+        if not live.window.intervals[-1].sampled:
+            self._counted_ns = now_ns
+        for candidate in self._candidates:
+            if candidate not in self._ongoing:
+                if candidate.end_ns <= self._closed_ns:
+                    continue
+                start_ns = max(candidate.start_ns, self._cut_ns)
+                self._ongoing[candidate] = OngoingEpisode(candidate, start_ns, live)
+            is_over = last or now_ns - candidate.end_ns > GAP_NS
+            yield from self._ongoing[candidate].advance(live, self._counted_ns, is_over)
+            if is_over:
+                del self._ongoing[candidate]
+        self._cut_ns = now_ns if last else self._cut_ns
+        self._closed_ns = max(self._cut_ns + 1, now_ns - GAP_NS - 1)
+
+    def has_signals(self, window: Recording) -> bool:
+        """Return whether the window has any signal that could lead to a finding."""
+        unseen = findings.EXACT_KINDS if window.is_all_sampled else ()
         start_ns = window.intervals[0].start_ns
-        return any(each.end_ns > start_ns and each.kind not in unseen for each in self.stretches)
+        return any(each.end_ns > start_ns and each.kind not in unseen for each in self._candidates)
 
     def forget(self) -> None:
-        """Drops what is older than MEMORY_NS, so that a live view's memory is bounded."""
-        oldest_ns = (self._interval.end_ns if self._interval else 0) - MEMORY_NS
-        self.stretches = [each for each in self.stretches if each.end_ns > oldest_ns]
-        self._latest = {key: s for key, s in self._latest.items() if s.end_ns > oldest_ns}
-        for stretch in self.stretches:
-            del stretch.loads[: bisect_right(stretch.loads, (oldest_ns,))]
+        """Drop the signals that are over ten minutes old, to bound a live view's memory."""
+        oldest_ns = (self._interval.end_ns if self._interval else 0) - _MEMORY_NS
+        self._candidates = [each for each in self._candidates if each.end_ns > oldest_ns]
+        self._latest = {key: each for key, each in self._latest.items() if each.end_ns > oldest_ns}
+        for candidate in self._candidates:
+            del candidate.loads[: bisect_right(candidate.loads, (oldest_ns,))]

@@ -4,7 +4,7 @@ A finding's module works out the size that would cure it, and states what that m
 `demand_evidence` and `demand_sentence`. `within_budget` then keeps the size or withdraws it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from pgsonde_probes.recording.model import Recording
@@ -12,6 +12,7 @@ from pgsonde_probes.recording.model import Recording
 from ..activity.slots import SlotReport
 from ..activity.visibility import VisibilityReport
 from ..advice import Finding
+from ..evidence import CsnSizes, DecodingSize, MemoryDemand, RecordedBudget, WorkMemSize
 from ..words import amount
 from .budget import Demand, MemoryBudget
 
@@ -25,14 +26,6 @@ __all__ = [
     "within_budget",
 ]
 
-# The keys of the evidence that hold an advised size, and their settings.
-_SETTINGS = {
-    "advised_work_mem_kb": "work_mem",
-    "recommended_work_mem_kb": "logical_decoding_work_mem",
-    "recommended_summary_kb": "csn_summary_size",
-    "recommended_cache_kb": "csn_cache_size",
-}
-_DEMAND_KEYS = ("memory_bytes", "process_memory_bytes", "dev_shm_bytes")
 _NOTHING = Demand(0, 0)
 _DECODING = "decoding"
 # The setting counts only the changes themselves, and not their allocation headers and blocks.
@@ -53,10 +46,15 @@ def visibility_demand(recording: Recording, report: VisibilityReport) -> Demand:
     return Demand(summary + cache * sessions, summary + cache)
 
 
-def demand_evidence(demand: Demand | None, no_size_reason: str | None = None) -> dict[str, object]:
+def demand_evidence(demand: Demand | None, no_size_reason: str | None = None) -> MemoryDemand:
     """Return the evidence on what the advised size may take, or on why there is no size."""
-    amounts = zip(_DEMAND_KEYS, demand or (None, None, None), strict=True)
-    return {**dict(amounts), "no_size_reason": no_size_reason}
+    total, process, shared = demand or (None, None, None)
+    return MemoryDemand(
+        memory_bytes=total,
+        process_memory_bytes=process,
+        dev_shm_bytes=shared,
+        no_size_reason=no_size_reason,
+    )
 
 
 def demand_sentence(demand: Demand) -> str:
@@ -65,8 +63,11 @@ def demand_sentence(demand: Demand) -> str:
 
 
 def _demand(finding: Finding) -> Demand | None:
-    amounts = [n for key in _DEMAND_KEYS if isinstance(n := finding.evidence.get(key), int)]
-    return Demand(*amounts) if len(amounts) == len(_DEMAND_KEYS) else None
+    if not (stated := finding.evidence_as(MemoryDemand)) or stated["memory_bytes"] is None:
+        return None
+    return Demand(
+        stated["memory_bytes"], stated["process_memory_bytes"] or 0, stated["dev_shm_bytes"] or 0
+    )
 
 
 def _claimant(finding: Finding) -> str:
@@ -79,18 +80,29 @@ def _grant(granted: dict[str, Demand], finding: Finding, demand: Demand) -> None
     granted[_claimant(finding)] = Demand(*map(max, before, demand))
 
 
-def _sizes_kb(finding: Finding) -> dict[str, int]:
-    return {key: kb for key in _SETTINGS if isinstance(kb := finding.evidence.get(key), int)}
+def _sizes_kb(finding: Finding) -> tuple[dict[str, int | None], Mapping[str, object]]:
+    """Return the advised sizes by their settings, and the evidence that withdraws them."""
+    if work := finding.evidence_as(WorkMemSize):
+        sizes = {"work_mem": work["advised_work_mem_kb"]}
+        return sizes, WorkMemSize({**work, "advised_work_mem_kb": None})
+    if csn := finding.evidence_as(CsnSizes):
+        sizes = {
+            "csn_summary_size": csn["recommended_summary_kb"],
+            "csn_cache_size": csn["recommended_cache_kb"],
+        }
+        return sizes, CsnSizes(recommended_cache_kb=None, recommended_summary_kb=None)
+    sizes = {"logical_decoding_work_mem": finding.decoding_memory_kb}
+    return sizes, DecodingSize(recommended_work_mem_kb=None)
 
 
 def _withdrawn(finding: Finding, demand: Demand, objection: str) -> Finding:
-    sizes = _sizes_kb(finding)
-    wanted = " and ".join(f"a {_SETTINGS[key]} of {kb >> 10:,} MB" for key, kb in sizes.items())
+    sizes, no_sizes = _sizes_kb(finding)
+    wanted = " and ".join(f"a {name} of {kb >> 10:,} MB" for name, kb in sizes.items() if kb)
     reason = f"The cure would be {wanted}, which is not advised. {objection}"
     _, _, alternatives = finding.action.rpartition(demand_sentence(demand))
     return replace(
         finding,
-        evidence={**finding.evidence, **dict.fromkeys(sizes), **demand_evidence(None, reason)},
+        evidence={**finding.evidence, **no_sizes, **demand_evidence(None, reason)},
         action=reason + alternatives,
         statements=(),
     )
@@ -98,8 +110,8 @@ def _withdrawn(finding: Finding, demand: Demand, objection: str) -> Finding:
 
 def _kept(finding: Finding, demand: Demand, budget: MemoryBudget) -> Finding:
     """Return the finding with the budget that it was found to fit in, for a history to keep."""
-    evidence = {"memory_budget_bytes": budget.spare_bytes, **finding.evidence}
-    if not budget.caveat or "memory_budget_bytes" in finding.evidence:
+    evidence = {**RecordedBudget(memory_budget_bytes=budget.spare_bytes), **finding.evidence}
+    if not budget.caveat or finding.evidence_as(RecordedBudget):
         return replace(finding, evidence=evidence)
     advice, sentence, alternatives = finding.action.rpartition(demand_sentence(demand))
     action = f"{advice}{sentence} {budget.caveat}{alternatives}"
@@ -111,7 +123,8 @@ def _as_recorded(findings: Sequence[Finding], budget: MemoryBudget) -> MemoryBud
 
     A history's rollups have no memory readings, but its findings keep their budgets.
     """
-    budgets = [n for f in findings if isinstance(n := f.evidence.get("memory_budget_bytes"), int)]
+    stored = filter(None, (each.evidence_as(RecordedBudget) for each in findings))
+    budgets = [n for each in stored if (n := each["memory_budget_bytes"]) is not None]
     return (
         replace(budget, spare_bytes=min(budgets)) if budgets and budget.unknown_reason else budget
     )
@@ -152,7 +165,7 @@ def slots_within_budget(
     for demand in granted.values():
         budget = budget.after_private(demand)
     # A stored finding was made with more knowledge of the server than this range has.
-    stored_kb = [_sizes_kb(each).get("recommended_work_mem_kb", 0) for each in findings]
+    stored_kb = [each.decoding_memory_kb or 0 for each in findings]
     accepted_kb = max(stored_kb, default=0) if budget.unknown_reason else 0
     return tuple(
         replace(slot, memory_fits=not budget.objection(decoding_demand(kb, slots)))

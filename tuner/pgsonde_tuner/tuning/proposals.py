@@ -7,6 +7,7 @@ from pgsonde_probes.recording.model import Poll, Recording, caches_now
 
 from .. import policy
 from ..advice import Advice, Change, Finding
+from ..evidence import CsnSizes, MaxWalSize, NoSizeReason, WorkMemSize
 from ..findings import actions
 from ..words import amount
 
@@ -75,30 +76,22 @@ def _shown(poll: Poll, change: Change) -> str | None:
 
 
 def _of_finding(poll: Poll, finding: Finding) -> Iterator[tuple[Change, str]]:
-    def size(key: str, shift: int = 10) -> str | None:
-        value = finding.evidence.get(key)
-        return f"'{value >> shift}MB'" if isinstance(value, int) and value else None
+    def for_server(name: str, mb: int, needs_restart: bool = False) -> Change:
+        return actions.change_setting(poll, name, f"'{mb}MB'", needs_restart)
 
-    def for_server(name: str, value: str, needs_restart: bool = False) -> Change:
-        return actions.change_setting(poll, name, value, needs_restart)
-
-    role, database = finding.evidence.get("role"), finding.evidence.get("database")
-    if value := size("advised_max_wal_size_mb", 0):
+    if (wal := finding.evidence_as(MaxWalSize)) and (mb := wal["advised_max_wal_size_mb"]):
         price = "The WAL may take that much of the disk, and recovery from a crash takes longer."
-        yield for_server("max_wal_size", value), price
-    if value := size("recommended_summary_kb"):
-        yield for_server("csn_summary_size", value, needs_restart=True), ""
-    if value := size("recommended_cache_kb"):
-        change, now = for_server("csn_cache_size", value), poll.settings.get("csn_cache_size")
-        if now and int(now.value) < int(str(finding.evidence["recommended_cache_kb"])):
-            yield change, "Each session may use that much."
-    if (
-        (value := size("advised_work_mem_kb"))
-        and isinstance(role, str)
-        and isinstance(database, str)
-    ):
-        change = actions.change_for_role(poll, role, database, "work_mem", value)
-        if not (role.startswith("OID ") or database.startswith("OID ")):
+        yield for_server("max_wal_size", mb), price
+    if csn := finding.evidence_as(CsnSizes):
+        if kb := csn["recommended_summary_kb"]:
+            yield for_server("csn_summary_size", kb >> 10, needs_restart=True), ""
+        now = poll.settings.get("csn_cache_size")
+        if (kb := csn["recommended_cache_kb"]) and now and int(now.value) < kb:
+            yield for_server("csn_cache_size", kb >> 10), "Each session may use that much."
+    if (work := finding.evidence_as(WorkMemSize)) and (kb := work["advised_work_mem_kb"]):
+        role, database = work["role"], work["database"]
+        if role and database and not (role.startswith("OID ") or database.startswith("OID ")):
+            change = actions.change_for_role(poll, role, database, "work_mem", f"'{kb >> 10}MB'")
             yield change, "Each sort of each of that role's sessions may use that much."
 
 
@@ -125,6 +118,11 @@ def proposals(recording: Recording, advice: Advice) -> list[Proposal]:
     ]
 
 
+def _no_size_reason(finding: Finding) -> str | None:
+    evidence = finding.evidence_as(NoSizeReason)
+    return evidence["no_size_reason"] if evidence else None
+
+
 def withheld(advice: Advice, proposed: Sequence[Proposal]) -> list[str]:
     """Return why no value is proposed, for each problem that a setting could have cured."""
     cured = {FINDING_OF.get(each.change.name) for each in proposed}
@@ -132,7 +130,7 @@ def withheld(advice: Advice, proposed: Sequence[Proposal]) -> list[str]:
         finding.kind: f"No setting is proposed for {finding.kind}. {reason or finding.action}"
         for finding in sorted(advice.findings, key=lambda each: each.end)
         if finding.kind not in cured
-        and ((reason := finding.evidence.get("no_size_reason")) or finding.kind in _CURABLE)
+        and ((reason := _no_size_reason(finding)) or finding.kind in _CURABLE)
     }
     fixed = (c for c in advice.slrus.values() if c.verdict is policy.Verdict.NOT_CONFIGURABLE)
     return [

@@ -1,15 +1,15 @@
 """What the findings about logical decoding share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from ...activity.decoder import Decoder
 from ...activity.slots import MAX_MEMORY_KB, SlotReport
 from ...activity.summary import Activity
-from ...advice import Finding
+from ...evidence import DecodingSize, MemoryDemand, ReplicationSlot
 from ...sizing.demands import decoding_demand, demand_evidence, demand_sentence
 from ...words import amount
-from .._facts import Facts
-from .._signs import Second, Signal
+from ..kind import Cost, Diagnosis, Signal
+from ..observations import IntervalObservations, Observations
 
 MIN_CPU_SECONDS = 0.5
 _MANY_FILES = 1000
@@ -18,37 +18,54 @@ _SPILL_EVENTS = ("IO:ReorderBufferRead", "IO:ReorderBufferWrite")
 _STRAY_SECONDS = 0.02
 
 
-def decoders(second: Second) -> Iterator[tuple[str, Decoder]]:
-    """Those that were traced in it, each with its slot's name."""
-    for number, decoder in second.facts.activity.decoders.items():
-        yield str(second.facts.recording.name("slot", number)), decoder
+class SlotEvidence(ReplicationSlot):
+    """The evidence that every finding on a decoder has."""
+
+    lag_bytes: int | None
+    decoder_cpu_seconds: float | None
+    work_mem_kb: int | None
+    spill_bytes: int
+    spill_files: int | None
+
+
+class MemoryEvidence(DecodingSize, MemoryDemand):
+    """The advised logical_decoding_work_mem, and the memory that it may take."""
+
+
+def decoders(data: IntervalObservations) -> Iterator[tuple[str, Decoder]]:
+    """Yield each decoder that was traced in the interval, with its slot's name."""
+    for number, decoder in data.activity.decoders.items():
+        yield str(data.recording.name("slot", number)), decoder
 
 
 def is_busy_with(decoder: Decoder, phase: str, least_share: float) -> bool:
-    """Whether one second has half the share that an episode needs, and not from a stray sample."""
+    """Return whether one interval has half the share of a phase that an episode needs."""
     return decoder.seconds_in(phase) > _STRAY_SECONDS and 2 * decoder.share_of(phase) >= least_share
 
 
 def sampled_spill_seconds(activity: Activity) -> float:
-    """Of all decoders, in reading and writing spill files."""
+    """Return the time that all decoders spent reading and writing spill files."""
     total = activity.total
     tallies = (kind.get(event) for kind in (total.waits, total.busy) for event in _SPILL_EVENTS)
     return sum(tally.seconds for tally in tallies if tally)
 
 
-def spill_signs(second: Second, *phases: str) -> Iterator[Signal]:
-    """A sample of a running process doesn't tell its slot, so it counts for all that may spill."""
-    for name, decoder in decoders(second):
+def spill_signals(data: IntervalObservations, *phases: str) -> Iterator[Signal]:
+    """Yield a signal for each slot that spills.
+
+    A sample of a running process doesn't name its slot, so it counts for all that may be spilling.
+    """
+    for name, decoder in decoders(data):
         if decoder.spill.bytes or decoder.seconds_in(*phases) > _STRAY_SECONDS:
             yield Signal(decoder.seconds_in(*phases), name)
-    samples = second.facts.recording.polls
-    if not (second.interval.sampled and samples and samples[-1].slots):
+    polls = data.recording.polls
+    if not (data.interval.sampled and polls and polls[-1].slots):
         return
-    seconds = sampled_spill_seconds(second.facts.activity)
-    before = {slot.name: slot.spill_bytes or 0 for slot in samples[0].slots}
-    grown = [s for s in samples[-1].slots if (s.spill_bytes or 0) > before.get(s.name, 0)]
-    suspects = grown or [slot for slot in samples[-1].slots if seconds and slot.pid]
-    for slot in suspects or (samples[-1].slots if seconds else ()):
+    seconds = sampled_spill_seconds(data.activity)
+    before = {slot.name: slot.spill_bytes or 0 for slot in polls[0].slots}
+    grown = [s for s in polls[-1].slots if (s.spill_bytes or 0) > before.get(s.name, 0)]
+    suspects = grown or [slot for slot in polls[-1].slots if seconds and slot.pid]
+    for slot in suspects or (polls[-1].slots if seconds else ()):
         yield Signal(seconds / max(1, len(suspects)), slot.name)
 
 
@@ -57,26 +74,26 @@ def megabytes(count: float) -> str:
 
 
 def spills_small_files(slot: SlotReport) -> bool:
-    """Whether it spills as it does with many small subtransactions."""
+    """Return whether the slot spills many small files, as small subtransactions make it do."""
     spill = slot.decoder.spill
     return spill.files >= _MANY_FILES and spill.bytes < _SMALL_FILE_BYTES * spill.files
 
 
-def is_patched(facts: Facts) -> bool:
-    """Whether the server's probes on decoding were traced."""
-    return "decoding_events" in facts.recording.header.features
+def is_patched(data: Observations) -> bool:
+    """Return whether the patched server's probes on decoding were traced."""
+    return "decoding_events" in data.recording.header.features
 
 
-def more_memory(facts: Facts, slot: SlotReport) -> tuple[str, dict[str, object]]:
-    """Return sentences on what logical_decoding_work_mem can do for the slot, and evidence."""
+def more_memory(data: Observations, slot: SlotReport) -> tuple[str, MemoryEvidence]:
+    """Return the advice on logical_decoding_work_mem for a slot, and its evidence."""
     if size := slot.recommended_memory_kb:
-        demand = decoding_demand(size, facts.slots)
+        demand = decoding_demand(size, data.slots)
         text = (
             f"logical_decoding_work_mem = '{size >> 10}MB' would have held the largest spill seen. "
             f"Every decoder that gets this value may use {amount(demand.process_bytes)}, with its "
             f"overhead. {demand_sentence(demand)}"
         )
-        return text, {"recommended_work_mem_kb": size, **demand_evidence(demand)}
+        return text, MemoryEvidence(recommended_work_mem_kb=size, **demand_evidence(demand))
     if (needed := slot.needed_memory_kb) and needed <= (slot.configured_kb or 0):
         text = (
             f"It ran with {slot.memory_kb:,} kB of logical_decoding_work_mem. The "
@@ -88,34 +105,29 @@ def more_memory(facts: Facts, slot: SlotReport) -> tuple[str, dict[str, object]]
         text = f"Avoiding the spills would take over {MAX_MEMORY_KB >> 20} GB of memory."
     else:
         text = "More logical_decoding_work_mem would spill less; how much was not measured."
-    return text, {"recommended_work_mem_kb": None, **demand_evidence(None, text)}
+    return text, MemoryEvidence(recommended_work_mem_kb=None, **demand_evidence(None, text))
 
 
-def slot_finding(
-    kind: str,
-    slot: SlotReport,
-    seconds: float,
-    summary: str,
-    evidence: Mapping[str, object],
-    action: str,
-) -> Finding:
-    """A finding on one slot. `summary` goes on from the slot's name."""
-    decoder = slot.decoder
-    return Finding(
-        kind=kind,
-        seconds=seconds,
-        pids=tuple(sorted(decoder.pids))[:10],
-        queries=(),
+def slot_evidence(slot: SlotReport) -> SlotEvidence:
+    return SlotEvidence(
+        slot=slot.name,
+        lag_bytes=slot.latest.lag_bytes if slot.latest else None,
+        decoder_cpu_seconds=slot.decoder.cpu_seconds,
+        work_mem_kb=slot.memory_kb,
+        spill_bytes=slot.decoder.spill.bytes,
+        spill_files=slot.decoder.spill.files,
+    )
+
+
+def slot_diagnosis(
+    slot: SlotReport, seconds: float, summary: str, evidence: SlotEvidence, action: str
+) -> Diagnosis:
+    """Return a diagnosis of one slot's decoder. `summary` continues a sentence on the slot."""
+    return Diagnosis(
+        cost=Cost(seconds),
+        pids=tuple(sorted(slot.decoder.pids))[:10],
         summary=f"Slot {slot.name} {summary}",
-        evidence={
-            "slot": slot.name,
-            "lag_bytes": slot.latest and slot.latest.lag_bytes,
-            "decoder_cpu_seconds": decoder.cpu_seconds,
-            "work_mem_kb": slot.memory_kb,
-            "spill_bytes": decoder.spill.bytes,
-            "spill_files": decoder.spill.files,
-            **evidence,
-        },
+        evidence=evidence,
         action=action,
         subject=slot.name,
     )

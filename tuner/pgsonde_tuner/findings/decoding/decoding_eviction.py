@@ -4,58 +4,59 @@ from collections.abc import Iterator
 
 from pgsonde_probes.recording.model import version
 
-from ...advice import Finding
-from ...policy import Nature
-from .._facts import Facts
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
 from ._decoding import (
     MIN_CPU_SECONDS,
+    MemoryEvidence,
+    SlotEvidence,
     is_patched,
     more_memory,
-    slot_finding,
-    spill_signs,
+    slot_diagnosis,
+    slot_evidence,
+    spill_signals,
     spills_small_files,
 )
 
-ABOUT = About(
+KIND = FindingKind(
     "a decoder spills many small transactions", Nature.HAZARD, "logical decoding", needs_exact=True
 )
 _MIN_SHARE = 0.25
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    return spill_signs(second, "eviction", "spilling", "restoring")
+class Evidence(SlotEvidence, MemoryEvidence):
+    eviction_share: float
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    for slot in facts.slots:
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    return spill_signals(data, "eviction", "spilling", "restoring")
+
+
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    for slot in data.slots:
         decoder, spill = slot.decoder, slot.decoder.spill
         share = decoder.share_of("eviction")
         scans = decoder.cpu_seconds >= MIN_CPU_SECONDS and share >= _MIN_SHARE
         if not (scans or spills_small_files(slot)):
             continue
-        action, sizing = more_memory(facts, slot)
+        action, sizing = more_memory(data, slot)
         action += " If they are subtransactions, fewer savepoints and "
         action += "EXCEPTION blocks would also help."
-        if not is_patched(facts):
+        if not is_patched(data):
             spent = decoder.share_of("eviction", "spilling", "restoring")
             action += (
                 " pgsonde's patched 15 and 18 spill a transaction's subtransactions together, to "
                 f"one file, which would save most of this {spent:.0%} of its CPU time."
             )
-            if not version(facts.recording.header.major_version).evicts_from_a_heap:
+            if not version(data.recording.header.major_version).evicts_from_a_heap:
                 action += " Like 17 and later, they choose without a scan."
-        yield slot_finding(
-            "decoding_eviction",
+        yield slot_diagnosis(
             slot,
             decoder.seconds_in("eviction", "spilling", "restoring"),
             f"spills many small transactions or subtransactions: {spill.files:,} files of "
             f"{spill.bytes / max(1, spill.files):,.0f} bytes on average. Choosing them takes "
             f"{share:.0%} of its CPU time, and their files "
             f"{decoder.share_of('spilling', 'restoring'):.0%}.",
-            {
-                "eviction_share": round(share, 3),
-                **sizing,
-            },
+            Evidence(**slot_evidence(slot), eviction_share=round(share, 3), **sizing),
             action,
         )

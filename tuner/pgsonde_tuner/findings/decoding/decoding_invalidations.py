@@ -2,36 +2,45 @@
 
 from collections.abc import Iterator
 
-from ...advice import Finding
-from ...policy import Nature
-from .._facts import Facts
-from .._signs import About, Second, Signal
-from ._decoding import MIN_CPU_SECONDS, decoders, is_busy_with, is_patched, slot_finding
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ._decoding import (
+    MIN_CPU_SECONDS,
+    SlotEvidence,
+    decoders,
+    is_busy_with,
+    is_patched,
+    slot_diagnosis,
+    slot_evidence,
+)
 
-ABOUT = About(
+KIND = FindingKind(
     "a decoder keeps flushing its caches", Nature.HAZARD, "logical decoding", needs_exact=True
 )
 _MIN_SHARE = 0.4
 _PATCHED = " pgsonde's patched 15 and 18 avoid the part that grows with the number of tables."
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    for name, decoder in decoders(second):
+class Evidence(SlotEvidence):
+    invalidation_share: float
+
+
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    for name, decoder in decoders(data):
         if is_busy_with(decoder, "invalidations", _MIN_SHARE):
             yield Signal(decoder.seconds_in("invalidations"), name)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    for slot in facts.slots:
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    for slot in data.slots:
         share = slot.decoder.share_of("invalidations")
         if slot.decoder.cpu_seconds >= MIN_CPU_SECONDS and share >= _MIN_SHARE:
-            yield slot_finding(
-                "decoding_invalidations",
+            yield slot_diagnosis(
                 slot,
                 slot.decoder.seconds_in("invalidations"),
                 f"spends {share:.0%} of its CPU time replaying cache invalidations.",
-                {"invalidation_share": round(share, 3)},
+                Evidence(**slot_evidence(slot), invalidation_share=round(share, 3)),
                 "They come from DDL, GRANT or ANALYZE on many tables. Change fewer tables, or do "
                 "it when lag is tolerable. More memory won't help."
-                + ("" if is_patched(facts) else _PATCHED),
+                + ("" if is_patched(data) else _PATCHED),
             )

@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 
-from ...advice import Finding
-from ...policy import Nature
-from .._facts import Facts
-from .._signs import About, Second, Signal
-from ._decoding import MIN_CPU_SECONDS, decoders, is_busy_with, is_patched, megabytes, slot_finding
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ._decoding import (
+    MIN_CPU_SECONDS,
+    SlotEvidence,
+    decoders,
+    is_busy_with,
+    is_patched,
+    megabytes,
+    slot_diagnosis,
+    slot_evidence,
+)
 
-ABOUT = About(
+KIND = FindingKind(
     "a decoder keeps building catalog snapshots",
     Nature.HAZARD,
     "logical decoding",
@@ -20,8 +27,15 @@ _MIN_SNAPSHOTS = 1000
 _MIN_COMMITTED_XIDS = 1000
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    for name, decoder in decoders(second):
+class Evidence(SlotEvidence):
+    snapshot_share: float
+    spilled_snapshot_bytes: int
+    snapshots_built: int | None
+    most_committed_xids: int | None
+
+
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    for name, decoder in decoders(data):
         wide = 2 * decoder.most_committed_xids >= _MIN_COMMITTED_XIDS
         spills = 2 * decoder.spilled_snapshot_bytes > decoder.spill.bytes
         if wide or spills or is_busy_with(decoder, "snapshots", _MIN_SHARE):
@@ -29,8 +43,8 @@ def signs(second: Second) -> Iterator[Signal]:
             yield Signal(decoder.seconds_in(*phases), name)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    for slot in facts.slots:
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    for slot in data.slots:
         decoder = slot.decoder
         share = decoder.share_of("snapshots")
         busy = decoder.cpu_seconds >= MIN_CPU_SECONDS and share >= _MIN_SHARE
@@ -49,19 +63,19 @@ def find(facts: Facts) -> Iterator[Finding]:
         if spills:
             summary += f". {megabytes(spilled)} of what it spilled is snapshots, not rows"
             action += " They pile up on any write transaction that stays open: shorten that."
-        if not is_patched(facts):
+        if not is_patched(data):
             action += " pgsonde's patched 15 and 18 build them without sorting"
             action += ", and keep only the last for an open transaction." if spills else "."
-        yield slot_finding(
-            "decoding_snapshot_churn",
+        yield slot_diagnosis(
             slot,
             decoder.seconds_in("snapshots", *(("spilling", "restoring") if spills else ())),
             f"{summary}.",
-            {
-                "snapshot_share": round(share, 3),
-                "spilled_snapshot_bytes": spilled,
-                "snapshots_built": decoder.snapshots if is_patched(facts) else None,
-                "most_committed_xids": decoder.most_committed_xids if is_patched(facts) else None,
-            },
+            Evidence(
+                **slot_evidence(slot),
+                snapshot_share=round(share, 3),
+                spilled_snapshot_bytes=spilled,
+                snapshots_built=decoder.snapshots if is_patched(data) else None,
+                most_committed_xids=decoder.most_committed_xids if is_patched(data) else None,
+            ),
             action,
         )

@@ -5,61 +5,68 @@ from collections.abc import Iterator
 from pgsonde_probes.recording.model import Blocked, Poll
 
 from ...activity.locks import root_session
-from ...advice import Finding
-from ...policy import Nature
+from ...evidence import PreparedTransaction, ReplicationSlot
 from .. import actions
-from .._facts import Facts, describe
-from .._signs import About, Second, Signal
-from .._toll import UNLABELLED
+from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..phrases import describe
+from ..wait_cost import UNLABELLED
 
-ABOUT = About(
+KIND = FindingKind(
     "a new slot waits for an open transaction", Nature.HAZARD, "replication", needs_sql=True
 )
 _MIN_SECONDS = 1.0
 _LOCK_WAIT = "Lock:transactionid"
 
 
-def _creators(sample: Poll) -> dict[int, str]:
-    return {slot.pid: slot.name for slot in sample.slots if slot.pid and slot.is_being_created}
+class Evidence(PreparedTransaction, ReplicationSlot):
+    creator_pid: int
+    waited_seconds: float | None
+    xid: int | None
+    transaction_seconds: float | None
 
 
-def _stuck(sample: Poll) -> Iterator[tuple[str, Blocked]]:
-    creating = _creators(sample)
-    for waiter in sample.blocked:
+def _creators(poll: Poll) -> dict[int, str]:
+    return {slot.pid: slot.name for slot in poll.slots if slot.pid and slot.is_being_created}
+
+
+def _blocked_creators(poll: Poll) -> Iterator[tuple[str, Blocked]]:
+    creating = _creators(poll)
+    for waiter in poll.blocked:
         lasting = waiter.blockers and (waiter.seconds or 0) >= _MIN_SECONDS
         if waiter.pid in creating and waiter.xid and lasting:
             yield creating[waiter.pid], waiter
 
 
-def _waited(facts: Facts, pid: int, event: str) -> float:
-    creator = facts.activity.backends.get(pid)
+def _waited(data: Observations, pid: int, event: str) -> float:
+    creator = data.activity.backends.get(pid)
     return creator.seconds_in([event]) if creator else 0.0
 
 
-def _slept(facts: Facts, pid: int) -> float:
-    """Return the time asleep in no wait event. SQL alone shows that as running."""
-    if not facts.recording.header.tells_cpu and pid in facts.activity.backends:
-        return facts.activity.backends[pid].cpu_ns / 1e9
-    return _waited(facts, pid, UNLABELLED)
+def _slept(data: Observations, pid: int) -> float:
+    """Return the time asleep outside any wait event. SQL alone shows that as running."""
+    if not data.recording.header.tells_cpu and pid in data.activity.backends:
+        return data.activity.backends[pid].cpu_ns / 1e9
+    return _waited(data, pid, UNLABELLED)
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    for poll in second.polls:
-        for slot, waiter in _stuck(poll):
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    for poll in data.new_polls:
+        for slot, waiter in _blocked_creators(poll):
             since_ns = poll.time_ns - int((waiter.seconds or 0) * 1e9)
-            yield Signal(_waited(second.facts, waiter.pid, _LOCK_WAIT), slot, since_ns)
+            yield Signal(_waited(data, waiter.pid, _LOCK_WAIT), slot, since_ns)
         if poll.in_recovery:
             for pid, slot in _creators(poll).items():
-                yield Signal(_slept(second.facts, pid), slot)
+                yield Signal(_slept(data, pid), slot)
 
 
-def _on_a_standby(facts: Facts) -> Iterator[Finding]:
-    """The primary's transactions hold no lock here, so the creator sleeps in no wait event."""
+def _on_a_standby(data: Observations) -> Iterator[Diagnosis]:
+    """Diagnose a slot on a standby, whose creator sleeps with no lock to wait for."""
     seen = [
-        (sample, pid)
-        for sample in facts.recording.polls
-        for pid, slot in _creators(sample).items()
-        if sample.in_recovery and slot == facts.subject
+        (poll, pid)
+        for poll in data.recording.polls
+        for pid, slot in _creators(poll).items()
+        if poll.in_recovery and slot == data.subject
     ]
     if not seen or (seconds := (seen[-1][0].time_ns - seen[0][0].time_ns) / 1e9) < _MIN_SECONDS:
         return
@@ -68,7 +75,7 @@ def _on_a_standby(facts: Facts) -> Iterator[Finding]:
     xid = last.snapshot_xmin
     if xid is None or not 0 < (first.next_xid - xid) % 2**32 < 2**31:
         xid = None
-    summary = f"The creation of slot {facts.subject} has waited at least {seconds:.0f} s"
+    summary = f"The creation of slot {data.subject} has waited at least {seconds:.0f} s"
     if xid:
         summary += f" for XID {xid}, which is the oldest open transaction on the primary."
         action = actions.end_on_primary(xid)
@@ -78,58 +85,51 @@ def _on_a_standby(facts: Facts) -> Iterator[Finding]:
             "A slot on a standby also needs the primary to log its running transactions, which "
             "an idle primary doesn't do. There, run:"
         ) + actions.sql("SELECT pg_log_standby_snapshot()")
-    yield Finding(
-        kind="slot_creation_blocked",
-        seconds=_slept(facts, pid),
-        events=(UNLABELLED,),
-        pids=(),
-        held_up=(pid,),
-        queries=(),
+    yield Diagnosis(
+        cost=Cost(_slept(data, pid), (UNLABELLED,), held_up=(pid,)),
         summary=summary,
-        evidence={
-            "slot": facts.subject,
-            "creator_pid": pid,
-            "waited_seconds": round(seconds, 1),
-            "xid": xid,
-            "gid": None,
-            "transaction_seconds": None,
-        },
-        action=action.text,
-        statements=action.statements,
-        subject=facts.subject,
+        evidence=Evidence(
+            slot=data.subject,
+            creator_pid=pid,
+            waited_seconds=round(seconds, 1),
+            xid=xid,
+            gid=None,
+            transaction_seconds=None,
+        ),
+        action=action,
     )
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    yield from _on_a_standby(facts)
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    yield from _on_a_standby(data)
     longest = {
-        (slot, waiter.xid): (waiter, sample)
-        for sample in facts.recording.polls
-        for slot, waiter in _stuck(sample)
+        (slot, waiter.xid): (waiter, poll)
+        for poll in data.recording.polls
+        for slot, waiter in _blocked_creators(poll)
     }
-    for (slot, xid), (waiter, sample) in longest.items():
+    for (slot, xid), (waiter, poll) in longest.items():
         pid = waiter.blockers[0]
-        holder = root_session(sample, pid, waiter)
-        action = actions.end_transaction(facts.sightings, pid, holder)
+        holder = root_session(poll, pid, waiter)
+        action = actions.end_transaction(data.sessions, pid, holder)
         action += "The slot holds back WAL and vacuum while it waits."
-        yield Finding(
-            kind="slot_creation_blocked",
-            seconds=_waited(facts, waiter.pid, _LOCK_WAIT),
-            events=(_LOCK_WAIT,),
+        yield Diagnosis(
+            cost=Cost(
+                _waited(data, waiter.pid, _LOCK_WAIT),
+                (_LOCK_WAIT,),
+                (holder.query,) if holder and holder.query else (),
+            ),
             culprit_queries=(holder.query,) if holder and holder.query else (),
             pids=(pid,) if pid else (),
-            queries=(holder.query,) if holder and holder.query else (),
             summary=f"The creation of slot {slot} has waited {waiter.seconds:.0f} s for XID {xid}"
             + (f", which belongs to {describe(holder)}." if holder else "."),
-            evidence={
-                "slot": slot,
-                "creator_pid": waiter.pid,
-                "waited_seconds": waiter.seconds,
-                "xid": xid,
-                "gid": holder and holder.gid,
-                "transaction_seconds": holder and holder.seconds,
-            },
-            action=action.text,
-            statements=action.statements,
+            evidence=Evidence(
+                slot=slot,
+                creator_pid=waiter.pid,
+                waited_seconds=waiter.seconds,
+                xid=xid,
+                gid=holder.gid if holder else None,
+                transaction_seconds=holder.seconds if holder else None,
+            ),
+            action=action,
             subject=slot,
         )

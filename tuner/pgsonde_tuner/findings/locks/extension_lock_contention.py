@@ -4,50 +4,58 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from typing import TypedDict
 
 from ... import policy
-from ...advice import Finding
-from .._facts import Facts
-from .._signs import About, Second, Signal
-from .._toll import held_up, toll
+from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..wait_cost import wait_cost
 
-ABOUT = About("sessions queue for an extension's lock", policy.Nature.OVERHEAD, "extensions' locks")
+KIND = FindingKind("sessions queue for an extension's lock", Nature.OVERHEAD, "extensions' locks")
 _STATEMENTS = "LWLock:pg_stat_statements"
 _PURGED_PART, _LEAST_PURGED = 0.05, 10  # of pg_stat_statements.max, each time
 
 
+class Evidence(TypedDict):
+    event: str
+    lock: str
+    application: str | None
+    purges_per_second: float | None
+    entries_dropped_per_second: float | None
+
+
 @cache
 def _is_extensions(event: str) -> bool:
-    """The server's own are all named in CamelCase. One with no name could be either."""
+    """Return whether the event is an extension's LWLock. The server's own are in CamelCase."""
     return bool(re.fullmatch(r"LWLock:(?![A-Z][A-Za-z0-9]*$|\d+$).+", event))
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    for event, tally in second.facts.activity.total.waits.items():
-        if _is_extensions(event) and policy.is_noticeable(tally.seconds, second.seconds):
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    for event, tally in data.activity.total.waits.items():
+        if _is_extensions(event) and policy.is_noticeable(tally.seconds, data.recording.seconds):
             yield Signal(tally.seconds, event)
 
 
-def _purges_per_second(facts: Facts) -> float | None:
-    intervals = (*filter(None, [facts.earlier]), *facts.recording.intervals)
+def _purges_per_second(data: Observations) -> float | None:
+    intervals = (*filter(None, [data.previous_interval]), *data.recording.intervals)
     seen = [(i.end_ns, n) for i in intervals if (n := i.counters.statement_purges) is not None]
     if len(seen) < 2 or seen[-1][0] <= seen[0][0]:
         return None
     return max(0, seen[-1][1] - seen[0][1]) * 1e9 / (seen[-1][0] - seen[0][0])
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    event = facts.subject or ""
-    if not (paid := toll(facts, (event,), lambda _: True)).seconds:
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    event = data.subject or ""
+    if not (lost := wait_cost(data, (event,), lambda _: True)).seconds:
         return
-    name, sessions = event.partition(":")[2], held_up(facts, paid)
-    sources = Counter(facts.activity.backends[pid].who.application for pid in sessions)
+    name, sessions = event.partition(":")[2], lost.held_up
+    sources = Counter(data.activity.backends[pid].who.application for pid in sessions)
     source = next((application for application, _ in sources.most_common() if application), None)
-    summary = f"On average {facts.load(paid.seconds):.2g} sessions wait for the lock {name}, "
+    summary = f"On average {lost.load:.2g} sessions wait for the lock {name}, "
     summary += f"which is an extension's.{f' Most are of {source}.' if source else ''}"
     action = "Have these sessions use that extension less, or see its settings."
-    purges = _purges_per_second(facts) if event == _STATEMENTS else None
-    most, dropped = facts.number("pg_stat_statements.max"), None
+    purges = _purges_per_second(data) if event == _STATEMENTS else None
+    most, dropped = data.recording.number("pg_stat_statements.max"), None
     if purges:
         summary += f" It runs out of entries {purges:,.1f} times a second"
         if most:
@@ -62,22 +70,18 @@ def find(facts: Facts) -> Iterator[Finding]:
         )
     elif event == _STATEMENTS:
         action = "Read and reset pg_stat_statements less often, and keep statements' texts short."
-    examples = tuple(who.text for who, _ in paid.payers.most_common(6) if who.text and who.role)
-    yield Finding(
-        kind="extension_lock_contention",
-        seconds=paid.seconds,
-        pids=(),
-        queries=tuple(dict.fromkeys(examples))[:5],
-        events=paid.events,
-        held_up=sessions,
+    examples = tuple(
+        key.text for key, _ in lost.statement_ns.most_common(6) if key.text and key.role
+    )
+    yield Diagnosis(
+        cost=Cost(lost.seconds, lost.events, tuple(dict.fromkeys(examples))[:5], sessions),
         summary=summary,
-        evidence={
-            "event": event,
-            "lock": name,
-            "application": source,
-            "purges_per_second": purges and round(purges, 1),
-            "entries_dropped_per_second": dropped and round(dropped),
-        },
+        evidence=Evidence(
+            event=event,
+            lock=name,
+            application=source,
+            purges_per_second=purges and round(purges, 1),
+            entries_dropped_per_second=dropped and round(dropped),
+        ),
         action=action,
-        subject=event,
     )

@@ -1,17 +1,16 @@
 """Queries lock more relations than a backend has fast-path slots, and meet in the lock manager."""
 
 from collections.abc import Iterator
+from typing import TypedDict
 
 from pgsonde_probes.recording.model import Recording, version
 
 from ...activity.summary import Usage
-from ...advice import Finding
-from ...policy import Nature
 from .. import actions
-from .._facts import Facts
-from .._signs import About, Second, Signal
+from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
 
-ABOUT = About(
+KIND = FindingKind(
     "statements take too many locks for the fast path",
     Nature.HAZARD,
     "the lock manager",
@@ -22,35 +21,42 @@ _GROUP_SLOTS = 16
 _CONTENDED = 0.005  # processes that wait; most of the cost is CPU time, which is not seen here
 
 
+class Evidence(TypedDict):
+    locks: int | None
+    fast_path_slots: int | None
+    locks_beyond_the_fast_path: dict[str, int]
+    waits: int
+
+
 def _slots(recording: Recording) -> int | None:
-    """From 18 there are enough groups for max_locks_per_transaction, as a power of two."""
+    """Return a backend's fast-path slots. From 18 they follow max_locks_per_transaction."""
     if not version(recording.header.major_version).has_fast_path_groups:
         return _GROUP_SLOTS
-    setting = (
-        recording.polls[-1].settings.get("max_locks_per_transaction") if recording.polls else None
-    )
-    if setting is None:
+    if (locks := recording.number("max_locks_per_transaction")) is None:
         return None
-    return min(1024 * _GROUP_SLOTS, max(_GROUP_SLOTS, 1 << (int(setting.value) - 1).bit_length()))
+    return min(1024 * _GROUP_SLOTS, max(_GROUP_SLOTS, 1 << (locks - 1).bit_length()))
 
 
 def _cost(usage: Usage) -> float:
-    """A wait for the first lock that doesn't fit shows none, and DDL can cause a stray one."""
+    """Return the time in the lock manager, if enough of the waits had overflowed the fast path.
+
+    A wait for the first lock that doesn't fit shows no overflow, and DDL can cause a stray one.
+    """
     tally = usage.waits.get(_EVENT)
     return tally.seconds if tally and 10 * usage.slow_lock_waits >= max(1, tally.count) else 0.0
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    seconds = second.facts.activity.total.seconds_in([_EVENT])
-    if seconds and seconds >= _CONTENDED * second.seconds:
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    seconds = data.activity.total.seconds_in([_EVENT])
+    if seconds and seconds >= _CONTENDED * data.recording.seconds:
         yield Signal(seconds)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    recording, activity = facts.recording, facts.activity
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    recording, activity = data.recording, data.activity
     overflowing = [usage for usage in activity.queries.values() if _cost(usage)]
     seconds = activity.total.seconds_in([_EVENT])
-    if sum(map(_cost, overflowing)) < max(seconds / 2, _CONTENDED * facts.judged_seconds):
+    if sum(map(_cost, overflowing)) < max(seconds / 2, _CONTENDED * data.judged_seconds):
         return
     slots, most = _slots(recording), max(usage.slow_locks for usage in overflowing)
     # With several groups, one can fill while others have room, so the total is not known.
@@ -61,23 +67,20 @@ def find(facts: Facts) -> Iterator[Finding]:
     }
     by_pid = {pid: cost for pid, usage in activity.backends.items() if (cost := _cost(usage))}
     newer = version(recording.header.major_version).has_fast_path_groups
-    where = actions.where_to_set(facts.settings, "max_locks_per_transaction")
-    yield Finding(
-        kind="fastpath_overflow",
-        seconds=seconds,
-        events=(_EVENT,),
+    where = actions.where_to_set(data.recording.settings, "max_locks_per_transaction")
+    yield Diagnosis(
+        cost=Cost(seconds, (_EVENT,), tuple(beyond)),
         pids=tuple(sorted(by_pid, key=lambda pid: -by_pid[pid])[:10]),
-        queries=tuple(beyond),
         culprit_queries=tuple(beyond),
         summary=f"Transactions lock at least {most} more relations than fit in the fast path"
         + (f"'s {slots} slots" if slots else "")
         + ". Those go through the shared lock table, where sessions queue.",
-        evidence={
-            "locks": locks,
-            "fast_path_slots": slots,
-            "locks_beyond_the_fast_path": beyond,
-            "waits": activity.total.waits[_EVENT].count,
-        },
+        evidence=Evidence(
+            locks=locks,
+            fast_path_slots=slots,
+            locks_beyond_the_fast_path=beyond,
+            waits=activity.total.waits[_EVENT].count,
+        ),
         action="No SLRU size helps. Planning locks every index of a table, so prepare these "
         "statements, drop unused indexes, or prune partitions. "
         + (

@@ -4,45 +4,53 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypedDict
 
 from pgsonde_probes.recording.model import Interval, Kind
 
 from ... import policy
 from ...activity.locks import LONG_HOLD_SECONDS, locked_object, long_ns
-from ...advice import Finding
 from ...words import counted, listed
-from .._facts import Facts
-from .._signs import About, Second, Signal
-from .._toll import WaitCost, busy_share, costly_toll, held_up, is_beside_the_queue, spelled
+from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..wait_cost import WaitCost, costly_wait
 
-ABOUT = About("transactions queue for the same rows", policy.Nature.ROUTINE, "locks")
+KIND = FindingKind("transactions queue for the same rows", Nature.ROUTINE, "locks")
 _LEAST_SHARE, _MOST_OF_THE_TIME = 0.2, 0.5
 _LOCK_MANAGER = "LWLock:LockManager"
 _FRESH_POLL_NS = 3 * 10**9  # polls are this far apart during a standstill
 _WHOLE = 0.9  # of an interval
 
 
-def _is_stalled(facts: Facts, interval: Interval) -> bool:
+class Evidence(TypedDict):
+    relation: str | None
+    relations: list[str]
+    mean_waiting: float
+    waits: int | None
+    applications: tuple[str, ...]
+
+
+def _is_stalled(data: Observations, interval: Interval) -> bool:
     """Return whether a poll in the interval, or just before it, found a row held for long."""
-    samples = facts.recording.polls
+    polls = data.recording.polls
     first, last = (
-        bisect_right(samples, ns, key=lambda sample: sample.time_ns)
+        bisect_right(polls, ns, key=lambda poll: poll.time_ns)
         for ns in (interval.start_ns, interval.end_ns)
     )
     return any(
         waiter.xid and (waiter.seconds or 0) >= LONG_HOLD_SECONDS
-        for sample in samples[max(0, min(first, last - 1)) : last]
-        if sample.time_ns >= interval.start_ns - _FRESH_POLL_NS
-        for waiter in sample.blocked
+        for poll in polls[max(0, min(first, last - 1)) : last]
+        if poll.time_ns >= interval.start_ns - _FRESH_POLL_NS
+        for waiter in poll.blocked
     )
 
 
-def _turn_seconds(facts: Facts, events: tuple[str, ...]) -> float:
-    """The waits in the intervals in which the rows kept changing hands."""
-    name, ns, stalled = facts.recording.header.wait_name, Counter[int](), set[int]()
-    for interval, _, row in facts.activity.lock_rows:
+def _turn_seconds(data: Observations, events: tuple[str, ...]) -> float:
+    """Return the time in these waits during the intervals in which the rows changed hands."""
+    name, ns, stalled = data.recording.header.wait_name, Counter[int](), set[int]()
+    for interval, _, row in data.activity.lock_rows:
         if (event := name(row.event)) in events:
-            if interval.end_ns not in ns and _is_stalled(facts, interval):
+            if interval.end_ns not in ns and _is_stalled(data, interval):
                 stalled.add(interval.end_ns)
             ns[interval.end_ns] += row.ns
             is_one = row.kind == Kind.ASLEEP or row.times <= 1
@@ -51,10 +59,10 @@ def _turn_seconds(facts: Facts, events: tuple[str, ...]) -> float:
     return sum(amount for end_ns, amount in ns.items() if end_ns not in stalled) / 1e9
 
 
-def _is_one_sessions_doing(facts: Facts, locks: tuple[str, ...]) -> bool:
-    """Whether only one waits, or most wait for one that never takes a turn at waiting."""
-    name, ns, waiters = facts.recording.header.wait_name, Counter[int](), set[int]()
-    for _, _, row in facts.activity.lock_rows:
+def _is_one_sessions_doing(data: Observations, locks: tuple[str, ...]) -> bool:
+    """Return whether only one session waits, or most wait for one that never waits itself."""
+    name, ns, waiters = data.recording.header.wait_name, Counter[int](), set[int]()
+    for _, _, row in data.activity.lock_rows:
         if (event := name(row.event)) in locks:
             waiters.add(row.pid)
             if event == "Lock:transactionid":
@@ -63,68 +71,66 @@ def _is_one_sessions_doing(facts: Facts, locks: tuple[str, ...]) -> bool:
     return len(waiters) < 2 or 2 * max(outsiders, default=0) > ns.total()
 
 
-def _queue(facts: Facts) -> WaitCost | None:
-    paid = costly_toll(facts, spelled(facts, "lock:transactionid", "lock:tuple"), _LEAST_SHARE)
-    if not paid or not policy.holds_up(facts.load(paid.seconds), busy_share(facts, paid)):
+def _queue(data: Observations) -> WaitCost | None:
+    """Return the cost of the waits for rows, if it is high and the sessions take turns."""
+    lost = costly_wait(data, data.seen_events("lock:transactionid", "lock:tuple"), _LEAST_SHARE)
+    if not lost or not policy.holds_up(lost.load, lost.busy_share):
         return None
-    if facts.share(paid.seconds) < _MOST_OF_THE_TIME and is_beside_the_queue(facts, paid):
+    if data.share(lost.seconds) < _MOST_OF_THE_TIME and lost.is_due_to_run_queue:
         return None
-    turns = min(paid.seconds, _turn_seconds(facts, paid.events))
-    gives_up = (facts.grown("rollbacks") or 0) > (facts.grown("commits") or 0)  # by lock_timeout
-    if 2 * turns < paid.seconds or gives_up:
+    turns = min(lost.seconds, _turn_seconds(data, lost.events))
+    gives_up = (data.increase("rollbacks") or 0) > (
+        data.increase("commits") or 0
+    )  # by lock_timeout
+    if 2 * turns < lost.seconds or gives_up:
         return None
-    paid.seconds, paid.cpu_seconds = turns, 0.0
+    lost.seconds, lost.cpu_seconds = turns, 0.0
     # They all queue for one lock, and so for one partition of the lock manager.
-    if 0 < (crowding := facts.activity.total.seconds_in([_LOCK_MANAGER])) <= 2 * turns:
-        paid.seconds, paid.events = turns + crowding, (*paid.events, _LOCK_MANAGER)
-    return paid
+    if 0 < (crowding := data.activity.total.seconds_in([_LOCK_MANAGER])) <= 2 * turns:
+        lost.seconds, lost.events = turns + crowding, (*lost.events, _LOCK_MANAGER)
+    return lost
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    if paid := _queue(second.facts):
-        yield Signal(paid.seconds)
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    if lost := _queue(data):
+        yield Signal(lost.seconds)
 
 
-def _tables(facts: Facts) -> list[str]:
-    """Only a wait in the queue for a row tells the table."""
-    recording, ns = facts.recording, Counter[str]()
-    for _, _, row in facts.activity.lock_rows:
+def _tables(data: Observations) -> list[str]:
+    """Return the tables with the most waits. Only a wait in a row's queue names its table."""
+    recording, ns = data.recording, Counter[str]()
+    for _, _, row in data.activity.lock_rows:
         if (event := recording.header.wait_name(row.event)) == "Lock:tuple":
             ns[locked_object(recording, event, row) or ""] += row.ns
-    waiters = (each for sample in recording.polls for each in sample.blocked)
+    waiters = (each for poll in recording.polls for each in poll.blocked)
     for waiter in (each for each in waiters if each.xid or each.lock_type == "tuple"):
         ns[recording.name("relation", waiter.relation or 0, waiter.database or 0) or ""] += 1
     del ns[""]
     return [name for name, amount in ns.most_common(3) if 10 * amount >= ns.total()]
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    if not (paid := _queue(facts)):
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    if not (lost := _queue(data)):
         return
-    locks = tuple(event for event in paid.events if event != _LOCK_MANAGER)
-    if _is_one_sessions_doing(facts, locks):
+    locks = tuple(event for event in lost.events if event != _LOCK_MANAGER)
+    if _is_one_sessions_doing(data, locks):
         return
-    tables, sessions = _tables(facts), held_up(facts, replace(paid, events=locks))
-    tallies = [facts.activity.total.waits[event] for event in locks]
-    yield Finding(
-        kind="hot_row",
-        seconds=paid.seconds,
-        pids=(),
-        queries=paid.queries,
-        culprit_queries=paid.queries,
-        events=paid.events,
-        held_up=sessions,
+    tables, sessions = _tables(data), replace(lost, events=locks).held_up
+    tallies = [data.activity.total.waits[event] for event in locks]
+    yield Diagnosis(
+        cost=Cost(lost.seconds, lost.events, lost.queries, sessions),
+        culprit_queries=lost.queries,
         summary=f"{counted(len(sessions), 'session')} take turns on the same "
         f"{f'rows of {listed(tables)}' if tables else 'rows'}, and on average "
-        f"{facts.load(paid.seconds):.1f} of them wait. No one session is to blame: each holds its "
+        f"{lost.load:.1f} of them wait. No one session is to blame: each holds its "
         "row only until it commits.",
-        evidence={
-            "relation": tables[0] if tables else None,
-            "relations": tables,
-            "mean_waiting": round(facts.load(paid.seconds), 1),
-            "waits": facts.activity.count(sum(tally.count for tally in tallies)),
-            "applications": paid.ranked("application"),
-        },
+        evidence=Evidence(
+            relation=tables[0] if tables else None,
+            relations=tables,
+            mean_waiting=round(lost.load, 1),
+            waits=data.activity.count(sum(tally.count for tally in tallies)),
+            applications=lost.applications,
+        ),
         action="Spread the row over several, such as one for each session, and add them up when "
         "reading. Or update it last, just before the commit. Workers on a queue can use FOR UPDATE "
         "SKIP LOCKED. Ending a session won't help.",

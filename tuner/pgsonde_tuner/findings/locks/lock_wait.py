@@ -5,43 +5,59 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from ...activity.locks import Blockage, Link, is_notify_lock, long_ns, spells
-from ...advice import Finding, Peak
-from ...policy import SHORTEST_SECONDS, Nature, is_noticeable
+from ...advice import Peak
+from ...evidence import LockHold, PreparedTransaction
+from ...policy import SHORTEST_SECONDS, is_noticeable
 from ...words import span
 from .. import actions
-from .._facts import Facts, describe
-from .._signs import GAP_NS, About, Second, Signal
+from ..kind import GAP_NS, MAX_HELD_UP, Cost, Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..phrases import describe
 
-ABOUT = About("one session blocks others", Nature.STALL, "locks")
+KIND = FindingKind("one session blocks others", Nature.STALL, "locks")
 _MAX_FINDINGS = 5
 _MAX_LINKS = 20
-_MAX_HELD_UP = 100
-_SLIVER_NS = 500_000_000
+
+_SHORTEST_INTERVAL_NS = 500_000_000
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    """The seconds before and after have the first and the last part of a counted wait."""
-    name, interval = second.facts.recording.header.wait_name, second.interval
-    rows = (row for _, _, row in second.facts.activity.lock_rows)
+class Evidence(PreparedTransaction, LockHold):
+    relation: str | None
+    mode: str
+    lock: str
+    blocker: str | None
+    advisory_key: list[int] | None
+    waits: int | None
+    transaction_seconds: float | None
+    last_statement: str | None
+    chain: list[dict[str, object]]
+
+
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    """Yield a signal that reaches into the neighbouring intervals, which have the waits' ends."""
+    name, interval = data.recording.header.wait_name, data.interval
+    rows = (row for _, _, row in data.activity.lock_rows)
     if ns := sum(long_ns(row) for row in rows if not is_notify_lock(name(row.event), row)):
         yield Signal(ns / 1e9, since_ns=interval.start_ns - 1, until_ns=interval.end_ns + 1)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    """Of those that go on at one time, the costliest few."""
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    """Yield a diagnosis for each blocker, but only the costliest few at any one time."""
     at_once: Counter[tuple[int, int]] = Counter()
-    for each in spells(facts.recording, facts.activity, GAP_NS):
+    # A process that creates a slot has a finding of its own.
+    creators = {s.pid for poll in data.recording.polls for s in poll.slots if s.is_being_created}
+    for each in spells(data.recording, data.activity, GAP_NS):
         if (
             is_noticeable(each.long_ns / 1e9, SHORTEST_SECONDS)
-            and each.links.keys() - facts.slot_creators.keys()  # those have their own finding
+            and each.links.keys() - creators
             and min(at_once[interval] for interval in each.long_by_interval) < _MAX_FINDINGS
         ):
             at_once.update(each.long_by_interval.keys())
-            yield _finding(facts, each)
+            yield _diagnosis(data, each)
 
 
 def _wanted(link: Link, key: tuple[int, ...]) -> tuple[str, str]:
-    """The sort of lock, and words for this one."""
+    """Return the type of the wanted lock, and a phrase that describes it."""
     of = f" of {link.relation}" if link.relation else ""
     match link.event.removeprefix("Lock:"):
         case "tuple":
@@ -65,7 +81,7 @@ def _wanted(link: Link, key: tuple[int, ...]) -> tuple[str, str]:
             return other, link.relation or f"a lock of the type {other}"
 
 
-def _finding(facts: Facts, blockage: Blockage) -> Finding:
+def _diagnosis(data: Observations, blockage: Blockage) -> Diagnosis:
     root, session, wait = blockage.root, blockage.session, blockage.wait
     links = sorted(blockage.links.values(), key=lambda link: root not in link.blockers)
     # Not everyone who waits for a row holds the lock that would tell its table.
@@ -81,11 +97,11 @@ def _finding(facts: Facts, blockage: Blockage) -> Finding:
         )
     else:
         nearest = blockage.waiters.get(wait.pid) if wait else None
-        action = actions.release_lock(facts.sightings, root, session, wait, nearest)
+        action = actions.release_lock(data.sessions, root, session, wait, nearest)
     waiter = blockage.waiters.get(first.pid)
-    ended = session and facts.sightings.has_ended(session)
+    ended = session and data.sessions.has_ended(session)
     if behind and first.mode == "AccessExclusiveLock" and not ended:
-        action += actions.cancel_waiter(facts.sightings, waiter)
+        action += actions.cancel_waiter(data.sessions, waiter)
     replay = waiter and waiter.backend_type == "startup"
     victim = f"WAL replay (PID {first.pid})" if replay else f"PID {first.pid}"
     key = wait.advisory_key if wait else ()
@@ -93,40 +109,39 @@ def _finding(facts: Facts, blockage: Blockage) -> Finding:
     age = ""
     if session and session.seconds and session.seconds >= 1:
         age = f", {'open' if root else 'prepared'} for {span(session.seconds)},"
-    blocker = None if root is None else actions.process_kind(facts.sightings, root, session)
+    blocker = None if root is None else actions.process_kind(data.sessions, root, session)
     victims = tuple(text for text, _ in blockage.query_ns.most_common(5))
     long = [(start, end, ns) for (start, end), ns in blockage.long_by_interval.items()]
-    worst = max(long, key=lambda each: each[2] / max(_SLIVER_NS, each[1] - each[0]))
-    time = facts.recording.time
-    return Finding(
-        kind="lock_wait",
-        seconds=blockage.ns / 1e9,
+    worst = max(long, key=lambda each: each[2] / max(_SHORTEST_INTERVAL_NS, each[1] - each[0]))
+    time = data.recording.time
+    return Diagnosis(
+        cost=Cost(
+            blockage.ns / 1e9,
+            tuple(sorted(blockage.events)),
+            victims,
+            tuple(link.pid for link in links[:MAX_HELD_UP]),
+        ),
         pids=(root,) if root else (),
-        queries=victims,
         culprit_queries=(session.query,) if session and session.query else (),
         victim_queries=victims,
-        events=tuple(sorted(blockage.events)),
-        held_up=tuple(link.pid for link in links[:_MAX_HELD_UP]),
         summary=f"{describe(session) if session else who}{age} blocked {victim}, which wanted "
         f"{wanted} ({first.mode}, {first.event})"
         + (f", and {len(others) - 1} more." if len(others) > 1 else "."),
-        evidence={
-            "relation": first.relation,
-            "mode": first.mode,
-            "lock": sort,
-            "blocker": blocker and blocker.name.lower(),
-            "longest_hold_seconds": blockage.longest_hold_seconds,
-            "advisory_key": list(key) or None,
-            "waits": facts.activity.count(blockage.count),
-            "gid": session and session.gid,
-            "transaction_seconds": session and session.seconds,
-            "last_statement": session and session.query,
-            "chain": [asdict(link) for link in links[:_MAX_LINKS]],
-        },
-        action=action.text,
-        statements=action.statements,
+        evidence=Evidence(
+            relation=first.relation,
+            mode=first.mode,
+            lock=sort,
+            blocker=blocker.name.lower() if blocker else None,
+            longest_hold_seconds=blockage.longest_hold_seconds,
+            advisory_key=list(key) or None,
+            waits=data.activity.count(blockage.count),
+            gid=session.gid if session else None,
+            transaction_seconds=session.seconds if session else None,
+            last_statement=session.query if session else None,
+            chain=[asdict(link) for link in links[:_MAX_LINKS]],
+        ),
+        action=action,
         subject=f"PID {root}" if root else session.gid if session else None,
-        start=time(min(start for start, _, _ in long)),
-        end=time(max(end for _, end, _ in long)),
-        peak=Peak(time(worst[1]), worst[2] / max(_SLIVER_NS, worst[1] - worst[0])),
+        span=(time(min(start for start, _, _ in long)), time(max(end for _, end, _ in long))),
+        peak=Peak(time(worst[1]), worst[2] / max(_SHORTEST_INTERVAL_NS, worst[1] - worst[0])),
     )

@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from pgsonde_probes.recording.model import Poll, Replica
 
 from ... import policy
-from ...advice import Finding
+from ...evidence import LaggingStandby
 from ...policy import Severity
 from ...words import amount, span
-from .._facts import Facts
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
 
-ABOUT = About("a standby is behind", policy.Nature.HAZARD, "standbys' lag", needs_sql=True)
+KIND = FindingKind(
+    "a standby is behind", Nature.HAZARD, "standbys' lag", needs_sql=True, is_state=True
+)
 _THIS = "this standby"
 _LEAST_SECONDS, _LEAST_BYTES = 5.0, 1 << 30
 _LEAST_DISCONNECTED_POLLS = 2
@@ -45,18 +47,30 @@ _ASK_THE_STANDBY = (
 )
 
 
+class Evidence(LaggingStandby):
+    client: str | None
+    lag_seconds: float | None
+    lag_bytes: int | None
+    unreceived_bytes: int | None
+    unflushed_bytes: int
+    unreplayed_bytes: int
+    last_commit_age_seconds: float | None
+    delay_seconds: float | None
+
+
 def _subject(replica: Replica) -> str:
     if replica.pid is None:
         return _THIS
     return f"{replica.name or 'unnamed'} at {replica.client or 'a local socket'}"
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    for subject in {_subject(each) for poll in second.polls for each in poll.replicas or ()}:
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    for subject in {_subject(each) for poll in data.new_polls for each in poll.replicas or ()}:
         yield Signal(subject=subject)
 
 
 def _stage(replica: Replica) -> str:
+    """Return the stage of replication that has most of the lag, as a key of _CAUSES."""
     if not replica.is_connected:
         return "disconnected"
     stages = {
@@ -102,20 +116,18 @@ def _summary(replica: Replica, cause: str) -> str:
     return text
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    samples = facts.recording.polls
-    seen = [
-        (s, each) for s in samples for each in s.replicas or () if _subject(each) == facts.subject
-    ]
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    polls = data.recording.polls
+    seen = [(s, each) for s in polls for each in s.replicas or () if _subject(each) == data.subject]
     if not seen:
         return
-    ((cause, polls),) = Counter(_stage(each) for _, each in seen).most_common(1)
+    ((cause, count),) = Counter(_stage(each) for _, each in seen).most_common(1)
     worst = max((r for _, r in reversed(seen) if _stage(r) == cause), key=lambda r: r.lag_seconds)
-    now = facts.sightings.recording.polls[-1].replicas
-    is_over = now is not None and all(_subject(each) != facts.subject for each in now)
+    now = data.whole.polls[-1].replicas
+    is_over = now is not None and all(_subject(each) != data.subject for each in now)
     summary, action = _summary(worst, cause), _ACTIONS[cause]
     if cause == "disconnected":
-        if polls < _LEAST_DISCONNECTED_POLLS:
+        if count < _LEAST_DISCONNECTED_POLLS:
             return
         lasted = (seen[-1][0].time_ns - seen[0][0].time_ns) / 1e9
         severity = policy.by_lag(lasted, is_unbounded=not is_over)
@@ -128,25 +140,21 @@ def find(facts: Facts) -> Iterator[Finding]:
         if _is_steady(seen):
             summary += " The lag is steady, as it is when a delay was asked for."
             severity = Severity.INFO
-    yield Finding(
-        kind="replica_lag",
-        seconds=0.0,
+    yield Diagnosis(
         severity=severity,
         pids=(worst.pid,) if worst.pid else (),
-        queries=(),
         summary=summary,
-        evidence={
-            "standby": worst.name,
-            "client": worst.client,
-            "cause": cause,
-            "lag_seconds": worst.lag_seconds if worst.is_connected else None,
-            "lag_bytes": worst.lag_bytes if worst.is_connected else None,
-            "unreceived_bytes": worst.unreceived_bytes if worst.is_connected else None,
-            "unflushed_bytes": worst.unflushed_bytes,
-            "unreplayed_bytes": worst.unreplayed_bytes,
-            "last_commit_age_seconds": worst.commit_age_seconds,
-            "delay_seconds": worst.delay_seconds,
-        },
+        evidence=Evidence(
+            standby=worst.name,
+            client=worst.client,
+            cause=cause,
+            lag_seconds=worst.lag_seconds if worst.is_connected else None,
+            lag_bytes=worst.lag_bytes if worst.is_connected else None,
+            unreceived_bytes=worst.unreceived_bytes if worst.is_connected else None,
+            unflushed_bytes=worst.unflushed_bytes,
+            unreplayed_bytes=worst.unreplayed_bytes,
+            last_commit_age_seconds=worst.commit_age_seconds,
+            delay_seconds=worst.delay_seconds,
+        ),
         action="It has since caught up or gone." if is_over else action,
-        subject=facts.subject,
     )

@@ -6,67 +6,71 @@ from collections.abc import Iterator
 from pgsonde_probes.recording.model import version
 
 from ...activity import rates
-from ...advice import Finding
-from ...policy import Nature
+from ...evidence import SubtransactionLookups
 from .. import actions
-from .._facts import Facts
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..phrases import larger_sizes, why_no_resize
+from ..slru_cost import slru_cost, slru_seconds
 
-ABOUT = About(
+KIND = FindingKind(
     "this standby's snapshots have overflowed", Nature.HAZARD, "subtransactions", needs_sql=True
 )
-_MIN_LOOKUPS_A_SECOND = 1000
+_MIN_LOOKUPS_PER_SECOND = 1000
 _STRAY_SECONDS = 0.02
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    """A statement reports its lookups when it ends, but traced reads show at once."""
-    samples, name = second.facts.recording.polls, "subtransaction"
-    if not (samples and samples[-1].in_recovery):
+class Evidence(SubtransactionLookups):
+    primary_xid: int | None
+    xid_span: int
+
+
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    """Yield a signal on many lookups. Polls show them late, and traced reads at once."""
+    polls, name = data.recording.polls, "subtransaction"
+    if not (polls and polls[-1].in_recovery):
         return
-    lookups = rates.stat_total(samples, name, lambda stat: stat.hits + stat.reads) or 0
-    lookups = max(lookups, second.facts.recording.totals(name).reads)
-    lookups -= samples[-1].next_xid - samples[0].next_xid
-    seconds = second.facts.cache_seconds(name)
-    if lookups >= _MIN_LOOKUPS_A_SECOND * min(1.0, second.seconds) > 0 or seconds > _STRAY_SECONDS:
+    lookups = rates.stat_total(polls, name, lambda stat: stat.hits + stat.reads) or 0
+    lookups = max(lookups, data.recording.totals(name).reads)
+    lookups -= polls[-1].next_xid - polls[0].next_xid
+    seconds = slru_seconds(data, name)
+    if (
+        lookups >= _MIN_LOOKUPS_PER_SECOND * min(1.0, data.recording.seconds) > 0
+        or seconds > _STRAY_SECONDS
+    ):
         yield Signal(seconds)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    recording, cache = facts.recording, facts.slrus["subtransaction"]
-    samples = [sample for sample in recording.polls if sample.in_recovery]
-    if not samples or "csnlog" in facts.slrus:
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    recording, cache = data.recording, data.slrus["subtransaction"]
+    polls = [poll for poll in recording.polls if poll.in_recovery]
+    if not polls or "csnlog" in data.slrus:
         return
     # Replay itself touches the cache up to once for each XID.
-    lookups = (cache.hits or 0) + cache.counts.reads - (samples[-1].next_xid - samples[0].next_xid)
-    if lookups < _MIN_LOOKUPS_A_SECOND * max(1.0, facts.judged_seconds):
+    lookups = (cache.hits or 0) + cache.counts.reads - (polls[-1].next_xid - polls[0].next_xid)
+    if lookups < _MIN_LOOKUPS_PER_SECOND * max(1.0, data.judged_seconds):
         return
-    ((xid, _),) = Counter(sample.snapshot_xmin for sample in samples).most_common(1)
-    last = next(sample for sample in reversed(samples) if sample.snapshot_xmin == xid)
+    ((xid, _),) = Counter(poll.snapshot_xmin for poll in polls).most_common(1)
+    last = next(poll for poll in reversed(polls) if poll.snapshot_xmin == xid)
     span = (last.next_xid - (xid or 0)) % 2**32
-    sizing = facts.sizing("subtransaction")
+    sizing = larger_sizes(data, "subtransaction")
     action = actions.end_on_primary(xid)
-    action += f"On this standby: {sizing}." if sizing else facts.no_resize("subtransaction")
+    action += f"On this standby: {sizing}." if sizing else why_no_resize(data, "subtransaction")
     action += "A standby on pgsonde's patched 18 has snapshots that never overflow" + (
         "."
         if version(recording.header.major_version).has_csn_patch
         else "; it needs a primary on 18."
     )
-    yield Finding(
-        kind="standby_overflow",
-        seconds=facts.cache_seconds("subtransaction"),
-        events=facts.cache_events("subtransaction"),
-        pids=(),
-        queries=facts.who_pays("subtransaction"),
+    yield Diagnosis(
+        cost=slru_cost(data, "subtransaction"),
         summary="This standby's snapshots have overflowed, so its queries look up rows in "
         f"pg_subtrans. The cause is on the primary: XID {xid} is still open there, {span:,} XIDs "
         "old, and transactions since then have had many subtransactions.",
-        evidence={
-            "primary_xid": xid,
-            "xid_span": span,
-            "subtransaction_reads": cache.reads,
-            "subtransaction_hits": cache.hits,
-        },
-        action=action.text,
-        statements=action.statements,
+        evidence=Evidence(
+            primary_xid=xid,
+            xid_span=span,
+            subtransaction_reads=cache.reads,
+            subtransaction_hits=cache.hits,
+        ),
+        action=action,
     )

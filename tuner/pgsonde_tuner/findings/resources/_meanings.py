@@ -154,11 +154,11 @@ _ROUTINE = re.compile(
 
 
 def meaning(event: str) -> tuple[str, str]:
-    """What a process does there, and a hint."""
+    """Return what a process does in a wait event, and a hint on where to look next."""
     flags = re.IGNORECASE | re.DOTALL
     return next(pair for pattern, pair in _MEANINGS.items() if re.fullmatch(pattern, event, flags))
 
 
 def is_routine(event: str) -> bool:
-    """Whether a healthy server spends much of its time there."""
+    """Return whether a healthy server spends much of its time in this wait event."""
     return bool(_ROUTINE.fullmatch(event))

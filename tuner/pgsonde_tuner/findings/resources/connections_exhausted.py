@@ -2,79 +2,86 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import TypedDict
 
 from pgsonde_probes.recording.model import ConnectionGroup, Connections
 
-from ...advice import Finding
-from ...policy import Nature
 from .. import actions
-from .._facts import Facts
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
 
-ABOUT = About("the connections run out", Nature.HAZARD, "connections")
+KIND = FindingKind("the connections run out", Nature.HAZARD, "connections")
 _NEARLY_FULL = 0.95
-_LEAST_LIMIT = 3  # a lower one is there to be reached
-_CROWDS_NAMED = 3
+_LEAST_LIMIT = 3  # a lower limit is meant to be reached
+_GROUPS_NAMED = 3
 
 
-def _looks(facts: Facts) -> list[tuple[int, Connections]]:
-    """Those that found it nearly full, each with its time."""
-    recording = facts.recording
-    looks = [(sample.time_ns, sample.connections) for sample in recording.polls]
-    looks += [(interval.end_ns, interval.counters.connections) for interval in recording.intervals]
+class Evidence(TypedDict):
+    used: int
+    limit: int
+    role: str | None
+    database: str | None
+    holders: list[dict[str, object]]
+
+
+def _full_readings(data: Observations) -> list[tuple[int, Connections]]:
+    """Return the readings of connections that were nearly at the limit, each with its time."""
+    recording = data.recording
+    readings = [(poll.time_ns, poll.connections) for poll in recording.polls]
+    readings += [
+        (interval.end_ns, interval.counters.connections) for interval in recording.intervals
+    ]
     full = (
         (time_ns, seen)
-        for time_ns, seen in looks
+        for time_ns, seen in readings
         if seen and seen.limit >= _LEAST_LIMIT and seen.used >= _NEARLY_FULL * seen.limit
     )
-    return sorted(full, key=lambda look: look[0])
+    return sorted(full, key=lambda pair: pair[0])
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    seen = second.interval.counters.connections or any(poll.connections for poll in second.polls)
-    if seen and _looks(second.facts):
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    seen = data.interval.counters.connections or any(poll.connections for poll in data.new_polls)
+    if seen and _full_readings(data):
         yield Signal()
 
 
-def _describe(crowd: ConnectionGroup) -> str:
-    who = (crowd.application or "an unnamed application") + f" as {crowd.role}" * bool(crowd.role)
-    if not crowd.state:  # then its address is hidden too
-        return f"{crowd.count:,} in an unknown state, of {who}"
-    return f"{crowd.count:,} {crowd.state}, of {who} from {crowd.client or 'a local socket'}"
+def _describe(group: ConnectionGroup) -> str:
+    who = (group.application or "an unnamed application") + f" as {group.role}" * bool(group.role)
+    if not group.state:  # then its address is hidden too
+        return f"{group.count:,} in an unknown state, of {who}"
+    return f"{group.count:,} {group.state}, of {who} from {group.client or 'a local socket'}"
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    if not (looks := _looks(facts)):
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    if not (readings := _full_readings(data)):
         return
-    time_ns, fullest = max(looks, key=lambda look: (min(1, look[1].used / look[1].limit), look[0]))
-    free, seconds = max(0, fullest.limit - fullest.used), (looks[-1][0] - looks[0][0]) / 1e9
-    grown = looks[-1][1].used - looks[0][1].used
+    time_ns, fullest = max(
+        readings, key=lambda pair: (min(1, pair[1].used / pair[1].limit), pair[0])
+    )
+    free, seconds = max(0, fullest.limit - fullest.used), (readings[-1][0] - readings[0][0]) / 1e9
+    grown = readings[-1][1].used - readings[0][1].used
     left = 0.0 if not free else free * seconds / grown if grown > 1 and seconds else None
     owner = "the server allows, besides the reserved ones"
     if fullest.role or fullest.database:
         owner = f"role {fullest.role}" if fullest.role else f"database {fullest.database}"
         owner += " may have"
-        if grown <= 1 and all(crowd.state == "idle" for crowd in fullest.crowds[:1]):
+        if grown <= 1 and all(group.state == "idle" for group in fullest.crowds[:1]):
             left = None  # a pool may be meant to be that large
     taken = f"{fullest.used:,} of the" if free else "All"
-    crowds = fullest.crowds[:_CROWDS_NAMED]
-    action = actions.free_connections(crowds[0] if crowds else None, facts.recording.time(time_ns))
-    yield Finding(
-        kind="connections_exhausted",
-        seconds=0.0,
+    groups = fullest.crowds[:_GROUPS_NAMED]
+    action = actions.free_connections(groups[0] if groups else None, data.recording.time(time_ns))
+    yield Diagnosis(
         seconds_left=left,
-        pids=crowds[0].pids if crowds else (),
-        queries=(),
+        pids=groups[0].pids if groups else (),
         summary=f"{taken} {fullest.limit:,} connections that {owner}{',' * owner.endswith('ones')} "
         f"are taken{'' if free else ', so a new one would be refused'}: "
-        f"{'; '.join(map(_describe, crowds)) or 'by whom was not seen'}.",
-        evidence={
-            "used": fullest.used,
-            "limit": fullest.limit,
-            "role": fullest.role,
-            "database": fullest.database,
-            "holders": [asdict(crowd) for crowd in fullest.crowds],
-        },
-        action=action.text,
-        statements=action.statements,
+        f"{'; '.join(map(_describe, groups)) or 'by whom was not seen'}.",
+        evidence=Evidence(
+            used=fullest.used,
+            limit=fullest.limit,
+            role=fullest.role,
+            database=fullest.database,
+            holders=[asdict(group) for group in fullest.crowds],
+        ),
+        action=action,
     )

@@ -5,90 +5,94 @@ from collections.abc import Iterator
 from pgsonde_probes.recording.model import PAGE_BYTES
 
 from ... import policy
-from ...advice import Finding, Verdict
+from ...advice import Verdict
+from ...evidence import SessionsHeldUp
 from ...words import amount, listed
-from .. import _tables, actions
-from .._facts import Facts
-from .._signs import About, Second, Signal
-from .._toll import WaitCost, costly_toll, held_up, holds_up, spelled, time_in, toll
+from .. import actions, table_stats
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..wait_cost import WaitCost, costly_wait, time_in, wait_cost
 
-ABOUT = About("pages are read that are not in shared_buffers", policy.Nature.OVERHEAD, "reads")
+KIND = FindingKind("pages are read that are not in shared_buffers", Nature.OVERHEAD, "reads")
 _EVENTS = (
     *("io:datafileread", "io:datafileprefetch", "io:aioiocompletion", "io:aioiouringexecution"),
     *("io:aioiouringsubmit", "ipc:bufferio"),
 )
 _THRASHING = 0.25
-_ROWS_A_PAGE = 5  # with as many scanned for each page that is read, scans do the reading
+_ROWS_PER_PAGE = 5  # with as many scanned for each page that is read, scans do the reading
 
 
-def _reads(facts: Facts) -> WaitCost | None:
-    """A healthy server reads too. These hold sessions up, or are a large part of all lookups."""
-    events = spelled(facts, *_EVENTS)
-    if not policy.is_noticeable(time_in(facts.activity.total, events), facts.recording.seconds):
+class Evidence(SessionsHeldUp):
+    reads_per_second: int | None
+    miss_ratio: float | None
+    shared_buffers: int | None
+    recommended_buffers: int | None
+    relations: list[str]
+
+
+def _reads(data: Observations) -> WaitCost | None:
+    """Return the cost of reads, if they hold sessions up or are a large part of all lookups."""
+    events = data.seen_events(*_EVENTS)
+    if not policy.is_noticeable(time_in(data.activity.total, events), data.recording.seconds):
         return None
-    reads, hits = facts.grown("blocks_read") or 0, facts.grown("blocks_hit") or 0
+    reads, hits = data.increase("blocks_read") or 0, data.increase("blocks_hit") or 0
     if reads > _THRASHING * (reads + hits):
-        paid = toll(facts, events)
-        return paid if policy.is_noticeable(paid.seconds, facts.recording.seconds) else None
-    costly = costly_toll(facts, events)
-    return costly if costly and holds_up(facts, costly) else None
+        lost = wait_cost(data, events)
+        return lost if policy.is_noticeable(lost.seconds, data.recording.seconds) else None
+    costly = costly_wait(data, events)
+    return costly if costly and costly.holds_sessions_up else None
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    if paid := _reads(second.facts):
-        yield Signal(paid.seconds)
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    if lost := _reads(data):
+        yield Signal(lost.seconds)
 
 
-def _sizing(facts: Facts) -> str:
-    shared, temp = facts.buffers.shared, facts.buffers.temp
+def _sizing(data: Observations) -> str:
+    """Return the advice on the size of shared_buffers or temp_buffers."""
+    shared, temp = data.buffers.shared, data.buffers.temp
     if temp.recommended_buffers and (temp.seconds or 0) > (shared.seconds or 0):
         size = amount(temp.recommended_buffers * PAGE_BYTES)
         return f"{temp.reason} Raise temp_buffers to {size} for those sessions alone."
     if shared.recommended_buffers:
-        where = actions.where_to_set(facts.settings, "shared_buffers")
+        where = actions.where_to_set(data.recording.settings, "shared_buffers")
         return f"Raise shared_buffers, which takes a restart: {shared.reason} {where}"
     if shared.verdict is Verdict.KEEP:
         return f"No larger shared_buffers is advised. {shared.reason}"
     return f"Whether a larger shared_buffers would help is not known. {shared.reason}"
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    if not (paid := _reads(facts)):
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    if not (lost := _reads(data)):
         return
-    reads, hits = facts.rate("blocks_read"), facts.rate("blocks_hit") or 0.0
-    size = facts.number("shared_buffers")
-    ranked = _tables.ranked(facts.recording.polls, "blocks_read")
+    reads, hits = data.rate("blocks_read"), data.rate("blocks_hit") or 0.0
+    size = data.recording.number("shared_buffers")
+    ranked = table_stats.ranked(data.recording.polls, "blocks_read")
     tables = [table for table, rate in ranked if 10 * rate >= sum(r for _, r in ranked)]
-    cached = 2 * paid.cpu_seconds > paid.seconds
-    summary = f"Reads of pages take {facts.share(paid.seconds, paid.cpu_seconds):.0%} of the time"
-    summary += ", mostly as copies from the kernel's page cache." if cached else "."
+
+    summary = f"Reads of pages take {data.share(lost.seconds, lost.cpu_seconds):.0%} of the time"
+    summary += ", mostly as copies from the kernel's page cache." if lost.is_mostly_cpu else "."
     if reads:
         summary += f" {reads:,.0f} a second, or {reads / (reads + hits):.0%} of all lookups, miss "
         summary += f"the {amount(size * PAGE_BYTES)} of shared_buffers." if size else "the cache."
     if tables:
         summary += f" Most are of {listed(table.name for table in tables)}."
-    action = _sizing(facts)
-    if tables and tables[0].rows_scanned >= _ROWS_A_PAGE * tables[0].blocks_read:
+    action = _sizing(data)
+    if tables and tables[0].rows_scanned >= _ROWS_PER_PAGE * tables[0].blocks_read:
         action = (
             f"{tables[0].name} is scanned from end to end, and a scan of a large table bypasses "
             "shared_buffers. See these statements' plans, and index what they filter by. "
-        ) + (f"Or else: {action}" if facts.buffers.shared.recommended_buffers else "")
-    yield Finding(
-        kind="data_cache_misses",
-        seconds=paid.seconds,
-        cpu_seconds=paid.cpu_seconds,
-        pids=(),
-        queries=paid.queries,
-        events=paid.events,
-        held_up=held_up(facts, paid),
+        ) + (f"Or else: {action}" if data.buffers.shared.recommended_buffers else "")
+    yield Diagnosis(
+        cost=lost.as_cost(),
         summary=summary,
-        evidence={
-            "reads_per_second": round(reads) if reads else None,
-            "miss_ratio": round(reads / (reads + hits), 3) if reads else None,
-            "shared_buffers": size,
-            "recommended_buffers": facts.buffers.shared.recommended_buffers,
-            "holds_sessions_up": holds_up(facts, paid),
-            "relations": [table.name for table in tables],
-        },
+        evidence=Evidence(
+            reads_per_second=round(reads) if reads else None,
+            miss_ratio=round(reads / (reads + hits), 3) if reads else None,
+            shared_buffers=size,
+            recommended_buffers=data.buffers.shared.recommended_buffers,
+            holds_sessions_up=lost.holds_sessions_up,
+            relations=[table.name for table in tables],
+        ),
         action=action.strip(),
     )

@@ -1,61 +1,60 @@
-"""Any large wait. causes.py leaves it out where another finding accounts for its time."""
+"""A large wait of any event. It is left out where another finding accounts for its time."""
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import TypedDict
 
-from ...advice import Finding
-from ...policy import Nature
-from .._facts import Facts
-from .._signs import About, Second, Signal
-from .._toll import UNLABELLED, WaitCost, costly_toll, held_up, holds_up, is_beside_the_queue
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..wait_cost import UNLABELLED, WaitCost, costly_wait
 from ._meanings import is_routine, meaning
 
-ABOUT = About(
+KIND = FindingKind(
     "much time goes to a wait whose cause pgsonde can't name", Nature.ROUTINE, "other waits"
 )
 _LEAST_SHARE = 0.2
 
 
-def _large(facts: Facts, event: str) -> WaitCost | None:
-    if not (paid := costly_toll(facts, (event,), _LEAST_SHARE)) or is_beside_the_queue(facts, paid):
+class Evidence(TypedDict):
+    event: str
+    meaning: str
+    waits: int | None
+    applications: tuple[str, ...]
+
+
+def _large(data: Observations, event: str) -> WaitCost | None:
+    """Return the cost of a wait event, if it is large enough to report."""
+    if not (lost := costly_wait(data, (event,), _LEAST_SHARE)) or lost.is_due_to_run_queue:
         return None
-    return paid if not is_routine(event) or holds_up(facts, paid) else None
+    return lost if not is_routine(event) or lost.holds_sessions_up else None
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    facts = second.facts
-    least_ns = _LEAST_SHARE * facts.unqueued_seconds * 1e9 / 4
-    total = facts.activity.total
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    least_ns = _LEAST_SHARE * data.activity.total.unqueued_seconds * 1e9 / 4
+    total = data.activity.total
     for event in {e for kind in (total.waits, total.busy) for e in kind if kind[e].ns > least_ns}:
-        if paid := _large(facts, event):
-            yield Signal(paid.seconds, event)
+        if lost := _large(data, event):
+            yield Signal(lost.seconds, event)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    event = facts.subject or ""
-    if not (paid := _large(facts, event)):
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    event = data.subject or ""
+    if not (lost := _large(data, event)):
         return
     what, hint = meaning(event)
-    sleeps = (each for interval in facts.recording.intervals for each in interval.counters.sleeps)
+    sleeps = (each for interval in data.recording.intervals for each in interval.counters.sleeps)
     places = Counter(sleep.function for sleep in sleeps if event == UNLABELLED).most_common(1)
-    tally = facts.activity.total.waits.get(event)
-    yield Finding(
-        kind="unexplained_wait",
-        seconds=paid.seconds,
-        cpu_seconds=paid.cpu_seconds,
-        pids=(),
-        queries=paid.queries,
-        events=paid.events,
-        held_up=held_up(facts, paid),
-        summary=f"On average {facts.load(paid.seconds):.1f} sessions are in {event}, and pgsonde "
+    tally = data.activity.total.waits.get(event)
+    yield Diagnosis(
+        cost=lost.as_cost(),
+        summary=f"On average {lost.load:.1f} sessions are in {event}, and pgsonde "
         f"can't name the cause. There, a process {what}."
-        + "".join(f" Most that were looked at slept in the kernel's {name}." for name, _ in places),
-        evidence={
-            "event": event,
-            "meaning": f"A process {what}.",
-            "waits": facts.activity.count(tally.count if tally else 0),
-            "applications": paid.ranked("application"),
-        },
+        + "".join(f" Most that were checked slept in the kernel's {name}." for name, _ in places),
+        evidence=Evidence(
+            event=event,
+            meaning=f"A process {what}.",
+            waits=data.activity.count(tally.count if tally else 0),
+            applications=lost.applications,
+        ),
         action=hint,
-        subject=event,
     )

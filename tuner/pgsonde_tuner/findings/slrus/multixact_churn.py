@@ -2,22 +2,30 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import TypedDict
 
-from ...advice import Finding
-from ...policy import Nature
-from .._facts import MULTIXACT_CACHES, Facts
-from .._signs import About
-from .multixact_member_growth import MIN_MULTIXACTS_A_SECOND, burst_factor, is_growing, signs
+from ..kind import Diagnosis, FindingKind, Nature
+from ..observations import Observations
+from ..phrases import larger_sizes, why_no_resize
+from ..slru_cost import MULTIXACT_CACHES, slru_cost
+from ._multixacts import creation_rates, creators, is_churn
+from ._multixacts import signals as signals
 
-__all__ = ["find", "signs"]
-
-ABOUT = About("shared row locks make many multixacts", Nature.HAZARD, "multixacts")
+KIND = FindingKind("shared row locks make many multixacts", Nature.HAZARD, "multixacts")
 
 
-def _cause(facts: Facts, makers: Sequence[str]) -> str:
-    """From the statements that were seen, of the applications that make the multixacts."""
-    applications = {who[1:] for who in facts.activity.queries if who.text in makers}
-    texts = [who.text for who in facts.activity.queries if who.text and who[1:] in applications]
+class Evidence(TypedDict):
+    multixacts_per_second: float
+    members_per_second: float | None
+    statements_known_because: str
+    multixact_offset_reads: int | None
+    multixact_member_reads: int | None
+
+
+def _cause(data: Observations, queries: Sequence[str]) -> str:
+    """Return sentences on the row locks, from what the applications behind `queries` ran."""
+    applications = {key[1:] for key in data.activity.queries if key.text in queries}
+    texts = [key.text for key in data.activity.queries if key.text and key[1:] in applications]
 
     def ran(pattern: str) -> bool:
         return any(re.search(pattern, text, re.IGNORECASE) for text in texts)
@@ -41,28 +49,30 @@ def _cause(facts: Facts, makers: Sequence[str]) -> str:
     )
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    multixacts, members = facts.multixact_rates
-    if multixacts < MIN_MULTIXACTS_A_SECOND * burst_factor(facts) or is_growing(facts):
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    multixacts, members = creation_rates(data)
+    if not is_churn(data):
         return
-    queries, basis = facts.multixact_makers()
-    sizing = facts.sizing(*MULTIXACT_CACHES)
-    yield Finding(
-        kind="multixact_churn",
-        seconds=facts.cache_seconds(*MULTIXACT_CACHES),
-        events=facts.cache_events(*MULTIXACT_CACHES),
-        pids=(),
-        queries=queries,
-        culprit_queries=() if basis.startswith("they") else queries,
+    found = creators(data)
+    sizing = larger_sizes(data, *MULTIXACT_CACHES)
+    yield Diagnosis(
+        cost=slru_cost(data, *MULTIXACT_CACHES),
+        queries=found.queries,
+        culprit_queries=found.queries if found.are_culprits else (),
         summary=f"The server creates {multixacts:,.0f} multixacts a second"
         + (f", of {members / multixacts:.1f} members each." if members else "."),
-        evidence={
-            "multixacts_per_second": round(multixacts, 1),
-            "members_per_second": members and round(members, 1),
-            "statements_known_because": basis,
-            **{f"{name}_reads": facts.slrus[name].reads for name in MULTIXACT_CACHES},
-        },
+        evidence=Evidence(
+            multixacts_per_second=round(multixacts, 1),
+            members_per_second=members and round(members, 1),
+            statements_known_because=found.known_because,
+            multixact_offset_reads=data.slrus["multixact_offset"].reads,
+            multixact_member_reads=data.slrus["multixact_member"].reads,
+        ),
         action="A row gets a multixact when one (sub)transaction locks it and another locks or "
-        f"updates it. {_cause(facts, queries)} "
-        + (f"The caches miss as well: {sizing}." if sizing else facts.no_resize(*MULTIXACT_CACHES)),
+        f"updates it. {_cause(data, found.queries)} "
+        + (
+            f"The caches miss as well: {sizing}."
+            if sizing
+            else why_no_resize(data, *MULTIXACT_CACHES)
+        ),
     )

@@ -6,14 +6,26 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ...activity.causes import TracedOverflow, overflows
-from ...advice import Finding
-from ...policy import Nature
+from ...evidence import PreparedTransaction, SubtransactionLookups
 from .. import actions
-from .._facts import Facts, describe
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..overflows import open_overflows, transactions_by_xid
+from ..phrases import describe, larger_sizes, sizing_doubt
+from ..slru_cost import slru_cost, slru_seconds
 
-ABOUT = About("a transaction has too many subtransactions", Nature.HAZARD, "subtransactions")
+KIND = FindingKind("a transaction has too many subtransactions", Nature.HAZARD, "subtransactions")
 _LIMIT = "64 savepoints and EXCEPTION blocks between commits"
+
+
+class Evidence(PreparedTransaction, SubtransactionLookups):
+    xid: int
+    transaction_seconds: float | None
+    overflow_first_seen: str
+    overflowed_at: str | None
+    overflowing_statement: str | None
+    overflows_in_window: int | None
+    last_statement: str | None
 
 
 @dataclass(frozen=True)
@@ -25,31 +37,30 @@ class _Culprit:
     action: actions.Action
 
 
-def _still_open(facts: Facts, traced: dict[int, TracedOverflow]) -> _Culprit:
-    by_pid: Counter[int] = Counter()
-    for overflow, times in facts.overflows.items():
+def _still_open(data: Observations, traced: dict[int, TracedOverflow]) -> _Culprit:
+    """Return the overflowed transaction that was seen open most often."""
+    by_pid, still_open = Counter[int](), open_overflows(data.recording)
+    for overflow, times in still_open.items():
         by_pid[overflow.pid] += len(times)
-    worst = max(facts.overflows, key=lambda o: (by_pid[o.pid], len(facts.overflows[o]), o.xid))
-    session, event = facts.transaction(worst.xid), traced.get(worst.xid)
+    worst = max(still_open, key=lambda o: (by_pid[o.pid], len(still_open[o]), o.xid))
+    session, event = transactions_by_xid(data.recording).get(worst.xid), traced.get(worst.xid)
     who = describe(session) if session else f"PID {worst.pid}"
     age = f", open for {session.seconds:.0f} s," if session and session.seconds else ""
     since = f", since {datetime.fromtimestamp(event.time, UTC):%H:%M:%S} UTC" if event else ""
     return _Culprit(
         worst.xid,
-        facts.recording.header.started_at + facts.overflows[worst][0] / 1e9,
+        data.recording.time(still_open[worst][0]),
         by_pid,
         f"{who}{age} has more than 64 subtransactions that wrote{since}. Until it ends, other "
         "sessions look up recent rows in pg_subtrans.",
-        actions.end_transaction(facts.sightings, worst.pid, session)
+        actions.end_transaction(data.sessions, worst.pid, session)
         + f"Keep such transactions to {_LIMIT}.",
     )
 
 
-def _brief(facts: Facts, traced: dict[int, TracedOverflow]) -> _Culprit:
-    """Transactions that only a probe sees, because they end between two looks."""
-    by_pid = Counter(
-        {pid: u.overflows for pid, u in facts.activity.backends.items() if u.overflows}
-    )
+def _brief(data: Observations, traced: dict[int, TracedOverflow]) -> _Culprit:
+    """Return the worst of the transactions that were too short for all but the server's probe."""
+    by_pid = Counter({pid: u.overflows for pid, u in data.activity.backends.items() if u.overflows})
     worst = max(traced.values(), key=lambda event: by_pid[event.pid])
     return _Culprit(
         worst.xid,
@@ -66,57 +77,54 @@ def _timestamp(time: float, precision: str) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat(timespec=precision).replace("+00:00", "Z")
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    """One that is open at the end of a second lasts into the next."""
-    interval, still_open = second.interval, bool(second.facts.overflows)
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    """Yield a signal. A transaction that is open at an interval's end lasts into the next."""
+    interval, still_open = data.interval, bool(open_overflows(data.recording))
     if still_open or interval.counters.overflow_events:
-        seconds = second.facts.cache_seconds("subtransaction")
+        seconds = slru_seconds(data, "subtransaction")
         yield Signal(seconds, until_ns=interval.end_ns + still_open)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    cache, intervals = facts.slrus["subtransaction"], facts.recording.intervals
-    if cache.hits == 0 and not cache.counts.reads and not facts.cache_seconds("subtransaction"):
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    cache, intervals = data.slrus["subtransaction"], data.recording.intervals
+    cost = slru_cost(data, "subtransaction")
+    if cache.hits == 0 and not cache.counts.reads and not cost.seconds:
         return
-    traced = {event.xid: event for event in overflows(facts.recording)}
-    sightings = sum(bool(interval.counters.overflows) for interval in intervals)
-    if facts.overflows and sightings >= min(2, len(facts.sightings.recording.intervals)):
-        culprit = _still_open(facts, traced)
+    traced = {event.xid: event for event in overflows(data.recording)}
+    times_seen = sum(bool(interval.counters.overflows) for interval in intervals)
+    if open_overflows(data.recording) and times_seen >= min(2, len(data.whole.intervals)):
+        culprit = _still_open(data, traced)
     elif sum(bool(interval.counters.overflow_events) for interval in intervals) >= 2:
-        culprit = _brief(facts, traced)
+        culprit = _brief(data, traced)
     else:
         return
-    session, event = facts.transaction(culprit.xid), traced.get(culprit.xid)
+    session, event = transactions_by_xid(data.recording).get(culprit.xid), traced.get(culprit.xid)
     statement = event.query if event else session.query if session else None
-    counted = "overflow_events" in facts.recording.header.features
-    counted &= not facts.activity.sampled_seconds
-    sizing = facts.sizing("subtransaction")
+    counted = "overflow_events" in data.recording.header.features
+    counted &= not data.activity.sampled_seconds
+    sizing = larger_sizes(data, "subtransaction")
     action = culprit.action + (
         f"A resize helps only in part: {sizing}, avoids the reads but not the lookups."
         if sizing
-        else facts.sizing_doubt("subtransaction") or "A larger cache would not remove the lookups."
+        else sizing_doubt(data, "subtransaction") or "A larger cache would not remove the lookups."
     )
-    yield Finding(
-        kind="subxact_overflow",
-        seconds=facts.cache_seconds("subtransaction"),
-        events=facts.cache_events("subtransaction"),
+    yield Diagnosis(
+        cost=cost,
         pids=tuple(pid for pid, _ in culprit.pids.most_common(10) if pid),
         culprit_queries=(statement,) if statement else (),
-        victim_queries=facts.who_pays("subtransaction"),
-        queries=facts.who_pays("subtransaction"),
+        victim_queries=cost.queries,
         summary=culprit.summary,
-        evidence={
-            "xid": culprit.xid,
-            "gid": session and session.gid,
-            "transaction_seconds": session and session.seconds,
-            "overflow_first_seen": _timestamp(culprit.first_seen, "seconds"),
-            "overflowed_at": event and _timestamp(event.time, "microseconds"),
-            "overflowing_statement": event and event.query,
-            "overflows_in_window": facts.activity.total.overflows if counted else None,
-            "last_statement": session and session.query,
-            "subtransaction_reads": cache.reads,
-            "subtransaction_hits": cache.hits,
-        },
-        action=action.text,
-        statements=action.statements,
+        evidence=Evidence(
+            xid=culprit.xid,
+            gid=session.gid if session else None,
+            transaction_seconds=session.seconds if session else None,
+            overflow_first_seen=_timestamp(culprit.first_seen, "seconds"),
+            overflowed_at=_timestamp(event.time, "microseconds") if event else None,
+            overflowing_statement=event.query if event else None,
+            overflows_in_window=data.activity.total.overflows if counted else None,
+            last_statement=session.query if session else None,
+            subtransaction_reads=cache.reads,
+            subtransaction_hits=cache.hits,
+        ),
+        action=action,
     )

@@ -1,21 +1,36 @@
 """Sessions sit idle inside a transaction. Each keeps its locks, and its place in any pool."""
 
 from collections.abc import Iterator
+from typing import TypedDict
 
 from pgsonde_probes.recording.model import IdleTransactions
 
 from ... import policy
-from ...advice import Finding
 from ...words import counted, listed, span
 from .. import actions
-from .._facts import Facts, describe
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..phrases import describe
 
-ABOUT = About(
-    "sessions sit idle in a transaction", policy.Nature.HAZARD, "idle transactions", needs_sql=True
+KIND = FindingKind(
+    "sessions sit idle in a transaction",
+    Nature.HAZARD,
+    "idle transactions",
+    needs_sql=True,
+    is_state=True,
 )
 _SEVERAL = 3
 _LONG_SECONDS = 60
+
+
+class Evidence(TypedDict):
+    application: str | None
+    role: str | None
+    database: str | None
+    sessions: int
+    connections: int
+    idle_seconds: float
+    last_statements: list[str]
 
 
 def _subject(group: IdleTransactions) -> str:
@@ -32,8 +47,8 @@ def _matters(group: IdleTransactions) -> bool:
     return group.count >= _SEVERAL or group.idle_seconds >= _LONG_SECONDS
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    for poll in second.polls:
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    for poll in data.new_polls:
         for group in filter(_matters, poll.idle_transactions or ()):
             yield Signal(0.0, _subject(group), poll.time_ns - int(group.idle_seconds * 1e9))
 
@@ -53,41 +68,37 @@ def _summary(group: IdleTransactions) -> str:
     return f"{text}It has {group.connections:,} connections there."
 
 
-def find(facts: Facts) -> Iterator[Finding]:
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
     seen = [
-        (sample, group)
-        for sample in facts.recording.polls
-        for group in sample.idle_transactions or ()
-        if _matters(group) and _subject(group) == facts.subject
+        (poll, group)
+        for poll in data.recording.polls
+        for group in poll.idle_transactions or ()
+        if _matters(group) and _subject(group) == data.subject
     ]
     if not seen:
         return
     _, group = max(seen, key=lambda pair: (pair[1].count, pair[0].time_ns))
-    now = facts.sightings.recording.polls[-1].idle_transactions
-    if now is not None and all(_subject(each) != facts.subject for each in now):
+    now = data.whole.polls[-1].idle_transactions
+    if now is not None and all(_subject(each) != data.subject for each in now):
         action = actions.Action("They have since moved on. Have the application commit sooner.")
     else:
         action = actions.end_idle_transactions(seen[-1][1])
     first = group.sessions[0]
     queries = tuple(dict.fromkeys(each.query for each in group.sessions if each.query))
-    yield Finding(
-        kind="idle_in_transaction",
-        seconds=0.0,
+    yield Diagnosis(
         severity=policy.by_idle_share(max(_share(each) for _, each in seen)),
         pids=tuple(each.pid for each in group.sessions if each.pid),
         queries=queries,
         culprit_queries=queries,
         summary=_summary(group),
-        evidence={
-            "application": first.application,
-            "role": first.role,
-            "database": first.database,
-            "sessions": group.count,
-            "connections": group.connections,
-            "idle_seconds": max(each.idle_seconds for _, each in seen),
-            "last_statements": list(queries),
-        },
-        action=action.text,
-        statements=action.statements,
-        subject=facts.subject,
+        evidence=Evidence(
+            application=first.application,
+            role=first.role,
+            database=first.database,
+            sessions=group.count,
+            connections=group.connections,
+            idle_seconds=max(each.idle_seconds for _, each in seen),
+            last_statements=list(queries),
+        ),
+        action=action,
     )

@@ -6,20 +6,32 @@ from pgsonde_probes.recording.model import Poll, Transaction
 
 from ...activity import rates
 from ...activity.summary import summarise
-from ...advice import Finding
-from ...policy import SHORTEST_SECONDS, Nature, is_noticeable
+from ...evidence import PreparedTransaction
+from ...policy import SHORTEST_SECONDS, is_noticeable
 from .. import actions
-from .._facts import MULTIXACT_CACHES, Facts, describe, lock_events
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..overflows import open_overflows
+from ..phrases import describe, larger_sizes
+from ..slru_cost import MULTIXACT_CACHES, lock_events, slru_cost, slru_seconds
 
-ABOUT = About(
+KIND = FindingKind(
     "a transaction that has written stays open", Nature.HAZARD, "long transactions", needs_sql=True
 )
 _MIN_XID_AGE = 1000
 _MIN_IDLE_SECONDS = 3
 _MIN_ACTIVE_SECONDS = 60
 _XID_SPACE = 2**31  # at this age the server takes no more writes
-_WIDENED = ("subtransaction", *MULTIXACT_CACHES)
+_CACHES = ("subtransaction", *MULTIXACT_CACHES)
+
+
+class Evidence(PreparedTransaction):
+    xid: int | None
+    transaction_seconds: float | None
+    xid_span: int | None
+    xids_per_second: float
+    last_statement: str | None
+    seconds_survived_by_subtransaction_buffers: dict[str, float]
 
 
 def _is_long(session: Transaction) -> bool:
@@ -27,40 +39,40 @@ def _is_long(session: Transaction) -> bool:
     return (session.xid_age or 0) >= _MIN_XID_AGE and (session.seconds or 0) >= least
 
 
-def _began_ns(sample: Poll, session: Transaction) -> int:
-    return sample.time_ns - int((session.seconds or 0) * 1e9)
+def _began_ns(poll: Poll, session: Transaction) -> int:
+    return poll.time_ns - int((session.seconds or 0) * 1e9)
 
 
-def _mattered(facts: Facts, ended: Transaction) -> bool:
-    """One that is over counts if it was long by any measure, or cost something while it lasted."""
-    seconds, sample = ended.seconds or 0, facts.sightings.sample(ended)
-    if seconds >= _MIN_ACTIVE_SECONDS or sample is None:
+def _mattered(data: Observations, ended: Transaction) -> bool:
+    """Return whether a finished transaction was very long, or cost something while it lasted."""
+    seconds, poll = ended.seconds or 0, data.sessions.sample(ended)
+    if seconds >= _MIN_ACTIVE_SECONDS or poll is None:
         return True
-    life = facts.recording.between(_began_ns(sample, ended), sample.time_ns + 10**9)
-    cost = summarise(life).total.seconds_in(lock_events(*_WIDENED), _WIDENED)
+    life = data.recording.between(_began_ns(poll, ended), poll.time_ns + 10**9)
+    cost = summarise(life).total.seconds_in(lock_events(*_CACHES), _CACHES)
     return is_noticeable(cost, SHORTEST_SECONDS)
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    """Only the oldest has a cost. One that has overflowed has a finding of its own."""
-    overflowed = {overflow.xid for overflow in second.interval.counters.overflows}
-    for poll in second.polls:
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    """Yield a signal for the oldest long transaction. An overflowed one has its own finding."""
+    overflowed = {overflow.xid for overflow in data.interval.counters.overflows}
+    for poll in data.new_polls:
         lasting = (t for t in poll.oldest if _is_long(t) and t.xid not in overflowed)
         if oldest := max(lasting, key=lambda t: t.xid_age or 0, default=None):
-            seconds = second.facts.cache_seconds(*_WIDENED)
+            seconds = slru_seconds(data, *_CACHES)
             yield Signal(seconds, f"XID {oldest.xid}", _began_ns(poll, oldest))
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    seen = (t for sample in facts.recording.polls for t in sample.oldest if _is_long(t))
-    if not (own := [t for t in seen if f"XID {t.xid}" == facts.subject]):
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    seen = (t for poll in data.recording.polls for t in poll.oldest if _is_long(t))
+    if not (own := [t for t in seen if f"XID {t.xid}" == data.subject]):
         return
-    if (oldest := own[-1]).xid in {overflow.xid for overflow in facts.overflows}:
+    if (oldest := own[-1]).xid in {overflow.xid for overflow in open_overflows(data.recording)}:
         return
-    if (ended := facts.sightings.has_ended(oldest)) and not _mattered(facts, oldest):
+    if (ended := data.sessions.has_ended(oldest)) and not _mattered(data, oldest):
         return
-    rate = rates.xids_per_second(facts.recording.polls) or 0.0
-    cache = facts.slrus["subtransaction"]
+    rate = rates.xids_per_second(data.recording.polls) or 0.0
+    cache = data.slrus["subtransaction"]
     per_page = cache.cache.entries_per_page
     sizes = [point.buffers for point in cache.curve if point.predicted_reads is not None]
     survives = {str(size): round(size * per_page / rate, 1) for size in sizes} if rate else {}
@@ -68,35 +80,29 @@ def find(facts: Facts) -> Iterator[Finding]:
         f" At this rate {size} subtransaction buffers cover {seconds:,.0f} s of it."
         for size, seconds in list(survives.items())[:1]
     )
-    sizing = facts.sizing(*_WIDENED)
-    action = actions.end_transaction(facts.sightings, oldest.pid, oldest)
+    sizing, cost = larger_sizes(data, *_CACHES), slru_cost(data, *_CACHES)
+    action = actions.end_transaction(data.sessions, oldest.pid, oldest)
     action += "An open transaction keeps vacuum from removing newer dead rows."
     if sizing:
         action += f"If such a transaction must stay open: {sizing}."
     falls = f", and falls {rate:,.0f} further behind each second" if rate >= 1 else ""
-    yield Finding(
-        kind="long_transaction",
-        seconds=facts.cache_seconds(*_WIDENED),
-        events=facts.cache_events(*_WIDENED),
-        pids=(oldest.pid,) if oldest.pid else (),
+    yield Diagnosis(
+        cost=cost,
+        culprit=oldest,
         seconds_left=(_XID_SPACE - (oldest.xid_age or 0)) / rate
         if rate and (oldest.seconds or 0) >= _MIN_ACTIVE_SECONDS and not ended
         else None,
-        culprit_queries=(oldest.query,) if oldest.query else (),
-        victim_queries=facts.who_pays(*_WIDENED),
-        queries=facts.who_pays(*_WIDENED),
+        victim_queries=cost.queries,
         summary=f"{describe(oldest)} has held an XID for {oldest.seconds:.0f} s. It is "
         f"{oldest.xid_age:,} XIDs old{falls}.{covers}",
-        evidence={
-            "xid": oldest.xid,
-            "gid": oldest.gid,
-            "transaction_seconds": oldest.seconds,
-            "xid_span": oldest.xid_age,
-            "xids_per_second": round(rate, 1),
-            "last_statement": oldest.query,
-            "seconds_survived_by_subtransaction_buffers": survives,
-        },
-        action=action.text,
-        statements=action.statements,
-        subject=facts.subject,
+        evidence=Evidence(
+            xid=oldest.xid,
+            gid=oldest.gid,
+            transaction_seconds=oldest.seconds,
+            xid_span=oldest.xid_age,
+            xids_per_second=round(rate, 1),
+            last_statement=oldest.query,
+            seconds_survived_by_subtransaction_buffers=survives,
+        ),
+        action=action,
     )

@@ -6,13 +6,16 @@ from pgsonde_probes.recording.model import ALL_CACHES, Poll, Transaction, Wrapar
 
 from ... import policy
 from ...activity import rates
-from ...advice import Finding
+from ...evidence import PreparedTransaction, ReplicationSlot
 from ...words import counted, listed, span
 from .. import actions
-from .._facts import Facts, describe
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
+from ..phrases import describe
 
-ABOUT = About("a database nears wraparound", policy.Nature.HAZARD, "wraparound", needs_sql=True)
+KIND = FindingKind(
+    "a database nears wraparound", Nature.HAZARD, "wraparound", needs_sql=True, is_state=True
+)
 # SetTransactionIdLimit and SetMultiXactIdLimit both stop 3 million short of wraparound.
 _STOP_AGE = 2**31 - 1 - 3_000_000
 _OLD_TRANSACTION_SECONDS = 3600
@@ -22,28 +25,40 @@ _REFUSED = {
 }
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    for counter in {each.counter for poll in second.polls for each in poll.wraparound or ()}:
+class Evidence(PreparedTransaction, ReplicationSlot):
+    counter: str
+    database: str
+    table: str | None
+    age: int
+    left: int
+    per_second: float | None
+    is_refusing: bool
+    overdue_databases: int
+    vacuum_pids: list[int]
+
+
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    for counter in {each.counter for poll in data.new_polls for each in poll.wraparound or ()}:
         yield Signal(subject=counter)
 
 
-def _rate(samples: Sequence[Poll], counter: str) -> float | None:
+def _rate(polls: Sequence[Poll], counter: str) -> float | None:
     if counter == "XID":
-        return rates.xids_per_second(samples)
-    return rates.entries_per_second(samples, ALL_CACHES["multixact_offset"])
+        return rates.xids_per_second(polls)
+    return rates.entries_per_second(polls, ALL_CACHES["multixact_offset"])
 
 
 def _age(session: Transaction) -> int:
     return max(session.xid_age or 0, session.xmin_age or 0)
 
 
-def _holder(sample: Poll, seen: Wraparound) -> Transaction | None:
+def _holder(poll: Poll, seen: Wraparound) -> Transaction | None:
     """Return the transaction that keeps vacuum from freezing enough, if there is one.
 
     SQL doesn't show a transaction's oldest multixact, so for those its duration has to decide.
     """
     oldest = max(
-        (each for each in sample.oldest if each.backend_type != "autovacuum worker"),
+        (each for each in poll.oldest if each.backend_type != "autovacuum worker"),
         key=_age,
         default=None,
     )
@@ -55,6 +70,7 @@ def _holder(sample: Poll, seen: Wraparound) -> Transaction | None:
 
 
 def _state(seen: Wraparound, rate: float | None, seconds_left: float | None) -> str:
+    """Return sentences on the database's age, and on the time that is left."""
     left, unit = _STOP_AGE - seen.age, seen.counter
     text = f"The oldest unfrozen {unit} of database {seen.database} is {seen.age:,} old"
     if left <= 0:
@@ -76,7 +92,8 @@ def _state(seen: Wraparound, rate: float | None, seconds_left: float | None) -> 
     return text
 
 
-def _obstacles(sample: Poll, seen: Wraparound, holder: Transaction | None) -> Iterator[str]:
+def _obstacles(poll: Poll, seen: Wraparound, holder: Transaction | None) -> Iterator[str]:
+    """Yield a sentence on each thing that holds vacuum back, and on each running vacuum."""
     if holder and seen.counter == "XID":
         yield f"{describe(holder)} holds vacuum back, at an age of {_age(holder):,} XIDs."
     elif holder:
@@ -92,49 +109,44 @@ def _obstacles(sample: Poll, seen: Wraparound, holder: Transaction | None) -> It
             + " Its cost limit throttles it."
             * vacuum.is_throttled
         )
-    if not (seen.vacuums or sample.in_recovery) and sample.idle_transactions is not None:
-        unseen = {"pg_stat_progress_vacuum", "pg_stat_get_activity"} & {*sample.refused}
+    if not (seen.vacuums or poll.in_recovery) and poll.idle_transactions is not None:
+        unseen = {"pg_stat_progress_vacuum", "pg_stat_get_activity"} & {*poll.refused}
         yield from ["No vacuum was seen running in that database."] * (not unseen)
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    samples = facts.recording.polls
-    found = [(s, each) for s in samples for each in s.wraparound or ()]
-    if not (found := [pair for pair in found if pair[1].counter == facts.subject]):
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    polls = data.recording.polls
+    found = [(s, each) for s in polls for each in s.wraparound or ()]
+    if not (found := [pair for pair in found if pair[1].counter == data.subject]):
         return
-    (sample, seen), newest = found[-1], facts.sightings.recording.polls[-1]
-    rate, holder = _rate(samples, seen.counter), _holder(sample, seen)
+    (poll, seen), newest = found[-1], data.whole.polls[-1]
+    rate, holder = _rate(polls, seen.counter), _holder(poll, seen)
     left = max(0, _STOP_AGE - seen.age)
     seconds_left = 0.0 if not left else left / rate if rate else None
-    summary = " ".join([_state(seen, rate, seconds_left), *_obstacles(sample, seen, holder)])
+    summary = " ".join([_state(seen, rate, seconds_left), *_obstacles(poll, seen, holder)])
     if newest.wraparound is not None and all(w.counter != seen.counter for w in newest.wraparound):
         action, seconds_left = actions.Action("Vacuum has since caught up."), None
     else:
-        action = actions.freeze(facts.sightings, sample, seen, holder)
+        action = actions.freeze(data.sessions, poll, seen, holder)
     slot = actions.freezing_slot(seen)
-    yield Finding(
-        kind="wraparound",
-        seconds=0.0,
+    yield Diagnosis(
+        culprit=holder,
         seconds_left=seconds_left,
         severity=policy.by_share_of_limit(max(each.age for _, each in found) / _STOP_AGE),
-        pids=(holder.pid,) if holder and holder.pid else (),
         queries=(holder.query,) if holder and holder.query else (),
-        culprit_queries=(holder.query,) if holder and holder.query else (),
         summary=summary,
-        evidence={
-            "counter": seen.counter,
-            "database": seen.database,
-            "table": seen.table and seen.table.name,
-            "age": seen.age,
-            "left": left,
-            "per_second": None if rate is None else round(rate, 1),
-            "is_refusing": not left,
-            "overdue_databases": seen.database_count,
-            "gid": holder and holder.gid,
-            "slot": slot and slot.name,
-            "vacuum_pids": [vacuum.pid for vacuum in seen.vacuums],
-        },
-        action=action.text,
-        statements=action.statements,
-        subject=seen.counter,
+        evidence=Evidence(
+            counter=seen.counter,
+            database=seen.database,
+            table=seen.table.name if seen.table else None,
+            age=seen.age,
+            left=left,
+            per_second=None if rate is None else round(rate, 1),
+            is_refusing=not left,
+            overdue_databases=seen.database_count,
+            gid=holder.gid if holder else None,
+            slot=slot.name if slot else None,
+            vacuum_pids=[vacuum.pid for vacuum in seen.vacuums],
+        ),
+        action=action,
     )

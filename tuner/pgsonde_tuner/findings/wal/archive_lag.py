@@ -1,35 +1,41 @@
 """WAL archiving fails or can't keep up, so no WAL can be removed."""
 
 from collections.abc import Iterator
+from typing import TypedDict
 
-from ...advice import Finding
-from ...policy import Nature
 from ...words import amount, span
-from .._facts import Facts
-from .._signs import About, Second, Signal
+from ..kind import Diagnosis, FindingKind, Nature, Signal
+from ..observations import IntervalObservations, Observations
 
-ABOUT = About("WAL is not being archived", Nature.HAZARD, "archiving", needs_sql=True)
+KIND = FindingKind("WAL is not being archived", Nature.HAZARD, "archiving", needs_sql=True)
 _LEAST_FAILING_POLLS = 3
 _LEAST_GROWTH_BYTES, _LARGE_BYTES = 128 << 20, 1 << 30
 
 
-def signs(second: Second) -> Iterator[Signal]:
-    if any(poll.archiver for poll in second.polls):
+class Evidence(TypedDict):
+    failing_file: str | None
+    lag_bytes: int
+    lag_bytes_per_second: int
+    free_disk_bytes: int | None
+
+
+def signals(data: IntervalObservations) -> Iterator[Signal]:
+    if any(poll.archiver for poll in data.new_polls):
         yield Signal()
 
 
-def find(facts: Facts) -> Iterator[Finding]:
-    seen = [(sample, sample.archiver) for sample in facts.recording.polls if sample.archiver]
+def diagnose(data: Observations) -> Iterator[Diagnosis]:
+    seen = [(poll, poll.archiver) for poll in data.recording.polls if poll.archiver]
     if not seen:
         return
-    (first, earliest), (sample, archiver) = seen[0], max(seen[::-1], key=lambda p: p[1].lag_bytes)
+    (first, earliest), (poll, archiver) = seen[0], max(seen[::-1], key=lambda p: p[1].lag_bytes)
     grown = archiver.lag_bytes - earliest.lag_bytes
     failing = [each.failing_file for _, each in seen if each.failing_file]
     file = failing[-1] if len(failing) >= _LEAST_FAILING_POLLS else None
     if not (file or grown >= _LEAST_GROWTH_BYTES or archiver.lag_bytes >= _LARGE_BYTES):
         return
-    rate = grown * 1e9 / max(1, sample.time_ns - first.time_ns)
-    left = sample.wal_free_bytes / rate if rate and sample.wal_free_bytes is not None else None
+    rate = grown * 1e9 / max(1, poll.time_ns - first.time_ns)
+    left = poll.wal_free_bytes / rate if rate and poll.wal_free_bytes is not None else None
     summary = f"Archiving of {file} keeps failing." if file else "Archiving doesn't keep up."
     if (archiver.idle_seconds or 0) >= 1:
         summary += f" The last file was archived {span(archiver.idle_seconds or 0)} before."
@@ -41,21 +47,17 @@ def find(facts: Facts) -> Iterator[Finding]:
     action = "See why archive_command, or the archive_library, is slow or hangs."
     if file:
         action = "Mend archive_command, or the place that it writes to. The log has its error."
-    if not facts.sightings.recording.polls[-1].archiver:
+    if not data.whole.polls[-1].archiver:
         action, left = "It has since caught up.", None
-    yield Finding(
-        kind="archive_lag",
-        seconds=0.0,
+    yield Diagnosis(
         seconds_left=left,
-        pids=(),
-        queries=(),
         summary=summary,
-        evidence={
-            "failing_file": file,
-            "lag_bytes": archiver.lag_bytes,
-            "lag_bytes_per_second": round(rate),
-            "free_disk_bytes": sample.wal_free_bytes,
-        },
+        evidence=Evidence(
+            failing_file=file,
+            lag_bytes=archiver.lag_bytes,
+            lag_bytes_per_second=round(rate),
+            free_disk_bytes=poll.wal_free_bytes,
+        ),
         action=f"{action} Never remove files from pg_wal by hand. A command that only pretends to "
         "archive frees the disk, but no backup can be restored past that gap.",
     )

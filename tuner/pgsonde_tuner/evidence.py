@@ -1,0 +1,98 @@
+"""The parts of a finding's evidence that decisions read, whatever the finding's kind.
+
+A kind's `Evidence` inherits each part that it has, and a reader asks for the part with
+`Finding.evidence_as`. So mypy checks both sides against one declaration of each key.
+"""
+
+from typing import TypedDict
+
+
+class PreparedTransaction(TypedDict):
+    """The responsible transaction's global ID, or None if it is not a prepared one."""
+
+    gid: str | None
+
+
+class ReplicationSlot(TypedDict):
+    """The name of the slot that a finding concerns, if any."""
+
+    slot: str | None
+
+
+class SessionsHeldUp(TypedDict):
+    """Whether the lost time limits the sessions. It doesn't if they have time to spare."""
+
+    holds_sessions_up: bool
+
+
+class SubtransactionLookups(TypedDict):
+    """The episode's lookups in pg_subtrans that missed its cache, and those that hit."""
+
+    subtransaction_reads: int | None
+    subtransaction_hits: int | None
+
+
+class LockHold(TypedDict):
+    """The longest time for which the blocker is known to have held the lock."""
+
+    longest_hold_seconds: float | None
+
+
+class LaggingStandby(TypedDict):
+    """A lagging standby's application name, and the stage of replication that is behind."""
+
+    standby: str | None
+    cause: str
+
+
+class AwaitedStandbys(TypedDict):
+    """The state of each standby that synchronous_standby_names lists."""
+
+    standbys: dict[str, str] | None
+
+
+class NoSizeReason(TypedDict):
+    """Why a finding advises no size for the setting that could cure it."""
+
+    no_size_reason: str | None
+
+
+class MemoryDemand(NoSizeReason):
+    """The memory that an advised size may take: in all, in one process, and in /dev/shm."""
+
+    memory_bytes: int | None
+    process_memory_bytes: int | None
+    dev_shm_bytes: int | None
+
+
+class RecordedBudget(TypedDict):
+    """The spare memory that an advised size was found to fit in. `within_budget` adds it."""
+
+    memory_budget_bytes: int | None
+
+
+class WorkMemSize(TypedDict):
+    """The advised work_mem, and the role and database to set it for."""
+
+    role: str | None
+    database: str | None
+    advised_work_mem_kb: int | None
+
+
+class DecodingSize(TypedDict):
+    """The advised logical_decoding_work_mem."""
+
+    recommended_work_mem_kb: int | None
+
+
+class CsnSizes(TypedDict):
+    """The advised csn_cache_size and csn_summary_size."""
+
+    recommended_cache_kb: int | None
+    recommended_summary_kb: int | None
+
+
+class MaxWalSize(TypedDict):
+    """The advised max_wal_size."""
+
+    advised_max_wal_size_mb: int | None

@@ -1,0 +1,104 @@
+"""The input of every kind of finding: a part of a recording, with its aggregates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pgsonde_probes.recording.model import Interval, Poll, Recording
+
+from .. import policy
+from ..activity import rates
+from ..activity.sightings import SessionIndex
+from ..activity.slots import SlotReport, slot_reports
+from ..activity.summary import Activity, summarise
+from ..activity.visibility import VisibilityReport, visibility_report
+from ..advice import CacheAdvice
+from ..buffer_advice import Buffers
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A part of a recording, such as one episode, with its aggregates and the advised sizes."""
+
+    recording: Recording
+    activity: Activity
+    slrus: Mapping[str, CacheAdvice] = field(default_factory=dict)
+    buffers: Buffers = field(default_factory=Buffers)
+    slots: Sequence[SlotReport] = ()
+    visibility: VisibilityReport | None = None
+    outer_sessions: SessionIndex | None = None
+    """The session index of the whole recording, if this is only a part of it."""
+    previous_interval: Interval | None = None
+    """The interval just before this part."""
+    subject: str | None = None
+    """The subject of the episode's signals."""
+
+    @cached_property
+    def sessions(self) -> SessionIndex:
+        """The whole recording's sessions, so that an action can allow for what happened later."""
+        return self.outer_sessions or SessionIndex(self.recording, self.activity)
+
+    @property
+    def whole(self) -> Recording:
+        """The recording that this is a part of."""
+        return self.sessions.recording
+
+    @property
+    def judged_seconds(self) -> float:
+        """The duration to multiply a threshold per second by. A short burst counts as longer."""
+        return max(self.recording.seconds, min(policy.SHORTEST_SECONDS, self.whole.seconds))
+
+    def load(self, seconds: float) -> float:
+        """Return `seconds` per second of this part, which is a mean number of processes."""
+        return seconds / (self.recording.seconds or 1)
+
+    def share(self, seconds: float, cpu_seconds: float = 0.0) -> float:
+        """Return the share of the server's active time that `seconds` is.
+
+        `cpu_seconds` is the part of it on a CPU, which is charged its share of the run queue.
+        """
+        total = self.activity.total
+        active = total.unqueued_seconds + total.queued_ns / 1e9
+        queued = cpu_seconds * total.queued_ns / total.cpu_ns if total.cpu_ns else 0.0
+        return min(1.0, (seconds + queued) / active) if active else float(seconds > 0)
+
+    def seen_events(self, *lower_case_names: str) -> tuple[str, ...]:
+        """Return those of these wait events that were seen, in this server's letter case."""
+        return tuple(self._events[name] for name in lower_case_names if name in self._events)
+
+    @cached_property
+    def _events(self) -> dict[str, str]:
+        total = self.activity.total
+        return {event.lower(): event for event in (*total.waits, *total.busy)}
+
+    def increase(self, counter: str) -> int | None:
+        """Return how much a field of the polls' Totals grew, or None if it was not polled twice."""
+        return rates.total(self.recording.polls, counter)
+
+    def rate(self, counter: str) -> float | None:
+        """Return the increase per second of a field of the polls' Totals."""
+        if (increase := self.increase(counter)) is None:
+            return None
+        times = [poll.time_ns for poll in self.recording.polls if rates.has_total(poll, counter)]
+        return increase * 1e9 / max(1, times[-1] - times[0])
+
+
+@dataclass(frozen=True)
+class IntervalObservations(Observations):
+    """One interval, without sizes or slots. Its polls begin with the last one before it."""
+
+    new_polls: Sequence[Poll] = ()
+    """The polls that no earlier interval had."""
+
+    @property
+    def interval(self) -> Interval:
+        return self.recording.intervals[0]
+
+
+def observe(
+    recording: Recording, slrus: Mapping[str, CacheAdvice], buffers: Buffers
+) -> Observations:
+    """Aggregate a recording's rows, slots and visibility checks."""
+    activity = summarise(recording)
+    slots, visibility = slot_reports(recording, activity), visibility_report(recording, activity)
+    return Observations(recording, activity, slrus, buffers, slots, visibility)

@@ -1,0 +1,84 @@
+"""Turns a kind's diagnosis into a finding, with the share and severity that the policy gives it."""
+
+from dataclasses import replace
+
+from .. import policy
+from ..activity.usage import error_seconds
+from ..advice import Finding
+from ..evidence import SessionsHeldUp
+from .actions import Action
+from .kind import Cost, Diagnosis, FindingKind
+from .observations import Observations
+
+
+def _sampling_error(cost: Cost, data: Observations) -> float | None:
+    """Return a sampled cost's error, from the time that one sample of its events stands for."""
+    activity = data.activity
+    if not (activity.sampled_seconds or cost.cpu_seconds):
+        return None
+    every = [*activity.total.waits.items(), *activity.total.busy.items()]
+    own = [tally for event, tally in every if event in cost.events]
+    tallies = own or [tally for _, tally in every]
+    sample_ns = [tally.variance / tally.ns for tally in tallies if tally.ns]
+    if cost.cpu_seconds and not own:
+        sample_ns += [u.cpu_variance / u.cpu_ns for u in activity.queries.values() if u.cpu_ns]
+    seconds = cost.seconds if activity.sampled_seconds else cost.cpu_seconds
+    return error_seconds(seconds * 1e9 * max(sample_ns, default=0))
+
+
+def as_finding(name: str, diagnosis: Diagnosis, data: Observations) -> Finding:
+    """Return the diagnosis as a finding of that kind, with its defaults filled in."""
+    cost, culprit, action = diagnosis.cost, diagnosis.culprit, diagnosis.action
+    action = Action(action) if isinstance(action, str) else action
+    queries = cost.queries if diagnosis.queries is None else diagnosis.queries
+    culprits = (culprit.query,) if culprit and culprit.query else diagnosis.culprit_queries
+    return Finding(
+        kind=name,
+        **cost._replace(queries=queries)._asdict(),
+        error_seconds=_sampling_error(cost, data),
+        pids=(culprit.pid,) if culprit and culprit.pid else diagnosis.pids,
+        culprit_queries=culprits,
+        victim_queries=diagnosis.victim_queries or tuple(q for q in queries if q not in culprits),
+        summary=diagnosis.summary,
+        evidence=diagnosis.evidence,
+        action=action.text,
+        statements=action.statements,
+        subject=data.subject if diagnosis.subject is None else diagnosis.subject,
+        start=diagnosis.span[0],
+        end=diagnosis.span[1],
+        peak=diagnosis.peak,
+        severity=diagnosis.severity,
+        seconds_left=diagnosis.seconds_left,
+        failures=diagnosis.failures,
+    )
+
+
+def _is_whole(data: Observations) -> bool:
+    """Return whether the episode began in the recording, and has ended or is still young."""
+    (start, end), (first, last) = data.recording.span, data.whole.span
+    has_begun = start > first
+    return has_begun and (end < last or data.whole.seconds >= policy.SHORTEST_SECONDS)
+
+
+def weighed(finding: Finding, kind: FindingKind, data: Observations) -> Finding | None:
+    """Return the finding with its share and severity, or None if the policy doesn't report it."""
+    observed = data.recording.seconds
+    duration = min(observed, finding.end - finding.start) or observed
+    judged = max(duration, min(policy.SHORTEST_SECONDS, data.whole.seconds))
+    share = min(1.0, data.share(finding.seconds, finding.cpu_seconds) * observed / duration)
+    sessions = finding.evidence_as(SessionsHeldUp)
+    stakes = policy.Stakes(
+        seconds=finding.seconds,
+        duration=duration,
+        load=finding.seconds / judged,
+        share=share,
+        seconds_left=finding.seconds_left,
+        failures_per_second=finding.failures / judged,
+        holds_up=not sessions or sessions["holds_sessions_up"],
+        error_seconds=finding.error_seconds,
+        is_whole=not kind.needs_exact and _is_whole(data),
+    )
+    if not (severity := policy.severity(kind.nature, stakes)):
+        return None
+    severity = policy.worst(severity, finding.severity)
+    return replace(finding, severity=severity, share=round(share, 4))

@@ -33,7 +33,7 @@ _COMMANDS = [
 
 
 class _Commands(click.Group):
-    """Imports only the command that runs, which keeps the time to attach short."""
+    """A group that imports only the command that runs, so that tracing starts sooner."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS

@@ -1,4 +1,4 @@
-"""`pgsonde advise FILE`: its formats, its options, and files that are not what they should be."""
+"""`pgsonde advise SOURCE`: its formats, its options, and files that are not what they should be."""
 
 import sqlite3
 import subprocess

@@ -43,7 +43,7 @@ def test_no_flag_is_silently_ignored(tmp_path, command, flag, is_flag):
         assert result.stderr.startswith(f"Note: {flag} has no effect ")
     else:
         assert result.exit_code == 2
-        assert "FILE" in result.stderr.partition("Error: ")[2] or "needs --hits" in result.stderr
+        assert "SOURCE" in result.stderr.partition("Error: ")[2] or "needs --hits" in result.stderr
 
 
 def test_folded_stacks_are_not_grouped_again(tmp_path):

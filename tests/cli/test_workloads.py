@@ -170,4 +170,4 @@ def test_compare_reports_wal_by_record_type(tmp_path):
         aligned = sum(r["count"] * r["mean_aligned_bytes"] for r in side["records"].values())
         assert aligned <= round(97 * side["bytes_per_transaction"]) < 1.01 * aligned
     text = pgsonde("workload", "compare", *options).stdout
-    assert "Heap/INSERT" in text and "WAL bytes a transaction" in text
+    assert "Heap/INSERT" in text and "WAL bytes per transaction" in text

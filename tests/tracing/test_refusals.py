@@ -182,7 +182,7 @@ def test_without_the_sessions_it_claims_nothing_of_them(tmp_path):
         cluster.sql("REVOKE ALL ON FUNCTION pg_stat_get_activity FROM PUBLIC")
         options = ["--mode", "sql", "-d", as_monitor(cluster), "--duration", "3s"]
         text = " ".join(pgsonde("advise", *options).stdout.split())
-    assert "all but idle" not in text and "did not answer" not in text
+    assert "almost idle" not in text and "did not answer" not in text
     assert "locks" in text.partition("Not checked")[2]
 
 

@@ -207,5 +207,5 @@ def test_the_command_captures_each_kind(tmp_path, thrashing, kind):
 
 def test_a_failing_command_keeps_its_capture(tmp_path, thrashing):
     where = ["-D", thrashing.data_directory, "-o", tmp_path / "a.folded"]
-    assert "status 1; the capture is whole" in refusal("flame", *where, "--", "false")
+    assert "status 1; the capture is complete" in refusal("flame", *where, "--", "false")
     assert (tmp_path / "a.folded").exists()

@@ -1,6 +1,5 @@
 """pgsonde advise"""
 
-import json
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,24 +10,15 @@ import pgsonde_tuner
 from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording.source import open_source
 
-from ..params.options import (
-    PATH,
-    Target,
-    duration_option,
-    force_option,
-    format_option,
-    hits_options,
-    literals_option,
-    mode_option,
-    run_option,
-    server_options,
-)
+from ..params import options
+from ..params.options import PATH, Target
 from ..params.ranges import Range, range_options
 from ..params.units import BUFFERS, MEMORY
 from ..params.unused_flags import note_if_given, note_live_flags
 from ..views.advice.as_json import advice_json
 from ..views.advice.as_text import show_advice
 from ..views.advice.settings import advice_conf, advice_sql
+from ..views.printing import print_json
 from ..views.terminal import console
 
 _LIVE_SECONDS = 10
@@ -37,16 +27,16 @@ _MAX_SIZES = 256
 
 @click.command()
 @click.argument("file", type=PATH, required=False, metavar="[SOURCE]")
-@server_options
-@duration_option(f"How long to record a live server.  [default: {_LIVE_SECONDS}s]")
+@options.server
+@options.duration(f"How long to record a live server.  [default: {_LIVE_SECONDS}s]")
 @click.option("-o", "--output", type=PATH, help="Keep the live server's recording in this file.")
-@mode_option
-@force_option
-@literals_option
-@hits_options
-@run_option
+@options.mode
+@options.force
+@options.keep_literals
+@options.hits
+@options.run
 @range_options
-@format_option("text", "json", "sql", "conf")
+@options.output_format("text", "json", "sql", "conf")
 @click.option("--at", type=BUFFERS, multiple=True, help="Also predict at this size: 1024 or 8MB.")
 @click.option("--max-memory", type=MEMORY, help="The most that all resized caches may take.")
 def advise(
@@ -81,10 +71,10 @@ def advise(
     """
     if file and (target.is_given or duration or output or hits):
         raise click.UsageError(
-            "-D, --pid, -d, --duration, --hits and -o are for a live server, not a FILE"
+            "-D, --pid, -d, --duration, --hits and -o are for a live server, not a SOURCE"
         )
     if run and not file:
-        raise click.UsageError("--run is for a FILE")
+        raise click.UsageError("--run is for a SOURCE")
     when.needs(file)
     if len(at) > _MAX_SIZES:
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
@@ -116,6 +106,6 @@ def advise(
     if form == "text":
         show_advice(console(), advice)
     elif form == "json":
-        click.echo(json.dumps(advice_json(advice), indent=2))
+        print_json(advice_json(advice))
     else:
         click.echo(advice_sql(advice) if form == "sql" else advice_conf(advice))

@@ -22,7 +22,8 @@ from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.runner import Pairs, Variant, measure, prepared_cluster, speed_ratio, warm_up
 from pgsonde_workloads.scenario import all_scenarios
 
-from ..params.options import Target, bindir_option
+from ..params import options
+from ..params.options import Target
 from ..tuning.journal import Journal
 from ..tuning.procedure import Procedure
 from ..views.advice.as_text import show_advice
@@ -38,7 +39,7 @@ _PAIRS = 3
 
 
 @click.command()
-@bindir_option
+@options.bindir
 def demo(bindir: Path | None) -> None:
     """Slow down a throwaway server, advise, and check the advice.
 

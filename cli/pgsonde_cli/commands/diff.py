@@ -1,6 +1,5 @@
 """pgsonde diff"""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,11 +8,13 @@ import click
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner.series.comparison import compare
 
-from ..params.options import PATH, format_option
+from ..params import options
+from ..params.options import PATH
 from ..params.ranges import FROM_HELP, Range
 from ..params.times import TIME, Time
 from ..params.units import TIME_AGO
 from ..views.comparison import comparison_json, show_comparison
+from ..views.printing import print_json
 from ..views.terminal import console
 
 _DAY = 86400
@@ -41,9 +42,9 @@ def _ranges(starts: Sequence[Time], ends: Sequence[Time]) -> tuple[Range, Range]
 @click.option(
     "--from", "starts", type=TIME, multiple=True, help=f"Once, or for each side. {FROM_HELP}"
 )
-@click.option("--to", "ends", type=TIME, multiple=True, help="The same.")
+@click.option("--to", "ends", type=TIME, multiple=True, help="As --from.")
 @click.option("--earlier", type=TIME_AGO, help="BEFORE's range is AFTER's, this much earlier.")
-@format_option("text", "json")
+@options.output_format("text", "json")
 def diff(
     before: Path,
     after: Path | None,
@@ -85,6 +86,6 @@ def diff(
         spans = ranges[0].of(first, "Before"), ranges[1].of(second, "After")
         comparison = compare(first.recording(spans[0]), second.recording(spans[1]))
     if form == "json":
-        click.echo(json.dumps(comparison_json(comparison), indent=2))
+        print_json(comparison_json(comparison))
     else:
         show_comparison(console(), comparison)

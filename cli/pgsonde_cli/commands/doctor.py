@@ -1,6 +1,5 @@
 """pgsonde doctor"""
 
-import json
 import sys
 from dataclasses import asdict
 
@@ -16,8 +15,9 @@ from pgsonde_probes.server import Server, list_servers
 from pgsonde_probes.server.remote import Peer
 from pgsonde_tuner.words import UNSEEN
 
-from ..params.options import Target, format_option, mode_option, server_options
-from ..views.printing import plain
+from ..params import options
+from ..params.options import Target
+from ..views.printing import plain, print_json
 from ..views.terminal import console
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red"}
@@ -41,7 +41,7 @@ def _find(target: Target) -> tuple[list[Server], Check]:
     return servers, Check("servers", "ok", detail + choose)
 
 
-def _by_tracing(target: Target) -> _Results:
+def _check_tracing(target: Target) -> _Results:
     servers, found = _find(target)
     host = [*check_host(), found] if sys.platform == "linux" else [_NOT_LINUX]
     if any(check.status == "failed" for check in host) and (hint := target.sql_hint()):
@@ -49,7 +49,7 @@ def _by_tracing(target: Target) -> _Results:
     return host, {s: list(check_server(s, target.conninfo, target.unverified)) for s in servers}
 
 
-def _by_sql(target: Target) -> _Results:
+def _check_sql_mode(target: Target) -> _Results:
     host = [Check("mode", "ok", f"sql needs nothing of this host. It can't see {UNSEEN}")]
     try:
         server = target.reach()
@@ -72,11 +72,11 @@ def _show(title: str, checks: list[Check]) -> None:
 
 
 @click.command()
-@server_options
-@mode_option
-@format_option("text", "json")
+@options.server
+@options.mode
+@options.output_format("text", "json")
 def doctor(target: Target, mode: Mode, form: str) -> None:
-    """Check that pgsonde will work here, and say how to mend it.
+    """Check that pgsonde will work here, and say how to fix it.
 
     Exits with 1 if recording can't work.
 
@@ -85,7 +85,7 @@ def doctor(target: Target, mode: Mode, form: str) -> None:
       sudo pgsonde doctor
       pgsonde doctor --mode sql -d "host=db.example.com user=monitor"
     """
-    host, results = _by_sql(target) if mode is Mode.SQL else _by_tracing(target)
+    host, results = _check_sql_mode(target) if mode is Mode.SQL else _check_tracing(target)
     if form == "json":
         listing = [
             {
@@ -96,7 +96,7 @@ def doctor(target: Target, mode: Mode, form: str) -> None:
             }
             for server, checks in results.items()
         ]
-        click.echo(json.dumps({"host": list(map(asdict, host)), "servers": listing}, indent=2))
+        print_json({"host": list(map(asdict, host)), "servers": listing})
     else:
         _show("This host", host)
         for server, checks in results.items():

@@ -12,7 +12,8 @@ from pgsonde_probes.recording.store.output import draft_of
 from pgsonde_tuner.words import duration
 
 from ..exporting.spreadsheet import write_csv
-from ..params.options import PATH, force_option
+from ..params import options
+from ..params.options import PATH
 from ..params.ranges import Range, range_options
 from ..views.outputs import check_outputs
 from ..views.printing import say
@@ -24,7 +25,7 @@ _MAX_DAYS = 7
 @click.argument("path", type=PATH, metavar="SOURCE")
 @range_options
 @click.option("-o", "--output", type=PATH, required=True, help="OUT.sonde or OUT.csv.")
-@force_option
+@options.force
 def export(path: Path, when: Range, output: Path, force: bool) -> None:
     """Cut a range out, as a recording or as CSV.
 

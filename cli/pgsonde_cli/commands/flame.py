@@ -17,21 +17,12 @@ from pgsonde_tuner.activity.flames import GROUPINGS, Profile, changes, comparabl
 
 from ..flames import svg
 from ..flames.folded import fold
-from ..flames.sources import NO_QUERIES, Source, holds_folded_stacks, read_stacks
+from ..flames.sources import NO_QUERIES, Stacks, holds_folded_stacks, read_stacks
 from ..flames.speedscope import speedscope
 from ..flames.style import weight_text
 from ..live.child import ending
-from ..params.options import (
-    PATH,
-    FileThenCommand,
-    Target,
-    duration_option,
-    force_option,
-    literals_option,
-    run_option,
-    server_options,
-    stacks_options,
-)
+from ..params import options
+from ..params.options import PATH, FileThenCommand, Target
 from ..params.ranges import Range, range_options
 from ..params.unused_flags import note_if_given, note_live_flags
 from ..views.outputs import check_outputs, write_output
@@ -42,16 +33,12 @@ _SUFFIXES = (".svg", ".folded", ".json")
 _CHANGES_SHOWN = 8
 
 
-def _choice(*names: str) -> click.Choice[str]:
-    return click.Choice(names, case_sensitive=False)
-
-
 @click.command(cls=FileThenCommand)
 @click.argument("file", type=PATH, required=False, metavar="[SOURCE]")
-@server_options
+@options.server
 @click.option(
     "--kind",
-    type=_choice(*(kind.name.lower() for kind in StackKind)),
+    type=options.choice(kind.name.lower() for kind in StackKind),
     default="cpu",
     show_default=True,
     help="Time on a CPU, time blocked, or SLRU reads.",
@@ -65,34 +52,34 @@ def _choice(*names: str) -> click.Choice[str]:
     multiple=True,
     help="OUT.svg, OUT.folded, or OUT.json for speedscope. Can be repeated.",
 )
-@duration_option(f"How long to capture a live server.  [default: {_LIVE_SECONDS}s]")
+@options.duration(f"How long to capture a live server.  [default: {_LIVE_SECONDS}s]")
 @click.option(
     "--group-by",
-    type=_choice(*GROUPINGS, "none"),
+    type=options.choice([*GROUPINGS, "none"]),
     multiple=True,
     default=GROUPINGS[:1],
     show_default=True,
     help="The outermost frame. Can be repeated.",
 )
 @click.option(
-    "--backend", "pids", type=click.IntRange(1), multiple=True, metavar="PID", help="Only these."
+    "--backend", "pids", type=click.IntRange(1), multiple=True, metavar="PID", help="Only this PID."
 )
 @click.option("--before", type=PATH, help="Draw the change since this recording or .folded file.")
 @click.option(
     "--widths",
-    type=_choice("before", "after"),
-    help="Whose widths a change is drawn with. By default before's, which show what has gone.",
+    type=options.choice(["before", "after"]),
+    help="Which side sets the widths in a difference. By default before, to show what has gone.",
 )
 @click.option("--normalize", is_flag=True, help="Scale --before to the same total.")
 @click.option("--renderer", type=PATH, help="The flamegraph.pl or inferno-flamegraph to draw with.")
 @click.option(
     "--perf", is_flag=True, help="Capture with the perf program, where BPF is not allowed."
 )
-@run_option
+@options.run
 @range_options
-@stacks_options
-@force_option
-@literals_option
+@options.stacks
+@options.force
+@options.keep_literals
 def flame(
     file: Path | None,
     target: Target,
@@ -131,10 +118,10 @@ def flame(
     if file and (target.is_given or duration or command or sampling or keep_literals):
         raise click.UsageError(
             "-D, --pid, -d, --duration, --rate, --debug-dir, --keep-literals and a command are "
-            "for a live server, not a FILE"
+            "for a live server, not a SOURCE"
         )
     if perf and file:
-        raise click.UsageError("--perf captures from a live server; a FILE of perf's needs no flag")
+        raise click.UsageError("--perf captures from a live server; a SOURCE from perf needs none")
     if perf and (kind.lower() != "cpu" or "debug_folders" in sampling):
         raise click.UsageError("--perf is for --kind cpu, with no --debug-dir")
     if perf and "query" in group_by:
@@ -187,11 +174,11 @@ def flame(
     for path in sorted(outputs, key=lambda path: path.suffix.lower() == ".svg"):
         _write(path, source, earlier, widths != "after", program)
     if status:
-        raise PgsondeError(f"{command[0]} {ending(status)}; the capture is whole")
+        raise PgsondeError(f"{command[0]} {ending(status)}; the capture is complete")
 
 
 def _own_backend(target: Target) -> tuple[int, ...]:
-    """perf gives PIDs as they are here, and not as a server in a container knows them."""
+    """Return the backend that --pid names, by its PID on this host, which perf reports."""
     return (target.pid,) if target.pid and target.backend() else ()
 
 
@@ -204,7 +191,7 @@ def _capture(
     keep_literals: bool,
     sampling: dict[str, Any],
 ) -> int:
-    """Attaches only the probes that this kind needs. Returns the command's exit status."""
+    """Record with only the probes that this kind of stack needs. Return the command's status."""
     from ..live.capture import capture
 
     try:
@@ -246,7 +233,7 @@ def _summarise_change(before: Profile, after: Profile) -> None:
 
 def _write(
     path: Path,
-    source: Source,
+    source: Stacks,
     before: Profile | None,
     widths_before: bool,
     renderer: list[str] | None,
@@ -280,7 +267,7 @@ def _write(
 
 
 def _keep_folded(beside: Path, stacks: Profile) -> Path:
-    """Never replaces another file."""
+    """Save the stacks as a .folded file next to `beside`, never replacing another file."""
     text = fold(stacks)
     for number in itertools.count():
         path = beside.with_suffix(f".{number}.folded" if number else ".folded")

@@ -1,6 +1,5 @@
 """pgsonde history"""
 
-import json
 from contextlib import closing
 from pathlib import Path
 
@@ -13,16 +12,17 @@ from pgsonde_tuner.causes import arrange
 from pgsonde_tuner.episodes.stored import LOGGED, overlapping
 from pgsonde_tuner.words import moment, period
 
-from ..params.options import PATH, format_option
+from ..params import options
+from ..params.options import PATH
 from ..params.ranges import Range, range_options
 from ..views.history import Listing, listing_json, listing_lines
-from ..views.printing import say
+from ..views.printing import print_json, say
 
 
 @click.command()
 @click.argument("folder", type=PATH, metavar="DIR")
 @range_options
-@format_option("text", "json")
+@options.output_format("text", "json")
 @click.option(
     "--copy-to",
     type=PATH,
@@ -32,7 +32,7 @@ from ..views.printing import say
 def history(folder: Path, when: Range, form: str, copy_to: Path | None) -> None:
     """List a history's episodes, outages and changes of settings.
 
-    DIR is the folder of serve --history. It can be read while that runs.
+    DIR is the folder given to serve --history. It can be read while serve runs.
 
     \b
     Examples:
@@ -53,7 +53,7 @@ def history(folder: Path, when: Range, form: str, copy_to: Path | None) -> None:
             return
         listing = _listing(source, when)
     if form == "json":
-        click.echo(json.dumps(listing_json(listing), indent=2))
+        print_json(listing_json(listing))
     else:
         click.echo("\n".join(listing_lines(listing)))
 

@@ -10,38 +10,28 @@ from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording.model import StackKind
 
-from ..live.capture import capture, summary
+from ..live.capture import capture, totals_line
 from ..live.child import ending
-from ..params.options import (
-    PATH,
-    Target,
-    duration_option,
-    force_option,
-    hits_options,
-    literals_option,
-    max_cpu_option,
-    mode_option,
-    server_options,
-    stacks_options,
-)
+from ..params import options
+from ..params.options import PATH, Target
 from ..params.unused_flags import note_sql_flags
 from ..views.printing import say
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@server_options
+@options.server
 @click.option("-o", "--output", type=PATH, required=True, help="The recording to write.")
-@duration_option("How long to record. By default, until Ctrl-C.")
-@mode_option
-@force_option
-@literals_option
+@options.duration("How long to record. By default, until Ctrl-C.")
+@options.mode
+@options.force
+@options.keep_literals
 @click.option(
     "--no-waits", is_flag=True, help="Trace only SLRU I/O, which is all that sizing needs."
 )
 @click.option("--stacks", is_flag=True, help="Also keep stacks, for flame graphs.")
-@stacks_options
-@hits_options
-@max_cpu_option(None)
+@options.stacks
+@options.hits
+@options.max_cpu(None)
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="[-- COMMAND...]")
 def record(
     target: Target,
@@ -93,7 +83,7 @@ def record(
         stacks=frozenset(StackKind if stacks else ()),
         **sampling,
     )
-    say(f"Recorded {summary(recorder)}.")
+    say(f"Recorded {totals_line(recorder)}.")
     say(f"Next: pgsonde advise {shlex.quote(str(output))}")
     if status:
-        raise PgsondeError(f"{command[0]} {ending(status)}; the recording is whole")
+        raise PgsondeError(f"{command[0]} {ending(status)}; the recording is complete")

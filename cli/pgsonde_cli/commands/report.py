@@ -6,7 +6,8 @@ import click
 
 from pgsonde_probes.recording.source import open_source
 
-from ..params.options import PATH, force_option, run_option
+from ..params import options
+from ..params.options import PATH
 from ..params.ranges import Range, range_options
 from ..views.outputs import check_outputs, write_output
 from ..views.printing import say
@@ -15,8 +16,8 @@ from ..views.printing import say
 @click.command()
 @click.argument("file", type=PATH, metavar="SOURCE")
 @click.option("-o", "--output", type=PATH, required=True, help="The HTML file to write.")
-@force_option
-@run_option
+@options.force
+@options.run
 @range_options
 def report(file: Path, output: Path, force: bool, run: int | None, when: Range) -> None:
     """Write one HTML page to explore and to share.

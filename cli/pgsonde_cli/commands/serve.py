@@ -18,14 +18,8 @@ from pgsonde_probes.recording.model import StackKind
 from ..live.capture import collector
 from ..live.feed import Feed
 from ..live.signals import caught, stop_signals
-from ..params.options import (
-    PATH,
-    Target,
-    literals_option,
-    max_cpu_option,
-    mode_option,
-    server_options,
-)
+from ..params import options
+from ..params.options import PATH, Target
 from ..params.units import ADDRESS, DURATION, KEPT_MINUTES, KEPT_SECONDS, MEMORY
 from ..params.unused_flags import note_sql_flags
 from ..serving.archive import Archive
@@ -36,14 +30,14 @@ from ..views.printing import say
 
 _MAX_BEFORE_SECONDS = 3600
 _LEAST_KEPT_SECONDS = 60
-# Smaller than a recording's, since they count as resident memory.
+# These buffers are smaller than those of `record`, since they count as resident memory.
 _RING_BYTES = 8 << 20
 _INTERVAL_EVENTS = 1 << 18
 _M_MMAP_THRESHOLD = -3
 
 
 @click.command()
-@server_options
+@options.server
 @click.option(
     "--listen",
     type=ADDRESS,
@@ -62,10 +56,10 @@ _M_MMAP_THRESHOLD = -3
     type=DURATION,
     default="5min",
     show_default=True,
-    help="How far back a recording goes.",
+    help="How long before its trigger a recording starts.",
 )
 @click.option(
-    "--after", type=DURATION, default="1min", show_default=True, help="How long it goes on."
+    "--after", type=DURATION, default="1min", show_default=True, help="When it ends, after that."
 )
 @click.option(
     "--history",
@@ -85,19 +79,19 @@ _M_MMAP_THRESHOLD = -3
     type=KEPT_MINUTES,
     default="90d",
     show_default=True,
-    help="For how long it keeps sums by the minute, and episodes. Needs a unit.",
+    help="For how long it keeps one-minute rollups, and episodes. Needs a unit.",
 )
-@click.option("--stacks", is_flag=True, help="Also keep stacks in it, for flame graphs.")
+@click.option("--stacks", is_flag=True, help="Keep stacks in the history, for flame graphs.")
 @click.option(
     "--max-disk",
     type=MEMORY,
     default="1GB",
     show_default=True,
-    help="The most that recordings and the history may take, or half each. The oldest goes.",
+    help="Disk space for recordings and the history, half each if both. The oldest data goes.",
 )
-@mode_option
-@max_cpu_option("20%")
-@literals_option
+@options.mode
+@options.max_cpu("20%")
+@options.keep_literals
 @click.pass_context
 def serve(
     context: click.Context,
@@ -196,6 +190,6 @@ def serve(
 
 
 def _give_back_large_blocks() -> None:
-    """By itself glibc raises this threshold, and then keeps the memory of the worst second."""
+    """Fix glibc's mmap threshold, which would otherwise grow and keep the peak's memory."""
     if sys.platform == "linux":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 << 10)

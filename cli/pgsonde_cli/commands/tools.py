@@ -9,13 +9,12 @@ from pgsonde_probes.server import host
 from pgsonde_probes.server.verified import check_supported, doubts
 from pgsonde_probes.tools import all_tools
 
-from ..params.options import Target, duration_option, server_options
+from ..params import options
+from ..params.options import Target
 from ..views.printing import say
 from ..views.terminal import console, table
 
-_name_argument = click.argument(
-    "name", type=click.Choice(list(all_tools()), case_sensitive=False), metavar="NAME"
-)
+_name_argument = click.argument("name", type=options.choice(all_tools()), metavar="NAME")
 
 
 @click.group(invoke_without_command=True)
@@ -37,7 +36,7 @@ def tools(context: click.Context) -> None:
 
 @tools.command("list")
 def list_tools() -> None:
-    """What each one answers.
+    """List the scripts and what each shows.
 
     \b
     Example:
@@ -53,7 +52,7 @@ def list_tools() -> None:
 @tools.command()
 @_name_argument
 def show(name: str) -> None:
-    """Print one.
+    """Print a script.
 
     It opens with its purpose, usage, needs and worst-case cost.
 
@@ -66,10 +65,10 @@ def show(name: str) -> None:
 
 @tools.command()
 @_name_argument
-@server_options
-@duration_option("How long to run it, in whole seconds. By default, until Ctrl-C.")
+@options.server
+@options.duration("How long to run it, in whole seconds. By default, until Ctrl-C.")
 def run(name: str, target: Target, duration: float | None) -> None:
-    """Run one on a server.
+    """Run a script on a server.
 
     \b
     Example:

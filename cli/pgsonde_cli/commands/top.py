@@ -20,15 +20,8 @@ from pgsonde_probes.recording.source import open_source
 from ..live.frames import frames, live_windows, replay_windows
 from ..live.keyboard import keyboard
 from ..live.signals import stop_signals
-from ..params.options import (
-    PATH,
-    Target,
-    duration_option,
-    literals_option,
-    max_cpu_option,
-    mode_option,
-    server_options,
-)
+from ..params import options
+from ..params.options import PATH, Target
 from ..params.ranges import Range, range_options
 from ..params.unused_flags import note_if_given, note_live_flags, note_sql_flags
 from ..views.advice.activity import ORDERS
@@ -41,6 +34,8 @@ _PIPE_LINES = 30
 
 @dataclass
 class _State:
+    """The view and sort order that are shown, and whether top is paused or about to quit."""
+
     view: str
     order: str
     paused: bool = False
@@ -81,10 +76,13 @@ def _interact(
     out: Console,
     source: Iterator[Frame | None],
     state: _State,
-    pace: float,
+    frame_seconds: float,
     stop: Callable[[], bool],
 ) -> None:
-    """`pace` is the seconds between frames of a replay; a live source sets its own."""
+    """Draw frames and handle keys until the user quits or `stop` returns true.
+
+    `frame_seconds` is the time between the frames of a replay, and zero for a live server.
+    """
     frame, shown, due = None, None, 0.0
     with keyboard() as read_keys, Live(console=out, screen=True, auto_refresh=False) as live:
         while not (state.quit or stop()):
@@ -100,11 +98,11 @@ def _interact(
             except StopIteration:
                 state.ended = True
                 state.quit = not sys.stdin.isatty()
-            due = time.monotonic() + pace
+            due = time.monotonic() + frame_seconds
 
 
 def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
-    """NaN is neither below a range nor above it, so click lets it through."""
+    """Refuse NaN, which click's range check lets through."""
     if math.isnan(value):
         raise click.BadParameter("nan is not a number from 0.1 to 100")
     return value
@@ -112,21 +110,21 @@ def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
 
 @click.command()
 @click.argument("file", type=PATH, required=False, metavar="[SOURCE]")
-@server_options
-@click.option("--view", "name", type=click.Choice(VIEWS, case_sensitive=False), default=VIEWS[0])
-@click.option("--sort", type=click.Choice(ORDERS, case_sensitive=False), default=ORDERS[0])
-@duration_option("End after this long. By default, on q or Ctrl-C.")
+@options.server
+@click.option("--view", "name", type=options.choice(VIEWS), default=VIEWS[0])
+@click.option("--sort", type=options.choice(ORDERS), default=ORDERS[0])
+@options.duration("End after this long. By default, on q or Ctrl-C.")
 @click.option(
     "--speed",
     type=click.FloatRange(0.1, 100),
     default=1,
     callback=_a_number,
-    help="Of a replay on a terminal.",
+    help="How many times as fast to replay a SOURCE on a terminal.",
 )
 @range_options
-@mode_option
-@literals_option
-@max_cpu_option(None)
+@options.mode
+@options.keep_literals
+@options.max_cpu(None)
 def top(
     file: Path | None,
     target: Target,
@@ -155,7 +153,7 @@ def top(
     """
     if file and (target.is_given or max_cpu):
         raise click.UsageError(
-            "give either a FILE or a server, not both; --max-cpu is for a server"
+            "give either a SOURCE or a server, not both; --max-cpu is for a server"
         )
     when.needs(file)
     out = console()
@@ -165,7 +163,7 @@ def top(
     else:
         note_sql_flags(mode)
     if not (file and on_terminal):
-        note_if_given("--speed", "here: it is for replaying a FILE on a terminal")
+        note_if_given("--speed", "here: it is for replaying a SOURCE on a terminal")
     with ExitStack() as stack:
         signals = stack.enter_context(stop_signals())
         if file:

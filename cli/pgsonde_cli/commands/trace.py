@@ -1,5 +1,6 @@
 """pgsonde trace"""
 
+import json
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,41 +14,35 @@ from pgsonde_probes.capture.usdt import BUDGET_SECONDS
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.model import ALL_CACHES, Recording, Tick
 from pgsonde_probes.recording.store.window import Window
+from pgsonde_tuner import words
 from pgsonde_tuner.activity.slots import slot_reports
 from pgsonde_tuner.activity.summary import Tally, summarise
 from pgsonde_tuner.sizing.budget import MemoryBudget
 from pgsonde_tuner.sizing.demands import slots_within_budget
 from pgsonde_tuner.sizing.slru.agreement import disagreements
-from pgsonde_tuner.words import duration as show_time
 
 from ..live.capture import tracer
 from ..live.signals import stop_signals
-from ..params.options import (
-    Command,
-    Target,
-    duration_option,
-    format_option,
-    literals_option,
-    server_options,
-)
+from ..params import options
+from ..params.options import Command, Target
 from ..params.units import DURATION, PERCENT
 from ..views import events as views
 from ..views.advice.decoding import ONLY_PATCHED, slot_event, slot_line
 from ..views.printing import plain, say
-from ..views.terminal import console, elastic, table
+from ..views.terminal import console, table
 
 _INTERVAL_SECONDS = 0.25
 _NAME_DELAY_TICKS = 2  # so that SQL has named what an event mentions
 _MAX_HOLDERS = 5000
-_TICKS_CHECKED = 240  # the last ones, against pg_stat_slru
+_TICKS_CHECKED = 240  # the most recent ticks are compared with pg_stat_slru
 
 
 def _options(command: Command) -> Command:
     for option in (
-        literals_option,
-        format_option("text", "json"),
-        duration_option("How long to trace. By default, until Ctrl-C."),
-        click.option("--min-latency", type=DURATION, default="0", help="Such as 500us or 10ms."),
+        options.keep_literals,
+        options.output_format("text", "json"),
+        options.duration("How long to trace. By default, until Ctrl-C."),
+        click.option("--min-latency", type=DURATION, default="0", help="Skip faster events: 10ms."),
         click.option(
             "--backend",
             type=click.IntRange(1),
@@ -55,14 +50,14 @@ def _options(command: Command) -> Command:
             metavar="PID",
             help="Only this process. --pid with a backend's PID does the same.",
         ),
-        server_options,
+        options.server,
     ):
         command = option(command)
     return command
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """Whether the pattern fits an event's whole name, its class, or its name within that."""
+    """Return whether the pattern fits an event's full name, its class or its short name."""
     parts = (name.lower(), *name.lower().split(":"))
     return any(fnmatchcase(part, pattern.strip().lower()) for part in parts)
 
@@ -91,7 +86,8 @@ def _stream(
     as_text: Callable[[views.Event], str] = views.as_text,
     delay_ticks: int = _NAME_DELAY_TICKS,
 ) -> None:
-    render = views.as_json if form == "json" else as_text
+    """Print the events that `extract` finds in each tick, until the time is up or Ctrl-C."""
+    render = json.dumps if form == "json" else as_text
     window, lost = Window(running.header, _NAME_DELAY_TICKS + 1), 0
     totals = Window(running.header, _TICKS_CHECKED)
     deadline = time.monotonic() + (seconds or float("inf"))
@@ -134,8 +130,8 @@ def trace() -> None:
 
 @trace.command()
 @_options
-@click.option("--cache", type=click.Choice(list(ALL_CACHES), case_sensitive=False), multiple=True)
-@click.option("--event", type=click.Choice(["read", "write"], case_sensitive=False), multiple=True)
+@click.option("--cache", type=options.choice(list(ALL_CACHES)), multiple=True)
+@click.option("--event", type=options.choice(["read", "write"]), multiple=True)
 def slru(
     target: Target,
     backend: Sequence[int],
@@ -146,7 +142,7 @@ def slru(
     cache: Sequence[str],
     event: Sequence[str],
 ) -> None:
-    """Each SLRU read and write.
+    """Print each SLRU read and write.
 
     \b
     Example:
@@ -192,7 +188,7 @@ def locks(
     deep: bool,
     budget: float,
 ) -> None:
-    """Each wait for a lock or an LWLock, when it ends.
+    """Print each wait for a lock or an LWLock, when it ends.
 
     \b
     Examples:
@@ -229,20 +225,20 @@ def locks(
 
         _stream(running, duration, form, extract)
     if deep and form == "text":
-        rows = elastic(table("contended LWLock", ">holds", ">held", ">mean", "by"), 4)
+        rows = table("contended LWLock", ">holds", ">held", ">mean", "*by")
         for (name, text), tally in sorted(holders.items(), key=lambda item: -item[1].ns)[:20]:
-            times = map(show_time, (tally.seconds, tally.seconds / tally.count))
+            times = map(words.duration, (tally.seconds, tally.seconds / tally.count))
             rows.add_row(plain(name), f"{tally.count:,}", *times, plain(text))
         console().print(rows)
 
 
 @trace.command()
-@server_options
+@options.server
 @click.option("--slot", multiple=True, metavar="NAME", help="Only this slot; * matches anything.")
-@duration_option("How long to trace. By default, until Ctrl-C.")
-@format_option("text", "json")
+@options.duration("How long to trace. By default, until Ctrl-C.")
+@options.output_format("text", "json")
 def decoding(target: Target, slot: Sequence[str], duration: float | None, form: str) -> None:
-    """Each logical slot's lag, time and spills, once a second.
+    """Print each logical slot's lag, time and spills per second.
 
     \b
     Example:

@@ -1,6 +1,5 @@
 """pgsonde tune"""
 
-import json
 import os
 from pathlib import Path
 
@@ -9,9 +8,11 @@ from rich.console import Console
 
 from pgsonde_probes.errors import PgsondeError
 
-from ..params.options import PATH, Target, duration_option, format_option, server_options
+from ..params import options
+from ..params.options import PATH, Target
 from ..tuning.journal import KEPT, UNDOING, WRITING, WRITTEN, Journal, default_folder
 from ..tuning.procedure import Procedure
+from ..views.printing import print_json
 from ..views.terminal import console
 from ..views.tuning import Outcome, report_json, show_proposal, show_result
 
@@ -19,8 +20,8 @@ _SECONDS = 30.0
 _LEAST_SECONDS = 3.0
 
 
-def _by_hand(folder: Path, data_directory: Path) -> str:
-    """For a server that is down, perhaps because of the change."""
+def _manual_undo(folder: Path, data_directory: Path) -> str:
+    """Return the edits that undo the last change while the server is down, as a message."""
     inode = data_directory.stat().st_ino if data_directory.exists() else 0
     with Journal(folder, os.path.realpath(data_directory), inode) as journal:
         states = WRITING, WRITTEN, KEPT, UNDOING
@@ -39,7 +40,7 @@ def _by_hand(folder: Path, data_directory: Path) -> str:
 
 
 def _ask(question: str) -> bool:
-    """The end of the input, as in a script, is a no. So is Ctrl-C."""
+    """Ask a yes or no question. Ctrl-C, or the end of the input, counts as no."""
     try:
         return click.confirm(question, err=True)
     except click.Abort:
@@ -48,7 +49,7 @@ def _ask(question: str) -> bool:
 
 
 def _tune(procedure: Procedure, out: Console, yes: bool, dry_run: bool, stage: bool) -> int:
-    """Returns how many of the notes were shown."""
+    """Propose changes, and apply them if confirmed. Return how many notes were shown."""
     procedure.propose(stage)
     report, shown = procedure.report, len(procedure.report.notes)
     show_proposal(out, report)
@@ -62,12 +63,12 @@ def _tune(procedure: Procedure, out: Console, yes: bool, dry_run: bool, stage: b
 
 
 @click.command()
-@server_options
-@duration_option(
+@options.server
+@options.duration(
     f"How long to record. A trial takes 2 to 5 times as long.  [default: {_SECONDS:.0f}s]"
 )
 @click.option("--yes", is_flag=True, help="Ask nothing: make the changes, and stop at any doubt.")
-@click.option("--dry-run", is_flag=True, help="Only show them.")
+@click.option("--dry-run", is_flag=True, help="Show the changes, and make none.")
 @click.option("--verify", is_flag=True, help="Judge the last change, such as after its restart.")
 @click.option("--undo", is_flag=True, help="Put back what the last tune changed.")
 @click.option("--stage", is_flag=True, help="Also write the settings that take a restart.")
@@ -76,9 +77,9 @@ def _tune(procedure: Procedure, out: Console, yes: bool, dry_run: bool, stage: b
     type=PATH,
     metavar="DIR",
     envvar="PGSONDE_JOURNAL",
-    help="Where to note the changes. By default /var/lib/pgsonde-tune, for root.",
+    help="Where to record the changes. By default /var/lib/pgsonde-tune, for root.",
 )
-@format_option("text", "json")
+@options.output_format("text", "json")
 def tune(
     target: Target,
     duration: float | None,
@@ -104,17 +105,17 @@ def tune(
     if yes + dry_run + verify + undo > 1:
         raise click.UsageError("give only one of --yes, --dry-run, --verify and --undo")
     if (stage and (verify or undo)) or (duration and undo):
-        raise click.UsageError("--undo takes no --duration, and neither it nor --verify --stage")
+        raise click.UsageError("--undo takes no --duration; --undo and --verify take no --stage")
     if duration and duration < _LEAST_SECONDS:
         raise click.BadParameter(
-            f"it takes {_LEAST_SECONDS:.0f} s to judge", param_hint="--duration"
+            f"it must be at least {_LEAST_SECONDS:.0f} s", param_hint="--duration"
         )
     folder = journal or default_folder()
     try:
         server = target.find()
     except PgsondeError as error:
         if undo and target.data_directory:
-            raise PgsondeError(f"{error}{_by_hand(folder, target.data_directory)}") from None
+            raise PgsondeError(f"{error}{_manual_undo(folder, target.data_directory)}") from None
         raise
     data = server.proc / "cwd"
     out, shown = console(stderr=form == "json"), 0
@@ -127,6 +128,6 @@ def tune(
         else:
             shown = _tune(procedure, out, yes, dry_run, stage)
     if form == "json":
-        click.echo(json.dumps(report_json(procedure.report), indent=2))
+        print_json(report_json(procedure.report))
     elif verify or procedure.report.outcome not in (Outcome.NOTHING, Outcome.PROPOSED):
         show_result(out, procedure.report, shown)

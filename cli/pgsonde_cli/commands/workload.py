@@ -1,7 +1,6 @@
 """pgsonde workload"""
 
 import functools
-import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,18 +16,11 @@ from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.runner import Measurement, Variant, run_scenario
 from pgsonde_workloads.scenario import Scenario, all_scenarios, with_setup
 
-from ..params.options import (
-    PATH,
-    Command,
-    Decorator,
-    bindir_option,
-    duration_option,
-    force_option,
-    format_option,
-)
+from ..params import options
+from ..params.options import PATH, Command, Decorator
 from ..params.units import DURATION, normal_setting
 from ..views import workloads as views
-from ..views.printing import say
+from ..views.printing import print_json, say
 from ..views.terminal import console, table
 
 _TEXT_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -58,7 +50,7 @@ def _settings_option(name: str, text: str) -> Decorator:
 
 
 def _scenario_options(command: Command) -> Command:
-    """Adds NAME and the options that shape its load, and passes on `scenario` and `warmup`."""
+    """Add NAME and the options that shape its load, and pass on `scenario` and `warmup`."""
 
     @click.argument("name", required=False)
     @click.option(
@@ -68,8 +60,8 @@ def _scenario_options(command: Command) -> Command:
     @click.option(
         "--clients", type=click.IntRange(1, 10_000), help="By default, NAME's own number."
     )
-    @duration_option("How long to measure.  [default: 10s]")
-    @click.option("--transactions", type=click.IntRange(1), help="Instead, this many a client.")
+    @options.duration("How long to measure.  [default: 10s]")
+    @click.option("--transactions", type=click.IntRange(1), help="Stop after this many per client.")
     @click.option("--warmup", type=DURATION, default="2s", show_default=True)
     @click.option("--seed", type=click.IntRange(0, 2**62), default=1, show_default=True)
     @functools.wraps(command)
@@ -136,11 +128,11 @@ def list_scenarios() -> None:
 
 @workload.command()
 @_scenario_options
-@bindir_option
+@options.bindir
 @_settings_option("--set", "A server setting.")
 @click.option("-o", "--output", type=PATH, help="Record the run into this file; needs root.")
-@force_option
-@format_option("text", "json")
+@options.force
+@options.output_format("text", "json")
 def run(
     scenario: Scenario,
     warmup: int,
@@ -162,14 +154,14 @@ def run(
         check_output(output, force)
     result = run_scenario(scenario, Variant(find_bindir(bindir), set), warmup, output, force, say)
     if form == "json":
-        click.echo(json.dumps(views.run_json(result), indent=2))
+        print_json(views.run_json(result))
     else:
         views.show_run(console(), result)
 
 
 @workload.command()
 @_scenario_options
-@bindir_option
+@options.bindir
 @_settings_option("--set", "A server setting for both sides.")
 @click.option("--a-bindir", type=PATH, help="Side A's build, in place of --bindir.")
 @click.option("--b-bindir", type=PATH, help="Side B's build, in place of --bindir.")
@@ -177,7 +169,7 @@ def run(
 @_settings_option("--b-set", "A server setting for side B.")
 @click.option("--pairs", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--wal", is_flag=True, help="Also report the size of WAL, by record type.")
-@format_option("text", "json")
+@options.output_format("text", "json")
 def compare(
     scenario: Scenario,
     warmup: int,
@@ -216,6 +208,6 @@ def compare(
         pairs,
     )
     if form == "json":
-        click.echo(json.dumps(views.comparison_json(results), indent=2))
+        print_json(views.comparison_json(results))
     else:
         views.show_comparison(console(), results)

@@ -30,13 +30,13 @@ _ADDRESS = re.compile(r"\d+(\.\d+){3}|\([a-z :]+\)")
 
 @lru_cache(1 << 14)
 def _text(value: str | None) -> str:
-    """An apostrophe in front makes a spreadsheet show the rest as it is."""
+    """Return a cell's text, with an apostrophe in front if a spreadsheet would convert it."""
     text = one_line(value or "")
     return f"'{text}" if _NOT_TEXT.match(text) and not _ADDRESS.fullmatch(text) else text
 
 
 def write_csv(parts: Iterable[Recording], file: TextIO) -> float:
-    """Returns the seconds that were written."""
+    """Write the activity as CSV, and return the seconds that it covers."""
     writer, seconds = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC), 0.0
     writer.writerow(_COLUMNS)
     for part in parts:

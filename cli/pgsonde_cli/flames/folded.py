@@ -17,7 +17,7 @@ _LONGEST_FIRST_LINE = 1 << 20
 
 
 def fold(*profiles: Profile) -> str:
-    """With two, a line has both weights."""
+    """Return the profiles as folded stacks. With two profiles, each line has both weights."""
     paths = sorted({path for each in profiles for path in each.weights})
     names = {name: one_line(name).replace(";", _SEMICOLON) for name in set().union(*paths)}
     return "".join(
@@ -40,7 +40,7 @@ def is_folded(path: Path) -> bool:
 
 
 def read_folded(path: Path, unit: str) -> Profile:
-    """The stacks in a file of folded stacks, with weights in that unit."""
+    """Read a file of folded stacks whose weights are in that unit."""
     if path.stat().st_size > _MAX_BYTES:
         raise PgsondeError(f"{path} is too large: folded stacks may have {_MAX_BYTES >> 20} MB")
     weights: Counter[tuple[str, ...]] = Counter()

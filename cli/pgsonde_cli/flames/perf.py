@@ -1,4 +1,4 @@
-"""Stacks from perf.data, or from what perf script printed, with frames named as our own are."""
+"""Reads stacks from perf.data or perf script's output, and names frames as pgsonde does."""
 
 import ctypes
 import os
@@ -39,7 +39,7 @@ _TIMED = re.compile(rf"(cpu-clock|task-clock|{_OFF_CPU}|sched:sched_stat_\w+)\b"
 _FRAME = re.compile(r"\s*+([0-9a-f]{1,16})\s++(\S.*)")
 _KERNEL_START = 0xFFFF << 48
 _SERVERS = ("postgres", "postmaster")
-# The innermost of these tells the kind of process, by the names that pg_stat_activity has.
+# The innermost of these functions in a stack gives the process's backend_type.
 _KINDS = {
     "PostmasterMain": "postmaster",
     "BackendMain": "client backend",
@@ -70,7 +70,7 @@ class _Sample(NamedTuple):
     period: int | None
     """How many events, or nanoseconds, the sample stands for. None if that was not printed."""
     frames: list[str]
-    """The innermost first."""
+    """The stack's frames, innermost first."""
 
 
 def find_perf() -> str:
@@ -124,7 +124,7 @@ def _text(path: Path) -> Iterator[IO[str]]:
 
 
 def _public_name(symbol: str) -> str:
-    """glibc has several names for a function. perf picks an inner one; we, the plainest."""
+    """Return the public name of a glibc function, which perf reports by an internal alias."""
     bare, library = re.sub(r"^(__GI_)?_*(libc_)?", "", symbol), ctypes.CDLL(None)
     names = (name for name in (bare.removesuffix("64"), bare) if name[:1].isalpha())
     return next((name for name in names if hasattr(library, name)), symbol)
@@ -148,7 +148,7 @@ def _frame(line: str) -> str | None:
 
 def _samples(lines: Iterable[str], path: Path, warnings: list[str]) -> Iterator[_Sample]:
     """Yield each sample, and add the lines of perf's warnings to `warnings`."""
-    sample, in_warning = None, True  # all that comes before the first sample is taken for one
+    sample, in_warning = None, True  # text before the first sample counts as a warning
     for number, line in enumerate(map(str.rstrip, lines), 1):
         if sample and line.startswith("\t") and (name := _frame(line)):
             sample.frames.append(name)
@@ -176,7 +176,7 @@ def _samples(lines: Iterable[str], path: Path, warnings: list[str]) -> Iterator[
 
 
 def _path(sample: _Sample, by_kind: bool) -> tuple[str, ...]:
-    """Another program's samples are under its name."""
+    """Return a sample's frames, outermost first, under its backend type or program's name."""
     kind, frames = sample.name, sample.frames
     if any(name in kind for name in _SERVERS):
         kind = next((_KINDS[name] for name in frames if name in _KINDS), "unknown process")

@@ -11,8 +11,7 @@ from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner.activity.flames import UNITS, Profile, profile
 from pgsonde_tuner.notes import gap_notes
-from pgsonde_tuner.words import duration as length
-from pgsonde_tuner.words import moment
+from pgsonde_tuner.words import duration, moment
 
 from ..params.ranges import Range
 from ..views.printing import say
@@ -20,13 +19,15 @@ from .folded import is_folded, read_folded
 from .perf import is_perf_file, read_perf
 from .style import TITLES
 
-__all__ = ["NO_QUERIES", "Source", "holds_folded_stacks", "read_stacks"]
+__all__ = ["NO_QUERIES", "Stacks", "holds_folded_stacks", "read_stacks"]
 
 NO_QUERIES = "perf doesn't know a sample's statement, so it can't --group-by query"
 
 
 @dataclass(frozen=True)
-class Source:
+class Stacks:
+    """A profile, with the title for its flame graph."""
+
     profile: Profile
     title: str
 
@@ -36,13 +37,13 @@ def holds_folded_stacks(path: Path) -> bool:
     return not is_perf_file(path) and is_folded(path)
 
 
-def _from_perf(path: Path, kind: StackKind, groups: Sequence[str], pids: Sequence[int]) -> Source:
+def _from_perf(path: Path, kind: StackKind, groups: Sequence[str], pids: Sequence[int]) -> Stacks:
     if "query" in groups:
         raise click.UsageError(NO_QUERIES)
     stacks, event, notes = read_perf(path, bool(groups), pids, kind is StackKind.OFFCPU)
     for note in notes:
         say(f"Note: {note}")
-    return Source(stacks, f"perf's samples of {event}: {path.name}")
+    return Stacks(stacks, f"perf's samples of {event}: {path.name}")
 
 
 def read_stacks(
@@ -53,11 +54,12 @@ def read_stacks(
     show_notes: bool,
     run: int | None = None,
     when: Range = Range(),  # noqa: B008
-) -> Source:
+) -> Stacks:
+    """Read one kind of stack from any supported file or folder, and print notes on gaps."""
     if holds_folded_stacks(path):
         if pids:
             raise click.UsageError("folded stacks have no PIDs; --backend needs a recording")
-        return Source(read_folded(path, UNITS[kind]), path.name)
+        return Stacks(read_folded(path, UNITS[kind]), path.name)
     if is_perf_file(path):
         if run or when or kind is StackKind.SLRU:
             raise click.UsageError("--kind slru, --run, --from and --to are not for perf's files")
@@ -75,6 +77,6 @@ def read_stacks(
         say(f"Note: {note}")
     if lost := sum(interval.lost_events for interval in recording.intervals):
         say(f"Note: {lost:,} events were lost, and the graph may lack as many.")
-    window = f"{length(recording.seconds)} from {moment(recording.span[0])}"
+    window = f"{duration(recording.seconds)} from {moment(recording.span[0])}"
     server = f"PostgreSQL {header.major_version}{' (unverified)' if recording.doubt else ''}"
-    return Source(result, f"{TITLES[kind]}: {server}, {window}")
+    return Stacks(result, f"{TITLES[kind]}: {server}, {window}")

@@ -9,7 +9,7 @@ __all__ = ["speedscope"]
 
 
 def speedscope(title: str, profiles: Mapping[str, Profile]) -> str:
-    """The text of a file that speedscope opens."""
+    """Return the profiles, by their names, as the JSON text that speedscope opens."""
     numbers: dict[str, int] = {}
     entries = []
     for name, profile in profiles.items():

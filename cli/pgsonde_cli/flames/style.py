@@ -1,4 +1,4 @@
-"""A frame's label and colour, the same in an SVG and in the report."""
+"""The labels and colours of frames, which SVG flame graphs and the HTML report share."""
 
 import re
 import zlib
@@ -23,7 +23,7 @@ COLOURS = {
     "labels and unknowns": (205, 205, 205),
 }
 _CACHES = "|".join(ALL_CACHES)
-# The first that matches a name's start decides.
+# The first pattern that matches the start of a frame's name gives its family.
 _PATTERNS = {
     "kernel": f".*{re.escape(KERNEL_SUFFIX)}$",
     "SLRU": rf"SimpleLru|Slru|SubTrans|CSN[A-Z]|TransactionIdGetStatus|TransactionLogFetch"
@@ -41,21 +41,21 @@ _PATTERNS = {
 
 
 def family(name: str) -> str:
-    """Which group of colours a frame of that name belongs to, if any."""
+    """Return the key in COLOURS for a frame of that name."""
     matching = (each for each, pattern in _PATTERNS.items() if re.match(pattern, name))
     return next(matching, "labels and unknowns")
 
 
 @cache
 def colour(name: str) -> str:
-    """Neighbours of one family differ a little in shade."""
+    """Return a frame's CSS colour. Frames of one family differ a little in shade."""
     shade = zlib.crc32(name.encode()) % 31 - 20
     red, green, blue = COLOURS[family(name)]
     return f"rgb({red + shade // 2},{green + shade},{blue + shade})"
 
 
 def change_colour(change: int, largest: int) -> str:
-    """Red for more and blue for less."""
+    """Return a frame's CSS colour in a difference: red for more, and blue for less."""
     if not change:
         return "rgb(235,235,235)"
     pale = round(220 - 130 * (abs(change) / largest) ** 0.5)
@@ -63,5 +63,5 @@ def change_colour(change: int, largest: int) -> str:
 
 
 def weight_text(weight: int, unit: str) -> str:
-    """A weight in words, with its unit."""
+    """Return a stack's weight with its unit, such as "2.5 s" or "97 samples"."""
     return duration(weight / 1e6) if unit == "µs" else f"{weight:,} {unit}"

@@ -1,4 +1,4 @@
-"""Has flamegraph.pl or inferno draw a profile.
+"""Draws a profile as an SVG, with flamegraph.pl or inferno.
 
 The renderer is given numbers in place of names, and the names are put in afterwards. Its versions
 variously split a name at a semicolon, cut it inside a character, or paste it into a script.
@@ -32,11 +32,11 @@ _TITLE = "TITLE"
 _SVG = "{http://www.w3.org/2000/svg}"
 
 _Describe = Callable[[Node], tuple[str, str]]
-"""A frame's figures and its colour."""
+"""A function that returns a frame's figures and its colour."""
 
 
 def find_renderer(given: Path | None) -> list[str] | None:
-    """The command that runs it."""
+    """Return the command that runs the given or an installed renderer, or None."""
     for name in [str(given)] if given else _RENDERERS:
         if found := shutil.which(name):
             return [found]
@@ -48,7 +48,7 @@ def find_renderer(given: Path | None) -> list[str] | None:
 
 
 def draw(renderer: list[str], title: str, profile: Profile) -> str:
-    """Runs the renderer on the profile, for an SVG."""
+    """Return the profile's flame graph as SVG."""
     root = tree(profile)
 
     def describe(node: Node) -> tuple[str, str]:
@@ -61,7 +61,7 @@ def draw(renderer: list[str], title: str, profile: Profile) -> str:
 def draw_difference(
     renderer: list[str], title: str, before: Profile, after: Profile, widths_before: bool
 ) -> str:
-    """A frame's colour is for the change in its own weight, without its callees'."""
+    """Return an SVG in which a frame's colour shows the change in its self weight."""
     root = tree(before, after) if widths_before else tree(after, before)
     sign = 1 if widths_before else -1
     largest = max(abs(node.own_other - node.own) for _, _, node in root.walk(0))
@@ -75,7 +75,7 @@ def draw_difference(
 
 
 def _numbered(root: Node) -> tuple[dict[str, Node], str]:
-    """The nodes that are wide enough to see, by the names they get, and their folded stacks."""
+    """Return the nodes that are wide enough to see, by placeholder, and their folded stacks."""
     visible = list(root.walk(root.weight * _LEAST_PIXELS / _WIDTH))
     path: list[str] = []
     nodes, stacks = {"all": root}, {}
@@ -114,7 +114,7 @@ def _draw(renderer: list[str], title: str, root: Node, describe: _Describe) -> s
 
 
 def _parse(svg: bytes) -> ElementTree.Element:
-    """Keeps the comment that credits the renderer, and the prefixes that its script relies on."""
+    """Parse an SVG, keeping the renderer's credit and the prefixes that its script needs."""
     parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
     for prefix, uri in re.findall(rb'xmlns:?(\w*)="([^"]*)"', svg[:2000]):
         ElementTree.register_namespace(prefix.decode(), uri.decode())

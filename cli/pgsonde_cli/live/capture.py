@@ -1,6 +1,5 @@
 """Starts tracing, and records until a time is up, a command ends or a signal arrives."""
 
-import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -21,10 +20,10 @@ from pgsonde_probes.server import host
 
 from ..params.options import Target
 from ..views.printing import plain, say
-from .child import Child
+from .child import Child, check_runnable
 from .signals import stop_signals
 
-__all__ = ["capture", "collector", "summary", "tracer"]
+__all__ = ["capture", "collector", "totals_line", "tracer"]
 
 _ERASE_LINE = "\r\x1b[K"
 
@@ -35,7 +34,7 @@ def _show_note(note: Note) -> None:
 
 
 def tracer(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
-    """Not yet started. The keywords are those of Probes."""
+    """Return a BPF collector that has not started yet. The keywords are fields of Probes."""
     host.check_privileges()
     on_note = _show_note if show_notes else lambda _: None
     wanted = Probes(unverified=target.unverified, **probes)
@@ -43,7 +42,7 @@ def tracer(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
 
 
 def collector(target: Target, show_notes: bool = True, **probes: Any) -> AnyCollector:
-    """The same, in any mode."""
+    """Return a collector for any mode, not yet started. The keywords are fields of Probes."""
     if probes.get("mode") is Mode.SQL:
         on_note = _show_note if show_notes else lambda _: None
         wanted = Probes(unverified=target.unverified, **probes)
@@ -56,8 +55,8 @@ def collector(target: Target, show_notes: bool = True, **probes: Any) -> AnyColl
         raise
 
 
-def summary(recorder: Recorder) -> str:
-    """The sentence that ends a recording: its length, its events and its losses."""
+def totals_line(recorder: Recorder) -> str:
+    """Return a recording's length, SLRU I/O and lost events so far, on one line."""
     totals = recorder.totals
     counted = f"{totals.reads:,} SLRU reads, {totals.writes:,} writes"
     if recorder.sampled_seconds:
@@ -77,16 +76,21 @@ def capture(
     follow: bool = False,
     **probes: Any,
 ) -> tuple[Recorder, int]:
-    """Returns the finished recorder and the command's exit status, which is 0 if we ended it."""
-    if command and not shutil.which(command[0]):
-        raise PgsondeError(f"cannot run {command[0]}: no such program, or it is not executable")
+    """Record the server to `path`, and return the recorder and the command's exit status.
+
+    The status is 0 if a stop signal ended the command.
+    """
+    check_runnable(command)
     source = collector(target, **probes)
     live = sys.stderr.isatty() and not command
     erase = _ERASE_LINE if live else ""
 
     def show_progress() -> None:
         if live:
-            click.echo(erase + summary(recorder), err=True, nl=False)
+            click.echo(erase + totals_line(recorder), err=True, nl=False)
+
+    def is_over() -> bool:
+        return bool(signals or time.monotonic() >= deadline or (child and child.is_over()))
 
     recorder = Recorder(source, path, overwrite, follow)
     with stop_signals() as signals, Child(command, signals) if command else nullcontext() as child:
@@ -98,14 +102,7 @@ def capture(
                 say(f"Recording {source.server}, {until}.")
                 if child:
                     child.start()
-                recorder.run(
-                    lambda: (
-                        bool(signals)
-                        or time.monotonic() >= deadline
-                        or (child is not None and child.is_over())
-                    ),
-                    show_progress,
-                )
+                recorder.run(is_over, show_progress)
         finally:
             click.echo(erase, err=True, nl=False)
     return recorder, child.status if child else 0

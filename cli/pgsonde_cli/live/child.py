@@ -1,6 +1,7 @@
-"""Runs the user's COMMAND, and sees that a signal to stop reaches it once."""
+"""Runs the user's COMMAND during a capture, and passes each stop signal to it only once."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,9 @@ import time
 from collections.abc import Sequence
 from typing import Self
 
-__all__ = ["Child", "ending"]
+from pgsonde_probes.errors import PgsondeError
+
+__all__ = ["Child", "check_runnable", "ending"]
 
 _SI_KERNEL = 0x80
 
@@ -18,8 +21,17 @@ def ending(status: int) -> str:
     return f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
 
 
+def check_runnable(command: Sequence[str]) -> None:
+    """Raise an error if a command was given and its program can't be run."""
+    if command and not shutil.which(command[0]):
+        raise PgsondeError(f"cannot run {command[0]}: no such program, or it is not executable")
+
+
 def _take_interrupt() -> bool:
-    """Whether it came from the terminal. macOS doesn't tell, and there that is the usual way."""
+    """Take a pending SIGINT, and return whether the terminal sent it.
+
+    macOS doesn't tell the sender, so there any SIGINT counts as the terminal's if stdin is one.
+    """
     if sys.platform == "darwin":
         signal.sigwait([signal.SIGINT])
         return os.isatty(0)
@@ -27,15 +39,15 @@ def _take_interrupt() -> bool:
 
 
 class Child:
-    """Enter the `with` block before any thread starts. Leaving it waits for the command.
+    """The user's command. Enter it before any thread starts; leaving it waits for the command.
 
     The command shares our process group, so that it can use the terminal, and so it gets Ctrl-C
-    without our help. A handler can't tell that from a SIGINT for us alone. So SIGINT is blocked,
+    without our help. A handler can't tell Ctrl-C from a SIGINT for us alone. So SIGINT is blocked,
     in later threads too, and taken together with its origin.
     """
 
     def __init__(self, command: Sequence[str], signals: list[int]) -> None:
-        """`signals` is where handlers put those that ask us to stop."""
+        """Prepare the command. `signals` is the list to which handlers add stop signals."""
         self._command, self._signals = command, signals
         self._process: subprocess.Popen[bytes] | None = None
         self._interrupted = False
@@ -56,7 +68,7 @@ class Child:
             signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
     def start(self) -> None:
-        """Does nothing if we have been told to stop already."""
+        """Start the command, unless a stop signal has already arrived."""
         if self._told_to_stop():
             return
         blocked = signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)  # it inherits the mask
@@ -78,11 +90,11 @@ class Child:
         return bool(process and process.poll() is None and os.getpgid(process.pid) == os.getpgrp())
 
     def is_over(self) -> bool:
-        """Whether the command has ended, or we have been told to stop."""
+        """Return whether the command has ended, or a stop signal has arrived."""
         return self._told_to_stop() or not self._process or self._process.poll() is not None
 
     @property
     def status(self) -> int:
-        """Its exit status, or 0 if a signal to stop ended it."""
+        """The command's exit status, or 0 if a stop signal ended it."""
         stopped = self._interrupted or self._signals
         return self._process.returncode if self._process and not stopped else 0

@@ -25,17 +25,17 @@ class Update:
 
     server: Peer
     header: Header
-    """The same object all through one run of the server."""
+    """The run's header, which is the same object until the server restarts."""
     tick: Tick
     window: Recording
     """The last few seconds of this run, up to the tick."""
 
 
 class Feed:
-    """Tracing starts when the `with` block is entered."""
+    """A queue of a live server's updates. Tracing starts when its `with` block is entered."""
 
     def __init__(self, collector: AnyCollector, only_latest: bool = False) -> None:
-        """Unless only the latest update matters, tracing waits for a reader that is far behind."""
+        """Prepare the feed. With `only_latest`, a slow reader skips updates; else tracing waits."""
         self._source = Follower(collector)
         self._changed = threading.Condition()
         self._updates: deque[Update] = deque(maxlen=1 if only_latest else None)
@@ -55,7 +55,7 @@ class Feed:
         self._source.__exit__()
 
     def stop(self) -> None:
-        """The last updates can still be taken."""
+        """Stop tracing. The remaining updates can still be taken."""
         with self._changed:
             self._stopping = True
             self._changed.notify_all()
@@ -81,7 +81,7 @@ class Feed:
             self._changed.notify_all()
 
     def take(self, seconds: float) -> Update | None:
-        """The next update, if one comes in that time. Sets `ended` after the last."""
+        """Return the next update, or None after that long. Set `ended` after the last one."""
         with self._changed:
             self._changed.wait_for(lambda: self._updates or self._finished, seconds)
             if self._updates:

@@ -1,4 +1,4 @@
-"""Where `pgsonde top` gets its frames: a sliding window over a live server or over a file."""
+"""Makes the frames of `pgsonde top` from a sliding window over a live server or a file."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -15,20 +15,20 @@ if TYPE_CHECKING:
 
 __all__ = ["frames", "live_windows", "replay_windows"]
 
-# Of one CPU, beside a live server.
+# The shares of one CPU that sizing and advice may take while watching a live server.
 _SIZING_SHARE = 0.05
 _FRAME_SHARE = 0.15
 _MINUTE_NS = 58 * 10**9  # a minute's seconds can add up to a little less
 
 
 def replay_windows(parts: Iterable[Recording]) -> Iterator[Recording]:
-    """The sliding window, as it stood after each interval. Of sums, it has one minute."""
+    """Yield the sliding window as it stood after each interval. Over rollups it is a minute."""
     shown: tuple[float, int] | None = None
     for part in parts:
         ends = [interval.end_ns for interval in part.intervals]
         for at, interval in enumerate(part.intervals):
             if shown and shown[0] == part.header.started_at and interval.end_ns <= shown[1]:
-                continue  # it only leads up to this part
+                continue  # the previous part has shown this interval
             if interval.summed:
                 window = part.between(interval.end_ns - _MINUTE_NS, interval.end_ns)
             else:
@@ -39,14 +39,14 @@ def replay_windows(parts: Iterable[Recording]) -> Iterator[Recording]:
 
 
 def live_windows(feed: "Feed") -> Iterator[Recording | None]:
-    """None when there has been no new one for a moment, so that keys can be read."""
+    """Yield each new window, and None while there is none, so that keys can be read."""
     while not feed.ended:
         update = feed.take(0.05)
         yield update.window if update else None
 
 
 def frames(windows: Iterator[Recording | None], live: bool) -> Iterator[Frame | None]:
-    """Each window with its advice, ready to draw."""
+    """Yield each window with its advice, or None where there is nothing new to draw."""
     advisor = LiveAdvice(_SIZING_SHARE, _FRAME_SHARE) if live else LiveAdvice(math.inf, math.inf)
     for window in windows:
         advice = advisor.renew(window) if window and window.intervals else None

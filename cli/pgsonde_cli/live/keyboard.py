@@ -14,7 +14,7 @@ __all__ = ["keyboard"]
 
 @contextmanager
 def keyboard() -> Iterator[Callable[[float], str]]:
-    """Gives a function that waits up to so many seconds for keys. A hang-up reads as q."""
+    """Yield a function that waits up to that many seconds for keys. A hang-up reads as q."""
     if not sys.stdin.isatty():
         yield lambda seconds: time.sleep(seconds) or ""  # type: ignore[func-returns-value]
         return

@@ -1,6 +1,5 @@
 """Captures a server's stacks with the perf program, for where BPF is not allowed."""
 
-import shutil
 import subprocess
 import tempfile
 import time
@@ -16,20 +15,23 @@ from pgsonde_probes.server import Server
 from ..flames.perf import find_perf
 from ..params.options import Target
 from ..views.printing import say
-from .child import Child
+from .child import Child, check_runnable
 from .signals import stop_signals
 
 __all__ = ["capture_with_perf"]
 
 _MOST_BYTES = 1 << 30
-_HOW = (
+_PRIVILEGES = (
     "It needs root, CAP_PERFMON, or the server's own user with kernel.perf_event_paranoid under 3"
 )
 
 
 @contextmanager
 def _recording(server: Server, path: Path, rate: int) -> Iterator[subprocess.Popen[bytes]]:
-    """perf starts `cat` once it has attached, and ends when that does, even if we are killed."""
+    """Run `perf record` on the server's processes during the block.
+
+    perf starts `cat` once it has attached, and ends when `cat` does, even if we are killed.
+    """
     pids = ",".join(map(str, [server.pid, *(pid for pid, _ in server.children())]))
     command = [find_perf(), "record", "--event=cpu-clock", f"--freq={rate}", "--call-graph=fp"]
     command += ["--no-buildid-cache", "--no-bpf-event", f"--pid={pids}", f"--output={path}", "cat"]
@@ -48,7 +50,7 @@ def _recording(server: Server, path: Path, rate: int) -> Iterator[subprocess.Pop
         if perf.wait() or not attached:
             errors.seek(0)
             reason = " ".join(errors.read().split()).removeprefix("Error: ").partition(". ")[0]
-            raise PgsondeError(f"perf could not record: {reason}.\n{_HOW}")
+            raise PgsondeError(f"perf could not record: {reason}.\n{_PRIVILEGES}")
 
 
 def capture_with_perf(
@@ -58,9 +60,8 @@ def capture_with_perf(
     command: Sequence[str],
     samples_a_second: int = SAMPLES_A_SECOND,
 ) -> int:
-    """Returns the command's exit status, which is 0 if we ended it."""
-    if command and not shutil.which(command[0]):
-        raise PgsondeError(f"cannot run {command[0]}: no such program, or it is not executable")
+    """Record stacks to `path`. Return the command's exit status, or 0 if a signal ended it."""
+    check_runnable(command)
     server = target.find()
     with (
         stop_signals() as signals,

@@ -9,7 +9,7 @@ __all__ = ["caught", "stop_signals"]
 
 @contextmanager
 def caught(*numbers: signal.Signals) -> Iterator[list[int]]:
-    """Collects them in a list."""
+    """Catch the signals during the block, and append each one to the list that is yielded."""
     received: list[int] = []
     before = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
     try:
@@ -20,6 +20,6 @@ def caught(*numbers: signal.Signals) -> Iterator[list[int]]:
 
 
 def stop_signals() -> AbstractContextManager[list[int]]:
-    """Those that ask us to stop. A hang-up that is ignored, as under nohup, stays so."""
+    """Catch SIGINT, SIGTERM and SIGHUP. If SIGHUP is ignored, as under nohup, it stays so."""
     hang_up = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []
     return caught(signal.SIGINT, signal.SIGTERM, *hang_up)

@@ -1,1 +1,1 @@
-"""Options that commands share, and values as people type them."""
+"""The options that commands share, and the parsing of times, sizes and durations."""

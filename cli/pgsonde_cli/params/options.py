@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ _MAX_RATE = 1000
 
 @dataclass(frozen=True)
 class Target:
-    """The SERVER of a command line."""
+    """The live server that -D, --pid and -d name."""
 
     data_directory: Path | None
     pid: int | None
@@ -40,11 +40,14 @@ class Target:
         return bool(self.data_directory or self.pid or self.conninfo)
 
     def backend(self) -> tuple[int, ...]:
-        """The PID that the server knows --pid by, unless that is the postmaster."""
+        """Return the backend that --pid names, by its PID inside the server.
+
+        The result is empty if --pid was not given, or names the postmaster.
+        """
         children = self.find().children() if self.pid else ()
         return tuple(own_pid for pid, own_pid in children if pid == self.pid)
 
-    def _parts(self) -> dict[str, str]:
+    def _connection_parameters(self) -> dict[str, str]:
         # Imported here, so that commands which read a file start without the SQL driver.
         from pgsonde_probes.sql.client.connect import parse_conninfo
 
@@ -54,23 +57,24 @@ class Target:
             raise click.BadParameter(str(error), param_hint="-d") from None
 
     def find(self) -> "Server":
+        """Find the server among this host's processes."""
         from pgsonde_probes.server import find_server
 
-        port = self._parts().get("port", os.environ.get("PGPORT", ""))
+        port = self._connection_parameters().get("port", os.environ.get("PGPORT", ""))
         return find_server(self.data_directory, self.pid, int(port) if port.isdecimal() else None)
 
     def reach(self) -> "Remote":
-        """For --mode sql."""
+        """Connect to the server by -d alone, for --mode sql."""
         from pgsonde_probes.sql.client.connect import reach
 
         if self.data_directory or self.pid:
             raise click.UsageError("--mode sql finds its server by -d alone, not by -D or --pid")
-        self._parts()
+        self._connection_parameters()
         return reach(self.conninfo)
 
     def sql_hint(self) -> str | None:
-        """For when tracing has failed, if the connection may lead to another host."""
-        parts = self._parts()
+        """Return a hint to try --mode sql, if the connection may lead to another host."""
+        parts = self._connection_parameters()
         places = (
             parts.get(key) or os.environ.get(f"PG{key.upper()}", "")
             for key in ("host", "hostaddr", "service")
@@ -80,13 +84,15 @@ class Target:
         return "To watch a server through its connection alone, with no root, add --mode sql."
 
 
-def server_options(command: Command) -> Command:
-    """Adds -D, --pid, -d and --allow-unverified, and passes them on as `target`."""
+def server(command: Command) -> Command:
+    """Add -D, --pid, -d and --allow-unverified, and pass them on as `target`."""
 
     @click.option(
         "-D", "--pgdata", type=PATH, metavar="DATADIR", help="The server's data directory."
     )
-    @click.option("--pid", type=click.IntRange(1), metavar="PID", help="The server's process.")
+    @click.option(
+        "--pid", type=click.IntRange(1), metavar="PID", help="Any of the server's processes."
+    )
     @click.option(
         "-d",
         "--dbname",
@@ -110,8 +116,8 @@ def server_options(command: Command) -> Command:
     return with_target
 
 
-def hits_options(command: Command) -> Command:
-    """Adds --hits and --hits-budget."""
+def hits(command: Command) -> Command:
+    """Add --hits and --hits-budget."""
 
     @click.option(
         "--hits",
@@ -133,14 +139,14 @@ def hits_options(command: Command) -> Command:
     return checked
 
 
-def stacks_options(command: Command) -> Command:
-    """Adds --rate and --debug-dir, and passes on those given as `sampling`, keyed as in Probes."""
+def stacks(command: Command) -> Command:
+    """Add --rate and --debug-dir, and pass on those given as `sampling`, keywords of Probes."""
 
     @click.option(
         "--rate",
         type=click.IntRange(1, _MAX_RATE),
         metavar="HZ",
-        help=f"Stack samples a second, on each CPU.  [default: {SAMPLES_A_SECOND}]",
+        help=f"Stack samples per second, on each CPU.  [default: {SAMPLES_A_SECOND}]",
     )
     @click.option(
         "--debug-dir",
@@ -157,7 +163,7 @@ def stacks_options(command: Command) -> Command:
 
 
 class FileThenCommand(click.Command):
-    """Passes on what follows -- as `command`, which click would take for the optional FILE."""
+    """A command that takes an optional SOURCE, and passes on what follows -- as `command`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
@@ -169,13 +175,20 @@ class FileThenCommand(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
-def format_option(*choices: str) -> Decorator:
-    """--format, with these choices. The first is the default."""
-    choice = click.Choice(choices, case_sensitive=False)
-    return click.option("--format", "form", type=choice, default=choices[0], show_default=True)
+def choice(names: Iterable[str]) -> click.Choice[str]:
+    """Return a parameter type that takes one of the names, in any letter case."""
+    return click.Choice(list(names), case_sensitive=False)
 
 
-def duration_option(text: str) -> Decorator:
+def output_format(*choices: str) -> Decorator:
+    """Return a --format option with these choices, of which the first is the default."""
+    names = choice(choices)
+    return click.option("--format", "form", type=names, default=choices[0], show_default=True)
+
+
+def duration(text: str) -> Decorator:
+    """Return a --duration option with that help text."""
+
     def positive(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
         if value == 0:
             raise click.BadParameter("it must be more than zero")
@@ -184,19 +197,20 @@ def duration_option(text: str) -> Decorator:
     return click.option("--duration", type=DURATION, callback=positive, help=text)
 
 
-def max_cpu_option(default: str | None) -> Decorator:
+def max_cpu(default: str | None) -> Decorator:
+    """Return a --max-cpu option with that default."""
     return click.option(
         "--max-cpu",
         type=PERCENT,
         default=default,
         show_default=True,
-        help="Past this share of the server's CPUs, shed the costliest probes for a while.",
+        help="Detach the costliest probes for a while if they exceed this share of the CPUs.",
     )
 
 
-mode_option = click.option(
+mode = click.option(
     "--mode",
-    type=click.Choice([mode.value for mode in Mode], case_sensitive=False),
+    type=choice(each.value for each in Mode),
     default=Mode.EXACT.value,
     show_default=True,
     callback=lambda _, __, value: Mode(value),
@@ -204,18 +218,18 @@ mode_option = click.option(
     "samples, and counts for a few seconds when there is trouble. sql needs only a connection: no "
     "root, and no access to the host.",
 )
-run_option = click.option(
+run = click.option(
     "--run",
     type=click.IntRange(1),
     metavar="N",
     help="In a recording across restarts, which run of the server. By default, the last.",
 )
-force_option = click.option("--force", is_flag=True, help="Replace the output file if it exists.")
-bindir_option = click.option(
+force = click.option("--force", is_flag=True, help="Replace the output file if it exists.")
+bindir = click.option(
     "--bindir",
     type=PATH,
     help="PostgreSQL's bin folder. By default the build from make pg, else an installed server.",
 )
-literals_option = click.option(
+keep_literals = click.option(
     "--keep-literals", is_flag=True, help="Keep the constants and comments in query text."
 )

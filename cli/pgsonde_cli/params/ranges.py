@@ -21,12 +21,15 @@ from .times import TIME, Time
 __all__ = ["FROM_HELP", "Range", "range_options"]
 
 FROM_HELP = "03:10, 'yesterday 03:10', -15min, '2027-01-05 03:10', or ISO 8601 with an offset."
-_SLIP_SECONDS = 3 * 3600
+_MISTAKE_SECONDS = 3 * 3600
 _NEAR_SECONDS = 5  # the newest seconds are not stored yet
 
 
 def _dates_around(when: Time, near: float) -> list[tuple[float, date]]:
-    """That time of day on the days around, with a moment even for one that the clocks skip."""
+    """Return the Unix time and date of that time of day, on the three days around `near`.
+
+    A time that the clocks skip gets a Unix time too.
+    """
     assert when.clock is not None
     middle = datetime.fromtimestamp(near, when.clock.tzinfo).date()
     days = (middle + timedelta(days=n) for n in (-1, 0, 1))
@@ -34,7 +37,7 @@ def _dates_around(when: Time, near: float) -> list[tuple[float, date]]:
 
 
 def _latest(when: Time, first: float, last: float) -> float:
-    """A time of day is the last such that the data has, or else the nearest to it."""
+    """Return the Unix time. A time of day is its last one in the data, or else the nearest."""
     if when.moment is not None:
         return when.moment
     choices = _dates_around(when, last) + _dates_around(when, first)
@@ -42,16 +45,20 @@ def _latest(when: Time, first: float, last: float) -> float:
 
 
 def _next(when: Time, after: float) -> float:
-    """A time of day is the first such after the start. One just before that is a slip."""
+    """Return the Unix time. A time of day is its first one after `after`.
+
+    A time of day that is shortly before `after` is taken for a typing mistake: it stays on the same
+    day, so that the range is refused.
+    """
     if when.moment is not None:
         return when.moment
     _, (same_day, day), (_, next_day) = _dates_around(when, after)
-    return when.only(day if same_day > after - _SLIP_SECONDS else next_day)
+    return when.only(day if same_day > after - _MISTAKE_SECONDS else next_day)
 
 
 @dataclass(frozen=True)
 class Range:
-    """The RANGE of a command line."""
+    """The --from and --to of a command line."""
 
     start: Time | None = None
     end: Time | None = None
@@ -60,12 +67,12 @@ class Range:
         return bool(self.start or self.end)
 
     def needs(self, source: object) -> None:
-        """Refuses a range that has no SOURCE to be taken from."""
+        """Raise a usage error if a range was given without a SOURCE."""
         if self and not source:
             raise click.UsageError("--from and --to are for a recording or a history's folder")
 
     def asked(self, spans: Sequence[Span]) -> Span:
-        """What was typed. An end that was left out is the data's."""
+        """Return the range as Unix times. A missing --from or --to is taken from the spans."""
         first, last = spans[0][0], max(end for _, end in spans)
         start = _latest(self.start, first, last) if self.start else first
         if not self.end:
@@ -76,7 +83,7 @@ class Range:
         return start, end
 
     def within(self, source: Source, label: str = "Range") -> Span:
-        """The part of it that the source has. It says which times those are, and in which zone."""
+        """Return the part of this range that the source has, and print it with its time zone."""
         if self and isinstance(source, History) and source.episode_only_spans:
             start, end = self.asked(source.recorded_spans)
             if source.recorded_spans[0][0] < end <= source.spans[0][0]:
@@ -88,7 +95,7 @@ class Range:
         return self.among(source.spans, source.path, label)
 
     def among(self, spans: Sequence[Span], path: Path, label: str = "Range") -> Span:
-        """Return the part of this range that is within the spans, which are those of `path`."""
+        """Return the part of this range that the spans of `path` cover, and print it."""
         first, last = spans[0][0], max(end for _, end in spans)
         if not self:
             return first, last
@@ -110,15 +117,18 @@ class Range:
         return own
 
     def of(self, source: Source, label: str = "Range") -> Span | None:
-        """As within(), but None for the whole, of which a recording gives only its last run."""
+        """Return the part of this range that the source has, or None if no range was given.
+
+        For None, `source.recording()` gives all of a history, but only the last run of a file.
+        """
         return self.within(source, label) if self else None
 
 
 def range_options(command: Command) -> Command:
-    """Adds --from and --to, and passes them on as `when`."""
+    """Add --from and --to, and pass them on as `when`."""
 
     @click.option("--from", "start", type=TIME, help=FROM_HELP)
-    @click.option("--to", "end", type=TIME, help="The same. By default, the end of the data.")
+    @click.option("--to", "end", type=TIME, help="As --from. By default, the end of the data.")
     @functools.wraps(command)
     def with_range(start: Time | None, end: Time | None, **rest: Any) -> Any:
         return command(when=Range(start, end), **rest)

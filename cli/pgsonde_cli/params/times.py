@@ -1,15 +1,14 @@
-"""Times as people type them. One with no offset is in the zone that pgsonde runs in."""
+"""Parses the times that users type. A time with no offset is in the local time zone."""
 
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
-from typing import Any
 
 import click
 
 from pgsonde_probes.errors import PgsondeError
 
-from .units import TIME_AGO
+from .units import TIME_AGO, Parsed
 
 __all__ = ["TIME", "Time", "parse"]
 
@@ -26,7 +25,7 @@ _YEARS = range(1971, 2262)  # nanoseconds since 1970 must fit in 63 bits
 
 @dataclass(frozen=True)
 class Time:
-    """A moment, or a time of day whose date is still to be chosen."""
+    """A parsed time: a Unix time, or a time of day whose date is still to be chosen."""
 
     text: str
     moment: float | None = None
@@ -34,7 +33,10 @@ class Time:
     zone_name: str | None = None
 
     def on(self, day: date) -> list[float]:
-        """The moments at which the clock shows this on that day: none or two, as it changes."""
+        """Return the Unix times at which the clock shows this time on that day.
+
+        There are none, or two, when the clocks change.
+        """
         assert self.clock is not None
         naive = datetime.combine(day, self.clock)
         if naive.tzinfo:
@@ -49,7 +51,7 @@ class Time:
         ]
 
     def only(self, day: date) -> float:
-        """Raises an error unless there is just one such moment."""
+        """Return the Unix time of this time on that day. Raise an error unless there is one."""
         found = self.on(day)
         if len(found) == 2:
             offsets = (datetime.fromtimestamp(each).astimezone().isoformat() for each in found)
@@ -73,7 +75,7 @@ def _zone(found: re.Match[str]) -> tzinfo | None:
     digits = offset[1:].replace(":", "")
     hours, minutes = (digits[:-2], digits[-2:]) if len(digits) > 2 else (digits, "0")
     if int(minutes) > 59 or int(hours) > 18:
-        raise ValueError(f"{offset} is no offset")
+        raise ValueError(f"{offset} is not a valid offset")
     return timezone(int(f"{offset[0]}1") * timedelta(hours=int(hours), minutes=int(minutes)))
 
 
@@ -88,7 +90,7 @@ def _clock(found: re.Match[str]) -> time:
 
 
 def parse(typed: str, now: float) -> Time:
-    """Raises a PgsondeError that says what is wrong with it."""
+    """Parse a typed time. Raise a PgsondeError that says what is wrong with it."""
     text = " ".join(typed.lower().split())
     if text == "now":
         return Time(typed, now)
@@ -120,19 +122,14 @@ def parse(typed: str, now: float) -> Time:
 
 
 def _from_basic(found: re.Match[str]) -> str:
-    """ISO 8601's form with no separators, which the names of recordings have."""
+    """Add separators to a time in ISO 8601's basic form, as in the names of recordings."""
     return "{}-{}-{}t{}:{}:{}".format(*found.groups("00"))
 
 
-class _Time(click.ParamType[Time]):
-    name = "time"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Time:
-        now = datetime.now(UTC).timestamp()
-        try:
-            return parse(str(value), ctx.meta.setdefault("now", now) if ctx else now)
-        except PgsondeError as error:
-            self.fail(str(error), param, ctx)
+def _parse_option(typed: str) -> Time:
+    """Parse an option's time. All options of a command line share one "now"."""
+    now, context = datetime.now(UTC).timestamp(), click.get_current_context(silent=True)
+    return parse(typed, context.meta.setdefault("now", now) if context else now)
 
 
-TIME = _Time()
+TIME = Parsed("time", _parse_option)

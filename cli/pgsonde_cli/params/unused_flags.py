@@ -1,29 +1,29 @@
-"""Says so when a flag is accepted but has nothing to act on."""
+"""Tells the user when a flag is accepted but has no effect."""
 
 import click
 from click.core import ParameterSource
 
 from ..views.printing import say
 
-__all__ = ["note_if_given", "note_live_flags"]
+__all__ = ["note_if_given", "note_live_flags", "note_sql_flags"]
 
 
 def note_if_given(flag: str, why: str) -> None:
-    """`why` completes "... has no effect"."""
+    """Print "FLAG has no effect WHY" if the flag is on the command line."""
     source = click.get_current_context().get_parameter_source(flag[2:].replace("-", "_"))
     if source is ParameterSource.COMMANDLINE:
         say(f"Note: {flag} has no effect {why}.")
 
 
 def note_live_flags() -> None:
-    """For a command that was given a FILE in place of a server."""
-    note_if_given(
-        "--keep-literals", "with a FILE, whose query text was kept or stripped when it was recorded"
-    )
+    """Note the flags for a live server that were given with a recording or a history."""
+    why = "with a SOURCE, whose query text was kept or stripped when it was recorded"
+    note_if_given("--keep-literals", why)
     for flag in ("--allow-unverified", "--mode"):
-        note_if_given(flag, "with a FILE: it is for tracing a live server")
+        note_if_given(flag, "with a SOURCE: it is for tracing a live server")
 
 
 def note_sql_flags(mode: str) -> None:
+    """Note the flags that were given but have no effect in SQL mode."""
     if mode == "sql":
         note_if_given("--max-cpu", "with --mode sql, which has no probes")

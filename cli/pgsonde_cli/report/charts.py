@@ -45,7 +45,7 @@ def _counts(high: float, most: int = 5, whole: bool = True) -> Ticks:
 
 
 def sizing_curve(cache: CacheAdvice) -> str:
-    """A chart of predicted reads by size."""
+    """Return a chart of an SLRU cache's predicted reads by size."""
     sizes = (
         cache.current_buffers,
         cache.recommendation.point.buffers if cache.recommendation else None,
@@ -54,7 +54,7 @@ def sizing_curve(cache: CacheAdvice) -> str:
 
 
 def shared_curve(shared: SharedAdvice) -> str:
-    """The same for shared_buffers."""
+    """Return a chart of the predicted reads by size of shared_buffers."""
     sizes = shared.current_buffers, shared.recommended_buffers
     return _curve(shared.setting, PAGE_BYTES, shared.curve, *sizes)
 
@@ -87,7 +87,7 @@ def _curve(
 def _over_time(
     started_at: float, edges_ns: Sequence[int], height: int, ys: tuple[float, float]
 ) -> tuple[Plot, list[float]]:
-    """With the edges' places on it."""
+    """Return a plot with a time axis, and the x position of each edge."""
     times = [started_at + ns / 1e9 for ns in edges_ns]
     start, end = times[0], max(times[-1], times[0] + 1)
     plot, seconds = Plot((_WIDE, height), (start, end), ys, _LEGEND), end - start
@@ -103,11 +103,11 @@ def _over_time(
 
 
 def misses(started_at: float, timeline: Timeline) -> str:
-    """A chart of each cache's misses over time."""
+    """Return a chart of each cache's misses over time."""
     series = dict(sorted(timeline.reads_a_second.items(), key=lambda item: -sum(item[1])))
     high = 1.05 * max(map(sum, zip(*series.values(), strict=True))) or 1
     plot, edges = _over_time(started_at, timeline.edges_ns, 230, (0, high))
-    plot.y_axis(_counts(high, whole=False), "SLRU reads a second")
+    plot.y_axis(_counts(high, whole=False), "SLRU reads per second")
 
     def outline(heights: Sequence[float]) -> list[tuple[float, float]]:
         steps = zip(pairwise(edges), heights, strict=True)
@@ -130,7 +130,7 @@ def misses(started_at: float, timeline: Timeline) -> str:
 
 
 def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:
-    """The heat's rows are the steps between those edges."""
+    """Return a heat map of reads by page and time. Its rows are the steps between the edges."""
     rates = [
         [reads * 1e9 / max(1, end - start) for reads in row]
         for row, start, end in zip(heat.by_interval, edges_ns, edges_ns[1:], strict=False)
@@ -152,12 +152,12 @@ def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:
     for rate, label in _counts(most, whole=False):
         plot.text(x + 16, plot.bottom + 4 - (plot.bottom - plot.top) * rate / most, label)
     unit = "a page" if heat.pages_each == 1 else f"{heat.pages_each:,} pages"
-    plot.upright(x + 80, f"reads a second, in {unit}")
+    plot.vertical_title(x + 80, f"reads per second, in {unit}")
     return plot.svg()
 
 
 def histogram(tally: Tally) -> str:
-    """Bucket n is under 2^(n+1) microseconds."""
+    """Return a chart of a latency histogram, whose bucket n is under 2^(n+1) microseconds."""
     used = [bucket for bucket, count in enumerate(tally.histogram) if count]
     buckets, high = range(max(0, used[0] - 1), used[-1] + 2), 1.05 * max(tally.histogram)
     plot = Plot((_WIDE // 3, 165), (buckets[0], buckets[-1] + 1), (0, high), right=14, below=1)

@@ -1,4 +1,4 @@
-"""The data that explorer.js draws the chart of active sessions and its tables from."""
+"""The data from which explorer.js draws the chart of active sessions and its tables."""
 
 from collections.abc import Hashable, Sequence
 from functools import cache
@@ -24,7 +24,7 @@ _MOST_EPISODES = 200
 
 
 def chart_library() -> str:
-    """D3, as it is packaged for Python."""
+    """Return the source of D3, from its Python package."""
     path = distribution("xstatic-d3").locate_file("xstatic/pkg/d3/data/d3.js")
     return Path(str(path)).read_text(encoding="utf-8")
 
@@ -36,7 +36,7 @@ def _query(who: StatementKey) -> tuple[str, str]:
 
 
 def _step(each: Slice) -> dict[str, Any]:
-    """Its amounts are in a unit of its own, of a microsecond or more, which keeps them short."""
+    """Return a step as JSON. To keep the page small, its amounts have a unit of their own."""
     micros = [round(ns / 1000) for ns in each.ns]
     unit = max(gcd(*micros), round(each.seconds * 20), 1)
     return {
@@ -56,7 +56,11 @@ def _step(each: Slice) -> dict[str, Any]:
 
 
 def explorer_data(recording: Recording, findings: Sequence[Finding]) -> dict[str, Any]:
-    """A key has the positions of a state, a query, an application and a client, and is sampled."""
+    """Return the JSON for explorer.js.
+
+    Each key has the positions in `names` of a state, a query, an application and a client, and then
+    1 if its time was sampled.
+    """
     found = sessions(recording, STEPS)
     names: dict[str, dict[Hashable, int]] = {
         n: {} for n in ("state", "query", "application", "client")

@@ -26,7 +26,7 @@ __all__ = ["page"]
 
 _STEPS = 240
 _HEAT_ROWS = 80
-_HEAT_EVENTS = 500_000  # of each cache
+_HEAT_EVENTS = 500_000  # the most events that a cache's heat map samples
 _MOST_HISTOGRAMS = 6
 _MOST_ROWS = 25
 _MOST_BLOCKER_LINES = 60
@@ -40,7 +40,7 @@ class _Box(NamedTuple):
     left: int
     weight: int
     name: int
-    """Its position in the graph's names."""
+    """The position of the frame's name in the graph's list of names."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class _Flame:
     profile: Profile
     boxes: list[_Box]
     names: list[tuple[str, str]]
-    """With their colours."""
+    """Each frame's name and colour."""
 
 
 def _flame(recording: Recording, kind: StackKind) -> _Flame:
@@ -92,7 +92,7 @@ def _histograms(advice: Advice) -> list[tuple[str, Tally, Markup]]:
 
 
 def page(source: Source, span: Span | None) -> str:
-    """The whole report on that range, as one self-contained HTML page."""
+    """Return the report on that range, as one self-contained HTML page."""
     in_steps = recording = source.recording(span)
     if recording.is_summed and not isinstance(source, RecordingFile):
         in_steps = source.recording(span, step_ns(recording.span[1] - recording.span[0], STEPS))
@@ -108,7 +108,7 @@ def page(source: Source, span: Span | None) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {
-        "course": findings.course,
+        "timing": findings.timing,
         "duration": words.duration,
         "about": activity.about,
         "error": activity.error,
@@ -138,7 +138,7 @@ def page(source: Source, span: Span | None) -> str:
         checks=outlook.checks,
         standing=findings.standing,
         labelled_queries=findings.labelled_queries,
-        action_parts=activity.action_parts,
+        action_parts=findings.action_parts,
         statements=settings.steps(advice),
         way_back=settings.way_back(advice),
         caches=caches,

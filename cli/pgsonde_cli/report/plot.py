@@ -16,7 +16,7 @@ _LEFT, _TOP, _LINE = 72, 12, 14
 
 
 def round_steps(low: float, high: float, most: int, whole: bool = False) -> list[float]:
-    """Multiples of 1, 2 or 5 times a power of ten, between the two."""
+    """Return at most about `most` axis ticks, in steps of 1, 2 or 5 times a power of ten."""
     least = max((high - low) / most, 1 if whole else 1e-9)
     scale = 10.0 ** math.floor(math.log10(least))
     step = next(n * scale for n in (1, 2, 5, 10) if n * scale >= least)
@@ -33,12 +33,12 @@ def _png(rows: Sequence[bytes], palette: bytes) -> bytes:
 
 
 class Plot:
-    """x() and y() turn values into pixels, which all else takes."""
+    """An SVG chart. x() and y() turn values into the pixels that the drawing methods take."""
 
     def __init__(
         self, size: tuple[int, int], xs: Range, ys: Range, right: int = 30, below: int = 2
     ) -> None:
-        """`right` is room in pixels, and `below` in lines of text."""
+        """Start a chart, with a margin of `right` pixels and of `below` lines of text."""
         self._xs, self._ys, self._height = xs, ys, size[1]
         self.left, self.right = _LEFT, size[0] - right
         self.top, self.bottom = _TOP, size[1] - 10 - below * _LINE
@@ -72,13 +72,13 @@ class Plot:
         self.add("polyline", points=" ".join(f"{x:.1f},{y:.1f}" for x, y in points), **style)
 
     def pixels(self, x: Range, rows: Sequence[bytes], palette: bytes) -> None:
-        """An image as high as the plot, with its first row at the top."""
+        """Draw an image as high as the plot, with its first row at the top."""
         source = f"data:image/png;base64,{base64.b64encode(_png(rows, palette)).decode()}"
         size = {"x": x[0], "y": self.top, "width": x[1] - x[0], "height": self.bottom - self.top}
         style = {"preserveAspectRatio": "none", "style": "image-rendering: pixelated"}
         self.add("image", href=source, **size, **style)
 
-    def upright(self, x: float, title: str) -> None:
+    def vertical_title(self, x: float, title: str) -> None:
         y = (self.top + self.bottom) / 2
         self.text(x, y, title, "middle", transform=f"rotate(-90 {x:.0f} {y:.0f})")
 
@@ -93,7 +93,7 @@ class Plot:
         for value, label in ticks:
             self.path([(self.left - 4, y := self.y(value)), (self.right, y)], stroke=_FAINT)
             self.text(self.left - 6, y + 4, label, "end")
-        self.upright(_LINE - 2, title)
+        self.vertical_title(_LINE - 2, title)
 
     def svg(self) -> str:
         return tostring(self._root, encoding="unicode")

@@ -25,15 +25,16 @@ _REQUEST_BYTES = 32 << 10
 
 class _OneRequest(HTTPChannel):
     def service(self) -> None:
-        """Without keep-alive, a connection's age is its request's."""
+        """Answer and close, so that a connection's age is that of its only request."""
         self.requests[0].headers["CONNECTION"] = "close"  # type: ignore[index]
         super().service()
 
 
 class _Server(TcpWSGIServer):
-    """By itself, waitress stops accepting when it is full, and times only a client's silence.
+    """A waitress server that drops old clients to make room for new ones.
 
-    Silent clients would then lock the scraper out, and slow ones would stay for good.
+    By itself, waitress stops accepting when it is full, and times only a client's silence. Silent
+    clients would then lock the scraper out, and slow ones would stay for good.
     """
 
     channel_class = _OneRequest
@@ -43,7 +44,7 @@ class _Server(TcpWSGIServer):
         super().handle_accept()
         if len(self.active_channels) > MAX_CLIENTS:
             *earlier, _ = self.active_channels.values()
-            # The oldest that has yet to ask goes or, failing that, the oldest that has its answer.
+            # Drop the oldest client that has sent no request, or else the oldest one answered.
             if idle := [client for client in earlier if not client.requests]:
                 min(idle, key=lambda client: client.close_when_flushed).handle_close()
 
@@ -56,7 +57,7 @@ class _Server(TcpWSGIServer):
 
 
 def _bind(host: str, port: int) -> socket.socket:
-    """Whether [::] takes IPv4 too is left to the host's setting."""
+    """Return a listening socket. The host's setting decides whether [::] takes IPv4 too."""
     family, kind, _, _, address = socket.getaddrinfo(
         host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
     )[0]
@@ -73,14 +74,14 @@ def _bind(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def endpoint(values: Collector, host: str, port: int) -> Iterator[str]:
-    """Answers while the block runs. Yields the URL."""
+    """Serve the metrics during the block, and yield their URL."""
     registry = CollectorRegistry()
     registry.register(values)
     name = f"[{host}]" if ":" in host else host
     try:
         listener = _bind(host, port)
     except (OSError, UnicodeError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "that is no host name"
+        reason = error.strerror if isinstance(error, OSError) else "that is not a host name"
         raise PgsondeError(f"cannot listen on {name}:{port}: {reason}; change --listen") from None
     logging.getLogger("waitress").setLevel(logging.ERROR)  # or clients could fill the log
     sockets: dict[int, Any] = {}

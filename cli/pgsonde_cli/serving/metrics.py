@@ -1,4 +1,4 @@
-"""Turns ticks and advice into metrics. A label never holds a query, and each has a bound."""
+"""Turns ticks and advice into metrics. No label holds a query, and each has bounded values."""
 
 import os
 import time
@@ -50,7 +50,7 @@ _OF_THE_SERVER = (
 
 
 class Metrics:
-    """Counters run on through the server's restarts."""
+    """The Prometheus metrics of `serve`. Counters continue across the server's restarts."""
 
     def __init__(
         self, max_cpu: float, flight: FlightRecorder | None, history: HistoryWriter | None = None
@@ -59,8 +59,8 @@ class Metrics:
         self._header: Header | None = None
         self._events: set[str] = set()
         self._slots_seen_at: dict[str, float] = {}
-        self._sample: Poll | None = None
-        self._counted_up_to: Poll | None = None
+        self._poll: Poll | None = None
+        self._last_counted_poll: Poll | None = None
         values.set_each("build_info", {version("pgsonde"): 1})
         self._max_cpu = max_cpu
         values.set("own_cpu_limit_seconds", max_cpu * (os.cpu_count() or 1))
@@ -80,7 +80,7 @@ class Metrics:
             )
 
     def count(self, header: Header, tick: Tick, window: Recording, activity: Activity) -> None:
-        """Adds one tick, whose sums are given, to the counters and gauges."""
+        """Add one tick to the counters and gauges. `activity` is the summary of that tick."""
         untrusted = disagreements(window)
         with self.values.lock:
             if header is not self._header:
@@ -92,17 +92,17 @@ class Metrics:
                 self._count_waits(header, activity)
             self._count_decoders(window, activity)
             self._count_own(header, tick)
-            self._sample = tick.polls[-1] if tick.polls else self._sample
-            if self._sample and tick.interval.end_ns - self._sample.time_ns > _SQL_SECONDS * 1e9:
-                self._sample = None
+            self._poll = tick.polls[-1] if tick.polls else self._poll
+            if self._poll and tick.interval.end_ns - self._poll.time_ns > _SQL_SECONDS * 1e9:
+                self._poll = None
             if window.server_stopped:
                 self._end_run()
-            self._show_sample()
+            self._show_poll()
 
     def _begin_run(self, header: Header) -> None:
         values, caches = self.values, header.caches.items()
         values.add("server_restarts_total", self._header is not None)
-        self._header, self._counted_up_to = header, None
+        self._header, self._last_counted_poll = header, None
         values.set("server_up", 1)
         if header.cpu_limit:
             values.set("own_cpu_limit_seconds", self._max_cpu * header.cpu_limit)
@@ -111,7 +111,7 @@ class Metrics:
         values.set_each("slru_configurable", {name: cache.banked for name, cache in caches})
 
     def _end_run(self) -> None:
-        self._sample = None
+        self._poll = None
         self.values.set("server_up", 0)
         for name in (*_OF_THE_SERVER, *_ADVICE):
             self.values.set(name, None)
@@ -123,7 +123,7 @@ class Metrics:
         for cache in header.caches:
             counts = tick.interval.counts.get(cache, Counts())
             # One source for the whole run: the view lags, so a change of source would count twice.
-            polls = [*filter(None, [self._counted_up_to]), *tick.polls]
+            polls = [*filter(None, [self._last_counted_poll]), *tick.polls]
             if total := counts if header.mode == "exact" else rates.reported(polls, cache):
                 self.values.add("slru_reads_total", total.reads, cache)
                 self.values.add("slru_writes_total", total.writes, cache)
@@ -131,7 +131,7 @@ class Metrics:
                 continue
             self.values.add("slru_write_seconds_total", counts.write_ns / 1e9, cache)
             self.values.observe("slru_read_duration_seconds", activity.read_latency[cache], cache)
-        self._counted_up_to = tick.polls[-1] if tick.polls else self._counted_up_to
+        self._last_counted_poll = tick.polls[-1] if tick.polls else self._last_counted_poll
 
     def _label(self, event: str) -> str:
         if len(self._events) < MAX_EVENTS:
@@ -188,20 +188,18 @@ class Metrics:
         for part, seconds in tick.cost_seconds.items():
             self.values.add("own_cpu_seconds_total", seconds, part)
 
-    def _show_sample(self) -> None:
-        sample = self._sample
-        self.values.set("sql_up", sample is not None)
+    def _show_poll(self) -> None:
+        poll = self._poll
+        self.values.set("sql_up", poll is not None)
         if self._header and self._header.only_sql:
-            self.values.set("server_up", sample is not None)
-        self.values.set("server_in_recovery", sample.in_recovery if sample else None)
-        slots = sorted(sample.slots if sample else (), key=lambda s: -(s.lag_bytes or 0))[
-            :MAX_SLOTS
-        ]
+            self.values.set("server_up", poll is not None)
+        self.values.set("server_in_recovery", poll.in_recovery if poll else None)
+        slots = sorted(poll.slots if poll else (), key=lambda s: -(s.lag_bytes or 0))[:MAX_SLOTS]
         self.values.set_each("slot_lag_bytes", {slot.name: slot.lag_bytes for slot in slots})
         self.values.set_each("slot_retained_bytes", {s.name: s.retained_bytes for s in slots})
 
     def advise(self, advice: Advice) -> None:
-        """Replaces the gauges that come from advice: findings and recommended sizes."""
+        """Replace the gauges that come from advice: findings and recommended sizes."""
         loads: dict[str, float] = {}
         levels: dict[str, int] = {}
         for finding in advice.findings:

@@ -22,12 +22,12 @@ from .families import FAMILIES
 __all__ = ["Labels", "Values"]
 
 Labels = tuple[str, ...]
-# Every second of the kernel's buckets: 4 µs, 16 µs, and so on to 67 s.
+# Every other one of the kernel's buckets: 4 µs, 16 µs, and so on to 67 s.
 _BUCKETS = range(1, HISTOGRAM_BUCKETS - 1, 2)
 
 
 class Values(Collector):
-    """Change them inside `with values.lock`, so that a scrape sees an update whole."""
+    """The metrics' values. Change them inside `with values.lock`, so no scrape sees half."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -38,35 +38,35 @@ class Values(Collector):
         self._readers: dict[str, Callable[[], Mapping[Labels, float]]] = {}
 
     def add(self, name: str, amount: float, *labels: str) -> None:
-        """Increases a counter."""
+        """Increase a counter."""
         self._numbers[name][labels] = self._numbers[name].get(labels, 0) + amount
 
     def observe(self, name: str, tally: Tally, *labels: str) -> None:
-        """Adds a tally to a histogram."""
+        """Add a tally's counts and time to a histogram."""
         total = self._tallies[name][labels]
         total.ns += tally.ns
         total.histogram = [a + b for a, b in zip(total.histogram, tally.histogram, strict=True)]
 
     def set(self, name: str, value: float | None) -> None:
-        """What is None was not measured, and is left out of a scrape."""
+        """Set a metric that has no labels. None leaves it out of scrapes."""
         self._numbers[name] = {} if value is None else {(): value}
 
     def set_each(self, name: str, values: Mapping[str, float | None]) -> None:
-        """Replaces all series of a metric that has one label."""
+        """Replace all series of a metric that has one label. None leaves a series out."""
         self._numbers[name] = {(key,): value for key, value in values.items() if value is not None}
 
     def read_at_scrape(self, name: str, reader: Callable[[], Mapping[Labels, float]]) -> None:
-        """Has a value read anew for each scrape."""
+        """Have `reader` called for the metric's series at each scrape."""
         self._readers[name] = reader
 
     def forget(self, label: str, value: str) -> None:
-        """Removes the series whose first label this is."""
+        """Remove every series whose first label has that name and value."""
         for name, series in self._numbers.items():
             if FAMILIES[name].labels[:1] == (label,):
                 self._numbers[name] = {k: v for k, v in series.items() if k[0] != value}
 
     def collect(self) -> Sequence[Metric]:
-        """What prometheus_client calls for each scrape."""
+        """Return the metrics that have values. prometheus_client calls this for each scrape."""
         read = {name: reader() for name, reader in self._readers.items()}
         with self.lock:
             return [family for family in self._families(read) if family.samples]

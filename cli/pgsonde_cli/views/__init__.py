@@ -1,1 +1,1 @@
-"""Turns results into text for people and for programs."""
+"""Formats results as text for people and as JSON for programs."""

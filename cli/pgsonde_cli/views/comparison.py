@@ -11,23 +11,24 @@ from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.usage import Usage
 from pgsonde_tuner.series.comparison import Comparison, PredictionCheck
-from pgsonde_tuner.words import compact, duration, iso
+from pgsonde_tuner.words import compact, duration
 
+from .advice.as_json import span_json
 from .printing import plain
-from .terminal import elastic, table
+from .terminal import show_notes, table
 
 __all__ = ["comparison_json", "show_comparison"]
 
 _SHOWN = 8
 _TITLES = {
-    "totals": "a second",
+    "totals": "per second",
     "buffers": "buffers",
-    "slru_reads": "SLRU reads a second",
-    "slru_hits": "SLRU hits a second",
-    "buffer_misses": "other buffers' misses a second",
-    "wait_seconds": "waiting, a second",
-    "query_total_seconds": "queries' time, a second",
-    "finding_seconds": "findings' cost, a second",
+    "slru_reads": "SLRU reads per second",
+    "slru_hits": "SLRU hits per second",
+    "buffer_misses": "other buffers' misses per second",
+    "wait_seconds": "waiting per second",
+    "query_total_seconds": "queries' time per second",
+    "finding_seconds": "findings' cost per second",
 }
 _QUERY_TIMES: dict[str, Callable[[Usage], float]] = {
     "total": lambda usage: usage.seconds,
@@ -52,7 +53,7 @@ def _by_query(advice: Advice, time: Callable[[Usage], float]) -> dict[str, float
 
 
 def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
-    """All but the buffers are for one second. None was not measured."""
+    """Return groups of figures per second, and the caches' sizes. None means not measured."""
     seconds, total = advice.seconds or 1.0, advice.activity.total
     traced = "waits" in advice.header.features
     queries, findings = Counter[str](), Counter[str]()
@@ -100,6 +101,7 @@ def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
 
 
 def _side_by_side(comparison: Comparison) -> dict[str, dict[str, list[float | None]]]:
+    """Return each group's figures as [before, after]."""
     sides = comparison.before, comparison.after
     rates = [_rates(advice) for advice in sides]
     absent = [0.0 if "waits" in advice.header.features else None for advice in sides]
@@ -120,11 +122,10 @@ def _side_by_side(comparison: Comparison) -> dict[str, dict[str, list[float | No
 
 
 def comparison_json(comparison: Comparison) -> dict[str, Any]:
-    """The object that `diff --format json` prints."""
+    """Return the object that `diff --format json` prints."""
     before, after = (
         {
-            "start": iso(advice.span[0]),
-            "end": iso(advice.span[1]),
+            **span_json(*advice.span),
             "seconds": advice.seconds,
             "lost_events": advice.lost_events,
             "notes": advice.notes,
@@ -140,10 +141,10 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def prediction_sentence(check: PredictionCheck) -> str:
+    """Return a sentence on whether the prediction for a resized cache held."""
+
     def amount(value: float) -> str:
-        return (
-            f"{value:.1%} of lookups" if check.basis == "lookup" else f"{compact(value)} a second"
-        )
+        return f"{value:.1%} of lookups" if check.basis == "lookup" else f"{compact(value)}/s"
 
     start = f"{check.cache}, {check.buffers_before} to {check.buffers_after} buffers:"
     if check.predicted is None:
@@ -164,26 +165,25 @@ def _cells(a: float | None, b: float | None, show: Callable[[float], str]) -> li
 
 
 def show_comparison(out: Console, comparison: Comparison) -> None:
-    """What `diff` prints by default."""
+    """Print the comparison as `diff` does by default."""
     for label, advice in (("Before", comparison.before), ("After", comparison.after)):
         header = advice.header
         lost = f"{advice.lost_events:,} lost events"
         where = f"PostgreSQL {header.major_version} on {header.host}"
         out.print(plain(f"{label}: {duration(advice.seconds)} of {where}, {lost}"))
-        for note in advice.notes:
-            out.print(f"  Note: {plain(note)}", style="yellow")
+        show_notes(out, advice.notes, indent="  ")
     out.print()
     for check in comparison.predictions:
         out.print(prediction_sentence(check), style="bold green" if check.held else "bold")
     if not comparison.predictions:
         out.print("No cache that had reads changed its size, so there is no prediction to check.")
 
-    result = elastic(table("", ">before", ">after", ">change"), 0)
+    result = table("*", ">before", ">after", ">change")
     figures = _side_by_side(comparison)
     sides = comparison.before, comparison.after
     titles = dict(_TITLES)
     if not all("query_cpu" in advice.header.features for advice in sides):
-        titles["query_seconds"] = "waiting and SLRU I/O, a second"
+        titles["query_seconds"] = "waiting and SLRU I/O per second"
         del titles["query_total_seconds"]
     for group, title in titles.items():
         rows = figures[group]

@@ -1,6 +1,5 @@
 """Single events, as `pgsonde trace` prints them."""
 
-import json
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from functools import cache
@@ -14,7 +13,7 @@ from pgsonde_tuner.words import duration
 
 from .printing import plain
 
-__all__ = ["Event", "as_json", "as_text", "lock_events", "slru_events"]
+__all__ = ["Event", "as_text", "lock_events", "slru_events"]
 
 Event = dict[str, Any]
 Keep = Callable[[int, str, int], bool]
@@ -64,10 +63,6 @@ def lock_events(recording: Recording, tick: Tick, keep: Keep) -> Iterator[Event]
                 "xid": wait.xid or None,
                 "released_by": row.blocker or None,
             }
-
-
-def as_json(event: Event) -> str:
-    return json.dumps(event)
 
 
 def as_text(event: Event) -> str:

@@ -10,7 +10,7 @@ from pgsonde_probes.recording.history.outages import Outage
 from pgsonde_tuner import Finding
 from pgsonde_tuner.words import counted, duration, iso, local, period, zone
 
-from .advice.as_json import finding_json
+from .advice.as_json import finding_json, span_json
 from .advice.findings import cost, peak, standing
 from .printing import one_line
 
@@ -21,7 +21,7 @@ _INDENT = " " * 12
 
 @dataclass(frozen=True)
 class Listing:
-    """All that `pgsonde history` shows of a range."""
+    """The episodes, events, outages and gaps that `pgsonde history` shows for a range."""
 
     span: tuple[float, float]
     episodes: Sequence[Finding]
@@ -34,10 +34,9 @@ class Listing:
 
 
 def listing_json(listing: Listing) -> dict[str, Any]:
-    """Its keys are a released interface."""
+    """Return the object that `history --format json` prints. Scripts depend on its keys."""
     return {
-        "start": iso(listing.span[0]),
-        "end": iso(listing.span[1]),
+        **span_json(*listing.span),
         "time_zone": zone(listing.span[1]),
         "episodes": [finding_json(finding) for finding in listing.episodes],
         "explained": [finding_json(finding) for finding in listing.explained],
@@ -51,7 +50,7 @@ def listing_json(listing: Listing) -> dict[str, Any]:
             for outage in listing.outages
         ],
         "events": [{**event, "time": iso(event["time"])} for event in listing.events],
-        "gaps": [{"start": iso(start), "end": iso(end)} for start, end in listing.gaps],
+        "gaps": [span_json(*gap) for gap in listing.gaps],
         "notes": list(listing.notes),
     }
 
@@ -88,7 +87,7 @@ def _entries(listing: Listing) -> Iterator[tuple[float, list[str]]]:
 
 
 def listing_lines(listing: Listing) -> Iterator[str]:
-    """Under a heading for each day."""
+    """Yield the lines that `pgsonde history` prints, under a heading for each day."""
     count = counted(len(listing.episodes), "episode") if listing.episodes else "No episodes"
     if listing.outages:
         count += f" and {counted(len(listing.outages), 'outage')}"

@@ -1,40 +1,68 @@
 """The console and table style that all text views use."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich import box
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.padding import Padding
 from rich.segment import Segment
 from rich.table import Table
+from rich.text import Text
 
-__all__ = ["Cropped", "console", "elastic", "shades", "sparkline", "table"]
+from .printing import plain
+
+__all__ = [
+    "Cropped",
+    "clipped",
+    "console",
+    "indented",
+    "shades",
+    "show_notes",
+    "sparkline",
+    "table",
+]
 
 
 def console(stderr: bool = False) -> Console:
-    """Strings are never markup, so a user's text is shown as it is."""
+    """Return a console that never treats strings as markup, so a user's text shows as it is."""
     return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
 
 
-def table(*headers: str) -> Table:
-    """A header that starts with > is that of a right-aligned column."""
+def table(*headers: str, rows: Iterable[Iterable[RenderableType]] = ()) -> Table:
+    """Return a table. A header that starts with > makes a right-aligned column.
+
+    The column whose header starts with * takes the width that is left. With such a column, each
+    row stays on one line, and is cut to fit.
+    """
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    result.expand = one_line = any(header.startswith("*") for header in headers)
     for header in headers:
-        justify_right = header.startswith(">")
         result.add_column(
-            header.removeprefix(">"), justify="right" if justify_right else "left", overflow="fold"
+            header.lstrip(">*"),
+            justify="right" if header.startswith(">") else "left",
+            overflow="ellipsis" if one_line else "fold",
+            no_wrap=one_line,
+            ratio=1 if header.startswith("*") else None,
         )
+    for row in rows:
+        result.add_row(*row)
     return result
 
 
-def elastic(result: Table, column: int) -> Table:
-    """Keeps each row on its line: this column takes the room that is left, and is cut to fit."""
-    result.expand = True
-    for each in result.columns:
-        each.no_wrap, each.overflow = True, "ellipsis"
-    result.columns[column].ratio = 1
-    return result
+def clipped(*parts: str | Text | tuple[str, str], style: str = "") -> Text:
+    """Return the parts as one line that is cut to the screen's width. A pair has a style."""
+    return Text.assemble(*parts, style=style, no_wrap=True, overflow="ellipsis")
+
+
+def indented(content: RenderableType) -> Padding:
+    return Padding(content, (0, 0, 0, 2), expand=False)
+
+
+def show_notes(out: Console, notes: Iterable[str], indent: str = "") -> None:
+    for note in notes:
+        out.print(f"{indent}Note: {plain(note)}", style="yellow")
 
 
 def _levels(values: Sequence[float], most: float, marks: str) -> list[str]:
@@ -54,7 +82,7 @@ def shades(values: Sequence[float], most: float, width: int) -> str:
 
 @dataclass(frozen=True)
 class Cropped:
-    """Exactly so many lines."""
+    """Content that is cut or padded to exactly that many lines."""
 
     content: RenderableType
     lines: int

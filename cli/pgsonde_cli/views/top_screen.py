@@ -15,10 +15,10 @@ from pgsonde_tuner.activity import rates
 from pgsonde_tuner.series.heat import heat
 from pgsonde_tuner.words import compact, duration, local
 
-from .advice import activity, buffers, decoding
+from .advice import activity, buffers, decoding, findings
 from .advice.as_text import verdict_text
 from .printing import plain
-from .terminal import shades, sparkline, table
+from .terminal import clipped, shades, sparkline, table
 
 __all__ = ["LABELS", "VIEWS", "Frame", "status_line", "view"]
 
@@ -36,16 +36,16 @@ _BEYOND_SQL = {
 
 @dataclass(frozen=True)
 class Frame:
-    """The last few seconds, and the advice on them."""
+    """What `top` draws at one moment: the last few seconds of data, and the advice on them."""
 
     recording: Recording
     advice: Advice
 
 
 def status_line(frame: Frame) -> Text:
-    """The first line of every view."""
+    """Return the first line of every view: the time, the mode and the server."""
     advice, header = frame.advice, frame.advice.header
-    line = Text(f"{local(advice.span[1]):%H:%M:%S %Z}", "bold", no_wrap=True, overflow="ellipsis")
+    line = clipped(f"{local(advice.span[1]):%H:%M:%S %Z}", style="bold")
     role = " standby" if advice.in_recovery else ""
     line.append(f"  last {advice.seconds:.0f} s  ")
     line.append(f"{advice.lost_events:,} lost", "red" if advice.lost_events else "")
@@ -67,7 +67,7 @@ def status_line(frame: Frame) -> Text:
 def _caches(frame: Frame) -> Table:
     recording, seconds = frame.recording, frame.recording.seconds or 1.0
     traced = seconds - frame.advice.shed_seconds.get("slru_io", 0)
-    result = table("cache", ">size", ">hits/s", ">miss/s", ">a miss", "trend", "advice")
+    result = table("cache", ">size", ">hits/s", ">miss/s", ">per miss", "trend", "advice")
     for name, cache in frame.advice.slrus.items():
         counts = recording.totals(name)
         trend = [
@@ -116,12 +116,12 @@ def _buffers(advice: Advice, height: int) -> Iterator[RenderableType]:
 
 def _overview(frame: Frame, width: int, height: int, order: str) -> Iterator[RenderableType]:
     advice = frame.advice
-    news = [activity.finding(item, brief=True) for item in advice.findings[:2]]
+    news = [findings.finding(item, brief=True) for item in advice.findings[:2]]
     notes = wrap(plain(advice.sql_note or ""), width, max_lines=_SQL_NOTE_LINES)
     notes += [plain(note) for note in advice.notes if note != advice.sql_note][:1]
-    news += [Text(note, "yellow", no_wrap=True, overflow="ellipsis") for note in notes]
+    news += [clipped(note, style="yellow") for note in notes]
     if line := activity.visibility(advice):
-        news.append(Text(line, no_wrap=True, overflow="ellipsis"))
+        news.append(clipped(line))
     rows = max(2, height - len(news) - len(advice.slrus) - 8)
     yield from news
     yield _caches(frame)
@@ -135,23 +135,23 @@ def _heat(frame: Frame, width: int, height: int) -> Iterator[RenderableType]:
     busy = sorted(recording.header.caches, key=lambda name: -recording.totals(name).reads)[:2]
     maps = {name: found for name in busy if (found := heat(recording, name, width - 8))}
     if not maps:
-        blind = "Samples" if recording.is_all_sampled else "Sums" if recording.is_summed else None
+        blind = (
+            "Samples" if recording.is_all_sampled else "Rollups" if recording.is_summed else None
+        )
         blind = "SQL's statistics" if recording.header.only_sql else blind
         yield Text(f"{blind} don't show pages." if blind else "No SLRU reads in this window.")
     for name, found in maps.items():
         rows = found.by_interval[-max(1, height // len(maps) - 4) :]
         most = max(map(max, rows))
-        yield Text(f"{name}: reads by page, a line an interval; darkest is {most:,.0f}", "bold")
-        stretch = (width - 8) // len(rows[0])
+        yield Text(f"{name}: reads by page, one line per interval; darkest is {most:,.0f}", "bold")
+        cell = (width - 8) // len(rows[0])
         ends = f"{found.first_page:,}", f"{found.last_page:,}"
-        yield Text(
-            f"pages  {ends[0]} {ends[1]:>{max(0, stretch * len(rows[0]) - len(ends[0]) - 1)}}"
-        )
+        yield Text(f"pages  {ends[0]} {ends[1]:>{max(0, cell * len(rows[0]) - len(ends[0]) - 1)}}")
         for age, row in zip(range(len(rows) - 1, -1, -1), rows, strict=True):
             label = f"{-age:>5}  " if age else "  now  "
-            yield Text.assemble((label, "dim"), (shades(row, most, stretch), "red"))
-        stretch = (width - 8) // len(found.by_bank)
-        yield Text.assemble("banks  ", (shades(found.by_bank, max(found.by_bank), stretch), "red"))
+            yield Text.assemble((label, "dim"), (shades(row, most, cell), "red"))
+        cell = (width - 8) // len(found.by_bank)
+        yield Text.assemble("banks  ", (shades(found.by_bank, max(found.by_bank), cell), "red"))
         share = max(found.by_bank) / sum(found.by_bank)
         unit = "bank" if found.banks == len(found.by_bank) else "range"
         yield Text(
@@ -160,7 +160,7 @@ def _heat(frame: Frame, width: int, height: int) -> Iterator[RenderableType]:
 
 
 def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
-    """The view of that name, for a screen of that size."""
+    """Render the view of that name for a screen of that size."""
     advice = frame.advice
     parts: list[RenderableType]
     height -= advice.header.only_sql and name in _BEYOND_SQL
@@ -177,17 +177,17 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     elif name == "blockers":
         traced = "waits" in advice.header.features and "waits" not in advice.shed_seconds
         none = "No lock waits in this window." if traced else "Waits were not traced throughout."
-        none = "Sums of whole minutes have no chains of locks." if advice.summed else none
+        none = "One-minute rollups have no lock chains." if advice.summed else none
         parts = [*islice(activity.blockers(advice), height)] or [none]
     elif name == "buffers":
         parts = list(_buffers(advice, height))
     elif name == "decoding":
         about_slots = [item for item in advice.findings if "slot" in item.evidence]
-        parts = [activity.finding(item, brief=True) for item in about_slots[:2]]
+        parts = [findings.finding(item, brief=True) for item in about_slots[:2]]
         parts += decoding.slots(advice, height // 3) if advice.slots else ["No logical slots seen."]
     else:
-        parts = [*map(activity.finding, advice.findings)] or ["No findings in this window."]
+        parts = [*map(findings.finding, advice.findings)] or ["No findings in this window."]
         parts += [Text(f"Note: {plain(note)}", "yellow") for note in advice.notes]
     if advice.header.only_sql and (unseen := _BEYOND_SQL.get(name)):
-        parts.insert(0, Text(f"SQL can't see {unseen}.", "dim", no_wrap=True, overflow="ellipsis"))
+        parts.insert(0, clipped(f"SQL can't see {unseen}.", style="dim"))
     return Group(*parts)

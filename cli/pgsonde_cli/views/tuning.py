@@ -19,12 +19,14 @@ from pgsonde_tuner.words import compact, duration
 from .advice.outlook import checks
 from .comparison import prediction_sentence
 from .printing import plain
-from .terminal import table
+from .terminal import show_notes, table
 
 __all__ = ["Line", "Outcome", "Report", "report_json", "show_proposal", "show_result"]
 
 
 class Outcome(StrEnum):
+    """How a run of `tune` ended."""
+
     NOTHING = "nothing_to_change"
     PROPOSED = "proposed"
     KEPT = "kept"
@@ -36,7 +38,7 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class Line:
-    """One setting. docs/tune-reference.md lists the statuses."""
+    """One setting that `tune` proposes or changed. docs/tune-reference.md has the statuses."""
 
     setting: str
     role: str | None
@@ -55,7 +57,7 @@ class Line:
 
 @dataclass
 class Report:
-    """It is filled in as `tune` goes along."""
+    """What `tune` proposed and what came of it, filled in as it runs."""
 
     journal: Path
     outcome: Outcome = Outcome.NOTHING
@@ -66,12 +68,12 @@ class Report:
     review: Review = field(default_factory=Review)
     notes: list[str] = field(default_factory=list)
     withheld: list[str] = field(default_factory=list)
-    """Why no value is proposed for some troubles that a setting could cure."""
+    """Sentences on why no value is proposed for a problem that a setting could fix."""
     owner_sql: list[str] = field(default_factory=list)
-    """Statements without which the owner's change would have no effect."""
+    """Statements that remove what would override a change made through Patroni or an operator."""
 
     def update(self, line: Line) -> None:
-        """A setting that was proposed keeps its old value as the server showed it."""
+        """Add a line, or update the status and note of the line for the same setting."""
         for at, each in enumerate(self.lines):
             if each.label == line.label:
                 self.lines[at] = replace(each, status=line.status, note=line.note or each.note)
@@ -79,6 +81,7 @@ class Report:
         self.lines.append(line)
 
     def having(self, *statuses: str) -> list[Line]:
+        """Return the lines that have one of these statuses."""
         return [line for line in self.lines if line.status in statuses]
 
 
@@ -95,7 +98,7 @@ _WAITS = {
 
 
 def _owners_form(owner: Owner, lines: Sequence[Line]) -> tuple[str, str]:
-    """What to do, and the text to do it with."""
+    """Return an instruction, and the command or manifest that makes the owner's change."""
     if owner is Owner.PATRONI:
         options = (f"--pg {shlex.quote(f'{line.setting}={line.after}')}" for line in lines)
         return "Run", f"patronictl edit-config {' '.join(options)}"
@@ -107,7 +110,7 @@ def _owners_form(owner: Owner, lines: Sequence[Line]) -> tuple[str, str]:
 
 
 def show_proposal(out: Console, report: Report) -> None:
-    """Before anything is changed."""
+    """Print the proposed changes, before any is made."""
     assert report.advice
     out.print(plain(report.advice.outlook.text), style="bold")
     for text in checks(report.advice):
@@ -134,12 +137,7 @@ def show_proposal(out: Console, report: Report) -> None:
             out.print("\n".join(report.owner_sql), soft_wrap=True)
         if report.owner is not Owner.PATRONI and any(line.takes == "restart" for line in owned):
             out.print("The operator will then restart the server by itself.", style="yellow")
-    _show_notes(out, report.notes)
-
-
-def _show_notes(out: Console, notes: Sequence[str]) -> None:
-    for note in notes:
-        out.print(f"Note: {plain(note)}", style="yellow")
+    show_notes(out, report.notes)
 
 
 def _performance_cells(performance: Performance) -> list[str]:
@@ -175,7 +173,7 @@ def _show_judgement(out: Console, judgement: Judgement, review: Review) -> None:
 
 
 def _result(line: Line, was_proposed: bool) -> str | None:
-    """The note of a line that was proposed in this run is its reason, which has been shown."""
+    """Return a sentence on what became of a setting, without repeating its proposal's note."""
     seen = "" if was_proposed or not line.note else f"{plain(line.note)} "
     again = "" if line.takes == "reload" else f" If it was in effect, that takes a {line.takes}."
     return {
@@ -190,7 +188,7 @@ def _result(line: Line, was_proposed: bool) -> str | None:
 
 
 def show_result(out: Console, report: Report, notes_shown: int = 0) -> None:
-    """After the changes."""
+    """Print the result of the trial, and what became of each setting."""
     if report.judgement:
         out.print()
         _show_judgement(out, report.judgement, report.review)
@@ -204,11 +202,11 @@ def show_result(out: Console, report: Report, notes_shown: int = 0) -> None:
         )
     if report.outcome in (Outcome.KEPT, Outcome.UNVERIFIED, Outcome.WAITING):
         out.print("pgsonde tune --undo takes it back.")
-    _show_notes(out, report.notes[notes_shown:])
+    show_notes(out, report.notes[notes_shown:])
 
 
 def report_json(report: Report) -> dict[str, Any]:
-    """The object that `tune --format json` prints."""
+    """Return the object that `tune --format json` prints."""
     judgement, owned = report.judgement, report.having("owned")
     return {
         "outcome": report.outcome,

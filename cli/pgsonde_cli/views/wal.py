@@ -35,12 +35,12 @@ def _side(pairs: Pairs, side: int) -> dict[str, Any]:
 
 
 def wal_json(pairs: Pairs) -> dict[str, Any] | None:
-    """Scripts depend on these keys. None unless WAL was measured."""
+    """Return each side's WAL as JSON, or None if WAL was not measured."""
     return {"a": _side(pairs, 0), "b": _side(pairs, 1)} if pairs[0][0].wal else None
 
 
 def show_wal(out: Console, pairs: Pairs) -> None:
-    """Each side's WAL, by record type."""
+    """Print each side's WAL by record type, if WAL was measured."""
     if (sides := wal_json(pairs)) is None:
         return
     a, b = sides["a"], sides["b"]
@@ -57,4 +57,4 @@ def show_wal(out: Console, pairs: Pairs) -> None:
     out.print(rows)
     first, second = a["bytes_per_transaction"], b["bytes_per_transaction"]
     change = f" ({second / first - 1:+.1%})" if first else ""
-    out.print(f"\nWAL bytes a transaction: A {first:,.1f}, B {second:,.1f}{change}.")
+    out.print(f"\nWAL bytes per transaction: A {first:,.1f}, B {second:,.1f}{change}.")

@@ -52,7 +52,7 @@ def comparison_json(pairs: Pairs) -> dict[str, Any]:
 
 def show_comparison(out: Console, pairs: Pairs) -> None:
     rows = table(
-        "", "PostgreSQL", ">median TPS", ">lowest", ">highest", ">SLRU reads a transaction"
+        "", "PostgreSQL", ">median TPS", ">lowest", ">highest", ">SLRU reads per transaction"
     )
     for side, label in enumerate("AB"):
         runs = [pair[side] for pair in pairs]

@@ -82,7 +82,7 @@ def test_a_range_that_sticks_out_is_cut_with_a_note(capsys):
         ("25:00", None, "hour must be"),
         ("13pm", None, "hour must be"),
         ("9999-01-01", None, "year is out of range"),
-        ("03:10+25", None, "no offset"),
+        ("03:10+25", None, "not a valid offset"),
         *((text, None, "not a time such as") for text in ("", "15min", "310", "3", "-15", "soon")),
         ("-3 parsecs", None, "not a time ago"),
         ("03:20", "03:10", "--to is not after --from"),

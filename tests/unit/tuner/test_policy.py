@@ -123,7 +123,7 @@ def test_the_root_comes_first_and_is_as_severe_as_its_effects(tmp_path):
     assert [(f.kind, f.severity, f.effect_of) for f in kept] == expected
     shown = text(scene)
     assert "It causes lock_wait, connections_exhausted." in shown
-    assert "See to sync_replication first." in shown and "pg_terminate_backend" not in shown
+    assert "Fix sync_replication first." in shown and "pg_terminate_backend" not in shown
 
 
 def test_faults_that_only_coincide_are_listed_by_cost():

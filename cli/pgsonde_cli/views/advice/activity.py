@@ -1,33 +1,28 @@
-"""Waits, queries, processes, lock chains and findings, as `advise` and `top` both show them."""
+"""The tables of waits, queries and processes, and the lock chains, for `advise` and `top`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
 from pgsonde_probes.sql.text.grouping import without_columns
-from pgsonde_tuner import Advice, Finding
+from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.summary import Tally, Usage, ranked_queries
 from pgsonde_tuner.activity.usage import error_seconds
 from pgsonde_tuner.words import compact, duration
 
 from ..printing import plain
-from ..terminal import elastic, sparkline, table
-from .findings import cost, course, labelled_queries, standing
-from .outlook import STYLES
+from ..terminal import clipped, sparkline, table
 
 __all__ = [
     "LEGEND",
     "ORDERS",
     "RUNNING",
     "about",
-    "action_parts",
     "backends",
     "blockers",
     "error",
-    "finding",
     "listed_waits",
     "queries",
     "query_label",
@@ -37,45 +32,47 @@ __all__ = [
     "waits",
 ]
 
-LEGEND = "~ sampled; the error is that of the row's sum. The other figures were counted."
-RUNNING = "Running is on a CPU, queued for one, or in the kernel: SQL can't tell."
+LEGEND = "~ marks sampled figures; the error is for the row's total. The others were counted."
+RUNNING = "Running means on a CPU, queued for one, or in the kernel: SQL can't tell which."
 ORDERS = ("time", "count", "name")
+_ROOTS = {None: "Short waits, or unknown holder", 0: "Prepared transaction"}
 _COLUMN_CHARACTERS = 16
 _LATENCY_SCALE = "1µs  1ms  1s"  # a column is two buckets, a factor of four
 
 
-def _ordered(items: Sequence[tuple[str, float, float, list[str]]], order: str) -> list[list[str]]:
-    """Each item is a name, a time, a count and the row to show."""
-    keys: dict[str, Callable[[tuple[str, float, float, list[str]]], tuple[float, str]]] = {
-        "time": lambda item: (-item[1], item[0]),
-        "count": lambda item: (-item[2], item[0]),
-        "name": lambda item: (0, item[0].lower()),
-    }
-    return [item[3] for item in sorted(items, key=keys[order])]
+class _Row(NamedTuple):
+    """A table's row: what it can be sorted by, and its cells by their column's header."""
+
+    name: str
+    seconds: float
+    number: int
+    cells: dict[str, str]
 
 
-def _filled(result: Table, rows: Sequence[Sequence[str]]) -> Table:
-    for row in rows:
-        result.add_row(*row)
-    return result
+_SORT_KEYS: dict[str, Callable[[_Row], tuple[float, str]]] = {
+    "time": lambda row: (-row.seconds, row.name),
+    "count": lambda row: (-row.number, row.name),
+    "name": lambda row: (0, row.name.lower()),
+}
 
 
-def _time(seconds: float | None) -> str:
-    return duration(seconds) if seconds else ""
+def _sorted_table(columns: Sequence[str], rows: Iterable[_Row], order: str, limit: int) -> Table:
+    shown = sorted(rows, key=_SORT_KEYS[order])[:limit]
+    return table(*columns, rows=([row.cells[column] for column in columns] for row in shown))
 
 
-def about(seconds: float, variance: float) -> str:
-    """A time, marked if it was sampled."""
+def about(seconds: float, variance: float = 0) -> str:
+    """Return a time, with ~ in front if it was sampled. Zero gives an empty string."""
     return f"{'~' * bool(variance)}{duration(seconds)}" if seconds else ""
 
 
 def error(seconds: float, variance: float) -> str:
-    """A sampled time's error, as a share of it."""
+    """Return a sampled time's error as a percentage, or an empty string if it was counted."""
     return f"±{min(1, error_seconds(variance) / seconds):.0%}" if seconds and variance else ""
 
 
 def time_summary(advice: Advice) -> str:
-    """One line: the time on a CPU, queued for one, and waiting."""
+    """Return one line with the total time on a CPU, queued for one, and waiting."""
     if "waits" not in advice.header.features:
         return "Waits were not traced."
     total, tells_cpu = advice.activity.total, advice.header.tells_cpu
@@ -92,7 +89,7 @@ def time_summary(advice: Advice) -> str:
 
 
 def visibility(advice: Advice) -> str | None:
-    """A line on a patched standby's visibility cache."""
+    """Return one line on a patched standby's visibility cache, or None if it has none."""
     if (report := advice.visibility) is None:
         return None
     return (
@@ -102,14 +99,14 @@ def visibility(advice: Advice) -> str | None:
 
 
 def wait_events(advice: Advice) -> list[tuple[str, Tally, Tally]]:
-    """Each with its time asleep and its time on a CPU, the costliest first."""
+    """Return each wait event with its time asleep and its time on a CPU, costliest first."""
     asleep, busy = advice.activity.total.waits, advice.activity.total.busy
     both = [(e, asleep.get(e, Tally()), busy.get(e, Tally())) for e in {**asleep, **busy}]
     return sorted(both, key=lambda item: -item[1].ns - item[2].ns)
 
 
 def listed_waits(advice: Advice) -> list[tuple[str, Tally, Tally]]:
-    """Those that waits() has a row for."""
+    """Return the wait events that get a row in the table of waits."""
     sampled = advice.activity.sampled_seconds
     return [item for item in wait_events(advice) if sampled or item[1].count or item[1].ns]
 
@@ -118,7 +115,7 @@ def _wait_row(event: str, asleep: Tally, busy: Tally) -> dict[str, str]:
     pairs = [sum(asleep.histogram[at : at + 2]) for at in range(0, len(asleep.histogram), 2)]
     p99 = asleep.quantile_seconds(0.99)
     return {
-        "wait event": plain(event),
+        "*wait event": plain(event),
         ">count": f"{asleep.count:,}",
         ">time": about(asleep.seconds, asleep.variance),
         ">on CPU": about(busy.seconds, busy.variance),
@@ -129,26 +126,21 @@ def _wait_row(event: str, asleep: Tally, busy: Tally) -> dict[str, str]:
 
 
 def waits(advice: Advice, limit: int, order: str = "time") -> Table:
-    """The table of wait events. 80 columns have no room for both counts and samples."""
+    """Return the table of wait events. To fit 80 columns, it has counts only without samples."""
     activity = advice.activity
     sampled = bool(activity.sampled_seconds)
-    columns = ["wait event", *([">time", ">on CPU", ">error"] if sampled else [">count", ">time"])]
+    columns = ["*wait event", *([">time", ">on CPU", ">error"] if sampled else [">count", ">time"])]
     columns = [each for each in columns if advice.header.tells_cpu or each != ">on CPU"]
     columns += [">99%", _LATENCY_SCALE] * (not activity.is_all_sampled)
-    items = [
-        (
-            event,
-            slept.seconds + ran.seconds * sampled,
-            slept.count,
-            [*map(_wait_row(event, slept, ran).__getitem__, columns)],
-        )
-        for event, slept, ran in listed_waits(advice)
-    ]
-    return _filled(elastic(table(*columns), 0), _ordered(items, order)[:limit])
+    rows = (
+        _Row(name, slept.seconds + ran.seconds * sampled, slept.count, _wait_row(name, slept, ran))
+        for name, slept, ran in listed_waits(advice)
+    )
+    return _sorted_table(columns, rows, order, limit)
 
 
 def query_label(usage: Usage) -> str:
-    """The query's text, or what stands for it outside a statement."""
+    """Return the query's text, or a placeholder for time outside any statement."""
     who = usage.who
     return plain(
         without_columns(who.text or "", _COLUMN_CHARACTERS)
@@ -156,71 +148,70 @@ def query_label(usage: Usage) -> str:
     )
 
 
-def _query_row(advice: Advice, usage: Usage, who: bool) -> dict[str, str]:
+def _query_row(advice: Advice, usage: Usage, who: bool) -> _Row:
     label = query_label(usage)
     if who:
         names = (usage.who.role, usage.who.database, usage.who.application)
         label += f"\n  {plain(' / '.join(filter(None, names)) or usage.who.backend_type or '')}"
         if counted := advice.calls.get(usage.who):
             label += f", {compact(counted[0])}/s of {duration(counted[1])}"
-    return {
+    cells = {
         ">CPU": about(usage.cpu_ns / 1e9, usage.cpu_variance),
         ">queued": about(usage.queued_ns / 1e9, usage.queued_variance),
         ">running": about(usage.running_seconds, usage.cpu_variance),
         ">waiting": about(usage.wait_seconds, usage.wait_variance),
         ">error": error(usage.seconds, usage.variance),
         ">SLRU reads": f"{usage.reads.total():,}" if usage.reads else "",
-        ">SLRU I/O": _time(usage.io_seconds),
-        "query": label,
+        ">SLRU I/O": about(usage.io_seconds),
+        "*query": label,
     }
+    return _Row(label, usage.seconds, usage.reads.total(), cells)
 
 
 def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) -> Table:
-    """The table of queries."""
-    columns = [">SLRU reads", ">SLRU I/O", ">waiting", "query"]
+    """Return the table of queries. `who` adds a line with the role, database and application."""
+    columns = [">SLRU reads", ">SLRU I/O", ">waiting", "*query"]
     if "query_cpu" in advice.header.features:
         reads = [">SLRU reads"] * bool(advice.activity.total.reads)
-        running = [">CPU", ">queued"] if advice.header.tells_cpu else [">running"]
-        columns = [*running, ">waiting", ">error", *reads, "query"]
+        columns = [*_cpu_columns(advice), ">waiting", ">error", *reads, "*query"]
     ranked = ranked_queries(advice.activity)[: limit if order == "time" else 1000]
-    items = [
-        (row["query"], usage.seconds, usage.reads.total(), [row[column] for column in columns])
-        for usage in ranked
-        if (row := _query_row(advice, usage, who))
-    ]
-    return _filled(elastic(table(*columns), len(columns) - 1), _ordered(items, order)[:limit])
+    return _sorted_table(columns, (_query_row(advice, each, who) for each in ranked), order, limit)
+
+
+def _cpu_columns(advice: Advice) -> list[str]:
+    return [">CPU", ">queued"] if advice.header.tells_cpu else [">running"]
+
+
+def _backend_row(pid: int, usage: Usage) -> _Row:
+    name = plain(usage.who.application or usage.who.backend_type or "")
+    cells = {
+        ">PID": str(pid),
+        "who": name[:16],
+        ">CPU": about(usage.cpu_ns / 1e9),
+        ">queued": about(usage.queued_ns / 1e9),
+        ">running": about(usage.running_seconds, usage.cpu_variance),
+        ">waiting": about(usage.wait_seconds, usage.wait_variance),
+        "*mostly on": plain(max(usage.waits, key=lambda event: usage.waits[event].ns, default="")),
+    }
+    count = sum(tally.count for tally in usage.waits.values())
+    return _Row(name, usage.running_seconds + usage.wait_seconds, count, cells)
 
 
 def backends(advice: Advice, limit: int, order: str = "time") -> Table:
-    """The table of processes."""
-    items, tells_cpu = [], advice.header.tells_cpu
-    for pid, usage in advice.activity.backends.items():
-        worst = max(usage.waits, key=lambda event: usage.waits[event].ns, default="")
-        name = plain(usage.who.application or usage.who.backend_type or "")
-        times = (usage.cpu_ns / 1e9, usage.queued_ns / 1e9, usage.wait_seconds)
-        waited = about(usage.wait_seconds, usage.wait_variance)
-        ran = map(_time, times[:2]) if tells_cpu else [about(sum(times[:2]), usage.cpu_variance)]
-        row = [str(pid), name[:16], *ran, waited, plain(worst)]
-        items.append((name, sum(times), sum(t.count for t in usage.waits.values()), row))
-    running = [">CPU", ">queued"] if tells_cpu else [">running"]
-    result = elastic(table(">PID", "who", *running, ">waiting", "mostly on"), 3 + len(running))
-    return _filled(result, _ordered(items, order)[:limit])
+    """Return the table of processes."""
+    columns = [">PID", "who", *_cpu_columns(advice), ">waiting", "*mostly on"]
+    rows = (_backend_row(pid, usage) for pid, usage in advice.activity.backends.items())
+    return _sorted_table(columns, rows, order, limit)
 
 
 def blockers(advice: Advice) -> Iterator[Text]:
-    """Each root blocker, with those who wait for it indented below."""
+    """Yield a line for each root blocker, followed by indented lines for its waiters."""
     for blockage in advice.blockages:
         root, session = blockage.root, blockage.session
-        title = {None: "Short waits, or holder unseen", 0: "Prepared transaction"}.get(
-            root, f"PID {root}"
-        )
-        details = (
-            (session.gid, session.application, session.state, session.query) if session else ()
-        )
-        price = f" cost {about(blockage.ns / 1e9, blockage.variance) or duration(0)}  " + plain(
-            " | ".join(filter(None, details))
-        )
-        yield Text.assemble((title, "bold"), price, no_wrap=True, overflow="ellipsis")
+        cost = about(blockage.ns / 1e9, blockage.variance) or duration(0)
+        details = session and (session.gid, session.application, session.state, session.query)
+        about_session = plain(" | ".join(filter(None, details or ())))
+        yield clipped((_ROOTS.get(root, f"PID {root}"), "bold"), f" cost {cost}  {about_session}")
         left = dict(blockage.links)
         stack = [(root, 0)]
         while stack or left:
@@ -230,34 +221,5 @@ def blockers(advice: Advice) -> Iterator[Text]:
             if depth and link:
                 on = f" on {link.relation}" if link.relation else f" ({link.event})"
                 line = f"{'  ' * min(depth, 8)}{link.pid} wants {link.mode}{on}  {link.query or ''}"
-                yield Text(plain(line), no_wrap=True, overflow="ellipsis")
+                yield clipped(plain(line))
             stack += [(other, depth + 1) for other, each in left.items() if pid in each.blockers]
-
-
-def action_parts(item: Finding, lead: str = "Do: ") -> list[tuple[Text, bool]]:
-    """The action's prose and statements in turn, each with whether it is a statement."""
-    parts, rest = [], item.action
-    lead = lead and (f"See to {item.effect_of} first. Then: " if item.effect_of else lead)
-    for statement in item.statements:
-        before, _, rest = rest.partition(statement)
-        parts += [(before, False), (statement, True)]
-    parts.append((rest, False))
-    texts = [(Text(plain(text.strip())), is_sql) for text, is_sql in parts if text.strip()]
-    return [(Text.assemble((lead, "bold"), text), is_sql) for text, is_sql in texts[:1]] + texts[1:]
-
-
-def finding(item: Finding, brief: bool = False, with_action: bool = True) -> RenderableType:
-    """One finding, for a terminal."""
-    title = Text.assemble(
-        (item.kind, STYLES[item.severity]), f" cost {cost(item)}, {standing(item)}"
-    )
-    if brief:
-        return Text.assemble(title, f": {plain(item.summary)}", no_wrap=True, overflow="ellipsis")
-    lines = [Text(course(item), "dim"), Text(plain(item.summary))]
-    lines += [
-        Text.assemble(f"{label}: ", (plain(text), "cyan"), no_wrap=True, overflow="ellipsis")
-        for label, text in labelled_queries(item)
-    ]
-    if with_action:
-        lines += [part for part, _ in action_parts(item)]
-    return Group(title, Padding(Group(*lines), (0, 0, 0, 2), expand=False))

@@ -20,13 +20,13 @@ from pgsonde_tuner.words import iso
 
 from .decoding import slot_json
 
-__all__ = ["advice_json", "finding_json"]
+__all__ = ["advice_json", "finding_json", "span_json"]
 
 _MAX_LISTED = 2000
 
 
 def advice_json(advice: Advice) -> dict[str, Any]:
-    """The object that `advise --format json` prints. Its keys are a released interface."""
+    """Return the object that `advise --format json` prints."""
     header, oldest = advice.header, advice.oldest_transaction
     activity = advice.activity
     queries = ranked_queries(activity) if "queries" in header.features else []
@@ -43,11 +43,8 @@ def advice_json(advice: Advice) -> dict[str, Any]:
             "in_recovery": advice.in_recovery,
         },
         "started_at": advice.span[0],
-        "start": iso(advice.span[0]),
-        "end": iso(advice.span[1]),
-        "gaps": [
-            {"start": iso(start), "end": iso(end)} for start, end in advice.gaps[:_MAX_LISTED]
-        ],
+        **span_json(*advice.span),
+        "gaps": [span_json(*gap) for gap in advice.gaps[:_MAX_LISTED]],
         "summed": advice.summed,
         "cache_seconds": advice.cache_seconds,
         "seconds": advice.seconds,
@@ -114,6 +111,11 @@ def advice_json(advice: Advice) -> dict[str, Any]:
     }
 
 
+def span_json(start: float, end: float) -> dict[str, str]:
+    """Return two Unix times as the keys `start` and `end`, in ISO 8601."""
+    return {"start": iso(start), "end": iso(end)}
+
+
 def _cpu(advice: Advice, usage: Usage, feature: str) -> dict[str, float | None]:
     times = {"cpu_seconds": usage.cpu_ns, "run_queue_seconds": usage.queued_ns}
     if not advice.header.tells_cpu:
@@ -128,23 +130,23 @@ def _cpu_errors(advice: Advice, usage: Usage) -> dict[str, float]:
 
 
 def _histogram(tally: Tally) -> dict[str, int]:
-    """Keyed by each bucket's upper edge in microseconds."""
+    """Return the counts of a histogram, keyed by each bucket's upper edge in microseconds."""
     return {str(2 << bucket): count for bucket, count in enumerate(tally.histogram) if count}
 
 
 def _sampled(**variances: float) -> dict[str, float]:
-    """The error of each figure that was sampled. The others were counted."""
+    """Return the error of each figure that has a variance. The others were counted."""
     return {key: error_seconds(variance) for key, variance in variances.items() if variance}
 
 
 def finding_json(finding: Finding) -> dict[str, Any]:
+    """Return a finding as `advise` and `history` print it in JSON."""
     fields = dict(vars(finding))
     error, measured, peak = fields.pop("error_seconds"), finding.measured, finding.peak
     return fields | {
-        "start": iso(finding.start),
-        "end": iso(finding.end),
+        **span_json(finding.start, finding.end),
         "peak": peak and {"time": iso(peak.time), "load": peak.load},
-        "measured": measured and {"start": iso(measured[0]), "end": iso(measured[1])},
+        "measured": measured and span_json(*measured),
         "sampled": {} if error is None else {"seconds": error},
     }
 

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from rich.console import Console, Group
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -13,8 +13,8 @@ from pgsonde_tuner.activity.summary import ranked_queries
 from pgsonde_tuner.words import amount, duration, moment
 
 from ..printing import plain
-from ..terminal import elastic, table
-from . import activity, buffers, decoding
+from ..terminal import indented, show_notes, table
+from . import activity, buffers, decoding, findings
 from .buffers import VERDICT_STYLES
 from .outlook import STYLES, checks, where_time_went
 from .settings import steps, way_back
@@ -27,11 +27,10 @@ _FINDINGS_IN_FULL, _FINDINGS_LISTED = 12, 100
 
 
 def show_advice(out: Console, advice: Advice) -> None:
-    """What `advise` prints by default."""
-    _show_window(out, advice)
+    """Print the advice as `advise` does by default."""
+    _show_summary(out, advice)
     _show_causes(out, advice)
-    out.print()
-    out.print(_overview(advice))
+    _paragraph(out, _overview(advice))
     quiet: dict[tuple[Verdict, str], list[str]] = {}
     for name, cache in sorted(advice.slrus.items(), key=lambda item: -item[1].counts.read_ns):
         if has_curve(cache):
@@ -39,13 +38,8 @@ def show_advice(out: Console, advice: Advice) -> None:
         else:
             quiet.setdefault((cache.verdict, cache.reason), []).append(name)
     for (verdict, reason), names in quiet.items():
-        out.print()
-        out.print(
-            _heading(
-                "All SLRU caches" if len(names) == len(advice.slrus) else ", ".join(names), verdict
-            )
-        )
-        out.print(_indented(reason))
+        title = "All SLRU caches" if len(names) == len(advice.slrus) else ", ".join(names)
+        _show_verdict(out, title, verdict, reason)
     _show_buffers(out, advice)
     for step, lines in steps(advice):
         out.print(f"\n{plain(step)}", style="bold")
@@ -56,34 +50,30 @@ def show_advice(out: Console, advice: Advice) -> None:
 
 
 def _show_buffers(out: Console, advice: Advice) -> None:
-    """One that had no misses, and has nothing to spare, needs no more than its row."""
+    """Print the table of the other buffers, and the verdict on each that needs a comment."""
     shared = advice.buffers.shared
-    out.print()
-    out.print(buffers.overview(advice.buffers))
+    _paragraph(out, buffers.overview(advice.buffers))
     alike: dict[tuple[Verdict, str], list[str]] = {}
     for each in advice.buffers:
         said = buffers.sentences(each)
         if each.verdict is not Verdict.KEEP or each.seconds or said[1:]:
             alike.setdefault((each.verdict, " ".join(said)), []).append(each.setting)
     for (verdict, text), names in alike.items():
-        out.print()
-        out.print(_heading(", ".join(names), verdict))
-        out.print(_indented(plain(text)))
+        _show_verdict(out, ", ".join(names), verdict, plain(text))
         if names[0] == shared.setting and buffers.has_curve(shared):
-            out.print(_indented(buffers.curve(shared, "#" if out.options.ascii_only else "█")))
+            out.print(indented(buffers.curve(shared, "#" if out.options.ascii_only else "█")))
             for part in buffers.details(shared, _ROWS_SHOWN):
-                out.print()
-                out.print(Padding(part, (0, 0, 0, 2)))
+                _paragraph(out, Padding(part, (0, 0, 0, 2)))
 
 
 def has_curve(cache: CacheAdvice) -> bool:
-    """Whether it had reads, or would have at a smaller size."""
+    """Return whether the cache had reads, or would have had some at a smaller size."""
     read = cache.counts.reads or cache.recommendation or any(p.min_reads for p in cache.curve)
     return bool(cache.curve and read)
 
 
 def server_title(advice: Advice) -> str:
-    """Names the server that the advice is on."""
+    """Return a title with the server's version, role and location."""
     header = advice.header
     role = {True: " standby", False: " primary", None: ""}[advice.in_recovery]
     version = (advice.server_version or str(header.major_version)).partition(" ")[0]
@@ -92,7 +82,7 @@ def server_title(advice: Advice) -> str:
     return plain(f"PostgreSQL {version}{role} on {header.host}, {header.data_directory}")
 
 
-def _show_window(out: Console, advice: Advice) -> None:
+def _show_summary(out: Console, advice: Advice) -> None:
     out.print(server_title(advice), style="bold")
     facts = [f"{duration(advice.seconds)} from {moment(advice.span[0])}"]
     if advice.xids_per_second is not None:
@@ -109,12 +99,11 @@ def _show_window(out: Console, advice: Advice) -> None:
         age = f"{duration(oldest.seconds)}, " if oldest.seconds else ""
         state = f" ({oldest.state})" if oldest.state else ""
         out.print(plain(f"Oldest writer: {who}{state}, {age}{oldest.xid_age:,} XIDs old"))
-    for note in advice.notes:
-        out.print(f"Note: {plain(note)}", style="yellow")
+    show_notes(out, advice.notes)
 
 
 def verdict_text(cache: CacheAdvice) -> Text:
-    """The verdict in a few words, for a table's cell."""
+    """Return a cache's verdict in a few words, for a table's cell."""
     verdict = Text(cache.verdict, VERDICT_STYLES[cache.verdict])
     if cache.recommendation and cache.configurable:
         verdict.append(f" to {'~' * bool(cache.estimate)}{cache.recommendation.point.buffers}")
@@ -122,24 +111,23 @@ def verdict_text(cache: CacheAdvice) -> Text:
 
 
 def _show_findings(out: Console, advice: Advice) -> None:
-    """Those past the first few, and a root's effects past its first, get a line each."""
+    """Print the first findings in full. Later ones, and repeated effects, get one line each."""
     in_full, before = 0, None
     for finding in advice.findings[:_FINDINGS_LISTED]:
         repeats = bool(finding.effect_of and before and before.effect_of)
         before = finding
         if repeats or in_full == _FINDINGS_IN_FULL:
-            out.print(activity.finding(finding, brief=True))
+            out.print(findings.finding(finding, brief=True))
             continue
         in_full += 1
-        out.print()
-        out.print(activity.finding(finding, with_action=False))
-        for part, is_statement in activity.action_parts(finding):
+        _paragraph(out, findings.finding(finding, with_action=False))
+        for part, is_statement in findings.action_parts(finding):
             if is_statement:  # on one line, however narrow the terminal, so that it can be copied
                 out.print(f"    {part.plain}", style="cyan", soft_wrap=True)
             else:
-                out.print(_indented(part))
+                out.print(indented(part))
     if (more := len(advice.findings) - _FINDINGS_LISTED) > 0:
-        out.print(f"\n{more:,} more cost less. Narrow the range, or see --format json.")
+        out.print(f"\n{more:,} smaller ones are not shown. Narrow the range, or use --format json.")
 
 
 def _show_causes(out: Console, advice: Advice) -> None:
@@ -149,32 +137,27 @@ def _show_causes(out: Console, advice: Advice) -> None:
     if activity.listed_waits(advice):
         out.print(activity.waits(advice, _ROWS_SHOWN))
     if "queries" in advice.header.features and ranked_queries(advice.activity):
-        out.print()
-        out.print(activity.queries(advice, _ROWS_SHOWN))
+        _paragraph(out, activity.queries(advice, _ROWS_SHOWN))
     if "query_cpu" in advice.header.features and ranked_queries(advice.activity):
         out.print(activity.LEGEND, style="dim")
     if line := activity.visibility(advice):
-        out.print()
-        out.print(line)
+        _paragraph(out, line)
     if advice.slots:
-        out.print()
-        out.print(Group(*decoding.slots(advice, _ROWS_SHOWN)))
+        _paragraph(out, Group(*decoding.slots(advice, _ROWS_SHOWN)))
     if creators := multixact_creators(advice.activity)[:_ROWS_SHOWN]:
-        made = elastic(table(">multixacts", ">members", "created by"), 2)
+        made = table(">multixacts", ">members", "*created by")
         for usage in creators:
             text = activity.query_label(usage)
             made.add_row(f"{usage.multixacts_created:,}", f"{usage.members_created:,}", text)
-        out.print()
-        out.print(made)
+        _paragraph(out, made)
     if advice.blockages and any(finding.kind == "lock_wait" for finding in advice.findings):
-        out.print()
-        out.print(Group(*islice(activity.blockers(advice), 3 * _ROWS_SHOWN)))
+        _paragraph(out, Group(*islice(activity.blockers(advice), 3 * _ROWS_SHOWN)))
 
 
 def _overview(advice: Advice) -> Table:
     timed = not advice.activity.is_all_sampled
     result = table(
-        "cache", ">buffers", ">hits", ">reads", ">writes", *[">a read"] * timed, "verdict"
+        "cache", ">buffers", ">hits", ">reads", ">writes", *[">per read"] * timed, "verdict"
     )
     for name, cache in advice.slrus.items():
         counts = cache.counts
@@ -189,24 +172,26 @@ def _overview(advice: Advice) -> Table:
     return result
 
 
-def _heading(title: str, verdict: Verdict) -> Text:
-    return Text.assemble((f"{title}: ", "bold"), (verdict, VERDICT_STYLES[verdict]))
+def _show_verdict(out: Console, title: str, verdict: Verdict, reason: str) -> None:
+    _paragraph(out, Text.assemble((f"{title}: ", "bold"), (verdict, VERDICT_STYLES[verdict])))
+    out.print(indented(reason))
 
 
-def _indented(content: str | Table | Text) -> Padding:
-    return Padding(content, (0, 0, 0, 2), expand=False)
+def _paragraph(out: Console, content: RenderableType) -> None:
+    """Print the content after a blank line."""
+    out.print()
+    out.print(content)
 
 
 def _show_cache(out: Console, cache: CacheAdvice) -> None:
-    out.print()
-    out.print(_heading(cache.cache.name, cache.verdict))
-    out.print(_indented(" ".join([cache.reason, *consequences(cache)])))
+    reason = " ".join([cache.reason, *consequences(cache)])
+    _show_verdict(out, cache.cache.name, cache.verdict, reason)
     curve = table(">buffers", ">memory", ">reads", "", ">time saved", "")
     for point in cache.curve:
         _add_point(curve, cache, point, "#" if out.options.ascii_only else "█")
-    out.print(_indented(curve))
+    out.print(indented(curve))
     if any(not point.exact and point.predicted_reads for point in cache.curve):
-        out.print(_indented(Text("~ an estimate, which is less exact than the other rows", "dim")))
+        out.print(indented(Text("~ an estimate, which is less exact than the other rows", "dim")))
 
 
 def _add_point(curve: Table, cache: CacheAdvice, point: CurvePoint, block: str) -> None:
@@ -230,7 +215,7 @@ def _add_point(curve: Table, cache: CacheAdvice, point: CurvePoint, block: str) 
 
 
 def consequences(cache: CacheAdvice) -> list[str]:
-    """Sentences on what the recommended size would mean."""
+    """Return sentences on what the recommended size costs and what it holds."""
     advised = cache.recommendation
     if advised is None:
         return []
@@ -248,7 +233,7 @@ def consequences(cache: CacheAdvice) -> list[str]:
     if advised.point.buffers > advised.needed_buffers:
         sentences.append(
             f"{advised.needed_buffers:,} would do for this window; the rest is headroom, as the "
-            f"working set grows by {cache.growth_pages_per_second:.2g} pages a second."
+            f"working set grows by {cache.growth_pages_per_second:.2g} pages per second."
         )
     if advised.limited_by_max_memory:
         sentences.append("Without --max-memory it would be larger.")
@@ -256,8 +241,8 @@ def consequences(cache: CacheAdvice) -> list[str]:
         holds = f"It holds {advised.holds_entries:,} {cache.cache.holds}"
         if advised.survives_seconds:
             sentences.append(
-                f"{holds}: at {cache.entries_per_second:,.0f} a second, it survives a transaction "
-                f"of up to {duration(advised.survives_seconds)}."
+                f"{holds}: at {cache.entries_per_second:,.0f} per second, it survives a "
+                f"transaction of up to {duration(advised.survives_seconds)}."
             )
         else:
             why = "The window used none" if cache.entries_per_second == 0 else "SQL gave no rate"

@@ -1,4 +1,4 @@
-"""shared_buffers, wal_buffers and temp_buffers, for a person."""
+"""The advice on shared_buffers, wal_buffers and temp_buffers, as text."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from pgsonde_tuner.buffer_advice import BufferAdvice, BufferPoint, Buffers, Read
 from pgsonde_tuner.words import amount, duration
 
 from ..printing import one_line, plain
-from ..terminal import elastic, table
+from ..terminal import table
 
 __all__ = [
     "VERDICT_STYLES",
@@ -39,17 +39,18 @@ _BAR_WIDTH = 22
 
 
 def memory(buffers: int | None) -> str:
+    """Return a number of 8 kB buffers as a size, or "?" if it is not known."""
     return "?" if buffers is None else amount(buffers * PAGE_BYTES)
 
 
 def verdict_text(advice: BufferAdvice) -> Text:
-    """The verdict in a few words, for a table's cell."""
+    """Return the verdict on a setting in a few words, for a table's cell."""
     to = f" to {memory(advice.recommended_buffers)}" if advice.recommended_buffers else ""
     return Text(f"{advice.verdict}{to}", VERDICT_STYLES[advice.verdict])
 
 
 def misses(buffers: Buffers) -> list[tuple[BufferAdvice, str]]:
-    """Each with how often it was too small."""
+    """Return each setting's advice, with its number of reads or fills as text."""
     shared, wal, temp = buffers
     return [
         (shared, "?" if shared.reads is None else f"{shared.reads:,} reads"),
@@ -59,6 +60,7 @@ def misses(buffers: Buffers) -> list[tuple[BufferAdvice, str]]:
 
 
 def overview(buffers: Buffers) -> Table:
+    """Return a table with a row for each of the three settings."""
     result = table("setting", ">size", ">misses", ">their time", "verdict")
     for each, count in misses(buffers):
         time = duration(each.seconds) if each.seconds else ""
@@ -67,12 +69,12 @@ def overview(buffers: Buffers) -> Table:
 
 
 def has_curve(shared: SharedAdvice) -> bool:
-    """Whether it had enough reads to replay."""
+    """Return whether shared_buffers had enough reads to predict other sizes."""
     return shared.seconds is not None
 
 
 def sentences(advice: BufferAdvice) -> list[str]:
-    """The reason for the verdict, and what follows from it."""
+    """Return sentences with the reason for the verdict, and its consequences."""
     more = list(_on_shared(advice)) if isinstance(advice, SharedAdvice) else []
     if advice.recommended_buffers and advice.limited_by:
         more.append(f"More would help, but {advice.limited_by.words} doesn't allow it.")
@@ -98,7 +100,7 @@ def _on_shared(shared: SharedAdvice) -> Iterator[str]:
 
 
 def saved(shared: SharedAdvice, point: BufferPoint) -> str:
-    """The time that this size would save."""
+    """Return the time that shared_buffers would save at the point's size."""
     if point.buffers == shared.current_buffers or point.predicted_reads is None:
         return ""
     if (seconds := point.seconds_saved) is None:
@@ -107,6 +109,7 @@ def saved(shared: SharedAdvice, point: BufferPoint) -> str:
 
 
 def curve(shared: SharedAdvice, block: str = "█") -> Table:
+    """Return a table of the predicted reads at each size, with bars drawn in `block`."""
     result = table(">size", ">reads", "", ">disk waits", ">time saved", "")
     for point in shared.curve:
         marks = {shared.recommended_buffers: "advised", shared.current_buffers: "now"}
@@ -129,6 +132,7 @@ def curve(shared: SharedAdvice, block: str = "█") -> Table:
 
 
 def reader_label(reader: Reader) -> str:
+    """Return a reader's statement, or a placeholder with its kind of process."""
     if reader.text:
         return one_line(without_columns(reader.text, 16))
     if reader.backend_type == "io worker":
@@ -137,12 +141,12 @@ def reader_label(reader: Reader) -> str:
 
 
 def details(shared: SharedAdvice, rows: int) -> Iterator[RenderableType]:
-    """What is read, and for whom. Both are sampled."""
-    relations = elastic(table(">reads", ">error", ">size", "table or index"), 3)
+    """Yield tables of the relations and the statements with the most sampled reads."""
+    relations = table(">reads", ">error", ">size", "*table or index")
     for each in shared.relations[:rows]:
         name = plain(f"{each.name} in {each.database}" if each.database else each.name)
         relations.add_row(f"~{each.reads:,}", f"±{each.error:,}", amount(each.size_bytes), name)
-    readers = elastic(table(">reads", ">error", ">time", "read by"), 3)
+    readers = table(">reads", ">error", ">time", "*read by")
     for reader in shared.queries[:rows]:
         cells = f"~{reader.reads:,}", f"±{reader.error:,}", duration(reader.seconds)
         readers.add_row(*cells, reader_label(reader))

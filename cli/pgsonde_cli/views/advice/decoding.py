@@ -1,11 +1,10 @@
-"""Replication slots, for a person and for a program."""
+"""Logical replication slots, as text and as JSON."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
 from pgsonde_probes.recording.model import Header, Recording
@@ -15,7 +14,7 @@ from pgsonde_tuner.activity.slots import SlotReport
 from pgsonde_tuner.words import amount, duration
 
 from ..printing import plain
-from ..terminal import elastic, table
+from ..terminal import indented, table
 
 __all__ = ["ONLY_PATCHED", "details", "slot_event", "slot_json", "slot_line", "slots"]
 
@@ -31,7 +30,7 @@ def _largest_spills(slot: SlotReport) -> list[tuple[int, Spill]]:
 
 
 def slot_json(slot: SlotReport, header: Header) -> dict[str, Any]:
-    """Scripts depend on these keys."""
+    """Return a slot's report as JSON. Scripts depend on these keys."""
     decoder, latest = slot.decoder, slot.latest
     traced = {
         "cpu_seconds": decoder.cpu_seconds,
@@ -79,7 +78,7 @@ def slot_json(slot: SlotReport, header: Header) -> dict[str, Any]:
 
 
 def slot_event(slot: SlotReport, recording: Recording) -> dict[str, Any]:
-    """For one interval."""
+    """Return a slot's report on one interval, as an event of `trace decoding`."""
     start = recording.header.started_at + recording.intervals[0].start_ns / 1e9
     return {"time": start, "seconds": recording.seconds, **slot_json(slot, recording.header)}
 
@@ -95,6 +94,7 @@ def _spills(fields: dict[str, Any], limit: int) -> str:
 
 
 def details(fields: dict[str, Any]) -> Iterator[str]:
+    """Yield phrases on what a slot's decoder did, from the result of `slot_json`."""
     if fields["cpu_seconds"]:
         yield f"CPU {duration(fields['cpu_seconds'])}: {_shares(fields['cpu_seconds_by_phase'])}"
     if (waited := sum((fields["wait_seconds"] or {}).values())) >= 0.01:
@@ -121,16 +121,16 @@ def _lag(count: int | None) -> str:
 
 
 def slot_line(event: dict[str, Any]) -> str:
-    """One slot's second, as `trace decoding` prints it."""
+    """Return a slot's event as the line that `trace decoding` prints."""
     time = f"{datetime.fromtimestamp(event['time'], UTC):%H:%M:%S}"
     work = "; ".join(details(event)) or ("not traced" if event["cpu_seconds"] is None else "idle")
     return plain(f"{time} {event['slot']} lag {_lag(event['lag_bytes'])}  {work}")
 
 
 def slots(advice: Advice, limit: int) -> Iterator[RenderableType]:
-    """A table of that many, and details of those that did anything."""
+    """Yield a table of the first `limit` slots, and details of those that did any work."""
     shown = [slot_json(slot, advice.header) for slot in advice.slots[:limit]]
-    rows = elastic(table("slot", "plugin", ">PID", ">lag", ">a second", ">WAL kept", ">memory"), 0)
+    rows = table("*slot", "plugin", ">PID", ">lag", ">change/s", ">WAL kept", ">memory")
     for fields in shown:
         trend = fields["lag_bytes_per_second"]
         rows.add_row(
@@ -146,6 +146,6 @@ def slots(advice: Advice, limit: int) -> Iterator[RenderableType]:
     for fields in shown:
         if lines := list(details(fields)):
             yield Text(plain(fields["slot"]), "bold")
-            yield from (Padding(plain(line), (0, 0, 0, 2), expand=False) for line in lines)
+            yield from (indented(plain(line)) for line in lines)
     if "decoding" in advice.header.features and "decoding_events" not in advice.header.features:
         yield Text(ONLY_PATCHED, "dim")

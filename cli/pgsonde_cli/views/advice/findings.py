@@ -1,15 +1,22 @@
-"""A finding's cost, time and peak, in words."""
+"""A finding as text: its cost, time, peak, queries and action."""
+
+from rich.console import Group, RenderableType
+from rich.text import Text
 
 from pgsonde_tuner import Finding
 from pgsonde_tuner.words import duration, local, period
 
-__all__ = ["cost", "course", "labelled_queries", "peak", "standing"]
+from ..printing import plain
+from ..terminal import clipped, indented
+from .outlook import STYLES
+
+__all__ = ["action_parts", "cost", "finding", "labelled_queries", "peak", "standing", "timing"]
 
 _QUERIES_SHOWN = 3
 
 
 def cost(item: Finding) -> str:
-    """What a finding cost, with the error if that was sampled."""
+    """Return a finding's cost, with its error if the cost was sampled."""
     if item.error_seconds is None:
         return duration(item.seconds)
     if not item.seconds:
@@ -18,29 +25,53 @@ def cost(item: Finding) -> str:
 
 
 def standing(item: Finding) -> str:
-    """Its severity or, since that counts for its cause, what it is an effect of."""
+    """Return a finding's severity or, if it is an effect of another finding, that cause."""
     return f"an effect of {item.effect_of}" if item.effect_of else str(item.severity)
 
 
 def labelled_queries(item: Finding) -> list[tuple[str, str]]:
-    """A few of the culprit's statements, and then of the victims'."""
+    """Return a few statements of the culprits and then of the victims, each with a label."""
     victims = item.victim_queries if item.victim_queries or item.culprit_queries else item.queries
     groups = ("Culprit", item.culprit_queries), ("Victim", victims)
     return [(label, text) for label, texts in groups for text in texts[:_QUERIES_SHOWN]]
 
 
 def peak(item: Finding) -> str:
-    """Nothing, if no second had a cost."""
+    """Return a finding's highest cost per second and its time. It is empty without any cost."""
     if not (item.peak and item.peak.load):
         return ""
     lost = f"{'~' * (item.error_seconds is not None)}{duration(item.peak.load)}"
-    return f"peak {lost} a second at {local(round(item.peak.time)):%H:%M:%S}"
+    return f"peak {lost} per second at {local(round(item.peak.time)):%H:%M:%S}"
 
 
-def course(item: Finding) -> str:
-    """When it was, and when its figures are of, if not all that time."""
+def timing(item: Finding) -> str:
+    """Return a finding's period and peak, and which part of the period its figures cover."""
     text = ", ".join(filter(None, [period(item.start, item.end), peak(item)]))
     if item.measured:
         first, last = (f"{local(round(time)):%H:%M:%S}" for time in item.measured)
-        text += f". Its figures are of {first} to {last}"
+        text += f". Its figures cover only {first} to {last}"
     return f"{text}."
+
+
+def action_parts(item: Finding, lead: str = "Do: ") -> list[tuple[Text, bool]]:
+    """Split a finding's action into prose and SQL. Each part comes with whether it is SQL."""
+    parts, rest = [], item.action
+    lead = lead and (f"Fix {item.effect_of} first. Then: " if item.effect_of else lead)
+    for statement in item.statements:
+        before, _, rest = rest.partition(statement)
+        parts += [(before, False), (statement, True)]
+    parts.append((rest, False))
+    texts = [(Text(plain(text.strip())), is_sql) for text, is_sql in parts if text.strip()]
+    return [(Text.assemble((lead, "bold"), text), is_sql) for text, is_sql in texts[:1]] + texts[1:]
+
+
+def finding(item: Finding, brief: bool = False, with_action: bool = True) -> RenderableType:
+    """Render a finding for a terminal: in full or, if `brief`, on one line."""
+    title = (item.kind, STYLES[item.severity]), f" cost {cost(item)}, {standing(item)}"
+    if brief:
+        return clipped(*title, f": {plain(item.summary)}")
+    lines = [Text(timing(item), "dim"), Text(plain(item.summary))]
+    lines += [clipped(f"{label}: ", (plain(sql), "cyan")) for label, sql in labelled_queries(item)]
+    if with_action:
+        lines += [part for part, _ in action_parts(item)]
+    return Group(Text.assemble(*title), indented(Group(*lines)))

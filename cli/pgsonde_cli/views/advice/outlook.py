@@ -1,4 +1,4 @@
-"""Where the time went and the verdict, in words."""
+"""The opening lines of advice: where the time went, and what was checked."""
 
 from pgsonde_tuner import Advice, Severity
 from pgsonde_tuner.words import duration
@@ -17,7 +17,7 @@ _IDLE_PROCESSES = 0.05
 
 
 def where_time_went(advice: Advice) -> str:
-    """One sentence."""
+    """Return one sentence on how many processes were active, and doing what."""
     if "waits" not in advice.header.features:
         return "Where the time went was not traced."
     total = sum(advice.outlook.seconds.values())
@@ -25,14 +25,14 @@ def where_time_went(advice: Advice) -> str:
     if silent > advice.seconds / 2 and total < _IDLE_PROCESSES * advice.seconds:
         return "Where the time went is not known."
     if (load := total / (advice.seconds - silent or 1)) < _IDLE_PROCESSES:
-        return f"The server was all but idle: its processes were active for {duration(total)}."
+        return f"The server was almost idle: its processes were active for {duration(total)}."
     parts = list(advice.outlook.seconds.items())[:_PARTS_SHOWN]
     shares = (f"{s / total:.0%} {name}" for name, s in parts if s >= _LEAST_SHARE * total)
     return f"On average {load:.1f} processes were active: {', '.join(shares)}."
 
 
 def checks(advice: Advice) -> list[str]:
-    """What was looked for, if nothing was wrong; and in any case what could not be."""
+    """Return lines on what was checked, if nothing was wrong, and on what could not be."""
     outlook, lines = advice.outlook, []
     if outlook.checked and outlook.severity in (None, Severity.INFO):
         lines.append(f"Checked: {', '.join(outlook.checked)}.")

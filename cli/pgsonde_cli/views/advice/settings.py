@@ -1,8 +1,7 @@
-"""Advice as SQL or as postgresql.conf lines. All but the settings themselves is a comment."""
+"""Advice as SQL or as postgresql.conf lines. Everything but the settings is a comment."""
 
 from collections.abc import Callable
 
-from pgsonde_probes.recording.model import Cache
 from pgsonde_tuner import Advice, Verdict
 from pgsonde_tuner.advice import Change
 from pgsonde_tuner.findings import actions
@@ -10,41 +9,16 @@ from pgsonde_tuner.findings import actions
 from ..printing import plain
 from . import buffers
 
-__all__ = [
-    "advice_conf",
-    "advice_sql",
-    "alter_system",
-    "decoding_memory",
-    "resized",
-    "steps",
-    "way_back",
-]
-
-
-def resized(advice: Advice) -> list[tuple[Cache, int]]:
-    return [
-        (cache.cache, cache.recommendation.point.buffers)
-        for cache in advice.slrus.values()
-        if cache.verdict is Verdict.RESIZE and cache.recommendation
-    ]
-
-
-def alter_system(cache: Cache, buffers: int) -> str:
-    return actions.set_for_server(f"{cache.setting} = {buffers}")
-
-
-def decoding_memory(advice: Advice) -> str | None:
-    size = advice.decoding_memory_kb
-    return f"logical_decoding_work_mem = '{size >> 10}MB'" if size else None
+__all__ = ["advice_conf", "advice_sql", "steps", "way_back"]
 
 
 def way_back(advice: Advice) -> str | None:
-    """A warning, if the advised settings exist only because this server is patched."""
+    """Return a warning if an advised setting exists only because this server is patched."""
     return actions.way_back(advice.header.major_version, advice.changes)
 
 
 def steps(advice: Advice) -> list[tuple[str, list[str]]]:
-    """Each step in words, with its statements or the values to set."""
+    """Return each step to take, in words, with its statements or the values to set."""
     result: dict[str, list[str]] = {}
     for change in advice.changes:
         result.setdefault(f"{change.step}:", []).append(change.statement or change.assignment)
@@ -52,7 +26,10 @@ def steps(advice: Advice) -> list[tuple[str, list[str]]]:
 
 
 def _script(advice: Advice, comment: str, line: Callable[[Change], str | None]) -> str:
-    """A change that has no line in this format becomes a remark on how to make it."""
+    """Return the advice as comments, followed by what `line` makes of each change.
+
+    A change for which `line` returns None becomes a comment on how to make it.
+    """
     place = "the server at" if advice.header.only_sql else f"{advice.header.data_directory} on"
     remarks = [f"pgsonde's advice for {place} {advice.header.host}"]
     remarks += advice.notes
@@ -89,10 +66,10 @@ def _script(advice: Advice, comment: str, line: Callable[[Change], str | None]) 
 
 
 def advice_sql(advice: Advice) -> str:
-    """What `advise --format sql` prints."""
+    """Return the script that `advise --format sql` prints."""
     return _script(advice, "--", lambda change: change.statement)
 
 
 def advice_conf(advice: Advice) -> str:
-    """What `advise --format conf` prints."""
+    """Return the configuration lines that `advise --format conf` prints."""
     return _script(advice, "#", lambda change: change.assignment if change.in_file else None)

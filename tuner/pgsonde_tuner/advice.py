@@ -21,16 +21,16 @@ _Part = TypeVar("_Part", bound=Mapping[str, object])
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """What the window would have been with a warm cache of this size. None means unknown."""
+    """The reads predicted for the recording with a warm cache of one size. None is unknown."""
 
     buffers: int
     predicted_reads: int | None = None
     min_reads: int | None = None
     max_reads: int | None = None
-    """The two bounds allow for anything having been cached before the window."""
+    """With `min_reads`, the bounds that hold whatever was cached before the recording began."""
     seconds_saved: float | None = None
     exact: bool = False
-    """Whether each bank of this size is part of one current bank, or hits were traced."""
+    """Whether the prediction is exact: each bank is part of a current one, or hits were traced."""
 
 
 @dataclass(frozen=True)
@@ -41,34 +41,35 @@ class Recommendation:
     needed_buffers: int
     """The smallest size that removes nearly all avoidable reads, before headroom and limits.
 
-    For a cache that should shrink, the smallest that adds next to none.
+    For a cache that should shrink, it is the smallest size that adds almost no reads.
     """
     memory_bytes: int
     extra_memory_bytes: int
     limited_by_max_memory: bool
     holds_entries: int | None
-    """How many consecutive XIDs, multixacts or members fit."""
+    """How many consecutive XIDs, multixacts or members fit in the advised size."""
     survives_seconds: float | None
-    """How long the observed rate takes to use that many; None if it is zero or unknown."""
+    """How long the server takes to fill the advised size, or None if its rate is 0 or unknown."""
     needs_restart: bool = True
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A size from SQL alone, which doesn't show which pages are read."""
+    """A cache size estimated from SQL alone, which doesn't show which pages are read."""
 
     buffers: int
     low: int
     high: int
-    """What a trace of the same load could advise."""
+    """With `low`, the range of sizes that a trace of the same load could advise."""
     span_entries: int
+    """The XIDs, multixacts or members used since the oldest open transaction began."""
     span_pages: int
-    """The XIDs, multixacts or members since the oldest open transaction began, and their pages."""
+    """The pages that the entries since the oldest open transaction's start take."""
 
 
 @dataclass(frozen=True)
 class CacheAdvice:
-    """One cache: what was measured, its curve, and the verdict."""
+    """One SLRU cache's measurements, its curve of reads by size, and the verdict on its size."""
 
     cache: Cache
     current_buffers: int | None
@@ -76,7 +77,7 @@ class CacheAdvice:
     auto_sized: bool
     counts: Counts
     hits: int | None
-    """From pg_stat_slru, which lags."""
+    """The cache's hits according to pg_stat_slru, which reports them late."""
     entries_per_second: float | None
     growth_pages_per_second: float
     curve: tuple[CurvePoint, ...]
@@ -84,7 +85,7 @@ class CacheAdvice:
     reason: str
     recommendation: Recommendation | None
     source: Literal["traced", "pg_stat_slru"] | None = "traced"
-    """Of `counts`. Only traced ones have times. With None, they are not known."""
+    """The source of `counts`, or None if they are unknown. Only traced counts have times."""
     estimate: Estimate | None = None
 
     @property
@@ -101,7 +102,7 @@ class CacheAdvice:
 
     @property
     def growth(self) -> Recommendation | None:
-        """The recommendation, unless it is to shrink."""
+        """The recommendation if it is to make the cache larger, and otherwise None."""
         advised = self.recommendation
         return advised if advised and advised.extra_memory_bytes > 0 else None
 
@@ -111,9 +112,9 @@ class Peak:
     """An episode's worst second."""
 
     time: float
-    """Its end, in seconds since 1970."""
+    """The end of the worst second, in seconds since 1970."""
     load: float
-    """The time lost in it, for each second: the mean number of processes that were held up."""
+    """The mean number of processes that were losing time in the worst second."""
 
 
 @dataclass(frozen=True)
@@ -122,45 +123,46 @@ class Finding:
 
     kind: str
     seconds: float
-    """The measured time that it cost, summed over all processes."""
+    """The time that the episode cost, summed over all processes."""
     pids: tuple[int, ...]
-    """The sessions responsible, where particular ones are."""
+    """The PIDs of the responsible sessions, if particular ones are responsible."""
     queries: tuple[str, ...]
-    """The statements that cause it or pay for it."""
+    """The statements that cause the problem or lose time to it."""
     summary: str
     evidence: Mapping[str, object]
+    """The measurements behind the finding, under the same keys as in the JSON output."""
     action: str
     statements: tuple[str, ...] = ()
-    """The SQL that the action holds, in its order."""
+    """The SQL statements that appear in `action`, in order."""
     error_seconds: float | None = None
-    """Of `seconds`, if that was sampled."""
+    """The sampling error of `seconds`, or None if that was counted."""
     subject: str | None = None
-    """What tells it from another episode of its kind at the same time, such as a slot's name."""
+    """What distinguishes simultaneous episodes of one kind, such as a slot's name."""
     start: float = 0.0
     end: float = 0.0
-    """In seconds since 1970. If a kind's module leaves these and the peak, its signs give them."""
+    """With `start`, the episode's time, in seconds since 1970."""
     peak: Peak | None = None
     measured: tuple[float, float] | None = None
-    """The part of the episode that the summary and the evidence are of, if not all of it."""
+    """The start and end of what the summary and evidence describe, if not the whole episode."""
     severity: Severity = Severity.INFO
-    """A kind's module may set a least severity, for a state that has no cost."""
     share: float = 0.0
-    """Of the server's active time in the episode. The policy gives it."""
+    """The episode's cost as a share of the server's active time while it lasted."""
     cpu_seconds: float = 0.0
     """The part of `seconds` that samples found on a CPU."""
     seconds_left: float | None = None
-    """Until a limit is hit, at the rate that was measured."""
+    """The time until a limit is hit, at the measured rate."""
     failures: int = 0
-    """Transactions that it is known to have made fail."""
+    """The number of transactions that are known to have failed as a result."""
     culprit_queries: tuple[str, ...] = ()
+    """The statements that cause the problem."""
     victim_queries: tuple[str, ...] = ()
-    """If a kind's module leaves the victims', they are the rest of `queries`."""
+    """The statements that lose time to the problem."""
     events: tuple[str, ...] = ()
-    """The wait events whose time it accounts for."""
+    """The wait events whose time the finding accounts for."""
     held_up: tuple[int, ...] = ()
-    """Up to 100 of the processes that pay."""
+    """The PIDs of up to 100 processes that lost time."""
     effect_of: str | None = None
-    """The kind of the finding that is its root cause, which is listed before it."""
+    """The kind of the finding that is this one's root cause, and is listed before it."""
 
     @property
     def measured_span(self) -> tuple[float, float]:
@@ -181,45 +183,45 @@ class Finding:
 
 @dataclass(frozen=True)
 class Outlook:
-    """The advice in short."""
+    """The overall verdict that advice opens with."""
 
     severity: Severity | None = None
     text: str = ""
     seconds: Mapping[str, float] = field(default_factory=dict)
-    """The active time by CPU, queue and wait event, the largest first."""
+    """The active time on a CPU, in the run queue and in each wait event, the largest first."""
     checked: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
-    """What this recording can't show, or only in part."""
+    """The topics that the recording can't show, or shows only in part."""
 
 
 @dataclass(frozen=True)
 class Change:
-    """One setting's new value, and how to make it take effect on this server."""
+    """One setting's new value, and how to make it take effect on the recorded server."""
 
     name: str
     assignment: str
     step: str
-    """What to do with the statement or, if there is none, with the assignment."""
+    """The instruction for applying the statement or, if there is none, the assignment."""
     statement: str | None = None
     then: str = ""
-    """What must follow the statement, or the line in a file."""
+    """What to do after running the statement, or after editing the configuration file."""
     in_file: bool = False
     """Whether the assignment works as a line of postgresql.conf."""
     takes: Literal["reload", "restart", "reconnect"] = "reload"
-    """What puts it in effect."""
+    """What puts the new value into effect."""
     role: str | None = None
     database: str | None = None
-    """If it takes a reconnect, whose value it is. None stands for all of them."""
+    """With `role`, whose value changes if it takes a reconnect. None means all."""
 
     @property
     def value(self) -> str:
-        """With no quotes."""
+        """The new value, without quotes."""
         return self.assignment.partition(" = ")[2].strip("'")
 
 
 @dataclass(frozen=True)
 class Advice:
-    """All that the tuner makes of one run of a recording."""
+    """The findings, sizes and measurements for one run of a recording."""
 
     header: Header
     seconds: float
@@ -243,20 +245,20 @@ class Advice:
     run: int = 1
     runs: tuple[Run, ...] = ()
     changes: tuple[Change, ...] = ()
-    """The settings to change, each in the way that works on this server."""
+    """The settings to change, each in the way that works on the recorded server."""
     sql_note: str | None = None
     """The note, if any, that says why SQL is missing at the end of the window."""
     cache_seconds: float = 0.0
-    """The length of the stretch that the caches' counts cover."""
+    """The length of the period that the caches' counts cover."""
     span: tuple[float, float] = (0.0, 0.0)
-    """The window's start and end, in seconds since 1970. `seconds` leaves out its gaps."""
+    """The recording's start and end, in seconds since 1970, including any gaps."""
     gaps: tuple[tuple[float, float], ...] = ()
     summed: bool = False
-    """Whether it is from a history's sums, which have no figures for single processes."""
+    """Whether the advice is from a history's rollups, which have no figures for each process."""
     outlook: Outlook = field(default_factory=Outlook)
     buffers: Buffers = field(default_factory=Buffers)
     calls: Mapping[StatementKey, tuple[float, float]] = field(default_factory=dict)
-    """By pg_stat_statements, a statement's calls a second and mean seconds, for all its roles."""
+    """Each statement's calls per second and mean duration, from pg_stat_statements."""
 
     @property
     def decoding_memory_kb(self) -> int | None:

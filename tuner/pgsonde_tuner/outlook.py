@@ -1,4 +1,4 @@
-"""What advice opens with: where the time went, and the verdict in a sentence or two."""
+"""Makes the opening of the advice: where the time went, and a verdict in a sentence or two."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,12 +16,12 @@ from .words import listed, span
 __all__ = ["outlook"]
 
 CPU, QUEUED, RUNNING = "CPU", "queued for a CPU", "running"
-_MANY_ROLLBACKS_A_SECOND, _ROLLED_BACK = 5, 0.1
+_MANY_ROLLBACKS_PER_SECOND, _ROLLED_BACK = 5, 0.1
 _STARVED_QUEUE, _STARVED_TIMES = 0.5, 3
 
 
-def _time(activity: Activity, tells_cpu: bool) -> dict[str, float]:
-    """A wait event has the CPU time that was spent inside it, too."""
+def _active_seconds(activity: Activity, tells_cpu: bool) -> dict[str, float]:
+    """Return the active time by state. CPU time inside a wait event counts for that event."""
     total = activity.total
     ns = {event: tally.ns for event, tally in total.waits.items()}
     inside = sum(tally.ns for tally in total.busy.values())
@@ -36,7 +36,8 @@ def _time(activity: Activity, tells_cpu: bool) -> dict[str, float]:
     }
 
 
-def _trouble(findings: Sequence[Finding]) -> str:
+def _worst_trouble(findings: Sequence[Finding]) -> str:
+    """Return sentences on the most severe root cause, its effects, and the other causes."""
     roots = [each for each in findings if not each.effect_of and each.severity is not Severity.INFO]
     first = max(roots, key=lambda each: each.severity.level)
     title = KINDS[first.kind].title if first.kind in KINDS else first.kind
@@ -52,17 +53,17 @@ def _trouble(findings: Sequence[Finding]) -> str:
 
 
 def _rollbacks(recording: Recording) -> str | None:
-    """Some drivers end every read with one, so they are no finding."""
-    seen = [sample for sample in recording.polls if rates.has_total(sample, "rollbacks")]
+    """Return a remark on many rollbacks. They are no finding: some drivers end every read so."""
+    seen = [poll for poll in recording.polls if rates.has_total(poll, "rollbacks")]
     if len(seen) < 2:
         return None
     rollbacks, commits = (rates.total(seen, name) or 0 for name in ("rollbacks", "commits"))
     rate = rollbacks * 1e9 / max(1, seen[-1].time_ns - seen[0].time_ns)
-    if rate < _MANY_ROLLBACKS_A_SECOND or rollbacks < _ROLLED_BACK * (rollbacks + commits):
+    if rate < _MANY_ROLLBACKS_PER_SECOND or rollbacks < _ROLLED_BACK * (rollbacks + commits):
         return None
     share = rollbacks / (rollbacks + commits)
     return (
-        f"{rate:,.0f} transactions a second are rolled back, {share:.0%} of all. "
+        f"{rate:,.0f} transactions per second are rolled back, {share:.0%} of all. "
         "If those are errors, the server's log has them."
     )
 
@@ -74,13 +75,13 @@ def outlook(
     slrus: Mapping[str, CacheAdvice],
     buffers: Buffers,
 ) -> Outlook:
-    """The findings are in the order that causes.arrange() gives."""
+    """Return the overall verdict. `findings` must be in the order of causes.arrange()."""
     checked, unchecked = topics(recording)
     severity = worst(*(each.severity for each in findings)) if findings else None
     small = ", ".join(name for name, cache in slrus.items() if cache.growth)
     total = activity.total
     if severity not in (None, Severity.INFO):
-        text = _trouble(findings)
+        text = _worst_trouble(findings)
     elif small:
         severity, text = Severity.WARNING, f"A cache of transaction state is too small: {small}."
     elif names := [each.setting for each in buffers.too_small]:
@@ -124,5 +125,5 @@ def outlook(
         elif findings:
             text = f"Nothing is urgent. What follows is for information so far: {kinds}."
     header = recording.header
-    time = _time(activity, header.tells_cpu) if "waits" in header.features else {}
+    time = _active_seconds(activity, header.tells_cpu) if "waits" in header.features else {}
     return Outlook(severity, text, time, checked, unchecked)

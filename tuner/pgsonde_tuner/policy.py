@@ -1,7 +1,7 @@
 """The one policy for what deserves a finding, or a restart, and how severe it is.
 
-A kind's module says that its mechanism is at work, and measures what is at stake: a cost, or the
-time until a limit is hit. Only this module weighs that. docs/severity.md gives the reasons.
+A kind's module detects its mechanism, and measures what is at stake: a cost, or the time until a
+limit is hit. Only this module weighs that. docs/severity.md gives the reasons.
 """
 
 from dataclasses import dataclass, replace
@@ -29,19 +29,19 @@ __all__ = [
 ]
 
 SHORTEST_SECONDS = 10.0
-"""A shorter episode's cost is spread over this long."""
+"""The shortest time that an episode's cost is averaged over."""
 MOST_OF_THE_TIME = 0.9
-"""Evidence that was collected for this share of a range may speak for all of it."""
+"""The share of a range for which evidence must exist for its topic to count as checked."""
 
-# A load is seconds lost each second. A share is of the server's active time.
+# A load is the seconds lost per second. A share is a part of the server's active time.
 NOTICEABLE_LOAD = 0.025
 _COSTLY_LOAD, _COSTLY_SHARE = 0.1, 0.1
 _STALLED_LOAD = 0.5
 _CRITICAL_LOAD, _CRITICAL_SHARE = 2.0, 0.5
 _CRITICAL_SECONDS_LEFT, _WARNING_SECONDS_LEFT = 3600, 7 * 86_400
-_FAILURES_A_SECOND = 0.1
+_FAILURES_PER_SECOND = 0.1
 _LASTING_SECONDS = 2.5
-_BUSY_SHARE, _CROWD = 0.6, 4
+_BUSY_SHARE, _MANY_PROCESSES = 0.6, 4
 _FULL_QUEUE = 2.0
 _ONE_PROCESS = 1.25  # with room for the sampling error
 _CRITICAL_SHARE_OF_LIMIT, _WARNING_SHARE_OF_LIMIT = 0.95, 0.5
@@ -56,7 +56,7 @@ class Severity(StrEnum):
 
     @property
     def level(self) -> int:
-        """From 1 to 3."""
+        """The severity as a number: 1 for info, 2 for warning and 3 for critical."""
         return list(Severity).index(self) + 1
 
 
@@ -70,21 +70,21 @@ class Verdict(StrEnum):
 
 
 class Nature(Enum):
-    """What a kind's mechanism is to a healthy server."""
+    """How much of a kind's mechanism a healthy server has, which decides when it is reported."""
 
     HAZARD = auto()
-    """It has none of it, so it is reported even while it costs nothing."""
+    """A healthy server has none, so a hazard is reported even while it costs nothing."""
     OVERHEAD = auto()
-    """It has next to none, so it is reported once it is noticeable."""
+    """A healthy server has almost none, so an overhead is reported once it is noticeable."""
     STALL = auto()
-    """The same, but whoever pays gets nothing done, however busy the others are."""
+    """A stall stops its victims however busy the others are. It is reported once noticeable."""
     ROUTINE = auto()
-    """It has some all the time, so it is reported only if it lasts and is costly."""
+    """A healthy server always has some, so a routine cost is reported only if high and lasting."""
 
 
 @dataclass(frozen=True)
 class Stakes:
-    """Of one episode."""
+    """The cost and the risk of one episode, as the policy weighs them."""
 
     seconds: float
     duration: float
@@ -93,9 +93,9 @@ class Stakes:
     seconds_left: float | None = None
     failures_per_second: float = 0.0
     holds_up: bool = True
-    """False if it is known that those who pay have the time to spare."""
+    """False if the sessions that lose the time are known to have time to spare."""
     error_seconds: float | None = None
-    """The error of `seconds`, if that was sampled."""
+    """The sampling error of `seconds`, or None if that was counted."""
     is_whole: bool = False
     """Whether `duration` is known to be all that the episode has lasted."""
 
@@ -105,12 +105,12 @@ def worst(*severities: Severity) -> Severity:
 
 
 def is_noticeable(seconds: float, duration: float) -> bool:
-    """Whether to lose that much time in that time is worth a look."""
+    """Return whether losing `seconds` within `duration` is enough to report."""
     return seconds > 0 and seconds >= NOTICEABLE_LOAD * duration
 
 
 def least_costly_load(active_load: float) -> float:
-    """What a warning, or a restart, takes on a server with that many active processes."""
+    """Return the load that justifies a warning or a restart, given the server's active load."""
     return max(_COSTLY_LOAD, _COSTLY_SHARE * active_load)
 
 
@@ -119,27 +119,27 @@ def is_costly(load: float, share: float) -> bool:
 
 
 def holds_up(load: float, busy_share: float, cpus: int = 0) -> bool:
-    """Whether a routine wait limits those who pay: they have little time to spare, or are a crowd.
+    """Return whether a routine wait limits its sessions: they are mostly busy, or are many.
 
     At half the rate that they could reach, sessions are busy for at most half of their time.
     """
-    return busy_share >= _BUSY_SHARE or load >= max(_CROWD, cpus)
+    return busy_share >= _BUSY_SHARE or load >= max(_MANY_PROCESSES, cpus)
 
 
 def cpus_are_full(cpu_load: float, queued_load: float) -> bool:
-    """By the mean numbers of processes that are on one, and that queue for one."""
+    """Return whether the CPUs are saturated, given the mean running and queued processes."""
     return queued_load >= max(_FULL_QUEUE, cpu_load)
 
 
 def risk(seconds_left: float | None) -> Severity:
-    """By the time until a limit is hit."""
+    """Return the severity of having `seconds_left` until a limit is hit."""
     if seconds_left is None or seconds_left > _WARNING_SECONDS_LEFT:
         return Severity.INFO
     return Severity.CRITICAL if seconds_left <= _CRITICAL_SECONDS_LEFT else Severity.WARNING
 
 
 def by_share_of_limit(share: float) -> Severity:
-    """Rate a counter by how much of it is used up, since the load may rise at any time."""
+    """Rate a counter by the share of it that is used, since the load may rise at any time."""
     if share >= _CRITICAL_SHARE_OF_LIMIT:
         return Severity.CRITICAL
     return Severity.WARNING if share >= _WARNING_SHARE_OF_LIMIT else Severity.INFO
@@ -161,7 +161,7 @@ def _cost(nature: Nature, stakes: Stakes) -> Severity:
     if stakes.load >= _CRITICAL_LOAD and stakes.share >= _CRITICAL_SHARE:
         return Severity.CRITICAL
     stalled = nature is Nature.STALL and stakes.load >= _STALLED_LOAD
-    failing = stakes.failures_per_second >= _FAILURES_A_SECOND
+    failing = stakes.failures_per_second >= _FAILURES_PER_SECOND
     costly = stalled or failing or is_costly(stakes.load, stakes.share)
     return Severity.WARNING if costly else Severity.INFO
 
@@ -174,7 +174,7 @@ def _is_one_brief_job(stakes: Stakes) -> bool:
 
 
 def severity(nature: Nature, stakes: Stakes) -> Severity | None:
-    """None if it deserves no finding."""
+    """Return an episode's severity, or None if it deserves no finding."""
     if stakes.error_seconds and stakes.seconds <= stakes.error_seconds:
         stakes = replace(stakes, seconds=0.0, load=0.0, share=0.0)  # no cost has been shown
     cost = _cost(nature, stakes)

@@ -57,7 +57,7 @@ def test_rates_are_those_of_the_episode_however_long_the_recording(tmp_path):
     (long,) = recorded(scene(700, spill(330)))
     (stored,) = kept(scene(100, spill(30)), tmp_path)
     assert times([short, long]) == [("decoding_spill", 30, 34), ("decoding_spill", 330, 334)]
-    assert "spills 11.0 MB a second" in short.summary
+    assert "spills 11.0 MB per second" in short.summary
     assert replace(long, start=short.start, end=short.end, peak=short.peak) == short == stored
 
 
@@ -188,7 +188,7 @@ def test_a_long_episode_stays_one_across_segments_and_midnight(tmp_path):
     lock, spills = kept(staged, tmp_path, started_at=origin)
     assert len(list((tmp_path / "h").glob("*.minutes"))) == 2
     assert times([lock, spills], origin) == [("lock_wait", 10, 810), ("decoding_spill", 20, 720)]
-    assert lock.seconds == 800 and "11.0 MB a second" in spills.summary
+    assert lock.seconds == 800 and "11.0 MB per second" in spills.summary
     assert lock.start <= lock.measured[0] < lock.measured[1] <= lock.end
 
 
@@ -223,7 +223,7 @@ def test_a_spill_that_was_only_sampled_has_the_server_s_count(tmp_path):
         return {"slots": (Slot("feed", "pgoutput", "shop", 70, 0, 0, spilled, 0, 0),)}
 
     (found,) = kept(scene(50, sql=sql, sampled=True), tmp_path)
-    assert times([found]) == [("decoding_spill", 20, 26)] and "11.0 MB a second" in found.summary
+    assert times([found]) == [("decoding_spill", 20, 26)] and "11.0 MB per second" in found.summary
     assert found.evidence["spill_files"] is found.evidence["recommended_work_mem_kb"] is None
 
 

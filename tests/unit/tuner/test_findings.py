@@ -3,6 +3,8 @@
 import io
 import json
 from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
 
 import pytest
 from rich.console import Console
@@ -10,7 +12,9 @@ from rich.console import Console
 from pgsonde_cli.views.advice.as_json import advice_json
 from pgsonde_cli.views.advice.as_text import show_advice
 from pgsonde_probes.recording.model import CACHES, CacheState, Counters
-from pgsonde_tuner import advise
+from pgsonde_tuner import Finding, advise, findings
+from pgsonde_tuner.episodes.stored import from_json, to_json
+from pgsonde_tuner.evidence import LaggingStandby
 from pgsonde_tuner.findings import KINDS
 from tests.helpers.by_hand import (
     Scene,
@@ -28,7 +32,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=str)
 
 
 def found(scene):
-    """By kind. Both views must be able to show it."""
+    """Return a scene's findings by kind, after checking that both views can show them."""
     advice = advise(scene.recording())
     show_advice(Console(file=(text := io.StringIO())), advice)
     assert "None" not in text.getvalue()
@@ -42,10 +46,25 @@ def test_every_kind_has_a_case():
 
 @each_case
 def test_it_appears_alone_at_its_threshold(case):
-    findings = found(case.scene(case.at))
-    assert list(findings) == [case.kind]
-    finding = findings[case.kind]
+    by_kind = found(case.scene(case.at))
+    assert list(by_kind) == [case.kind]
+    finding = by_kind[case.kind]
     assert case.names in " ".join([finding.summary, finding.action, *finding.queries])
+
+
+@each_case
+def test_its_evidence_has_the_keys_that_its_module_declares(case):
+    (path,) = Path(findings.__file__).parent.glob(f"*/{case.kind}.py")
+    declared = import_module(f"{findings.__name__}.{path.parent.name}.{case.kind}").Evidence
+    finding = found(case.scene(case.at))[case.kind]
+    assert finding.evidence.keys() - {"memory_budget_bytes"} == declared.__annotations__.keys()
+    stored = from_json(json.loads(json.dumps(to_json(finding))))
+    assert list(stored.evidence_as(declared)) == list(finding.evidence)
+
+
+def test_evidence_that_lacks_a_key_of_a_part_is_not_read_as_that_part():
+    finding = Finding("replica_lag", 0.0, (), (), "", {"standby": "east"}, "")
+    assert finding.evidence_as(LaggingStandby) is None and finding.evidence["standby"] == "east"
 
 
 @each_case

@@ -258,7 +258,7 @@ def test_another_sleep_outside_any_wait_event_is_named_by_the_kernel():
 @pytest.mark.parametrize(("commits", "is_said"), [(90, True), (91, False)])
 def test_many_rollbacks_are_in_the_verdict(commits, is_said):
     scene = Scene(sql=lambda second: scenes.totals(second, commits=commits, rollbacks=10))
-    assert ("10 transactions a second are rolled back" in text(scene)) == is_said
+    assert ("10 transactions per second are rolled back" in text(scene)) == is_said
 
 
 def test_time_that_a_plan_would_not_show_is_pointed_to():

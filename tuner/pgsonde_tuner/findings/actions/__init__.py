@@ -2,7 +2,7 @@
 
 from .action import Action, sql
 from .buffers import buffer_changes
-from .crowds import free_connections
+from .connections import free_connections
 from .freezing import freeze, freezing_slot
 from .replication import awaited_standbys, end_feedback, free_commits, free_slot, standby_states
 from .sessions import (

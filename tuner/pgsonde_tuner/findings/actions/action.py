@@ -1,4 +1,4 @@
-"""Advice, with its statements."""
+"""The type of a finding's advice."""
 
 from dataclasses import dataclass
 
@@ -19,5 +19,5 @@ class Action:
 
 
 def sql(statement: str) -> Action:
-    """Give it with no semicolon."""
+    """Return an action that consists of one statement. Pass it without its semicolon."""
     return Action(f"{statement};", (f"{statement};",))

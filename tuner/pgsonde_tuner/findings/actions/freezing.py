@@ -40,13 +40,13 @@ def _vacuum(seen: Wraparound) -> Action:
 
 
 def freeze(
-    sightings: SessionIndex, sample: Poll, seen: Wraparound, holder: Transaction | None
+    sessions: SessionIndex, poll: Poll, seen: Wraparound, holder: Transaction | None
 ) -> Action:
     """Advise removing what holds vacuum back, and then the VACUUM that freezes soonest."""
-    action = Action("Only the primary can cure this." * sample.in_recovery)
+    action = Action("Only the primary can cure this." * poll.in_recovery)
     if holder:
         action += "First see to the old transaction."
-        action += end_transaction(sightings, holder.pid, holder)
+        action += end_transaction(sessions, holder.pid, holder)
     if slot := freezing_slot(seen):
         action += (
             f"Have the consumer of slot {slot.name} catch up, or end its oldest transaction."

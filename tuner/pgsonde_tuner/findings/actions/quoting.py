@@ -1,5 +1,8 @@
-"""Users' text as SQL. The result is printable ASCII with no run of spaces, so it means the same
-after a terminal, a web page or a comment has carried it."""
+"""Quotes users' text for SQL.
+
+The result is printable ASCII with no run of spaces, so it means the same after a terminal, a web
+page or a comment has carried it.
+"""
 
 import re
 
@@ -9,12 +12,12 @@ _ESCAPED = r"[^ -~]|\\|(?<= ) "
 
 
 def is_intact(text: str) -> bool:
-    """False if it was not UTF-8 on the server, so that the recording lacks some of its bytes."""
+    """Return whether the recording has all of a text's bytes, which needs it to be UTF-8."""
     return not re.search("[\0\ufffd\ud800-\udfff]", text)
 
 
 def literal(text: str) -> str:
-    """It doesn't depend on standard_conforming_strings or on the client's encoding."""
+    """Return a string literal that works with any standard_conforming_strings and encoding."""
 
     def escape(found: re.Match[str]) -> str:
         return "".join(f"\\x{byte:02x}" for byte in found[0].encode(errors="replace"))

@@ -19,13 +19,13 @@ def _standby_names(setting: str) -> list[str]:
     return [quoted.replace('""', '"') or bare for quoted, bare in names]
 
 
-def standby_states(sample: Poll | None) -> dict[str, str] | None:
-    """Of each name in synchronous_standby_names. None if that was not seen."""
-    setting = sample.settings.get("synchronous_standby_names") if sample else None
-    if not (sample and setting and setting.value) or sample.standbys is None:
+def standby_states(poll: Poll | None) -> dict[str, str] | None:
+    """Return the state of each standby in synchronous_standby_names, or None if not polled."""
+    setting = poll.settings.get("synchronous_standby_names") if poll else None
+    if not (poll and setting and setting.value) or poll.standbys is None:
         return None
     states = {}
-    for each in sample.standbys:
+    for each in poll.standbys:
         slow = (each.lag_seconds or 0) >= _SLOW_SECONDS
         lag = f", and replays {each.lag_seconds:.2f} s late" if slow else ""
         states[(each.name or "").lower()] = f"{each.state or 'connected'}{lag}"
@@ -34,17 +34,17 @@ def standby_states(sample: Poll | None) -> dict[str, str] | None:
     return {n: states.get(n.lower(), "not connected") for n in _standby_names(setting.value)}
 
 
-def awaited_standbys(sample: Poll | None) -> str:
-    """A sentence that names them."""
-    if (states := standby_states(sample)) is None:
+def awaited_standbys(poll: Poll | None) -> str:
+    """Return a sentence that names the synchronous standbys and their states."""
+    if (states := standby_states(poll)) is None:
         return "Compare synchronous_standby_names with pg_stat_replication to see which."
     standbys = (f"{'any standby' if n == '*' else n} ({state})" for n, state in states.items())
     return f"synchronous_standby_names names {', '.join(standbys)}."
 
 
-def free_commits(sample: Poll | None) -> str:
+def free_commits(poll: Poll | None) -> str:
     """Advise on commits that wait for a standby."""
-    if sample and sample.keeper in _FIXED_STANDBYS:
+    if poll and poll.keeper in _FIXED_STANDBYS:
         return (
             "The service runs that standby, and doesn't let you change synchronous_standby_names. "
             "Look at its health in the service's console, or ask its support. Never end or cancel "
@@ -59,7 +59,7 @@ def free_commits(sample: Poll | None) -> str:
 
 
 def _drop(slot: Consumer) -> Action:
-    """It does nothing if the slot has been read from since."""
+    """Advise dropping a slot, with a statement that does nothing if it has been read since."""
     if not is_intact(slot.slot):
         return Action("")
     conditions = f"slot_name = {literal(slot.slot)} AND NOT active"
@@ -75,7 +75,7 @@ def _drop(slot: Consumer) -> Action:
 
 
 def free_slot(slot: Consumer, slow: str | None) -> Action:
-    """`slow` is nobody, consumer, decoder or walsender."""
+    """Advise on a lagging slot. `slow` is "nobody", "consumer", "decoder" or "walsender"."""
     if slow == "nobody":
         action = Action("Start its consumer again.") + _drop(slot)
     elif slow == "decoder":
@@ -93,7 +93,7 @@ def free_slot(slot: Consumer, slow: str | None) -> Action:
 
 
 def end_feedback(slot: Consumer | None) -> Action:
-    """For a standby whose hot_standby_feedback holds back cleanup."""
+    """Advise on a standby whose hot_standby_feedback holds back cleanup."""
     if slot and slot.pid is None:
         return Action("That standby is not connected. Start it again.") + _drop(slot)
     return Action(

@@ -16,9 +16,9 @@ _KILOBYTES = {"kB": 1, "MB": 1 << 10, "GB": 1 << 20}
 _OWN_UNITS = {"max_wal_size": 1 << 10, "shared_buffers": 8, "temp_buffers": 8, "wal_buffers": 8}
 
 
-def parameter_step(keeper: str, name: str, value: str, needs_restart: bool) -> str:
-    """Services take a number in the setting's own unit, and no suffix."""
-    step = _PLACES.get(keeper, _ELSEWHERE)
+def parameter_step(provider: str, name: str, value: str, needs_restart: bool) -> str:
+    """Return how to set a parameter at a cloud provider, which takes numbers without units."""
+    step = _PLACES.get(provider, _ELSEWHERE)
     if size := re.fullmatch(r"'?(\d+)([kMG]B)'?", value):
         number = int(size[1]) * _KILOBYTES[size[2]] // _OWN_UNITS.get(name, 1)
         step += f" (with no unit, {name} is {number})"

@@ -29,7 +29,7 @@ __all__ = [
 class Process(Enum):
     CLIENT = auto()
     SYNC_REP = auto()
-    """It has committed locally, and waits for a synchronous standby."""
+    """A client that has committed locally, and waits for a synchronous standby."""
     PREPARED = auto()
     STARTUP = auto()
     AUTOVACUUM = auto()
@@ -54,24 +54,29 @@ _BY_BACKEND_TYPE = {
 _ENDED = "It ended during the recording, so there is nothing left to end."
 _NOT_STARTUP = "Never end the startup process: that shuts the standby down."
 _ONLY_CLIENTS = "End only a client backend, and never one that waits in SyncRep."
-_LOOK = "SELECT pid, backend_type, state, wait_event, xact_start, query FROM pg_stat_activity WHERE"
+_SELECT_SESSIONS = (
+    "SELECT pid, backend_type, state, wait_event, xact_start, query FROM pg_stat_activity WHERE"
+)
 
 
-def process_kind(seen: SessionIndex, pid: int | None, session: Transaction | None) -> Process:
-    """A prepared transaction has no PID, or 0."""
+def process_kind(sessions: SessionIndex, pid: int | None, session: Transaction | None) -> Process:
+    """Return the kind of a process. A prepared transaction's PID is None or 0."""
     if not pid:
         return Process.PREPARED
-    if seen.waits_for_standby(pid, session):
+    if sessions.waits_for_standby(pid, session):
         return Process.SYNC_REP
-    name = (session and session.backend_type) or seen.backend_type(pid)
+    name = (session and session.backend_type) or sessions.backend_type(pid)
     if not name or name.startswith("type "):
         return Process.UNKNOWN
     return _BY_BACKEND_TYPE.get(name, Process.BACKGROUND)
 
 
 def _signal(function: str, session: Transaction, *also: str) -> Action | None:
-    """A copy that was cut short can't reach other sessions, since the PID is spelled out. One that
-    lacks some of the conditions has an open bracket, and fails."""
+    """Return a statement that calls `function` only if the session is still in its transaction.
+
+    A copy that is cut short can't reach other sessions, since the PID is spelled out. One that
+    lacks some of the conditions has an open bracket, and fails.
+    """
     if not session.backend_start or session.backend_type != "client backend":
         return None
     if session.xact_start:
@@ -91,9 +96,9 @@ def _signal(function: str, session: Transaction, *also: str) -> Action | None:
     return sql(f"SELECT {function}({session.pid}) FROM pg_stat_activity WHERE ({where})")
 
 
-def _look_first(pid: int) -> Action:
+def _check_first(pid: int) -> Action:
     doubt = f"The recording can't tell PID {pid} from a later user of that PID, so look first:"
-    return Action(doubt) + sql(f"{_LOOK} pid = {pid}") + _ONLY_CLIENTS
+    return Action(doubt) + sql(f"{_SELECT_SESSIONS} pid = {pid}") + _ONLY_CLIENTS
 
 
 def _terminate(pid: int, session: Transaction | None) -> Action:
@@ -102,20 +107,20 @@ def _terminate(pid: int, session: Transaction | None) -> Action:
         lead = f"Or end the session{loss}. "
         lead += "This does nothing if it has moved on or waits for a standby:"
         return Action(lead) + statement
-    return _look_first(pid)
+    return _check_first(pid)
 
 
-def _sync_rep(seen: SessionIndex, session: Transaction | None) -> Action:
-    ended = session and seen.has_ended(session)
+def _sync_rep(sessions: SessionIndex, session: Transaction | None) -> Action:
+    ended = session and sessions.has_ended(session)
     return Action(
         "Don't end or cancel it: it has committed locally, and that would make a commit visible "
         f"that no standby has confirmed. It {'waited' if ended else 'waits'} for a synchronous "
-        f"standby. {awaited_standbys(seen.sample(session) if session else None)} "
+        f"standby. {awaited_standbys(sessions.sample(session) if session else None)} "
         + (_ENDED if ended else "Bring that standby back, or find why it is slow.")
     )
 
 
-def _prepared(seen: SessionIndex, session: Transaction | None) -> Action:
+def _prepared(sessions: SessionIndex, session: Transaction | None) -> Action:
     decide = "Its coordinator should decide whether it commits or rolls back."
     if not session or session.gid is None or not is_intact(session.gid):
         which = f" WHERE transaction = '{session.xid}'" if session and session.xid else ""
@@ -132,16 +137,16 @@ def _prepared(seen: SessionIndex, session: Transaction | None) -> Action:
         + "or"
         + sql(f"ROLLBACK PREPARED {gid}")
     )
-    if (sample := seen.sample(session)) and sample.standbys is not None:
+    if (poll := sessions.sample(session)) and poll.standbys is not None:
         action += "Commits are waiting for a synchronous standby, and its own may be among them."
-        action += awaited_standbys(sample)
+        action += awaited_standbys(poll)
     return action
 
 
-def _startup(seen: SessionIndex, session: Transaction | None, wait: Blocked | None) -> Action:
+def _startup(sessions: SessionIndex, session: Transaction | None, wait: Blocked | None) -> Action:
     action = Action(f"It replays WAL. {_NOT_STARTUP}")
-    sample, event = session and seen.sample(session), session and session.wait_event
-    blocked = sample.blocked if sample else ()
+    poll, event = session and sessions.sample(session), session and session.wait_event
+    blocked = poll.blocked if poll else ()
     if own := next((each for each in blocked if session and each.pid == session.pid), None):
         action += "Replay itself waits for a reader on this standby. Find it with:"
         return action + _lock_holders(own, "") + _ONLY_CLIENTS
@@ -160,7 +165,7 @@ def _startup(seen: SessionIndex, session: Transaction | None, wait: Blocked | No
 
 def _lock_holders(wait: Blocked, also: str) -> Action:
     locked = f"database = {wait.database or 0} AND relation = {wait.relation or 0}{also}"
-    return sql(f"{_LOOK} pid IN (SELECT pid FROM pg_locks WHERE granted AND {locked})")
+    return sql(f"{_SELECT_SESSIONS} pid IN (SELECT pid FROM pg_locks WHERE granted AND {locked})")
 
 
 def _autovacuum(session: Transaction | None) -> Action:
@@ -190,22 +195,25 @@ def _client(pid: int, session: Transaction | None) -> Action:
 
 
 def end_transaction(
-    seen: SessionIndex, pid: int | None, session: Transaction | None, wait: Blocked | None = None
+    sessions: SessionIndex,
+    pid: int | None,
+    session: Transaction | None,
+    wait: Blocked | None = None,
 ) -> Action:
-    """What fits this kind of process. `wait` is that of someone who wants its lock."""
-    session = session and seen.latest(session)
-    kind = process_kind(seen, pid, session)
+    """Advise how to end a process's transaction. `wait` is that of a session that it blocks."""
+    session = session and sessions.latest(session)
+    kind = process_kind(sessions, pid, session)
     if kind is Process.SYNC_REP:
-        return _sync_rep(seen, session)
-    if session and seen.has_ended(session):
+        return _sync_rep(sessions, session)
+    if session and sessions.has_ended(session):
         return Action(_ENDED)
     if not pid:
-        return _prepared(seen, session)
+        return _prepared(sessions, session)
     match kind:
         case Process.CLIENT:
             return _client(pid, session)
         case Process.STARTUP:
-            return _startup(seen, session, wait)
+            return _startup(sessions, session, wait)
         case Process.AUTOVACUUM:
             return _autovacuum(session)
         case Process.WALSENDER:
@@ -220,9 +228,9 @@ def end_transaction(
                 "subscription, which this names:"
             ) + sql(f"SELECT subname FROM pg_stat_subscription WHERE pid = {pid}")
         case Process.PARALLEL_WORKER:
-            if session and (leader := seen.leader(session)) and not leader.leader_pid:
+            if session and (leader := sessions.leader(session)) and not leader.leader_pid:
                 lead = Action(f"It works for a parallel query of PID {leader.pid}.")
-                return lead + end_transaction(seen, leader.pid, leader)
+                return lead + end_transaction(sessions, leader.pid, leader)
             return Action(
                 "It works for a parallel query, and ends with it. Look at its leader_pid in "
                 "pg_stat_activity."
@@ -232,7 +240,7 @@ def end_transaction(
                 "It is a background process, with no client to commit for it. Let it finish, or "
                 "stop its job through the extension or the feature that started it."
             )
-    return Action("What kind of process it is was not seen.") + _look_first(pid)
+    return Action("What kind of process it is was not seen.") + _check_first(pid)
 
 
 def _advisory(pid: int, session: Transaction, wait: Blocked) -> Action:
@@ -256,21 +264,21 @@ def _advisory(pid: int, session: Transaction, wait: Blocked) -> Action:
 
 
 def release_lock(
-    seen: SessionIndex,
+    sessions: SessionIndex,
     pid: int,
     session: Transaction | None,
     wait: Blocked | None,
     waiter: Transaction | None,
 ) -> Action:
-    """For the root of a chain of lock waits. `wait` and `waiter` are next to it in the chain."""
-    session = session and seen.latest(session)
-    kind = process_kind(seen, pid, session)
+    """Advise on the root of a chain of lock waits. `wait` and `waiter` are next in the chain."""
+    session = session and sessions.latest(session)
+    kind = process_kind(sessions, pid, session)
     if kind in (Process.CLIENT, Process.UNKNOWN) and not session:
         return Action("Shorten the time that it holds this lock.")
     if kind is Process.CLIENT and session and wait and wait.lock_type == "advisory":
         return _advisory(pid, session, wait)
-    action = end_transaction(seen, pid, session, wait)
-    if kind is Process.CLIENT and session and seen.has_ended(session):
+    action = end_transaction(sessions, pid, session, wait)
+    if kind is Process.CLIENT and session and sessions.has_ended(session):
         action += "To keep this from recurring, have its application commit sooner."
     if wait and waiter and waiter.backend_type == "startup":
         action = Action("WAL replay waits for this reader, so the standby falls behind.") + action
@@ -280,8 +288,8 @@ def release_lock(
     return action
 
 
-def free_replay(seen: SessionIndex, reader: Transaction | None, paused: bool) -> Action:
-    """For a standby's replay that waits for that reader, or for one that is not known."""
+def free_replay(sessions: SessionIndex, reader: Transaction | None, paused: bool) -> Action:
+    """Advise on a standby whose replay is paused, or waits for a reader that may be unknown."""
     if paused:
         return Action(
             "Read in the server's log why it is paused, before anyone calls pg_wal_replay_resume. "
@@ -289,11 +297,12 @@ def free_replay(seen: SessionIndex, reader: Transaction | None, paused: bool) ->
             "setting such as max_connections, it shuts it down."
         )
     if reader:
-        action = end_transaction(seen, reader.pid, reader)
+        action = end_transaction(sessions, reader.pid, reader)
     else:
         action = Action("Look for the oldest reader with:")
         action += (
-            sql(f"{_LOOK} xact_start IS NOT NULL ORDER BY xact_start LIMIT 10") + _ONLY_CLIENTS
+            sql(f"{_SELECT_SESSIONS} xact_start IS NOT NULL ORDER BY xact_start LIMIT 10")
+            + _ONLY_CLIENTS
         )
     return action + (
         f"{_NOT_STARTUP} max_standby_streaming_delay limits how long replay waits before it "
@@ -301,9 +310,9 @@ def free_replay(seen: SessionIndex, reader: Transaction | None, paused: bool) ->
     )
 
 
-def cancel_waiter(seen: SessionIndex, waiter: Transaction | None) -> Action:
-    """For DDL that others queue behind. Nothing unless it is known to be a client's."""
-    if not waiter or process_kind(seen, waiter.pid, waiter) is not Process.CLIENT:
+def cancel_waiter(sessions: SessionIndex, waiter: Transaction | None) -> Action:
+    """Advise cancelling DDL that others queue behind, if it is known to be a client's."""
+    if not waiter or process_kind(sessions, waiter.pid, waiter) is not Process.CLIENT:
         return Action("")
     action = Action(f"Others queue behind PID {waiter.pid}; give such DDL a lock_timeout.")
     same = f"query_start = {literal(waiter.query_start or '')}", "wait_event_type = 'Lock'"
@@ -338,11 +347,11 @@ def end_idle_transactions(group: IdleTransactions) -> Action:
 
 
 def end_on_primary(xid: int | None) -> Action:
-    """A standby sees the XID of the primary's transaction, and nothing of who runs it."""
+    """Advise finding a transaction on the primary by its XID, which is all that a standby sees."""
     if not xid:
         return Action("Have the primary's oldest transaction finish; pgsonde there says how.")
     return (
         Action("On the primary, look for it in pg_prepared_xacts, and with:")
-        + sql(f"{_LOOK} backend_xid = '{xid}'")
+        + sql(f"{_SELECT_SESSIONS} backend_xid = '{xid}'")
         + f"Have it finish. {_ONLY_CLIENTS}"
     )

@@ -45,8 +45,10 @@ def _may_alter_system(settings: Mapping[str, Setting]) -> bool:
 
 
 def where_to_set(settings: Mapping[str, Setting], name: str, value: int | None = None) -> str:
-    """A sentence to follow the mention of a setting, unless the usual ways all work. `value` is the
-    advised one, in the setting's own unit."""
+    """Return a sentence on where to change a setting, or "" if the usual ways all work.
+
+    `value` is the advised value, in the setting's own unit.
+    """
     setting = settings.get(name)
     if setting and value and int(setting.value) >= value:
         return (
@@ -75,35 +77,39 @@ def _for_role_or_database(name: str, assignment: str, own: Override, standby: bo
     )
 
 
-def set_for_role(sample: Poll, who: StatementKey, name: str, value: str) -> Action:
-    """For that role in that database, which outranks the server's value wherever that is set."""
-    assignment, own = f"{name} = {value}", Override(who.role, who.database, value)
-    change = _for_role_or_database(name, assignment, own, sample.in_recovery)
+def set_for_role(poll: Poll, key: StatementKey, name: str, value: str) -> Action:
+    """Advise a setting for a statement's role and database, which outranks the server's value."""
+    assignment, own = f"{name} = {value}", Override(key.role, key.database, value)
+    change = _for_role_or_database(name, assignment, own, poll.in_recovery)
     if not change.statement or any(
         (each or "").startswith("OID ") for each in (own.role, own.database)
     ):
         return Action(f"Set {assignment} for these sessions' role alone.")
-    where = " on the primary" if sample.in_recovery else ""
+    where = " on the primary" if poll.in_recovery else ""
     lead = f"Run this{where}, and have the sessions reconnect. Their own SET would outrank it:"
     return Action(f"{lead} {change.statement}", (change.statement,))
 
 
-def change_for_role(sample: Poll, role: str, database: str, name: str, value: str) -> Change:
-    """The same as set_for_role(), as a change."""
+def change_for_role(poll: Poll, role: str, database: str, name: str, value: str) -> Change:
+    """Return the change that sets a value for one role in one database."""
     own = Override(role, database, value)
-    return _for_role_or_database(name, f"{name} = {value}", own, sample.in_recovery)
+    return _for_role_or_database(name, f"{name} = {value}", own, poll.in_recovery)
 
 
 def change_setting(
-    sample: Poll | None,
+    poll: Poll | None,
     name: str,
     value: str,
     needs_restart: bool,
     override: Override | None = None,
     set_by_session: bool = False,
 ) -> Change:
-    """The last two say where the session that needs it got its value, if not from the server."""
-    settings, assignment = sample.settings if sample else {}, f"{name} = {value}"
+    """Return the change that gives a setting its value on the polled server.
+
+    `override` and `set_by_session` say where the session that needs the change got its value, if
+    not from the server.
+    """
+    settings, assignment = poll.settings if poll else {}, f"{name} = {value}"
     setting = settings.get(name)
     source = setting.source if setting else None
     if set_by_session:
@@ -113,14 +119,12 @@ def change_setting(
         )
         return Change(name, assignment, step)
     if override:
-        return _for_role_or_database(
-            name, assignment, override, bool(sample and sample.in_recovery)
-        )
+        return _for_role_or_database(name, assignment, override, bool(poll and poll.in_recovery))
     if setting and source in _PER_SESSION[:4] and not setting.overrides:
         return Change(name, assignment, _IN_CATALOG)
     takes: Literal["restart", "reload"] = "restart" if needs_restart else "reload"
-    if sample and sample.keeper and not (source == "command line" and sample.keeper == "other"):
-        step = parameter_step(sample.keeper, name, value, needs_restart)
+    if poll and poll.keeper and not (source == "command line" and poll.keeper == "other"):
+        step = parameter_step(poll.keeper, name, value, needs_restart)
         then = "restart the server" if needs_restart else "reload the configuration"
         return Change(name, assignment, step, None, then, True, takes)
     if source == "command line":
@@ -152,7 +156,7 @@ def change_setting(
 
 
 def way_back(major_version: int, changes: Sequence[Change]) -> str | None:
-    """A warning, if the advised settings exist only because this server is patched."""
+    """Return a warning if any changed setting exists only because the server is patched."""
     patched = [
         change
         for change in changes

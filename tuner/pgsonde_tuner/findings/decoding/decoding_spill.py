@@ -68,7 +68,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         yield slot_diagnosis(
             slot,
             traced + sampled * activity.sampled_seconds / data.recording.seconds,
-            f"spills {megabytes(rate)} a second to disk{summary}",
+            f"spills {megabytes(rate)} per second to disk{summary}",
             Evidence(
                 **common,
                 xid=xid or None,

@@ -57,10 +57,10 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     purges = _purges_per_second(data) if event == _STATEMENTS else None
     most, dropped = data.recording.number("pg_stat_statements.max"), None
     if purges:
-        summary += f" It runs out of entries {purges:,.1f} times a second"
+        summary += f" It runs out of entries {purges:,.1f} times per second"
         if most:
             dropped = purges * max(_LEAST_PURGED, int(_PURGED_PART * most))
-            summary += f", and so drops {dropped:,.0f} a second of its {most:,}"
+            summary += f", and so drops {dropped:,.0f} per second of its {most:,}"
         summary += ": new statements keep coming."
         action = (
             "Make the statements repeat: no generated names of tables, columns or savepoints, and "

@@ -126,7 +126,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     kept = consumer.retained_bytes
     summary = f"{'Logical' if consumer.logical else 'Physical'} slot {consumer.slot} is "
     summary += f"{amount(consumer.lag_bytes or 0)} behind"
-    summary += f", and {amount(rate)} more each second. " if rate else ". "
+    summary += f", and {amount(rate)} more per second. " if rate else ". "
     summary += (
         "The WAL that it needs is gone." if kept is None else f"It keeps {amount(kept)} of WAL."
     )

@@ -69,12 +69,12 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     logins, (application, client, role) = data.rate("logins") or 0.0, _source(data)
     share = min(1.0, seconds * 1e9 / max(1, data.activity.total.cpu_ns))
     summary = (
-        f"Clients open {logins:,.0f} connections a second. Starting and ending their processes "
+        f"Clients open {logins:,.0f} connections per second. Starting and ending their processes "
         f"takes {data.load(seconds):.1f} CPUs, {share:.0%} of the server's CPU time."
     )
     if not (tells_cpu := data.recording.header.tells_cpu):
         summary = (
-            f"Clients open {logins:,.0f} connections a second. The quickest login that was seen "
+            f"Clients open {logins:,.0f} connections per second. The quickest login that was seen "
             f"took {span(_login_seconds(data))}, at which {data.load(seconds):.1f} processes are "
             "logging in at any time."
         )

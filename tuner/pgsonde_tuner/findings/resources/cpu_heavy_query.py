@@ -121,7 +121,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     ids = {n for usage in heavy if usage.who.text == queries[0] for n in usage.query_ids}
     if counted := rates.calls(data.recording.polls, ids):
         summary += (
-            f" pg_stat_statements has {counted[0]:,.1f} calls a second, of {span(counted[1])}."
+            f" pg_stat_statements has {counted[0]:,.1f} calls per second, of {span(counted[1])}."
         )
     scanned = [
         (table, rate)
@@ -132,7 +132,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     table, rate = next(iter(own or scanned), (None, None))
     action = _EXPLAIN
     if table:
-        whole = f"{table.rows_scanned / table.scans:,.0f} rows a scan, {rate:,.0f} a second"
+        whole = f"{table.rows_scanned / table.scans:,.0f} rows per scan, {rate:,.0f} per second"
         summary += (
             f" It scans {table.name} from end to end: {whole}."
             if own

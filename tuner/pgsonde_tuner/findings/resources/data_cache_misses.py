@@ -73,7 +73,9 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     summary = f"Reads of pages take {data.share(lost.seconds, lost.cpu_seconds):.0%} of the time"
     summary += ", mostly as copies from the kernel's page cache." if lost.is_mostly_cpu else "."
     if reads:
-        summary += f" {reads:,.0f} a second, or {reads / (reads + hits):.0%} of all lookups, miss "
+        summary += (
+            f" {reads:,.0f} per second, or {reads / (reads + hits):.0%} of all lookups, miss "
+        )
         summary += f"the {amount(size * PAGE_BYTES)} of shared_buffers." if size else "the cache."
     if tables:
         summary += f" Most are of {listed(table.name for table in tables)}."

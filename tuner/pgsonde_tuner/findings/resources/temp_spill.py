@@ -102,7 +102,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     rate, largest = data.rate("temp_bytes"), _largest_bytes(data)
     summary = "Statements write temporary files, since a sort or a hash doesn't fit in work_mem."
     if rate:
-        summary += f" The server writes {amount(rate)} of them a second."
+        summary += f" The server writes {amount(rate)} of them per second."
     if largest:
         summary += f" One process had up to {amount(largest)}."
     action, kb, demand = _remedy(data, key, largest)

@@ -59,7 +59,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         cost=slru_cost(data, *MULTIXACT_CACHES),
         queries=found.queries,
         culprit_queries=found.queries if found.are_culprits else (),
-        summary=f"The server creates {multixacts:,.0f} multixacts a second"
+        summary=f"The server creates {multixacts:,.0f} multixacts per second"
         + (f", of {members / multixacts:.1f} members each." if members else "."),
         evidence=Evidence(
             multixacts_per_second=round(multixacts, 1),

@@ -40,14 +40,14 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     )
     if is_wide := version(data.recording.header.major_version).has_wide_members:
         hourly = amount(members * _MEMBER_BYTES * 3600)
-        end = f"Until vacuum frees them, they take {hourly} of disk an hour."
+        end = f"Until vacuum frees them, they take {hourly} of disk per hour."
     found = creators(data, by_members=True)
     yield Diagnosis(
         cost=slru_cost(data, *MULTIXACT_CACHES),
         seconds_left=None if is_wide else left,
         queries=found.queries,
         culprit_queries=found.queries if found.are_culprits else (),
-        summary=f"Multixacts take {members:,.0f} members a second, {members / multixacts:.1f} "
+        summary=f"Multixacts take {members:,.0f} members per second, {members / multixacts:.1f} "
         f"each. {end}",
         evidence=Evidence(
             members_per_second=round(members, 1),

@@ -38,7 +38,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     summary = (
         f"The NOTIFY queue did not shrink for {queue.seconds:.0f} s. It reached "
         f"{queue.pages * PAGE_BYTES / 2**20:,.1f} MB, {queue.pages / queue.limit_pages:.2%} of its "
-        f"limit, and grew by {queue.pages_per_second * PAGE_BYTES / 1024:,.0f} kB a second."
+        f"limit, and grew by {queue.pages_per_second * PAGE_BYTES / 1024:,.0f} kB per second."
     )
     if listener:
         clue = "keeps being woken as a listener is"

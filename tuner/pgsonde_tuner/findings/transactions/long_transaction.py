@@ -85,7 +85,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     action += "An open transaction keeps vacuum from removing newer dead rows."
     if sizing:
         action += f"If such a transaction must stay open: {sizing}."
-    falls = f", and falls {rate:,.0f} further behind each second" if rate >= 1 else ""
+    falls = f", and falls {rate:,.0f} further behind per second" if rate >= 1 else ""
     yield Diagnosis(
         cost=cost,
         culprit=oldest,

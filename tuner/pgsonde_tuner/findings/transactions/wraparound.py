@@ -79,7 +79,7 @@ def _state(seen: Wraparound, rate: float | None, seconds_left: float | None) -> 
         text += f", which is {int(1000 * seen.age / _STOP_AGE) / 10}% of the limit. "
         text += f"After {left:,} more, the server refuses {_REFUSED[unit]}."
         if seconds_left is not None and rate:
-            text += f" At {rate:,.1f} a second, that is in {span(seconds_left)}."
+            text += f" At {rate:,.1f} per second, that is in {span(seconds_left)}."
         elif rate is not None:
             text += f" No {unit} was used during this time, so the time left is not known."
     if others := seen.database_count - 1:

@@ -41,7 +41,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         summary += f" The last file was archived {span(archiver.idle_seconds or 0)} before."
     if archiver.lag_bytes:
         summary += f" {amount(archiver.lag_bytes)} of WAL wait for it"
-        summary += f", and {amount(rate)} more each second." if rate else "."
+        summary += f", and {amount(rate)} more per second." if rate else "."
     if left is not None:
         summary += f" At this rate the disk is full in {span(left)}."
     action = "See why archive_command, or the archive_library, is slow or hangs."

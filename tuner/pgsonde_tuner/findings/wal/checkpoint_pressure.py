@@ -81,7 +81,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     )
     yield Diagnosis(
         cost=lost.as_cost(),
-        summary=f"At {amount(rate)} of WAL a second, the {amount(size)} of max_wal_size force a "
+        summary=f"At {amount(rate)} of WAL per second, the {amount(size)} of max_wal_size force a "
         f"checkpoint every {span(apart)}. After each, a page's first change logs the whole page. "
         f"Such pages are up to {_image_share(data):.0%} of the WAL.",
         evidence=Evidence(

@@ -64,7 +64,9 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     commits = rates.xids_per_second(data.recording.polls) or 0.0
     # A commit empties them too.
     between = rate / max(commits, 1000 / (data.recording.number("wal_writer_delay") or 200))
-    often = f"{fills:,.0f} times a second" if fills else "by statements that have yet to report it"
+    often = (
+        f"{fills:,.0f} times per second" if fills else "by statements that have yet to report it"
+    )
     action = "Raise wal_buffers, which takes a restart."
     if advised := data.buffers.wal.recommended_buffers:
         action = f"Raise wal_buffers to {amount(advised * PAGE_BYTES)}, which takes a restart."
@@ -73,8 +75,8 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         action += "empties them, so it has to be larger than that."
     yield Diagnosis(
         cost=lost.as_cost(),
-        summary=f"The {amount(size)} of WAL buffers are filled {often}, at {amount(rate)} of WAL a "
-        "second. Each time, a session stops to write a page of them.",
+        summary=f"The {amount(size)} of WAL buffers are filled {often}, at {amount(rate)} of WAL "
+        "per second. Each time, a session stops to write a page of them.",
         evidence=Evidence(
             wal_buffers_bytes=size,
             fills_per_second=round(fills, 1) if fills else None,

@@ -49,7 +49,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     commits = rates.xids_per_second(data.recording.polls)
     summary = f"On average {lost.load:.1f} sessions wait for the WAL to be flushed."
     if flushes and latency:
-        summary += f" There are {flushes:,.0f} flushes a second, of {span(latency)} each"
+        summary += f" There are {flushes:,.0f} flushes per second, of {span(latency)} each"
         summary += f", for {commits:,.0f} transactions that write." if commits else "."
     slow = "The disk is slow: see what else uses it, or whether it is throttled. "
     yield Diagnosis(

@@ -1,4 +1,4 @@
-"""What to do about many connections at once."""
+"""What to do when the connections run out."""
 
 from datetime import UTC, datetime
 
@@ -13,20 +13,23 @@ _IDLE_SECONDS = 2
 _NOT_MORE = "Raising max_connections takes a restart, and only puts this off."
 
 
-def _end_idle(crowd: ConnectionGroup, time: float) -> Action:
-    """It reaches only sessions that have done nothing since then. Cut short, it fails."""
+def _end_idle(group: ConnectionGroup, time: float) -> Action:
+    """Advise ending a group's sessions that have been idle since `time`.
+
+    A copy of the statement that is cut short fails, and so can't reach other sessions.
+    """
     names = {
-        "application_name": crowd.application,
-        "usename": crowd.role,
-        "datname": crowd.database,
+        "application_name": group.application,
+        "usename": group.role,
+        "datname": group.database,
     }
-    if crowd.application is None or not all(is_intact(name or "") for name in names.values()):
+    if group.application is None or not all(is_intact(name or "") for name in names.values()):
         return Action("")
     since = datetime.fromtimestamp(time - _IDLE_SECONDS, UTC).isoformat(timespec="milliseconds")
     conditions = (
         "backend_type = 'client backend'",
         *(f"{column} = {name_literal(name)}" for column, name in names.items() if name is not None),
-        f"host(client_addr) = {literal(crowd.client)}" if crowd.client else "client_addr IS NULL",
+        f"host(client_addr) = {literal(group.client)}" if group.client else "client_addr IS NULL",
         "state = 'idle'",
         f"state_change < {literal(since)}",
     )
@@ -40,7 +43,7 @@ def _end_idle(crowd: ConnectionGroup, time: float) -> Action:
 
 
 def free_connections(largest: ConnectionGroup | None, time: float) -> Action:
-    """`time` is when the crowd was seen."""
+    """Advise on the largest group of connections, which was seen at `time`."""
     if not (largest and largest.state):
         return Action(f"See in pg_stat_activity who holds them. {_NOT_MORE}")
     if largest.state == "idle":

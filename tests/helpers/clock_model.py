@@ -26,6 +26,10 @@ GB = 1 << 30
 TABLE, SCANNED = 16384, 16390
 FIRST_SCANNED = 1 << 22
 _RING = 32
+# Plain integers, because looking up a member of an enum would take most of the model's time.
+_READ, _EVICTED, _LEFT, _RECYCLED = map(
+    int, (PageOp.READ, PageOp.EVICTED, PageOp.LEFT, PageOp.RECYCLED)
+)
 
 Step = int | range
 """A lookup of one page of TABLE, or a scan of SCANNED."""
@@ -40,36 +44,37 @@ class Pool:
         self._places: dict[int, int] = {}
         self._pages: list[int] = []
         self._usage, self._since = [0] * buffers, [(0, True)] * buffers
-        self._hand = 0
+        self._hand, self._ring_size = 0, min(_RING, buffers // 8)
 
     def _sweep(self) -> int:
         if len(self._pages) < self.buffers:
             self._pages.append(-1)
             return len(self._pages) - 1
-        while True:
-            place, self._hand = self._hand % self.buffers, self._hand + 1
-            if not self._usage[place]:
-                return place
-            self._usage[place] -= 1
+        usage, hand, buffers = self._usage, self._hand, self.buffers
+        while usage[place := hand % buffers]:
+            usage[place] -= 1
+            hand += 1
+        self._hand = hand + 1
+        return place
 
     def _look_up(self, page: int, ring: deque[int] | None = None) -> None:
         if (place := self._places.get(page)) is not None:
-            usage = self._usage[place]
-            self._usage[place] = min(5, usage + 1) if ring is None else max(1, usage)
+            if self._usage[place] < (5 if ring is None else 1):
+                self._usage[place] += 1
             return
-        place = ring.popleft() if ring and len(ring) == min(_RING, self.buffers // 8) else None
+        place = ring.popleft() if ring and len(ring) == self._ring_size else None
         chosen = place is None or self._usage[place] > 1
         place = self._sweep() if place is None or chosen else place
         if (victim := self._pages[place]) >= 0:
             del self._places[victim]
             hand, was_chosen = self._since[place]
             halves = 2 * (self._hand - hand) // self.buffers
-            uses = min(31, max(0, (halves - 3) // 2))
-            op = (PageOp.EVICTED if was_chosen else PageOp.LEFT) + 2 * uses
-            self.events.append((victim, PageOp.RECYCLED if halves < 2 and not chosen else op))
+            uses = min(31, (halves - 3) // 2) if halves > 4 else 0
+            op = (_EVICTED if was_chosen else _LEFT) + 2 * uses
+            self.events.append((victim, _RECYCLED if halves < 2 and not chosen else op))
         self._places[page], self._pages[place], self._usage[place] = place, page, 1
         self._since[place] = self._hand, chosen
-        self.events.append((page, PageOp.READ))
+        self.events.append((page, _READ))
         if ring is not None:
             ring.append(place)
 
@@ -88,7 +93,7 @@ class Pool:
 
     @property
     def reads(self) -> int:
-        return sum(op == PageOp.READ for _, op in self.events)
+        return sum(op == _READ for _, op in self.events)
 
 
 def uniform(random: Random, pages: int, count: int) -> list[Step]:
@@ -139,7 +144,7 @@ class Traced:
         sizes = {TABLE: 1, SCANNED: max((page for page, _ in events), default=0) - FIRST_SCANNED}
         for at, tick in enumerate(self.scene.ticks()):
             own = events[at * len(events) // self.seconds : (at + 1) * len(events) // self.seconds]
-            read = [page for page, op in own if op == PageOp.READ]
+            read = [page for page, op in own if op == _READ]
             scanned = sum(page >= FIRST_SCANNED for page in read)
             rows = [
                 row(

@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from functools import cache
 from random import Random
@@ -35,8 +36,24 @@ LOADS = {
 
 
 @cache
-def pool(load, buffers=SIZE, **options):
-    return Pool(buffers, **options).run(LOADS[load](Random(1))).run(LOADS[load](Random(2)))
+def lookups(load, seed):
+    return LOADS[load](Random(seed))
+
+
+@cache
+def _pool(load, buffers):
+    return Pool(buffers).run(lookups(load, 1)).run(lookups(load, 2))
+
+
+def pool(load, buffers=SIZE, scale=0):
+    shared_model = copy(_pool(load, buffers))
+    shared_model.scale = scale
+    return shared_model
+
+
+@cache
+def too_wide():
+    return Pool(SIZE).run(uniform(Random(1), 60_000, 20_000))
 
 
 def shared(traced, **options):
@@ -86,9 +103,9 @@ def test_a_scan_leaves_its_ring_at_four_times_the_table_and_a_vacuum_never():
 
 @pytest.mark.parametrize("count", [200, 1000, 3000, 10_000])
 def test_a_short_window_gets_no_size_and_is_told_how_long_to_record(count):
-    def window(lookups, seconds):
+    def window(length, seconds):
         warm = Pool(SIZE).run(uniform(Random(1), 6000, 3000))
-        return shared(Traced(warm.run(uniform(Random(2), 6000, lookups)), seconds))
+        return shared(Traced(warm.run(uniform(Random(2), 6000, length)), seconds))
 
     advice = window(count, 4)
     assert (advice.verdict, advice.recommended_buffers) == ("insufficient_data", None)
@@ -127,7 +144,7 @@ def test_a_window_in_which_every_read_would_miss():
     ],
 )
 def test_no_size_without_memory_that_is_known_to_be_there(room, reason):
-    advice = shared(Traced(Pool(SIZE).run(uniform(Random(1), 60_000, 20_000)), room=room))
+    advice = shared(Traced(too_wide(), room=room))
     assert advice.recommended_buffers is None and reason in advice.reason
 
 

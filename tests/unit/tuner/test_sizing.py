@@ -1,5 +1,6 @@
 """Verdicts and recommended sizes."""
 
+import functools
 from dataclasses import replace
 from random import Random
 
@@ -23,6 +24,7 @@ def judge(tmp_path):
     return run
 
 
+@functools.cache
 def thrash(pages=300, count=40_000, buffers=32, banked=True):
     accesses = model.uniform(Random(pages), pages, count)
     return model.Slru(buffers, banked).run(accesses[:2000], accesses)

@@ -39,13 +39,16 @@ class Slru:
     def access(self, page, new=False):
         number = page % len(self.banks)
         bank = self.banks[number]
-        self.lookups.append(page * 4 + (0 if page in bank else 2 if new else 1))
         if page in bank:
+            self.lookups.append(page * 4)
             bank.move_to_end(page)
             return
+        self.lookups.append(page * 4 + (2 if new else 1))
         slot = number * self.ways + len(bank)
         if len(bank) == self.ways:
-            victim = next(p for p in bank if p != self.latest)
+            for victim in bank:
+                if victim != self.latest:
+                    break
             slot = bank.pop(victim)
             if victim in self.dirty:
                 self.dirty.remove(victim)
@@ -59,11 +62,12 @@ class Slru:
 
     def run(self, warmup, window):
         """An access is a page number, or a tuple of one for a page that is being created."""
+        access = self.access
         for accesses in (warmup, window):
             self.events, self.lookups = [], []
             self.resident = tuple((s, p) for bank in self.banks for p, s in bank.items())
             for item in accesses:
-                self.access(item[0], new=True) if isinstance(item, tuple) else self.access(item)
+                access(item[0], new=True) if type(item) is tuple else access(item)
         return self
 
     @property

@@ -1,13 +1,11 @@
 """Every finding appears at its threshold, stays away just under it, and copes with missing data."""
 
-import io
 import json
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import pytest
-from rich.console import Console
 
 from pgsonde_cli.views.advice.as_json import advice_json
 from pgsonde_cli.views.advice.as_text import show_advice
@@ -19,6 +17,7 @@ from pgsonde_tuner.findings import KINDS
 from tests.helpers.by_hand import (
     Scene,
 )
+from tests.helpers.consoles import CachingConsole
 from tests.unit.tuner.cases import CASES
 
 LOSSES = {
@@ -34,8 +33,8 @@ each_case = pytest.mark.parametrize("case", CASES, ids=str)
 def found(scene):
     """Return a scene's findings by kind, after checking that both views can show them."""
     advice = advise(scene.recording())
-    show_advice(Console(file=(text := io.StringIO())), advice)
-    assert "None" not in text.getvalue()
+    show_advice(out := CachingConsole(), advice)
+    assert "None" not in out.text
     json.dumps(advice_json(advice), allow_nan=False)
     return {finding.kind: finding for finding in advice.findings}
 

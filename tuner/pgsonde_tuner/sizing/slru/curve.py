@@ -110,7 +110,8 @@ class Curve:
         """Return the predicted reads at a size no smaller than the current one."""
         if size == self.current:
             return self.counts.reads
-        self._evaluate([size])
+        if size not in self._predictions:
+            self._evaluate([size])
         return self._predictions[size].certain + self._predictions[size].likely
 
     def seconds_saved(self, size: int) -> float:

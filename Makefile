@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_SOURCES := $(wildcard */pgsonde_*/*/native/*.[ch])
 FORMAT_SOURCES := scripts/format_header.py \
-	$(patsubst %,probes/pgsonde_probes/recording/model/%.py,activity caches pages stacks)
+	$(wildcard $(addprefix probes/pgsonde_probes/recording/model/,tables/*.py caches.py pages.py))
 # Tracing needs root. Set-up and builds run as you.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,PGSONDE_BUILD_DIR PYTHONDONTWRITEBYTECODE=1)
 PYTEST := $(BIN)/pytest -p no:cacheprovider

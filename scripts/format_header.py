@@ -1,13 +1,12 @@
 """format_header.py -o FILE: writes the recording format's enums and constants as a C header."""
 
-import runpy
+import importlib
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
-# These modules import only the standard library, which is all that a wheel's build has.
-_MODULES = ("activity", "caches", "pages", "stacks")
-_RECORDING = Path(__file__).parent.parent / "probes/pgsonde_probes/recording/model"
+_PROBES = Path(__file__).parent.parent / "probes"
 _CONSTANTS = (
     "BANK_SLOTS",
     "CONTEXT_NONE",
@@ -19,7 +18,6 @@ _CONSTANTS = (
     "SEGMENT_PAGES",
 )
 _ENUMS = (
-    ("Kind", "row_kind", "ROW"),
     ("Op", "slru_op", "SLRU"),
     ("Outcome", "lookup_outcome", "LOOKUP"),
     ("PageOp", "page_op", "PAGE"),
@@ -28,22 +26,34 @@ _ENUMS = (
 _TYPES = {"I": "unsigned int", "H": "unsigned short", "B": "unsigned char"}
 
 
+def _model() -> ModuleType:
+    """Import the model without its parent package, whose libraries a wheel's build lacks."""
+    sys.path.insert(0, str(_PROBES))
+    parent = ModuleType("pgsonde_probes.recording")
+    parent.__path__ = [str(_PROBES / "pgsonde_probes/recording")]
+    sys.modules.setdefault(parent.__name__, parent)
+    return importlib.import_module(".model", parent.__name__)
+
+
 def _enum(name: str, prefix: str, members: Iterable[tuple[str, int]]) -> str:
     body = "".join(f"    {prefix}_{member.upper()} = {value},\n" for member, value in members)
     return f"enum {name} {{\n{body}}};"
 
 
 def header() -> str:
-    """The header's text."""
-    names = {k: v for m in _MODULES for k, v in runpy.run_path(f"{_RECORDING}/{m}.py").items()}
-    caches = [(name, at) for at, name in enumerate([*names["ALL_CACHES"], "caches"])]
+    """Return the header's text."""
+    model = _model()
+    caches = [(name, at) for at, name in enumerate([*model.ALL_CACHES, "caches"])]
+    tables = sorted((t for t in model.TABLES.values() if t.kernel), key=lambda t: t.kernel.number)
     lines = ["/* Generated from recording/model by scripts/format_header.py. */"]
-    lines += ["#pragma once", *(f"#define {name} {names[name]}" for name in _CONSTANTS)]
+    lines += ["#pragma once", *(f"#define {name} {getattr(model, name)}" for name in _CONSTANTS)]
     lines.append(_enum("slru_cache", "SLRU", caches))
+    lines.append(_enum("row_kind", "ROW", (table.kernel[:2] for table in tables)))
     for python, c, prefix in _ENUMS:
-        lines.append(_enum(c, prefix, ((each.name, each.value) for each in names[python])))
-    lines.append(f"#define MAXIMUM_KINDS {sum(1 << kind for kind in names['MAXIMUM_KINDS'])}ULL")
-    fields = zip(names["PAGE_EVENT"].format[1:], names["PAGE_EVENT_FIELDS"], strict=True)
+        lines.append(_enum(c, prefix, ((each.name, each.value) for each in getattr(model, python))))
+    maxima = (t for t in tables if any(column.merge is model.Merge.MAX for column in t.columns))
+    lines.append(f"#define MAXIMUM_KINDS {sum(1 << table.kernel.number for table in maxima)}ULL")
+    fields = zip(model.PAGE_EVENT.format[1:], model.PAGE_EVENT_FIELDS, strict=True)
     lines += [
         "struct page_event {",
         *(f"    {_TYPES[code]} {name};" for code, name in fields),

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from .recording.model import StackKind
-from .recording.store.schema import MAX_INTERVAL_EVENTS
+from .recording.model import MAX_INTERVAL_EVENTS, StackKind
 
 __all__ = ["RING_BYTES", "SAMPLES_A_SECOND", "Mode", "Probes"]
 

@@ -9,17 +9,15 @@ from pgsonde_cli.serving import metrics
 from pgsonde_cli.serving.families import FAMILIES
 from pgsonde_probes.recording.model import (
     CACHES,
-    ROW_KEY,
-    ROW_VALUE,
     CacheState,
     Header,
     Interval,
-    Kind,
-    Rows,
     Tick,
+    kernel_tables,
 )
 from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner.activity.summary import summarise
+from tests.helpers.kernel_rows import Kind, row
 from tests.helpers.support import ROOT
 
 HOSTILE = 'LWLock:a"} 1\npgsonde_made_up{b="\\'
@@ -39,10 +37,10 @@ def test_labels_are_bounded_and_nothing_is_dropped(monkeypatch):
     source, window = metrics.Metrics(0.2, None), Window(header, 10)
 
     def count(second, numbers):
-        keys = [ROW_KEY.pack(0, 1, 1 << 24 | n, 0, 0, 0, 0, Kind.WAIT) for n in numbers]
-        keys += [ROW_KEY.pack(0, 1, 0, n + 1, 0, 0, 0, Kind.SPILL) for n in numbers]
-        rows = Rows(b"".join(keys), ROW_VALUE.pack(1, 1, 1, b"") * len(keys))
-        window.append(tick := Tick(Interval(0, 1, {}, number=second), rows=rows))
+        once = {"pid": 1, "times": 1, "ns": 1, "extra": 1}
+        rows = [row(Kind.WAIT, event=1 << 24 | n, **once) for n in numbers]
+        rows += [row(Kind.SPILL, database=n + 1, **once) for n in numbers]
+        window.append(tick := Tick(Interval(0, 1, {}, number=second, tables=kernel_tables(rows))))
         monkeypatch.setattr(metrics.time, "monotonic", lambda: second)
         recording = window.recording()
         source.count(header, tick, recording, summarise(recording.only(tick.interval)))

@@ -11,17 +11,16 @@ from pgsonde_probes.recording.model import (
     Counters,
     Header,
     Interval,
-    Kind,
     ObjectKey,
     Poll,
-    Row,
     Setting,
     SlruStat,
     Tick,
     Transaction,
+    kernel_tables,
 )
 from pgsonde_probes.recording.store.window import Window
-from tests.helpers.model import packed, row
+from tests.helpers.kernel_rows import Kind, Row, row
 
 QUERY, QUERY_CONTEXT = "SELECT * FROM orders", 2
 STARTUP_CONTEXT = 3
@@ -32,16 +31,21 @@ _NAMES[ObjectKey("role", 0, 10)] = "app"
 _events = {}
 
 
+def _number(event):
+    """LWLocks have the class that PostgreSQL gives them."""
+    return _events.setdefault(event, event.startswith("LWLock:") << 24 | len(_events) + 1)
+
+
 def wait(event, seconds, **fields):
     """PID 50 waits, once, in QUERY."""
-    number = _events.setdefault(event, len(_events) + 1)
+    number = _number(event)
     defaults = {"context": QUERY_CONTEXT, "pid": 50, "times": 1, "ns": round(seconds * 1e9)}
     return row(Kind.WAIT, event=number, **defaults | fields)
 
 
 def samples(kind, seconds, event=None, count=10, **fields):
     """Of QUERY. A sleep is PID 50's."""
-    number = _events.setdefault(event, len(_events) + 1) if event else 0
+    number = _number(event) if event else 0
     defaults = {"context": QUERY_CONTEXT, "pid": 50 * (kind == Kind.ASLEEP), "times": count}
     return row(kind, event=number, ns=round(seconds * 1e9), **defaults | fields)
 
@@ -114,6 +118,7 @@ class Scene:
         contexts[STARTUP_CONTEXT] = Context("", None, 0, 0, "", "startup")
         for end in range(1, self.seconds + 1):
             polls = () if self.sql is None else (0, 1) if end == 1 else (end,)
+            rows = [*self.every_second, *(self.once if end == 1 else ()), *self.during(end)]
             yield (
                 Tick(
                     Interval(
@@ -123,11 +128,9 @@ class Scene:
                         self.counters(end),
                         number=end,
                         sampled=self.sampled,
+                        tables=kernel_tables(rows),
                     ),
                     polls=[self._sample(second) for second in polls],
-                    rows=packed(
-                        [*self.every_second, *(self.once if end == 1 else ()), *self.during(end)]
-                    ),
                     contexts=contexts if self.named else {},
                     names=_NAMES if self.named else {},
                 )

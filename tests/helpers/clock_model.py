@@ -10,17 +10,16 @@ from pgsonde_probes.recording.model import (
     PAGE_EVENT,
     Counters,
     DataCache,
-    Kind,
     MemoryHeadroom,
     ObjectKey,
     PageOp,
     Recording,
-    Row,
     Tick,
+    kernel_tables,
 )
 from pgsonde_probes.recording.store.window import Window
 from tests.helpers.by_hand import QUERY_CONTEXT, Scene, samples, settings, wait
-from tests.helpers.model import packed, row
+from tests.helpers.kernel_rows import Kind, Row, kernel_rows, row
 
 GB = 1 << 30
 TABLE, SCANNED = 16384, 16390
@@ -179,11 +178,12 @@ class Traced:
             yield replace(
                 tick,
                 interval=replace(
-                    tick.interval, counters=Counters(data_cache=cache, room=self.room)
+                    tick.interval,
+                    counters=Counters(data_cache=cache, room=self.room),
+                    tables=kernel_tables([*kernel_rows(tick.interval), *rows]),
+                    blobs={"pages": sampled},
                 ),
-                rows=packed([*tick.rows, *rows]),
                 names={**tick.names, ObjectKey("file", 5, TABLE): "public.orders"},
-                page_events=sampled,
             )
 
     def recording(self) -> Recording:

@@ -22,18 +22,19 @@ from pgsonde_probes.recording.model import (
     Counters,
     Header,
     Interval,
-    Kind,
     ObjectKey,
     Poll,
-    Rows,
     Setting,
     SlruStat,
+    Tables,
     Tick,
     Totals,
     Transaction,
     client_number,
+    kernel_tables,
 )
 from pgsonde_probes.recording.store.window import Window
+from tests.helpers.kernel_rows import Kind
 
 MIDNIGHT = 1_799_107_200.0  # 2027-01-05 in UTC
 EVENTS = {0x01000001: "LWLock:WALWrite", 0x0A000001: "IO:DataFileRead", 0x03000005: "Lock:tuple"}
@@ -77,8 +78,8 @@ class BusyServer:
         columns = ", ".join(f"t.column_{self._random.randrange(999)}" for _ in range(12))
         return f"SELECT {columns} FROM table_{number} t WHERE t.id = $1"
 
-    def rows(self) -> Rows:
-        """One second's: twenty looks at each session, which is in another statement every time."""
+    def tables(self) -> Tables:
+        """Return one second: twenty samples of each session, each in another statement."""
         random, ns, times = self._random, Counter[Any](), Counter[Any]()
         states = [(Kind.ON_CPU, 0), (Kind.QUEUED, 0), *((Kind.ASLEEP, e) for e in EVENTS)]
         weights = list(accumulate((6, 3, 4, 5, 2)))
@@ -93,11 +94,11 @@ class BusyServer:
         for pid in self._pids:
             cpu, queued = random.randrange(2 * 10**8, 4 * 10**8), random.randrange(3 * 10**8)
             rows.append((_IDENTITY + pid % 4, pid, 0, 0, 0, 0, 0, Kind.CPU, 0, cpu, queued, b""))
-        return Rows.of(rows)
+        return kernel_tables(rows)
 
     def ticks(self, seconds: int, distinct: int = 0) -> Iterator[Tick]:
         """After `distinct` seconds the rows come round again, which saves time."""
-        random, pool = self._random, [self.rows() for _ in range(min(distinct, seconds))]
+        random, pool = self._random, [self.tables() for _ in range(min(distinct, seconds))]
         start_ns, xid, hits = 0, 10**6, 10**9
         sums = [1000 * rate for rate in _RATES]
         for number in range(seconds):
@@ -113,10 +114,11 @@ class BusyServer:
                 old + random.randrange(rate + 1) for old, rate in zip(sums, _RATES, strict=True)
             ]
             poll = replace(poll, totals=Totals(*sums), clients=120)
+            tables = pool[number % len(pool)] if pool else self.tables()
+            span, counters = (start_ns, end_ns), Counters((), 1, 1, 0)
             yield Tick(
-                Interval(start_ns, end_ns, {}, Counters((), 1, 1, 0), 0, number + 1, sampled=True),
+                Interval(*span, {}, counters, 0, number + 1, sampled=True, tables=tables),
                 polls=[poll],
-                rows=pool[number % len(pool)] if pool else self.rows(),
                 contexts={} if number else self.contexts,
                 names={} if number else self.names,
             )

@@ -7,24 +7,21 @@ from itertools import pairwise
 from pgsonde_probes.recording.model import (
     CACHES,
     COLUMNS,
-    ROW_KEY,
-    ROW_VALUE,
     CacheState,
     Counters,
     Counts,
     Header,
     Interval,
-    Kind,
     Lookups,
     MemoryHeadroom,
     Poll,
-    Row,
-    Rows,
     Setting,
     SlruStat,
     Tick,
+    kernel_tables,
 )
 from pgsonde_probes.recording.store.writer import Writer
+from tests.helpers.kernel_rows import Kind, row, slru_blobs
 
 PLENTY = MemoryHeadroom(64 << 30, 32 << 30)
 
@@ -75,17 +72,6 @@ class Slru:
         return sum(op == 0 for _, _, op in self.events)
 
 
-def row(kind, **fields):
-    return Row(*[0] * 11, b"")._replace(kind=kind, **fields)
-
-
-def packed(rows):
-    return Rows(
-        b"".join(ROW_KEY.pack(*each[:8]) for each in rows),
-        b"".join(ROW_VALUE.pack(*each[8:]) for each in rows),
-    )
-
-
 def write_recording(
     path,
     slrus,
@@ -122,7 +108,7 @@ def write_recording(
                 total = len(slru.lookups)
                 part = slru.lookups[total * start // seconds : total * end // seconds]
                 lookups[name] = Lookups(len(part), len(part), lost)
-                values_of[name] = array("Q", part).tobytes()
+                values_of[f"{name} lookups"] = array("Q", part).tobytes()
             total = len(slru.events)
             events = slru.events[total * start // seconds : total * end // seconds]
             writes = sum(op for _, _, op in events)
@@ -137,15 +123,14 @@ def write_recording(
         stats = dict.fromkeys(CACHES, SlruStat(0, 100 * second, 0, 0))
         next_xid = 1000 + xid_rate * second
         sample = Poll(start * 10**9, False, next_xid, 1, 0, active, stats, (), settings)
-        interval = Interval(
-            start * 10**9, end * 10**9, counts, Counters(room=room), lookups=lookups
-        )
         sums = [*rows, row(Kind.CPU, pid=43, ns=int(cpus * 1e9))] if cpus else rows
+        data = {"tables": kernel_tables(sums), "blobs": slru_blobs(columns) | values_of}
+        interval = Interval(
+            start * 10**9, end * 10**9, counts, Counters(room=room), lookups=lookups, **data
+        )
         samples, told = list(filter(None, [sampled(sample)])), () if second else notes
         named = ({}, {}) if second else (contexts or {}, names or {})
-        writer.append(
-            Tick(interval, columns, samples, told, packed(sums), *named, lookups=values_of)
-        )
+        writer.append(Tick(interval, samples, told, *named))
     writer.mark_complete()
     writer.close()
     return path

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import Blocked, Context, Kind, ObjectKey, client_number
+from pgsonde_probes.recording.model import Blocked, Context, ObjectKey, client_number
 from tests.helpers import histories
 from tests.helpers.by_hand import QUERY, Scene, samples, session, wait
+from tests.helpers.kernel_rows import Kind
 from tests.helpers.stack_model import HOSTILE
 
 START = histories.MIDNIGHT + 3 * 3600  # 03:00 in UTC

@@ -7,22 +7,19 @@ from array import array
 from pgsonde_probes.recording.model import (
     CACHES,
     COLUMNS,
-    ROW_KEY,
-    ROW_VALUE,
-    STACK_SUM,
     CacheState,
     Context,
     Counts,
     Frame,
     Header,
     Interval,
-    Kind,
-    Rows,
     StackKind,
-    Stacks,
     Tick,
+    kernel_tables,
+    stack_tables,
 )
 from pgsonde_probes.recording.store.writer import Writer
+from tests.helpers.kernel_rows import Kind, row, slru_blobs
 
 LOCK, NAP = 0x03000000, 0x09000002
 HOSTILE = "SELECT 1; </script><script>alert(1)</script> \\'); alert(2); //\" -> é日本 ]]> 7"
@@ -42,8 +39,8 @@ def _context(text):
 
 
 def _wait_rows(contexts):
-    keys = b"".join(ROW_KEY.pack(n, n, LOCK, 0, 0, 0, 0, Kind.WAIT) for n in contexts)
-    return Rows(keys, ROW_VALUE.pack(1, 10**7, 0, struct.pack("<48xI", 1)) * len(contexts))
+    wait = row(Kind.WAIT, event=LOCK, times=1, ns=10**7, histogram=struct.pack("<48xI", 1))
+    return kernel_tables(wait._replace(context=n, pid=n) for n in contexts)
 
 
 def small(path, sorting=30, rate=99):
@@ -57,12 +54,10 @@ def small(path, sorting=30, rate=99):
         (2, 3, 8, NAP, StackKind.OFFCPU, 5 * 10**9),
         (4, 3, 8, list(CACHES).index("subtransaction"), StackKind.SLRU, 97),
     ]
-    stacks = Stacks(frames, b"".join(STACK_SUM.pack(*each) for each in sums if each[-1]))
+    tables = _wait_rows([2]) | stack_tables(each for each in sums if each[-1])
     contexts = {2: _context(HOSTILE), 3: _context("TABLE t")}
     writer = _writer(path, rate)
-    writer.append(
-        Tick(Interval(0, 10**9, {}), rows=_wait_rows([2]), contexts=contexts, stacks=stacks)
-    )
+    writer.append(Tick(Interval(0, 10**9, {}, tables=tables), contexts=contexts, frames=frames))
     writer.mark_complete()
     writer.close()
     return path
@@ -81,20 +76,17 @@ def long(path, seconds):
         columns["slot"] = array("I", (n % 32 for n in range(40))).tobytes()
         counts = dict.fromkeys(CACHES, Counts(40, 0, 10**8))
         sums = (
-            STACK_SUM.pack(
-                chance.randrange(1, 30_000), chance.randrange(2, 12), 7, event, kind, 5000
-            )
+            (chance.randrange(1, 30_000), chance.randrange(2, 12), 7, event, kind, 5000)
             for kind, event in zip(StackKind, (0, LOCK, 5), strict=True)
             for _ in range(15)
         )
+        tables = _wait_rows(chance.sample(range(2, 2002), 10)) | stack_tables(sums)
+        blobs = slru_blobs(dict.fromkeys(CACHES, columns))
+        interval = Interval(
+            second * 10**9, (second + 1) * 10**9, counts, tables=tables, blobs=blobs
+        )
         writer.append(
-            Tick(
-                Interval(second * 10**9, (second + 1) * 10**9, counts),
-                dict.fromkeys(CACHES, columns),
-                rows=_wait_rows(chance.sample(range(2, 2002), 10)),
-                contexts={} if second else contexts,
-                stacks=Stacks({} if second else frames, b"".join(sums)),
-            )
+            Tick(interval) if second else Tick(interval, contexts=contexts, frames=frames)
         )
     writer.mark_complete()
     writer.close()

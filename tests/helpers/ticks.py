@@ -6,9 +6,6 @@ from random import Random
 from pgsonde_probes.recording.model import (
     CACHES,
     COLUMNS,
-    ROW_KEY,
-    ROW_VALUE,
-    STACK_SUM,
     CacheState,
     Context,
     Counts,
@@ -19,11 +16,13 @@ from pgsonde_probes.recording.model import (
     Note,
     ObjectKey,
     Poll,
-    Rows,
     Setting,
-    Stacks,
+    StackKind,
     Tick,
+    kernel_tables,
+    stack_tables,
 )
+from tests.helpers.kernel_rows import Kind, row, slru_blobs
 
 HEADER = Header(1.7e9, "h", "6.1", "0.1", 1, "/d", 18, dict.fromkeys(CACHES, CacheState(32, True)))
 SECONDS = 6
@@ -36,14 +35,18 @@ def tick(second, run=0):
     columns = {name: random.randbytes(7 * struct.calcsize(code)) for name, code in COLUMNS.items()}
     settings = {"shared_buffers": Setting(str(second // 2), "default", False)}
     lookups = {"notify": Lookups(9, 3, 0)}
+    blobs = slru_blobs({"notify": columns}) | {"notify lookups": random.randbytes(24)}
+    wait = row(
+        Kind.WAIT, context=context, ns=random.getrandbits(60), histogram=random.randbytes(112)
+    )
+    stack = second + 1, context, 1, 0, StackKind.CPU, random.getrandbits(60)
+    tables = kernel_tables([wait, wait._replace(pid=2, times=second)]) | stack_tables([stack])
+    counts = {"notify": Counts(5, 2, 97, 31)}
     return Tick(
-        Interval(start, start + 10**9, {"notify": Counts(5, 2, 97, 31)}, lookups=lookups),
-        {"notify": columns},
+        Interval(start, start + 10**9, counts, lookups=lookups, tables=tables, blobs=blobs),
         [Poll(start, False, 1000 + second, 1, 0, 1, {}, (), settings)],
         [Note(start, "kind", f"Note {second}.")],
-        Rows(ROW_KEY.pack(context, *[1] * 7), random.randbytes(ROW_VALUE.size)),
         {context: Context(f"TABLE é{'t' * 400}", None, 5, 10, "psql", "client backend")},
         {ObjectKey("relation", 5, second % 4): f"t{second}"},
-        lookups={"notify": random.randbytes(24)},
-        stacks=Stacks({second + 1: Frame(second, f"f{second}")}, random.randbytes(STACK_SUM.size)),
+        {second + 1: Frame(second, f"f{second}")},
     )

@@ -11,22 +11,20 @@ from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import (
     CACHES,
     MAX_BUSY,
-    ROW_KEY,
-    ROW_VALUE,
     CacheState,
     Context,
     Counts,
     Header,
     Interval,
-    Kind,
     Poll,
-    Rows,
     SlruStat,
     Tick,
+    kernel_tables,
 )
 from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner.sizing.slru.agreement import Disagreement, disagreements
 from pgsonde_workloads.cluster import Cluster
+from tests.helpers.kernel_rows import Kind, row
 from tests.helpers.model import Slru, uniform, write_recording
 from tests.helpers.support import (
     ROOT,
@@ -58,11 +56,12 @@ def check(traced, counted, busy=lambda _: (), what="reads", who="client backend"
         counts = {CACHE: Counts(**{what: seen}, lost=changes.get("lost", 0))}
         shed = ("slru_io",) * (second in changes.get("shed", ()))
         kind = Kind.SLRU_READ if what == "reads" else Kind.SLRU_WRITE
-        key = ROW_KEY.pack(1, PID, list(CACHES).index(CACHE), 0, 0, 0, 0, kind)
+        rows = [row(kind, context=1, pid=PID, event=list(CACHES).index(CACHE), times=seen)]
         tick = Tick(
-            Interval(start, start + 10**9, counts, number=second, shed=shed),
+            Interval(
+                start, start + 10**9, counts, number=second, shed=shed, tables=kernel_tables(rows)
+            ),
             polls=[sample],
-            rows=Rows(key, ROW_VALUE.pack(seen, 0, 0, b"")),
             contexts={1: Context("", None, 0, 0, "", who)},
         )
         window.append(tick)

@@ -19,6 +19,7 @@ from pgsonde_probes.server import find_server, list_servers
 from pgsonde_probes.server.layout import Layout
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import subtransactions
+from tests.helpers.kernel_rows import kernel_rows
 from tests.helpers.support import (
     SCAN,
     advice,
@@ -75,7 +76,7 @@ def test_io_urings_threads_are_not_backends(tmp_path):
                 session.execute("SET lock_timeout = '1.5s'; SELECT pg_advisory_lock(1)")
     assert threads
     with open_recording(tmp_path / "r") as recording:
-        pids = {row.pid for each in recording.intervals for row in recording.store.rows(each)}
+        pids = {row.pid for each in recording.intervals for row in kernel_rows(each)}
     assert pid in pids and not threads & pids
     waits = {wait["event"]: wait["seconds"] for wait in advice(tmp_path / "r")["waits"]}
     assert waits["Lock:advisory"] == pytest.approx(1.5, rel=0.1)

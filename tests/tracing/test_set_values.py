@@ -4,6 +4,7 @@ import pytest
 
 from pgsonde_probes.recording import open_recording
 from pgsonde_workloads.cluster import Cluster
+from tests.helpers.kernel_rows import kernel_rows
 from tests.helpers.support import bindir, mostly, recorded, wait_for_more
 
 pytestmark = pytest.mark.server
@@ -21,9 +22,8 @@ def test_many_values_are_one_statement_with_no_value(tmp_path, version):
         session.execute("SET LOCAL app.user_email TO frank")
         wait_for_more(path, intervals=2, polls=2)
     with open_recording(path) as recording:
-        store = recording.store
-        numbers = {row.context for each in recording.intervals for row in store.rows(each)}
-        texts = [context.query for number in numbers if (context := store.context(number))]
+        numbers = {row.context for each in recording.intervals for row in kernel_rows(each)}
+        texts = [context.query for number in numbers if (context := recording.contexts.get(number))]
         polled = {
             each.query for poll in recording.polls for each in poll.oldest + poll.longest_open
         }

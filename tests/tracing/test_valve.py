@@ -7,7 +7,7 @@ import pytest
 
 from pgsonde_probes.capture import valve
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import Kind
+from pgsonde_probes.recording.model import WAITS
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
 from tests.helpers.served import served
@@ -66,7 +66,7 @@ def test_no_wait_is_made_up_across_a_gap(tmp_path, monkeypatch):
     with open_recording(tmp_path / "r") as recording:
         assert {interval.shed for interval in recording.intervals} == {(), ("waits",)}
         for interval in recording.intervals:
-            rows = [row for row in recording.store.rows(interval) if row.kind == Kind.WAIT]
+            rows = interval.rows(WAITS)
             waited = sum(
                 r.ns for r in rows if recording.header.wait_name(r.event) == "Lock:advisory"
             )

@@ -96,7 +96,7 @@ def _stream(
         held: list[Tick] = []
         for tick in ticks:
             window.append(tick)
-            totals.append(Tick(tick.interval, polls=tick.polls))
+            totals.append(Tick(replace(tick.interval, tables={}, blobs={}), tick.polls))
             held.append(tick)
             if len(held) > delay_ticks:
                 yield held.pop(0)

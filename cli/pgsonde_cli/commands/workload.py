@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pgsonde_probes.recording.store.writer import check_output
+from pgsonde_probes.recording.store.output import check_output
 from pgsonde_probes.server import host
 from pgsonde_workloads.installation import find_bindir
 from pgsonde_workloads.pairs import alternate

@@ -7,9 +7,8 @@ from typing import Self
 
 from pgsonde_probes.capture.follower import AnyCollector, Follower
 from pgsonde_probes.recording.model import Header, Recording, Tick
-from pgsonde_probes.recording.store.packed import PackedColumns
+from pgsonde_probes.recording.store.segment import CompressedBlobs
 from pgsonde_probes.recording.store.window import Window
-from pgsonde_probes.recording.store.writer import compressor
 from pgsonde_probes.server.remote import Peer
 
 from .advice import WINDOW_SECONDS
@@ -61,14 +60,14 @@ class Feed:
             self._changed.notify_all()
 
     def _collect(self) -> None:
-        window, packer = Window(self._source.header, WINDOW_SECONDS), compressor()
+        window = Window(self._source.header, WINDOW_SECONDS)
         try:
             for item in self._source.stream(lambda: self._stopping):
                 if isinstance(item, Header):
                     window = Window(item, WINDOW_SECONDS)
                     continue
-                columns = {cache: PackedColumns(c, packer) for cache, c in item.columns.items()}
-                window.append(item := replace(item, columns=columns))
+                interval = replace(item.interval, blobs=CompressedBlobs.of(item.interval.blobs))
+                window.append(item := replace(item, interval=interval))
                 update = Update(self._source.server, self._source.header, item, window.recording())
                 with self._changed:
                     self._changed.wait_for(lambda: len(self._updates) < _BACKLOG or self._stopping)

@@ -1,6 +1,6 @@
 """Hands each update to the metrics, the history and the flight recorder."""
 
-from pgsonde_probes.capture.flight.history import Moment
+from pgsonde_probes.capture.flight.buffer import Moment
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.summary import summarise

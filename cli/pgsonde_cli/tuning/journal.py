@@ -10,9 +10,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
+from msgspec import convert
+
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.model import Period
-from pgsonde_probes.recording.store.codec import decode
 from pgsonde_probes.sql.tune.configure import Key
 
 __all__ = [
@@ -105,7 +106,7 @@ class Journal:
             stored = json.loads(self.path.read_bytes())
             if stored["format"] > _FORMAT:
                 raise PgsondeError(f"{self.path} was written by a newer pgsonde; use that one")
-            yield from (decode(Entry, each) for each in stored["entries"])
+            yield from (convert(each, Entry) for each in stored["entries"])
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise PgsondeError(
                 f"{self.path} is damaged ({error}). Mend it, or move it away"

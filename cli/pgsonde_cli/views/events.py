@@ -6,9 +6,9 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from pgsonde_probes.recording.model import LOCK_MODES, Kind, Op, Recording, Tick
-from pgsonde_tuner.activity.locks import locked_object
-from pgsonde_tuner.activity.summary import StatementKey, identify
+from pgsonde_probes.recording.model import Op, Recording, Tick
+from pgsonde_probes.recording.queries import StatementKey, identify
+from pgsonde_tuner.activity.locks import lock_mode, locked_object
 from pgsonde_tuner.words import duration
 
 from .printing import plain
@@ -57,8 +57,8 @@ def lock_events(recording: Recording, tick: Tick, keep: Keep) -> Iterator[Event]
         row = wait.row
         if keep(row.pid, name := recording.header.wait_name(row.event), row.ns):
             yield _common(recording, wait.time_ns, row.pid, name, row.ns, who(row.context)) | {
-                "kind": "hold" if row.kind == Kind.HOLD else "wait",
-                "mode": LOCK_MODES.get(row.mode) if row.mode else None,
+                "kind": "hold" if wait.is_hold else "wait",
+                "mode": lock_mode(row) if row.lock_mode else None,
                 "relation": locked_object(recording, name, row),
                 "xid": wait.xid or None,
                 "released_by": row.blocker or None,

@@ -4,7 +4,6 @@ import ctypes
 import errno
 import functools
 import os
-import struct
 from collections.abc import Mapping, Sequence
 from ctypes import c_char_p, c_void_p
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from ..errors import PgsondeError
 from ..probes import Probes
 from ..recording.model import (
     ALL_CACHES,
+    BLOB_WIDTHS,
     COLUMNS,
     ROW_KEY,
     ROW_VALUE,
@@ -21,7 +21,9 @@ from ..recording.model import (
     Counts,
     DataCache,
     Lookups,
-    Rows,
+    Tables,
+    kernel_tables,
+    unpack_kernel_rows,
 )
 from ..server import Server, host
 from ..server.layout import Layout
@@ -69,16 +71,14 @@ class Batch:
     """What the kernel and the loader gathered in one interval."""
 
     counts: Mapping[str, Counts]
-    columns: Mapping[str, Mapping[str, bytes]]
-    rows: Rows
+    tables: Tables
+    blobs: Mapping[str, bytes]
     lost_rows: int
     messages: bytes
     lookups: Mapping[str, Lookups]
-    lookup_values: Mapping[str, bytes]
     stack_keys: bytes
     stack_sums: bytes
     data_cache: DataCache | None
-    page_events: bytes
 
 
 class Tracer:
@@ -281,30 +281,39 @@ class Tracer:
         totals = [*self._control.lost_slru, self._control.lost_rows]
         *lost, lost_rows = (now - before for now, before in zip(totals, self._lost, strict=True))
         self._lost = totals
-        counts, columns = {}, {}
+        counts, blobs = {}, {}
         for cache, batch, dropped in zip(ALL_CACHES, state.batches, lost, strict=True):
             if (length := batch.reads + batch.writes) or dropped:
                 counts[cache] = Counts(
                     **{name: getattr(batch, name) for name in _SUMS}, lost=dropped
                 )
-                columns[cache] = {
-                    name: ctypes.string_at(getattr(batch, name), length * struct.calcsize(code))
-                    for name, code in COLUMNS.items()
-                }
-        rows = Rows(
+                for name in COLUMNS:
+                    size = length * BLOB_WIDTHS[name]
+                    blobs[f"{cache} {name}"] = ctypes.string_at(getattr(batch, name), size)
+        rows = unpack_kernel_rows(
             ctypes.string_at(state.keys, row_count * ROW_KEY.size),
             ctypes.string_at(state.rows, row_count * ROW_VALUE.size),
         )
         messages = ctypes.string_at(state.messages, state.message_bytes)
-        lookups = self._take_lookups()
+        lookups, lookup_blobs = self._take_lookups()
         stack_keys = ctypes.string_at(
             state.stack_keys, state.stack_count * ctypes.sizeof(bindings.StackKey)
         )
         stack_sums = ctypes.string_at(state.stack_sums, state.stack_count * 8)
-        pages = self._pages.take(state) if self._pages else (None, b"")
+        data_cache, pages = self._pages.take(state) if self._pages else (None, b"")
         self._begin(next_origin_ns)
-        stacks = stack_keys, stack_sums
-        return Batch(counts, columns, rows, lost_rows, messages, *lookups, *stacks, *pages)
+        blobs |= lookup_blobs | ({"pages": pages} if pages else {})
+        return Batch(
+            counts,
+            kernel_tables(rows),
+            blobs,
+            lost_rows,
+            messages,
+            lookups,
+            stack_keys,
+            stack_sums,
+            data_cache,
+        )
 
     def _take_lookups(self) -> tuple[dict[str, Lookups], dict[str, bytes]]:
         lookups, values = {}, {}
@@ -315,7 +324,7 @@ class Tracer:
             self._lookup_sums[cache] = total, lost
             if count or total > earlier_total or lost > earlier_lost:
                 lookups[cache] = Lookups(total - earlier_total, count, lost - earlier_lost)
-                values[cache] = ctypes.string_at(batch.values, 8 * count)
+                values[f"{cache} lookups"] = ctypes.string_at(batch.values, 8 * count)
         return lookups, values
 
     def _begin(self, origin_ns: int) -> None:

@@ -12,11 +12,12 @@ from typing import Self
 from ..errors import PgsondeError
 from ..probes import Mode, Probes
 from ..recording.model import (
-    ROW_KEY,
+    DATA_READS,
+    DECODER_TIME,
     Counters,
+    Frame,
     Header,
     Interval,
-    Kind,
     Note,
     ObjectKey,
     OverflowEvent,
@@ -25,7 +26,6 @@ from ..recording.model import (
     StackKind,
     Tick,
     WaitEvent,
-    until,
 )
 from ..server import Server
 from ..server.layout import Layout, inspect_server
@@ -44,6 +44,7 @@ from ..stacks.code_table import CodeTable
 from ..stacks.decoder_time import Phases
 from ..stacks.stack_namer import StackNamer
 from . import loading
+from .cutoff import until
 from .looks import Looks
 from .messages import Pieces, decode_messages
 from .sources import Setup, Timer, Tracepoints, of_kind
@@ -306,16 +307,14 @@ class Collector:
             names.want(ObjectKey("role", 0, context.role))
         if tick.interval.data_reads >= _READS_WORTH_NAMING:
             reads: Counter[tuple[int, int]] = Counter()
-            for row in (row for row in tick.rows if row.kind == Kind.DATA_READS):
-                reads[row.database, row.object] += row.times << row.event
+            for read in tick.interval.rows(DATA_READS):
+                reads[read.file_database, read.file] += read.samples << read.sample_shift
             for (database, file), _ in reads.most_common(_RELATIONS_NAMED):
                 names.want(ObjectKey("database", 0, database))
                 names.want(ObjectKey("file", database, file))
-        for event, database, oid in {
-            key[2:5]
-            for key in ROW_KEY.iter_unpack(tick.rows.keys)
-            if key[4] and key[7] in (Kind.WAIT, Kind.ASLEEP)
-        }:
+        waits = tick.interval.waits()
+        locks = {(row.event, row.lock_database, row.relation) for row in waits if row.relation}
+        for event, database, oid in locks:
             if (name := self.header.wait_name(event)).startswith("Lock:"):
                 names.want(ObjectKey("relation", 0 if name == "Lock:object" else database, oid))
 
@@ -354,10 +353,16 @@ class Collector:
             overflow_events=self._overflow_events(messages.overflows),
             connections=self._doorway.if_full() if self._poller.is_shut_out else None,
             growths=self._memory.growths(),
-            sleeps=self._sleepers.sleeps(batch.rows, span[1] - span[0]),
+            sleeps=self._sleepers.sleeps(batch.tables, span[1] - span[0]),
             caches=caches,
             resizing=resizing,
         )
+        tables, frames = dict(batch.tables), dict[int, Frame]()
+        if self._phases:
+            tables[DECODER_TIME] = self._phases.rows(messages.stacks)
+        if self._probes.stacks:
+            frames, stacks = self._namer.take(messages.frames, batch.stack_keys, batch.stack_sums)
+            tables |= stacks
         interval = Interval(
             *span,
             batch.counts,
@@ -367,21 +372,11 @@ class Collector:
             batch.lookups,
             shed,
             sampled,
+            tables=tables,
+            blobs={name: blob for name, blob in batch.blobs.items() if traced or name != "pages"},
         )
         self._taken_ns = end_ns
-        phases = self._phases
-        tick = Tick(
-            interval,
-            batch.columns,
-            rows=phases.add_rows(batch.rows, messages.stacks) if phases else batch.rows,
-            contexts=messages.contexts,
-            wait_events=messages.waits,
-            lookups=batch.lookup_values,
-            page_events=batch.page_events if traced else b"",
-        )
-        if self._probes.stacks:
-            stacks = self._namer.take(messages.frames, batch.stack_keys, batch.stack_sums)
-            tick = replace(tick, stacks=stacks)
+        tick = Tick(interval, contexts=messages.contexts, frames=frames, wait_events=messages.waits)
         self._follow_up(tick)
         if last:
             self._poller.stop(_SQL_PATIENCE_SECONDS)

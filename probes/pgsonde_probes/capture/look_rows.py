@@ -2,21 +2,28 @@
 
 import hashlib
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import astuple, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..recording.model import (
     CONTEXT_OVER_BUDGET,
+    CPU_SAMPLES,
     LOCAL,
+    PROCESS_CPU,
     WAIT_CLASSES,
+    WAIT_SAMPLES,
+    Aggregate,
     Context,
-    Kind,
+    CpuSample,
     ObjectKey,
-    Rows,
+    ProcessCpu,
+    Table,
+    Tables,
+    WaitSample,
     client_number,
 )
 from ..sql.activity import Active, Look
@@ -29,7 +36,7 @@ _BY_NAME = 0x400000  # within a class: above the server's own numbers, and below
 
 
 class Sums(NamedTuple):
-    rows: Rows
+    tables: Tables
     contexts: dict[int, Context]
     names: dict[ObjectKey, str]
     """Of wait events and clients."""
@@ -59,30 +66,25 @@ def _client(active: Active, names: dict[ObjectKey, str]) -> int:
 
 
 def add_up(looks: Sequence[Look]) -> Sums:
-    """Each process that was running also gets a row of Kind.CPU, from the same samples."""
+    """Each process that was running also gets a row of PROCESS_CPU, from the same samples."""
     seen = [(look.ns, active) for look in looks if look.ns for active in look.active]
     weights: Counter[Context] = Counter()
     for ns, active in seen:
         weights[active.context] += ns
     numbers = {context: _number(context) for context, _ in weights.most_common(_MOST_CONTEXTS)}
     names: dict[ObjectKey, str] = {}
-    sums: defaultdict[tuple[int, ...], list[int]] = defaultdict(lambda: [0, 0, 0])
-
-    def count(key: tuple[int, ...], ns: int, is_long: bool) -> None:
-        sums[key] = [a + b for a, b in zip(sums[key], (1, ns, ns * is_long), strict=True)]
-
+    rows: dict[Table[Any], list[Any]] = {WAIT_SAMPLES: [], CPU_SAMPLES: [], PROCESS_CPU: []}
     for ns, active in seen:
         number, client = numbers.get(active.context, CONTEXT_OVER_BUDGET), _client(active, names)
         if active.event:
             names[ObjectKey("event", 0, event := _event(active.event))] = active.event
-            database, relation, mode = active.lock
-            key = (number, active.pid, event, database, relation, client, mode, Kind.ASLEEP)
-            count(key, ns, active.is_long)
+            key = number, active.pid, event, *active.lock, client
+            rows[WAIT_SAMPLES].append(WaitSample(*key, 1, ns, ns * active.is_long))
         else:
-            count((number, 0, 0, 0, 0, client, 0, Kind.ON_CPU), ns, active.is_long)
+            rows[CPU_SAMPLES].append(CpuSample(number, 0, client, 1, ns, ns * active.is_long))
             session = replace(active.context, query="", query_id=None)
             session = replace(session, client_address=active.address)
             number = numbers.setdefault(session, _number(session))
-            count((number, active.pid, 0, 0, 0, client, 0, Kind.CPU), ns, False)
-    rows = Rows.of([(*key, *values, b"") for key, values in sums.items()])
-    return Sums(rows, {number: context for context, number in numbers.items()}, names)
+            rows[PROCESS_CPU].append(ProcessCpu(number, active.pid, client, 1, ns, 0))
+    tables = {table: Aggregate(table).add(own).rows() for table, own in rows.items()}
+    return Sums(tables, {number: context for context, number in numbers.items()}, names)

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 
 from ..bpf import bindings
 from ..bpf.bindings import MessageKind
-from ..recording.model import ROW_KEY, Context, Kind, ObjectKey, Row, WaitEvent, client_number
+from ..recording.model import (
+    LWLOCK_HOLDS,
+    SUBXACT_OVERFLOWS,
+    Context,
+    ObjectKey,
+    WaitEvent,
+    client_number,
+    single_wait,
+)
 from ..sql.client.encodings import DatabaseEncodings, decode_text
 from ..sql.text.literals import hides_query_id, query_text
 from ..stacks.decoder_time import Stack
@@ -74,9 +82,9 @@ def decode_messages(
         size = ctypes.sizeof(_STRUCTS[kind])
         got = _STRUCTS[kind].from_buffer_copy(data[at : at + size].ljust(size))
         if kind is MessageKind.WAIT:
-            row = Row._make((*ROW_KEY.unpack(got.key), 1, got.duration_ns, 0, b""))
-            events = messages.overflows if row.kind == Kind.OVERFLOW else messages.waits
-            events.append(WaitEvent(got.start_ns - origin_ns, got.xid, row))
+            table, row = single_wait(bytes(got.key), got.duration_ns)
+            events = messages.overflows if table is SUBXACT_OVERFLOWS else messages.waits
+            events.append(WaitEvent(got.start_ns - origin_ns, got.xid, row, table is LWLOCK_HOLDS))
         elif kind is MessageKind.SLOT:
             messages.names[ObjectKey("slot", 0, got.id)] = _text(bytes(got.name))
         elif kind is MessageKind.FRAMES:  # only the frames in use are sent

@@ -10,11 +10,11 @@ from typing import Self
 from ..errors import PgsondeError
 from ..probes import Mode, Probes
 from ..recording.model import (
+    WAIT_SAMPLES,
     CacheState,
     Counters,
     Header,
     Interval,
-    Kind,
     Note,
     ObjectKey,
     Poll,
@@ -161,9 +161,9 @@ class SqlCollector:
         for context in sums.contexts.values():
             names.want(ObjectKey("database", 0, context.database))
             names.want(ObjectKey("role", 0, context.role))
-        for row in (row for row in sums.rows if row.kind == Kind.ASLEEP and row.object):
+        for row in (row for row in sums.tables[WAIT_SAMPLES] if row.relation):
             is_catalog = sums.names[ObjectKey("event", 0, row.event)] == "Lock:object"
-            names.want(ObjectKey("relation", 0 if is_catalog else row.database, row.object))
+            names.want(ObjectKey("relation", 0 if is_catalog else row.lock_database, row.relation))
         self._count += 1
         interval = Interval(
             self._taken_ns - origin_ns,
@@ -173,6 +173,7 @@ class SqlCollector:
             number=self._count,
             shed=() if answers else ("waits",),
             sampled=True,
+            tables=sums.tables,
         )
         self._taken_ns = end_ns
         pending = [replace(item, time_ns=item.time_ns - origin_ns) for item in self._pending]
@@ -181,7 +182,6 @@ class SqlCollector:
             interval,
             polls=[item for item in pending if isinstance(item, Poll)],
             notes=[item for item in pending if isinstance(item, Note)],
-            rows=sums.rows,
             contexts=sums.contexts,
             names=names.take() | sums.names,
         )

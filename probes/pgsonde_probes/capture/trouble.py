@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from functools import cache
 
-from ..recording.model import Header, Kind, Poll, Tick
+from ..recording.model import CPU_SAMPLES, WAIT_SAMPLES, CpuSample, Header, Poll, Tick, WaitSample
 
 __all__ = ["Trouble"]
 
@@ -53,8 +53,10 @@ class Trouble:
     def find(self, header: Header, tick: Tick) -> str | None:
         """The reason in a few words, if there is one."""
         ns: Counter[str] = Counter()
-        for row in tick.rows:
-            if row.kind in (Kind.ON_CPU, Kind.ASLEEP) and row.event:
+        rows = tick.interval.rows
+        samples: list[CpuSample | WaitSample] = [*rows(CPU_SAMPLES), *rows(WAIT_SAMPLES)]
+        for row in samples:
+            if row.event:
                 ns[_sign(header.wait_name(row.event))] += row.ns
         self._loads.append(ns)
         self._samples += tick.polls

@@ -3,28 +3,29 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from .history.reader import History, Span
 from .model import Recording, RecordingError
-from .store.reader import open_recording
+from .store.reader import open_file
 
-__all__ = ["RecordingFile", "Source", "Span", "open_source"]
+__all__ = ["RecordingFile", "Source", "Span", "open_recording", "open_source"]
 
-_BRUSH_SECONDS = 1.8
+_LEAST_OVERLAP_SECONDS = 1.8
 
 
 class RecordingFile:
-    """It has a history's ways of reading, but gives one run of the server at a time."""
+    """A recording file, read in the same ways as a History, one run of the server at a time."""
 
     def __init__(self, path: Path, run: int | None, stack: ExitStack) -> None:
         self.path, self._stack = path, stack
-        self._opened = stack.enter_context(open_recording(path, run))
+        self._opened = stack.enter_context(open_file(path, run))
         self._runs = [each for each in self._opened.runs if run in (None, each.number)]
 
     @property
     def spans(self) -> list[Span]:
-        """Those of its runs."""
+        """The start and end of each of the file's runs."""
         own = self._opened
         return sorted(
             own.span if run.number == own.run else (run.started_at, run.started_at + run.seconds)
@@ -32,7 +33,7 @@ class RecordingFile:
         )
 
     def recording(self, span: Span | None, step_ns: int | None = None) -> Recording:
-        """Of the run that has the most of that range. It has no sums to make steps of."""
+        """Return a range of the run that has the most of it. A file has no rollups for a step."""
         if span is None:
             return self._opened
         overlaps = {
@@ -41,26 +42,25 @@ class RecordingFile:
         }
         whole, number = self._opened, max(overlaps, key=overlaps.__getitem__)
         if number != whole.run:
-            whole = self._stack.enter_context(open_recording(self.path, number))
+            whole = self._stack.enter_context(open_file(self.path, number))
         if not (cut := _cut(whole, span)).intervals:
             raise RecordingError(f"{self.path} has no whole second in that range")
         return cut
 
     def parts(self, span: Span | None, lead: bool = False) -> Iterator[Recording]:
-        """Each run that has some of that range."""
+        """Yield the part of each run that is in a range."""
         for run in self._runs:
             with ExitStack() as stack:
                 whole = self._opened
                 if run.number != whole.run:
-                    whole = stack.enter_context(open_recording(self.path, run.number))
+                    whole = stack.enter_context(open_file(self.path, run.number))
                 if (part := _cut(whole, span) if span else whole).intervals:
                     yield part
 
 
 def _cut(recording: Recording, span: Span) -> Recording:
-    """As in a history, a second counts if the range has its middle."""
-    if recording.is_summed:
-        span = _widened(recording, span)
+    """Return the part of a run in a range. A second counts if the range has its middle."""
+    span = _widened(recording, span)
     start_ns, end_ns = (round((time + 0.5 - recording.time(0)) * 1e9) for time in span)
     if span[0] <= recording.span[0] + 1e-3:
         start_ns = -(10**18)  # with the polls from before tracing began
@@ -70,11 +70,14 @@ def _cut(recording: Recording, span: Span) -> Recording:
 
 
 def _widened(recording: Recording, span: Span) -> Span:
-    """To whole minutes, at an edge that is inside a sum."""
+    """Return a range widened to whole minutes at any edge that is inside a rollup."""
     start, end = span
     for interval in recording.intervals:
         minute = recording.time((interval.start_ns + interval.end_ns) // 2) // 60 * 60
-        if interval.summed and min(span[1], minute + 60) - max(span[0], minute) >= _BRUSH_SECONDS:
+        if (
+            interval.summed
+            and min(span[1], minute + 60) - max(span[0], minute) >= _LEAST_OVERLAP_SECONDS
+        ):
             start, end = min(start, minute + 0.2), max(end, minute + 60.2)
     return start, end
 
@@ -84,7 +87,7 @@ Source = RecordingFile | History
 
 @contextmanager
 def open_source(path: Path, run: int | None = None) -> Iterator[Source]:
-    """A folder is a history. `run` is for a recording."""
+    """Open a history's folder, or a recording file. `run` chooses one run of a file."""
     with ExitStack() as stack:
         if not path.is_dir():
             yield RecordingFile(path, run, stack)
@@ -92,3 +95,24 @@ def open_source(path: Path, run: int | None = None) -> Iterator[Source]:
             raise RecordingError("--run is for a recording; give a history --from and --to")
         else:
             yield stack.enter_context(closing(History(path)))
+
+
+@contextmanager
+def open_recording(
+    path: Path | str,
+    run: int | None = None,
+    *,
+    start: datetime | None = None,
+    end: datetime | None = None,
+) -> Iterator[Recording]:
+    """Open a recording file or a history's folder, or the part of it from `start` to `end`.
+
+    A file has a run for each time that its server started. `run` chooses one, counted from 1, and
+    by default it is the last. Raise RecordingError if the data is missing, damaged or too new.
+    """
+    with open_source(Path(path), run) as source:
+        span = None
+        if start or end:
+            first, last = source.spans[0][0], source.spans[-1][1]
+            span = start.timestamp() if start else first, end.timestamp() if end else last
+        yield source.recording(span)

@@ -25,7 +25,7 @@ UNANSWERED_NS = 2 * 10**9
 _MOST_IDS = 10_000
 _LOCKS_KEPT_NS = 10 * 10**9
 _MOST_REREADS, _REREAD_NS = 4, 5 * 10**8
-_MODES = {name.encode(): number for number, name in LOCK_MODES.items()}
+_MODES = {name.encode(): number for number, name in enumerate(LOCK_MODES)}
 
 # The function, unlike the view, joins no catalog. Our own row is there for its clock.
 _ACTIVE = """SELECT date_part('epoch', clock_timestamp() - statement_timestamp()),

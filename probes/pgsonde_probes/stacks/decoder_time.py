@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ..bpf.bindings import SpillIo
 from ..probes import SAMPLES_A_SECOND
-from ..recording.model import DECODER_PHASES, ROW_KEY, ROW_VALUE, Kind, Rows
+from ..recording.model import DECODER_PHASES, DecoderTime
 from ..server import Server
 from ..server.memory import Image
 
@@ -102,20 +102,9 @@ class Phases:
             return _LOOP[str(names[loop])]
         return "other" if "PostgresMain" in names else "unknown"
 
-    def add_rows(self, rows: Rows, stacks: Iterable[Stack]) -> Rows:
-        """The rows, and one more of DECODER_TIME for each process, slot and phase that was seen."""
+    def rows(self, stacks: Iterable[Stack]) -> list[DecoderTime]:
+        """Return a row for each process, slot and phase that the sampled stacks show."""
         counts = Counter(
-            ROW_KEY.pack(
-                0,
-                s.pid,
-                DECODER_PHASES.index(self._phase(s)),
-                s.slot,
-                s.memory_kb,
-                0,
-                0,
-                Kind.DECODER_TIME,
-            )
-            for s in stacks
+            (s.pid, s.slot, DECODER_PHASES.index(self._phase(s)), s.memory_kb) for s in stacks
         )
-        values = (ROW_VALUE.pack(count, count * SAMPLE_NS, 0, b"") for count in counts.values())
-        return Rows(rows.keys + b"".join(counts), rows.values + b"".join(values))
+        return [DecoderTime(*key, count, count * SAMPLE_NS) for key, count in counts.items()]

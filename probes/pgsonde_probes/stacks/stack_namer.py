@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..bpf.bindings import POSTMASTER_TYPE, StackKey
-from ..recording.model import INCOMPLETE, KERNEL_SUFFIX, MAX_FRAMES, STACK_SUM, Frame, Stacks
+from ..recording.model import INCOMPLETE, KERNEL_SUFFIX, MAX_FRAMES, Frame, Tables, stack_tables
 from .code_table import CodeTable
 from .symbols import KernelSymbols
 
@@ -85,8 +85,10 @@ class StackNamer:
         self._new[number] = Frame(caller, name)
         return number
 
-    def take(self, announced: Iterable[Frames], keys: bytes, weights: bytes) -> Stacks:
-        """One interval's."""
+    def take(
+        self, announced: Iterable[Frames], keys: bytes, weights: bytes
+    ) -> tuple[dict[int, Frame], Tables]:
+        """Return one interval's new frames, and its tables of stacks."""
         self._intervals += 1
         if self._intervals % _INTERVALS_A_GENERATION == 0:
             self._older, self._recent = self._recent, {}
@@ -100,4 +102,4 @@ class StackNamer:
             number = self._recent[key.stack] = known or self._number(_LOST)
             sums[number, key.context, key.pid, key.event, key.kind] += weight
         new, self._new = self._new, {}
-        return Stacks(new, b"".join(STACK_SUM.pack(*key, weight) for key, weight in sums.items()))
+        return new, stack_tables((*key, weight) for key, weight in sums.items())

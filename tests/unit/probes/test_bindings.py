@@ -11,7 +11,7 @@ import pytest
 from hatch_build import PROBES, RECORDING, commands
 from pgsonde_probes.bpf import bindings, fingerprint
 from pgsonde_probes.capture.sources import Timer, Tracepoints, UsdtProbes, of_kind
-from pgsonde_probes.recording.model import COLUMNS, ROW_KEY, ROW_VALUE, Row
+from pgsonde_probes.recording.model import COLUMNS, ROW_FIELDS, ROW_KEY, ROW_VALUE
 from scripts import bindings as generator
 from tests.helpers.support import ROOT
 
@@ -37,10 +37,9 @@ def test_the_compiler_lays_out_each_struct_as_ctypes_does():
     subprocess.run(command, input="\n".join(lines), text=True, check=True)
 
 
-def test_rows_are_stored_as_the_kernel_keeps_them():
-    """The file format is fixed, so here the C follows the Python."""
+def test_rows_are_unpacked_as_the_kernel_keeps_them():
     fields = [*bindings.RowKey._fields_, *bindings.Row._fields_]
-    assert [name.replace("count", "times") for name, _ in fields] == list(Row._fields)
+    assert [name.replace("count", "times") for name, _ in fields] == list(ROW_FIELDS)
     codes = re.findall(r"\d*\w", ROW_KEY.format + ROW_VALUE.format)
     assert [ctypes.sizeof(kind) for _, kind in fields] == list(map(struct.calcsize, codes))
     assert ctypes.sizeof(bindings.RowKey) == ROW_KEY.size

@@ -10,6 +10,7 @@ from pgsonde_probes.recording import open_recording
 from pgsonde_probes.sql.text import literals
 from pgsonde_probes.sql.text.literals import strip_literals
 from pgsonde_workloads.cluster import Cluster
+from tests.helpers.kernel_rows import kernel_rows
 from tests.helpers.support import bindir, in_background, pgsonde, recording_process, wait_until
 
 # No other part of a statement has a Q or a Z.
@@ -129,9 +130,8 @@ def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path, flags)
 
         def texts():
             with open_recording(path) as recording:
-                store = recording.store
-                rows = (row for each in recording.intervals for row in store.rows(each))
-                contexts = filter(None, (store.context(row.context) for row in rows))
+                rows = (row for each in recording.intervals for row in kernel_rows(each))
+                contexts = filter(None, (recording.contexts.get(row.context) for row in rows))
                 sessions = (each for sample in recording.polls for each in sample.involved)
                 return {each.query for each in contexts}, {each.query for each in sessions}
 

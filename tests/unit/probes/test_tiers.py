@@ -4,8 +4,9 @@ import pytest
 
 from pgsonde_probes.capture.tiers import WINDOW_SECONDS, Budget
 from pgsonde_probes.capture.trouble import Trouble
-from pgsonde_probes.recording.model import Blocked, Kind, Slot, SlruStat
+from pgsonde_probes.recording.model import Blocked, Slot, SlruStat
 from tests.helpers.by_hand import Scene, samples
+from tests.helpers.kernel_rows import Kind
 
 
 def reading(rate):

@@ -11,22 +11,20 @@ import pytest
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import RecordingError
 from pgsonde_probes.recording.store.writer import Writer
-from tests.helpers.support import refusal
+from tests.helpers.support import ROOT, refusal
 from tests.helpers.ticks import HEADER, SECONDS, tick
 
-TABLES = "activity contexts frames header intervals names notes samples slru_events slru_lookups"
-TABLES = [*TABLES.split(), "stack_sums"]
+FORMAT_4 = ROOT / "tests/data/format-4.sonde"
+OLD_TABLES = "activity contexts frames header intervals names notes samples slru_events stack_sums"
 
 
 def contents(recording):
-    store = recording.store
     return [
-        replace(recording, store=None),
-        [events.columns for events in recording.events("notify")],
-        [(store.rows(i), store.lookups(i, "notify")) for i in recording.intervals],
-        [store.stack_sums(interval) for interval in recording.intervals],
-        [store.context(number) for number in range(2 * SECONDS + 4)],
-        store.frames(),
+        recording,
+        [{t: rows for t, rows in each.tables.items() if rows} for each in recording.intervals],
+        [dict(interval.blobs) for interval in recording.intervals],
+        dict(recording.contexts),
+        recording.frames(),
     ]
 
 
@@ -47,27 +45,30 @@ def path(tmp_path):
     return writer.path
 
 
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copy(FORMAT_4, tmp_path / "old.sonde")
+
+
 def execute(path, statement):
     with closing(sqlite3.connect(path)) as db, db:
         assert db.execute(statement).rowcount
 
 
 def test_what_was_written_is_read(path):
-    recording, columns, rows, sums, contexts, frames = everything(path)[1]
+    recording, tables, blobs, contexts, frames = everything(path)[1]
     ticks = [tick(second, 1) for second in range(SECONDS)]
     assert (recording.run, recording.complete, recording.header.postmaster_pid) == (2, True, 2)
     assert recording.polls == [each.polls[0] for each in ticks]
     assert recording.notes == [each.notes[0] for each in ticks]
     assert sorted(recording.names.values()) == ["t2", "t3", "t4", "t5"]
-    assert columns == [each.columns["notify"] for each in ticks]
-    assert rows == [(each.rows, each.lookups["notify"]) for each in ticks]
-    assert sums == [each.stacks.sums for each in ticks]
-    assert (sum(map(bool, contexts)), len(frames)) == (2 * SECONDS, SECONDS)
+    assert tables == [each.interval.tables for each in ticks]
+    assert blobs == [each.interval.blobs for each in ticks]
+    assert (len(contexts), len(frames)) == (2 * SECONDS, SECONDS)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flips", [1000, pytest.param(50_000, marks=pytest.mark.full)])
-@pytest.mark.slow
 def test_a_flipped_bit_is_an_error_or_changes_nothing(path, flips):
     """Every bit of the format's version, and others wherever the file is not blank."""
     original, expected, random, refused = path.read_bytes(), everything(path), Random(flips), 0
@@ -83,36 +84,49 @@ def test_a_flipped_bit_is_an_error_or_changes_nothing(path, flips):
     assert refused > flips / 2
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", ["segments", "blobs"])
 @pytest.mark.parametrize("end", ["min", "max"])
 def test_a_lost_row(path, table, end):
-    key = "id" if table == "frames" else "oid" if table == "names" else "rowid"
-    execute(path, f"DELETE FROM {table} WHERE {key} = (SELECT {end}({key}) FROM {table})")
+    execute(path, f"DELETE FROM {table} WHERE rowid = (SELECT {end}(rowid) FROM {table})")
     with pytest.raises(RecordingError, match="damaged"):
         everything(path)
+
+
+@pytest.mark.parametrize("name", ["notify page", "notify lookups", "tables", "contexts", "frames"])
+def test_a_valid_blob_in_the_wrong_place(path, name):
+    first = f"SELECT data FROM blobs WHERE name = '{name}' LIMIT 1"
+    execute(path, f"UPDATE blobs SET data = ({first}) WHERE name = '{name}'")
+    with pytest.raises(RecordingError, match="wrong checksum in the table blobs"):
+        everything(path)
+
+
+def test_the_error_names_the_part(path):
+    execute(path, "UPDATE segments SET summary = (SELECT summary FROM segments WHERE id = 1)")
+    assert "damaged (wrong checksum in the table segments)" in refusal("advise", path)
+
+
+@pytest.mark.parametrize("table", OLD_TABLES.split())
+@pytest.mark.parametrize("end", ["min", "max"])
+def test_a_lost_row_of_format_4(old, table, end):
+    key = "id" if table == "frames" else "oid" if table == "names" else "rowid"
+    execute(old, f"DELETE FROM {table} WHERE {key} = (SELECT {end}({key}) FROM {table})")
+    with pytest.raises(RecordingError, match="damaged"):
+        everything(old)
 
 
 @pytest.mark.parametrize(
     ("table", "column"),
     [
         ("slru_events", "page"),
-        ("slru_lookups", "pages"),
         ("activity", "row_values"),
         ("stack_sums", "sums"),
         ("contexts", "json"),
     ],
 )
-def test_a_valid_piece_in_the_wrong_place(path, table, column):
-    other = f"(SELECT {column} FROM {table} LIMIT 1)"
-    other = "replace(json, 'TABLE', 'TABLU')" if table == "contexts" else other
-    execute(path, f"UPDATE {table} SET {column} = {other}")
+def test_a_valid_piece_of_format_4_in_the_wrong_place(old, table, column):
+    execute(old, f"UPDATE {table} SET {column} = (SELECT {column} FROM {table} LIMIT 1)")
     with pytest.raises(RecordingError, match=f"wrong checksum in the table {table}"):
-        everything(path)
-
-
-def test_the_error_names_the_part(path):
-    path.write_bytes(path.read_bytes().replace(b'"buffers":32', b'"buffers":22', 1))
-    assert "damaged (wrong checksum in the table header)" in refusal("advise", path)
+        everything(old)
 
 
 def test_a_reader_keeps_its_view_while_the_file_grows(tmp_path):

@@ -2,36 +2,35 @@
 
 import random
 from array import array
+from dataclasses import replace
 
 import pytest
 
-from pgsonde_probes.capture.flight import history
+from pgsonde_probes.capture.flight import buffer
+from pgsonde_probes.capture.flight.buffer import Moment
 from pgsonde_probes.capture.flight.folder import Folder
-from pgsonde_probes.capture.flight.history import Moment
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import (
     CACHES,
     COLUMNS,
-    ROW_KEY,
-    ROW_VALUE,
     CacheState,
     Context,
     Counts,
     Header,
     Interval,
-    Kind,
     Note,
     ObjectKey,
-    Rows,
     Tick,
+    kernel_tables,
 )
 from pgsonde_probes.recording.store.window import Window
 from pgsonde_probes.server import Server
 from pgsonde_tuner import advise
+from tests.helpers.kernel_rows import Kind, row, slru_blobs
 
 ABSENT = Server(0, 0, 0, 0, 0, "/d", 18, 0, "", "", ())
-WAIT = Rows(ROW_KEY.pack(7, 1, 3 << 24, 0, 0, 0, 0, Kind.WAIT), ROW_VALUE.pack(1, 10**8, 0, b""))
+WAIT = kernel_tables([row(Kind.WAIT, context=7, pid=1, event=3 << 24, times=1, ns=10**8)])
 
 
 class Flight:
@@ -39,7 +38,7 @@ class Flight:
 
     def __init__(self, folder, monkeypatch, max_bytes=1 << 30, before=5, after=3):
         self.now, self.log, self.random = 0, [], random.Random(1)
-        monkeypatch.setattr(history.time, "monotonic", lambda: self.now)
+        monkeypatch.setattr(buffer.time, "monotonic", lambda: self.now)
         self.recorder = FlightRecorder(Folder(folder, max_bytes), before, after, self.log.append)
         self.restart()
 
@@ -63,7 +62,8 @@ class Flight:
                 start * 10**9, self.second * 10**9, {"notify": Counts(reads)}, number=self.second
             )
             extra = first if not start else last if stops and not left else {}
-            self.window.append(tick := Tick(interval, {"notify": columns}, rows=WAIT, **extra))
+            interval = replace(interval, tables=WAIT, blobs=slru_blobs({"notify": columns}))
+            self.window.append(tick := Tick(interval, **extra))
             self.recorder.append(ABSENT, Moment(self.header, tick, self.window.recording()))
 
 
@@ -120,7 +120,7 @@ def test_a_failure_ends_only_that_recording(tmp_path, monkeypatch, fault):
     if fault == "no folder":
         folder.rmdir()
     flight.recorder.trigger("first")
-    flight.run(1, reads=520_000)
+    flight.run(1, reads=1 << 19)
     flight.run(10)
     assert flight.recorder.failures == 1
     assert flight.recorder.folder.used_bytes < 4 << 20

@@ -7,7 +7,7 @@ import pytest
 
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.history import files
-from pgsonde_probes.recording.store.schema import FORMAT_VERSION
+from pgsonde_probes.recording.store.file_format import FORMAT_VERSION
 from tests.helpers import histories
 from tests.helpers.support import ROOT, advice, pgsonde
 

@@ -16,23 +16,14 @@ import pytest
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.export import export
 from pgsonde_probes.recording.history.files import MINUTE, SECOND, listed
-from pgsonde_probes.recording.history.packing import pack_lines, unpack_lines
 from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
-from pgsonde_probes.recording.model import (
-    CacheState,
-    Counts,
-    Kind,
-    Note,
-    RecordingError,
-    Row,
-    Rows,
-    Setting,
-)
+from pgsonde_probes.recording.model import CacheState, Counts, Note, RecordingError, Setting
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner import advise
 from pgsonde_tuner.activity import rates
 from tests.helpers import histories, ticks
 from tests.helpers.histories import MIDNIGHT, BusyServer, header, store
+from tests.helpers.kernel_rows import Kind, Row, kernel_rows, slru_blobs, with_rows
 
 
 def small(seconds, seed=1):
@@ -61,14 +52,14 @@ def with_exact_windows(some, seed=1):
         ]
         columns = {name: bytes(reads * struct.calcsize(c)) for name, c in ticks.COLUMNS.items()}
         interval = replace(tick.interval, sampled=False, counts={"notify": Counts(reads, 0, 99)})
-        yield replace(tick, interval=interval, rows=Rows.of(rows), columns={"notify": columns})
+        yield with_rows(replace(tick, interval=interval), rows, **slru_blobs({"notify": columns}))
 
 
 def totals(recording):
     sums = Counter()
     for interval in recording.intervals:
         sums["ns", interval.sampled] += interval.ns
-        for row in recording.store.rows(interval):
+        for row in kernel_rows(interval):
             key = interval.sampled, row.context, row.kind, row.event
             bars = int.from_bytes(row.histogram, "little")
             sums[key] += row.times + (row.ns << 64) + (row.extra << 128) + (bars << 192)
@@ -82,31 +73,14 @@ def events(path):
         return [(e["kind"], e["text"]) for e in history.events((0, 9e9))]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_any_lines_come_back(seed):
-    random = Random(seed)
-
-    def column(bits):
-        values = [
-            random.getrandbits(random.randint(1, bits)) for _ in range(random.choice((1, 3, 99)))
-        ]
-        return lambda: random.choice(values)
-
-    columns = [column(bits) for bits in (32, 32, 32, 32, 32, 32, 16, 2, 64, 64, 64, 896, 6)]
-    lines = [tuple(each() for each in columns) for _ in range(random.choice((0, 1, 300)))]
-    assert sorted(unpack_lines(pack_lines(lines))) == sorted(lines)
-
-
 def test_an_exact_second_is_kept_whole(tmp_path):
     given = list(with_exact_windows(small(50)))
     with open_source(stored(tmp_path, header(), given)) as history:
         recording = history.recording((MIDNIGHT + 41, MIDNIGHT + 49))
         for tick, interval in zip(given[41:49], recording.intervals, strict=True):
             assert replace(interval, number=tick.interval.number) == tick.interval
-            assert sorted(recording.store.rows(interval)) == sorted(tick.rows)
-        assert [e.columns for e in recording.events("notify")] == [
-            tick.columns["notify"] for tick in given[41:49]
-        ]
+            assert sorted(kernel_rows(interval)) == sorted(kernel_rows(tick.interval))
+            assert interval.blobs == tick.interval.blobs
         assert recording.polls == [tick.polls[0] for tick in given[41:49]]
 
 
@@ -117,7 +91,7 @@ def test_rounding_is_never_off_by_a_step_and_keeps_the_size_down(tmp_path):
     with open_source(stored(tmp_path, header(), given)) as history:
         recording = history.recording((MIDNIGHT + 13, MIDNIGHT + 47))
         for tick, interval in zip(given[13:47], recording.intervals, strict=True):
-            for sums, rows in ((truth, tick.rows), (found, recording.store.rows(interval))):
+            for sums, rows in ((truth, kernel_rows(tick.interval)), (found, kernel_rows(interval))):
                 for row in rows:
                     sums[row.context, row.event, row.kind, row.pid * (row.kind == Kind.CPU)] += (
                         row.ns

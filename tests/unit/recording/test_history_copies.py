@@ -43,7 +43,7 @@ def seconds_if_whole(folder):
                 return None
             for part in parts:
                 for interval in part.intervals:
-                    assert all(part.store.context(row.context) for row in part.store.rows(interval))
+                    assert all(map(part.contexts.get, interval.context_ids()))
             seconds, end = sum(part.seconds for part in parts), history.spans[-1][1] - MIDNIGHT
             starts = [round(each["start"] - MIDNIGHT) for each in history.episodes((0, 9e9))]
     except RecordingError as error:

@@ -9,7 +9,7 @@ import pytest
 
 from pgsonde_probes.recording.history.episode_file import save_episodes
 from pgsonde_probes.recording.history.files import MINUTE, episode_files, listed
-from pgsonde_probes.recording.model import Context, Kind, Row, Rows
+from pgsonde_probes.recording.model import PROCESS_CPU, Context, ProcessCpu
 from pgsonde_probes.recording.source import open_source
 from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner.advice import Finding, Peak
@@ -36,9 +36,11 @@ def write_new_statements(folder, seconds, summary="blocked", **limits):
                 random.getrandbits(62): Context("x" * 13_000, None, 5, 10, "web", "client backend")
                 for _ in range(10)
             }
-            rows = Rows.of([Row(n, 7, 0, 0, 0, 0, 0, Kind.CPU, 1, 10**6, 0, b"") for n in contexts])
+            tables = {PROCESS_CPU: [ProcessCpu(n, 7, 0, 1, 10**6, 0) for n in contexts]}
             interval = replace(tick.interval, sampled=False)
-            window.append(tick := replace(tick, interval=interval, rows=rows, contexts=contexts))
+            window.append(
+                tick := replace(tick, interval=replace(interval, tables=tables), contexts=contexts)
+            )
             if number % 10 == 0:
                 writer.put_episode(str(number), episode(MIDNIGHT + number, summary), True)
             writer.append(run, tick, window.recording())

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pgsonde_probes.recording.model import Blocked, Counters, Kind, Overflow, OverflowEvent, Slot
+from pgsonde_probes.recording.model import Blocked, Counters, Overflow, OverflowEvent, Slot
 from tests.helpers.by_hand import (
     QUERY,
     QUERY_CONTEXT,
@@ -16,7 +16,7 @@ from tests.helpers.by_hand import (
     statistics,
     wait,
 )
-from tests.helpers.model import row
+from tests.helpers.kernel_rows import Kind, row
 from tests.unit.tuner import everyday as day
 from tests.unit.tuner import states
 

@@ -10,7 +10,6 @@ from pgsonde_probes.recording.model import (
     Consumer,
     Counters,
     Growth,
-    Kind,
     Replay,
     Sleep,
     Standby,
@@ -28,7 +27,7 @@ from tests.helpers.by_hand import (
     settings,
     wait,
 )
-from tests.helpers.model import row
+from tests.helpers.kernel_rows import Kind, row
 
 MB = 1 << 20
 

@@ -9,11 +9,12 @@ import pytest
 
 from pgsonde_cli.serving.alarms import Alarms
 from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
-from pgsonde_probes.recording.model import Kind, RecordingError, Slot
+from pgsonde_probes.recording.model import RecordingError, Slot
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner import Finding, advise
 from tests.helpers import histories
 from tests.helpers.by_hand import Scene, decoder, samples, session, wait
+from tests.helpers.kernel_rows import Kind
 from tests.unit.tuner.cases import CASES
 
 MB = 1 << 20

@@ -6,11 +6,12 @@ from random import Random
 import pytest
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import Counters, Kind, MemoryHeadroom, Override, Setting
+from pgsonde_probes.recording.model import Counters, MemoryHeadroom, Override, Setting
 from pgsonde_tuner import advise
 from pgsonde_tuner.episodes.stored import to_json
 from tests.helpers import model
 from tests.helpers.by_hand import Scene, decoder, decoder_time, settings
+from tests.helpers.kernel_rows import Kind
 from tests.unit.tuner import everyday
 from tests.unit.tuner.test_other_buffers import server
 from tests.unit.tuner.test_shared_buffers import pool

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from pgsonde_cli.views.advice.settings import advice_conf, advice_sql
-from pgsonde_probes.recording.model import Kind, MemoryHeadroom, ObjectKey, Totals
+from pgsonde_probes.recording.model import MemoryHeadroom, ObjectKey, Totals
 from pgsonde_tuner import advise
 from tests.helpers.by_hand import QUERY_CONTEXT, samples, settings
 from tests.helpers.clock_model import Pool, Traced
-from tests.helpers.model import row
+from tests.helpers.kernel_rows import Kind, row
 from tests.unit.tuner.test_shared_buffers import SIZE, pool
 
 MB = 1 << 20

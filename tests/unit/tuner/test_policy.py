@@ -9,11 +9,12 @@ from rich.console import Console
 
 from pgsonde_cli.views.advice.as_text import show_advice
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import Blocked, Consumer, Kind, TableUse
+from pgsonde_probes.recording.model import Blocked, Consumer, TableUse
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner import advise
 from tests.helpers import histories, model
 from tests.helpers.by_hand import SLOT, Scene, decoder, samples, session, wait
+from tests.helpers.kernel_rows import Kind
 from tests.unit.tuner import everyday as scenes
 from tests.unit.tuner.everyday import MB, cpu, together
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import Blocked, Context, Kind
+from pgsonde_probes.recording.model import Blocked, Context
 from pgsonde_tuner import advise
 from tests.helpers import model
 from tests.helpers.by_hand import session
+from tests.helpers.kernel_rows import Kind, row
 from tests.helpers.pasting import SIGNALS
 
 LOCK_RELATION = 0x03000000
@@ -26,7 +27,7 @@ def blocked_by(tmp_path, blocker, *involved):
     (finding,) = findings(
         tmp_path,
         lambda sample: replace(sample, blocked=(wait,), involved=sessions),
-        [model.row(Kind.WAIT, pid=50, event=LOCK_RELATION, ns=10**9)],
+        [row(Kind.WAIT, pid=50, event=LOCK_RELATION, ns=10**9)],
     )
     return finding
 
@@ -59,7 +60,7 @@ def test_a_blocker_that_has_committed_gets_advice_for_the_next_time(tmp_path):
         early = sample.time_ns < 9 * 10**9
         return replace(sample, blocked=(wait,) * early, involved=(holder,) * early)
 
-    rows = [model.row(Kind.WAIT, pid=50, event=LOCK_RELATION, ns=10**9)]
+    rows = [row(Kind.WAIT, pid=50, event=LOCK_RELATION, ns=10**9)]
     (finding,) = (each for each in findings(tmp_path, sampled, rows) if each.pids)
     assert "commit sooner" in finding.action and finding.statements == ()
 
@@ -83,7 +84,7 @@ def test_a_listener_is_named_only_if_it_alone_is_woken(tmp_path, woken, named):
         pages = 100 + sample.time_ns // 10**8
         return replace(sample, notify_queue_pages=pages, longest_open=(session(60), session(61)))
 
-    rows = [model.row(Kind.CPU, pid=pid, ns=10**5) for pid in woken]
+    rows = [row(Kind.CPU, pid=pid, ns=10**5) for pid in woken]
     (finding,) = findings(tmp_path, sampled, rows)
     assert (finding.kind, finding.pids) == ("notify_queue_stuck", named)
     assert len(finding.statements) == len(named)
@@ -100,7 +101,7 @@ def test_a_listener_is_named_only_if_it_alone_is_woken(tmp_path, woken, named):
 def test_multixacts_are_put_down_to_what_their_application_ran(tmp_path, others, said):
     ran = enumerate(({"UPDATE t SET n = $1": "shop"} | others).items(), 10)
     contexts = {n: Context(text, None, 5, 11, who, "client backend") for n, (text, who) in ran}
-    rows = [model.row(Kind.MULTIXACTS_CREATED, context=n, times=500 * (n == 10)) for n in contexts]
+    rows = [row(Kind.MULTIXACTS_CREATED, context=n, times=500 * (n == 10)) for n in contexts]
 
     def sampled(sample):
         return replace(sample, next_multixact=1 + 500 * (sample.time_ns // 10**9))

@@ -9,11 +9,12 @@ from pgsonde_cli.views.advice.activity import waits
 from pgsonde_cli.views.advice.as_json import advice_json
 from pgsonde_cli.views.comparison import comparison_json
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import Blocked, Kind, SlruStat
+from pgsonde_probes.recording.model import Blocked, SlruStat
 from pgsonde_probes.recording.store.writer import Writer
 from pgsonde_tuner import advise
 from pgsonde_tuner.series.comparison import compare
 from tests.helpers.by_hand import QUERY, Scene, decoder, samples, session, statistics, wait
+from tests.helpers.kernel_rows import Kind
 
 FEATURES = ("waits", "queries", "query_cpu", "decoding")
 BUSY = Scene(

@@ -11,19 +11,12 @@ import pytest
 from pgsonde_cli.views.advice.as_json import advice_json
 from pgsonde_cli.views.advice.settings import advice_conf, advice_sql
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import (
-    Context,
-    Kind,
-    ObjectKey,
-    Override,
-    Setting,
-    Slot,
-    SlruStat,
-)
+from pgsonde_probes.recording.model import Context, ObjectKey, Override, Setting, Slot, SlruStat
 from pgsonde_tuner import advise
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.scenarios import decoding
 from tests.helpers import model
+from tests.helpers.kernel_rows import Kind, row
 from tests.helpers.pasting import advised, paste
 from tests.helpers.support import ROOT, bindir, pgsonde
 
@@ -110,10 +103,10 @@ def spilling(path, ran_with_kb, setting, role_seen=True):
     """A decoder of role `sub` in database `shop`, whose spills 64 MB would hold."""
     slot = Slot("s", "pgoutput", "shop", 50, 0, 0, 0, 0, 0)
     rows = [
-        model.row(Kind.DECODER_TIME, pid=50, database=7, object=ran_with_kb, times=1, ns=10**7),
-        model.row(Kind.SPILL, pid=50, database=7, object=900, times=1, extra=32 << 20),
-        model.row(Kind.SPILL_PEAK, pid=50, database=7, extra=32 << 20),
-        *[model.row(Kind.CPU, context=9, pid=50, ns=10**7)] * role_seen,
+        row(Kind.DECODER_TIME, pid=50, database=7, object=ran_with_kb, times=1, ns=10**7),
+        row(Kind.SPILL, pid=50, database=7, object=900, times=1, extra=32 << 20),
+        row(Kind.SPILL_PEAK, pid=50, database=7, extra=32 << 20),
+        *[row(Kind.CPU, context=9, pid=50, ns=10**7)] * role_seen,
     ]
     names = {("slot", 0, 7): "s", ("role", 0, 11): "sub", ("database", 0, 5): "shop"}
     return model.write_recording(

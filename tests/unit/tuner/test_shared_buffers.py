@@ -1,5 +1,6 @@
 """Predictions against a plain model of the clock sweep at each size, and the verdicts."""
 
+import sqlite3
 import subprocess
 from contextlib import closing
 from copy import copy
@@ -95,7 +96,7 @@ def test_a_scan_leaves_its_ring_at_four_times_the_table_and_a_vacuum_never():
     assert 12_000 <= advice.recommended_buffers < 16_000
 
     recording = replace(traced, scanner=STARTUP_CONTEXT, cpu_load=0.15).recording()
-    recording.store.contexts[STARTUP_CONTEXT] = Context("", None, 5, 0, "", "autovacuum worker")
+    recording.contexts[STARTUP_CONTEXT] = Context("", None, 5, 0, "", "autovacuum worker")
     advice = advise(recording).buffers.shared
     assert advice.verdict == "keep" and "by vacuum" in advice.reason
     assert points(advice)[8 * SIZE].predicted_reads > 0.7 * advice.reads
@@ -267,11 +268,11 @@ def test_a_file_a_history_and_its_export_give_the_same_advice(tmp_path):
         with open_recording(path) as recording:
             assert advise(recording).buffers.shared == expected
 
-    damage = "UPDATE page_events SET events = (SELECT events FROM page_events WHERE interval = 1)"
-    with open_recording(file) as recording:
-        recording.store._db.execute(damage)
-        with pytest.raises(RecordingError, match="page_events"):
-            advise(recording)
+    pages = "SELECT data FROM blobs WHERE name = 'pages' LIMIT 1"
+    with closing(sqlite3.connect(file)) as db, db:
+        db.execute(f"UPDATE blobs SET data = ({pages}) WHERE name = 'pages'")
+    with open_recording(file) as recording, pytest.raises(RecordingError, match="wrong checksum"):
+        advise(recording)
 
 
 def test_each_aligned_run_of_pages_has_exactly_one_in_the_sample(tmp_path):

@@ -9,7 +9,6 @@ from pgsonde_probes.recording.model import (
     Blocked,
     Counters,
     DataCache,
-    Kind,
     Note,
     OldSlot,
     OldTable,
@@ -20,6 +19,7 @@ from pgsonde_probes.server.remote import Remote
 from pgsonde_probes.server.sizes import states_from_settings
 from pgsonde_tuner import advise
 from tests.helpers.by_hand import Scene, samples, session, settings, statistics, wait
+from tests.helpers.kernel_rows import Kind
 from tests.unit.tuner import everyday as day
 from tests.unit.tuner import states
 

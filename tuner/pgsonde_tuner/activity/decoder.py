@@ -2,8 +2,19 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
-from pgsonde_probes.recording.model import DECODER_PHASES, DECODER_STATES, Kind, Row
+from pgsonde_probes.recording.model import (
+    DECODER_PHASES,
+    DECODER_STATES,
+    DecoderTime,
+    HistoricSnapshots,
+    SpilledChanges,
+    SpillFiles,
+    SpillPeak,
+    StateChange,
+    StreamedBlocks,
+)
 
 __all__ = ["Decoder", "Spill"]
 
@@ -60,28 +71,30 @@ class Decoder:
         """These phases' share of all its CPU time."""
         return self.seconds_in(*phases) / (self.cpu_seconds or 1)
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Any) -> None:
+        """Add a row of any of the DECODING_TABLES."""
         self.pids |= {row.pid} - {0}
-        if row.kind == Kind.DECODER_TIME and row.event < len(DECODER_PHASES):
-            self.cpu_ns[DECODER_PHASES[row.event]] += row.ns
-            self.memory_kb = row.object or self.memory_kb
-        elif row.kind == Kind.SPILL:
-            named = row.object in self.spill_by_xid or len(self.spill_by_xid) < _MAX_XIDS
-            own = self.spill_by_xid[row.object if named else 0]
-            own.top_level = named and bool(row.mode)
-            for spill in (self.spill, own):
-                spill.bytes += row.extra
-                spill.files += row.times
-                spill.ns += row.ns
-        elif row.kind == Kind.SPILLED_CHANGES:
-            self.spilled_changes += row.times
-            self.spilled_snapshot_bytes += row.extra
-        elif row.kind == Kind.SPILL_PEAK:
-            self.spill_peak_bytes = max(self.spill_peak_bytes, row.extra)
-        elif row.kind == Kind.SNAPSHOTS:
-            self.snapshots += row.times
-            self.most_committed_xids = max(self.most_committed_xids, row.extra)
-        elif row.kind == Kind.STREAM:
-            self.streamed_bytes[row.object] += row.extra
-        elif row.kind == Kind.DECODER_STATE and row.event < len(DECODER_STATES):
-            self.states.append(DECODER_STATES[row.event])
+        match row:
+            case DecoderTime() if row.phase < len(DECODER_PHASES):
+                self.cpu_ns[DECODER_PHASES[row.phase]] += row.ns
+                self.memory_kb = row.work_mem_kb or self.memory_kb
+            case SpillFiles():
+                named = row.xid in self.spill_by_xid or len(self.spill_by_xid) < _MAX_XIDS
+                own = self.spill_by_xid[row.xid if named else 0]
+                own.top_level = named and bool(row.is_top_level)
+                for spill in (self.spill, own):
+                    spill.bytes += row.bytes
+                    spill.files += row.files
+                    spill.ns += row.ns
+            case SpilledChanges():
+                self.spilled_changes += row.changes
+                self.spilled_snapshot_bytes += row.snapshot_bytes
+            case SpillPeak():
+                self.spill_peak_bytes = max(self.spill_peak_bytes, row.bytes)
+            case HistoricSnapshots():
+                self.snapshots += row.snapshots
+                self.most_committed_xids = max(self.most_committed_xids, row.most_committed_xids)
+            case StreamedBlocks():
+                self.streamed_bytes[row.xid] += row.bytes
+            case StateChange() if row.state < len(DECODER_STATES):
+                self.states.append(DECODER_STATES[row.state])

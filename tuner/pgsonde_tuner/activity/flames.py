@@ -8,7 +8,7 @@ from functools import cache
 from pgsonde_probes.recording.model import (
     ALL_CACHES,
     INCOMPLETE,
-    STACK_SUM,
+    STACKS,
     Recording,
     RecordingError,
     StackKind,
@@ -58,12 +58,11 @@ def profile(
         )
     sums: Counter[tuple[int, int, int]] = Counter()
     for interval in recording.intervals:
-        packed = recording.store.stack_sums(interval)
-        for frame, context, pid, event, own_kind, weight in STACK_SUM.iter_unpack(packed):
-            if own_kind == kind and (not pids or pid in pids):
-                sums[frame, context, event] += weight
+        for row in interval.rows(STACKS[kind]):
+            if not pids or row.pid in pids:
+                sums[row.frame, row.context, row.cache or row.event] += row.weight
 
-    frames = recording.store.frames()  # after the sums, since a recorder may still be writing
+    frames = recording.frames()
     who = cache(lambda context: identify(recording, context)[0])
     caches = dict(enumerate(ALL_CACHES))
     weights: Counter[Path] = Counter()

@@ -8,18 +8,16 @@ from typing import NamedTuple
 
 from pgsonde_probes.recording.model import (
     LOCK_MODES,
-    LONG_WAIT_NS,
     Blocked,
     Interval,
-    Kind,
     Poll,
     Recording,
-    Row,
     Transaction,
+    Wait,
 )
 
 from .summary import Activity, StatementKey
-from .usage import variance
+from .usage import LockWait
 
 __all__ = [
     "LONG_HOLD_SECONDS",
@@ -27,8 +25,8 @@ __all__ = [
     "Link",
     "blockages",
     "is_notify_lock",
+    "lock_mode",
     "locked_object",
-    "long_ns",
     "root_session",
     "spells",
 ]
@@ -80,27 +78,25 @@ class Blockage:
     """What SQL saw of the sessions in `links`, while they waited."""
 
 
-def is_notify_lock(event: str, row: Row) -> bool:
+def is_notify_lock(event: str, row: LockWait | Wait) -> bool:
     """A commit that has run NOTIFY locks database 0 until it is done."""
-    return event == "Lock:object" and (row.database, row.object) == (0, _PG_DATABASE)
+    return event == "Lock:object" and (row.lock_database, row.relation) == (0, _PG_DATABASE)
 
 
-def long_ns(row: Row) -> int:
-    """The part of a row of lock waits that is in waits of 100 ms or more."""
-    if row.kind == Kind.ASLEEP:
-        return row.extra
-    return row.ns if row.ns >= LONG_WAIT_NS * max(1, row.times) else 0
+def lock_mode(row: LockWait | Wait) -> str:
+    """Return the name of the mode in which a lock was asked for."""
+    return LOCK_MODES[row.lock_mode] if row.lock_mode < len(LOCK_MODES) else "?"
 
 
-def locked_object(recording: Recording, event: str, row: Row) -> str | None:
+def locked_object(recording: Recording, event: str, row: LockWait | Wait) -> str | None:
     """Words for what a wait was for, where that has a name."""
     if is_notify_lock(event, row):
         return "the NOTIFY queue"
     if not event.startswith("Lock:"):
         return None
     if event == "Lock:object":
-        return f"an object in {recording.name('relation', row.object)}" if row.object else None
-    return recording.name("relation", row.object, row.database)
+        return f"an object in {recording.name('relation', row.relation)}" if row.relation else None
+    return recording.name("relation", row.relation, row.lock_database)
 
 
 def root_session(sample: Poll, pid: int, wait: Blocked) -> Transaction | None:
@@ -142,14 +138,16 @@ def _nearest(samples: list[_Chains], pid: int, time_ns: int) -> _Chains | None:
     return min(knowing, key=lambda chains: abs(chains.time_ns - time_ns), default=None)
 
 
-def _with_blockers(activity: Activity) -> Iterator[tuple[Interval, StatementKey, Row, int | None]]:
+def _with_blockers(
+    activity: Activity,
+) -> Iterator[tuple[Interval, StatementKey, LockWait, int | None]]:
     """The latest first. A timer or an interval's end splits a wait, and only its last part knows
     who ended it. That part is in a row in which more waits ended than began."""
     ended_by: dict[tuple[int, int, int], int] = {}
     rows = sorted(activity.lock_rows, key=lambda each: (each[0].end_ns, each[2].blocker))
     for interval, who, row in reversed(rows):
-        wait, began, ended = (row.pid, row.context, row.event), row.times, row.extra
-        if row.kind == Kind.ASLEEP:
+        wait, began, ended = (row.pid, row.context, row.event), row.began, row.ended
+        if row.variance is not None:
             blocker = None
         elif row.blocker:
             blocker = row.blocker
@@ -169,7 +167,7 @@ class _Wait(NamedTuple):
     """The root, and a prepared transaction's XID."""
     interval: Interval
     who: StatementKey
-    row: Row
+    row: LockWait
     chains: _Chains | None
     path: list[Blocked]
     session: Transaction | None
@@ -203,10 +201,10 @@ def spells(recording: Recording, activity: Activity, gap_ns: int) -> list[Blocka
 
     A short wait for nobody known has nothing to tie it to a long one, and is left out.
     """
-    waits = [w for w in _waits(recording, activity) if w.key[0] is not None or long_ns(w.row)]
+    waits = [w for w in _waits(recording, activity) if w.key[0] is not None or w.row.long_ns]
     spans: defaultdict[object, list[list[int]]] = defaultdict(list)
     for wait in reversed(waits):
-        if long_ns(wait.row):
+        if wait.row.long_ns:
             own = spans[wait.key]
             if not own or wait.interval.start_ns - own[-1][1] > gap_ns:
                 own.append([wait.interval.start_ns, 0])
@@ -228,13 +226,11 @@ def _grouped(recording: Recording, waits: Iterable[_Wait]) -> list[Blockage]:
         blockage = found.get(key) or found.setdefault(key, Blockage(root))
         blockage.ns += row.ns
         blockage.events.add(event)
-        if ns := long_ns(row):
+        if ns := row.long_ns:
             blockage.long_ns += ns
             blockage.long_by_interval[interval.start_ns, interval.end_ns] += ns
-        if row.kind == Kind.ASLEEP:
-            blockage.variance += variance(row)
-        else:
-            blockage.count += row.times
+        blockage.variance += row.variance or 0.0
+        blockage.count += row.began
         if who.text:
             blockage.query_ns[who.text] += row.ns
         if chains and path and root is not None:
@@ -253,7 +249,7 @@ def _grouped(recording: Recording, waits: Iterable[_Wait]) -> list[Blockage]:
                     if waiting := chains.session(waiter.pid):
                         blockage.waiters[waiter.pid] = waiting
         elif row.pid not in blockage.links:
-            mode, relation = LOCK_MODES.get(row.mode, "?"), locked_object(recording, event, row)
+            mode, relation = lock_mode(row), locked_object(recording, event, row)
             blockers = (root,) if root else ()
             blockage.links[row.pid] = Link(row.pid, blockers, event, mode, relation, who.text)
     return sorted(found.values(), key=lambda blockage: -blockage.ns)

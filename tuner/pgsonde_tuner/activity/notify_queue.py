@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pgsonde_probes.recording.model import (
     LONG_QUEUE_PAGES,
-    Kind,
+    PROCESS_CPU,
     Poll,
     Recording,
     Transaction,
@@ -74,10 +74,7 @@ def _is_woken(recording: Recording, run: list[Poll], session: Transaction) -> bo
         if start_ns <= interval.start_ns and interval.end_ns <= end_ns
         if "waits" in recording.header.features and "waits" not in interval.shed
     ][-10:]
-    woken = sum(
-        any(row.kind == Kind.CPU and row.pid == session.pid for row in recording.store.rows(each))
-        for each in traced
-    )
+    woken = sum(any(row.pid == session.pid for row in each.rows(PROCESS_CPU)) for each in traced)
     if traced and 2 * woken > len(traced):
         return True
     return False if traced and not woken and len(traced) >= len(idle) - 2 else None

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from pgsonde_probes.recording.model import Kind, Row
+from pgsonde_probes.recording.model import DataRead, TempRead
 
 from .usage import StatementKey
 
@@ -26,9 +26,12 @@ class Reads:
     pages: int = 0
     variance: int = 0
 
-    def add(self, row: Row) -> None:
-        self.pages += row.times << row.event
-        self.variance += (row.times << row.event) * ((1 << row.event) - 1)
+    def add(self, row: DataRead | TempRead) -> int:
+        """Add the pages that a row's samples stand for, and return their number."""
+        pages = row.samples << row.sample_shift
+        self.pages += pages
+        self.variance += pages * ((1 << row.sample_shift) - 1)
+        return pages
 
     @property
     def error(self) -> int:
@@ -55,7 +58,7 @@ class TempUse(Reads):
 
 @dataclass
 class PageReads:
-    """The sums of the rows of Kind.DATA_READS and Kind.TEMP_READS."""
+    """The sums of the rows of DATA_READS and TEMP_READS."""
 
     relations: defaultdict[tuple[int, int], Relation] = field(
         default_factory=lambda: defaultdict(Relation)
@@ -66,15 +69,15 @@ class PageReads:
         default_factory=lambda: defaultdict(TempUse)
     )
 
-    def add(self, who: StatementKey, row: Row) -> None:
-        if row.kind == Kind.TEMP_READS:
-            use = self.temporary[who]
-            use.add(row)
-            use.size_pages, use.buffers = max(use.size_pages, row.extra), row.object or use.buffers
-            use.pids.add(row.pid)
-            return
+    def add_temporary(self, who: StatementKey, row: TempRead) -> None:
+        (use := self.temporary[who]).add(row)
+        use.size_pages = max(use.size_pages, row.file_pages)
+        use.buffers = row.temp_buffers or use.buffers
+        use.pids.add(row.pid)
+
+    def add(self, who: StatementKey, row: DataRead) -> None:
         self.readers[who].add(row)
-        (relation := self.relations[row.database, row.object]).add(row)
-        relation.size_pages = max(relation.size_pages, row.extra)
-        relation.by_vacuum += is_vacuum(who) * (row.times << row.event)
-        relation.by_workers += (who.backend_type == IO_WORKER) * (row.times << row.event)
+        pages = (relation := self.relations[row.file_database, row.file]).add(row)
+        relation.size_pages = max(relation.size_pages, row.relation_pages)
+        relation.by_vacuum += is_vacuum(who) * pages
+        relation.by_workers += (who.backend_type == IO_WORKER) * pages

@@ -1,24 +1,44 @@
 """Adds up a recording's rows: by wait event, by query and by process."""
 
-import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
 from pgsonde_probes.recording.model import (
-    ALL_CACHES,
-    CONTEXT_OVER_BUDGET,
-    HISTOGRAM_BUCKETS,
+    CACHE_NAMES,
+    CPU_SAMPLES,
+    CSN_EVICTIONS,
+    CSN_LOOKUPS,
+    DATA_READS,
+    DECODING_TABLES,
+    LWLOCK_HOLDS,
+    MULTIXACT_SAMPLES,
+    MULTIXACTS_CREATED,
+    PROCESS_CPU,
+    QUEUE_SAMPLES,
+    SLRU_READS,
+    SLRU_WRITES,
+    SUBXACT_OVERFLOWS,
+    TEMP_READS,
+    WAIT_SAMPLES,
+    WAITS,
+    CpuSample,
+    CsnEviction,
+    CsnLookup,
+    Hold,
     Interval,
-    Kind,
     Recording,
-    Row,
+    SlruIo,
+    Wait,
+    WaitSample,
+    buckets,
 )
+from pgsonde_probes.recording.queries import identify
 
 from .decoder import Decoder
 from .page_reads import PageReads
-from .usage import StatementKey, Tally, Usage, variance
+from .usage import LockWait, StatementKey, Tally, Usage, variance
 
 __all__ = [
     "Activity",
@@ -32,12 +52,6 @@ __all__ = [
     "summarise",
 ]
 
-_CACHE_NAMES = list(ALL_CACHES)
-_HISTOGRAM = struct.Struct(f"<{HISTOGRAM_BUCKETS}I")
-# Looking up a member of an enum takes a large part of the time that a row does.
-_WAIT, _CPU, _ON_CPU, _QUEUED, _ASLEEP = Kind.WAIT, Kind.CPU, Kind.ON_CPU, Kind.QUEUED, Kind.ASLEEP
-_OF_DECODERS = range(Kind.SPILL, Kind.SNAPSHOTS + 1)
-_OF_PAGES = (Kind.DATA_READS, Kind.TEMP_READS)
 _BUSY_TIMEOUTS = ("timeout:spindelay", "timeout:registersyncrequest", "timeout:vacuumtruncate")
 _IDLE = ("client:walsenderwaitforwal", "client:libpqwalreceiverreceive", "ipc:walreceiverwaitstart")
 
@@ -59,9 +73,7 @@ class Activity:
     page_reads: PageReads = field(default_factory=PageReads)
     widest_csn_snapshot: int = 0
     """In XIDs, of those that had to read pg_csnlog."""
-    lock_rows: list[tuple[Interval, StatementKey, Row]] = field(default_factory=list)
-    """In place of its histogram, each row has the number of waits that ended as `extra`.
-    Rows of samples are as they were."""
+    lock_rows: list[tuple[Interval, StatementKey, LockWait]] = field(default_factory=list)
     sampled_seconds: float = 0.0
     """For how long only samples were taken. If at all, no number of waits is whole."""
     exact_seconds: float = 0.0
@@ -98,69 +110,21 @@ def _is_idle(event: str, in_statement: bool) -> bool:
     return name in _IDLE or (name.startswith("extension:") and not in_statement)
 
 
-def identify(recording: Recording, number: int) -> tuple[StatementKey, int | None]:
-    """Who a context is, and its query ID."""
-    if number == CONTEXT_OVER_BUDGET:
-        return StatementKey("(other statements: too many distinct ones to keep)"), None
-    if (context := recording.store.context(number)) is None:
-        return StatementKey(), None
-    database, role = (
-        recording.name("database", context.database),
-        recording.name("role", context.role),
-    )
-    application = context.application or None
-    return StatementKey(
-        context.query or None, database, role, application, context.backend_type
-    ), context.query_id
+def _count(row: Wait | Hold | SlruIo, *tallies: Tally) -> None:
+    """Add a row of counted events to each of the tallies."""
+    histogram = [pair for pair in enumerate(buckets(row.histogram)) if pair[1]]
+    for tally in tallies:
+        tally.ns += row.ns
+        tally.count += row.times
+        for bucket, count in histogram:
+            tally.histogram[bucket] += count
 
 
-def _add(tally: Tally, row: Row, histogram: Iterable[tuple[int, int]]) -> None:
-    tally.ns += row.ns
-    tally.count += row.times
-    for bucket, count in histogram:
-        tally.histogram[bucket] += count
-
-
-def _add_samples(row: Row, *tallies: Tally) -> None:
+def _add_samples(row: CpuSample | WaitSample, *tallies: Tally) -> None:
     ns, spread = row.ns, variance(row)
     for tally in tallies:
         tally.ns += ns
         tally.variance += spread
-
-
-def _account(activity: Activity, event: str, query: Usage, backend: Usage, row: Row) -> None:
-    histogram = [pair for pair in enumerate(_HISTOGRAM.unpack(row.histogram)) if pair[1]]
-    if row.kind == _WAIT and is_idle(event, query.who):
-        _add(activity.idle[event], row, histogram)
-    elif row.kind == _WAIT:
-        for usage in (activity.total, query, backend):
-            _add(usage.waits[event], row, histogram)
-            if row.object and event == "LWLock:LockManager":
-                usage.slow_locks = max(usage.slow_locks, row.object)
-                usage.slow_lock_waits += row.times
-    elif row.kind == Kind.HOLD:
-        _add(activity.holds[event, row.pid, query.who], row, histogram)
-    elif row.kind in (Kind.SLRU_READ, Kind.SLRU_WRITE) and row.event < len(_CACHE_NAMES):
-        name, reads = _CACHE_NAMES[row.event], row.kind == Kind.SLRU_READ
-        for usage in (activity.total, query, backend):
-            usage.io_ns[name] += row.ns
-            if reads:
-                usage.reads[name] += row.times
-        if reads:
-            _add(activity.read_latency[name], row, histogram)
-
-
-def _add_running(activity: Activity, event: str | None, query: Usage, row: Row) -> None:
-    if row.kind == _QUEUED:
-        query.queued_ns += row.ns
-        query.queued_variance += variance(row)
-        return
-    query.cpu_ns += row.ns
-    query.costly_cpu_ns += row.extra
-    activity.total.costly_cpu_ns += row.extra
-    query.cpu_variance += variance(row)
-    if event and not is_idle(event, query.who):
-        _add_samples(row, activity.total.busy[event], query.busy[event])
 
 
 def _multixacts_per_ns(before: Interval | None, interval: Interval) -> float | None:
@@ -168,95 +132,159 @@ def _multixacts_per_ns(before: Interval | None, interval: Interval) -> float | N
     last = interval.counters.next_multixact
     if first is None or last is None or interval.summed:
         return None
-    return (last - first) % 2**32 / max(1, interval.end_ns - interval.start_ns)
+    return (last - first) % 2**32 / max(1, interval.ns)
+
+
+class _Summariser:
+    """Adds the tables of a recording's intervals to an Activity."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._event_name = recording, cache(recording.header.wait_name)
+        self._by_context: dict[int, Usage] = {}
+        self.activity = Activity(sampled_seconds=recording.sampled_seconds)
+        self.activity.exact_seconds = sum(i.ns for i in recording.intervals if not i.sampled) / 1e9
+        self.unswept_cpu_ns = self.unswept_queued_ns = 0
+        """What samples found beyond the processes' own totals, which miss their last moments."""
+
+    def _query(self, context: int) -> Usage:
+        if (query := self._by_context.get(context)) is None:
+            who, query_id = identify(self._recording, context)
+            query = self._by_context[context] = self.activity.queries.setdefault(who, Usage(who))
+            query.query_ids |= {query_id} if query_id else set()
+        return query
+
+    def _backend(self, pid: int, query: Usage, is_authoritative: bool = False) -> Usage:
+        """Return a process's usage. It is named after its statement, until a better name comes."""
+        if (backend := self.activity.backends.get(pid)) is None:
+            backend = self.activity.backends[pid] = Usage(StatementKey())
+        if query.who.backend_type and (is_authoritative or not backend.who.database):
+            backend.who = StatementKey(None, *query.who[1:])
+        return backend
+
+    def add_waits(self, interval: Interval) -> None:
+        activity, total = self.activity, self.activity.total
+        for row in interval.rows(WAITS):
+            backend = self._backend(row.pid, query := self._query(row.context))
+            if is_idle(event := self._event_name(row.event), query.who):
+                _count(row, activity.idle[event])
+                continue
+            _count(row, total.waits[event], query.waits[event], backend.waits[event])
+            if row.slow_path_locks and event == "LWLock:LockManager":
+                for usage in (total, query, backend):
+                    usage.slow_locks = max(usage.slow_locks, row.slow_path_locks)
+                    usage.slow_lock_waits += row.times
+            elif event.startswith("Lock:"):
+                activity.lock_rows.append((interval, query.who, LockWait.of(row)))
+        for sample in interval.rows(WAIT_SAMPLES):
+            backend = self._backend(sample.pid, query := self._query(sample.context))
+            if is_idle(event := self._event_name(sample.event), query.who):
+                _add_samples(sample, activity.idle[event])
+                continue
+            _add_samples(sample, total.waits[event], query.waits[event], backend.waits[event])
+            if event.startswith("Lock:"):
+                activity.lock_rows.append((interval, query.who, LockWait.of(sample)))
+        for hold in interval.rows(LWLOCK_HOLDS):
+            self._backend(hold.pid, query := self._query(hold.context))
+            _count(hold, activity.holds[self._event_name(hold.event), hold.pid, query.who])
+
+    def add_processes(self, interval: Interval) -> None:
+        is_estimate = not self._recording.header.tells_cpu
+        for row in interval.rows(PROCESS_CPU):
+            backend = self._backend(row.pid, self._query(row.context), is_authoritative=True)
+            if context := self._recording.contexts.get(row.context):
+                backend.client_address = context.client_address or backend.client_address
+            backend.cpu_variance += variance(row) if is_estimate else 0
+            self.unswept_cpu_ns -= row.ns * interval.sampled
+            self.unswept_queued_ns -= row.queued_ns * interval.sampled
+            for usage in (self.activity.total, backend):
+                usage.cpu_ns += row.ns
+                usage.queued_ns += row.queued_ns
+
+    def add_cpu_samples(self, interval: Interval) -> None:
+        total, is_watched = self.activity.total, "waits" not in interval.shed
+        for row in interval.rows(CPU_SAMPLES):
+            query = self._query(row.context)
+            if interval.sampled:
+                self.unswept_cpu_ns += row.ns
+                total.cpu_variance += variance(row)
+            if is_watched:
+                query.cpu_ns += row.ns
+                query.costly_cpu_ns += row.long_ns
+                total.costly_cpu_ns += row.long_ns
+                query.cpu_variance += variance(row)
+                if row.event and not is_idle(event := self._event_name(row.event), query.who):
+                    _add_samples(row, total.busy[event], query.busy[event])
+        for row in interval.rows(QUEUE_SAMPLES):
+            query = self._query(row.context)
+            self.unswept_queued_ns += row.ns * interval.sampled
+            if is_watched:
+                query.queued_ns += row.ns
+                query.queued_variance += variance(row)
+
+    def add_cache_io(self, interval: Interval) -> None:
+        activity = self.activity
+        for table in (SLRU_READS, SLRU_WRITES):
+            for row in (row for row in interval.rows(table) if row.cache < len(CACHE_NAMES)):
+                name, query = CACHE_NAMES[row.cache], self._query(row.context)
+                for usage in (activity.total, query, self._backend(row.pid, query)):
+                    usage.io_ns[name] += row.ns
+                    if table is SLRU_READS:
+                        usage.reads[name] += row.times
+                if table is SLRU_READS:
+                    _count(row, activity.read_latency[name])
+        for read in interval.rows(DATA_READS):
+            activity.page_reads.add(self._query(read.context).who, read)
+        for temporary in interval.rows(TEMP_READS):
+            activity.page_reads.add_temporary(self._query(temporary.context).who, temporary)
+
+    def add_causes(self, interval: Interval, multixacts_per_ns: float | None) -> None:
+        """Add who overflowed subtransactions, made multixacts, or missed the visibility cache."""
+        activity = self.activity
+        for overflow in interval.rows(SUBXACT_OVERFLOWS):
+            query = self._query(overflow.context)
+            for usage in (activity.total, query, self._backend(overflow.pid, query)):
+                usage.overflows += overflow.times
+        for creation in interval.rows(MULTIXACTS_CREATED):
+            self._backend(creation.pid, query := self._query(creation.context))
+            query.multixacts_created += creation.times
+            query.members_created += creation.members
+        for sample in interval.rows(MULTIXACT_SAMPLES):
+            self._backend(sample.pid, query := self._query(sample.context))
+            if multixacts_per_ns is not None:
+                query.multixact_samples += sample.samples
+                query.multixacts_seen += sample.multixacts
+                query.multixacts_expected += multixacts_per_ns * sample.ns
+        rows = interval.rows
+        misses: list[CsnLookup | CsnEviction] = [*rows(CSN_LOOKUPS), *rows(CSN_EVICTIONS)]
+        for row in misses:
+            activity.widest_csn_snapshot = max(
+                activity.widest_csn_snapshot, row.widest_snapshot_xids
+            )
+            for usage in (activity.total, self._query(row.context)):
+                if isinstance(row, CsnLookup):
+                    usage.csn_lookups += row.times
+                else:
+                    usage.csn_evictions[row.cache_size_kb] += row.times
 
 
 def summarise(recording: Recording) -> Activity:
-    """Reads every row once. Rows of a kind that it doesn't know add nothing."""
-    activity = Activity(sampled_seconds=recording.sampled_seconds)
-    activity.exact_seconds = (
-        sum(i.end_ns - i.start_ns for i in recording.intervals if not i.sampled) / 1e9
-    )
-    # What samples found beyond the sweeps, which miss the last moments of each process.
-    more_cpu_ns = more_queued_ns = 0
-    by_context: dict[int, Usage] = {}
-    event_name = cache(recording.header.wait_name)
-    addresses: dict[int, str | None] = {}
-    before, total, tells_cpu = None, activity.total, recording.header.tells_cpu
+    """Add up a recording's tables, reading each row once."""
+    summariser, before = _Summariser(recording), None
+    activity = summariser.activity
     for interval in recording.intervals:
-        multixact_rate = _multixacts_per_ns(before, interval)
+        summariser.add_waits(interval)
+        summariser.add_processes(interval)
+        summariser.add_cache_io(interval)
+        summariser.add_causes(interval, _multixacts_per_ns(before, interval))
+        summariser.add_cpu_samples(interval)
+        for table in () if interval.sampled else DECODING_TABLES:
+            for row in interval.rows(table):
+                activity.decoders[row.slot].add(row)
         before = interval
-        for row in recording.store.rows(interval):
-            if (kind := row.kind) in _OF_DECODERS:
-                if not interval.sampled:
-                    activity.decoders[row.database].add(row)
-                continue
-            if (query := by_context.get(row.context)) is None:
-                who, query_id = identify(recording, row.context)
-                query = by_context[row.context] = activity.queries.setdefault(who, Usage(who))
-                query.query_ids |= {query_id} if query_id else set()
-                if not who.text and (context := recording.store.context(row.context)):
-                    addresses[row.context] = context.client_address
-            if kind in (_ON_CPU, _QUEUED):
-                if "waits" not in interval.shed:
-                    _add_running(activity, event_name(row.event) if row.event else None, query, row)
-                if interval.sampled and kind == _ON_CPU:
-                    more_cpu_ns += row.ns
-                    activity.total.cpu_variance += variance(row)
-                elif interval.sampled:
-                    more_queued_ns += row.ns
-                continue
-            if kind in _OF_PAGES:
-                activity.page_reads.add(query.who, row)
-                continue
-            if (backend := activity.backends.get(row.pid)) is None:
-                backend = activity.backends[row.pid] = Usage(StatementKey())
-            if query.who.backend_type and (kind == _CPU or not backend.who.database):
-                backend.who = StatementKey(None, *query.who[1:])
-
-            if kind == _ASLEEP:
-                if is_idle(event := event_name(row.event), query.who):
-                    _add_samples(row, activity.idle[event])
-                    continue
-                _add_samples(row, total.waits[event], query.waits[event], backend.waits[event])
-                if event.startswith("Lock:"):
-                    activity.lock_rows.append((interval, query.who, row))
-            elif kind == _CPU:
-                backend.client_address = addresses.get(row.context) or backend.client_address
-                backend.cpu_variance += 0 if tells_cpu else variance(row)
-                more_cpu_ns -= row.ns * interval.sampled
-                more_queued_ns -= row.extra * interval.sampled
-                for usage in (activity.total, backend):
-                    usage.cpu_ns += row.ns
-                    usage.queued_ns += row.extra
-            elif row.kind == Kind.OVERFLOW:
-                for usage in (activity.total, query, backend):
-                    usage.overflows += row.times
-            elif row.kind == Kind.MULTIXACTS_CREATED:
-                query.multixacts_created += row.times
-                query.members_created += row.extra
-            elif row.kind in (Kind.CSN_LOOKUPS, Kind.CSN_EVICTIONS):
-                activity.widest_csn_snapshot = max(activity.widest_csn_snapshot, row.extra)
-                for usage in (activity.total, query):
-                    if row.kind == Kind.CSN_LOOKUPS:
-                        usage.csn_lookups += row.times
-                    else:
-                        usage.csn_evictions[row.object] += row.times
-            elif row.kind == Kind.MULTIXACTS:
-                if multixact_rate is not None:
-                    query.multixact_samples += row.times
-                    query.multixacts_seen += row.extra
-                    query.multixacts_expected += multixact_rate * row.ns
-            else:
-                event = event_name(row.event)
-                _account(activity, event, query, backend, row)
-                if row.kind == Kind.WAIT and event.startswith("Lock:"):
-                    brief = row._replace(histogram=b"", extra=sum(_HISTOGRAM.unpack(row.histogram)))
-                    activity.lock_rows.append((interval, query.who, brief))
     if recording.is_summed:
         activity.backends.clear()
-    activity.total.cpu_ns += max(0, more_cpu_ns)
-    activity.total.queued_ns += max(0, more_queued_ns)
+    activity.total.cpu_ns += max(0, summariser.unswept_cpu_ns)
+    activity.total.queued_ns += max(0, summariser.unswept_queued_ns)
     return activity
 
 

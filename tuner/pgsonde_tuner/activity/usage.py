@@ -5,14 +5,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pgsonde_probes.recording.model import HISTOGRAM_BUCKETS, Row
+from pgsonde_probes.recording.model import (
+    HISTOGRAM_BUCKETS,
+    LONG_WAIT_NS,
+    CpuSample,
+    ProcessCpu,
+    Wait,
+    WaitSample,
+    buckets,
+)
+from pgsonde_probes.recording.queries import StatementKey
 
-__all__ = ["StatementKey", "Tally", "Usage", "error_seconds", "variance"]
+__all__ = ["LockWait", "StatementKey", "Tally", "Usage", "error_seconds", "variance"]
 
 
-def variance(row: Row) -> float:
-    """Of a row of samples, in square nanoseconds, had they been taken independently."""
-    return row.ns**2 / max(1, row.times)
+def variance(row: CpuSample | ProcessCpu | WaitSample) -> float:
+    """Return the variance of a row's time in square nanoseconds, for independent samples."""
+    return row.ns**2 / max(1, row.samples)
 
 
 def error_seconds(of_variance: float) -> float:
@@ -20,14 +29,31 @@ def error_seconds(of_variance: float) -> float:
     return float(2 * of_variance**0.5 / 1e9)
 
 
-class StatementKey(NamedTuple):
-    """None is unknown, or doesn't apply."""
+class LockWait(NamedTuple):
+    """The waits of one process for one heavyweight lock in one interval, counted or sampled."""
 
-    text: str | None = None
-    database: str | None = None
-    role: str | None = None
-    application: str | None = None
-    backend_type: str | None = None
+    context: int
+    pid: int
+    event: int
+    lock_database: int
+    relation: int
+    lock_mode: int
+    ns: int
+    long_ns: int
+    """The part of the time that is in waits of 100 ms or more."""
+    variance: float | None = None
+    """The variance of a sampled time. None if the waits were counted."""
+    blocker: int = 0
+    began: int = 0
+    ended: int = 0
+
+    @classmethod
+    def of(cls, row: Wait | WaitSample) -> "LockWait":
+        key = row.context, row.pid, row.event, row.lock_database, row.relation, row.lock_mode
+        if isinstance(row, WaitSample):
+            return cls(*key, row.ns, row.long_ns, variance(row))
+        long_ns = row.ns if row.ns >= LONG_WAIT_NS * max(1, row.times) else 0
+        return cls(*key, row.ns, long_ns, None, row.blocker, row.times, sum(buckets(row.histogram)))
 
 
 @dataclass

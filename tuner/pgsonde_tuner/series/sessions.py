@@ -8,12 +8,15 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from pgsonde_probes.recording.model import (
-    SAMPLE_KINDS,
+    CPU_SAMPLES,
+    PROCESS_CPU,
+    QUEUE_SAMPLES,
+    SLRU_READS,
+    WAIT_SAMPLES,
+    WAITS,
     Interval,
-    Kind,
     Recording,
     client_name,
-    with_clients,
 )
 
 from ..activity.summary import StatementKey, identify, is_idle
@@ -36,8 +39,6 @@ CPU, QUEUED, RUNNING = "CPU", "Queued for a CPU", "Running"
 READS = "SLRU reads"
 """No state: a count that comes along, with a million nanoseconds for each."""
 OTHER = "(other)"
-_STATES: dict[int, str] = {Kind.ON_CPU: CPU, Kind.QUEUED: QUEUED, Kind.SLRU_READ: READS}
-_SPLIT = {*SAMPLE_KINDS, Kind.WAIT, Kind.SLRU_READ}
 _MOST_QUERIES, _MOST_APPLICATIONS, _MOST_CLIENTS = 1000, 100, 100
 _MOST_CELLS = 1_500_000
 
@@ -61,30 +62,36 @@ class Splitter:
         self._key = cache(self._find_key)
         self._who = cache(lambda context: identify(recording, context)[0])
 
-    def _find_key(self, kind: int, event: int, context: int, client: int) -> Key | None:
+    def _find_key(self, state: str | int, context: int, client: int, sampled: bool) -> Key | None:
+        """Return the key for a state or a wait event's number, or None if that is an idle wait."""
         who, recording = self._who(context), self._recording
-        state = _STATES.get(kind) or recording.header.wait_name(event)
+        state = state if isinstance(state, str) else recording.header.wait_name(state)
         if state in (CPU, QUEUED) and not recording.header.tells_cpu:
             state = RUNNING
         if is_idle(state, who):
             return None
-        return Key(state, who, client_name(client, recording.names), kind in SAMPLE_KINDS)
+        return Key(state, who, client_name(client, recording.names), sampled)
 
     def split(self, interval: Interval) -> dict[Key, list[float]]:
-        """The nanoseconds of each, and their variance."""
-        rows: Sequence[tuple[Any, ...]] = list(self._recording.store.rows(interval))
-        if not (interval.summed or interval.sampled):
-            rows = with_clients(rows)
+        """Return the nanoseconds that each key has in an interval, and their variance."""
         sums: defaultdict[Key, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        for context, _, event, _, _, client, _, kind, times, ns, extra, _ in rows:
-            if kind in _SPLIT and ns and (key := self._key(kind, event, context, client)):
-                known = sums[key]
-                known[0] += times * 10**6 if key.state == READS else ns
-                known[1] += key.sampled and ns * ns / (times or 1)
-            elif not self._by_query and kind == Kind.CPU:
-                who = self._who(context)._replace(text=None)
-                sums[Key(CPU, who, None, False)][0] += ns
-                sums[Key(QUEUED, who, None, False)][0] += extra
+        for wait in interval.rows(WAITS):
+            if wait.ns and (key := self._key(wait.event, wait.context, wait.client, False)):
+                sums[key][0] += wait.ns
+        for process in () if self._by_query else interval.rows(PROCESS_CPU):
+            who = self._who(process.context)._replace(text=None)
+            sums[Key(CPU, who, None, False)][0] += process.ns
+            sums[Key(QUEUED, who, None, False)][0] += process.queued_ns
+        for read in interval.rows(SLRU_READS):
+            if read.ns and (key := self._key(READS, read.context, read.client, False)):
+                sums[key][0] += read.times * 10**6
+        for table, state in ((CPU_SAMPLES, CPU), (QUEUE_SAMPLES, QUEUED), (WAIT_SAMPLES, None)):
+            rows: Sequence[Any] = interval.rows(table)
+            for row in rows:
+                if row.ns and (key := self._key(state or row.event, row.context, row.client, True)):
+                    known = sums[key]
+                    known[0] += row.ns
+                    known[1] += row.ns * row.ns / (row.samples or 1)
         return sums
 
 

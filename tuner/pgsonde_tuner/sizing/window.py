@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from pgsonde_probes.recording.model import Kind, Recording
+from pgsonde_probes.recording.model import PROCESS_CPU, Recording
 
 __all__ = ["FIRST_DOUBLINGS", "MAX_LOST_SHARE", "MIN_SECONDS", "TOO_SHORT", "no_load_reason"]
 
@@ -18,15 +18,13 @@ MAX_SQL_GAP_SECONDS = 5
 
 def _saw_no_work(recording: Recording) -> bool:
     polls = recording.polls
-    rows = (row for interval in recording.intervals for row in recording.store.rows(interval))
     return (
         len(polls) > 1
         and polls[0].next_xid == polls[-1].next_xid
         and not any(poll.active_sessions for poll in polls)
         and not any(interval.counts for interval in recording.intervals)
         # One poll per second can miss all the short statements of a few sessions.
-        and sum(row.ns for row in rows if row.kind == Kind.CPU) / 1e9
-        < IDLE_CPUS * recording.seconds
+        and sum(row.ns for row in recording.rows(PROCESS_CPU)) / 1e9 < IDLE_CPUS * recording.seconds
     )
 
 

@@ -117,7 +117,7 @@ struct lookup_event {
     __u64 cache;
 };
 
-/* Kind in recording/activity.py says what each kind of row counts. */
+/* recording/model/tables/ says what each kind of row counts. */
 struct row_key {
     __u64 context;
     __u32 pid;

@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...errors import PgsondeError
-from ...recording.model import ROW_KEY, Header, Note
+from ...recording.model import Header, Note
 from ...recording.store.writer import Writer
 from ...server.remote import Peer
 from ..recorder import check_space, why_ended
+from .buffer import FlightBuffer, Moment
 from .folder import Folder
-from .history import History, Moment
 
 __all__ = ["FlightRecorder"]
 
@@ -21,14 +21,13 @@ _TICK_MARGIN_BYTES = 256 << 10
 
 
 class _File:
-    """Each run in it counts its time from its first tick."""
+    """A recording that is being written. Each of its runs counts time from its first tick."""
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.path, self._max_bytes = path, max_bytes
         self._writer: Writer | None = None
         self._header: Header | None = None
         self._origin_ns = self._largest_bytes = self._size = 0
-        self._contexts: set[int] = set()
 
     @property
     def is_full(self) -> bool:
@@ -41,14 +40,9 @@ class _File:
             standing = [note for note in window.notes if note.time_ns < self._origin_ns]
             notes += tuple(note for note in standing if note not in tick.notes)
             tick = replace(tick, names=dict(window.names))
-        used = {key[0] for key in ROW_KEY.iter_unpack(tick.rows.keys)} - self._contexts
-        contexts = {
-            n: found for n in used if (found := tick.contexts.get(n) or window.store.context(n))
-        }
-        self._contexts |= contexts.keys()
-        tick = replace(tick, contexts={**tick.contexts, **contexts}, notes=[*notes, *tick.notes])
+        tick = replace(tick, notes=[*notes, *tick.notes])
         assert self._writer
-        self._writer.append(tick.earlier(self._origin_ns))
+        self._writer.append(tick.earlier(self._origin_ns), window.contexts)
         before, self._size = self._size, self.path.stat().st_size
         self._largest_bytes = max(self._largest_bytes, self._size - before)
 
@@ -76,7 +70,7 @@ class _File:
 
 
 class FlightRecorder:
-    """A failure to write ends that recording, and nothing else."""
+    """Buffers ticks, and writes them on a trigger. A failed write ends only that recording."""
 
     def __init__(
         self,
@@ -90,15 +84,15 @@ class FlightRecorder:
         """How many recordings each reason has begun."""
         self.failures = 0
         self._after_seconds, self._tell = after_seconds, tell
-        self._history = History(before_seconds, folder.file_bytes // 2)
+        self._buffer = FlightBuffer(before_seconds, folder.file_bytes // 2)
         self._file: _File | None = None
         self._server: Peer | None = None
         self._server_stopped = False
         self._until = 0.0
 
     def append(self, server: Peer, moment: Moment) -> None:
-        """Adds the moment to the history, and to the recording if one is being written."""
-        self._history.append(moment)
+        """Add the moment to the buffer, and to the recording if one is being written."""
+        self._buffer.append(moment)
         self._server, self._server_stopped = server, moment.window.server_stopped
         with self._failing_softly():
             if self._file:
@@ -112,14 +106,14 @@ class FlightRecorder:
                     self.finish()
 
     def trigger(self, reason: str) -> None:
-        """Begins a recording, or makes the one that is being written longer."""
+        """Begin a recording, or make the one that is being written longer."""
         self._until = time.monotonic() + self._after_seconds
         if self._file:
             self._tell(f"The recording in {self._file.path} goes on, for {reason}.")
         elif self._server:
             with self._failing_softly():
                 self._file = _File(self.folder.make_room(reason), self.folder.file_bytes)
-                for moment in self._history:
+                for moment in self._buffer:
                     check_space(self._file.path, self._server)
                     self._file.append(moment)
                 self.written[reason] += 1
@@ -128,7 +122,7 @@ class FlightRecorder:
                     self.finish()
 
     def finish(self) -> None:
-        """Ends the recording that is being written, if any."""
+        """End the recording that is being written, if any."""
         with self._failing_softly():
             if file := self._file:
                 file.mark_complete()

@@ -1,131 +1,139 @@
 """Puts pieces of a history together as a Recording. Rows are unpacked only when they are read."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-import zstandard
+from msgspec import convert
 
 from ..model import (
-    HISTOGRAM_BUCKETS,
-    PAGE_EVENT,
-    STACK_SUM,
+    Aggregate,
     Context,
-    Counters,
-    Counts,
     Frame,
     Header,
     Interval,
-    Kind,
     Poll,
-    Rows,
+    R,
+    Ref,
+    Table,
+    Tables,
 )
-from ..store.codec import decode
-from ..store.packed import PackedColumns
-from ..store.shuffle import unshuffle_bytes
-from .packing import Line
-from .sums import Facts, RowSums, summed_facts
-from .volume import Piece, Run, Second, Volume
+from ..store.segment import Lazy, Summary, blob_from, interval_from
+from .merging import MergedTables, merged_summary
+from .volume import Piece, Rollup, StoredRun, StoredSecond, Volume
 
 __all__ = ["Assembly"]
 
-_WITH_WAIT_EVENT = (Kind.WAIT, Kind.HOLD, Kind.ON_CPU, Kind.ASLEEP)
 _FRAME_BITS = 20
 _SPARE_EVENTS = 0x800000  # within a class, for events that the last run doesn't have
-_MOST_LINES = 20_000
-
-
-def _counts(facts: Facts) -> dict[str, Counts]:
-    return {cache: Counts(*numbers) for cache, numbers in facts.get("counts", {}).items()}
+_MOST_ROWS = 20_000
 
 
 class Assembly:
-    """It is the Store of the recording too. Pieces must be added in the order of their times."""
+    """The intervals, polls, contexts and frames of a range. Add its pieces in order of time.
+
+    Each volume numbers its contexts, each run its frames, and each version of the server its wait
+    events. Rows are renumbered as they are read, so that they agree across the range.
+    """
 
     def __init__(
         self,
         header: Header,
         reading: Callable[[], AbstractContextManager[None]],
-        frames: Callable[[Run], tuple[int, Mapping[int, Frame]]],
+        frames: Callable[[StoredRun], tuple[int, Mapping[int, Frame]]],
     ) -> None:
-        """`frames` gives a number for the run, and its frames."""
+        """`reading` reports damage. `frames` returns a number for a run, and the run's frames."""
         self.header, self._reading, self._frames_of = header, reading, frames
         self.intervals: list[Interval] = []
         self.polls: list[Poll] = []
-        self._sources: list[
-            tuple[Run, Callable[[], Sequence[Line]], Callable[[], Sequence[Second]]]
-        ] = []
-        self._contexts: dict[int, tuple[Volume, int]] = {}
-        self._events: dict[Run, Mapping[int, int]] = {}
-        self._last_sum = lru_cache(1)(lambda add_up: add_up())
+        self._places: dict[int, tuple[Volume, int]] = {}
+        self.contexts: Mapping[int, Context] = Lazy(self._places, self._context)
+        """The contexts of the rows that have been read so far."""
+        self._events: dict[StoredRun, Mapping[int, int]] = {}
+        self._last_rollup = lru_cache(1)(lambda load: load())
 
-    def add_second(self, run: Run, shift_ns: int, second: Second) -> None:
-        """`shift_ns` turns the run's times into the recording's."""
-        facts = second.facts
-        counters = decode(Counters, facts.get("counters", {}))
-        ids = self._ids(run.volume, {event.context for event in counters.overflow_events})
-        events = tuple(
-            replace(event, time_ns=event.time_ns + shift_ns, context=ids[event.context])
-            for event in counters.overflow_events
-        )
-        counters = replace(counters, overflow_events=events) if events else counters
-        self._add(run, facts["start"] + shift_ns, facts["end"] - facts["start"], facts, counters)
-        self._sources.append((run, second.lines, lambda: [second]))
-        self._add_polls(run, shift_ns, facts)
+    def add_second(self, run: StoredRun, shift_ns: int, second: StoredSecond) -> None:
+        """Add a second. Adding `shift_ns` turns the run's times into the recording's."""
+        summary = dict(second.summary)
+        summary.update(start=second.start_ns + shift_ns, end=second.end_ns + shift_ns)
+        if events := summary.get("counters", {}).get("overflow_events"):
+            ids = self._ids(run.volume, {event["context"] for event in events})
+            moved = [
+                event | {"time_ns": event["time_ns"] + shift_ns, "context": ids[event["context"]]}
+                for event in events
+            ]
+            summary["counters"] = summary["counters"] | {"overflow_events": moved}
+        self._add(run, summary, partial(run.volume.rows, second), second)
+        self._add_polls(run, shift_ns, summary)
 
-    def add_sum(
-        self, run: Run, shift_ns: int, pieces: Sequence[Piece], most_contexts: int, clients: bool
+    def add_rollup(
+        self,
+        run: StoredRun,
+        shift_ns: int,
+        pieces: Sequence[Piece],
+        most_contexts: int,
+        clients: bool,
     ) -> None:
-        """Of pieces that follow each other with no gap."""
-        each = [run.volume.facts(piece) for piece in pieces]
-        facts = summed_facts(each)
-        each = [{**known, "polls": ()} for known in each]
+        """Add consecutive pieces as one rollup, which is an interval for each of its parts."""
+        volume = run.volume
+        summaries = [volume.summary(piece) for piece in pieces]
+        summary = merged_summary(summaries)
+        summaries = [{**each, "polls": ()} for each in summaries]
+        start_ns, end_ns = summary["start"], summary["end"]
+        parts: Summary = {"parts": summary["parts"]}
 
-        def add_up() -> Sequence[Line]:
-            run.volume.add_rows(sums := RowSums(facts, clients), pieces, each)
-            return sums.lines(most_contexts, _MOST_LINES)
+        def load() -> Sequence[Tables]:
+            if clients and len(pieces) == 1 and isinstance(pieces[0], Rollup):
+                return volume.parts(pieces[0], summaries[0], clients)
+            volume.merge_into(merged := MergedTables(parts, clients), pieces, summaries)
+            return merged.parts(most_contexts, _MOST_ROWS)
 
-        def lines(part: int) -> Sequence[Line]:
-            return [line for line in self._last_sum(add_up) if line[-1] == part]
+        def rows(number: int, table: Table[R]) -> Sequence[R]:
+            if table.rolled_up:
+                return self._last_rollup(load)[number].get(table, ())  # type: ignore[no-any-return]
+            # Other tables come from the seconds, while those last, and go to the first part.
+            merged = Aggregate(table)
+            if not number and table.feature in (None, *run.header.features):
+                for second in volume.seconds(run, start_ns, end_ns):
+                    merged.add(volume.rows(second, table))
+            return merged.rows()
 
-        start_ns = facts["start"] + shift_ns
-        seconds = partial(run.volume.seconds, run, facts["start"], facts["end"])
-        for number, part in enumerate(facts["parts"]):
-            self._add(run, start_ns, part["ns"], part, None)
-            self._sources.append((run, partial(lines, number), list if number else seconds))
-            start_ns += part["ns"]
-        self._add_polls(run, shift_ns, facts)
+        at_ns = start_ns + shift_ns
+        for number, part in enumerate(summary["parts"]):
+            own = part | {"start": at_ns, "end": (at_ns := at_ns + part["ns"]), "summed": True}
+            self._add(run, own, partial(rows, number), None)
+        self._add_polls(run, shift_ns, summary)
 
     def _add(
-        self, run: Run, start_ns: int, ns: int, facts: Facts, counters: Counters | None
+        self,
+        run: StoredRun,
+        summary: Summary,
+        stored_rows: Callable[[Table[Any]], Sequence[Any]],
+        second: StoredSecond | None,
     ) -> None:
-        self.intervals.append(
-            Interval(
-                start_ns,
-                start_ns + ns,
-                _counts(facts),
-                counters or Counters(),
-                facts.get("lost", 0),
-                number=len(self.intervals),
-                shed=tuple(facts.get("shed", ())),
-                sampled=facts.get("sampled", False),
-                summed=counters is None,
-            )
-        )
+        def rows(table: Table[R]) -> Sequence[R]:
+            with self._reading():
+                return self._renumbered(run, table, found) if (found := stored_rows(table)) else ()
+
+        def blob(name: str) -> bytes:
+            assert second
+            with self._reading():
+                return blob_from(run.volume.blob(second, name), name)
+
+        self.intervals.append(interval_from(summary, len(self.intervals), rows, blob))
         if run not in self._events:
-            self._events[run] = self._renumbered(run.header.wait_events)
+            self._events[run] = self._event_numbers(run.header.wait_events)
 
-    def _add_polls(self, run: Run, shift_ns: int, facts: Facts) -> None:
-        for poll in facts["polls"]:
-            sample = decode(Poll, poll | {"settings": {}, "time_ns": poll["time_ns"] + shift_ns})
-            if not self.polls or self.polls[-1].time_ns <= sample.time_ns:
-                self.polls.append(replace(sample, settings=run.volume.settings(poll["settings"])))
+    def _add_polls(self, run: StoredRun, shift_ns: int, summary: Summary) -> None:
+        for fields in summary["polls"]:
+            poll = convert(fields | {"settings": {}, "time_ns": fields["time_ns"] + shift_ns}, Poll)
+            if not self.polls or self.polls[-1].time_ns <= poll.time_ns:
+                self.polls.append(replace(poll, settings=run.volume.settings(fields["settings"])))
 
-    def _renumbered(self, names: Mapping[str, str]) -> dict[int, int]:
-        """Wait events have other numbers in other versions of the server."""
+    def _event_numbers(self, names: Mapping[str, str]) -> dict[int, int]:
+        """Return the recording's number for each wait event of a run, unless they are the same."""
         if names == self.header.wait_events:
             return {}
         known: dict[str, str] = {name: number for number, name in self.header.wait_events.items()}
@@ -136,53 +144,31 @@ class Assembly:
         return {int(number, 16): int(known[name], 16) for number, name in names.items()}
 
     def _ids(self, volume: Volume, numbers: set[int]) -> Mapping[int, int]:
+        """Return the kernel's IDs for a volume's context numbers, and remember where they are."""
         ids = volume.context_ids(numbers)
         for number in numbers:
-            self._contexts.setdefault(ids[number], (volume, number))
+            self._places.setdefault(ids[number], (volume, number))
         return ids
 
-    def rows(self, interval: Interval) -> Rows:
-        run, read, _ = self._sources[interval.number]
-        with self._reading():
-            lines = read()
-            ids = self._ids(run.volume, {line[0] for line in lines})
+    def _renumbered(self, run: StoredRun, table: Table[R], rows: Sequence[R]) -> Sequence[R]:
+        ids = self._ids(run.volume, table.values(rows, Ref.CONTEXT))
+        maps: dict[Ref, Callable[[int], int]] = {Ref.CONTEXT: ids.__getitem__}
         if events := self._events[run]:
-            lines = [
-                (*x[:2], events.get(x[2], x[2]), *x[3:]) if x[7] in _WITH_WAIT_EVENT else x
-                for x in lines
-            ]
-        size = 4 * HISTOGRAM_BUCKETS
-        return Rows.of(
-            [(ids[x[0]], *x[1:11], x[11].to_bytes(size, "little") if x[11] else b"") for x in lines]
-        )
+            maps[Ref.WAIT_EVENT] = lambda event: events.get(event, event)
+        if table.position(Ref.FRAME) is not None:
+            maps[Ref.FRAME] = (self._frames_of(run)[0] << _FRAME_BITS).__add__
+        return table.renumbered(rows, maps)
 
-    def context(self, number: int) -> Context | None:
-        if not (place := self._contexts.get(number)):
-            return None
+    def _context(self, context_id: int) -> Context:
+        volume, number = self._places[context_id]
         with self._reading():
-            return place[0].context(place[1])
-
-    def columns(self, interval: Interval, cache: str, names: Sequence[str]) -> Mapping[str, bytes]:
-        run, _, seconds = self._sources[interval.number]
-        with self._reading():
-            (second,) = seconds()
-            blobs = {name: run.volume.bulk(second, f"{cache} {name}") for name in names}
-            return dict(PackedColumns.of(blobs))
-
-    def lookups(self, interval: Interval, cache: str) -> bytes:
-        """A history has no hits."""
-        return b""
-
-    def page_events(self, interval: Interval) -> bytes:
-        if not ((cache := interval.counters.data_cache) and cache.events):
-            return b""
-        run, _, seconds = self._sources[interval.number]
-        with self._reading():
-            (second,) = seconds()
-            planes = zstandard.decompress(run.volume.bulk(second, "pages"))
-            return unshuffle_bytes(planes, PAGE_EVENT.size)
+            context = volume.context(number)
+        if not context:
+            raise KeyError(context_id)
+        return context
 
     def frames(self) -> Mapping[int, Frame]:
+        """Return the stack frames of all the range's runs."""
         frames: dict[int, Frame] = {}
         with self._reading():
             for run in self._events:
@@ -192,21 +178,3 @@ class Assembly:
                     base + n: Frame(f.caller and base + f.caller, f.name) for n, f in own.items()
                 }
         return frames
-
-    def stack_sums(self, interval: Interval) -> bytes:
-        run, _, seconds = self._sources[interval.number]
-        weights: Counter[tuple[Any, ...]] = Counter()
-        with self._reading():
-            base, frames = self._frames_of(run)
-            for second in seconds() if frames else ():
-                if blob := run.volume.bulk(second, "stacks"):
-                    for *key, weight in STACK_SUM.iter_unpack(zstandard.decompress(blob)):
-                        weights[*key] += weight
-            ids = self._ids(run.volume, {key[1] for key in weights})
-        events = self._events[run]
-        return b"".join(
-            STACK_SUM.pack(
-                (base << _FRAME_BITS) + frame, ids[n], pid, events.get(e, e), kind, weight
-            )
-            for (frame, n, pid, e, kind), weight in weights.items()
-        )

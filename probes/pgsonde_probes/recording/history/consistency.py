@@ -12,7 +12,7 @@ from .files import File
 
 __all__ = ["create_row_counts", "store_row_counts", "verify"]
 
-# Replacing an episode gives it a new rowid. The reader finds missing sums and frames by itself.
+# Replacing an episode gives it a new rowid. The reader finds missing rollups and frames by itself.
 _COUNTS = """json_array(
     (SELECT count(*) FROM runs), (SELECT count(*) FROM events), (SELECT count(*) FROM notes),
     (SELECT count(*) FROM settings), (SELECT count(*) FROM names),

@@ -1,8 +1,8 @@
 """A history's files and their format, which docs/history-format.md describes.
 
-A volume has up to a day of sums, episodes and names. Its seconds are in files of their own, which
-go sooner. Only the newest of each kind is written to, so damage can't spread to older ones. When
-the size limit removes a volume, its episodes and events move to an episode file.
+A volume has up to a day of rollups, episodes and names. Its seconds are in files of their own,
+which expire sooner. Only the newest of each kind is written to, so damage can't spread to older
+ones. When the size limit removes a volume, its episodes and events move to an episode file.
 """
 
 import os
@@ -17,7 +17,7 @@ from ..model import RecordingError
 __all__ = ["DAY", "FORMAT_VERSION", "HOUR", "MINUTE", "SECOND", "File", "episode_files", "listed"]
 
 APPLICATION_ID = int.from_bytes(b"pgSh", "big")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECOND = 10**9
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86400 * SECOND
 
@@ -60,11 +60,11 @@ _SCHEMAS = {".minutes": _VOLUME + _EPISODES, ".seconds": _SECONDS, ".episodes": 
 
 
 class File(NamedTuple):
-    """They are ordered by their numbers, since a clock can go back."""
+    """One file of a history. Files are ordered by their numbers, since a clock can go back."""
 
     volume: int
     number: int
-    """0 for the volume itself, and for an episode file."""
+    """The position of a file of seconds in its volume, or 0 for a volume or an episode file."""
     path: Path
 
     @classmethod
@@ -111,7 +111,7 @@ class File(NamedTuple):
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     def read(self) -> sqlite3.Connection:
-        """Needs no write access. Raises sqlite3.Error if the file is damaged."""
+        """Open the file with no need for write access. Raise sqlite3.Error if it is damaged."""
         if self.path.exists() and not os.access(self.path, os.R_OK, effective_ids=True):
             raise RecordingError(
                 f"cannot read {self.path}: permission denied. Use sudo, or a copy that is yours"
@@ -129,8 +129,9 @@ class File(NamedTuple):
         return self._checked(sqlite3.connect(uri, uri=True, isolation_level=None))
 
     def write(self) -> sqlite3.Connection:
-        """With a write-ahead log, so that no reader holds it up and a kill leaves nothing to undo.
+        """Open the file for writing, and mark it as being of the current format.
 
+        It uses a write-ahead log, so that no reader holds it up and a kill leaves nothing to undo.
         It syncs only when it empties that log, about once a minute.
         """
         db = sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=rw", uri=True, timeout=1)
@@ -142,6 +143,8 @@ class File(NamedTuple):
                 "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 100; "
                 "PRAGMA journal_size_limit = 0; PRAGMA cache_size = -256"
             )
+            if db.execute("PRAGMA user_version").fetchone() != (FORMAT_VERSION,):
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         except sqlite3.Error:
             db.close()
             raise
@@ -165,7 +168,7 @@ class File(NamedTuple):
 
 
 def seal(db: sqlite3.Connection) -> None:
-    """Closes a file that was written to, and folds its log into it unless a reader has it open."""
+    """Close a file that was written to, and fold its log into it unless a reader has it open."""
     with closing(db), suppress(sqlite3.Error):
         db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = OFF")
 
@@ -176,7 +179,7 @@ def _files(folder: Path, *kinds: str) -> list[File]:
 
 
 def listed(folder: Path) -> list[File]:
-    """The oldest first, each volume before its seconds. Other files are none of our business."""
+    """Return a folder's volumes and files of seconds, oldest first, each volume before its own."""
     return _files(folder, "minutes", "seconds")
 
 

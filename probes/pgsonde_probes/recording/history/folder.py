@@ -23,14 +23,14 @@ _RECORDED_NS = {
 
 @dataclass(frozen=True)
 class Limits:
-    """Only recorded time makes data old, so a clock that is wrong removes nothing."""
+    """How much a history keeps. Age counts in recorded time, so a wrong clock removes nothing."""
 
     max_bytes: int = 1 << 30
     seconds_ns: int = 2 * DAY
     minutes_ns: int = 90 * DAY
 
     def is_full(self, file: File, recorded_ns: int) -> bool:
-        """Whether it is time for the next file. Files go whole, so none may be a large part."""
+        """Return whether to begin the next file. Files expire whole, so each must stay small."""
         if file.number:
             most_ns, most_bytes = min(HOUR, self.seconds_ns // 4), self.max_bytes // 16
         else:
@@ -39,14 +39,14 @@ class Limits:
 
 
 def recorded_ns(file: File) -> int:
-    """How much time it covers. A damaged one covers none."""
+    """Return how much time a file covers. A damaged file covers none."""
     with suppress(sqlite3.Error), closing(file.read()) as db:
         return int(db.execute(_RECORDED_NS[file.path.suffix]).fetchone()[0])
     return 0
 
 
 class Folder:
-    """One process has it at a time. Files with other names are neither counted nor removed."""
+    """A history's folder, locked for one writer. Other programs' files in it are left alone."""
 
     def __init__(self, path: Path, limits: Limits) -> None:
         self.path, self.limits = path, limits
@@ -59,7 +59,7 @@ class Folder:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self.recorded = {file: recorded_ns(file) for file in listed(path)}
-            """The writer keeps this up to date for the files that it writes to."""
+            """The nanoseconds that each file covers. The writer updates this as it writes."""
             self._episode_files = {file: recorded_ns(file) for file in episode_files(path)}
         except BaseException as error:
             self.close()
@@ -78,14 +78,14 @@ class Folder:
         os.close(self._lock)
 
     def files(self) -> list[File]:
-        """The oldest first. It forgets those that someone else has removed."""
+        """Return the files, oldest first, and forget those that someone else has removed."""
         self.recorded = {file: self.recorded.get(file, 0) for file in listed(self.path)}
         self._episode_files = {f: ns for f, ns in self._episode_files.items() if f.path.exists()}
         self._sizes.clear()
         return list(self.recorded)
 
     def create(self, time: float, volume: File | None = None) -> File:
-        """The next volume, or the next file of seconds for that one."""
+        """Create the next volume or, given a volume, its next file of seconds."""
         files = self.files()
         if volume:
             numbers = (
@@ -168,7 +168,7 @@ class Folder:
         self._episode_files[target], self._sizes[target] = recorded_ns(target), target.size
 
     def _remove(self, file: File, in_use: tuple[File, ...]) -> None:
-        """A volume takes its seconds along, and goes last, so that none is left without it."""
+        """Remove a file. A volume goes after its seconds, so that none is left without it."""
         if file in self._episode_files:
             file.remove()
             del self._episode_files[file], self._sizes[file]

@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from ..model import Frame, Note, ObjectKey, Recording, RecordingError
+from ..store.segment import DAMAGE
 from ..store.window import standing
 from .assembly import Assembly
 from .consistency import verify
 from .episode_file import EpisodeFile
 from .events import Event
 from .files import DAY, HOUR, MINUTE, SECOND, File, episode_files, listed
+from .merging import busiest
 from .outages import OUTAGE_EVENTS, Outage, outages
 from .rollup import period
-from .sums import busiest
-from .volume import DAMAGE, Piece, Run, Second, Sum, Volume, volumes
+from .volume import Piece, Rollup, StoredRun, StoredSecond, Volume, volumes
 
 __all__ = ["BY_THE_SECOND", "History", "Span"]
 
@@ -29,7 +30,7 @@ Span = tuple[float, float]
 """A start and an end, in seconds since 1970."""
 
 BY_THE_SECOND = 600
-"""A longer range is read from sums."""
+"""The longest range, in seconds, that is read from single seconds and not from rollups."""
 _SIZED_NS = 8 * SECOND  # on each side of the busiest second: all of one of auto's windows
 _CONTEXTS_IN_ALL, _LEAST_CONTEXTS = 60_000, 600
 _LEAD_NS = 10 * SECOND
@@ -41,18 +42,18 @@ _COPY_AGAIN = "If this is a copy, make it again with pgsonde history --copy-to"
 class _Cut:
     """The part of a run that is in a range, in the run's own times."""
 
-    run: Run
+    run: StoredRun
     start_ns: int
     end_ns: int
     origin_ns: int
-    """The run's, unless that would make it overlap a later one."""
+    """The run's origin, or an earlier one if the cut would otherwise overlap a later run."""
 
 
 class History:
-    """What the folder held when this was made. It may be written to meanwhile."""
+    """A history's folder, as it was when it was opened. `serve` may go on writing to it."""
 
     def __init__(self, path: Path, files: Sequence[File] | None = None) -> None:
-        """The writer gives the `files` that it needs. Those are not checked for consistency."""
+        """Open all of the folder or, for its writer, only some `files`, which are not verified."""
         self.path = path
         self.damaged: set[Path] = set()
         self._missing_volumes: set[int] = set()
@@ -107,7 +108,7 @@ class History:
             notes.append(f"{seconds:,.0f} s of this range were recorded, but the files lack them.")
         return [f"{note} {_COPY_AGAIN}." for note in notes]
 
-    def _cover(self, run: Run, start_ns: int, end_ns: int, coarsest: int) -> list[Piece]:
+    def _cover(self, run: StoredRun, start_ns: int, end_ns: int, coarsest: int) -> list[Piece]:
         """Return the pieces that cover that part of a run, and remember any time that they lack."""
         pieces = run.volume.cover(run, start_ns, end_ns, coarsest)
         starts = [start_ns, *(piece.end_ns for piece in pieces)]
@@ -131,7 +132,7 @@ class History:
 
     @property
     def spans(self) -> list[Span]:
-        """The times that it has, in order. Those that touch or overlap are one."""
+        """The times for which the history has data, in order, with adjacent ones joined."""
         if not self._runs:
             damage = "".join(self.damage_notes[:1]).rstrip(".")
             raise RecordingError(
@@ -150,7 +151,7 @@ class History:
 
     @property
     def recorded_spans(self) -> list[Span]:
-        """The times of which it has at least the episodes and the events."""
+        """The times for which the history has at least the episodes and the events."""
         older = [span for file in self._episode_files for span in file.spans_ns]
         return _merged([*older, *self._run_spans_ns()]) if older else self.spans
 
@@ -159,19 +160,19 @@ class History:
         return self.spans[0][0], self.spans[-1][1]
 
     def gaps(self, span: Span) -> list[Span]:
-        """The times within that range in which nothing was recorded."""
+        """Return the times within a range in which nothing was recorded."""
         between = ((before[1], after[0]) for before, after in pairwise(self.recorded_spans))
         return [(start, end) for start, end in between if start < span[1] and span[0] < end]
 
     def episodes(self, span: Span) -> list[Mapping[str, Any]]:
-        """Those that touch the range. A later volume has the last word on each."""
+        """Return the episodes that touch a range, each as the latest volume has it."""
         query = 'SELECT key, json FROM episodes WHERE "end" >= ? AND start <= ?'
         with self._reading():
             found = dict(row for each in self._with_episodes for row in each.fetch(query, *span))
             return [json.loads(text) for text in found.values() if text]
 
     def events(self, span: Span) -> list[Event]:
-        """Each with its `time`, the earliest first. Those that outages() uses are left out."""
+        """Return a range's events with their times, in order, without the edges of outages."""
         return [event for event in self._events(span) if event["kind"] not in OUTAGE_EVENTS]
 
     def _events(self, span: Span) -> list[Event]:
@@ -192,7 +193,7 @@ class History:
         return outages(self._events((-math.inf, math.inf)), self.recorded_spans)
 
     def _cuts(self, span: Span) -> list[_Cut]:
-        """After a step back of the clock, the seconds before it are moved back by as much."""
+        """Return the part of each run that is in a range, in order of time."""
         start_ns, end_ns = (round(time * 1e9) for time in span)
         cuts = [
             _Cut(run, first, last, run.origin_ns)
@@ -204,9 +205,10 @@ class History:
         return cuts
 
     def recording(self, span: Span | None, step_ns: int | None = None) -> Recording:
-        """With a step, no interval is longer than that, unless its seconds have gone.
+        """Return a range of the history, or all of it, as a Recording.
 
-        Without one, a long range has few intervals, no clients, and some seconds to size from.
+        With `step_ns`, no interval is longer than that, unless its seconds have expired. Without
+        it, a long range has a few rollups without clients, and some single seconds for sizing.
         """
         cuts = self._cuts(span := span or self._whole)
         if (
@@ -234,7 +236,7 @@ class History:
         return replace(recording, notes=notes, episodes=episodes)
 
     def of_run(self, origin_ns: int, start_ns: int, end_ns: int) -> Recording | None:
-        """The seconds between two times of the runs that have this origin."""
+        """Return the seconds between two times of the runs that have this origin."""
         cuts = [
             _Cut(r, start_ns, end_ns, origin_ns) for r in self._runs if r.origin_ns == origin_ns
         ]
@@ -243,9 +245,9 @@ class History:
             return self._assemble(cuts, [list(seconds) for seconds in found], clients=True)
 
     def parts(self, span: Span | None, lead: bool = False) -> Iterator[Recording]:
-        """The range in the finest intervals, a few minutes of one run at a time.
+        """Yield a range in the finest intervals, a few minutes of one run at a time.
 
-        With `lead`, each also has the last seconds of the one before, if that is of its run.
+        With `lead`, each part also has the last seconds of the part before it in the same run.
         """
         episodes = self.episodes(span := span or self._whole)
         for cut in self._cuts(span):
@@ -268,12 +270,12 @@ class History:
     def _open_up_busiest(
         cuts: Sequence[_Cut], covers: Sequence[list[Piece]], groups: list[list[Any]]
     ) -> None:
-        """Gives the seconds around the most reads, at the caches' last sizes, singly."""
+        """Replace rollups with single seconds around the most reads at the caches' last sizes."""
         candidates = []
         for at, (cut, pieces) in enumerate(zip(cuts, covers, strict=True)):
             if cut.run.header.sizes == cuts[-1].run.header.sizes:
-                pairs = [(p.busiest_ns, p.busiest_reads) for p in pieces if isinstance(p, Sum)]
-                pairs.append(busiest(p.facts for p in pieces if isinstance(p, Second)))
+                pairs = [(p.busiest_ns, p.busiest_reads) for p in pieces if isinstance(p, Rollup)]
+                pairs.append(busiest(p.summary for p in pieces if isinstance(p, StoredSecond)))
                 candidates += [(reads, at, end_ns) for end_ns, reads in pairs if end_ns]
         for _, at, end_ns in sorted(candidates, reverse=True)[:20]:
             cut, volume = cuts[at], cuts[at].run.volume
@@ -291,7 +293,10 @@ class History:
     def _assemble(
         self, cuts: Sequence[_Cut], groups: Sequence[Sequence[Any]], clients: bool
     ) -> Recording | None:
-        """Each cut has a list of seconds, and of lists of pieces that are to be added up."""
+        """Return the cuts as one Recording. `groups` has each cut's seconds and lists of pieces.
+
+        After a step back of the clock, the seconds before the step are moved back by as much.
+        """
         filled = [(cut, own) for cut, own in zip(cuts, groups, strict=True) if own]
         if not filled:
             return None
@@ -300,10 +305,12 @@ class History:
             cut, later = filled[at][0], filled[at + 1][0]
             cut.origin_ns = min(cut.origin_ns, later.origin_ns + edges[at + 1][0] - edges[at][1])
         origin_ns, last = filled[0][0].origin_ns, filled[-1][0].run.header
-        store = Assembly(replace(last, started_at=origin_ns / 1e9), self._reading, self._frames)
-        sums = sum(isinstance(group, list) for _, own in filled for group in own)
+        assembly = Assembly(replace(last, started_at=origin_ns / 1e9), self._reading, self._frames)
+        rollups = sum(isinstance(group, list) for _, own in filled for group in own)
         most = (
-            _CONTEXTS_IN_ALL if clients else max(_LEAST_CONTEXTS, _CONTEXTS_IN_ALL // max(1, sums))
+            _CONTEXTS_IN_ALL
+            if clients
+            else max(_LEAST_CONTEXTS, _CONTEXTS_IN_ALL // max(1, rollups))
         )
         notes: list[Note] = []
         names: dict[ObjectKey, str] = {}
@@ -312,9 +319,9 @@ class History:
             run, shift_ns = cut.run, cut.origin_ns - origin_ns
             for group in own:
                 if isinstance(group, list):
-                    store.add_sum(run, shift_ns, group, most, clients)
+                    assembly.add_rollup(run, shift_ns, group, most, clients)
                 else:
-                    store.add_second(run, shift_ns, group)
+                    assembly.add_second(run, shift_ns, group)
             if run.header.sizes != last.sizes:
                 sized_since_ns = end_ns + shift_ns
             query = "SELECT time_ns, kind, text FROM notes WHERE run = ? AND time_ns <= ?"
@@ -328,15 +335,16 @@ class History:
         for volume in dict.fromkeys(cut.run.volume for cut, _ in filled):
             names |= {ObjectKey(*key): name for *key, name in volume.fetch("SELECT * FROM names")}
         features = dict.fromkeys(f for cut, _ in filled for f in cut.run.header.features)
-        header = replace(store.header, features=tuple(features)).with_events(names)
+        header = replace(assembly.header, features=tuple(features)).with_events(names)
         return Recording(
             header,
-            store.intervals,
-            store.polls,
+            assembly.intervals,
+            assembly.polls,
             notes,
             True,
             names,
-            store,
+            assembly.contexts,
+            assembly.frames,
             sized_since_ns=sized_since_ns,
         )
 
@@ -357,13 +365,13 @@ class History:
             )
         yield from (Note(0, "damaged", text) for text in self.damage_notes)
 
-    def _read_frames(self, run: Run) -> tuple[int, Mapping[int, Frame]]:
+    def _read_frames(self, run: StoredRun) -> tuple[int, Mapping[int, Frame]]:
         rows = run.volume.fetch("SELECT id, caller, name FROM frames WHERE run = ?", run.id)
         self._runs_with_frames += bool(rows)
         return self._runs_with_frames, {number: Frame(*rest) for number, *rest in rows}
 
 
-def _has_piece_at(run: Run, time_ns: int) -> bool:
+def _has_piece_at(run: StoredRun, time_ns: int) -> bool:
     """Return whether a piece has that time. A range leaves out a long one that it only cuts."""
     around = max(run.first_ns, time_ns - HOUR), min(run.last_ns, time_ns + HOUR)
     return any(
@@ -398,6 +406,6 @@ def _edge(groups: Sequence[Any], end: int) -> Piece:
 
 def _in_steps(cut: _Cut, pieces: Sequence[Piece], step_ns: int) -> list[Any]:
     if step_ns <= SECOND:
-        return [piece if isinstance(piece, Second) else [piece] for piece in pieces]
+        return [piece if isinstance(piece, StoredSecond) else [piece] for piece in pieces]
     steps = groupby(pieces, lambda p: period(cut.origin_ns, p.start_ns, p.end_ns, step_ns))
     return [list(group) for _, group in steps]

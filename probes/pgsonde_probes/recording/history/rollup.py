@@ -1,27 +1,28 @@
-"""Stores the sums that a run lacks, from its stored seconds and its shorter sums."""
+"""Stores the rollups that a run lacks, from its stored seconds and its shorter rollups."""
 
 import sqlite3
 from collections.abc import Sequence
 from itertools import groupby
 
+from ..store.blocks import pack_block
+from ..store.compression import pack_json
 from .files import HOUR, MINUTE, SECOND
-from .packing import pack_json, pack_lines
-from .sums import RowSums, busiest, summed_facts
-from .volume import Piece, Run, Second, Sum
+from .merging import MergedTables, busiest, merged_summary
+from .volume import Piece, Rollup, StoredRun, StoredSecond
 
 __all__ = ["period", "roll_up"]
 
 _MOST_CONTEXTS = 2000
-_MOST_LINES = 12_000
+_MOST_ROWS = 12_000
 
 
 def period(origin_ns: int, start_ns: int, end_ns: int, level: int) -> int:
-    """The number of the minute, hour or day that has the middle of that time."""
+    """Return the number of the minute, hour or day that has the middle of that time."""
     return (origin_ns + (start_ns + end_ns) // 2) // level
 
 
-def roll_up(db: sqlite3.Connection, run: Run, level: int) -> None:
-    """For all that follows its last sum of that level. `db` writes to the run's volume."""
+def roll_up(db: sqlite3.Connection, run: StoredRun, level: int) -> None:
+    """Roll up all that follows the run's last rollup of that length. `db` writes to its volume."""
     volume = run.volume
     query = "SELECT max(end_ns) FROM sums WHERE run = ? AND level = ?"
     ((done_ns,),) = volume.fetch(query, run.id, level // SECOND)
@@ -33,28 +34,34 @@ def roll_up(db: sqlite3.Connection, run: Run, level: int) -> None:
     )
     for _, group in groupby(pieces, lambda p: period(run.origin_ns, p.start_ns, p.end_ns, level)):
         same = list(group)
-        if level == MINUTE or len(same) > 1:  # a reader would as soon take the one piece
+        if level == MINUTE or len(same) > 1:  # a single piece is as quick to read as its rollup
             _store(db, run, level, same)
 
 
-def _store(db: sqlite3.Connection, run: Run, level: int, pieces: Sequence[Piece]) -> None:
-    each = [run.volume.facts(piece) for piece in pieces]
-    facts = summed_facts(each)
-    run.volume.add_rows(sums := RowSums(facts), pieces, each)
-    candidates = [busiest(piece.facts for piece in pieces if isinstance(piece, Second))]
-    candidates += [(p.busiest_ns, p.busiest_reads) for p in pieces if isinstance(p, Sum)]
+def _store(db: sqlite3.Connection, run: StoredRun, level: int, pieces: Sequence[Piece]) -> None:
+    summaries = [run.volume.summary(piece) for piece in pieces]
+    summary = merged_summary(summaries)
+    run.volume.merge_into(merged := MergedTables(summary), pieces, summaries)
+    candidates = [busiest(piece.summary for piece in pieces if isinstance(piece, StoredSecond))]
+    candidates += [(p.busiest_ns, p.busiest_reads) for p in pieces if isinstance(p, Rollup)]
     best = max(candidates, key=lambda pair: (pair[1] or 0, pair[0] or 0))
-    versions = {level // SECOND: (lines := sums.lines(_MOST_CONTEXTS, _MOST_LINES))}
+    versions = {level // SECOND: (parts := merged.parts(_MOST_CONTEXTS, _MOST_ROWS))}
     if level >= HOUR:
-        (brief := RowSums(facts, with_clients=False)).add(lines, facts["parts"])
-        if 2 * len(fewer := brief.lines(_MOST_CONTEXTS, _MOST_LINES)) <= len(lines):
-            versions[-level // SECOND] = fewer
-    span, packed = (facts["start"], facts["end"]), pack_json(facts)
+        without_clients = MergedTables(summary, with_clients=False)
+        for part, tables in zip(summary["parts"], parts, strict=True):
+            without_clients.add(part, tables)
+        brief = without_clients.parts(_MOST_CONTEXTS, _MOST_ROWS)
+        fewer, more = (
+            sum(len(rows) for t in each for rows in t.values()) for each in (brief, parts)
+        )
+        if 2 * fewer <= more:
+            versions[-level // SECOND] = brief
+    span, packed = (summary["start"], summary["end"]), pack_json(summary)
     with db:
         db.executemany(
             "INSERT OR IGNORE INTO sums VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             [
-                (run.id, key, *span, *best, packed, pack_lines(each))
+                (run.id, key, *span, *best, packed, pack_block(each))
                 for key, each in versions.items()
             ],
         )

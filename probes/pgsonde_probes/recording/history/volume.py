@@ -1,36 +1,35 @@
-"""Reads one volume, and the files of its seconds."""
+"""Reads one volume of a history, and the files of its seconds."""
 
 import json
 import sqlite3
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
-import zstandard
+from msgspec import convert
 
-from ..model import CONTEXT_OVER_BUDGET, Context, Header, Setting, with_clients
-from ..store.codec import decode
+from ..model import CONTEXT_OVER_BUDGET, Context, Header, R, Setting, Table, Tables
+from ..store import migration
+from ..store.compression import unpack_json
+from ..store.segment import DAMAGE, Summary, lazy_tables
 from .files import DAY, HOUR, MINUTE, SECOND, File
-from .packing import Line, unpack_json, unpack_lines
-from .sums import Facts, RowSums
+from .merging import MergedTables
 
-__all__ = ["DAMAGE", "LEVELS", "Piece", "Run", "Second", "Sum", "Volume"]
+__all__ = ["LEVELS", "Piece", "Rollup", "StoredRun", "StoredSecond", "Volume", "volumes"]
 
-DAMAGE = (sqlite3.Error, zstandard.ZstdError, ValueError, TypeError, LookupError, AttributeError)
 LEVELS = (DAY, HOUR, 10 * MINUTE, MINUTE)
 _MOST_OPEN = 32
-# A negative level has the same sum without its clients, which is quicker to read.
+# A negative level has the same rollup without its clients, which is quicker to read.
 _ROWS = """SELECT coalesce(brief.rows, s.rows) FROM sums s LEFT JOIN sums brief
     ON ?2 AND (brief.run, brief.level, brief.start_ns) = (s.run, -s.level, s.start_ns)
     WHERE s.rowid = ?1"""
 _SLACK_NS = 6 * SECOND // 10  # a second belongs to the minute that has its middle
 
 
-class Sum(NamedTuple):
-    """A stored sum, of one of the LEVELS."""
+class Rollup(NamedTuple):
+    """Where a rollup is stored, and which of its seconds had the most reads."""
 
     start_ns: int
     end_ns: int
@@ -39,35 +38,28 @@ class Sum(NamedTuple):
     row: int
 
 
-class Second(NamedTuple):
-    """A stored interval."""
+class StoredSecond(NamedTuple):
+    """One second, as a file of seconds has it."""
 
     start_ns: int
     end_ns: int
-    facts: Facts
+    summary: Summary
     block: bytes
-    """The packed lines of it and its neighbours, among which it has this number:"""
+    """The packed tables of this second and its neighbours."""
     number: int
+    """The second's position in the block."""
     file: File
 
-    def lines(self) -> Sequence[Line]:
-        return _by_second(self.block).get(self.number, ())
+
+Piece = Rollup | StoredSecond
 
 
-Piece = Sum | Second
-
-
-@lru_cache(2)
-def _by_second(block: bytes) -> Mapping[int, Sequence[Line]]:
-    lines = defaultdict(list)
-    for line in unpack_lines(block):
-        lines[line[-1]].append(line)
-    return lines
+_block = lru_cache(2)(migration.history_block)
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
-    """Seconds with no gap, one header and one clock. Its times count from `origin_ns`."""
+class StoredRun:
+    """Consecutive seconds with one header and one clock. Their times count from `origin_ns`."""
 
     volume: "Volume"
     id: int
@@ -78,11 +70,11 @@ class Run:
 
     @cached_property
     def header(self) -> Header:
-        return decode(Header, unpack_json(self.packed_header))
+        return convert(unpack_json(self.packed_header), Header)
 
 
 class Volume:
-    """A file of seconds that is damaged, or has been removed meanwhile, counts as expired."""
+    """An open volume. A file of its seconds that is damaged or removed counts as expired."""
 
     def __init__(
         self, file: File, seconds: Sequence[File], on_damage: Callable[[File], None]
@@ -95,7 +87,9 @@ class Volume:
         self._contexts: dict[int, Context | None] = {}
         self._db = file.read()
         try:
-            self.runs = [Run(self, *row) for row in self.fetch("SELECT * FROM runs ORDER BY id")]
+            self.runs = [
+                StoredRun(self, *row) for row in self.fetch("SELECT * FROM runs ORDER BY id")
+            ]
         except sqlite3.Error:
             self._db.close()
             raise
@@ -110,7 +104,7 @@ class Volume:
     def settings(self, number: int) -> Mapping[str, Setting]:
         if number not in self._settings:
             ((blob,),) = self.fetch("SELECT json FROM settings WHERE id = ?", number)
-            self._settings[number] = {k: decode(Setting, v) for k, v in unpack_json(blob).items()}
+            self._settings[number] = convert(unpack_json(blob), dict[str, Setting])
         return self._settings[number]
 
     def context_ids(self, numbers: Collection[int]) -> Mapping[int, int]:
@@ -127,26 +121,26 @@ class Volume:
     def context(self, number: int) -> Context | None:
         if number not in self._contexts:
             found = self.fetch("SELECT json FROM contexts WHERE number = ?", number)
-            self._contexts[number] = decode(Context, json.loads(found[0][0])) if found else None
+            self._contexts[number] = convert(json.loads(found[0][0]), Context) if found else None
         return self._contexts[number]
 
     def _connection(self, file: File) -> sqlite3.Connection:
-        """Each run has files of its own, and a crash loop makes many."""
+        """Open a file of seconds. Only a few stay open, since a crash loop makes many."""
         if file not in self._open and len(self._open) >= _MOST_OPEN:
             self._open.pop(next(iter(self._open))).close()
         return self._open.get(file) or self._open.setdefault(file, file.read())
 
-    def bulk(self, second: Second, name: str) -> bytes:
-        """Empty if the second has none of that name."""
-        if "bulk" not in second.facts:
+    def blob(self, second: StoredSecond, name: str) -> bytes:
+        """Return one of a second's compressed blobs, or nothing if it has none of that name."""
+        if "bulk" not in second.summary:
             return b""
         query = "SELECT data FROM bulk WHERE id = ? AND name = ?"
-        found = self._connection(second.file).execute(query, (second.facts["bulk"], name))
+        found = self._connection(second.file).execute(query, (second.summary["bulk"], name))
         return b"".join(data for (data,) in found)
 
-    def seconds(self, run: Run, start_ns: int, end_ns: int) -> list[Second]:
-        """Those whose middle is in that range."""
-        found: list[Second] = []
+    def seconds(self, run: StoredRun, start_ns: int, end_ns: int) -> list[StoredSecond]:
+        """Return the run's seconds whose middle is in that range."""
+        found: list[StoredSecond] = []
         query = """SELECT start_ns, facts, rows FROM blocks
             WHERE run = ?1 AND end_ns BETWEEN ?2 AND ?3 + ?4 AND start_ns < ?3
             ORDER BY end_ns, rowid"""
@@ -160,10 +154,10 @@ class Volume:
                 db = self._connection(file)
                 blocks = db.execute(query, (run.id, start_ns, end_ns, 2 * MINUTE)).fetchall()
                 found[:0] = [
-                    Second(facts["start"], facts["end"], facts, rows, number, file)
+                    StoredSecond(summary["start"], summary["end"], summary, rows, number, file)
                     for _, packed, rows in blocks
-                    for number, facts in enumerate(unpack_json(packed))
-                    if 2 * start_ns <= facts["start"] + facts["end"] < 2 * end_ns
+                    for number, summary in enumerate(unpack_json(packed))
+                    if 2 * start_ns <= summary["start"] + summary["end"] < 2 * end_ns
                 ]
             except DAMAGE:
                 if file.path.exists():
@@ -173,10 +167,10 @@ class Volume:
                 break
         return found
 
-    def cover(self, run: Run, start_ns: int, end_ns: int, coarsest: int) -> list[Piece]:
-        """That range in the fewest pieces of at most that length.
+    def cover(self, run: StoredRun, start_ns: int, end_ns: int, coarsest: int) -> list[Piece]:
+        """Return the fewest pieces that cover a range, none of them longer than `coarsest`.
 
-        Where the seconds have gone, a minute counts unless the range only brushes it.
+        Where the seconds have expired, a whole minute is taken, unless the range barely touches it.
         """
         levels = [level for level in LEVELS if level <= coarsest]
         if min(end_ns, run.last_ns) - max(start_ns, run.first_ns) <= 0:
@@ -184,16 +178,16 @@ class Volume:
         if not levels:
             return self._finest(run, start_ns, end_ns)
         pieces: list[Piece] = []
-        for each in self._sums(run, levels[0], start_ns - _SLACK_NS, end_ns + _SLACK_NS):
+        for each in self._rollups(run, levels[0], start_ns - _SLACK_NS, end_ns + _SLACK_NS):
             pieces += [*self.cover(run, start_ns, each.start_ns, levels[0] - 1), each]
             start_ns = each.end_ns
         return pieces + self.cover(run, start_ns, end_ns, levels[0] - 1)
 
-    def _finest(self, run: Run, start_ns: int, end_ns: int) -> list[Piece]:
-        """A minute stands in for its seconds if any of those in the range is missing."""
+    def _finest(self, run: StoredRun, start_ns: int, end_ns: int) -> list[Piece]:
+        """Return a range's seconds, with a minute's rollup wherever some of them are missing."""
         seconds = self.seconds(run, start_ns, end_ns)
         pieces: list[Piece] = []
-        for each in self._sums(run, MINUTE, start_ns - 2 * MINUTE, end_ns + 2 * MINUTE):
+        for each in self._rollups(run, MINUTE, start_ns - 2 * MINUTE, end_ns + 2 * MINUTE):
             wanted_ns = min(end_ns, each.end_ns) - max(start_ns, each.start_ns)
             own = [s for s in seconds if each.start_ns <= s.start_ns < each.end_ns]
             whole = own and own[-1].end_ns - own[0].start_ns >= wanted_ns - 3 * _SLACK_NS
@@ -202,31 +196,46 @@ class Volume:
                 pieces.append(each)
         return sorted([*pieces, *seconds], key=lambda piece: piece.start_ns)
 
-    def _sums(self, run: Run, level: int, start_ns: int, end_ns: int) -> list[Sum]:
+    def _rollups(self, run: StoredRun, level: int, start_ns: int, end_ns: int) -> list[Rollup]:
         query = """SELECT start_ns, end_ns, busiest_ns, busiest_reads, rowid FROM sums
             WHERE run = ?1 AND level = ?2 AND start_ns BETWEEN ?3 AND ?4 AND end_ns <= ?4
             ORDER BY start_ns"""
-        return [Sum(*row) for row in self.fetch(query, run.id, level // SECOND, start_ns, end_ns)]
+        return [
+            Rollup(*row) for row in self.fetch(query, run.id, level // SECOND, start_ns, end_ns)
+        ]
 
-    def facts(self, piece: Piece) -> Facts:
-        if isinstance(piece, Second):
-            return piece.facts
+    def summary(self, piece: Piece) -> Summary:
+        if isinstance(piece, StoredSecond):
+            return piece.summary
         ((blob,),) = self.fetch("SELECT facts FROM sums WHERE rowid = ?", piece.row)
         return dict(unpack_json(blob))
 
-    def add_rows(self, sums: RowSums, pieces: Sequence[Piece], facts: Sequence[Facts]) -> None:
-        """`facts` has each piece's."""
-        for piece, its_facts in zip(pieces, facts, strict=True):
-            if isinstance(piece, Sum):
-                ((blob,),) = self.fetch(_ROWS, piece.row, not sums.with_clients)
-                sums.add(unpack_lines(blob), its_facts["parts"])
-            else:
-                lines = piece.lines() if its_facts.get("sampled") else with_clients(piece.lines())
-                sums.add(lines, {piece.number: its_facts})
+    def rows(self, second: StoredSecond, table: Table[R]) -> Sequence[R]:
+        """Return a table's rows for one second, with the volume's numbers for their contexts."""
+        rows = _block(second.block, False).rows(second.number, table)
+        return rows or migration.history_stacks(partial(self.blob, second), table)
+
+    def parts(self, rollup: Rollup, summary: Summary, with_clients: bool) -> list[Tables]:
+        """Return the tables of each of the parts that a rollup's summary lists."""
+        ((data,),) = self.fetch(_ROWS, rollup.row, not with_clients)
+        block = migration.history_block(data, True)
+        return [lazy_tables(partial(block.rows, n)) for n in range(len(summary["parts"]))]
+
+    def merge_into(
+        self, merged: MergedTables, pieces: Sequence[Piece], summaries: Sequence[Summary]
+    ) -> None:
+        """Add the rows of the pieces, which have those summaries, to `merged`."""
+        for piece, summary in zip(pieces, summaries, strict=True):
+            if isinstance(piece, StoredSecond):
+                merged.add(summary, lazy_tables(partial(self.rows, piece)))
+                continue
+            parts = self.parts(piece, summary, merged.with_clients)
+            for part, tables in zip(summary["parts"], parts, strict=True):
+                merged.add(part, tables)
 
 
 def volumes(files: Sequence[File], on_damage: Callable[[File], None]) -> Iterator[Volume]:
-    """Those that can be opened."""
+    """Yield the volumes among the files that can be opened."""
     for _, group in groupby(files, lambda file: file.volume):
         first, *seconds = group
         try:

@@ -10,7 +10,8 @@ from typing import Any
 
 from ...errors import PgsondeError
 from ..model import Frame, Header, Recording, Setting, Tick
-from ..store.checksums import compact_json
+from ..store.compression import compact_json
+from ..store.segment import DAMAGE
 from . import events
 from .consistency import verify
 from .files import DAY, SECOND, File, seal
@@ -18,7 +19,7 @@ from .folder import Folder, Limits
 from .outages import OutageTracker
 from .reader import History
 from .run_writer import RunWriter, finish_runs
-from .volume import DAMAGE, LEVELS, Volume
+from .volume import LEVELS, Volume
 
 __all__ = ["HistoryWriter", "Limits"]
 
@@ -32,7 +33,7 @@ def _clock_offset() -> float:
 
 
 class HistoryWriter:
-    """No failure to write reaches the caller. It leaves a gap, and is tried again shortly."""
+    """Appends ticks to a history. A failed write leaves a gap, and never reaches the caller."""
 
     def __init__(
         self,
@@ -55,11 +56,11 @@ class HistoryWriter:
         self._cut_short_at: dict[str, float] = {}
         self._events: list[tuple[float, events.Event]] = []
         self._episodes: dict[str, tuple[float, float, str | None]] = {}
-        """These two wait for a run that can be written to."""
+        """The events and episodes that wait until the history can be written to."""
         self._recall()
 
     def _recall(self) -> None:
-        """The server and the settings as an earlier pgsonde last saw them."""
+        """Load the header and the settings that an earlier `serve` last stored."""
         for file in [each for each in self.folder.files() if not each.number][-2:]:
             with suppress(*DAMAGE), closing(Volume(file, (), lambda _: None)) as volume:
                 self._earlier = volume.runs[-1].header
@@ -71,7 +72,7 @@ class HistoryWriter:
         return (self._header.started_at if self._header else 0.0) + self._stepped
 
     def has_stepped(self) -> bool:
-        """Whether the next tick will have another origin, because the clock has been set."""
+        """Return whether the next tick will have another origin, because the clock was set."""
         step = self._clock_offset() - self._offset - self._stepped
         return bool(self._header) and abs(step) >= _STEP_SECONDS
 
@@ -82,12 +83,12 @@ class HistoryWriter:
         window: Recording,
         check_space: Callable[[Path], None] = lambda _: None,
     ) -> None:
-        """`header` is one object all through a run of the server. `window` ends in the tick."""
+        """Store the `window`'s last tick. `header` must be one object throughout a server's run."""
         interval = tick.interval
         if header is not self._header or self.has_stepped():
             self.finish()
             self._begin(header, interval.start_ns)
-        self._frames |= tick.stacks.new_frames
+        self._frames |= tick.frames
         self._notice(header, tick)
         if self.failing and interval.end_ns < self._retry_ns:
             return
@@ -160,7 +161,7 @@ class HistoryWriter:
             self._settings = poll.settings
 
     def _open(self, header: Header, start_ns: int, end_ns: int) -> RunWriter:
-        """It goes on in the last volume, if that is sound, of the same day, and has room."""
+        """Begin a run in the last volume if it is sound, of today and not full."""
         origin_ns = round(self.origin * 1e9)
         now_ns = origin_ns + (start_ns + end_ns) // 2
         last = next((file for file in reversed(self.folder.files()) if not file.number), None)
@@ -169,7 +170,7 @@ class HistoryWriter:
         return RunWriter(self.folder, last, header, origin_ns, start_ns)
 
     def _recover(self, file: File) -> int | None:
-        """Adds the sums that a kill has left out. Returns the volume's day, if it can take more."""
+        """Add the rollups that a kill left out. Return the volume's day, if it can take more."""
         try:
             if file.has_log:
                 verify(file)
@@ -198,14 +199,14 @@ class HistoryWriter:
         self._events, self._episodes = [], {}
 
     def put_episode(self, key: str, episode: Mapping[str, Any], stands: bool) -> None:
-        """It replaces the one with that key or, if it doesn't stand, takes that back."""
+        """Replace the episode that has this key or, unless it `stands`, withdraw it."""
         text = compact_json({**episode, "origin_ns": round(self.origin * 1e9)}) if stands else None
         if len(self._episodes) < _MOST_WAITING or key in self._episodes:
             self._episodes[key] = episode["start"], episode["end"], text
 
     @contextmanager
     def recent(self, start_ns: int, end_ns: int) -> Iterator[Recording | None]:
-        """This run's seconds between two of its times, as far as they could be stored."""
+        """Yield the current run's seconds between two of its times, as far as they were stored."""
         with ExitStack() as stack:
             recording = None
             with self._failing_softly():
@@ -218,7 +219,7 @@ class HistoryWriter:
             yield recording
 
     def finish(self) -> None:
-        """Stores all that has come, and ends the run. The next tick begins another."""
+        """Store everything, and end the run. The next tick begins another."""
         with self._failing_softly():
             if self._run:
                 self._hand_over(self._run)

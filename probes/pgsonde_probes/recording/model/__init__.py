@@ -1,14 +1,17 @@
 """The data model: declared tables, their coverage, polls, and the recording that holds them."""
 
-from .activity import *
 from .caches import *
 from .clients import *
-from .cutoff import *
+from .coverage import *
+from .declarations import *
+from .header import *
+from .intervals import *
+from .kernel import *
 from .pages import *
 from .periods import *
 from .polls import *
 from .readings import *
+from .recording import *
 from .resizes import *
-from .stacks import *
-from .types import *
+from .tables import *
 from .versions import *

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from .caches import ALL_CACHES
+from .header import CacheState
+from .intervals import Interval
 from .polls import Setting
-from .types import CacheState, Interval, Recording
+from .recording import Recording
 
 IN_USE = "slru_buffers_in_use"
 

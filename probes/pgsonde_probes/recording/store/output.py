@@ -19,13 +19,13 @@ _CLAIM = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, (1 << 30) + 512, 1, 0)
 
 
 def claim(descriptor: int) -> None:
-    """Marks a file as being recorded to, until the descriptor is closed or its process ends."""
+    """Mark a file as being recorded to, until the descriptor is closed or its process ends."""
     with suppress(OSError):  # on a file system with no locks, SQLite has the clearer error
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _CLAIM)
 
 
 def is_claimed(path: Path) -> bool:
-    """Whether a pgsonde is recording to this file."""
+    """Return whether a pgsonde is recording to this file."""
     with suppress(OSError):
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
@@ -37,7 +37,7 @@ def is_claimed(path: Path) -> bool:
 
 
 def refuse_claimed(path: Path) -> None:
-    """Raises an error if a pgsonde is recording to this file."""
+    """Raise an error if a pgsonde is recording to this file."""
     if is_claimed(path):
         raise RecordingError(
             f"another pgsonde is recording to {path}; choose another name, or stop that one first"
@@ -70,7 +70,7 @@ def give_to_sudo_user(descriptor_or_path: int | Path) -> None:
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """An empty private file, which takes that name if the block succeeds."""
+    """Yield an empty private file, which is renamed to `path` if the block succeeds."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".pgsonde-")
     try:
         give_to_sudo_user(descriptor)

@@ -1,24 +1,23 @@
-"""Opens a recording. Events stay on disk, and are read one interval at a time."""
+"""Opens a recording file. Its rows and events stay on disk until they are asked for."""
 
-import json
 import os
 import sqlite3
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
+
+from msgspec import convert
 
 from ..model import (
     ALL_CACHES,
     CACHES,
     MAX_BUFFERS,
-    Counters,
-    Counts,
+    Frame,
     Header,
     Interval,
-    Lookups,
     Note,
     ObjectKey,
     Poll,
@@ -26,21 +25,21 @@ from ..model import (
     RecordingError,
     Run,
 )
-from .checksums import SEALED, Pieces, Seal, of_rows, sealed_rows, verify
-from .codec import decode
-from .file_store import FileStore, reading
-from .schema import APPLICATION_ID, EPISODES, FORMAT_VERSION, SAMPLED, SUMMED
+from . import migration, segment
+from .file_format import APPLICATION_ID, FORMAT_VERSION, SegmentFile, reading
+from .segment import Lazy
 
-__all__ = ["open_recording"]
+__all__ = ["open_file"]
+
+_CONTEXT_BATCHES_KEPT = 256
 
 
 @contextmanager
-def open_recording(path: Path | str, run: int | None = None) -> Iterator[Recording]:
-    """That run of the server, counted from 1, or else the last.
+def open_file(path: Path, run: int | None = None) -> Iterator[Recording]:
+    """Open one run of a recording file, counted from 1. By default it is the last.
 
-    Raises RecordingError for a file that is missing, foreign, damaged or too new.
+    Raise RecordingError for a file that is missing, foreign, damaged or too new.
     """
-    path = Path(path)
     _check_identity(path)
     # Write access, where the file grants it, lets SQLite undo a commit that kill -9 interrupted.
     uri = f"{path.absolute().as_uri()}?mode=rw"
@@ -48,7 +47,7 @@ def open_recording(path: Path | str, run: int | None = None) -> Iterator[Recordi
         db = sqlite3.connect(uri, uri=True, isolation_level=None)
     with closing(db):
         with reading(path):
-            recording = _load(path, db, run)
+            recording = _load(path, _segments(path, db), run)
         yield recording
 
 
@@ -72,28 +71,8 @@ def _check_identity(path: Path) -> None:
         )
 
 
-def _fetch(db: sqlite3.Connection, version: int) -> dict[str, list[Any]]:
-    """The seal and the sealed tables, in the shape of the newest format."""
-    if version >= 4:
-        tables = {table: sealed_rows(db, table) for table in SEALED}
-        return tables | {"seal": db.execute("SELECT json, checksum FROM seal").fetchall()}
-    run, shed = ("run", "shed") if version >= 3 else ("1", "''")
-    columns = SEALED | {
-        "header": "json, complete",
-        "intervals": f"start_ns, end_ns, counters, lost_rows, {shed}, {run}, NULL",
-        "samples": f"time_ns, json, {run}",
-        "notes": f"time_ns, kind, text, {run}",
-    }
-    tables = {"slru_lookups": []}
-    for table in columns.keys() - ({"slru_lookups"} if version < 2 else set()):
-        order = "NULL" if table == "names" else "rowid"
-        query = f"SELECT {order}, {columns[table]} FROM {table} ORDER BY 1"
-        tables[table] = db.execute(query).fetchall()
-    return tables
-
-
-def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
-    # A recorder may still be writing, and can't commit while we read: fetch first, parse later.
+def _segments(path: Path, db: sqlite3.Connection) -> SegmentFile:
+    """Fetch the summaries, without parsing them: a recorder can't commit while they are read."""
     db.execute("BEGIN")
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version < 1:
@@ -103,102 +82,87 @@ def _load(path: Path, db: sqlite3.Connection, run: int | None) -> Recording:
     ).fetchone()
     if os.path.getsize(path) < size:
         raise ValueError(f"it should have {size} bytes")
-    tables = _fetch(db, version)
+    file = SegmentFile(db) if version == FORMAT_VERSION else migration.OldRecording(db, version)
     db.execute("COMMIT")
+    return file
 
-    seal = Seal.from_rows(tables["seal"]) if version >= 4 else None
-    if seal:
-        for table in SEALED:
-            verify(of_rows(tables[table]), seal.tables.get(table), f"the table {table}")
-    if not (headers := tables["header"]):
-        raise ValueError("it has no header")
-    run = len(headers) if run is None else run
-    if not 1 <= run <= len(headers):
-        raise RecordingError(f"{path} has no run {run}; its last is {len(headers)}")
 
-    header_json = headers[run - 1][1]
-    header = decode(Header, json.loads(header_json))
-    counts: defaultdict[int, dict[str, Counts]] = defaultdict(dict)
-    for _, row, cache, *numbers in tables["slru_events"]:
-        counts[row][cache] = Counts(*map(int, numbers))
-    lookups: defaultdict[int, dict[str, Lookups]] = defaultdict(dict)
-    for _, row, cache, *numbers in tables["slru_lookups"]:
-        lookups[row][cache] = Lookups(*map(int, numbers))
-    intervals = [
-        Interval(
-            int(start),
-            int(end),
-            counts[row],
-            decode(Counters, json.loads(text)),
-            int(lost),
-            row,
-            lookups[row],
-            tuple(word for word in shed.split() if word not in (SAMPLED, SUMMED)),
-            SAMPLED in shed.split(),
-            SUMMED in shed.split(),
-        )
-        for row, start, end, text, lost, shed, its_run, _ in tables["intervals"]
-        if its_run == run
-    ]
-    states = (state for each in intervals for state in each.counters.caches.values())
-    sizes = {state.buffers for state in (*header.caches.values(), *states)}
-    known = CACHES.keys() <= header.caches.keys() <= ALL_CACHES.keys()
+@dataclass
+class _RunContents:
+    """What the segments of one run add up to."""
+
+    header: Header
+    intervals: list[Interval] = field(default_factory=list)
+    polls: list[Poll] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    episodes: list[Mapping[str, Any]] | None = None
+
+
+def _check_caches(contents: _RunContents) -> None:
+    caches = contents.header.caches
+    states = (state for each in contents.intervals for state in each.counters.caches.values())
+    sizes = {state.buffers for state in (*caches.values(), *states)}
+    known = CACHES.keys() <= caches.keys() <= ALL_CACHES.keys()
     if not known or not all(n is None or 0 < n <= MAX_BUFFERS for n in sizes):
         raise ValueError("its list of caches is wrong")
-    notes = [
-        Note(int(time_ns), str(kind), str(text))
-        for _, time_ns, kind, text, its_run in tables["notes"]
-        if its_run == run
-    ]
-    kept = [json.loads(note.text) for note in notes if note.kind == EPISODES]
-    notes = [note for note in notes if note.kind != EPISODES]
-    if version < 4 and header.major_version > 18:  # their recorders took any version
-        text = "Unverified: the pgsonde that made this recording knew PostgreSQL only up to 18."
-        notes.insert(0, Note(0, "unverified", f"{text} Any figure may be wrong or missing."))
-    pieces = None
-    if seal:
-        complete = seal.complete or run < len(headers)
-        pieces = {row[0]: decode(Pieces, json.loads(row[-1])) for row in tables["intervals"]}
-        if seal.ending and run == len(headers):
-            notes.append(Note(intervals[-1].end_ns if intervals else 0, "ended_early", seal.ending))
-    else:
-        complete = bool(headers[run - 1][2])
-    spans = [(row, end - start, its_run) for row, start, end, *_, its_run, _ in tables["intervals"]]
-    names = {ObjectKey(*key): str(name) for _, *key, name in tables["names"]}
+
+
+def _checked(frames: Mapping[int, Frame]) -> Mapping[int, Frame]:
+    if not all(
+        not caller or (caller < n and caller in frames) for n, (caller, _) in frames.items()
+    ):
+        raise ValueError("a frame has no caller")
+    return frames
+
+
+def _load(path: Path, file: SegmentFile, wanted: int | None) -> Recording:
+    guarded = reading(path)
+    rows, blob = guarded(file.rows), guarded(file.blob)
+    runs: list[Run] = []
+    names: dict[ObjectKey, str] = {}
+    contexts: dict[int, int] = {}
+    kept: _RunContents | None = None
+    length_ns = reads = 0
+    for number, summary in file.summaries():
+        names |= segment.names_from(summary)
+        contexts |= dict.fromkeys(summary.get("contexts", ()), number)
+        if "header" in summary:
+            header, length_ns, reads = convert(summary["header"], Header), 0, 0
+            runs.append(Run(len(runs) + 1, header.started_at, 0.0, 0))
+            kept = _RunContents(header) if wanted in (None, len(runs)) else kept
+        elif "start" in summary:
+            length_ns += summary["end"] - summary["start"]
+            reads += sum(counts[0] for counts in summary.get("counts", {}).values())
+            runs[-1] = Run(len(runs), runs[-1].started_at, length_ns / 1e9, reads)
+        if kept and wanted in (None, len(runs)):
+            if "start" in summary:
+                loaders = partial(rows, number), partial(blob, number)
+                kept.intervals.append(segment.interval_from(summary, number, *loaders))
+            kept.polls += segment.polls_from(summary, kept.polls[-1].settings if kept.polls else {})
+            kept.notes += segment.notes_from(summary)
+            if "episodes" in summary:
+                kept.episodes = [*(kept.episodes or ()), *summary["episodes"]]
+    if not runs:
+        raise ValueError("it has no header")
+    if not kept:
+        raise RecordingError(f"{path} has no run {wanted}; its last is {len(runs)}")
+    _check_caches(kept)
+    run = wanted or len(runs)
+    if file.seal.ending and run == len(runs):
+        end_ns = kept.intervals[-1].end_ns if kept.intervals else 0
+        kept.notes.append(Note(end_ns, "ended_early", file.seal.ending))
+    numbers = [interval.number for interval in kept.intervals]
+    batch = lru_cache(_CONTEXT_BATCHES_KEPT)(guarded(file.contexts))
     return Recording(
-        header=header.with_events(names),
-        intervals=intervals,
-        polls=_samples([row[1:3] for row in tables["samples"] if row[3] == run]),
-        notes=notes,
-        complete=complete,
+        header=kept.header.with_events(names),
+        intervals=kept.intervals,
+        polls=kept.polls,
+        notes=kept.notes,
+        complete=file.seal.complete or run < len(runs),
         names=names,
-        store=FileStore(path, db, run if version >= 3 else None, intervals, pieces),
+        contexts=Lazy(contexts, lambda context: batch(contexts[context])[context]),
+        frames=guarded(lambda: _checked(file.frames(run, numbers))),
         run=run,
-        runs=_runs([row[1] for row in headers], spans, counts),
-        episodes=[episode for each in kept for episode in each] if kept else None,
+        runs=runs,
+        episodes=kept.episodes,
     )
-
-
-def _runs(
-    headers: Sequence[str],
-    spans: Sequence[tuple[int, int, int]],
-    counts: Mapping[int, Mapping[str, Counts]],
-) -> list[Run]:
-    length_ns: Counter[int] = Counter()
-    reads: Counter[int] = Counter()
-    for row, ns, run in spans:
-        length_ns[run] += ns
-        reads[run] += sum(each.reads for each in counts.get(row, {}).values())
-    starts = (float(json.loads(text).get("started_at")) for text in headers)
-    return [Run(n, start, length_ns[n] / 1e9, reads[n]) for n, start in enumerate(starts, 1)]
-
-
-def _samples(rows: list[tuple[int, str]]) -> list[Poll]:
-    samples: list[Poll] = []
-    for time_ns, text in rows:
-        fields = json.loads(text)
-        sample = decode(Poll, {"time_ns": time_ns, "settings": {}, **fields})
-        if "settings" not in fields and samples:  # they are stored only when they change
-            sample = replace(sample, settings=samples[-1].settings)
-        samples.append(sample)
-    return samples

@@ -1,23 +1,22 @@
-"""The last few ticks of a live server, in the shape of a recording. Its memory is bounded."""
+"""The last few ticks of a live server, as a recording in a bounded amount of memory."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from ..model import Context, Frame, Header, Interval, Note, ObjectKey, Recording, Rows, Tick
+from ..model import Context, Header, Note, ObjectKey, Recording, Tick
 
 __all__ = ["Window", "standing"]
 
 # The kernel announces a context that is in use at least every 64 intervals, 200 in each at most.
 _MAX_CONTEXTS = 20_000
 _MAX_NAMES = 20_000
-# These notes take back those.
+# A note of each of these kinds withdraws the earlier notes of the kinds that it lists.
 _UNDOES = {"sql_restored": ("no_sql", "sql_lost", "sql_slow")}
 _PASSING = ("sql_restored", "promoted")
 
 
 def standing(notes: Iterable[Note], since_ns: int) -> list[Note]:
-    """Those from that time on, after the earlier ones that still held then."""
+    """Return the earlier notes that still held at `since_ns`, and then all the later ones."""
     held: dict[str, Note] = {}
     later = []
     for note in notes:
@@ -29,35 +28,6 @@ def standing(notes: Iterable[Note], since_ns: int) -> list[Note]:
         if note.kind not in _PASSING:
             held[note.kind] = note
     return [*held.values(), *later]
-
-
-@dataclass(frozen=True)
-class _Memory:
-    ticks: Mapping[int, Tick]
-    contexts: Mapping[int, Context]
-
-    def columns(self, interval: Interval, cache: str, names: Sequence[str]) -> Mapping[str, bytes]:
-        columns = self.ticks[interval.number].columns[cache]
-        return {name: columns[name] for name in names}
-
-    def lookups(self, interval: Interval, cache: str) -> bytes:
-        return self.ticks[interval.number].lookups[cache]
-
-    def page_events(self, interval: Interval) -> bytes:
-        return self.ticks[interval.number].page_events
-
-    def rows(self, interval: Interval) -> Rows:
-        return self.ticks[interval.number].rows
-
-    def context(self, number: int) -> Context | None:
-        return self.contexts.get(number)
-
-    def frames(self) -> Mapping[int, Frame]:
-        """A window keeps no stacks."""
-        return {}
-
-    def stack_sums(self, interval: Interval) -> bytes:
-        return b""
 
 
 class Window:
@@ -91,7 +61,7 @@ class Window:
                 known.popitem(last=False)
 
     def recording(self) -> Recording:
-        """A snapshot that later ticks don't disturb."""
+        """Return the window as a recording, whose intervals later ticks don't change."""
         return Recording(
             header=self._header,
             intervals=[tick.interval for tick in self._ticks],
@@ -99,5 +69,5 @@ class Window:
             notes=list(self._notes.values()),
             complete=True,
             names=self._names,
-            store=_Memory({tick.interval.number: tick for tick in self._ticks}, self._contexts),
+            contexts=self._contexts,
         )

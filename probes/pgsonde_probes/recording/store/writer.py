@@ -1,4 +1,4 @@
-"""Writes a recording, one transaction for each interval."""
+"""Writes a recording file, in one transaction for each segment."""
 
 import errno
 import os
@@ -6,34 +6,29 @@ import resource
 import shutil
 import signal
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
-import zstandard
-
-from ..model import PAGE_EVENT, Header, ObjectKey, RecordingError, Setting, Tick
-from .checksums import SEALED, Pieces, Seal, compact_json, of_rows, sealed_rows
+from ..model import Context, Header, ObjectKey, RecordingError, Setting, Tick
+from .compression import pack_json
+from .file_format import SCHEMA, Seal
 from .output import check_output, claim, draft_of, refuse_claimed
-from .packed import PackedColumns
-from .schema import SAMPLED, SCHEMA, SUMMED
-from .shuffle import shuffle_bytes
+from .segment import Segment
 
-__all__ = ["Writer", "check_output", "compressor"]
+__all__ = ["Writer"]
 
+_MOST_KNOWN_CONTEXTS = 100_000
 _ENDING_CHARACTERS = 280  # however they are escaped, the seal then stays within its page
 _NOT_OUR_SCHEMA = ("SQLITE_ERROR", "SQLITE_NOTADB", "SQLITE_CORRUPT")
 
 
-def compressor() -> zstandard.ZstdCompressor:
-    return zstandard.ZstdCompressor(level=1, write_checksum=True)
-
-
 @contextmanager
 def _size_limit_watched() -> Iterator[None]:
-    """A write past the file size limit then leaves SIGXFSZ pending, although Python ignores it."""
+    """Block SIGXFSZ, so that a write past the file size limit leaves that signal pending."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGXFSZ])
     try:
         yield
@@ -42,18 +37,16 @@ def _size_limit_watched() -> Iterator[None]:
 
 
 class Writer:
-    """After a failure, the file holds the ticks before it, and says why it ends there."""
+    """Writes ticks to a new file. After a failure, it keeps the earlier ticks and says why."""
 
     def __init__(self, path: Path, header: Header, overwrite: bool = False) -> None:
         self.path = path
         self._journal = Path(f"{path}-journal")
-        self._compressor = compressor()
         self._settings: Mapping[str, Setting] | None = None
         self._names: dict[ObjectKey, str] = {}
-        self._run = 1
-        self._stored_ns = self._frames_checksum = self._max_bytes = 0
-        self._seal = Seal(dict.fromkeys(SEALED, 0))
-        self._last_rows = dict.fromkeys(SEALED, 0)
+        self._contexts: set[int] = set()
+        self._stored_ns = self._max_bytes = 0
+        self._seal = Seal({"segments": 0})
         check_output(path, overwrite)
         with _size_limit_watched():
             try:
@@ -66,15 +59,14 @@ class Writer:
                 raise RecordingError(f"cannot write {path}: {reason}. {remedy}.") from None
 
     def _create(self, header: Header, stack: ExitStack) -> None:
-        """The file gets its name only once it is a valid recording, so a failure loses nothing."""
+        """Create the file. It gets its name only once it is valid, so a failure loses nothing."""
         with draft_of(self.path) as draft:
             self._descriptor = os.open(draft, os.O_RDWR)
             stack.callback(os.close, self._descriptor)
             claim(self._descriptor)
             with closing(self._connect(draft)) as db:
                 db.executescript(SCHEMA)
-                with self._sealing(db):
-                    db.execute("INSERT INTO header VALUES (?, 1)", [compact_json(asdict(header))])
+                self._commit(db, Segment({"header": header}, {}))
             # A journal that a killed recorder left would be played into the new file.
             refuse_claimed(self.path)
             self._journal.unlink(missing_ok=True)
@@ -86,29 +78,27 @@ class Writer:
         db.execute("PRAGMA synchronous = OFF")
         return db
 
-    @contextmanager
-    def _sealing(
-        self, db: sqlite3.Connection, complete: bool = False, ending: str = ""
-    ) -> Iterator[None]:
-        """One transaction, which ends by taking its rows into the seal."""
-        tables, last_rows = dict(self._seal.tables), dict(self._last_rows)
+    def _commit(self, db: sqlite3.Connection, segment: Segment | None, **ending: Any) -> None:
+        """Store a segment and the new seal in one transaction. `ending` sets the seal's fields."""
+        checksum = self._seal.tables["segments"]
         with db:
-            yield
-            for table in SEALED:
-                if rows := sealed_rows(db, table, after=last_rows[table]):
-                    tables[table], last_rows[table] = of_rows(rows, tables[table]), rows[-1][0]
-            seal = Seal(tables, complete, ending)
+            if segment:
+                checksums = {name: crc32(frame) for name, frame in segment.frames.items()}
+                summary = pack_json(segment.summary | {"checksums": checksums})
+                checksum = crc32(summary, checksum)
+                number = db.execute("INSERT INTO segments VALUES (NULL, ?)", [summary]).lastrowid
+                blobs = [(number, *each) for each in segment.frames.items()]
+                db.executemany("INSERT INTO blobs VALUES (?, ?, ?)", blobs)
+            seal = Seal({"segments": checksum}, **ending)
             db.execute("UPDATE seal SET json = ?, checksum = ?", seal.row())
-        self._seal, self._last_rows = seal, last_rows
+        self._seal = seal
 
-    @contextmanager
-    def _transaction(self, complete: bool = False) -> Iterator[sqlite3.Connection]:
+    def _store(self, segment: Segment | None, complete: bool = False) -> None:
         with _size_limit_watched():
             try:
                 self._check_still_ours()
                 try:
-                    with self._sealing(self._db, complete):
-                        yield self._db
+                    self._commit(self._db, segment, complete=complete)
                 except sqlite3.Error:
                     self._check_still_ours()
                     raise
@@ -121,7 +111,10 @@ class Writer:
                 raise RecordingError(message) from None
 
     def _check_still_ours(self) -> None:
-        """The name comes first: SQLite would take the journal of a file in our place for ours."""
+        """Raise RecordingError if another program has moved, removed or overwritten the file.
+
+        The name is checked first, since SQLite would take another file's journal for ours.
+        """
         ours = os.fstat(self._descriptor)
         try:
             named = os.stat(self.path)
@@ -147,7 +140,7 @@ class Writer:
             raise
 
     def _explain(self, error: OSError | sqlite3.Error) -> tuple[str, str]:
-        """The reason and the remedy. SQLite gives no errno, and has one code for several causes."""
+        """Return why a write failed, and the remedy. SQLite has one code for several causes."""
         code = error.errno if isinstance(error, OSError) else getattr(error, "sqlite_errorname", "")
         if signal.SIGXFSZ in signal.sigpending():
             file_limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
@@ -164,134 +157,43 @@ class Writer:
         return str(error.strerror if isinstance(error, OSError) else error), "Record elsewhere"
 
     def limit(self, size: int) -> None:
-        """From now on, an append that would take the file past so many bytes fails."""
+        """Make any append fail that would take the file past `size` bytes."""
         (page_size,) = self._db.execute("PRAGMA page_size").fetchone()
         self._db.execute(f"PRAGMA max_page_count = {size // page_size}")
         self._max_bytes = size
 
     def begin_run(self, header: Header) -> None:
-        """The ticks that follow are from after a restart, and count their time from it."""
-        with self._transaction() as db:
-            db.execute(
-                "INSERT INTO header VALUES (?, ?)", (compact_json(asdict(header)), self._run + 1)
-            )
-        self._run += 1
-        self._settings, self._frames_checksum = None, 0
+        """Begin another run of the server. The ticks that follow count their time from it."""
+        self._store(Segment({"header": header}, {}))
+        self._settings = None
 
-    def append(self, tick: Tick) -> None:
-        """Stores the tick in one transaction."""
-        interval = tick.interval
-        with self._transaction() as db:
-            number = self._last_rows["intervals"] + 1
-            pieces = Pieces(
-                activity=self._add_activity(number, tick),
-                events=self._add_events(number, tick),
-                lookups=self._add_lookups(number, tick),
-                contexts=self._add_contexts(tick),
-                frames=self._add_frames(tick),
-                stack_sums=self._add_stack_sums(number, tick),
-                page_events=self._add_page_events(number, tick),
-            )
-            span = (number, interval.start_ns, interval.end_ns)
-            counters = compact_json(asdict(interval.counters))
-            marks = [SAMPLED] * interval.sampled + [SUMMED] * interval.summed
-            shed = " ".join([*interval.shed, *marks])
-            db.execute(
-                "INSERT INTO intervals VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (*span, counters, interval.lost_rows, shed, self._run, pieces.json()),
-            )
-            db.executemany(
-                "INSERT INTO names VALUES (?, ?, ?, ?)",
-                [(*key, name) for key, name in tick.names.items() if self._names.get(key) != name],
-            )
-            self._add_samples(tick)
-            db.executemany(
-                "INSERT INTO notes VALUES (?, ?, ?, ?)",
-                [
-                    (n.time_ns, n.kind, n.text.encode(errors="replace").decode(), self._run)
-                    for n in tick.notes
-                ],
-            )
-        self._names |= tick.names
-        self._stored_ns += interval.end_ns - interval.start_ns
+    def append(self, tick: Tick, known: Mapping[int, Context] | None = None) -> None:
+        """Store a tick. Any context that its rows need and the file lacks is taken from `known`."""
+        if len(self._contexts) > _MOST_KNOWN_CONTEXTS:
+            self._contexts.clear()
+        contexts = {n: each for n, each in tick.contexts.items() if n not in self._contexts}
+        if known is not None:
+            lacking = tick.interval.context_ids() - self._contexts - contexts.keys()
+            contexts |= {n: found for n in lacking if (found := known.get(n))}
+        names = {key: name for key, name in tick.names.items() if self._names.get(key) != name}
+        self._store(Segment.of(replace(tick, contexts=contexts, names=names), self._settings))
+        self._contexts |= contexts.keys()
+        self._names |= names
+        self._settings = tick.polls[-1].settings if tick.polls else self._settings
+        self._stored_ns += tick.interval.ns
 
-    def _add_activity(self, number: int, tick: Tick) -> tuple[int, ...]:
-        blobs = [self._compressor.compress(data) for data in (tick.rows.keys, tick.rows.values)]
-        self._db.execute("INSERT INTO activity VALUES (?, ?, ?)", (number, *blobs))
-        return tuple(map(crc32, blobs))
-
-    def _add_events(self, number: int, tick: Tick) -> dict[str, tuple[int, ...]]:
-        checksums = {}
-        for cache, counts in tick.interval.counts.items():
-            if not isinstance(columns := tick.columns[cache], PackedColumns):
-                columns = PackedColumns(columns, self._compressor)
-            row = [number, cache, *asdict(counts).values(), *columns.blobs.values()]
-            self._db.execute(f"INSERT INTO slru_events VALUES ({','.join('?' * len(row))})", row)
-            checksums[cache] = tuple(map(crc32, columns.blobs.values()))
-        return checksums
-
-    def _add_lookups(self, number: int, tick: Tick) -> dict[str, int]:
-        checksums = {}
-        for cache, sums in tick.interval.lookups.items():
-            pages = self._compressor.compress(shuffle_bytes(tick.lookups[cache], 8))
-            self._db.execute(
-                "INSERT INTO slru_lookups VALUES (?, ?, ?, ?, ?, ?)",
-                (number, cache, sums.total, sums.stored, sums.lost, pages),
-            )
-            checksums[cache] = crc32(pages)
-        return checksums
-
-    def _add_contexts(self, tick: Tick) -> dict[str, int]:
-        checksums = {}
-        for number, context in tick.contexts.items():
-            row = (number, compact_json(vars(context)))
-            if self._db.execute("INSERT OR IGNORE INTO contexts VALUES (?, ?)", row).rowcount:
-                checksums[str(number)] = crc32(row[1].encode())
-        return checksums
-
-    def _add_frames(self, tick: Tick) -> tuple[int, int] | None:
-        """A run's frames are numbered in the order in which they come."""
-        rows = [(number, *frame) for number, frame in sorted(tick.stacks.new_frames.items())]
-        if not rows:
-            return None
-        self._db.executemany(f"INSERT INTO frames VALUES (?, ?, ?, {self._run:d})", rows)
-        self._frames_checksum = of_rows(rows, self._frames_checksum)
-        return rows[-1][0], self._frames_checksum
-
-    def _add_stack_sums(self, number: int, tick: Tick) -> int | None:
-        if not tick.stacks.sums:
-            return None
-        sums = self._compressor.compress(tick.stacks.sums)
-        self._db.execute("INSERT INTO stack_sums VALUES (?, ?)", (number, sums))
-        return crc32(sums)
-
-    def _add_page_events(self, number: int, tick: Tick) -> int | None:
-        if not tick.page_events:
-            return None
-        events = self._compressor.compress(shuffle_bytes(tick.page_events, PAGE_EVENT.size))
-        self._db.execute("INSERT INTO page_events VALUES (?, ?)", (number, events))
-        return crc32(events)
-
-    def _add_samples(self, tick: Tick) -> None:
-        for sample in tick.polls:
-            fields = asdict(sample)
-            if sample.settings == self._settings:
-                del fields["settings"]
-            self._settings = sample.settings
-            self._db.execute(
-                "INSERT INTO samples VALUES (?, ?, ?)",
-                (fields.pop("time_ns"), compact_json(fields), self._run),
-            )
+    def add_episodes(self, episodes: Sequence[Mapping[str, Any]]) -> None:
+        """Store the findings that a history had kept for this run."""
+        self._store(Segment({"episodes": episodes}, {}))
 
     def mark_complete(self) -> None:
-        """Says in the file that the recorder ended it in order."""
-        with self._transaction(complete=True):
-            pass
+        """Note in the file that the recorder ended it in order."""
+        self._store(None, complete=True)
 
     def end_early(self, reason: str) -> None:
-        """Says in the file, if it still can, why nothing follows. The first reason stands.
+        """Note in the file, if that is still possible, why it ends. The first reason stands.
 
-        It works on a full disk, since it needs no journal file and no new page.
+        This works on a full disk, since it needs no journal file and no new page.
         """
         if self._seal.complete:
             return
@@ -302,8 +204,8 @@ class Writer:
                 return  # SQLite would take that journal for ours
             if ours.st_nlink and self._has_our_seal():
                 self._db.execute("PRAGMA journal_mode = MEMORY")
-                with self._sealing(self._db, True, f"The recording ends early: {reason}."):
-                    pass
+                ending = f"The recording ends early: {reason}."
+                self._commit(self._db, None, complete=True, ending=ending)
 
     def close(self) -> None:
         self._open.close()

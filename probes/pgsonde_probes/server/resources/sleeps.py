@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...rate_limiter import RateLimiter
-from ...recording.model import Kind, Rows, Sleep, machine
+from ...recording.model import WAIT_SAMPLES, WAITS, Sleep, Tables, machine
 from ..process import Server
 
 __all__ = ["SleepWatch"]
@@ -21,14 +21,14 @@ class SleepWatch:
     def __init__(self, server: Server) -> None:
         self._server, self._pace = server, RateLimiter()
 
-    def sleeps(self, rows: Rows, interval_ns: int) -> tuple[Sleep, ...]:
+    def sleeps(self, tables: Tables, interval_ns: int) -> tuple[Sleep, ...]:
         """Of the processes that slept so for longest in these rows, and do now."""
         if not self._pace.is_due:
             return ()
         with self._pace.turn(share=0.001):
             ns: Counter[int] = Counter()
-            for row in rows:
-                if not row.event and row.pid and row.kind in (Kind.WAIT, Kind.ASLEEP):
+            for row in (*tables.get(WAITS, ()), *tables.get(WAIT_SAMPLES, ())):
+                if not row.event and row.pid:
                     ns[row.pid] += row.ns
             if ns.total() < _LEAST_LOAD * interval_ns:
                 return ()

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import convert
+
 from ...rate_limiter import RateLimiter
 from ...recording.model import ConnectionGroup, Connections, Poll
-from ...recording.store.codec import decode
 from ...server import Server
 from ...server.remote import Peer
 from ..client.connect import Connection
@@ -112,7 +113,7 @@ class ConditionalQueries:
             self._limits_at = time.monotonic()
             self._may_list_files = connection.read(_MAY_LIST_FILES) == [(True,)]
             self._limits = [
-                decode(Connections, row | {"used": 0, "limit": row["most"], "crowds": ()})
+                convert(row | {"used": 0, "limit": row["most"], "crowds": ()}, Connections)
                 for row in connection.read_json(_LIMITS)
             ]
 
@@ -123,7 +124,7 @@ class ConditionalQueries:
             self._connections = None
         elif self._crowds_pace.is_due:
             with self._crowds_pace.turn(round_trip=connection.round_trip):
-                crowds = [decode(ConnectionGroup, row) for row in connection.read_json(_CROWDS)]
+                crowds = [convert(row, ConnectionGroup) for row in connection.read_json(_CROWDS)]
             own = (_counted(each, crowds) for each in self._limits)
             near = [each for each in own if each.used >= _NEAR_A_LIMIT * each.limit]
             whole = Connections(clients, limit, tuple(crowds))

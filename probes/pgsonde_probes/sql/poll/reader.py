@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from msgspec import convert
+
 from ...recording.model import (
     ALL_CACHES,
     AURORA_SETTINGS,
@@ -14,7 +16,6 @@ from ...recording.model import (
     Totals,
     cache_named,
 )
-from ...recording.store.codec import decode
 from ...server.layout import Session
 from ..client.connect import Connection
 from ..text.literals import query_text
@@ -94,7 +95,7 @@ SELECT coalesce(json_object_agg(name, overrides), '{}')::text FROM (
 def _settings(connection: Connection) -> dict[str, Setting]:
     overrides = connection.read_json(_OVERRIDES)
     return {
-        name: decode(Setting, fields | {"overrides": overrides.get(name, ())})
+        name: convert(fields | {"overrides": overrides.get(name, ())}, Setting)
         for name, fields in connection.read_json(_CONFIGURATION).items()
     }
 
@@ -108,7 +109,7 @@ def describe_session(connection: Connection) -> Session:
                current_setting('track_activities')::bool AS tracks_activities,
                pg_has_role('pg_read_all_stats', 'usage') AS sees_all
         FROM (SELECT) one LEFT JOIN pg_stat_get_activity(pg_backend_pid()) ON true) s"""
-    return decode(Session, connection.read_json(query))
+    return convert(connection.read_json(query), Session)
 
 
 class PollReader:
@@ -196,7 +197,7 @@ class PollReader:
         for session in described:
             if text := (session["query"] or "")[:1023]:
                 session["query"] = query_text(text, self._keep_literals)
-        sample = decode(Poll, fields | {"time_ns": time_ns, "settings": {}})
+        sample = convert(fields | {"time_ns": time_ns, "settings": {}}, Poll)
         return replace(
             sample,
             settings=self._settings,

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 import psycopg
+from msgspec import convert
 
 from ...errors import PgsondeError
 from ...recording.model import OldTable, Wraparound
-from ...recording.store.codec import decode
 from ...server.remote import Peer
 from ..client.connect import Connection, connect
 
@@ -100,7 +100,7 @@ class WraparoundWatch:
             except (PgsondeError, psycopg.Error, UnicodeError):
                 table, pause = None, _TABLE_PERIOD if row["is_current"] else _AFTER_A_REFUSAL
             self._tables[row["counter"]] = row["database"], time.monotonic() + pause, table
-        return replace(decode(Wraparound, row), table=table)
+        return replace(convert(row, Wraparound), table=table)
 
     def _oldest_table(self, connection: Connection, row: dict[str, Any]) -> OldTable | None:
         query, least = _TABLE_QUERIES[row["counter"]], [row["overdue_age"]]
@@ -110,4 +110,4 @@ class WraparoundWatch:
         elif row["may_visit"]:
             with connect(self._server, self._conninfo, row["database"]) as other:
                 found = other.read_json(query, least)
-        return decode(OldTable, found) if found else None
+        return convert(found, OldTable) if found else None

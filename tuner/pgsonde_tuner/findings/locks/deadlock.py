@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from pgsonde_probes.recording.model import Blocked, Poll
 
-from ...activity.locks import locked_object, long_ns
+from ...activity.locks import locked_object
 from ...words import counted, listed
 from ..kind import MAX_HELD_UP, Cost, Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
@@ -37,7 +37,7 @@ def _cycle(poll: Poll) -> list[Blocked]:
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
     if data.increase("deadlocks") or any(poll.blocked and _cycle(poll) for poll in data.new_polls):
-        seconds = sum(long_ns(row) for _, _, row in data.activity.lock_rows) / 1e9
+        seconds = sum(row.long_ns for _, _, row in data.activity.lock_rows) / 1e9
         yield Signal(seconds, since_ns=data.recording.polls[0].time_ns - _REPORTED_AFTER_NS)
 
 
@@ -58,7 +58,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         )
     rows = data.activity.lock_rows
     own = [each for each in rows if each[2].pid in pids or each[1].text in texts]
-    own = own or [each for each in rows if long_ns(each[2])] or rows
+    own = own or [each for each in rows if each[2].long_ns] or rows
     event = recording.header.wait_name
     for _, key, row in () if cycles else own:
         pids[row.pid] += row.ns

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import Interval, Kind
+from pgsonde_probes.recording.model import Interval
 
 from ... import policy
-from ...activity.locks import LONG_HOLD_SECONDS, locked_object, long_ns
+from ...activity.locks import LONG_HOLD_SECONDS, locked_object
 from ...words import counted, listed
 from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
@@ -53,8 +53,8 @@ def _turn_seconds(data: Observations, events: tuple[str, ...]) -> float:
             if interval.end_ns not in ns and _is_stalled(data, interval):
                 stalled.add(interval.end_ns)
             ns[interval.end_ns] += row.ns
-            is_one = row.kind == Kind.ASLEEP or row.times <= 1
-            if event.endswith("id") and is_one and long_ns(row) >= _WHOLE * interval.ns:
+            is_one = row.began <= 1
+            if event.endswith("id") and is_one and row.long_ns >= _WHOLE * interval.ns:
                 stalled.add(interval.end_ns)
     return sum(amount for end_ns, amount in ns.items() if end_ns not in stalled) / 1e9
 
@@ -66,7 +66,7 @@ def _is_one_sessions_doing(data: Observations, locks: tuple[str, ...]) -> bool:
         if (event := name(row.event)) in locks:
             waiters.add(row.pid)
             if event == "Lock:transactionid":
-                ns[row.blocker if row.kind == Kind.WAIT else 0] += row.ns
+                ns[row.blocker] += row.ns
     outsiders = (ns[pid] for pid in ns.keys() - waiters if pid)
     return len(waiters) < 2 or 2 * max(outsiders, default=0) > ns.total()
 

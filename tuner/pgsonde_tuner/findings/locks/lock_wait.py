@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from ...activity.locks import Blockage, Link, is_notify_lock, long_ns, spells
+from ...activity.locks import Blockage, Link, is_notify_lock, spells
 from ...advice import Peak
 from ...evidence import LockHold, PreparedTransaction
 from ...policy import SHORTEST_SECONDS, is_noticeable
@@ -37,7 +37,7 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
     """Yield a signal that reaches into the neighbouring intervals, which have the waits' ends."""
     name, interval = data.recording.header.wait_name, data.interval
     rows = (row for _, _, row in data.activity.lock_rows)
-    if ns := sum(long_ns(row) for row in rows if not is_notify_lock(name(row.event), row)):
+    if ns := sum(row.long_ns for row in rows if not is_notify_lock(name(row.event), row)):
         yield Signal(ns / 1e9, since_ns=interval.start_ns - 1, until_ns=interval.end_ns + 1)
 
 

@@ -31,7 +31,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     count, pids, queries, applications = 0, Counter[int](), Counter[str](), Counter[str]()
     for _, who, row in data.activity.lock_rows:
         if is_notify_lock(data.recording.header.wait_name(row.event), row):
-            count += row.times
+            count += row.began
             pids[row.pid] += row.ns
             queries[who.text or ""] += row.ns
             applications[who.application or ""] += row.ns

@@ -155,7 +155,7 @@ class PageCurve:
         """
         step = due = sum(each.data_reads for each in self._recording.intervals) // _SNAPSHOTS + 1
         for interval in self._recording.intervals:
-            events, start = self._recording.store.page_events(interval), 0
+            events, start = interval.blobs.get("pages", b""), 0
             while due <= interval.data_reads:
                 end = len(events) // PAGE_EVENT.size * due // interval.data_reads * PAGE_EVENT.size
                 yield events[start:end], True

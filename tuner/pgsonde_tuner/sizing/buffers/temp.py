@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import PAGE_BYTES, Kind, Recording
+from pgsonde_probes.recording.model import PAGE_BYTES, TEMP_READS, Recording
 
 from ... import policy
 from ...activity.page_reads import Reads
@@ -63,7 +63,7 @@ def size_temp_buffers(
     if window.seconds < MIN_SECONDS:
         return replace(advice, reason=TOO_SHORT)
     users = []
-    if any(window.store.rows(each).has(Kind.TEMP_READS) for each in window.intervals):
+    if any(window.rows(TEMP_READS)):
         found = (user for user in _users(activity_of(window), budget.clients) if user.reads)
         users = sorted(found, key=lambda user: (-user.seconds, -user.reads))
     reads, seconds = sum(user.reads for user in users), sum(user.seconds for user in users)

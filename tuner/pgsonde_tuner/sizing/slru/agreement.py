@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from pgsonde_probes.recording.model import (
-    ALL_CACHES,
+    CACHE_NAMES,
     CACHES,
     MAX_BUSY,
-    Kind,
+    SLRU_READS,
+    SLRU_WRITES,
     Poll,
     Recording,
     version,
@@ -26,7 +27,7 @@ _TOLERANCE = 0.2
 _MIN_DIFFERENCE = 50
 _STEPS_AHEAD = 3
 _REPORTED_WITHIN_NS = 12 * 10**9
-_KINDS = {"reads": Kind.SLRU_READ, "writes": Kind.SLRU_WRITE}
+_TABLES = {"reads": SLRU_READS, "writes": SLRU_WRITES}
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def disagreements(recording: Recording) -> dict[str, Disagreement]:
     recording = recording.unbroken("slru_io")
     found: dict[str, Disagreement] = {}
     for cache in CACHES if recording.intervals else ():
-        for counter in _KINDS:
+        for counter in _TABLES:
             for polls in _between_resets(recording, cache, counter):
                 checked = recording, polls, cache, counter
                 if result := _undercount(*checked) or _overcount(*checked):
@@ -158,14 +159,13 @@ def _overcount(
             if (busy := _busy_since(poll, due_ns)) is None:
                 return None
             silent |= busy
-    wanted = _KINDS[counter], list(ALL_CACHES).index(cache)
     traced = sum(
         row.times
         for interval in due
-        for row in recording.store.rows(interval)
-        if (row.kind, row.event) == wanted
+        for row in interval.rows(_TABLES[counter])
+        if row.cache == CACHE_NAMES.index(cache)
         and row.pid not in silent
-        and (context := recording.store.context(row.context))
+        and (context := recording.contexts.get(row.context))
         and context.backend_type == "client backend"
     )
     return Disagreement(cache, counter, traced, counted) if _is_far_above(traced, counted) else None

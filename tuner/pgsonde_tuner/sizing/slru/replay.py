@@ -125,7 +125,7 @@ def replay_lookups(recording: Recording, cache: str, sizes: Sequence[int]) -> di
             stack.callback(native.lookups_free, models[size])
         for interval in recording.intervals if sizes else ():
             if cache in interval.lookups:
-                values = recording.store.lookups(interval, cache)
+                values = interval.blobs[f"{cache} lookups"]
                 for model in models.values():
                     native.lookups_feed(model, values, len(values) // 8)
         predictions = {}

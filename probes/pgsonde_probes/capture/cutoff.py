@@ -4,22 +4,23 @@ from array import array
 from dataclasses import replace
 from itertools import accumulate, takewhile
 
-from .types import COLUMNS, Counts, Op, Tick
+from ..recording.model import COLUMNS, Counts, Op, Tick
 
 
 def until(tick: Tick, end_ns: int) -> Tick:
     """The events that go are counted as lost. Sums by query keep them."""
-    counts, columns = {}, {}
+    counts, blobs = {}, dict(tick.interval.blobs)
     end_us = (end_ns - tick.interval.start_ns) // 1000
     for cache, before in tick.interval.counts.items():
-        arrays = {name: array(code, tick.columns[cache][name]) for name, code in COLUMNS.items()}
+        arrays = {name: array(code, blobs[f"{cache} {name}"]) for name, code in COLUMNS.items()}
         kept = sum(1 for _ in takewhile(end_us.__gt__, accumulate(arrays["step_us"])))
         gone = list(zip(arrays["op"][kept:], arrays["latency_ns"][kept:], strict=True))
         reads, writes = ([ns for op, ns in gone if op == wanted] for wanted in Op)
         counts[cache] = before + Counts(
             -len(reads), -len(writes), -sum(reads), -sum(writes), len(gone)
         )
-        columns[cache] = {name: values[:kept].tobytes() for name, values in arrays.items()}
-    counters = replace(tick.interval.counters, data_cache=None)  # its events have no times
-    interval = replace(tick.interval, counts=counts, counters=counters)
-    return replace(tick, interval=interval, columns=columns, page_events=b"")
+        blobs |= {f"{cache} {name}": values[:kept].tobytes() for name, values in arrays.items()}
+    blobs.pop("pages", None)  # page events have no times
+    counters = replace(tick.interval.counters, data_cache=None)
+    interval = replace(tick.interval, counts=counts, counters=counters, blobs=blobs)
+    return replace(tick, interval=interval)

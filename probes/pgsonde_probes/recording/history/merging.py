@@ -1,0 +1,160 @@
+"""Merges seconds into minutes, and those into hours and days. Every total stays as it was."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from operator import attrgetter
+from typing import Any
+
+from ..model import CONTEXT_OVER_BUDGET, TABLES, Aggregate, Column, Merge, Ref, Table, Tables
+from ..store.segment import Summary
+
+__all__ = ["MergedTables", "busiest", "merged_summary"]
+
+_DATA_READS_PER_SLRU_READ = 16
+
+_Part = tuple[str, ...]
+_Group = tuple[int, Table[Any]]
+"""The number of a rollup's part, and a table."""
+
+
+def _part(summary: Summary) -> _Part:
+    """Return a key that is equal for intervals with the same coverage. Only those are merged."""
+    return ("sampled",) if summary.get("sampled") else ("exact", *summary.get("shed", ()))
+
+
+def _reads(second: Summary) -> int:
+    """Return a second's reads. Those into shared_buffers count less: a healthy server has many."""
+    data: int = (second.get("counters", {}).get("data_cache") or {}).get("reads", 0)
+    slru: int = sum(counts[0] for counts in second.get("counts", {}).values())
+    return slru + data // _DATA_READS_PER_SLRU_READ
+
+
+def busiest(seconds: Iterable[Summary]) -> tuple[int | None, int | None]:
+    """Return the end and the reads of the second with the most traced reads."""
+    traced = (
+        (_reads(each), each["end"])
+        for each in seconds
+        if not each.get("sampled") and "slru_io" not in each.get("shed", ())
+    )
+    reads, end_ns = max(traced, default=(None, None))
+    return end_ns, reads
+
+
+def _counters(poll: Summary) -> Iterator[tuple[tuple[str, str], int]]:
+    for cache, columns in poll["slrus"].items():
+        yield from (((cache, name), value) for name, value in columns.items())
+    for slot in poll["slots"]:
+        for name in ("spill_bytes", "stream_bytes", "total_bytes"):
+            yield (slot["name"], name), slot[name] or 0
+
+
+def _polls_to_keep(polls: Sequence[Summary]) -> list[Summary]:
+    """Return the first and last poll, those around a counter's reset, and the oldest XID's."""
+    if not polls:
+        return []
+    ages = [max((t["xid_age"] or 0 for t in poll["oldest"]), default=0) for poll in polls]
+    kept = {0, len(polls) - 1, ages.index(max(ages))}
+    for at, (before, after) in enumerate(pairwise(map(dict, map(_counters, polls)))):
+        if before.keys() != after.keys() or any(after[key] < before[key] for key in after):
+            kept |= {at, at + 1}
+    return [polls[at] for at in sorted(kept)]
+
+
+def merged_summary(pieces: Sequence[Summary]) -> Summary:
+    """Return the summary of the rollup of consecutive seconds and shorter rollups."""
+    parts: dict[_Part, Summary] = {}
+    for piece in pieces:
+        for each in piece.get("parts") or [piece | {"ns": piece["end"] - piece["start"]}]:
+            how = {key: each[key] for key in ("sampled", "shed") if key in each}
+            part = parts.setdefault(_part(each), how | {"ns": 0, "lost": 0, "counts": {}})
+            part["ns"] += each["ns"]
+            part["lost"] += each.get("lost", 0)
+            for cache, counts in each.get("counts", {}).items():
+                pairs = zip(part["counts"].get(cache, [0] * len(counts)), counts, strict=True)
+                part["counts"][cache] = [a + b for a, b in pairs]
+    return {
+        "start": pieces[0]["start"],
+        "end": pieces[-1]["end"],
+        "parts": list(parts.values()),
+        "polls": _polls_to_keep([poll for piece in pieces for poll in piece["polls"]]),
+    }
+
+
+def _merged(table: Table[Any], is_kept: Callable[[Column], bool]) -> Aggregate[Any]:
+    return Aggregate(table, [column.name for column in table.columns if is_kept(column)])
+
+
+def _time(table: Table[Any]) -> Callable[[Any], int]:
+    """Return the function that ranks a table's rows, when the smallest have to lose detail."""
+    return attrgetter("ns") if hasattr(table.row, "ns") else lambda _: 0
+
+
+class MergedTables:
+    """The tables of one rollup, for each of the parts that its summary lists."""
+
+    def __init__(self, summary: Summary, with_clients: bool = True) -> None:
+        self._parts = {_part(part): number for number, part in enumerate(summary["parts"])}
+        self.with_clients = with_clients
+        self._groups: dict[_Group, Aggregate[Any]] = {}
+
+    def _is_kept(self, column: Column) -> bool:
+        is_wanted = self.with_clients or column.ref is not Ref.CLIENT
+        return is_wanted and column.merge is not Merge.DETAIL
+
+    def add(self, summary: Summary, tables: Tables) -> None:
+        """Merge in the tables of a second, or of one part of a rollup, which has that summary."""
+        for table in TABLES.values():
+            if table.rolled_up and (rows := tables.get(table)):
+                if (key := (self._parts[_part(summary)], table)) not in self._groups:
+                    self._groups[key] = _merged(table, self._is_kept)
+                self._groups[key].add(rows)
+
+    def parts(self, most_contexts: int, most_rows: int) -> list[Tables]:
+        """Return each part's tables.
+
+        Past `most_contexts`, the statements with the least time are merged into one. Past
+        `most_rows`, the rows with the least time are merged without their minor keys.
+        """
+        groups = {key: aggregate.rows() for key, aggregate in self._groups.items()}
+        if sum(map(len, groups.values())) > most_contexts:
+            groups = self._fewer_contexts(groups, most_contexts)
+        if sum(map(len, groups.values())) > most_rows:
+            groups = self._fewer_keys(groups, most_rows // 2)
+        parts: list[dict[Table[Any], list[Any]]] = [{} for _ in self._parts]
+        for (number, table), rows in groups.items():
+            parts[number][table] = rows
+        return list(parts)
+
+    def _fewer_contexts(
+        self, groups: dict[_Group, list[Any]], most: int
+    ) -> dict[_Group, list[Any]]:
+        ns: Counter[int] = Counter()
+        for (_, table), rows in groups.items():
+            if (at := table.position(Ref.CONTEXT)) is not None:
+                for row, own_ns in zip(rows, map(_time(table), rows), strict=True):
+                    ns[row[at]] += own_ns
+        if len(ns) <= most:
+            return groups
+        kept = {context for context, _ in ns.most_common(most)}
+        maps = {Ref.CONTEXT: lambda context: context if context in kept else CONTEXT_OVER_BUDGET}
+        return {
+            (part, table): _merged(table, self._is_kept).add(table.renumbered(rows, maps)).rows()
+            for (part, table), rows in groups.items()
+        }
+
+    def _fewer_keys(self, groups: dict[_Group, list[Any]], whole: int) -> dict[_Group, list[Any]]:
+        ranked = [
+            (ns, key, row)
+            for key, rows in groups.items()
+            for row, ns in zip(rows, map(_time(key[1]), rows), strict=True)
+        ]
+        ranked.sort(key=lambda each: -each[0])
+        large: defaultdict[_Group, list[Any]] = defaultdict(list)
+        small: defaultdict[_Group, list[Any]] = defaultdict(list)
+        for rank, (_, key, row) in enumerate(ranked):
+            (large if rank < whole else small)[key].append(row)
+        for key, rows in small.items():
+            coarse = _merged(key[1], lambda column: column.merge is Merge.KEY).add(rows).rows()
+            large[key] = _merged(key[1], self._is_kept).add(large[key] + coarse).rows()
+        return dict(large)

@@ -1,0 +1,100 @@
+"""Whether a dataset was counted, sampled or missing in an interval, and why it was missing.
+
+This is the only place that interprets how a recording was made. Findings, sizing and views ask for
+the coverage of the data that they read.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from .declarations import Dataset, Method
+from .header import Header
+from .intervals import Interval
+from .tables import CPU_TIME
+
+
+class Status(StrEnum):
+    """How a dataset was collected in an interval, or why it was not."""
+
+    COUNTED = auto()
+    SAMPLED = auto()
+    NEEDS_HOST = auto()
+    """pgsonde had nothing but a SQL connection."""
+    NOT_TRACED = auto()
+    """It was not asked for, or the server doesn't allow it."""
+    ONLY_SAMPLING = auto()
+    """The exact probes were detached."""
+    SUPERSEDED = auto()
+    """The exact probes were attached, so another table has counts in place of these samples."""
+    OVER_BUDGET = auto()
+    """The safety valve had detached its probes, to stay under the CPU limit."""
+    NO_ANSWER = auto()
+    """In --mode sql, the server did not answer."""
+    ROLLED_UP = auto()
+    """The interval is a history's rollup, which doesn't keep this data."""
+
+
+def _obstacle(dataset: Dataset, header: Header) -> Status | None:
+    """Return why no interval of a run can have the dataset, if that is so."""
+    # A range of a history lists the features of all its runs, and has the mode of its last run.
+    only_sql = "running" in header.features if dataset is CPU_TIME else header.mode == "sql"
+    if only_sql and dataset.needs_host and dataset.sql_feature not in header.features:
+        return Status.NEEDS_HOST
+    return Status.NOT_TRACED if dataset.feature not in (None, *header.features) else None
+
+
+def status(dataset: Dataset, header: Header, interval: Interval) -> Status:
+    """Return how a dataset was collected in one interval, or why it was not."""
+    if obstacle := _obstacle(dataset, header):
+        return obstacle
+    if interval.shed and header.mode == "sql":
+        return Status.NO_ANSWER
+    if interval.shed and not {dataset.feature, *dataset.shed_with}.isdisjoint(interval.shed):
+        return Status.OVER_BUDGET
+    if not (method := dataset.when_sampling if interval.sampled else dataset.when_tracing):
+        return Status.ONLY_SAMPLING if interval.sampled else Status.SUPERSEDED
+    if interval.summed and not dataset.rolled_up:
+        return Status.ROLLED_UP
+    return Status.COUNTED if method is Method.COUNTED else Status.SAMPLED
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """For how long a dataset had each status, over some intervals."""
+
+    ns: Counter[Status]
+    obstacle: Status | None = None
+    """NEEDS_HOST or NOT_TRACED, if the run could not have the dataset at any time."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, header: Header, intervals: Iterable[Interval] = ()) -> "Coverage":
+        ns: Counter[Status] = Counter()
+        for interval in intervals:
+            ns[status(dataset, header, interval)] += interval.ns
+        return cls(ns, _obstacle(dataset, header))
+
+    def seconds(self, *statuses: Status) -> float:
+        """Return the time for which the dataset had any of these statuses."""
+        return sum(self.ns[each] for each in statuses) / 1e9
+
+    @property
+    def is_available(self) -> bool:
+        """Whether the run could have the dataset, although some or all intervals may lack it."""
+        return self.obstacle is None
+
+    @property
+    def has_data(self) -> bool:
+        """Whether the dataset was counted or sampled in any interval."""
+        return Status.COUNTED in self.ns or Status.SAMPLED in self.ns
+
+    @property
+    def missing_seconds(self) -> float:
+        """The time for which the dataset was neither counted nor sampled."""
+        return (self.ns.total() - self.ns[Status.COUNTED] - self.ns[Status.SAMPLED]) / 1e9
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the dataset is available, and no interval lacks it."""
+        return self.is_available and self.ns.keys() <= {Status.COUNTED, Status.SAMPLED}

@@ -1,0 +1,223 @@
+"""How a table is declared: its typed columns, how its rows merge, and when it is collected.
+
+A table's rows are a NamedTuple. Each field is a column, and its annotation says what the column
+refers to and what a rollup does with it. The store, the rollups, the queries and the exports all
+work from these declarations, so a new table needs no code in any of them.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property, partial
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_args, get_type_hints
+
+HISTOGRAM_BUCKETS = 28
+HISTOGRAM_BYTES = 4 * HISTOGRAM_BUCKETS
+_MOST_IN_A_BUCKET = 1 << 31
+
+R = TypeVar("R", bound=tuple[Any, ...])
+
+
+class Merge(Enum):
+    """What a rollup does with a column."""
+
+    KEY = auto()
+    """Rows with different values stay apart. This is the default."""
+    MINOR_KEY = auto()
+    """A key that the smallest rows lose, if a rollup would have too many rows."""
+    DETAIL = auto()
+    """A key that only single seconds keep."""
+    SUM = auto()
+    MAX = auto()
+    HISTOGRAM = auto()
+    """The buckets are added up. The first summed column must be the number of events."""
+
+
+class Ref(Enum):
+    """What the numbers in a column stand for."""
+
+    CONTEXT = auto()
+    WAIT_EVENT = auto()
+    CLIENT = auto()
+    DATABASE = auto()
+    RELATION = auto()
+    """The OID of a relation, in the database of the row's DATABASE column."""
+    FILE = auto()
+    """The file number of a relation, in the database of the row's DATABASE column."""
+    SLOT = auto()
+    FRAME = auto()
+
+
+Sum = Annotated[int, Merge.SUM]
+Max = Annotated[int, Merge.MAX]
+Histogram = Annotated[int, Merge.HISTOGRAM]
+"""Latencies, as one integer with 32 bits for each bucket, so that `+` merges two histograms.
+
+Bucket n counts the events that took under 2^(n+1) microseconds. The last has no upper limit.
+"""
+Pid = Annotated[int, Merge.DETAIL]
+ContextId = Annotated[int, Ref.CONTEXT]
+WaitEventId = Annotated[int, Ref.WAIT_EVENT]
+ClientId = Annotated[int, Ref.CLIENT, Merge.MINOR_KEY]
+DatabaseOid = Annotated[int, Ref.DATABASE]
+
+
+def buckets(histogram: int) -> Sequence[int]:
+    """Return the count in each bucket of a Histogram."""
+    return memoryview(histogram.to_bytes(HISTOGRAM_BYTES, "little")).cast("I")
+
+
+class Column(NamedTuple):
+    """One field of a table's rows."""
+
+    name: str
+    type: Any
+    merge: Merge
+    ref: Ref | None
+    labels: tuple[str, ...]
+    """The names of the values 0, 1, 2 and so on, if the annotation lists them in a tuple."""
+
+    @property
+    def is_key(self) -> bool:
+        return self.merge in (Merge.KEY, Merge.MINOR_KEY, Merge.DETAIL)
+
+    @property
+    def blank(self) -> Any:
+        """The value of a column that was dropped or never stored: 0, an empty string or None."""
+        return self.type() if isinstance(self.type, type) else None
+
+
+class Method(Enum):
+    """How some data is collected."""
+
+    COUNTED = auto()
+    SAMPLED = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """One kind of data, and the conditions under which pgsonde collects it."""
+
+    name: str
+    feature: str | None = field(default=None, kw_only=True)
+    """What a run's header must list for the run to have this data."""
+    needs_host: bool = field(default=True, kw_only=True)
+    """Whether the data is beyond the reach of SQL, unless the header lists `sql_feature`."""
+    sql_feature: str | None = field(default=None, kw_only=True)
+    when_tracing: Method | None = field(default=Method.COUNTED, kw_only=True)
+    """How it is collected while the exact probes are attached. None means not at all."""
+    when_sampling: Method | None = field(default=None, kw_only=True)
+    """How it is collected while they are not, which includes all of --mode sql."""
+    shed_with: tuple[str, ...] = field(default=(), kw_only=True)
+    """The hooks, besides its feature's, without which it is missing: slru_io or waits."""
+    rolled_up: bool = field(default=True, kw_only=True)
+    """Whether a history's rollups keep it. Otherwise it expires with the single seconds."""
+
+
+class KernelRows(NamedTuple):
+    """How BPF programs fill a table, through `struct row_key` and `struct row`."""
+
+    kind: str
+    """The table's name in C, after ROW_."""
+    number: int
+    """The value of that name. It never changes, since released recordings store it."""
+    fields: Mapping[str, str] = {}
+    """The struct field of each column that is not named after its field.
+
+    Only the field `extra` can be a maximum.
+    """
+
+
+TABLES: dict[str, "Table[Any]"] = {}
+"""Every declared table, by name."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Dataset, Generic[R]):
+    """A dataset that has rows for each interval. Making one adds it to TABLES."""
+
+    row: type[R]
+    kernel: KernelRows | None = None
+
+    def __post_init__(self) -> None:
+        if TABLES.setdefault(self.name, self) is not self:
+            raise ValueError(f"the table {self.name} is declared twice")
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        columns = []
+        for name, hint in get_type_hints(self.row, include_extras=True).items():
+            base, *marks = get_args(hint) if hasattr(hint, "__metadata__") else (hint,)
+            found = {type(mark): mark for mark in marks}
+            merge, labels = found.get(Merge, Merge.KEY), found.get(tuple, ())
+            columns.append(Column(name, base, merge, found.get(Ref), labels))
+        return tuple(columns)
+
+    def position(self, ref: Ref) -> int | None:
+        """Return the position of the column whose numbers stand for that kind of thing."""
+        return next((at for at, column in enumerate(self.columns) if column.ref is ref), None)
+
+    def values(self, rows: Iterable[R], ref: Ref) -> set[int]:
+        """Return the numbers of that kind which occur in the rows."""
+        at = self.position(ref)
+        return set() if at is None else set(map(operator.itemgetter(at), rows))
+
+    def from_columns(self, columns: Iterable[Iterable[Any]]) -> list[R]:
+        """Return the rows that have these columns. The shortest column gives their number."""
+        return list(map(partial(tuple.__new__, self.row), zip(*columns, strict=False)))
+
+    def renumbered(self, rows: Sequence[R], maps: Mapping[Ref, Callable[[int], int]]) -> list[R]:
+        """Return the rows with the numbers of each kind in `maps` passed through its function."""
+        return self.from_columns(
+            map(maps[column.ref], values) if column.ref and column.ref in maps else values
+            for column, values in zip(self.columns, zip(*rows, strict=True), strict=False)
+        )
+
+
+Tables = Mapping[Table[Any], Sequence[Any]]
+"""The rows that each table has for one interval. A table with no rows may be left out."""
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """Return a function that takes those items from a row, as a tuple however few they are."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return lambda row: tuple([row[at] for at in positions])
+
+
+class Aggregate(Generic[R]):
+    """Merges the rows of one table that agree in some key columns. The other keys become blank."""
+
+    def __init__(self, table: Table[R], keys: Collection[str] | None = None) -> None:
+        """`keys` names the columns that keep rows apart. By default, all key columns do."""
+        columns = table.columns
+        keys = [column.name for column in columns] if keys is None else keys
+        kept = [at for at, column in enumerate(columns) if column.is_key and column.name in keys]
+        merged = [at for at, column in enumerate(columns) if not column.is_key]
+        blank = [at for at in range(len(columns)) if at not in (*kept, *merged)]
+        self._table, self._key, self._values = table, picker(kept), picker(merged)
+        self._merges = [max if columns[at].merge is Merge.MAX else operator.add for at in merged]
+        self._blanks = tuple(columns[at].blank for at in blank)
+        self._in_order = picker([(*kept, *merged, *blank).index(at) for at in range(len(columns))])
+        self._has_histogram = any(column.merge is Merge.HISTOGRAM for column in columns)
+        self._groups: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+        self._full: list[tuple[tuple[Any, ...], tuple[Any, ...]]] = []
+
+    def add(self, rows: Sequence[R]) -> "Aggregate[R]":
+        """Merge these rows in. A group whose histogram could overflow goes on in a second row."""
+        groups, merges, call = self._groups, self._merges, operator.call
+        for key, values in zip(map(self._key, rows), map(self._values, rows), strict=True):
+            if (known := groups.get(key)) is None:
+                groups[key] = values
+            elif self._has_histogram and known[0] + values[0] > _MOST_IN_A_BUCKET:
+                self._full.append((key, known))
+                groups[key] = values
+            else:
+                groups[key] = tuple(map(call, merges, known, values))
+        return self
+
+    def rows(self) -> list[R]:
+        groups = (*self._full, *self._groups.items())
+        make, blanks = partial(tuple.__new__, self._table.row), self._blanks
+        return [make(self._in_order(key + values + blanks)) for key, values in groups]

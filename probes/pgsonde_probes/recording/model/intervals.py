@@ -1,0 +1,235 @@
+"""One interval of collection. Times named time_ns, start_ns and end_ns count from a run's start."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from .declarations import TABLES, R, Ref, Table, Tables
+from .header import CacheState, ObjectKey
+from .pages import PAGE_EVENT, DataCache, MemoryHeadroom
+from .polls import Poll
+from .readings import Connections, Growth, Sleep
+from .tables import WAIT_SAMPLES, WAITS, Frame, Wait, WaitSample
+
+MAX_INTERVAL_EVENTS = 1 << 19
+CONTEXT_NONE, CONTEXT_OVER_BUDGET = 0, 1
+
+COLUMNS = {
+    "step_us": "i",
+    "latency_ns": "Q",
+    "page": "Q",
+    "slot": "I",
+    "pid": "I",
+    "op": "B",
+    "context": "Q",
+}
+"""The array type code of each column of SLRU events. docs/recording.md says what they mean."""
+BLOB_WIDTHS = {name: struct.calcsize(code) for name, code in COLUMNS.items()}
+BLOB_WIDTHS |= {"lookups": 8, "pages": PAGE_EVENT.size}
+"""The size of one element of a blob, by the last word of the blob's name."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """A statement, with the session that ran it. The query is empty outside a statement."""
+
+    query: str
+    query_id: int | None
+    database: int
+    role: int
+    application: str
+    backend_type: str
+    client_address: str | None = None
+    """Only the context of a process's CPU time has this, so that it doesn't split a statement."""
+
+
+@dataclass(frozen=True)
+class Counts:
+    """One cache's traced reads and writes, their time, and the events that were lost."""
+
+    reads: int = 0
+    writes: int = 0
+    read_ns: int = 0
+    write_ns: int = 0
+    lost: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(
+            self.reads + other.reads,
+            self.writes + other.writes,
+            self.read_ns + other.read_ns,
+            self.write_ns + other.write_ns,
+            self.lost + other.lost,
+        )
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """A transaction with more subtransactions than its cache of 64. A prepared one has PID 0."""
+
+    pid: int
+    xid: int
+
+
+@dataclass(frozen=True)
+class OverflowEvent:
+    """The moment at which a subtransaction cache overflowed, from a patched server's probe."""
+
+    time_ns: int
+    pid: int
+    xid: int
+    context: int
+
+
+@dataclass(frozen=True)
+class Lookups:
+    """One cache's hits, reads and new pages in one interval of a recording with --hits."""
+
+    total: int
+    stored: int
+    """The lookups that are in the blob. A hit on the page that was used last is not."""
+    lost: int
+
+
+@dataclass(frozen=True)
+class Counters:
+    """What shared memory and /proc showed at the end of an interval."""
+
+    overflows: tuple[Overflow, ...] = ()
+    next_multixact: int | None = None
+    next_member: int | None = None
+    oldest_member: int | None = None
+    overflow_events: tuple[OverflowEvent, ...] = ()
+    """The interval's first few overflows, and those whose transactions are still running."""
+    serializable_xmin: int | None = None
+    """The xmin of the oldest serializable transaction."""
+    conflicts: tuple[int, int] | None = None
+    """The use and the size of the pool of serializable conflicts, while that xmin stands still."""
+    statement_purges: int | None = None
+    """How often pg_stat_statements has dropped its least used entries."""
+    connections: Connections | None = None
+    """The server's connections, if they leave no room for pgsonde's own."""
+    growths: tuple[Growth, ...] = ()
+    """The few processes whose memory grows fastest, as of the last check."""
+    sleeps: tuple[Sleep, ...] = ()
+    """A few processes that sleep with no wait event, while much time goes to such sleeps."""
+    data_cache: DataCache | None = None
+    """The state of shared_buffers, if its reads were traced throughout the interval."""
+    room: MemoryHeadroom | None = None
+    """The memory that the server could still take. Only some sampled intervals have it."""
+    caches: Mapping[str, CacheState] = field(default_factory=dict)
+    """The present state of each SLRU cache that has been resized since the run began."""
+    resizing: tuple[str, ...] = ()
+    """The caches that were being resized in this interval. Only they list their cached pages."""
+    last_listeners: tuple[int, ...] = ()
+    """From PostgreSQL 19, the PIDs of the listeners furthest behind a long NOTIFY queue."""
+
+
+@dataclass(frozen=True)
+class Interval:
+    """About one second of collection, or a history's rollup of many seconds."""
+
+    start_ns: int
+    end_ns: int
+    counts: Mapping[str, Counts]
+    """The traced I/O of each SLRU cache that had any."""
+    counters: Counters = Counters()
+    lost_rows: int = 0
+    """The waits and other events that the kernel had no room to count."""
+    number: int = 0
+    lookups: Mapping[str, Lookups] = field(default_factory=dict)
+    shed: tuple[str, ...] = ()
+    """What the safety valve kept from being traced: slru_io, or some of the header's features."""
+    sampled: bool = False
+    """Whether the exact probes were detached. Ask Recording.coverage() what that left out."""
+    summed: bool = False
+    """Whether this is a rollup. A rollup's sampled and exact parts are in no true order."""
+    tables: Tables = field(default_factory=dict, compare=False, repr=False)
+    """The rows of each table. In a stored recording, they are read when they are asked for."""
+    blobs: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
+    """Packed little-endian arrays of single events, by name.
+
+    "CACHE COLUMN" is one of the COLUMNS of an SLRU cache's reads and writes. "CACHE lookups" has
+    page * 4, plus 1 for a read or 2 for a new page. "pages" has PAGE_EVENTs.
+    """
+
+    def rows(self, table: Table[R]) -> Sequence[R]:
+        """Return the rows that a table has for this interval."""
+        return self.tables.get(table, ())
+
+    def waits(self) -> list[Wait | WaitSample]:
+        """Return the rows of waits, whether they were counted or sampled."""
+        return [*self.rows(WAITS), *self.rows(WAIT_SAMPLES)]
+
+    def context_ids(self) -> set[int]:
+        """Return the ID of every context that the interval refers to."""
+        ids = {event.context for event in self.counters.overflow_events}
+        return ids.union(*(t.values(self.rows(t), Ref.CONTEXT) for t in TABLES.values()))
+
+    @property
+    def ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+    @property
+    def lost_events(self) -> int:
+        """The number of events of any kind that were lost."""
+        lost_lookups = sum(lookups.lost for lookups in self.lookups.values())
+        lost_pages = self.counters.data_cache.lost if self.counters.data_cache else 0
+        lost_slru = sum(counts.lost for counts in self.counts.values())
+        return self.lost_rows + lost_lookups + lost_pages + lost_slru
+
+    @property
+    def data_reads(self) -> int:
+        """The number of traced reads into shared_buffers."""
+        return self.counters.data_cache.reads if self.counters.data_cache else 0
+
+
+@dataclass(frozen=True)
+class Note:
+    """A sentence on something that the recording lacks, or that ended it."""
+
+    time_ns: int
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class WaitEvent:
+    """One finished wait or hold, as `pgsonde trace` prints it. Recordings have only the totals."""
+
+    time_ns: int
+    xid: int
+    row: Wait
+    is_hold: bool = False
+
+
+@dataclass(frozen=True)
+class Tick:
+    """One interval, with everything else that the collector learnt during it."""
+
+    interval: Interval
+    polls: Sequence[Poll] = ()
+    notes: Sequence[Note] = ()
+    contexts: Mapping[int, Context] = field(default_factory=dict)
+    names: Mapping[ObjectKey, str] = field(default_factory=dict)
+    frames: Mapping[int, Frame] = field(default_factory=dict)
+    """The stack frames that no earlier tick of the run had."""
+    wait_events: Sequence[WaitEvent] = ()
+    cost_seconds: Mapping[str, float] = field(default_factory=dict)
+    """The CPU time of each part of pgsonde, under a safety valve. It is not stored."""
+
+    def earlier(self, ns: int) -> "Tick":
+        """Return this tick with `ns` subtracted from every timestamp."""
+        interval, counters = self.interval, self.interval.counters
+        overflows = tuple(replace(e, time_ns=e.time_ns - ns) for e in counters.overflow_events)
+        return replace(
+            self,
+            interval=replace(
+                interval,
+                start_ns=interval.start_ns - ns,
+                end_ns=interval.end_ns - ns,
+                counters=replace(counters, overflow_events=overflows),
+            ),
+            polls=[replace(poll, time_ns=poll.time_ns - ns) for poll in self.polls],
+            notes=[replace(note, time_ns=max(0, note.time_ns - ns)) for note in self.notes],
+        )

@@ -1,0 +1,7 @@
+"""The declared tables, and the datasets that have coverage but no rows of their own."""
+
+from .activity import *
+from .caches import *
+from .decoding import *
+from .server import *
+from .stacks import *

@@ -1,0 +1,172 @@
+"""The tables that say where the server's processes spent their time."""
+
+from typing import Annotated, NamedTuple
+
+from ..declarations import (
+    ClientId,
+    ContextId,
+    DatabaseOid,
+    Dataset,
+    Histogram,
+    KernelRows,
+    Merge,
+    Method,
+    Pid,
+    Ref,
+    Sum,
+    Table,
+    WaitEventId,
+)
+
+LONG_WAIT_NS = 100_000_000
+LOCK_MODES = tuple(
+    f"{mode}Lock"
+    for mode in (
+        *("No", "AccessShare", "RowShare", "RowExclusive", "ShareUpdateExclusive", "Share"),
+        *("ShareRowExclusive", "Exclusive", "AccessExclusive"),
+    )
+)
+_LOCK_FIELDS = {"lock_database": "database", "relation": "object", "lock_mode": "mode"}
+
+
+class Wait(NamedTuple):
+    """The counted waits of one process, in one statement, for one wait event and lock."""
+
+    context: ContextId
+    pid: Pid
+    event: WaitEventId
+    lock_database: DatabaseOid
+    relation: Annotated[int, Ref.RELATION]
+    """The locked relation or, for Lock:object, the catalog of the locked object."""
+    lock_mode: Annotated[int, LOCK_MODES]
+    slow_path_locks: int
+    """For LWLock:LockManager, the process's relation locks that did not fit on its fast path."""
+    blocker: Pid
+    """The process that released the lock, if the wait took 10 ms or more."""
+    client: ClientId
+    times: Sum
+    """The number of waits that began."""
+    ns: Sum
+    """The time asleep."""
+    histogram: Histogram
+    """The lengths of the waits that ended."""
+
+
+WAITS = Table("waits", Wait, KernelRows("WAIT", 0, _LOCK_FIELDS), feature="waits")
+
+
+class ProcessCpu(NamedTuple):
+    """The CPU time of one process. Its context has no statement."""
+
+    context: ContextId
+    pid: Pid
+    client: Annotated[int, Ref.CLIENT, Merge.DETAIL]
+    samples: Sum
+    """In --mode sql, the number of samples that the time is estimated from."""
+    ns: Sum
+    queued_ns: Sum
+    """The time that the process waited for a CPU."""
+
+
+PROCESS_CPU = Table(
+    "process_cpu",
+    ProcessCpu,
+    KernelRows("CPU", 1, {"client": "blocker", "samples": "times", "queued_ns": "extra"}),
+    feature="waits",
+    needs_host=False,
+    when_sampling=Method.COUNTED,
+)
+
+
+class Hold(NamedTuple):
+    """The holds of an LWLock that made another process sleep."""
+
+    context: ContextId
+    pid: Pid
+    event: WaitEventId
+    times: Sum
+    ns: Sum
+    histogram: Histogram
+
+
+LWLOCK_HOLDS = Table("lwlock_holds", Hold, KernelRows("HOLD", 5))
+
+
+class CpuSample(NamedTuple):
+    """The samples that found a statement on a CPU, or in the queue for one."""
+
+    context: ContextId
+    event: WaitEventId
+    """The wait event that the process was in although it was running, or 0."""
+    client: ClientId
+    samples: Sum
+    ns: Sum
+    """The time that the samples stand for."""
+    long_ns: Sum
+    """The part of the time in which the process's statements took 1 ms or more each."""
+
+
+_SAMPLE_FIELDS = {"client": "blocker", "samples": "times", "long_ns": "extra"}
+# SQL shows only that a process is in no wait event. --mode sql stores that as on a CPU.
+CPU_SAMPLES = Table(
+    "cpu_samples",
+    CpuSample,
+    KernelRows("ON_CPU", 17, _SAMPLE_FIELDS),
+    feature="query_cpu",
+    needs_host=False,
+    when_tracing=Method.SAMPLED,
+    when_sampling=Method.SAMPLED,
+    shed_with=("waits",),
+)
+QUEUE_SAMPLES = Table(
+    "queue_samples",
+    CpuSample,
+    KernelRows("QUEUED", 18, _SAMPLE_FIELDS),
+    feature="query_cpu",
+    when_tracing=Method.SAMPLED,
+    when_sampling=Method.SAMPLED,
+    shed_with=("waits",),
+)
+
+
+class WaitSample(NamedTuple):
+    """The samples that found one process asleep, in one statement, for one wait event and lock."""
+
+    context: ContextId
+    pid: Pid
+    event: WaitEventId
+    lock_database: DatabaseOid
+    relation: Annotated[int, Ref.RELATION]
+    """The locked relation or, for Lock:object, the catalog of the locked object."""
+    lock_mode: Annotated[int, LOCK_MODES]
+    client: ClientId
+    samples: Sum
+    ns: Sum
+    """The time that the samples stand for."""
+    long_ns: Sum
+    """The part of the time in which the wait had already lasted LONG_WAIT_NS."""
+
+
+WAIT_SAMPLES = Table(
+    "wait_samples",
+    WaitSample,
+    KernelRows("ASLEEP", 19, _LOCK_FIELDS | _SAMPLE_FIELDS),
+    feature="waits",
+    needs_host=False,
+    when_tracing=None,
+    when_sampling=Method.SAMPLED,
+)
+SAMPLE_TABLES = (CPU_SAMPLES, QUEUE_SAMPLES, WAIT_SAMPLES)
+
+WAIT_TIME = Dataset("wait_time", feature="waits", needs_host=False, when_sampling=Method.SAMPLED)
+"""The time in each wait event: from WAITS where they were counted, else from WAIT_SAMPLES."""
+CPU_TIME = Dataset("cpu_time", when_sampling=Method.COUNTED)
+"""Time on a CPU, as distinct from time in its queue and from sleeps that have no wait event."""
+STATEMENTS = Dataset(
+    "statements", feature="queries", needs_host=False, when_sampling=Method.SAMPLED
+)
+"""The statement, role, database and application that a row's context stands for."""
+PROCESSES = Dataset("processes", needs_host=False, when_sampling=Method.COUNTED, rolled_up=False)
+"""The PIDs in rows, and so any figure for a single process or a chain of locks."""
+EXACT_PROBES = Dataset("exact_probes")
+"""Whatever the exact probes count. It is missing while pgsonde only samples."""

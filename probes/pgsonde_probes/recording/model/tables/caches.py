@@ -1,0 +1,131 @@
+"""The tables on the server's caches: SLRUs, shared_buffers, temp_buffers and visibility."""
+
+from typing import Annotated, NamedTuple
+
+from ..caches import ALL_CACHES
+from ..declarations import (
+    ClientId,
+    ContextId,
+    DatabaseOid,
+    Dataset,
+    Histogram,
+    KernelRows,
+    Max,
+    Pid,
+    Ref,
+    Sum,
+    Table,
+)
+
+CACHE_NAMES = tuple(ALL_CACHES)
+CacheId = Annotated[int, CACHE_NAMES]
+
+
+class SlruIo(NamedTuple):
+    """The reads or the writes of one SLRU cache, by one process in one statement."""
+
+    context: ContextId
+    pid: Pid
+    cache: CacheId
+    client: ClientId
+    times: Sum
+    ns: Sum
+    histogram: Histogram
+
+
+SLRU_READS = Table(
+    "slru_reads", SlruIo, KernelRows("SLRU_READ", 2, {"cache": "event"}), shed_with=("slru_io",)
+)
+SLRU_WRITES = Table(
+    "slru_writes", SlruIo, KernelRows("SLRU_WRITE", 3, {"cache": "event"}), shed_with=("slru_io",)
+)
+SLRU_EVENTS = Dataset("slru_events", shed_with=("slru_io",), rolled_up=False)
+"""Each single read and write of an SLRU page, which sizing replays."""
+SLRU_LOOKUPS = Dataset("slru_lookups", feature="hits", rolled_up=False)
+"""Each single use of an SLRU page, hits included."""
+
+
+class CsnLookup(NamedTuple):
+    """A patched standby's visibility checks that had to read pg_csnlog."""
+
+    context: ContextId
+    pid: Pid
+    times: Sum
+    widest_snapshot_xids: Max
+
+
+CSN_LOOKUPS = Table(
+    "csn_lookups",
+    CsnLookup,
+    KernelRows("CSN_LOOKUPS", 15, {"widest_snapshot_xids": "extra"}),
+    feature="csn_lookups",
+)
+
+
+class CsnEviction(NamedTuple):
+    """The evictions from a patched standby's visibility cache."""
+
+    context: ContextId
+    pid: Pid
+    cache_size_kb: int
+    """The session's csn_cache_size, or 0 if that was not the cause."""
+    times: Sum
+    widest_snapshot_xids: Max
+
+
+CSN_EVICTIONS = Table(
+    "csn_evictions",
+    CsnEviction,
+    KernelRows("CSN_EVICTIONS", 16, {"cache_size_kb": "object", "widest_snapshot_xids": "extra"}),
+    feature="csn_evictions",
+)
+
+
+class DataRead(NamedTuple):
+    """A sample of the pages that one statement read from one relation into shared_buffers."""
+
+    context: ContextId
+    sample_shift: int
+    """One page in 2 to the power of this was sampled."""
+    file_database: DatabaseOid
+    file: Annotated[int, Ref.FILE]
+    samples: Sum
+    relation_pages: Max
+    """The relation's size, up to the end of the last of its files that was read."""
+
+
+_READ_FIELDS = {"sample_shift": "event", "samples": "times"}
+_FILE_FIELDS = {"file_database": "database", "file": "object", "relation_pages": "extra"}
+DATA_READS = Table(
+    "data_reads",
+    DataRead,
+    KernelRows("DATA_READS", 20, _READ_FIELDS | _FILE_FIELDS),
+    feature="data_reads",
+    shed_with=("slru_io",),
+)
+
+
+class TempRead(NamedTuple):
+    """A sample of the pages that one session read from its temporary tables."""
+
+    context: ContextId
+    pid: Pid
+    sample_shift: int
+    """One page in 2 to the power of this was sampled."""
+    temp_buffers: int
+    samples: Sum
+    file_pages: Max
+    """The size of the files that the session reads or writes."""
+
+
+TEMP_READS = Table(
+    "temp_reads",
+    TempRead,
+    KernelRows("TEMP_READS", 21, _READ_FIELDS | {"temp_buffers": "object", "file_pages": "extra"}),
+    feature="data_reads",
+    shed_with=("slru_io",),
+)
+PAGE_EVENTS = Dataset(
+    "page_events", feature="data_reads", shed_with=("slru_io", "waits"), rolled_up=False
+)
+"""The reads and evictions of a sample of the pages in shared_buffers, which sizing replays."""

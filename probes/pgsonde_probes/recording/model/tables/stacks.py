@@ -1,0 +1,74 @@
+"""Call stacks: a tree of named frames, and a table of weights for each kind of flame graph."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import Annotated, Any, NamedTuple
+
+from ..declarations import ContextId, Method, Pid, Ref, Sum, Table, WaitEventId
+from .caches import CACHE_NAMES
+
+MAX_FRAMES = 600_000
+KERNEL_SUFFIX = "_[k]"
+INCOMPLETE = "[incomplete]"
+"""The name that stands for the outer frames of a stack that could not be followed to its end."""
+
+
+class StackKind(IntEnum):
+    """When a stack is taken, and so what its weight is."""
+
+    CPU = 0
+    """On a timer. The weight is a number of samples."""
+    OFFCPU = 1
+    """When a process goes to sleep. The weight is the nanoseconds asleep."""
+    SLRU = 2
+    """When an SLRU page is read. The weight is a number of reads."""
+
+    @property
+    def feature(self) -> str:
+        """The name of this kind among a header's features, which is also its table's name."""
+        return f"{self.name.lower()}_stacks"
+
+
+class Frame(NamedTuple):
+    """A node in the tree of calls."""
+
+    caller: int
+    """The calling frame's number, which is lower. With 0, the name is that of a backend type."""
+    name: str
+
+
+class StackWeight(NamedTuple):
+    """The weight of the stacks that end in one frame, for one statement and process."""
+
+    frame: Annotated[int, Ref.FRAME]
+    context: ContextId
+    pid: Pid
+    event: WaitEventId
+    """The wait event of an off-CPU stack."""
+    cache: Annotated[int | None, CACHE_NAMES]
+    """The cache of an SLRU stack."""
+    weight: Sum
+
+
+STACKS = {
+    kind: Table(
+        kind.feature,
+        StackWeight,
+        feature=kind.feature,
+        when_tracing=Method.SAMPLED if kind is StackKind.CPU else Method.COUNTED,
+        when_sampling=Method.SAMPLED if kind is StackKind.CPU else None,
+        rolled_up=False,
+    )
+    for kind in StackKind
+}
+
+
+def stack_tables(weights: Iterable[Sequence[int]]) -> dict[Table[Any], list[StackWeight]]:
+    """Return the tables for tuples of a frame, context, PID, event or cache, kind and weight."""
+    tables = defaultdict(list)
+    for frame, context, pid, detail, kind, weight in weights:
+        event, cache = (0, detail) if kind == StackKind.SLRU else (detail, None)
+        row = StackWeight(frame, context, pid, event, cache, weight)
+        tables[STACKS[StackKind(kind)]].append(row)
+    return dict(tables)

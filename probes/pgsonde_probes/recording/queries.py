@@ -1,0 +1,192 @@
+"""Queries on the declared tables of one or more servers, with names in place of stored numbers."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from .model import (
+    CONTEXT_OVER_BUDGET,
+    TABLES,
+    Column,
+    Merge,
+    Recording,
+    RecordingError,
+    Ref,
+    Status,
+    Table,
+    buckets,
+    client_name,
+)
+
+__all__ = [
+    "OTHER_STATEMENTS",
+    "QueryResult",
+    "StatementKey",
+    "identify",
+    "named_columns",
+    "named_rows",
+    "query",
+]
+
+OTHER_STATEMENTS = "(other statements: too many distinct ones to keep)"
+_PLACE_COLUMNS = {"server": str, "time": float, "seconds": float}
+_CONTEXT_COLUMNS = {
+    "query": str,
+    "database": str,
+    "role": str,
+    "application": str,
+    "backend_type": str,
+    "query_id": int,
+}
+
+
+class StatementKey(NamedTuple):
+    """A statement and who ran it. A field is None if it is unknown or doesn't apply."""
+
+    text: str | None = None
+    database: str | None = None
+    role: str | None = None
+    application: str | None = None
+    backend_type: str | None = None
+
+
+def identify(recording: Recording, context_id: int) -> tuple[StatementKey, int | None]:
+    """Return the statement that a row's context stands for, and its query ID."""
+    if context_id == CONTEXT_OVER_BUDGET:
+        return StatementKey(OTHER_STATEMENTS), None
+    if (context := recording.contexts.get(context_id)) is None:
+        return StatementKey(), None
+    key = StatementKey(
+        context.query or None,
+        recording.name("database", context.database),
+        recording.name("role", context.role),
+        context.application or None,
+        context.backend_type,
+    )
+    return key, context.query_id
+
+
+def named_columns(table: Table[Any]) -> dict[str, Any]:
+    """Return the name and the type of each column of named_rows(). Any value can be None.
+
+    `time` is the start of the row's interval in seconds since 1970, and `seconds` its length.
+    """
+    columns: dict[str, Any] = dict(_PLACE_COLUMNS)
+    for column in table.columns:
+        if column.ref is Ref.CONTEXT:
+            columns |= _CONTEXT_COLUMNS
+        elif column.merge is Merge.HISTOGRAM:
+            columns[column.name] = list[int]
+        else:
+            columns[column.name] = str if column.ref or column.labels else column.type
+    return columns
+
+
+def _namer(recording: Recording, table: Table[Any], column: Column) -> Callable[[Any], Any]:
+    """Return the function that gives a row's value of a column, as a user would read it."""
+    at, database_at = table.columns.index(column), table.position(Ref.DATABASE)
+    frames, labels = cache(recording.frames), dict(enumerate(column.labels))
+
+    def relation(row: Any) -> str | None:
+        kind = "file" if column.ref is Ref.FILE else "relation"
+        event_at = table.position(Ref.WAIT_EVENT)
+        # The catalog of a locked object is named without a database.
+        is_catalog = event_at and recording.header.wait_name(row[event_at]) == "Lock:object"
+        database = 0 if database_at is None or is_catalog else row[database_at]
+        return recording.name(kind, row[at], database)
+
+    def stack(number: int) -> str:
+        names = []
+        while frame := frames().get(number):
+            number = frame.caller
+            names.append(frame.name)
+        return ";".join(reversed(names))
+
+    by_ref: dict[Ref | None, Callable[[Any], Any]] = {
+        Ref.WAIT_EVENT: lambda event: recording.header.wait_name(event) if event else None,
+        Ref.CLIENT: lambda number: client_name(number, recording.names),
+        Ref.DATABASE: lambda oid: recording.name("database", oid),
+        Ref.SLOT: lambda number: recording.name("slot", number),
+        Ref.FRAME: stack,
+    }
+    if column.ref in (Ref.RELATION, Ref.FILE):
+        return relation
+    if column.merge is Merge.HISTOGRAM:
+        return lambda row: list(buckets(row[at]))
+    if column.ref or labels:
+        name = cache(by_ref.get(column.ref, labels.get))
+        return lambda row: name(row[at])
+    return (lambda row: row[at] or None) if column.merge is Merge.DETAIL else (lambda row: row[at])
+
+
+def named_rows(recording: Recording, table: Table[Any]) -> Iterator[tuple[Any, ...]]:
+    """Yield a table's rows in each interval of a recording, with the columns of named_columns()."""
+    at = table.position(Ref.CONTEXT)
+    namers = [_namer(recording, table, c) for c in table.columns if c.ref is not Ref.CONTEXT]
+    statement = cache(lambda context: (*(found := identify(recording, context))[0], found[1]))
+    for interval in recording.intervals:
+        place = recording.header.server, recording.time(interval.start_ns), interval.ns / 1e9
+        for row in interval.rows(table):
+            values = [name(row) for name in namers]
+            if at is not None:
+                values[at:at] = statement(row[at])
+            yield *place, *values
+
+
+@dataclass(frozen=True)
+class QueryResult:
+    """The rows that a query found, and how well each server's recordings cover the table."""
+
+    rows: list[dict[str, Any]]
+    coverage: Mapping[str, Mapping[str, float]]
+    """For each server, the seconds with each status: counted, sampled, or why data is missing."""
+
+
+def _merge(merge: Merge, first: Any, second: Any) -> Any:
+    if merge is Merge.HISTOGRAM:
+        return [a + b for a, b in zip(first, second, strict=True)]
+    return max(first, second) if merge is Merge.MAX else first + second
+
+
+def query(
+    recordings: Recording | Iterable[Recording],
+    table: str,
+    by: Sequence[str] = (),
+    where: Mapping[str, object] | None = None,
+) -> QueryResult:
+    """Add up a table's rows in one or more recordings, for each value of the columns in `by`.
+
+    `where` keeps only the rows that have those values. Both can name `server`, `time`, and any of
+    the table's key columns. Raise RecordingError for a table or a column that doesn't exist.
+    """
+    if not (declared := TABLES.get(table)):
+        raise RecordingError(f"there is no table {table!r}; the tables are {', '.join(TABLES)}")
+    measures = {column.name: column.merge for column in declared.columns if not column.is_key}
+    names, where = list(named_columns(declared)), where or {}
+    keys = [name for name in names if name not in measures]
+    if unknown := [name for name in (*by, *where) if name not in keys]:
+        raise RecordingError(f"{table} has no key {unknown[0]!r}; its keys are {', '.join(keys)}")
+
+    groups: dict[tuple[Any, ...], dict[str, Any]] = {}
+    covered: dict[str, Counter[Status]] = {}
+    for recording in [recordings] if isinstance(recordings, Recording) else recordings:
+        covered.setdefault(recording.header.server, Counter()).update(
+            recording.coverage(declared).ns
+        )
+        for values in named_rows(recording, declared):
+            row = dict(zip(names, values, strict=True))
+            if any(row[name] != wanted for name, wanted in where.items()):
+                continue
+            if known := groups.get(key := tuple(row[name] for name in by)):
+                known |= {
+                    name: _merge(how, known[name], row[name]) for name, how in measures.items()
+                }
+            else:
+                groups[key] = {name: row[name] for name in (*by, *measures)}
+    coverage = {
+        server: {str(status): ns / 1e9 for status, ns in counts.items()}
+        for server, counts in covered.items()
+    }
+    return QueryResult(list(groups.values()), coverage)

@@ -1,0 +1,96 @@
+"""Replays the recordings and histories in tests/data/replays through today's advice.
+
+After a deliberate change of the advice, run: python -m tests.helpers.replays [NAME...]
+That prints what has changed, and stores the new advice as the expected one.
+"""
+
+import json
+import lzma
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from pgsonde_cli.views.advice_json import advice_json
+
+from pgsonde_probes.recording import open_recording
+from pgsonde_tuner import advise
+from tests.helpers.support import ROOT
+
+FOLDER = ROOT / "tests/data/replays"
+NAMES = sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob("*.tar.xz"))
+# Sentences may be rewritten. A finding's `statements` and a change's `statement` are SQL.
+_PROSE = {"notes", "summary", "action", "reason", "text", "meaning", "step", "then"}
+# In these lists, the order of entries that tie is that of the kernel's rows, which is arbitrary.
+_RANKED = (".attribution.", ".queries", ".backends")
+_IDENTIFYING = (
+    "name",
+    "pid",
+    "query",
+    "query_id",
+    "database",
+    "role",
+    "application",
+    "backend_type",
+)
+
+
+def unpack(name, folder):
+    """Return the paths of a workload's recordings and of its history."""
+    with tarfile.open(FOLDER / f"{name}.tar.xz") as archive:
+        archive.extractall(folder)
+    return sorted(Path(folder).iterdir())
+
+
+def replay(paths):
+    """Return each source's advice as JSON, by the source's name."""
+    result = {}
+    for path in paths:
+        with open_recording(path) as recording:
+            result[path.stem] = json.loads(json.dumps(advice_json(advise(recording))))
+    return result
+
+
+def expected(name):
+    return json.loads(lzma.decompress((FOLDER / f"{name}.json.xz").read_bytes()))
+
+
+def _identity(entry):
+    return [str(entry.get(key)) for key in _IDENTIFYING], json.dumps(entry)
+
+
+def differences(then, now, where=""):
+    """Yield a sentence for each value that is not as it was. New keys and new wording are none."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key, value in then.items():
+            if key not in now:
+                yield f"{where}.{key} is gone"
+            elif key not in _PROSE:
+                yield from differences(value, now[key], f"{where}.{key}")
+            elif bool(value) != bool(now[key]) or (key == "notes" and len(value) != len(now[key])):
+                yield f"{where}.{key} was {value!r} and is {now[key]!r}"
+    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        if any(part in where for part in _RANKED) and all(isinstance(x, dict) for x in then):
+            then, now = sorted(then, key=_identity), sorted(now, key=_identity)
+        for number, pair in enumerate(zip(then, now, strict=True)):
+            yield from differences(*pair, f"{where}[{number}]")
+    elif isinstance(then, float) and isinstance(now, int | float):
+        if abs(now - then) > min(1e-3, 1e-6 * abs(then)) + 1e-12:
+            yield f"{where} was {then!r} and is {now!r}"
+    elif now != then:
+        yield f"{where} was {then!r:.200} and is {now!r:.200}"
+
+
+def main(names):
+    for name in names or NAMES:
+        with tempfile.TemporaryDirectory() as folder:
+            now = replay(unpack(name, folder))
+        if (path := FOLDER / f"{name}.json.xz").exists():
+            if not (changes := list(differences(expected(name), now, name))):
+                continue
+            print(*changes, sep="\n")
+        path.write_bytes(lzma.compress(json.dumps(now).encode()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

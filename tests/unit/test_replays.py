@@ -1,0 +1,35 @@
+"""Real recordings of every incident and of healthy loads, in every mode, give their advice."""
+
+import pytest
+
+from pgsonde_tuner.findings import ABOUT
+from tests.helpers import replays
+
+HEALTHY = ["idle", "pgbench", "pgbench-select", "blips"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", replays.NAMES)
+def test_the_advice_is_as_expected(tmp_path, name):
+    now = replays.replay(replays.unpack(name, tmp_path))
+    assert list(now) == ["auto", "exact", "history", "sample", "sql"]
+    assert "\n".join(replays.differences(replays.expected(name), now)) == ""
+
+
+def test_every_kind_is_the_first_finding_of_some_recording():
+    findings = (replays.expected(name)["exact"]["findings"] for name in replays.NAMES)
+    assert {each[0]["kind"] for each in findings if each} == set(ABOUT)
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_load_gets_no_warning(name):
+    for advice in replays.expected(name).values():
+        assert {finding["severity"] for finding in advice["findings"]} <= {"info"}
+        assert not advice["changes"]
+
+
+def test_a_changed_figure_is_noticed_and_new_wording_is_not():
+    then = {"start": 1.8e9, "seconds": 2.0, "summary": "Old words."}
+    assert not list(replays.differences(then, then | {"summary": "New words.", "more": 1}))
+    for change in ({"start": 1.8e9 + 1}, {"seconds": 2.001}, {"summary": ""}):
+        assert list(replays.differences(then, then | change))

@@ -11,9 +11,9 @@ def shares(path: Path) -> dict[str, dict[str, float]]:
     with open_recording(path) as recording:
         activity = advise(recording).activity
     queries = Counter[str]()
-    for who, usage in activity.queries.items():
-        queries[who.text or ""] += round(usage.seconds * 1e9)
-    states = Counter({event: tally.ns for event, tally in activity.total.waits.items()})
+    for key, usage in activity.queries.items():
+        queries[key.text or ""] += round(usage.seconds * 1e9)
+    states = Counter({event: timing.ns for event, timing in activity.total.waits.items()})
     states.update(cpu=activity.total.cpu_ns, queued=activity.total.queued_ns)
     return {
         group: {name: ns / times.total() for name, ns in times.items()}

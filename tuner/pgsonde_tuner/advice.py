@@ -6,8 +6,8 @@ from typing import Literal, TypeVar, cast
 
 from pgsonde_probes.recording.model import Cache, Counts, Header, Run, Transaction
 
-from .activity.causes import TracedOverflow
 from .activity.locks import Blockage
+from .activity.patch_probes import TracedOverflow
 from .activity.slots import SlotReport
 from .activity.summary import Activity, StatementKey
 from .activity.visibility import VisibilityReport

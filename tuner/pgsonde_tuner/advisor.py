@@ -11,8 +11,8 @@ from pgsonde_probes.recording.model import (
 )
 
 from .activity import rates
-from .activity.causes import overflows
 from .activity.locks import blockages
+from .activity.patch_probes import overflows
 from .activity.slots import SlotReport
 from .activity.summary import Activity, StatementKey
 from .advice import Advice, CacheAdvice, Change, Finding, Verdict
@@ -109,8 +109,8 @@ def _calls(recording: Recording, activity: Activity) -> dict[StatementKey, tuple
     polls = [poll for poll in recording.polls if poll.statements]
     listed = {use.query_id for poll in polls for use in poll.statements}
     return {
-        who: counted
-        for who, usage in activity.queries.items()
+        key: counted
+        for key, usage in activity.queries.items()
         if usage.query_ids & listed and (counted := rates.calls(polls, usage.query_ids))
     }
 

@@ -23,11 +23,11 @@ _STARVED_QUEUE, _STARVED_TIMES = 0.5, 3
 def _active_seconds(activity: Activity, tells_cpu: bool) -> dict[str, float]:
     """Return the active time by state. CPU time inside a wait event counts for that event."""
     total = activity.total
-    ns = {event: tally.ns for event, tally in total.waits.items()}
-    inside = sum(tally.ns for tally in total.busy.values())
+    ns = {event: timing.ns for event, timing in total.waits.items()}
+    inside = sum(timing.ns for timing in total.busy.values())
     scale = min(1.0, total.cpu_ns / inside) if inside else 0.0
-    for event, tally in total.busy.items():
-        ns[event] = ns.get(event, 0) + round(tally.ns * scale)
+    for event, timing in total.busy.items():
+        ns[event] = ns.get(event, 0) + round(timing.ns * scale)
     ns |= {CPU: max(0, total.cpu_ns - inside), QUEUED: total.queued_ns}
     if not tells_cpu:
         ns[RUNNING] = ns.pop(CPU) + ns.pop(QUEUED)

@@ -16,7 +16,7 @@ from pgsonde_probes.recording.model import ALL_CACHES, Recording, Tick
 from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner import words
 from pgsonde_tuner.activity.slots import slot_reports
-from pgsonde_tuner.activity.summary import Tally, summarise
+from pgsonde_tuner.activity.summary import Timing, summarise
 from pgsonde_tuner.sizing.budget import MemoryBudget
 from pgsonde_tuner.sizing.demands import slots_within_budget
 from pgsonde_tuner.sizing.slru.agreement import disagreements
@@ -195,7 +195,7 @@ def locks(
       sudo pgsonde trace locks --min-latency 100ms
       sudo pgsonde trace locks --deep --event 'LWLock:*SLRU' --duration 10s
     """
-    holders: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
+    holders: defaultdict[tuple[str, str], Timing] = defaultdict(Timing)
     with tracer(
         target,
         keep_literals=keep_literals,
@@ -216,19 +216,19 @@ def locks(
                 )
 
         def extract(part: Recording, tick: Tick) -> Iterable[views.Event]:
-            for (name, pid, who), tally in summarise(part).holds.items() if deep else ():
+            for (name, pid, who), timing in summarise(part).holds.items() if deep else ():
                 key = name, who.text or f"({who.backend_type})"
                 if keep(pid, name, 2**62) and (key in holders or len(holders) < _MAX_HOLDERS):
-                    holders[key].count += tally.count
-                    holders[key].ns += tally.ns
+                    holders[key].count += timing.count
+                    holders[key].ns += timing.ns
             return views.lock_events(part, tick, keep)
 
         _stream(running, duration, form, extract)
     if deep and form == "text":
         rows = table("contended LWLock", ">holds", ">held", ">mean", "*by")
-        for (name, text), tally in sorted(holders.items(), key=lambda item: -item[1].ns)[:20]:
-            times = map(words.duration, (tally.seconds, tally.seconds / tally.count))
-            rows.add_row(plain(name), f"{tally.count:,}", *times, plain(text))
+        for (name, text), timing in sorted(holders.items(), key=lambda item: -item[1].ns)[:20]:
+            times = map(words.duration, (timing.seconds, timing.seconds / timing.count))
+            rows.add_row(plain(name), f"{timing.count:,}", *times, plain(text))
         console().print(rows)
 
 

@@ -7,7 +7,7 @@ from itertools import cycle, groupby, pairwise
 
 from pgsonde_probes.recording.model import PAGE_BYTES
 from pgsonde_tuner import CacheAdvice, CurvePoint
-from pgsonde_tuner.activity.summary import Tally
+from pgsonde_tuner.activity.summary import Timing
 from pgsonde_tuner.buffer_advice import BufferPoint, SharedAdvice
 from pgsonde_tuner.series.heat import Heat
 from pgsonde_tuner.series.timeline import Timeline
@@ -156,14 +156,14 @@ def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:
     return plot.svg()
 
 
-def histogram(tally: Tally) -> str:
+def histogram(timing: Timing) -> str:
     """Return a chart of a latency histogram, whose bucket n is under 2^(n+1) microseconds."""
-    used = [bucket for bucket, count in enumerate(tally.histogram) if count]
-    buckets, high = range(max(0, used[0] - 1), used[-1] + 2), 1.05 * max(tally.histogram)
+    used = [bucket for bucket, count in enumerate(timing.histogram) if count]
+    buckets, high = range(max(0, used[0] - 1), used[-1] + 2), 1.05 * max(timing.histogram)
     plot = Plot((_WIDE // 3, 165), (buckets[0], buckets[-1] + 1), (0, high), right=14, below=1)
     plot.y_axis(_counts(high, 4))
     for n in used:
-        plot.box((plot.x(n), plot.x(n + 0.92)), (plot.y(0), plot.y(tally.histogram[n])), _BLUE)
+        plot.box((plot.x(n), plot.x(n + 0.92)), (plot.y(0), plot.y(timing.histogram[n])), _BLUE)
     ticks = buckets[:: 1 + len(buckets) // 5]
     plot.x_axis([(n, duration((1 << n) / 1e6) if n else "0") for n in ticks])
     return plot.svg()

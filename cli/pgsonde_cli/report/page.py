@@ -12,7 +12,7 @@ from pgsonde_probes.recording.model import Recording, StackKind, at_last_sizes
 from pgsonde_probes.recording.source import RecordingFile, Source, Span
 from pgsonde_tuner import Advice, advise, words
 from pgsonde_tuner.activity.flames import GROUPINGS, Profile, profile, tree
-from pgsonde_tuner.activity.summary import Tally
+from pgsonde_tuner.activity.summary import Timing
 from pgsonde_tuner.series.heat import heat
 from pgsonde_tuner.series.timeline import step_ns, steps, timeline
 
@@ -81,14 +81,14 @@ def _heat_maps(recording: Recording, advice: Advice) -> dict[str, Markup]:
     }
 
 
-def _histograms(advice: Advice) -> list[tuple[str, Tally, Markup]]:
-    def costliest(tallies: dict[str, Tally]) -> list[tuple[str, Tally]]:
-        ended = (item for item in tallies.items() if any(item[1].histogram))
+def _histograms(advice: Advice) -> list[tuple[str, Timing, Markup]]:
+    def costliest(timings: dict[str, Timing]) -> list[tuple[str, Timing]]:
+        ended = (item for item in timings.items() if any(item[1].histogram))
         return sorted(ended, key=lambda item: -item[1].ns)[:_MOST_HISTOGRAMS]
 
-    reads = [(f"{name} reads", tally) for name, tally in costliest(advice.activity.read_latency)]
+    reads = [(f"{name} reads", timing) for name, timing in costliest(advice.activity.read_latency)]
     both = reads + costliest(advice.activity.total.waits)
-    return [(name, tally, Markup(charts.histogram(tally))) for name, tally in both]
+    return [(name, timing, Markup(charts.histogram(timing))) for name, timing in both]
 
 
 def page(source: Source, span: Span | None) -> str:

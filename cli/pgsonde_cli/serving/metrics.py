@@ -139,14 +139,14 @@ class Metrics:
         return event if event in self._events else OTHER
 
     def _count_waits(self, header: Header, activity: Activity) -> None:
-        for event, tally in activity.total.waits.items():
-            self.values.add("wait_seconds_total", tally.seconds, self._label(event))
+        for event, timing in activity.total.waits.items():
+            self.values.add("wait_seconds_total", timing.seconds, self._label(event))
             if header.mode == "exact":
-                self.values.add("waits_total", tally.count, self._label(event))
+                self.values.add("waits_total", timing.count, self._label(event))
             if activity.exact_seconds:
-                self.values.observe("wait_duration_seconds", tally, event.partition(":")[0])
-        for event, tally in activity.total.busy.items():
-            self.values.add("wait_cpu_seconds_total", tally.seconds, self._label(event))
+                self.values.observe("wait_duration_seconds", timing, event.partition(":")[0])
+        for event, timing in activity.total.busy.items():
+            self.values.add("wait_cpu_seconds_total", timing.seconds, self._label(event))
         if header.tells_cpu:
             self.values.add("server_cpu_seconds_total", activity.total.cpu_ns / 1e9)
             self.values.add("server_run_queue_seconds_total", activity.total.queued_ns / 1e9)

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from pgsonde_probes.recording.model import HISTOGRAM_BUCKETS
-from pgsonde_tuner.activity.summary import Tally
+from pgsonde_tuner.activity.summary import Timing
 
 from .families import FAMILIES
 
@@ -32,8 +32,8 @@ class Values(Collector):
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self._numbers: dict[str, dict[Labels, float]] = {name: {} for name in FAMILIES}
-        self._tallies: defaultdict[str, defaultdict[Labels, Tally]] = defaultdict(
-            lambda: defaultdict(Tally)
+        self._timings: defaultdict[str, defaultdict[Labels, Timing]] = defaultdict(
+            lambda: defaultdict(Timing)
         )
         self._readers: dict[str, Callable[[], Mapping[Labels, float]]] = {}
 
@@ -41,11 +41,11 @@ class Values(Collector):
         """Increase a counter."""
         self._numbers[name][labels] = self._numbers[name].get(labels, 0) + amount
 
-    def observe(self, name: str, tally: Tally, *labels: str) -> None:
-        """Add a tally's counts and time to a histogram."""
-        total = self._tallies[name][labels]
-        total.ns += tally.ns
-        total.histogram = [a + b for a, b in zip(total.histogram, tally.histogram, strict=True)]
+    def observe(self, name: str, timing: Timing, *labels: str) -> None:
+        """Add a timing's counts and time to a histogram."""
+        total = self._timings[name][labels]
+        total.ns += timing.ns
+        total.histogram = [a + b for a, b in zip(total.histogram, timing.histogram, strict=True)]
 
     def set(self, name: str, value: float | None) -> None:
         """Set a metric that has no labels. None leaves it out of scrapes."""
@@ -75,10 +75,10 @@ class Values(Collector):
         for name, (kind, labels, text) in FAMILIES.items():
             if kind == "histogram":
                 histogram = HistogramMetricFamily(f"pgsonde_{name}", text, labels=labels)
-                for key, tally in self._tallies[name].items():
-                    below = list(accumulate(tally.histogram))
+                for key, timing in self._timings[name].items():
+                    below = list(accumulate(timing.histogram))
                     buckets = [(floatToGoString((2 << n) / 1e6), below[n]) for n in _BUCKETS]  # type: ignore[no-untyped-call]
-                    histogram.add_metric(key, [*buckets, ("+Inf", below[-1])], tally.seconds)
+                    histogram.add_metric(key, [*buckets, ("+Inf", below[-1])], timing.seconds)
                 yield histogram
             else:
                 make = CounterMetricFamily if kind == "counter" else GaugeMetricFamily

@@ -46,9 +46,9 @@ _NEED_QUERY_CPU = ("query_total_seconds", "query_cpu_seconds", "query_run_queue_
 
 def _by_query(advice: Advice, time: Callable[[Usage], float]) -> dict[str, float | None]:
     sums: defaultdict[str, float] = defaultdict(float)
-    for who, usage in advice.activity.queries.items():
-        if who.text and time(usage):
-            sums[who.text] += time(usage) / (advice.seconds or 1.0)
+    for key, usage in advice.activity.queries.items():
+        if key.text and time(usage):
+            sums[key.text] += time(usage) / (advice.seconds or 1.0)
     return dict(sums)
 
 
@@ -57,9 +57,9 @@ def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
     seconds, total = advice.seconds or 1.0, advice.activity.total
     traced = "waits" in advice.header.features
     queries, findings = Counter[str](), Counter[str]()
-    for who, usage in advice.activity.queries.items():
-        if who.text and (cost := usage.wait_seconds + usage.io_seconds):
-            queries[who.text] += round(cost * 1e9)
+    for key, usage in advice.activity.queries.items():
+        if key.text and (cost := usage.wait_seconds + usage.io_seconds):
+            queries[key.text] += round(cost * 1e9)
     for finding in advice.findings:
         inside = min(finding.end, advice.span[1]) - max(finding.start, advice.span[0])
         share = min(1.0, inside / max(1e-3, finding.end - finding.start))
@@ -93,7 +93,7 @@ def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
         },
         "slru_reads": {name: None if c.reads is None else c.reads / sized for name, c in caches},
         "slru_hits": {name: None if c.hits is None else c.hits / sized for name, c in caches},
-        "wait_seconds": {event: tally.seconds / seconds for event, tally in total.waits.items()},
+        "wait_seconds": {event: timing.seconds / seconds for event, timing in total.waits.items()},
         **{f"query_{part}_seconds": _by_query(advice, time) for part, time in _QUERY_TIMES.items()},
         "query_seconds": {text: ns / 1e9 / seconds for text, ns in queries.items()},
         "finding_seconds": {kind: ns / 1e9 / seconds for kind, ns in findings.items()},

@@ -80,7 +80,7 @@ def test_a_recording_spans_before_and_after_and_knows_what_came_earlier(tmp_path
         assert recording.header.caches["notify"].resident is None
         advice = advise(recording)
     assert (advice.seconds, advice.complete, advice.notes) == (11, True, ("Locks are unseen.",))
-    assert [(who.text, who.database) for who in advice.activity.queries] == [("TABLE t", "shop")]
+    assert [(key.text, key.database) for key in advice.activity.queries] == [("TABLE t", "shop")]
 
 
 def test_a_signal_while_the_server_is_down_and_after_it_is_back(tmp_path, monkeypatch):

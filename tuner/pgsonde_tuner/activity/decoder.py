@@ -39,12 +39,12 @@ class Decoder:
 
     pids: set[int] = field(default_factory=set)
     cpu_ns: Counter[str] = field(default_factory=Counter)
-    """By phase, from samples."""
+    """The sampled CPU time in each phase of decoding."""
     memory_kb: int | None = None
-    """The logical_decoding_work_mem of its last process."""
+    """The logical_decoding_work_mem of the slot's last process."""
     spill: Spill = field(default_factory=Spill)
     spill_by_xid: defaultdict[int, Spill] = field(default_factory=lambda: defaultdict(Spill))
-    """0 stands for all that were left unnamed."""
+    """The spills of each transaction. XID 0 stands for those that were too many to name."""
     spilled_changes: int = 0
     spilled_snapshot_bytes: int = 0
     spill_peak_bytes: int = 0
@@ -52,7 +52,7 @@ class Decoder:
     most_committed_xids: int = 0
     streamed_bytes: Counter[int] = field(default_factory=Counter)
     states: list[str] = field(default_factory=list)
-    """These four come from a patched server's probes."""
+    """The states that the snapshot builder entered. Only a patched server reports them."""
 
     @property
     def cpu_seconds(self) -> float:
@@ -60,15 +60,15 @@ class Decoder:
 
     @property
     def spilled_change_bytes(self) -> int:
-        """As pg_stat_replication_slots counts them: without each change's length on disk."""
+        """Return the spilled bytes without length words, as pg_stat_replication_slots counts."""
         return self.spill.bytes - _LENGTH_WORD_BYTES * self.spilled_changes
 
     def seconds_in(self, *phases: str) -> float:
-        """The CPU time in these phases."""
+        """Return the CPU time in these phases."""
         return sum(self.cpu_ns[phase] for phase in phases) / 1e9
 
     def share_of(self, *phases: str) -> float:
-        """These phases' share of all its CPU time."""
+        """Return these phases' share of the decoder's CPU time."""
         return self.seconds_in(*phases) / (self.cpu_seconds or 1)
 
     def add(self, row: Any) -> None:

@@ -63,14 +63,14 @@ def profile(
                 sums[row.frame, row.context, row.cache or row.event] += row.weight
 
     frames = recording.frames()
-    who = cache(lambda context: identify(recording, context)[0])
+    statement = cache(lambda context: identify(recording, context)[0])
     caches = dict(enumerate(ALL_CACHES))
     weights: Counter[Path] = Counter()
     for (frame, context, event), weight in sums.items():
         names = []
         if kind is StackKind.OFFCPU:
             names.append(recording.header.wait_name(event))
-            if is_idle(names[0], who(context)):
+            if is_idle(names[0], statement(context)):
                 continue
         elif kind is StackKind.SLRU:
             names.append(caches.get(event, "unknown cache"))
@@ -79,7 +79,7 @@ def profile(
         while frame:
             frame, name = frames[frame]
             names.append(name)
-        groups = {"backend-type": names.pop(), "query": who(context).text or "(no statement)"}
+        groups = {"backend-type": names.pop(), "query": statement(context).text or "(no statement)"}
         weights[(*(groups[name] for name in group_by), *reversed(names))] += weight
 
     if kind is StackKind.OFFCPU:

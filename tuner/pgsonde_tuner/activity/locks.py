@@ -23,16 +23,16 @@ __all__ = [
     "LONG_HOLD_SECONDS",
     "Blockage",
     "Link",
+    "blockage_episodes",
     "blockages",
     "is_notify_lock",
     "lock_mode",
     "locked_object",
     "root_session",
-    "spells",
 ]
 
 LONG_HOLD_SECONDS = 0.5
-"""Whoever holds a row for longer is to blame for the queue, and is not just taking its turn."""
+"""A session that holds a row for longer than this is to blame for the queue behind it."""
 _PG_DATABASE = 1262
 _NAMED_NS = 10_000_000  # the probes name no blocker for a shorter wait
 _NEARBY_NS = 1_500_000_000
@@ -55,31 +55,31 @@ class Blockage:
     """All the waits that lead back to one session."""
 
     root: int | None
-    """A PID; 0 for a prepared transaction; None if it is unknown."""
+    """The root blocker's PID, or 0 for a prepared transaction, or None if it is unknown."""
     session: Transaction | None = None
     count: int = 0
     ns: int = 0
     variance: float = 0.0
     long_ns: int = 0
-    """The part that is in waits of 100 ms or more. Shorter ones are turn-taking on busy rows."""
+    """The time in waits of 100 ms or more. Shorter ones are sessions taking turns on busy rows."""
     long_by_interval: Counter[tuple[int, int]] = field(default_factory=Counter)
-    """The same, by each interval's start and end."""
+    """The time in waits of 100 ms or more, by each interval's start and end."""
     links: dict[int, Link] = field(default_factory=dict)
-    """For each waiter, its latest wait; if possible one that SQL saw, with its relation."""
+    """Each waiter's latest wait, by PID. One that a poll saw is preferred, for its relation."""
     query_ns: Counter[str] = field(default_factory=Counter)
     events: set[str] = field(default_factory=set)
-    sampled: bool = False
-    """Whether SQL saw the chain, as it does for waits that last."""
+    was_polled: bool = False
+    """Whether a poll saw the chain of blockers, as one does if the waits last."""
     wait: Blocked | None = None
-    """One that SQL saw, for the root itself."""
+    """A wait for the root blocker itself, as a poll saw it."""
     longest_hold_seconds: float | None = None
-    """The longest that SQL saw a wait for the root itself last, but for a turn at a row."""
+    """The longest wait for the root blocker itself that a poll saw, apart from tuple locks."""
     waiters: dict[int, Transaction] = field(default_factory=dict)
-    """What SQL saw of the sessions in `links`, while they waited."""
+    """The sessions in `links`, as a poll saw them while they waited."""
 
 
 def is_notify_lock(event: str, row: LockWait | Wait) -> bool:
-    """A commit that has run NOTIFY locks database 0 until it is done."""
+    """Return whether the lock is the one on database 0, which a commit with a NOTIFY takes."""
     return event == "Lock:object" and (row.lock_database, row.relation) == (0, _PG_DATABASE)
 
 
@@ -89,7 +89,7 @@ def lock_mode(row: LockWait | Wait) -> str:
 
 
 def locked_object(recording: Recording, event: str, row: LockWait | Wait) -> str | None:
-    """Words for what a wait was for, where that has a name."""
+    """Return the name of the object that a wait was for, if it has one."""
     if is_notify_lock(event, row):
         return "the NOTIFY queue"
     if not event.startswith("Lock:"):
@@ -99,24 +99,24 @@ def locked_object(recording: Recording, event: str, row: LockWait | Wait) -> str
     return recording.name("relation", row.relation, row.lock_database)
 
 
-def root_session(sample: Poll, pid: int, wait: Blocked) -> Transaction | None:
-    """The blocker of this wait. For PID 0, the prepared transaction that holds the lock."""
+def root_session(poll: Poll, pid: int, wait: Blocked) -> Transaction | None:
+    """Return the blocker with this PID or, for PID 0, the prepared transaction with the lock."""
     if pid:
-        return next((s for s in sample.involved if s.pid == pid), None)
+        return next((s for s in poll.involved if s.pid == pid), None)
     xids = {holder.xid for holder in wait.holders if holder.pid is None} or {wait.xid}
-    return next((s for s in sample.involved if s.pid is None and s.xid in xids), None)
+    return next((s for s in poll.involved if s.pid is None and s.xid in xids), None)
 
 
 class _Chains:
-    """What one SQL sample says of who waits for whom."""
+    """The chains of waiters and blockers in one poll."""
 
-    def __init__(self, sample: Poll) -> None:
-        self.time_ns = sample.time_ns
-        self.waiters = {waiter.pid: waiter for waiter in sample.blocked}
-        self.sample = sample
+    def __init__(self, poll: Poll) -> None:
+        self.time_ns = poll.time_ns
+        self.waiters = {waiter.pid: waiter for waiter in poll.blocked}
+        self.poll = poll
 
     def path(self, pid: int) -> tuple[list[Blocked], int]:
-        """The waiters from this one up to a session that doesn't wait, and that session."""
+        """Return the waiters from this PID up to a session that doesn't wait, and its PID."""
         path: list[Blocked] = []
         while (waiter := self.waiters.get(pid)) and waiter.blockers and waiter not in path:
             path.append(waiter)
@@ -124,28 +124,31 @@ class _Chains:
         return path, pid
 
     def session(self, pid: int) -> Transaction | None:
-        return next((s for s in self.sample.involved if s.pid == pid), None)
+        return next((s for s in self.poll.involved if s.pid == pid), None)
 
 
-def _nearest(samples: list[_Chains], pid: int, time_ns: int) -> _Chains | None:
-    first = bisect_left(samples, time_ns - _NEARBY_NS, key=lambda chains: chains.time_ns)
-    last = bisect_left(samples, time_ns + _NEARBY_NS, key=lambda chains: chains.time_ns)
-    knowing = [chains for chains in samples[first:last] if chains.path(pid)[0]]
-    if not knowing and last < len(samples) and (path := samples[last].path(pid)[0]):
+def _nearest(polled: list[_Chains], pid: int, time_ns: int) -> _Chains | None:
+    first = bisect_left(polled, time_ns - _NEARBY_NS, key=lambda chains: chains.time_ns)
+    last = bisect_left(polled, time_ns + _NEARBY_NS, key=lambda chains: chains.time_ns)
+    knowing = [chains for chains in polled[first:last] if chains.path(pid)[0]]
+    if not knowing and last < len(polled) and (path := polled[last].path(pid)[0]):
         # Polls can be seconds apart, but the next one tells when the wait began.
-        began_ns = samples[last].time_ns - (path[0].seconds or 0) * 1e9
-        return samples[last] if began_ns < time_ns + _NEARBY_NS / 3 else None
+        began_ns = polled[last].time_ns - (path[0].seconds or 0) * 1e9
+        return polled[last] if began_ns < time_ns + _NEARBY_NS / 3 else None
     return min(knowing, key=lambda chains: abs(chains.time_ns - time_ns), default=None)
 
 
 def _with_blockers(
     activity: Activity,
 ) -> Iterator[tuple[Interval, StatementKey, LockWait, int | None]]:
-    """The latest first. A timer or an interval's end splits a wait, and only its last part knows
-    who ended it. That part is in a row in which more waits ended than began."""
+    """Yield each row of lock waits with the PID of its blocker, the latest first.
+
+    A timer or an interval's end splits a wait, and only its last part names the blocker. That part
+    is in a row in which more waits ended than began.
+    """
     ended_by: dict[tuple[int, int, int], int] = {}
     rows = sorted(activity.lock_rows, key=lambda each: (each[0].end_ns, each[2].blocker))
-    for interval, who, row in reversed(rows):
+    for interval, key, row in reversed(rows):
         wait, began, ended = (row.pid, row.context, row.event), row.began, row.ended
         if row.variance is not None:
             blocker = None
@@ -157,16 +160,16 @@ def _with_blockers(
             blocker = ended_by.pop(wait, None) if began else ended_by.get(wait)
             if began and row.ns < _NAMED_NS * ended:  # mostly other, short waits
                 blocker = None
-        yield interval, who, row, blocker
+        yield interval, key, row, blocker
 
 
 class _Wait(NamedTuple):
-    """A row of lock waits, and whom it leads back to."""
+    """A row of lock waits, and the root blocker that it leads back to."""
 
-    key: tuple[int | None, int | None]
-    """The root, and a prepared transaction's XID."""
+    group: tuple[int | None, int | None]
+    """The root blocker's PID, and its XID if it is a prepared transaction."""
     interval: Interval
-    who: StatementKey
+    key: StatementKey
     row: LockWait
     chains: _Chains | None
     path: list[Blocked]
@@ -174,56 +177,57 @@ class _Wait(NamedTuple):
 
 
 def _waits(recording: Recording, activity: Activity) -> Iterator[_Wait]:
-    """The latest first."""
-    samples = [_Chains(sample) for sample in recording.polls if sample.blocked]
-    for interval, who, row, blocker in _with_blockers(activity):
+    """Yield each row of lock waits with its root blocker, the latest first."""
+    polled = [_Chains(poll) for poll in recording.polls if poll.blocked]
+    for interval, key, row, blocker in _with_blockers(activity):
         event = recording.header.wait_name(row.event)
         if is_notify_lock(event, row):
             continue
-        chains = _nearest(samples, row.pid, (interval.start_ns + interval.end_ns) // 2)
+        chains = _nearest(polled, row.pid, (interval.start_ns + interval.end_ns) // 2)
         path, root = chains.path(row.pid) if chains else ([], blocker)
         # A prepared transaction's locks are released by whichever session finishes it.
         expected = not path or not {blocker, 0}.isdisjoint(path[0].blockers)
         if blocker and not expected and not event.endswith("tuple"):
-            path, root = [], blocker  # the sample saw another of this session's waits
-        session = root_session(chains.sample, root or 0, path[-1]) if chains and path else None
+            path, root = [], blocker  # the poll saw another of this session's waits
+        session = root_session(chains.poll, root or 0, path[-1]) if chains and path else None
         prepared_xid = session.xid if session and not root else None
-        yield _Wait((root, prepared_xid), interval, who, row, chains, path, session)
+        yield _Wait((root, prepared_xid), interval, key, row, chains, path, session)
 
 
 def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
-    """One for each root, the costliest first. The lock that NOTIFY takes is left out."""
+    """Return the waits for each root blocker, the costliest first, without NOTIFY's lock."""
     return [] if recording.is_summed else _grouped(recording, _waits(recording, activity))
 
 
-def spells(recording: Recording, activity: Activity, gap_ns: int) -> list[Blockage]:
-    """The same for long waits and the intervals next to them. A longer gap begins another.
+def blockage_episodes(recording: Recording, activity: Activity, gap_ns: int) -> list[Blockage]:
+    """Return the episodes of long waits for each root blocker, the costliest first.
 
-    A short wait for nobody known has nothing to tie it to a long one, and is left out.
+    An episode includes the intervals next to its long waits, and a gap of more than `gap_ns` begins
+    another. A short wait with no known blocker can't be tied to a long one, and is left out.
     """
-    waits = [w for w in _waits(recording, activity) if w.key[0] is not None or w.row.long_ns]
+    waits = [w for w in _waits(recording, activity) if w.group[0] is not None or w.row.long_ns]
     spans: defaultdict[object, list[list[int]]] = defaultdict(list)
     for wait in reversed(waits):
         if wait.row.long_ns:
-            own = spans[wait.key]
+            own = spans[wait.group]
             if not own or wait.interval.start_ns - own[-1][1] > gap_ns:
                 own.append([wait.interval.start_ns, 0])
             own[-1][1] = wait.interval.end_ns
-    by_spell: defaultdict[object, list[_Wait]] = defaultdict(list)
+    by_episode: defaultdict[object, list[_Wait]] = defaultdict(list)
     for wait in waits:
-        own = spans[wait.key]
+        own = spans[wait.group]
         at = bisect_left(own, wait.interval.start_ns, key=lambda span: span[1])
         if at < len(own) and own[at][0] <= wait.interval.end_ns:
-            by_spell[wait.key, at].append(wait)
-    found = (each for own in by_spell.values() for each in _grouped(recording, own))
+            by_episode[wait.group, at].append(wait)
+    found = (each for own in by_episode.values() for each in _grouped(recording, own))
     return sorted(found, key=lambda blockage: -blockage.ns)
 
 
 def _grouped(recording: Recording, waits: Iterable[_Wait]) -> list[Blockage]:
     found: dict[tuple[int | None, int | None], Blockage] = {}
-    for key, interval, who, row, chains, path, session in waits:
-        root, event = key[0], recording.header.wait_name(row.event)
-        blockage = found.get(key) or found.setdefault(key, Blockage(root))
+    for group, interval, key, row, chains, path, session in waits:
+        root, event = group[0], recording.header.wait_name(row.event)
+        blockage = found.get(group) or found.setdefault(group, Blockage(root))
         blockage.ns += row.ns
         blockage.events.add(event)
         if ns := row.long_ns:
@@ -231,16 +235,16 @@ def _grouped(recording: Recording, waits: Iterable[_Wait]) -> list[Blockage]:
             blockage.long_by_interval[interval.start_ns, interval.end_ns] += ns
         blockage.variance += row.variance or 0.0
         blockage.count += row.began
-        if who.text:
-            blockage.query_ns[who.text] += row.ns
+        if key.text:
+            blockage.query_ns[key.text] += row.ns
         if chains and path and root is not None:
             if not blockage.session:
                 blockage.session, blockage.wait = session, path[-1]
             if path[-1].lock_type != "tuple":
                 held = max(blockage.longest_hold_seconds or 0, path[-1].seconds or 0)
                 blockage.longest_hold_seconds = held
-            if not blockage.sampled:
-                blockage.sampled = True
+            if not blockage.was_polled:
+                blockage.was_polled = True
                 blockage.links.clear()
             for waiter in path:
                 known = blockage.links.get(waiter.pid)
@@ -251,7 +255,7 @@ def _grouped(recording: Recording, waits: Iterable[_Wait]) -> list[Blockage]:
         elif row.pid not in blockage.links:
             mode, relation = lock_mode(row), locked_object(recording, event, row)
             blockers = (root,) if root else ()
-            blockage.links[row.pid] = Link(row.pid, blockers, event, mode, relation, who.text)
+            blockage.links[row.pid] = Link(row.pid, blockers, event, mode, relation, key.text)
     return sorted(found.values(), key=lambda blockage: -blockage.ns)
 
 

@@ -14,14 +14,14 @@ IO_WORKER = "io worker"
 _VACUUM = re.compile(r"\s*(VACUUM|ANALY[SZ]E)\b", re.IGNORECASE)
 
 
-def is_vacuum(who: StatementKey) -> bool:
-    """Its ring stays, however large the cache is."""
-    return who.backend_type == "autovacuum worker" or bool(_VACUUM.match(who.text or ""))
+def is_vacuum(key: StatementKey) -> bool:
+    """Return whether the statement is a vacuum or an analyze, which uses a ring at any size."""
+    return key.backend_type == "autovacuum worker" or bool(_VACUUM.match(key.text or ""))
 
 
 @dataclass
 class Reads:
-    """An estimate of a number of pages."""
+    """A number of pages that were read, estimated from a sample."""
 
     pages: int = 0
     variance: int = 0
@@ -35,49 +35,49 @@ class Reads:
 
     @property
     def error(self) -> int:
-        """Two standard deviations."""
+        """Return the margin of error, which is two standard deviations."""
         return round(2 * float(self.variance**0.5))
 
 
 @dataclass
 class Relation(Reads):
     size_pages: int = 0
-    """Up to the end of the last of its files that was read."""
+    """The relation's size, up to the end of the last of its segment files that was read."""
     by_vacuum: int = 0
     by_workers: int = 0
-    """An I/O worker's reads don't say for whom they are."""
+    """The pages that I/O workers read. Such a read doesn't show which statement it is for."""
 
 
 @dataclass
 class TempUse(Reads):
     size_pages: int = 0
-    """The most that one session read or wrote at a time."""
+    """The largest total size of the files that one session read or wrote at a time."""
     buffers: int = 0
     pids: set[int] = field(default_factory=set)
 
 
 @dataclass
 class PageReads:
-    """The sums of the rows of DATA_READS and TEMP_READS."""
+    """The totals of the tables DATA_READS and TEMP_READS."""
 
     relations: defaultdict[tuple[int, int], Relation] = field(
         default_factory=lambda: defaultdict(Relation)
     )
-    """By database and file number."""
+    """The reads of each relation, by its database's OID and its file number."""
     readers: defaultdict[StatementKey, Reads] = field(default_factory=lambda: defaultdict(Reads))
     temporary: defaultdict[StatementKey, TempUse] = field(
         default_factory=lambda: defaultdict(TempUse)
     )
 
-    def add_temporary(self, who: StatementKey, row: TempRead) -> None:
-        (use := self.temporary[who]).add(row)
+    def add_temporary(self, key: StatementKey, row: TempRead) -> None:
+        (use := self.temporary[key]).add(row)
         use.size_pages = max(use.size_pages, row.file_pages)
         use.buffers = row.temp_buffers or use.buffers
         use.pids.add(row.pid)
 
-    def add(self, who: StatementKey, row: DataRead) -> None:
-        self.readers[who].add(row)
+    def add(self, key: StatementKey, row: DataRead) -> None:
+        self.readers[key].add(row)
         pages = (relation := self.relations[row.file_database, row.file]).add(row)
         relation.size_pages = max(relation.size_pages, row.relation_pages)
-        relation.by_vacuum += is_vacuum(who) * pages
-        relation.by_workers += (who.backend_type == IO_WORKER) * pages
+        relation.by_vacuum += is_vacuum(key) * pages
+        relation.by_workers += (key.backend_type == IO_WORKER) * pages

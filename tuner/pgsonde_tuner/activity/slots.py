@@ -120,8 +120,8 @@ def slot_reports(recording: Recording, activity: Activity) -> tuple[SlotReport, 
         role, database = None, seen[-1][1].database if seen else None
         for pid in sorted(decoder.pids | {slot.pid for _, slot in seen if slot.pid}):
             if backend := activity.backends.get(pid):
-                role, database = backend.who.role or role, database or backend.who.database
-                waits.update({event: tally.ns for event, tally in backend.waits.items()})
+                role, database = backend.key.role or role, database or backend.key.database
+                waits.update({event: timing.ns for event, timing in backend.waits.items()})
         configured = [configured_kb(setting, role, database) for setting in settings] or [None]
         given = {None, *configured, *(int(setting.value) for setting in settings)}
         most = _max_kb(settings[0], database) if settings and role is None else None

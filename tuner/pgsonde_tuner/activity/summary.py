@@ -38,12 +38,12 @@ from pgsonde_probes.recording.queries import identify
 
 from .decoder import Decoder
 from .page_reads import PageReads
-from .usage import LockWait, StatementKey, Tally, Usage, variance
+from .usage import LockWait, StatementKey, Timing, Usage, variance
 
 __all__ = [
     "Activity",
     "StatementKey",
-    "Tally",
+    "Timing",
     "Usage",
     "by_dimension",
     "identify",
@@ -61,25 +61,26 @@ class Activity:
     """All of a recording's rows, added up."""
 
     total: Usage = field(default_factory=lambda: Usage(StatementKey()))
-    idle: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    read_latency: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    idle: defaultdict[str, Timing] = field(default_factory=lambda: defaultdict(Timing))
+    read_latency: defaultdict[str, Timing] = field(default_factory=lambda: defaultdict(Timing))
     queries: dict[StatementKey, Usage] = field(default_factory=dict)
     backends: dict[int, Usage] = field(default_factory=dict)
-    holds: defaultdict[tuple[str, int, StatementKey], Tally] = field(
-        default_factory=lambda: defaultdict(Tally)
+    holds: defaultdict[tuple[str, int, StatementKey], Timing] = field(
+        default_factory=lambda: defaultdict(Timing)
     )
     decoders: defaultdict[int, Decoder] = field(default_factory=lambda: defaultdict(Decoder))
-    """By the slot's ID."""
+    """The decoders, by the ID of their slot."""
     page_reads: PageReads = field(default_factory=PageReads)
     widest_csn_snapshot: int = 0
-    """In XIDs, of those that had to read pg_csnlog."""
+    """The XID span of the widest snapshot that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, StatementKey, LockWait]] = field(default_factory=list)
     sampled_seconds: float = 0.0
-    """For how long only samples were taken. If at all, no number of waits is whole."""
+    """The time for which only samples were taken. If there is any, no count of waits is complete.
+    """
     exact_seconds: float = 0.0
 
     def count(self, waits: int) -> int | None:
-        """That number of waits, if they were counted throughout."""
+        """Return this number of waits, or None unless waits were counted throughout."""
         return None if self.sampled_seconds else waits
 
     @property
@@ -87,19 +88,22 @@ class Activity:
         return bool(self.sampled_seconds and not self.exact_seconds)
 
     def costliest(self, cost: Callable[[Usage], float], limit: int = 5) -> list[tuple[str, float]]:
-        """The query texts with the highest cost, down to a twentieth of all of it."""
+        """Return the costliest query texts with their costs, down to a twentieth of the total."""
         costs: defaultdict[str, float] = defaultdict(float)
-        for who, usage in self.queries.items():
-            if who.text:
-                costs[who.text] += cost(usage)
-        least = sum(costs.values()) / 20
+        for key, usage in self.queries.items():
+            if key.text:
+                costs[key.text] += cost(usage)
+        threshold = sum(costs.values()) / 20
         ranked = sorted(costs.items(), key=lambda item: -item[1])[:limit]
-        return [(text, value) for text, value in ranked if value > 0 and value >= least]
+        return [(text, value) for text, value in ranked if value > 0 and value >= threshold]
 
 
-def is_idle(event: str, who: StatementKey) -> bool:
-    """A nap, or a wait for work. The kernel has already left out Activity and ClientRead."""
-    return _is_idle(event, bool(who.text))
+def is_idle(event: str, key: StatementKey) -> bool:
+    """Return whether a wait is a sleep or a wait for work, which costs nobody any time.
+
+    The kernel has already left out the Activity class and ClientRead.
+    """
+    return _is_idle(event, bool(key.text))
 
 
 @cache
@@ -110,21 +114,21 @@ def _is_idle(event: str, in_statement: bool) -> bool:
     return name in _IDLE or (name.startswith("extension:") and not in_statement)
 
 
-def _count(row: Wait | Hold | SlruIo, *tallies: Tally) -> None:
-    """Add a row of counted events to each of the tallies."""
+def _count(row: Wait | Hold | SlruIo, *timings: Timing) -> None:
+    """Add a row of counted events to each of the timings."""
     histogram = [pair for pair in enumerate(buckets(row.histogram)) if pair[1]]
-    for tally in tallies:
-        tally.ns += row.ns
-        tally.count += row.times
+    for timing in timings:
+        timing.ns += row.ns
+        timing.count += row.times
         for bucket, count in histogram:
-            tally.histogram[bucket] += count
+            timing.histogram[bucket] += count
 
 
-def _add_samples(row: CpuSample | WaitSample, *tallies: Tally) -> None:
+def _add_samples(row: CpuSample | WaitSample, *timings: Timing) -> None:
     ns, spread = row.ns, variance(row)
-    for tally in tallies:
-        tally.ns += ns
-        tally.variance += spread
+    for timing in timings:
+        timing.ns += ns
+        timing.variance += spread
 
 
 def _multixacts_per_ns(before: Interval | None, interval: Interval) -> float | None:
@@ -144,12 +148,13 @@ class _Summariser:
         self.activity = Activity(sampled_seconds=recording.sampled_seconds)
         self.activity.exact_seconds = sum(i.ns for i in recording.intervals if not i.sampled) / 1e9
         self.unswept_cpu_ns = self.unswept_queued_ns = 0
-        """What samples found beyond the processes' own totals, which miss their last moments."""
+        """The time that samples found beyond the processes' totals, which miss their last moments.
+        """
 
     def _query(self, context: int) -> Usage:
         if (query := self._by_context.get(context)) is None:
-            who, query_id = identify(self._recording, context)
-            query = self._by_context[context] = self.activity.queries.setdefault(who, Usage(who))
+            key, query_id = identify(self._recording, context)
+            query = self._by_context[context] = self.activity.queries.setdefault(key, Usage(key))
             query.query_ids |= {query_id} if query_id else set()
         return query
 
@@ -157,15 +162,15 @@ class _Summariser:
         """Return a process's usage. It is named after its statement, until a better name comes."""
         if (backend := self.activity.backends.get(pid)) is None:
             backend = self.activity.backends[pid] = Usage(StatementKey())
-        if query.who.backend_type and (is_authoritative or not backend.who.database):
-            backend.who = StatementKey(None, *query.who[1:])
+        if query.key.backend_type and (is_authoritative or not backend.key.database):
+            backend.key = StatementKey(None, *query.key[1:])
         return backend
 
     def add_waits(self, interval: Interval) -> None:
         activity, total = self.activity, self.activity.total
         for row in interval.rows(WAITS):
             backend = self._backend(row.pid, query := self._query(row.context))
-            if is_idle(event := self._event_name(row.event), query.who):
+            if is_idle(event := self._event_name(row.event), query.key):
                 _count(row, activity.idle[event])
                 continue
             _count(row, total.waits[event], query.waits[event], backend.waits[event])
@@ -174,18 +179,18 @@ class _Summariser:
                     usage.slow_locks = max(usage.slow_locks, row.slow_path_locks)
                     usage.slow_lock_waits += row.times
             elif event.startswith("Lock:"):
-                activity.lock_rows.append((interval, query.who, LockWait.of(row)))
+                activity.lock_rows.append((interval, query.key, LockWait.of(row)))
         for sample in interval.rows(WAIT_SAMPLES):
             backend = self._backend(sample.pid, query := self._query(sample.context))
-            if is_idle(event := self._event_name(sample.event), query.who):
+            if is_idle(event := self._event_name(sample.event), query.key):
                 _add_samples(sample, activity.idle[event])
                 continue
             _add_samples(sample, total.waits[event], query.waits[event], backend.waits[event])
             if event.startswith("Lock:"):
-                activity.lock_rows.append((interval, query.who, LockWait.of(sample)))
+                activity.lock_rows.append((interval, query.key, LockWait.of(sample)))
         for hold in interval.rows(LWLOCK_HOLDS):
             self._backend(hold.pid, query := self._query(hold.context))
-            _count(hold, activity.holds[self._event_name(hold.event), hold.pid, query.who])
+            _count(hold, activity.holds[self._event_name(hold.event), hold.pid, query.key])
 
     def add_processes(self, interval: Interval) -> None:
         is_estimate = not self._recording.header.tells_cpu
@@ -212,7 +217,7 @@ class _Summariser:
                 query.costly_cpu_ns += row.long_ns
                 total.costly_cpu_ns += row.long_ns
                 query.cpu_variance += variance(row)
-                if row.event and not is_idle(event := self._event_name(row.event), query.who):
+                if row.event and not is_idle(event := self._event_name(row.event), query.key):
                     _add_samples(row, total.busy[event], query.busy[event])
         for row in interval.rows(QUEUE_SAMPLES):
             query = self._query(row.context)
@@ -233,9 +238,9 @@ class _Summariser:
                 if table is SLRU_READS:
                     _count(row, activity.read_latency[name])
         for read in interval.rows(DATA_READS):
-            activity.page_reads.add(self._query(read.context).who, read)
+            activity.page_reads.add(self._query(read.context).key, read)
         for temporary in interval.rows(TEMP_READS):
-            activity.page_reads.add_temporary(self._query(temporary.context).who, temporary)
+            activity.page_reads.add_temporary(self._query(temporary.context).key, temporary)
 
     def add_causes(self, interval: Interval, multixacts_per_ns: float | None) -> None:
         """Add who overflowed subtransactions, made multixacts, or missed the visibility cache."""
@@ -289,21 +294,21 @@ def summarise(recording: Recording) -> Activity:
 
 
 def by_dimension(activity: Activity, dimension: str) -> dict[str | None, Usage]:
-    """SLRU reads and waits by one of Who's fields."""
+    """Return the SLRU I/O and the waits for each value of one field of StatementKey."""
     groups: dict[str | None, Usage] = {}
-    for who, usage in activity.queries.items():
+    for key, usage in activity.queries.items():
         if usage.waits or usage.io_ns:
-            group = groups.setdefault(getattr(who, dimension), Usage(StatementKey()))
+            group = groups.setdefault(getattr(key, dimension), Usage(StatementKey()))
             group.reads += usage.reads
             group.io_ns += usage.io_ns
-            for event, tally in usage.waits.items():
-                group.waits[event].count += tally.count
-                group.waits[event].ns += tally.ns
-                group.waits[event].variance += tally.variance
+            for event, timing in usage.waits.items():
+                group.waits[event].count += timing.count
+                group.waits[event].ns += timing.ns
+                group.waits[event].variance += timing.variance
     return groups
 
 
 def ranked_queries(activity: Activity) -> list[Usage]:
-    """Those that took any time, the costliest first."""
+    """Return the statements that took any time, the costliest first."""
     paid = (u for u in activity.queries.values() if u.waits or u.io_ns or u.cpu_ns or u.queued_ns)
     return sorted(paid, key=lambda usage: -usage.seconds)

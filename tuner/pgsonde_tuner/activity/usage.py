@@ -1,4 +1,4 @@
-"""What one query or process did, and how well that is known."""
+"""The time and the events of one statement or process, with their sampling error."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from pgsonde_probes.recording.model import (
 )
 from pgsonde_probes.recording.queries import StatementKey
 
-__all__ = ["LockWait", "StatementKey", "Tally", "Usage", "error_seconds", "variance"]
+__all__ = ["LockWait", "StatementKey", "Timing", "Usage", "error_seconds", "variance"]
 
 
 def variance(row: CpuSample | ProcessCpu | WaitSample) -> float:
@@ -25,7 +25,7 @@ def variance(row: CpuSample | ProcessCpu | WaitSample) -> float:
 
 
 def error_seconds(of_variance: float) -> float:
-    """Two standard deviations: the truth is this near about 19 times in 20."""
+    """Return the margin of error at about 95% confidence, which is two standard deviations."""
     return float(2 * of_variance**0.5 / 1e9)
 
 
@@ -57,21 +57,21 @@ class LockWait(NamedTuple):
 
 
 @dataclass
-class Tally:
-    """A count of events, their time, and a histogram of their lengths."""
+class Timing:
+    """The number of events of one kind, their total time, and a histogram of their lengths."""
 
     count: int = 0
     ns: int = 0
     histogram: list[int] = field(default_factory=lambda: [0] * HISTOGRAM_BUCKETS)
     variance: float = 0.0
-    """Of the part of the time that was sampled. That part adds to no count and no histogram."""
+    """The variance of the sampled part of the time. That part is in no count or histogram."""
 
     @property
     def seconds(self) -> float:
         return self.ns / 1e9
 
     def quantile_seconds(self, share: float) -> float | None:
-        """The upper edge of the bucket that holds this quantile of the finished events."""
+        """Return the upper edge of the bucket that holds this quantile of the finished events."""
         left = share * sum(self.histogram)
         for bucket, count in enumerate(self.histogram):
             if count and (left := left - count) <= 0:
@@ -81,73 +81,73 @@ class Tally:
 
 @dataclass
 class Usage:
-    """What one query or process did. The counters' keys are wait events, or caches."""
+    """What one statement or process did. The mappings' keys are wait events, or SLRU names."""
 
-    who: StatementKey
+    key: StatementKey
     query_ids: set[int] = field(default_factory=set)
-    waits: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    waits: defaultdict[str, Timing] = field(default_factory=lambda: defaultdict(Timing))
     reads: Counter[str] = field(default_factory=Counter)
     io_ns: Counter[str] = field(default_factory=Counter)
-    """In SLRU reads and writes."""
+    """The time in each SLRU's reads and writes."""
     cpu_ns: int = 0
     queued_ns: int = 0
     costly_cpu_ns: int = 0
-    """The sampled part in which the process's statements took a millisecond or more each."""
+    """The sampled CPU time in which the process's statements took a millisecond or more each."""
     cpu_variance: float = 0.0
     queued_variance: float = 0.0
-    """A query's two times are sampled, and a process's are counted."""
-    busy: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    """The part of the CPU time that was inside each wait event. It is sampled."""
+    """The variance of `queued_ns`. A statement's CPU times are sampled, and a process's counted."""
+    busy: defaultdict[str, Timing] = field(default_factory=lambda: defaultdict(Timing))
+    """The sampled CPU time that was spent inside each wait event."""
     client_address: str | None = None
     slow_locks: int = 0
     """The most relation locks held off the fast path, while waiting for the lock manager."""
     slow_lock_waits: int = 0
-    """How many of those waits had any."""
+    """The number of waits for the lock manager in which any lock was off the fast path."""
     multixact_samples: int = 0
     multixacts_seen: int = 0
     multixacts_expected: float = 0.0
-    """What the server as a whole makes, on average, in the time that the samples took."""
+    """The multixacts that the whole server makes, on average, in the time that the samples took."""
     multixacts_created: int = 0
     members_created: int = 0
     overflows: int = 0
     csn_lookups: int = 0
     csn_evictions: Counter[int] = field(default_factory=Counter)
-    """By the limit in kB that caused them, or 0. These five come from a patched server's probes."""
+    """A patched standby's evictions from its visibility cache, by the limit in kB, or 0 if none."""
 
     @property
     def wait_seconds(self) -> float:
-        return sum(tally.ns for tally in self.waits.values()) / 1e9
+        return sum(timing.ns for timing in self.waits.values()) / 1e9
 
     @property
     def running_seconds(self) -> float:
-        """On a CPU, and queued for one."""
+        """Return the time on a CPU and in the queue for one."""
         return (self.cpu_ns + self.queued_ns) / 1e9
 
     @property
     def unqueued_seconds(self) -> float:
-        """On a CPU and in waits."""
+        """Return the time on a CPU and in waits."""
         return self.cpu_ns / 1e9 + self.wait_seconds
 
     @property
     def io_seconds(self) -> float:
-        """In SLRU reads and writes."""
+        """Return the time in SLRU reads and writes."""
         return self.io_ns.total() / 1e9
 
     @property
     def wait_variance(self) -> float:
-        return sum(tally.variance for tally in self.waits.values())
+        return sum(timing.variance for timing in self.waits.values())
 
     @property
     def seconds(self) -> float:
-        """All its time. SLRU I/O stands in for CPU time in a recording that has none by query."""
+        """Return all the active time. SLRU I/O stands in for CPU time that was not measured."""
         return max(self.running_seconds, self.io_seconds) + self.wait_seconds
 
     @property
     def variance(self) -> float:
-        """Of all its time."""
+        """Return the variance of all the active time."""
         return self.cpu_variance + self.queued_variance + self.wait_variance
 
     def seconds_in(self, events: Iterable[str] = (), caches: Iterable[str] = ()) -> float:
-        """The time in those wait events, plus that in those caches' I/O."""
+        """Return the time in these wait events, plus the time in these SLRUs' I/O."""
         waited = sum(self.waits[event].ns for event in events if event in self.waits)
         return (waited + sum(self.io_ns[cache] for cache in caches)) / 1e9

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from pgsonde_probes.recording.model import Recording
 
-from ..activity.sightings import SessionIndex
+from ..activity.session_index import SessionIndex
 from ..advice import CacheAdvice, Finding, Peak
 from ..buffer_advice import Buffers
 from ..findings import EXACT_KINDS, find

@@ -8,7 +8,7 @@ from pgsonde_probes.recording.model import Interval, Poll, Recording
 
 from .. import policy
 from ..activity import rates
-from ..activity.sightings import SessionIndex
+from ..activity.session_index import SessionIndex
 from ..activity.slots import SlotReport, slot_reports
 from ..activity.summary import Activity, summarise
 from ..activity.visibility import VisibilityReport, visibility_report

@@ -2,7 +2,7 @@
 
 from pgsonde_probes.recording.model import Transaction
 
-from ..activity.sightings import SYNC_REP
+from ..activity.session_index import SYNC_REP
 from ..policy import Verdict
 from .observations import Observations
 

@@ -85,7 +85,7 @@ class WaitCost:
         """Return each process's part. CPU samples have no PID, so then all client time counts."""
         backends = self.data.activity.backends.items()
         if self.is_mostly_cpu:
-            return {pid: usage.seconds for pid, usage in backends if is_foreground(usage.who)}
+            return {pid: usage.seconds for pid, usage in backends if is_foreground(usage.key)}
         return {pid: time for pid, usage in backends if (time := usage.seconds_in(self.events))}
 
     @property

@@ -17,9 +17,9 @@ def _sampling_error(cost: Cost, data: Observations) -> float | None:
     if not (activity.sampled_seconds or cost.cpu_seconds):
         return None
     every = [*activity.total.waits.items(), *activity.total.busy.items()]
-    own = [tally for event, tally in every if event in cost.events]
-    tallies = own or [tally for _, tally in every]
-    sample_ns = [tally.variance / tally.ns for tally in tallies if tally.ns]
+    own = [timing for event, timing in every if event in cost.events]
+    timings = own or [timing for _, timing in every]
+    sample_ns = [timing.variance / timing.ns for timing in timings if timing.ns]
     if cost.cpu_seconds and not own:
         sample_ns += [u.cpu_variance / u.cpu_ns for u in activity.queries.values() if u.cpu_ns]
     seconds = cost.seconds if activity.sampled_seconds else cost.cpu_seconds

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
-from pgsonde_tuner.activity.summary import Tally, Usage, ranked_queries
+from pgsonde_tuner.activity.summary import Timing, Usage, ranked_queries
 from pgsonde_tuner.activity.usage import error_seconds
 from pgsonde_tuner.words import compact, duration
 
@@ -98,20 +98,20 @@ def visibility(advice: Advice) -> str | None:
     )
 
 
-def wait_events(advice: Advice) -> list[tuple[str, Tally, Tally]]:
+def wait_events(advice: Advice) -> list[tuple[str, Timing, Timing]]:
     """Return each wait event with its time asleep and its time on a CPU, costliest first."""
     asleep, busy = advice.activity.total.waits, advice.activity.total.busy
-    both = [(e, asleep.get(e, Tally()), busy.get(e, Tally())) for e in {**asleep, **busy}]
+    both = [(e, asleep.get(e, Timing()), busy.get(e, Timing())) for e in {**asleep, **busy}]
     return sorted(both, key=lambda item: -item[1].ns - item[2].ns)
 
 
-def listed_waits(advice: Advice) -> list[tuple[str, Tally, Tally]]:
+def listed_waits(advice: Advice) -> list[tuple[str, Timing, Timing]]:
     """Return the wait events that get a row in the table of waits."""
     sampled = advice.activity.sampled_seconds
     return [item for item in wait_events(advice) if sampled or item[1].count or item[1].ns]
 
 
-def _wait_row(event: str, asleep: Tally, busy: Tally) -> dict[str, str]:
+def _wait_row(event: str, asleep: Timing, busy: Timing) -> dict[str, str]:
     pairs = [sum(asleep.histogram[at : at + 2]) for at in range(0, len(asleep.histogram), 2)]
     p99 = asleep.quantile_seconds(0.99)
     return {
@@ -141,19 +141,19 @@ def waits(advice: Advice, limit: int, order: str = "time") -> Table:
 
 def query_label(usage: Usage) -> str:
     """Return the query's text, or a placeholder for time outside any statement."""
-    who = usage.who
+    key = usage.key
     return plain(
-        without_columns(who.text or "", _COLUMN_CHARACTERS)
-        or f"({who.backend_type or 'unattributed'}, no statement)"
+        without_columns(key.text or "", _COLUMN_CHARACTERS)
+        or f"({key.backend_type or 'unattributed'}, no statement)"
     )
 
 
 def _query_row(advice: Advice, usage: Usage, who: bool) -> _Row:
     label = query_label(usage)
     if who:
-        names = (usage.who.role, usage.who.database, usage.who.application)
-        label += f"\n  {plain(' / '.join(filter(None, names)) or usage.who.backend_type or '')}"
-        if counted := advice.calls.get(usage.who):
+        names = (usage.key.role, usage.key.database, usage.key.application)
+        label += f"\n  {plain(' / '.join(filter(None, names)) or usage.key.backend_type or '')}"
+        if counted := advice.calls.get(usage.key):
             label += f", {compact(counted[0])}/s of {duration(counted[1])}"
     cells = {
         ">CPU": about(usage.cpu_ns / 1e9, usage.cpu_variance),
@@ -183,7 +183,7 @@ def _cpu_columns(advice: Advice) -> list[str]:
 
 
 def _backend_row(pid: int, usage: Usage) -> _Row:
-    name = plain(usage.who.application or usage.who.backend_type or "")
+    name = plain(usage.key.application or usage.key.backend_type or "")
     cells = {
         ">PID": str(pid),
         "who": name[:16],
@@ -193,7 +193,7 @@ def _backend_row(pid: int, usage: Usage) -> _Row:
         ">waiting": about(usage.wait_seconds, usage.wait_variance),
         "*mostly on": plain(max(usage.waits, key=lambda event: usage.waits[event].ns, default="")),
     }
-    count = sum(tally.count for tally in usage.waits.values())
+    count = sum(timing.count for timing in usage.waits.values())
     return _Row(name, usage.running_seconds + usage.wait_seconds, count, cells)
 
 

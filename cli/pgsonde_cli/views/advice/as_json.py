@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from pgsonde_tuner import Advice, CacheAdvice, Finding
-from pgsonde_tuner.activity.causes import multixact_creators
 from pgsonde_tuner.activity.locks import Blockage
+from pgsonde_tuner.activity.patch_probes import multixact_creators
 from pgsonde_tuner.activity.summary import (
     Activity,
     StatementKey,
-    Tally,
+    Timing,
     Usage,
     by_dimension,
     ranked_queries,
@@ -129,9 +129,9 @@ def _cpu_errors(advice: Advice, usage: Usage) -> dict[str, float]:
     return {"cpu_seconds": usage.cpu_variance, "run_queue_seconds": usage.queued_variance}
 
 
-def _histogram(tally: Tally) -> dict[str, int]:
+def _histogram(timing: Timing) -> dict[str, int]:
     """Return the counts of a histogram, keyed by each bucket's upper edge in microseconds."""
-    return {str(2 << bucket): count for bucket, count in enumerate(tally.histogram) if count}
+    return {str(2 << bucket): count for bucket, count in enumerate(timing.histogram) if count}
 
 
 def _sampled(**variances: float) -> dict[str, float]:
@@ -152,10 +152,10 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 
 
 def _waits(
-    activity: Activity, asleep: Mapping[str, Tally], busy: Mapping[str, Tally]
+    activity: Activity, asleep: Mapping[str, Timing], busy: Mapping[str, Timing]
 ) -> list[dict[str, Any]]:
     both = [
-        (event, asleep.get(event, Tally()), busy.get(event, Tally()))
+        (event, asleep.get(event, Timing()), busy.get(event, Timing()))
         for event in {**asleep, **busy}
     ]
     return [
@@ -172,7 +172,7 @@ def _waits(
 
 
 def _who(usage: Usage) -> dict[str, str | None]:
-    return {key: value for key, value in usage.who._asdict().items() if key != "text"}
+    return {key: value for key, value in usage.key._asdict().items() if key != "text"}
 
 
 def _usage(advice: Advice, usage: Usage) -> dict[str, Any]:
@@ -191,10 +191,10 @@ def _usage(advice: Advice, usage: Usage) -> dict[str, Any]:
 
 
 def _query(advice: Advice, usage: Usage) -> dict[str, Any]:
-    counted = advice.calls.get(usage.who, ())
+    counted = advice.calls.get(usage.key, ())
     return {
         "query_id": next(iter(usage.query_ids)) if len(usage.query_ids) == 1 else None,
-        "text": usage.who.text or "",
+        "text": usage.key.text or "",
         **_who(usage),
         **_cpu(advice, usage, "query_cpu"),
         **_usage(advice, usage),
@@ -204,7 +204,7 @@ def _query(advice: Advice, usage: Usage) -> dict[str, Any]:
 
 def _creator(usage: Usage) -> dict[str, Any]:
     counts = {"multixacts": usage.multixacts_created, "members": usage.members_created}
-    return {"text": usage.who.text or "", **_who(usage), **counts}
+    return {"text": usage.key.text or "", **_who(usage), **counts}
 
 
 def _blockage(activity: Activity, blockage: Blockage) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
-from pgsonde_tuner.activity.causes import multixact_creators
+from pgsonde_tuner.activity.patch_probes import multixact_creators
 from pgsonde_tuner.activity.summary import ranked_queries
 from pgsonde_tuner.words import amount, duration, moment
 

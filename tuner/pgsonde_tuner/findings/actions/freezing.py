@@ -2,7 +2,7 @@
 
 from pgsonde_probes.recording.model import OldSlot, Poll, Transaction, Wraparound
 
-from ...activity.sightings import SessionIndex
+from ...activity.session_index import SessionIndex
 from .action import Action, sql
 from .sessions import end_transaction
 

@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 from pgsonde_probes.recording.model import Blocked, IdleTransactions, Transaction
 
-from ...activity.sightings import SessionIndex
+from ...activity.session_index import SessionIndex
 from .action import Action, sql
 from .quoting import is_intact, literal
 from .replication import awaited_standbys
@@ -115,7 +115,7 @@ def _sync_rep(sessions: SessionIndex, session: Transaction | None) -> Action:
     return Action(
         "Don't end or cancel it: it has committed locally, and that would make a commit visible "
         f"that no standby has confirmed. It {'waited' if ended else 'waits'} for a synchronous "
-        f"standby. {awaited_standbys(sessions.sample(session) if session else None)} "
+        f"standby. {awaited_standbys(sessions.last_poll(session) if session else None)} "
         + (_ENDED if ended else "Bring that standby back, or find why it is slow.")
     )
 
@@ -137,7 +137,7 @@ def _prepared(sessions: SessionIndex, session: Transaction | None) -> Action:
         + "or"
         + sql(f"ROLLBACK PREPARED {gid}")
     )
-    if (poll := sessions.sample(session)) and poll.standbys is not None:
+    if (poll := sessions.last_poll(session)) and poll.standbys is not None:
         action += "Commits are waiting for a synchronous standby, and its own may be among them."
         action += awaited_standbys(poll)
     return action
@@ -145,7 +145,7 @@ def _prepared(sessions: SessionIndex, session: Transaction | None) -> Action:
 
 def _startup(sessions: SessionIndex, session: Transaction | None, wait: Blocked | None) -> Action:
     action = Action(f"It replays WAL. {_NOT_STARTUP}")
-    poll, event = session and sessions.sample(session), session and session.wait_event
+    poll, event = session and sessions.last_poll(session), session and session.wait_event
     blocked = poll.blocked if poll else ()
     if own := next((each for each in blocked if session and each.pid == session.pid), None):
         action += "Replay itself waits for a reader on this standby. Find it with:"

@@ -46,8 +46,8 @@ def is_busy_with(decoder: Decoder, phase: str, least_share: float) -> bool:
 def sampled_spill_seconds(activity: Activity) -> float:
     """Return the time that all decoders spent reading and writing spill files."""
     total = activity.total
-    tallies = (kind.get(event) for kind in (total.waits, total.busy) for event in _SPILL_EVENTS)
-    return sum(tally.seconds for tally in tallies if tally)
+    timings = (kind.get(event) for kind in (total.waits, total.busy) for event in _SPILL_EVENTS)
+    return sum(timing.seconds for timing in timings if timing)
 
 
 def spill_signals(data: IntervalObservations, *phases: str) -> Iterator[Signal]:

@@ -31,9 +31,9 @@ def _is_extensions(event: str) -> bool:
 
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
-    for event, tally in data.activity.total.waits.items():
-        if _is_extensions(event) and policy.is_noticeable(tally.seconds, data.recording.seconds):
-            yield Signal(tally.seconds, event)
+    for event, timing in data.activity.total.waits.items():
+        if _is_extensions(event) and policy.is_noticeable(timing.seconds, data.recording.seconds):
+            yield Signal(timing.seconds, event)
 
 
 def _purges_per_second(data: Observations) -> float | None:
@@ -49,7 +49,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     if not (lost := wait_cost(data, (event,), lambda _: True)).seconds:
         return
     name, sessions = event.partition(":")[2], lost.held_up
-    sources = Counter(data.activity.backends[pid].who.application for pid in sessions)
+    sources = Counter(data.activity.backends[pid].key.application for pid in sessions)
     source = next((application for application, _ in sources.most_common() if application), None)
     summary = f"On average {lost.load:.2g} sessions wait for the lock {name}, "
     summary += f"which is an extension's.{f' Most are of {source}.' if source else ''}"

@@ -42,8 +42,8 @@ def _cost(usage: Usage) -> float:
 
     A wait for the first lock that doesn't fit shows no overflow, and DDL can cause a stray one.
     """
-    tally = usage.waits.get(_EVENT)
-    return tally.seconds if tally and 10 * usage.slow_lock_waits >= max(1, tally.count) else 0.0
+    timing = usage.waits.get(_EVENT)
+    return timing.seconds if timing and 10 * usage.slow_lock_waits >= max(1, timing.count) else 0.0
 
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
@@ -62,7 +62,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     # With several groups, one can fill while others have room, so the total is not known.
     locks = most + slots if slots == _GROUP_SLOTS else None
     beyond = {
-        text: max(usage.slow_locks for usage in overflowing if usage.who.text == text)
+        text: max(usage.slow_locks for usage in overflowing if usage.key.text == text)
         for text, _ in activity.costliest(_cost)
     }
     by_pid = {pid: cost for pid, usage in activity.backends.items() if (cost := _cost(usage))}

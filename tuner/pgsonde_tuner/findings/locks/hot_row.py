@@ -116,7 +116,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     if _is_one_sessions_doing(data, locks):
         return
     tables, sessions = _tables(data), replace(lost, events=locks).held_up
-    tallies = [data.activity.total.waits[event] for event in locks]
+    timings = [data.activity.total.waits[event] for event in locks]
     yield Diagnosis(
         cost=Cost(lost.seconds, lost.events, lost.queries, sessions),
         culprit_queries=lost.queries,
@@ -128,7 +128,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
             relation=tables[0] if tables else None,
             relations=tables,
             mean_waiting=round(lost.load, 1),
-            waits=data.activity.count(sum(tally.count for tally in tallies)),
+            waits=data.activity.count(sum(timing.count for timing in timings)),
             applications=lost.applications,
         ),
         action="Spread the row over several, such as one for each session, and add them up when "

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from ...activity.locks import Blockage, Link, is_notify_lock, spells
+from ...activity.locks import Blockage, Link, blockage_episodes, is_notify_lock
 from ...advice import Peak
 from ...evidence import LockHold, PreparedTransaction
 from ...policy import SHORTEST_SECONDS, is_noticeable
@@ -46,7 +46,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     at_once: Counter[tuple[int, int]] = Counter()
     # A process that creates a slot has a finding of its own.
     creators = {s.pid for poll in data.recording.polls for s in poll.slots if s.is_being_created}
-    for each in spells(data.recording, data.activity, GAP_NS):
+    for each in blockage_episodes(data.recording, data.activity, GAP_NS):
         if (
             is_noticeable(each.long_ns / 1e9, SHORTEST_SECONDS)
             and each.links.keys() - creators

@@ -29,12 +29,12 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
 
 def diagnose(data: Observations) -> Iterator[Diagnosis]:
     count, pids, queries, applications = 0, Counter[int](), Counter[str](), Counter[str]()
-    for _, who, row in data.activity.lock_rows:
+    for _, key, row in data.activity.lock_rows:
         if is_notify_lock(data.recording.header.wait_name(row.event), row):
             count += row.began
             pids[row.pid] += row.ns
-            queries[who.text or ""] += row.ns
-            applications[who.application or ""] += row.ns
+            queries[key.text or ""] += row.ns
+            applications[key.application or ""] += row.ns
     seconds = pids.total() / 1e9
     if not seconds:
         return

@@ -40,7 +40,7 @@ class Evidence(TypedDict):
 def _stall(data: Observations) -> WaitCost:
     events = data.seen_events(*_REASONS)
     return (
-        wait_cost(data, events, lambda who: who.backend_type == "startup")
+        wait_cost(data, events, lambda key: key.backend_type == "startup")
         if events
         else WaitCost(data)
     )
@@ -72,7 +72,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     if not (stall := _stall(data)).seconds:
         return
     recording, backends = data.recording, data.activity.backends
-    startup = {pid: u for pid, u in backends.items() if u.who.backend_type == "startup"}
+    startup = {pid: u for pid, u in backends.items() if u.key.backend_type == "startup"}
     event = max(stall.events, key=lambda e: sum(u.seconds_in([e]) for u in startup.values()))
     polls = [s for s in recording.polls if s.replay and s.replay.wait_event == event]
     polls = [poll for poll in polls if poll.blocked] or polls
@@ -86,9 +86,9 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         if poll.replay and poll.replay.pid in waiter.blockers
     }
     queue = WaitCost(data)
-    for _, who, row in data.activity.lock_rows:
+    for _, key, row in data.activity.lock_rows:
         if row.pid in behind:
-            queue.statement_ns[who] += row.ns
+            queue.statement_ns[key] += row.ns
 
     summary = f"WAL replay {_REASONS[event.lower()]}"
     waits = (w for poll in polls[-1:] for w in poll.blocked if replay and w.pid == replay.pid)

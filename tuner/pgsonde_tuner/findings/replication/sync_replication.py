@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ... import policy
-from ...activity.sightings import SYNC_REP
+from ...activity.session_index import SYNC_REP
 from ...evidence import AwaitedStandbys
 from ...words import clock, counted, span
 from .. import actions

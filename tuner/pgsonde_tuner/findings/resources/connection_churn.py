@@ -56,9 +56,9 @@ def _source(data: Observations) -> tuple[str | None, str | None, str | None]:
         for group in poll.connections.crowds if poll.connections else ():
             new[group.application or None, group.client, group.role] += group.new * bool(group.role)
     new = +new or Counter(
-        (usage.who.application, usage.client_address, usage.who.role)
+        (usage.key.application, usage.client_address, usage.key.role)
         for usage in data.activity.backends.values()
-        if usage.who.role
+        if usage.key.role
     )
     return new.most_common(1)[0][0] if new else (None, None, None)
 

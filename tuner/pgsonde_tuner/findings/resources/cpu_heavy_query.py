@@ -93,10 +93,10 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     total, cpus = data.activity.total, data.recording.header.cpu_limit
     cpu_seconds = sum(usage.cpu_ns for usage in heavy) / 1e9
     lost = WaitCost(data, (), cpu_seconds, cpu_seconds)
-    lost.statement_ns.update({usage.who: usage.cpu_ns for usage in heavy})
+    lost.statement_ns.update({usage.key: usage.cpu_ns for usage in heavy})
     ((top, _),) = lost.statement_ns.most_common(1)
     queries = lost.queries or (str(top.text),)
-    top_seconds = sum(usage.cpu_ns for usage in heavy if usage.who.text == queries[0]) / 1e9
+    top_seconds = sum(usage.cpu_ns for usage in heavy if usage.key.text == queries[0]) / 1e9
     share = min(1.0, top_seconds * 1e9 / max(1, total.cpu_ns))
     saturated = total.queued_ns >= _FULL_QUEUE * total.cpu_ns
     summary = (
@@ -118,7 +118,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
             f"event, which is {share:.0%} of all such time. SQL can't tell whether they are on a "
             "CPU, queued for one, or held up in the kernel."
         )
-    ids = {n for usage in heavy if usage.who.text == queries[0] for n in usage.query_ids}
+    ids = {n for usage in heavy if usage.key.text == queries[0] for n in usage.query_ids}
     if counted := rates.calls(data.recording.polls, ids):
         summary += (
             f" pg_stat_statements has {counted[0]:,.1f} calls per second, of {span(counted[1])}."

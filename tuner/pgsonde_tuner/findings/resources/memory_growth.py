@@ -47,9 +47,9 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
 def _is_unbounded(data: Observations, growth: Growth) -> bool:
     """Return whether a client has grown beyond what its work_mem can explain."""
     usage, setting = data.activity.backends.get(growth.pid), data.recording.settings.get("work_mem")
-    if not (usage and is_foreground(usage.who) and _is_notable(growth)):
+    if not (usage and is_foreground(usage.key) and _is_notable(growth)):
         return False
-    allowed = setting and configured_kb(setting, usage.who.role, usage.who.database)
+    allowed = setting and configured_kb(setting, usage.key.role, usage.key.database)
     return growth.private_bytes > _SORTS_PER_STATEMENT * (allowed or 0) * 1024
 
 
@@ -65,7 +65,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     steady = growths[0].seconds >= _STEADY_SECONDS or size >= _LARGE_PART * (size + free)
     newest = data.whole.intervals[-1].counters.growths
     goes_on = bool({each.pid for each in newest} & {each.pid for each in growths})
-    keys = [data.activity.backends[growth.pid].who for growth in growths]
+    keys = [data.activity.backends[growth.pid].key for growth in growths]
     texts = tuple(dict.fromkeys(key.text for key in keys if key.text))
     each = (
         f"PID {growth.pid}{f' ({key.application})' if key.application else ''} has "

@@ -44,7 +44,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     what, hint = meaning(event)
     sleeps = (each for interval in data.recording.intervals for each in interval.counters.sleeps)
     places = Counter(sleep.function for sleep in sleeps if event == UNLABELLED).most_common(1)
-    tally = data.activity.total.waits.get(event)
+    timing = data.activity.total.waits.get(event)
     yield Diagnosis(
         cost=lost.as_cost(),
         summary=f"On average {lost.load:.1f} sessions are in {event}, and pgsonde "
@@ -53,7 +53,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         evidence=Evidence(
             event=event,
             meaning=f"A process {what}.",
-            waits=data.activity.count(tally.count if tally else 0),
+            waits=data.activity.count(timing.count if timing else 0),
             applications=lost.applications,
         ),
         action=hint,

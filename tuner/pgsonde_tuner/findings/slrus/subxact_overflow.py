@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from ...activity.causes import TracedOverflow, overflows
+from ...activity.patch_probes import TracedOverflow, overflows
 from ...evidence import PreparedTransaction, SubtransactionLookups
 from .. import actions
 from ..kind import Diagnosis, FindingKind, Nature, Signal

@@ -45,7 +45,7 @@ def _began_ns(poll: Poll, session: Transaction) -> int:
 
 def _mattered(data: Observations, ended: Transaction) -> bool:
     """Return whether a finished transaction was very long, or cost something while it lasted."""
-    seconds, poll = ended.seconds or 0, data.sessions.sample(ended)
+    seconds, poll = ended.seconds or 0, data.sessions.last_poll(ended)
     if seconds >= _MIN_ACTIVE_SECONDS or poll is None:
         return True
     life = data.recording.between(_began_ns(poll, ended), poll.time_ns + 10**9)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pgsonde_probes.recording.model import PAGE_BYTES, MemoryHeadroom
 
-from ...activity.summary import Activity, Tally, Usage
+from ...activity.summary import Activity, Timing, Usage
 from .clock import PageCurve, ReadShare, Size
 
 __all__ = ["Costs", "Savings", "seconds_inside", "seconds_reading", "shared_costs", "temp_share"]
@@ -19,27 +19,27 @@ _MIN_DISK_READS = 20  # to take a latency from
 _NEGLIGIBLE = 0.005  # of the reads
 
 
-def _tallies(kind: Mapping[str, Tally], events: Iterable[str]) -> Iterator[Tally]:
-    return (tally for event, tally in kind.items() if event.lower() in events)
+def _timings(kind: Mapping[str, Timing], events: Iterable[str]) -> Iterator[Timing]:
+    return (timing for event, timing in kind.items() if event.lower() in events)
 
 
 def seconds_inside(usage: Usage, events: tuple[str, ...]) -> float:
     """Return the time in these wait events, asleep or on a CPU. Give the names in lower case."""
-    return sum(t.seconds for kind in (usage.waits, usage.busy) for t in _tallies(kind, events))
+    return sum(t.seconds for kind in (usage.waits, usage.busy) for t in _timings(kind, events))
 
 
 def seconds_reading(usage: Usage) -> float:
     """Return a query's time in reads, in waits for others' reads, and in writes that make room."""
-    writes = () if usage.who.backend_type in _ONLY_WRITERS else (_WRITE,)
+    writes = () if usage.key.backend_type in _ONLY_WRITERS else (_WRITE,)
     return seconds_inside(usage, (*_READS, *_READ_WAITS, *writes))
 
 
 def temp_share(activity: Activity, usage: Usage) -> float:
     """Return the share of a query's page reads that are of temporary tables."""
     pages = activity.page_reads
-    if not ((use := pages.temporary.get(usage.who)) and use.pages):
+    if not ((use := pages.temporary.get(usage.key)) and use.pages):
         return 0.0
-    return use.pages / (use.pages + (r.pages if (r := pages.readers.get(usage.who)) else 0))
+    return use.pages / (use.pages + (r.pages if (r := pages.readers.get(usage.key)) else 0))
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,11 @@ def shared_costs(activity: Activity) -> Costs:
     cpu = writes = count = asleep = 0.0
     for usage in activity.queries.values():
         share = 1 - temp_share(activity, usage)
-        cpu += share * sum(tally.seconds for tally in _tallies(usage.busy, _READS))
-        if usage.who.backend_type not in _ONLY_WRITERS:
+        cpu += share * sum(timing.seconds for timing in _timings(usage.busy, _READS))
+        if usage.key.backend_type not in _ONLY_WRITERS:
             writes += share * seconds_inside(usage, (_WRITE,))
-        for tally in _tallies(usage.waits, _READS):
-            count, asleep = count + share * tally.count, asleep + share * tally.seconds
+        for timing in _timings(usage.waits, _READS):
+            count, asleep = count + share * timing.count, asleep + share * timing.seconds
     return Costs(cpu, writes, round(count), asleep)
 
 

@@ -150,8 +150,8 @@ def _scan_limits(activity: Activity, current: int) -> Iterator[tuple[int, int]]:
 
     Small tables, and those that mostly vacuum reads, are left out: their rings stay at any size.
     """
-    times = {who: seconds_reading(usage) for who, usage in activity.queries.items() if who.text}
-    vacuums_read_most = 2 * sum(times[who] for who in filter(is_vacuum, times)) > sum(
+    times = {key: seconds_reading(usage) for key, usage in activity.queries.items() if key.text}
+    vacuums_read_most = 2 * sum(times[key] for key in filter(is_vacuum, times)) > sum(
         times.values()
     )
     for (_, file), each in activity.page_reads.relations.items():
@@ -331,20 +331,20 @@ class _Sizer:
         """Yield the main readers, ranked by time: an I/O worker's reads don't name their query."""
         activity, readers = self._activity, self._activity.page_reads.readers
         times = {
-            who: seconds_reading(usage) * (1 - temp_share(activity, usage))
-            for who, usage in activity.queries.items()
+            key: seconds_reading(usage) * (1 - temp_share(activity, usage))
+            for key, usage in activity.queries.items()
         }
         least_seconds, least_reads = (
             _WORTH_LISTING * n for n in (sum(times.values()), self._reads)
         )
-        listed = [who for who, seconds in times.items() if seconds > least_seconds]
+        listed = [key for key, seconds in times.items() if seconds > least_seconds]
         listed += [
             w for w, reads in readers.items() if reads.pages >= least_reads and w not in listed
         ]
-        listed.sort(key=lambda who: (who.backend_type == IO_WORKER, -times[who]))
-        for who in listed[:_LISTED]:
-            reads = readers.get(who)
-            yield Reader(*who, reads.pages if reads else 0, reads.error if reads else 0, times[who])
+        listed.sort(key=lambda key: (key.backend_type == IO_WORKER, -times[key]))
+        for key in listed[:_LISTED]:
+            reads = readers.get(key)
+            yield Reader(*key, reads.pages if reads else 0, reads.error if reads else 0, times[key])
 
 
 def _min_saving(costs: Costs, active_seconds: float, seconds: float) -> float:

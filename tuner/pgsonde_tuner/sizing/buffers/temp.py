@@ -30,21 +30,21 @@ def _users(activity: Activity, clients: int) -> Iterator[TempUser]:
     """
     groups: defaultdict[tuple[str | None, str | None], list[StatementKey]] = defaultdict(list)
     uses = activity.page_reads.temporary
-    for who in uses:
-        groups[who.role, who.database].append(who)
+    for key in uses:
+        groups[key.role, key.database].append(key)
     for (role, database), members in groups.items():
-        usages = [activity.queries[who] for who in members]
-        reading = [who for who in members if uses[who].pages]
-        sessions = len({pid for who in reading for pid in uses[who].pids})
+        usages = [activity.queries[key] for key in members]
+        reading = [key for key in members if uses[key].pages]
+        sessions = len({pid for key in reading for pid in uses[key].pids})
         yield TempUser(
             role,
             database,
-            tuple(sorted({who.application for who in reading if who.application})[:_LISTED]),
-            current_buffers=max(uses[who].buffers for who in members),
-            reads=sum(uses[who].pages for who in members),
-            error=Reads(variance=sum(uses[who].variance for who in members)).error,
+            tuple(sorted({key.application for key in reading if key.application})[:_LISTED]),
+            current_buffers=max(uses[key].buffers for key in members),
+            reads=sum(uses[key].pages for key in members),
+            error=Reads(variance=sum(uses[key].variance for key in members)).error,
             seconds=sum(seconds_reading(each) * temp_share(activity, each) for each in usages),
-            table_bytes=max(uses[who].size_pages for who in members) * PAGE_BYTES,
+            table_bytes=max(uses[key].size_pages for key in members) * PAGE_BYTES,
             sessions=min(sessions, clients or sessions),
         )
 

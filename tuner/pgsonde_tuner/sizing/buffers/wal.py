@@ -41,12 +41,12 @@ class _Step(NamedTuple):
     xids: int
 
 
-def writes_for_room(who: StatementKey) -> bool:
+def writes_for_room(key: StatementKey) -> bool:
     """Return whether a statement writes WAL only because the buffers are full.
 
     A commit has to write the WAL anyway, and so has the WAL writer.
     """
-    return who.backend_type != "walwriter" and not _COMMIT.match(who.text or "")
+    return key.backend_type != "walwriter" and not _COMMIT.match(key.text or "")
 
 
 def _steps(recording: Recording) -> Iterator[_Step]:
@@ -133,8 +133,8 @@ def _weigh(
         )
     seconds = share * sum(
         seconds_inside(usage, WAL_WRITES)
-        for who, usage in activity.queries.items()
-        if writes_for_room(who)
+        for key, usage in activity.queries.items()
+        if writes_for_room(key)
     )
     active = activity.total.unqueued_seconds
     current, between = advice.current_buffers or 0, advice.bytes_between_flushes or 0

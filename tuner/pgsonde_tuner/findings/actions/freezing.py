@@ -8,7 +8,7 @@ from .sessions import end_transaction
 
 __all__ = ["freeze", "freezing_slot"]
 
-# These skip all work that freezing can do without. Truncation would also need an XID.
+# These options skip all work that freezing can do without. Truncation would also need an XID.
 _VACUUM = "VACUUM (INDEX_CLEANUP false, TRUNCATE false)"
 
 

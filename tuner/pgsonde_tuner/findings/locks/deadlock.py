@@ -74,7 +74,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     elif own:
         summary += f" No poll caught one. These statements waited for locks{on} meanwhile."
     seconds = sum(row.ns for _, _, row in own) / 1e9
-    if not cycles and seconds > _UNSEEN_SECONDS * count:  # most of that is of other lock waits
+    if not cycles and seconds > _UNSEEN_SECONDS * count:  # the time is mostly other lock waits
         seconds, own, pids = 0.0, [], Counter()
     yield Diagnosis(
         cost=Cost(

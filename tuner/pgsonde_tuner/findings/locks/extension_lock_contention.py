@@ -13,7 +13,8 @@ from ..wait_cost import wait_cost
 
 KIND = FindingKind("sessions queue for an extension's lock", Nature.OVERHEAD, "extensions' locks")
 _STATEMENTS = "LWLock:pg_stat_statements"
-_PURGED_PART, _LEAST_PURGED = 0.05, 10  # of pg_stat_statements.max, each time
+# One purge drops this share of pg_stat_statements.max, and at least this many entries.
+_PURGED_PART, _LEAST_PURGED = 0.05, 10
 
 
 class Evidence(TypedDict):

@@ -18,7 +18,8 @@ KIND = FindingKind(
 )
 _EVENT = "LWLock:LockManager"
 _GROUP_SLOTS = 16
-_CONTENDED = 0.005  # processes that wait; most of the cost is CPU time, which is not seen here
+# The mean number of waiting processes. It is low because most of the cost is CPU time, not waits.
+_CONTENDED = 0.005
 
 
 class Evidence(TypedDict):

@@ -19,7 +19,7 @@ KIND = FindingKind("transactions queue for the same rows", Nature.ROUTINE, "lock
 _LEAST_SHARE, _MOST_OF_THE_TIME = 0.2, 0.5
 _LOCK_MANAGER = "LWLock:LockManager"
 _FRESH_POLL_NS = 3 * 10**9  # polls are this far apart during a standstill
-_WHOLE = 0.9  # of an interval
+_WHOLE_INTERVAL = 0.9
 
 
 class Evidence(TypedDict):
@@ -54,7 +54,7 @@ def _turn_seconds(data: Observations, events: tuple[str, ...]) -> float:
                 stalled.add(interval.end_ns)
             ns[interval.end_ns] += row.ns
             is_one = row.began <= 1
-            if event.endswith("id") and is_one and row.long_ns >= _WHOLE * interval.ns:
+            if event.endswith("id") and is_one and row.long_ns >= _WHOLE_INTERVAL * interval.ns:
                 stalled.add(interval.end_ns)
     return sum(amount for end_ns, amount in ns.items() if end_ns not in stalled) / 1e9
 
@@ -79,13 +79,12 @@ def _queue(data: Observations) -> WaitCost | None:
     if data.share(lost.seconds) < _MOST_OF_THE_TIME and lost.is_due_to_run_queue:
         return None
     turns = min(lost.seconds, _turn_seconds(data, lost.events))
-    gives_up = (data.increase("rollbacks") or 0) > (
-        data.increase("commits") or 0
-    )  # by lock_timeout
+    # Sessions that give up by lock_timeout roll back, and so take no turns.
+    gives_up = (data.increase("rollbacks") or 0) > (data.increase("commits") or 0)
     if 2 * turns < lost.seconds or gives_up:
         return None
     lost.seconds, lost.cpu_seconds = turns, 0.0
-    # They all queue for one lock, and so for one partition of the lock manager.
+    # The sessions all queue for one lock, and so for one partition of the lock manager.
     if 0 < (crowding := data.activity.total.seconds_in([_LOCK_MANAGER])) <= 2 * turns:
         lost.seconds, lost.events = turns + crowding, (*lost.events, _LOCK_MANAGER)
     return lost

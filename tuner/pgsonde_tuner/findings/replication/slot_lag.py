@@ -15,7 +15,7 @@ _LEAST_GROWTH_BYTES = 256 << 10
 _LARGE_BYTES = 1 << 30
 _SILENT_SECONDS = 12  # consumers reply every 10 s by default
 _LEAST_POLLS = 4
-_BUSY = 0.7  # of the walsender's time
+_BUSY_SHARE = 0.7
 
 _Seen = Sequence[tuple[Poll, Consumer]]
 
@@ -99,7 +99,7 @@ def _who_is_slow(data: Observations, seen: _Seen) -> tuple[str | None, str]:
     )
     busy = data.load(sender.seconds - blocked) if sender else 0.0
     what = "decoder" if consumer.logical else "walsender"
-    if busy >= _BUSY:
+    if busy >= _BUSY_SHARE:
         return what, f"Its {what} is busy {min(1, busy):.0%} of the time, and can't keep up."
     return "consumer", (
         f"Its consumer, {name}, is slow or stuck, and not the {what}, which is busy {busy:.0%} of "
@@ -113,7 +113,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     if not seen:
         return
     growing = _keeps_growing(seen)
-    if not growing:  # it may have caught up at the very end
+    if not growing:  # the slot may have caught up at the very end
         seen = seen[: 1 + max(range(len(seen)), key=lambda at: (seen[at][1].lag_bytes or 0, at))]
         growing = _keeps_growing(seen)
     (first, earliest), (poll, consumer) = seen[0], seen[-1]

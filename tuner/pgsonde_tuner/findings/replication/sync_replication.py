@@ -13,8 +13,8 @@ from ..wait_cost import costly_wait, wait_cost
 
 KIND = FindingKind("commits wait for a synchronous standby", Nature.STALL, "replication")
 _SLOW_SECONDS = 0.05
-_STUCK = 0.9  # of one process's time
-_LEAST_SHARE = 0.5  # for waits that are each short
+_STUCK = 0.9  # the share of its time for which a stuck process waits
+_LEAST_SHARE = 0.5  # the share of the active time that short waits must take
 
 
 class Evidence(AwaitedStandbys):

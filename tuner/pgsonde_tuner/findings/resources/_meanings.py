@@ -7,7 +7,7 @@ _DISK = "See whether the disk is slow, throttled, or busy with something else."
 _EXACT = "A recording with --mode exact, on the server's host, can tell more."
 _PARALLEL = "See these statements' plans, and whether their workers have a CPU each."
 
-# By a pattern for the whole name, in any letter case. The first that fits applies.
+# The keys are patterns for an event's whole name, in any letter case. The first match applies.
 _MEANINGS = {
     "Client:ClientWrite": (
         "waits to send results to a client that doesn't take them",

@@ -17,7 +17,9 @@ from ..wait_cost import WaitCost, is_foreground
 KIND = FindingKind("costly statements use up the CPUs", Nature.ROUTINE, "CPU time")
 _LEAST_CPUS, _LEAST_SHARE_OF_CPUS = 0.25, 0.1
 _MOST_SHARE_OF_CPUS = 0.5  # a quota can be less than _LEAST_CPUS
-_COSTLY_PART = 0.3  # a session's quick statements hide some of its costly ones' samples
+# The share of a statement's CPU samples that must be marked as costly. It is low because the mark
+# is by session, so quick statements hide some costly ones.
+_COSTLY_PART = 0.3
 _MANY_ROWS_PER_SECOND = 100_000
 _FEW_PAGES_PER_CPU_SECOND = 20_000
 _DELETE = re.compile(r"\s*DELETE\b", re.IGNORECASE)

@@ -19,7 +19,7 @@ _EVENTS = (
     *("io:aioiouringsubmit", "ipc:bufferio"),
 )
 _THRASHING = 0.25
-_ROWS_PER_PAGE = 5  # with as many scanned for each page that is read, scans do the reading
+_ROWS_PER_PAGE = 5  # with this many rows scanned per page read, scans cause the reads
 
 
 class Evidence(SessionsHeldUp):

@@ -17,7 +17,7 @@ from ..wait_cost import time_in, wait_cost
 
 KIND = FindingKind("sorts or hashes spill to disk", Nature.OVERHEAD, "temporary files")
 _EVENTS = ("io:buffileread", "io:buffilewrite", "io:buffiletruncate")
-_IN_MEMORY = 4  # a narrow row takes up to this many times what it does in a file
+_IN_MEMORY = 4  # a narrow row can be this many times larger in memory than in a file
 _LEAST_KB, _MOST_KB = 4 << 10, 128 << 10
 _DEFAULT_HASH_MULTIPLIER, _DEFAULT_PARALLEL_WORKERS = 2.0, 8
 

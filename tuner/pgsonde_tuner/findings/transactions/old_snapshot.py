@@ -19,7 +19,7 @@ KIND = FindingKind(
     "an old snapshot lets tables bloat", Nature.HAZARD, "old snapshots", needs_sql=True
 )
 _LEAST_SECONDS = 5
-_LEAST_FEEDBACK_SECONDS = 15  # a standby sends it every 10 s by default
+_LEAST_FEEDBACK_SECONDS = 15  # a standby sends feedback every 10 s by default
 _LEAST_MAINTENANCE_SECONDS = 600
 _LEAST_KEPT_ROWS = 200
 _VACUUM = re.compile(r"\s*(autovacuum: )?VACUUM\b(?!.*\bFULL\b)", re.IGNORECASE)

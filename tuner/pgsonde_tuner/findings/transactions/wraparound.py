@@ -83,8 +83,8 @@ def _state(seen: Wraparound, rate: float | None, seconds_left: float | None) -> 
         elif rate is not None:
             text += f" No {unit} was used during this time, so the time left is not known."
     if others := seen.database_count - 1:
-        names = listed([*seen.other_databases, *["more"] * (others > len(seen.other_databases))])
-        text += f" Also overdue: {names}."
+        more = ["more"] if others > len(seen.other_databases) else []
+        text += f" Also overdue: {listed([*seen.other_databases, *more])}."
     if table := seen.table:
         kind = "temporary table" if table.is_temporary else "table"
         text += f" The oldest {kind} of {seen.database} is {table.name}"
@@ -106,12 +106,12 @@ def _obstacles(poll: Poll, seen: Wraparound, holder: Transaction | None) -> Iter
             f"{'Autovacuum' if vacuum.is_automatic else 'A VACUUM'} (PID {vacuum.pid}) is at work "
             f"on {'that table' if on_it else 'a table there'}, and has scanned "
             f"{vacuum.scanned_blocks:,} of {counted(vacuum.total_blocks, 'page')}."
-            + " Its cost limit throttles it."
-            * vacuum.is_throttled
+            + (" Its cost limit throttles it." if vacuum.is_throttled else "")
         )
     if not (seen.vacuums or poll.in_recovery) and poll.idle_transactions is not None:
         unseen = {"pg_stat_progress_vacuum", "pg_stat_get_activity"} & {*poll.refused}
-        yield from ["No vacuum was seen running in that database."] * (not unseen)
+        if not unseen:
+            yield "No vacuum was seen running in that database."
 
 
 def diagnose(data: Observations) -> Iterator[Diagnosis]:

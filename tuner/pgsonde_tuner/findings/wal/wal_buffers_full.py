@@ -16,7 +16,7 @@ from ..observations import IntervalObservations, Observations
 from ..wait_cost import WaitCost, is_foreground, time_in, wait_cost
 
 KIND = FindingKind("the WAL buffers keep filling up", Nature.OVERHEAD, "WAL", needs_sql=True)
-_LEAST_PART = 0.25  # of the WAL's pages
+_LEAST_PART = 0.25  # the share of the WAL's pages that found the buffers full
 
 
 class Evidence(TypedDict):
@@ -62,7 +62,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     size = (data.recording.number("wal_buffers") or 0) * PAGE_BYTES
     fills, rate = data.rate("wal_buffers_full"), data.rate("wal_bytes") or 0.0
     commits = rates.xids_per_second(data.recording.polls) or 0.0
-    # A commit empties them too.
+    # The buffers are emptied by each commit, and by each round of the WAL writer.
     between = rate / max(commits, 1000 / (data.recording.number("wal_writer_delay") or 200))
     often = (
         f"{fills:,.0f} times per second" if fills else "by statements that have yet to report it"

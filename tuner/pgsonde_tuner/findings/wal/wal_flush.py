@@ -61,8 +61,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
             xids_per_second=commits and round(commits, 1),
             applications=lost.applications,
         ),
-        action=slow
-        * ((latency or 0) >= _SLOW_DISK_SECONDS)
+        action=(slow if (latency or 0) >= _SLOW_DISK_SECONDS else "")
         + "Commit less often, by putting many writes into one transaction. Or set "
         "synchronous_commit = off in the sessions whose writes can be lost: a crash then loses "
         "their last commits, of up to three times wal_writer_delay, and they wait for no standby. "

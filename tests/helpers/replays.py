@@ -11,8 +11,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from pgsonde_cli.views.advice_json import advice_json
-
+from pgsonde_cli.views.advice.as_json import advice_json
 from pgsonde_probes.recording import open_recording
 from pgsonde_tuner import advise
 from tests.helpers.support import ROOT

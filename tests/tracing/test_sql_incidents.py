@@ -8,6 +8,7 @@ import pytest
 
 from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import EXACT_PROBES, HOST
 from pgsonde_tuner.findings import KINDS
 from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
@@ -74,7 +75,7 @@ def behind_a_pooler(name, version, folder):
     [
         pytest.param(*case, id=label, marks=[] if label in USUAL else [pytest.mark.full])
         for label, case in CASES.items()
-        if not KINDS[case[1]].needs_host
+        if HOST not in KINDS[case[1]].needs
     ],
 )
 def test_the_first_finding(tmp_path, name, kind, seconds, version):
@@ -88,7 +89,7 @@ def test_the_first_finding(tmp_path, name, kind, seconds, version):
 def test_the_docs_list_the_kinds_that_need_the_host():
     listed = (ROOT / "docs/sql-mode.md").read_text().partition("## What it can't see")[2]
     for kind, about in KINDS.items():
-        assert (f"`{kind}`" in listed) >= (about.needs_host or about.needs_exact), kind
+        assert (f"`{kind}`" in listed) >= bool(about.needs & {HOST, EXACT_PROBES}), kind
 
 
 @pytest.mark.full

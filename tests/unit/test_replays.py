@@ -2,7 +2,7 @@
 
 import pytest
 
-from pgsonde_tuner.findings import ABOUT
+from pgsonde_tuner.findings import KINDS
 from tests.helpers import replays
 
 HEALTHY = ["idle", "pgbench", "pgbench-select", "blips"]
@@ -18,7 +18,7 @@ def test_the_advice_is_as_expected(tmp_path, name):
 
 def test_every_kind_is_the_first_finding_of_some_recording():
     findings = (replays.expected(name)["exact"]["findings"] for name in replays.NAMES)
-    assert {each[0]["kind"] for each in findings if each} == set(ABOUT)
+    assert {each[0]["kind"] for each in findings if each} == set(KINDS)
 
 
 @pytest.mark.parametrize("name", HEALTHY)

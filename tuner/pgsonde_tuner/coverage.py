@@ -3,29 +3,39 @@
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from pgsonde_probes.recording.model import Poll, Recording
+from pgsonde_probes.recording.model import (
+    CPU_SAMPLES,
+    CPU_TIME,
+    EXACT_PROBES,
+    HOST,
+    POLLS,
+    PROCESSES,
+    SLRU_READS,
+    Dataset,
+    Poll,
+    Recording,
+    Status,
+)
 
-from .findings import KINDS, beyond_sql
+from .findings import KINDS
 from .policy import MOST_OF_THE_TIME
 
 __all__ = ["topics", "unanswered_seconds"]
 
 _LONGEST_POLL_PERIOD_NS = 5 * 10**9
 _SIZES = "SLRU sizes"
-# No mode collects the evidence for these.
+# The topics for which no mode collects any evidence.
 _NEVER_CHECKED = (
     *("dead rows and bloat", "failed statements", "free disk space", "plans", "sequences"),
     *("standbys that are not connected", "statements' latency"),
 )
-# These kinds can show without SQL, but then only some of the time.
-_MOSTLY_FROM_SQL = ("connections_exhausted", "data_cache_misses")
 _FROM_TOTALS = (
     *("archive_lag", "connections_exhausted", "deadlock", "log_blocked", "memory_growth"),
     *("old_snapshot", "slot_lag", "wal_flush"),
 )
 _SESSIONS = ("connections_exhausted", "lock_wait", "long_transaction", "old_snapshot", "slot_lag")
-# The kinds that lose evidence when a source is refused, or a part of a poll fails, by the start
-# of its name.
+# The kinds that lose evidence when the server refuses a function or a view, or a part of a poll
+# fails. The keys are prefixes of those names.
 _LOST_WITH = {
     ("pg_stat_get_activity",): (*_SESSIONS, "notify_queue_stuck"),
     ("pg_stat_activity", "pg_roles", "connection limits"): ("connections_exhausted",),
@@ -50,8 +60,8 @@ _LOST_WITH = {
 
 def unanswered_seconds(recording: Recording) -> float:
     """Return for how long polls got no answer after they had been working."""
-    if recording.header.only_sql:
-        return sum(each.ns for each in recording.intervals if each.shed) / 1e9
+    if not recording.coverage(HOST).is_available:
+        return recording.coverage(POLLS).seconds(Status.NO_ANSWER)
     if not recording.intervals:
         return 0.0
     ns, lost_ns = 0, None
@@ -65,40 +75,47 @@ def unanswered_seconds(recording: Recording) -> float:
 
 
 def _was_polled(recording: Recording) -> bool:
-    """A history's sums keep only some of their polls, so there only its notes can tell."""
+    """Return whether polls got an answer for most of the recording's time."""
     if not (recording.polls and recording.intervals):
         return False
     missing = unanswered_seconds(recording)
-    if not (recording.is_summed or recording.gaps):
+    # Rollups keep only some of their polls, so there only the notes can tell.
+    if not (Status.ROLLED_UP in recording.coverage(PROCESSES).ns or recording.gaps):
         first, last = recording.intervals[0].start_ns, recording.intervals[-1].end_ns
-        times = [first, *(sample.time_ns for sample in recording.polls), last]
+        times = [first, *(poll.time_ns for poll in recording.polls), last]
         gaps = (b - a for a, b in pairwise(times) if b - a > _LONGEST_POLL_PERIOD_NS)
         missing = max(missing, sum(gaps) / 1e9)
     return missing <= (1 - MOST_OF_THE_TIME) * recording.seconds
 
 
+def _was_collected(recording: Recording, dataset: Dataset) -> bool:
+    """Return whether the recording has the dataset for most of its time."""
+    if dataset is POLLS:
+        return _was_polled(recording)
+    coverage, allowed = recording.coverage(dataset), (1 - MOST_OF_THE_TIME) * recording.seconds
+    return coverage.has_data and coverage.missing_seconds <= allowed
+
+
 def _missed_by_polls(recording: Recording) -> Iterator[str]:
-    samples = recording.polls
+    """Yield the kinds whose evidence is missing from the polls, or was refused."""
+    polls = recording.polls
 
     def lack(has: Callable[[Poll], object]) -> bool:
-        return sum(has(each) is not None for each in samples) < MOST_OF_THE_TIME * len(samples)
+        return sum(has(each) is not None for each in polls) < MOST_OF_THE_TIME * len(polls)
 
-    if not _was_polled(recording):
-        yield from (kind for kind, about in KINDS.items() if about.needs_sql)
-        yield from _MOSTLY_FROM_SQL
-    if not any(sample.totals for sample in samples):  # as in an older recording
+    if not any(poll.totals for poll in polls):  # as in an older recording
         yield from _FROM_TOTALS
-    if lack(lambda sample: sample.totals and sample.totals.wal_buffers_full):
+    if lack(lambda poll: poll.totals and poll.totals.wal_buffers_full):
         yield "wal_buffers_full"
-    if lack(lambda sample: sample.wraparound):
+    if lack(lambda poll: poll.wraparound):
         yield "wraparound"
-    if lack(lambda sample: sample.replicas):
+    if lack(lambda poll: poll.replicas):
         yield "replica_lag"
-    if lack(lambda sample: sample.idle_transactions):
+    if lack(lambda poll: poll.idle_transactions):
         yield "idle_in_transaction"
     if any(note.kind == "sql_limited" for note in recording.notes):
         yield from _SESSIONS
-    for name in {name for sample in samples for name in sample.refused}:
+    for name in {name for poll in polls for name in poll.refused}:
         yield from (
             k for starts, kinds in _LOST_WITH.items() if name.startswith(starts) for k in kinds
         )
@@ -106,21 +123,19 @@ def _missed_by_polls(recording: Recording) -> Iterator[str]:
 
 def topics(recording: Recording) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the topics that were checked, and those that were not, or only in part."""
-    header, allowed = recording.header, (1 - MOST_OF_THE_TIME) * recording.seconds
-
-    def shed_seconds(*sources: str) -> float:
-        return sum(each.ns for each in recording.intervals if {*sources} & {*each.shed}) / 1e9
-
-    sampled = recording.is_all_sampled or recording.sampled_seconds > allowed
-    blind = "waits" not in header.features or not recording.intervals
-    blind = blind or shed_seconds("waits") > allowed
-    kinds = {*_missed_by_polls(recording), *beyond_sql(header)}
-    kinds |= {kind for kind, about in KINDS.items() if about.needs_exact and sampled}
-    kinds |= {kind for kind, about in KINDS.items() if blind and not about.needs_sql}
-    if not header.tells_cpu or "query_cpu" not in header.features:
+    coverage, allowed = recording.coverage, (1 - MOST_OF_THE_TIME) * recording.seconds
+    needed = {dataset for kind in KINDS.values() for dataset in kind.needs}
+    lacking = {dataset for dataset in needed if not _was_collected(recording, dataset)}
+    kinds = {
+        *_missed_by_polls(recording),
+        *(n for n, kind in KINDS.items() if kind.needs & lacking),
+    }
+    # SQL alone can find a heavy statement, but can't rule one out.
+    if not (coverage(CPU_TIME).is_available and coverage(CPU_SAMPLES).is_available):
         kinds.add("cpu_heavy_query")
     missed = {*_NEVER_CHECKED, *(KINDS[kind].topic for kind in kinds)}
-    if sampled or shed_seconds("slru_io") > allowed:
+    untraced = coverage(EXACT_PROBES).missing_seconds
+    if max(untraced, coverage(SLRU_READS).seconds(Status.OVER_BUDGET)) > allowed:
         missed.add(_SIZES)
-    every = sorted({_SIZES, *missed, *(about.topic for about in KINDS.values())}, key=str.lower)
+    every = sorted({_SIZES, *missed, *(kind.topic for kind in KINDS.values())}, key=str.lower)
     return tuple(t for t in every if t not in missed), tuple(t for t in every if t in missed)

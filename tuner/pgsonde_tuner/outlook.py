@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pgsonde_probes.recording.model import Recording
+from pgsonde_probes.recording.model import CPU_TIME, HOST, WAIT_TIME, Recording
 
 from .activity import rates
 from .activity.summary import Activity
@@ -20,7 +20,7 @@ _MANY_ROLLBACKS_PER_SECOND, _ROLLED_BACK = 5, 0.1
 _STARVED_QUEUE, _STARVED_TIMES = 0.5, 3
 
 
-def _active_seconds(activity: Activity, tells_cpu: bool) -> dict[str, float]:
+def _active_seconds(recording: Recording, activity: Activity) -> dict[str, float]:
     """Return the active time by state. CPU time inside a wait event counts for that event."""
     total = activity.total
     ns = {event: timing.ns for event, timing in total.waits.items()}
@@ -29,7 +29,7 @@ def _active_seconds(activity: Activity, tells_cpu: bool) -> dict[str, float]:
     for event, timing in total.busy.items():
         ns[event] = ns.get(event, 0) + round(timing.ns * scale)
     ns |= {CPU: max(0, total.cpu_ns - inside), QUEUED: total.queued_ns}
-    if not tells_cpu:
+    if not recording.coverage(CPU_TIME).is_available:
         ns[RUNNING] = ns.pop(CPU) + ns.pop(QUEUED)
     return {
         name: amount / 1e9 for name, amount in sorted(ns.items(), key=lambda p: -p[1]) if amount
@@ -79,7 +79,7 @@ def outlook(
     checked, unchecked = topics(recording)
     severity = worst(*(each.severity for each in findings)) if findings else None
     small = ", ".join(name for name, cache in slrus.items() if cache.growth)
-    total = activity.total
+    total, coverage = activity.total, recording.coverage
     if severity not in (None, Severity.INFO):
         text = _worst_trouble(findings)
     elif small:
@@ -91,7 +91,7 @@ def outlook(
         text = "Nothing was recorded."
     elif (silent := unanswered_seconds(recording)) > 0:
         severity = Severity.WARNING
-        what = "The server did not answer" if recording.header.only_sql else "SQL polls failed"
+        what = "SQL polls failed" if coverage(HOST).is_available else "The server did not answer"
         text = f"{what} for {silent:.0f} of these {recording.seconds:.0f} s."
     elif recording.server_stopped:
         severity = Severity.WARNING
@@ -124,6 +124,5 @@ def outlook(
             text = f"{faults}, but {rollbacks}"
         elif findings:
             text = f"Nothing is urgent. What follows is for information so far: {kinds}."
-    header = recording.header
-    time = _active_seconds(activity, header.tells_cpu) if "waits" in header.features else {}
+    time = _active_seconds(recording, activity) if coverage(WAIT_TIME).is_available else {}
     return Outlook(severity, text, time, checked, unchecked)

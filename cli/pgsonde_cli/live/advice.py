@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from pgsonde_probes.recording.model import Recording, caches_now
+from pgsonde_probes.recording.model import EXACT_PROBES, Recording, Status, caches_now
 from pgsonde_tuner import Advice, CacheAdvice
 from pgsonde_tuner.advisor import advise_with_sizes
 from pgsonde_tuner.buffer_advice import Buffers
@@ -53,7 +53,8 @@ class LiveAdvice:
 
     def _size(self, window: Recording) -> None:
         """Size the caches if that is due. Sizes from a traced window are kept for five minutes."""
-        exact_ns = max((i.end_ns for i in window.intervals if not i.sampled), default=None)
+        counted = (i for i in window.intervals if window.status(EXACT_PROBES, i) is Status.COUNTED)
+        exact_ns = max((interval.end_ns for interval in counted), default=None)
         now = caches_now(window)
         if any(now[name].buffers != each.current_buffers for name, each in self.sizes.items()):
             self._sized_up_to_ns = None

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from pgsonde_probes.recording.model import Recording
+from pgsonde_probes.recording.model import EXACT_PROBES, Recording
 
 from ..activity.session_index import SessionIndex
 from ..advice import CacheAdvice, Finding, Peak
@@ -31,7 +31,7 @@ class Describer:
     def describe(self, candidate: CandidateEpisode, since_ns: int = 0) -> list[Finding]:
         """Return the findings on the part of a candidate that is recorded and after `since_ns`."""
         part = self._part(max(candidate.start_ns, since_ns), candidate.end_ns)
-        measured = part.unbroken() if candidate.kind in EXACT_KINDS else part
+        measured = part.counted_part(EXACT_PROBES) if candidate.kind in EXACT_KINDS else part
         if not measured.intervals:
             return []
         start, end = part.span

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pgsonde_probes.recording.model import Recording, RecordingError
+from pgsonde_probes.recording.model import EXACT_PROBES, Recording, RecordingError
 
 from ..advice import CacheAdvice, Finding
 from ..buffer_advice import Buffers
@@ -163,7 +163,8 @@ class OngoingEpisode:
             found = [_extended(f, start=self._start) if f.start <= first else f for f in found]
         self._found, self._evaluated_ns = _merge_all(self._earlier, found), live.now_ns
         # A segment that is short, or partly sampled, can't show that the episode has ended.
-        is_blind = self._candidate.kind in EXACT_KINDS and recording.sampled_seconds
+        has_gap = recording.coverage(EXACT_PROBES).missing_seconds
+        is_blind = has_gap and self._candidate.kind in EXACT_KINDS
         if not found and (is_blind or until - first < GAP_SECONDS):
             edge = first - _NEAR_SECONDS
             self._found = [_extended(f, end=until) if f.end >= edge else f for f in self._found]

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import Interval, Poll, Recording
+from pgsonde_probes.recording.model import EXACT_PROBES, Interval, Poll, Recording, Status
 
 from .. import findings
 from ..activity.summary import Activity, summarise
@@ -103,7 +103,7 @@ class EpisodeTracker:
         Call it after each interval has been fed.
         """
         now_ns = live.now_ns
-        if not live.window.intervals[-1].sampled:
+        if live.window.status(EXACT_PROBES, live.window.intervals[-1]) is Status.COUNTED:
             self._counted_ns = now_ns
         for candidate in self._candidates:
             if candidate not in self._ongoing:
@@ -120,7 +120,7 @@ class EpisodeTracker:
 
     def has_signals(self, window: Recording) -> bool:
         """Return whether the window has any signal that could lead to a finding."""
-        unseen = findings.EXACT_KINDS if window.is_all_sampled else ()
+        unseen = () if window.coverage(EXACT_PROBES).has_data else findings.EXACT_KINDS
         start_ns = window.intervals[0].start_ns
         return any(each.end_ns > start_ns and each.kind not in unseen for each in self._candidates)
 

@@ -12,7 +12,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import Header
+from pgsonde_probes.recording.model import EXACT_PROBES, Coverage, Header, Status
 
 from ..advice import Finding
 from .kind import FindingKind, Signal
@@ -24,15 +24,16 @@ __all__ = ["EXACT_KINDS", "KINDS", "beyond_sql", "find", "signals"]
 _FOUND = (importlib.import_module(m.name) for m in pkgutil.walk_packages(__path__, f"{__name__}."))
 _MODULES = dict(sorted((m.__name__.rpartition(".")[2], m) for m in _FOUND if hasattr(m, "KIND")))
 KINDS: dict[str, FindingKind] = {name: module.KIND for name, module in _MODULES.items()}
-EXACT_KINDS = {name for name, kind in KINDS.items() if kind.needs_exact}
+EXACT_KINDS = {name for name, kind in KINDS.items() if EXACT_PROBES in kind.needs}
 
 
 def beyond_sql(header: Header) -> set[str]:
-    """The kinds that can't be found because this run has nothing but SQL."""
-    if not header.only_sql:
-        return set()
-    kinds = {name for name, kind in KINDS.items() if kind.needs_host}
-    return kinds if "overflows" in header.features else {*kinds, "subxact_overflow"}
+    """Return the kinds that a run can't show because it had nothing but a SQL connection."""
+    return {
+        name
+        for name, kind in KINDS.items()
+        if any(Coverage.of(each, header).obstacle is Status.NEEDS_HOST for each in kind.needs)
+    }
 
 
 def signals(data: IntervalObservations) -> Iterator[tuple[str, Signal]]:

@@ -1,10 +1,10 @@
 """The types that the module of a kind of finding declares and returns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pgsonde_probes.recording.model import Transaction
+from pgsonde_probes.recording.model import WAIT_TIME, Dataset, Transaction
 
 from ..advice import Peak
 from ..policy import Nature as Nature
@@ -26,11 +26,11 @@ class FindingKind(NamedTuple):
     nature: Nature
     topic: str
     """The topic that the verdict lists as checked. Several kinds can share one."""
-    needs_exact: bool = False
-    """Then diagnose() is given only what the exact probes saw of an episode."""
-    needs_sql: bool = False
-    needs_host: bool = False
-    """Whether its evidence is in the kernel or in shared memory, and so not in --mode sql."""
+    needs: Set[Dataset] = {WAIT_TIME}
+    """The data without which the kind can be missed, so that its topic counts as unchecked.
+
+    A kind that needs EXACT_PROBES is diagnosed only from the part of an episode that they covered.
+    """
     is_state: bool = False
     """Whether it is a state with no cost, which is ranked by its severity alone."""
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pgsonde_probes.recording.model import Interval, Poll, Recording
+from pgsonde_probes.recording.model import EXACT_PROBES, Dataset, Interval, Poll, Recording
 
 from .. import policy
 from ..activity import rates
@@ -47,6 +47,15 @@ class Observations:
     def judged_seconds(self) -> float:
         """The duration to multiply a threshold per second by. A short burst counts as longer."""
         return max(self.recording.seconds, min(policy.SHORTEST_SECONDS, self.whole.seconds))
+
+    @property
+    def uncounted_seconds(self) -> float:
+        """The time in which waits were only sampled, because the exact probes were detached."""
+        return self.recording.coverage(EXACT_PROBES).missing_seconds
+
+    def is_available(self, dataset: Dataset) -> bool:
+        """Return whether the recording's run could collect the dataset at all."""
+        return self.recording.coverage(dataset).is_available
 
     def load(self, seconds: float) -> float:
         """Return `seconds` per second of this part, which is a mean number of processes."""

@@ -33,7 +33,7 @@ def _sampled_io_share(data: Observations, caches: Sequence[str]) -> float:
 
     A sample of SLRU I/O doesn't name its cache, so it counts only if they did nearly all reads.
     """
-    if not (sampled := data.activity.sampled_seconds):
+    if not (sampled := data.uncounted_seconds):
         return 0.0
     polls, names = data.recording.polls, data.recording.header.caches
     reads = Counter({name: c.reads for name in names if (c := rates.reported(polls, name))})

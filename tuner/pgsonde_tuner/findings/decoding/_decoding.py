@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pgsonde_probes.recording.model import HISTORIC_SNAPSHOTS
+
 from ...activity.decoder import Decoder
 from ...activity.slots import MAX_MEMORY_KB, SlotReport
 from ...activity.summary import Activity
@@ -59,7 +61,7 @@ def spill_signals(data: IntervalObservations, *phases: str) -> Iterator[Signal]:
         if decoder.spill.bytes or decoder.seconds_in(*phases) > _STRAY_SECONDS:
             yield Signal(decoder.seconds_in(*phases), name)
     polls = data.recording.polls
-    if not (data.interval.sampled and polls and polls[-1].slots):
+    if not (polls and polls[-1].slots and data.uncounted_seconds):
         return
     seconds = sampled_spill_seconds(data.activity)
     before = {slot.name: slot.spill_bytes or 0 for slot in polls[0].slots}
@@ -81,7 +83,7 @@ def spills_small_files(slot: SlotReport) -> bool:
 
 def is_patched(data: Observations) -> bool:
     """Return whether the patched server's probes on decoding were traced."""
-    return "decoding_events" in data.recording.header.features
+    return data.is_available(HISTORIC_SNAPSHOTS)
 
 
 def more_memory(data: Observations, slot: SlotReport) -> tuple[str, MemoryEvidence]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import version
+from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME, version
 
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
@@ -19,7 +19,10 @@ from ._decoding import (
 )
 
 KIND = FindingKind(
-    "a decoder spills many small transactions", Nature.HAZARD, "logical decoding", needs_exact=True
+    "a decoder spills many small transactions",
+    Nature.HAZARD,
+    "logical decoding",
+    {WAIT_TIME, EXACT_PROBES},
 )
 _MIN_SHARE = 0.25
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME
+
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 from ._decoding import (
@@ -15,7 +17,10 @@ from ._decoding import (
 )
 
 KIND = FindingKind(
-    "a decoder keeps flushing its caches", Nature.HAZARD, "logical decoding", needs_exact=True
+    "a decoder keeps flushing its caches",
+    Nature.HAZARD,
+    "logical decoding",
+    {WAIT_TIME, EXACT_PROBES},
 )
 _MIN_SHARE = 0.4
 _PATCHED = " pgsonde's patched 15 and 18 avoid the part that grows with the number of tables."

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME
+
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 from ._decoding import (
@@ -19,7 +21,7 @@ KIND = FindingKind(
     "a decoder keeps building catalog snapshots",
     Nature.HAZARD,
     "logical decoding",
-    needs_exact=True,
+    {WAIT_TIME, EXACT_PROBES},
 )
 _MIN_SHARE = 0.25
 _MIN_SNAPSHOT_SPILL_BYTES = 1 << 20

@@ -35,8 +35,8 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
 
 def diagnose(data: Observations) -> Iterator[Diagnosis]:
     """Yield a diagnosis for each slot. Where spills were not traced, use the server's count."""
-    activity = data.activity
-    reported = {s.name: s.reported_spill_bytes or 0 for s in data.slots if activity.sampled_seconds}
+    recorded, uncounted = data.recording.seconds, data.uncounted_seconds
+    reported = {s.name: s.reported_spill_bytes or 0 for s in data.slots if uncounted}
     for slot in data.slots:
         decoder, counted = slot.decoder, reported.get(slot.name, 0)
         spilled = max(decoder.spill.bytes, counted)
@@ -50,7 +50,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
             xid, most = max(
                 decoder.spill_by_xid.items(), key=lambda item: (bool(item[0]), item[1].bytes)
             )
-            of_it = "what was traced" if activity.sampled_seconds else "it"
+            of_it = "what was traced" if uncounted else "it"
             share = most.bytes / decoder.spill.bytes
             summary = f", {share:.0%} of {of_it} for XID {xid}." if xid else "."
             is_top_level = most.top_level
@@ -62,12 +62,12 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         else:
             common["spill_files"] = common["decoder_cpu_seconds"] = None
             action += " What it spilled was not traced; --mode exact tells that, and a size."
-        rate = spilled / (data.recording.seconds if counted else activity.exact_seconds)
-        sampled = sampled_spill_seconds(activity) * counted / (sum(reported.values()) or 1)
+        rate = spilled / (recorded if counted else recorded - uncounted)
+        sampled = sampled_spill_seconds(data.activity) * counted / (sum(reported.values()) or 1)
         traced = decoder.seconds_in("spilling", "restoring")
         yield slot_diagnosis(
             slot,
-            traced + sampled * activity.sampled_seconds / data.recording.seconds,
+            traced + sampled * uncounted / recorded,
             f"spills {megabytes(rate)} per second to disk{summary}",
             Evidence(
                 **common,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import Blocked, Poll
+from pgsonde_probes.recording.model import CPU_TIME, POLLS, Blocked, Poll
 
 from ...activity.locks import root_session
 from ...evidence import PreparedTransaction, ReplicationSlot
@@ -13,7 +13,7 @@ from ..phrases import describe
 from ..wait_cost import UNLABELLED
 
 KIND = FindingKind(
-    "a new slot waits for an open transaction", Nature.HAZARD, "replication", needs_sql=True
+    "a new slot waits for an open transaction", Nature.HAZARD, "replication", {POLLS}
 )
 _MIN_SECONDS = 1.0
 _LOCK_WAIT = "Lock:transactionid"
@@ -45,7 +45,7 @@ def _waited(data: Observations, pid: int, event: str) -> float:
 
 def _slept(data: Observations, pid: int) -> float:
     """Return the time asleep outside any wait event. SQL alone shows that as running."""
-    if not data.recording.header.tells_cpu and pid in data.activity.backends:
+    if not data.is_available(CPU_TIME) and pid in data.activity.backends:
         return data.activity.backends[pid].cpu_ns / 1e9
     return _waited(data, pid, UNLABELLED)
 

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import Blocked, Poll
+from pgsonde_probes.recording.model import POLLS, Blocked, Poll
 
 from ...activity.locks import locked_object
 from ...words import counted, listed
 from ..kind import MAX_HELD_UP, Cost, Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 
-KIND = FindingKind("transactions deadlock", Nature.HAZARD, "deadlocks", needs_sql=True)
+KIND = FindingKind("transactions deadlock", Nature.HAZARD, "deadlocks", {POLLS})
 # A poll doesn't ask for all blockers at one moment, so briefer waits can seem to form a cycle.
 _SETTLED_SECONDS, _CERTAIN_SECONDS = 0.05, 0.5
 _UNSEEN_SECONDS = 2  # a longer deadlock would have been seen by a poll

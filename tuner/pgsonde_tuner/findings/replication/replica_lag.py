@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording.model import Poll, Replica
+from pgsonde_probes.recording.model import POLLS, Poll, Replica
 
 from ... import policy
 from ...evidence import LaggingStandby
@@ -12,9 +12,7 @@ from ...words import amount, span
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 
-KIND = FindingKind(
-    "a standby is behind", Nature.HAZARD, "standbys' lag", needs_sql=True, is_state=True
-)
+KIND = FindingKind("a standby is behind", Nature.HAZARD, "standbys' lag", {POLLS}, is_state=True)
 _THIS = "this standby"
 _LEAST_SECONDS, _LEAST_BYTES = 5.0, 1 << 30
 _LEAST_DISCONNECTED_POLLS = 2

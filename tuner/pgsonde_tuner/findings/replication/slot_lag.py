@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording.model import Consumer, Poll
+from pgsonde_probes.recording.model import POLLS, WAIT_TIME, Consumer, Poll
 
 from ...evidence import ReplicationSlot
 from ...words import amount, span
@@ -10,7 +10,7 @@ from .. import actions
 from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 
-KIND = FindingKind("a replication slot falls behind", Nature.HAZARD, "replication", needs_sql=True)
+KIND = FindingKind("a replication slot falls behind", Nature.HAZARD, "replication", {POLLS})
 _LEAST_GROWTH_BYTES = 256 << 10
 _LARGE_BYTES = 1 << 30
 _SILENT_SECONDS = 12  # consumers reply every 10 s by default
@@ -91,7 +91,7 @@ def _who_is_slow(data: Observations, seen: _Seen) -> tuple[str | None, str]:
     if consumer.pid is None:
         return "nobody", "Nobody was reading it."
     name = " at ".join(filter(None, [consumer.application or "unnamed", consumer.client]))
-    if "waits" not in data.recording.header.features:
+    if not data.is_available(WAIT_TIME):
         return None, f"Its consumer is {name}."
     sender, blocked = (
         data.activity.backends.get(consumer.pid),

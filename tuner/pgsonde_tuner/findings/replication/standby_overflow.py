@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import version
+from pgsonde_probes.recording.model import POLLS, version
 
 from ...activity import rates
 from ...evidence import SubtransactionLookups
@@ -14,7 +14,7 @@ from ..phrases import larger_sizes, why_no_resize
 from ..slru_cost import slru_cost, slru_seconds
 
 KIND = FindingKind(
-    "this standby's snapshots have overflowed", Nature.HAZARD, "subtransactions", needs_sql=True
+    "this standby's snapshots have overflowed", Nature.HAZARD, "subtransactions", {POLLS}
 )
 _MIN_LOOKUPS_PER_SECOND = 1000
 _STRAY_SECONDS = 0.02

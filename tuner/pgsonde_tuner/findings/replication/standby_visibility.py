@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME
+
 from ...evidence import CsnSizes, MemoryDemand
 from ...sizing.demands import demand_evidence, demand_sentence, visibility_demand
 from .. import actions
@@ -13,7 +15,7 @@ KIND = FindingKind(
     "this standby's snapshots are too wide for its caches",
     Nature.HAZARD,
     "standby snapshots",
-    needs_exact=True,
+    {WAIT_TIME, EXACT_PROBES},
 )
 _MIN_LOOKUPS_PER_SECOND = 1000
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import TypedDict
 
+from pgsonde_probes.recording.model import POLLS
+
 from ...words import counted
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 
-KIND = FindingKind("a subscription keeps failing", Nature.HAZARD, "replication", needs_sql=True)
+KIND = FindingKind("a subscription keeps failing", Nature.HAZARD, "replication", {POLLS})
 _LEAST_ERRORS = 2
 
 

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypedDict
 
+from pgsonde_probes.recording.model import CPU_TIME, POLLS, STATEMENTS
+
 from ... import policy
 from ...words import span
 from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 from ..wait_cost import is_foreground
 
-KIND = FindingKind(
-    "clients keep opening new connections", Nature.ROUTINE, "connections", needs_sql=True
-)
+KIND = FindingKind("clients keep opening new connections", Nature.ROUTINE, "connections", {POLLS})
 _LEAST_LOGINS_PER_SECOND = 10
 
 
@@ -35,9 +35,9 @@ def _cpu_seconds(data: Observations) -> float:
     """Return the time spent starting, logging in and exiting. SQL shows only the logins."""
     if (logins := data.rate("logins") or 0) < _LEAST_LOGINS_PER_SECOND:
         return 0.0
-    if not data.recording.header.tells_cpu:
+    if not data.is_available(CPU_TIME):
         return logins * _login_seconds(data) * data.recording.seconds
-    if "queries" not in data.recording.header.features:
+    if not data.is_available(STATEMENTS):
         return 0.0
     queries = data.activity.queries.items()
     return sum(usage.cpu_ns for key, usage in queries if not key.text and is_foreground(key)) / 1e9
@@ -72,7 +72,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         f"Clients open {logins:,.0f} connections per second. Starting and ending their processes "
         f"takes {data.load(seconds):.1f} CPUs, {share:.0%} of the server's CPU time."
     )
-    if not (tells_cpu := data.recording.header.tells_cpu):
+    if not (has_cpu_time := data.is_available(CPU_TIME)):
         summary = (
             f"Clients open {logins:,.0f} connections per second. The quickest login that was seen "
             f"took {span(_login_seconds(data))}, at which {data.load(seconds):.1f} processes are "
@@ -82,11 +82,11 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         summary += f" Most are of {application or 'an unnamed application'}, as {role}"
         summary += f", from {client}." if client else "."
     yield Diagnosis(
-        cost=Cost(seconds, cpu_seconds=seconds * tells_cpu),
+        cost=Cost(seconds, cpu_seconds=seconds if has_cpu_time else 0.0),
         summary=summary,
         evidence=Evidence(
             connections_per_second=round(logins, 1),
-            cpu_share=round(share, 3) if tells_cpu else None,
+            cpu_share=round(share, 3) if has_cpu_time else None,
             application=application,
             client=client,
             role=role,

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import ConnectionGroup, Connections
+from pgsonde_probes.recording.model import POLLS, WAIT_TIME, ConnectionGroup, Connections
 
 from .. import actions
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 
-KIND = FindingKind("the connections run out", Nature.HAZARD, "connections")
+KIND = FindingKind("the connections run out", Nature.HAZARD, "connections", {WAIT_TIME, POLLS})
 _NEARLY_FULL = 0.95
 _LEAST_LIMIT = 3  # a lower limit is meant to be reached
 _GROUPS_NAMED = 3

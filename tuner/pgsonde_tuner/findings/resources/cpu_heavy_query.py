@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import TableUse
+from pgsonde_probes.recording.model import CPU_TIME, TableUse
 
 from ...activity import rates
 from ...activity.summary import Usage
@@ -80,7 +80,7 @@ def _hidden_work(data: Observations, text: str, scans_its_table: bool) -> str:
     pages = (data.increase("blocks_hit") or 0) + (data.increase("blocks_read") or 0)
     # A statement reports its pages only when it ends.
     all_report = {poll.busy for poll in data.recording.polls} == {()}
-    all_report &= data.recording.header.tells_cpu
+    all_report &= data.is_available(CPU_TIME)
     if all_report and 0 < pages < _FEW_PAGES_PER_CPU_SECOND * data.activity.total.cpu_ns / 1e9:
         return (
             " It touches few pages for so much time, which points to planning, functions or JIT "
@@ -114,7 +114,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     )
     if quota := data.recording.header.cpu_quota:
         summary += f" The server's cgroup has a quota of {quota:.3g} CPUs."
-    if not (tells_cpu := data.recording.header.tells_cpu):
+    if not (has_cpu_time := data.is_available(CPU_TIME)):
         summary = (
             f"On average {data.load(top_seconds):.1f} sessions run one statement with no wait "
             f"event, which is {share:.0%} of all such time. SQL can't tell whether they are on a "
@@ -164,11 +164,11 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         culprit_queries=queries,
         summary=summary,
         evidence=Evidence(
-            cpu_share=round(share, 3) if tells_cpu else None,
-            cpus_used=round(data.load(top_seconds), 2) if tells_cpu else None,
+            cpu_share=round(share, 3) if has_cpu_time else None,
+            cpus_used=round(data.load(top_seconds), 2) if has_cpu_time else None,
             cpus=data.recording.header.cpus or None,
             cpu_quota=quota,
-            saturated=saturated if tells_cpu else None,
+            saturated=saturated if has_cpu_time else None,
             holds_sessions_up=lost.holds_sessions_up,
             table=table.name if table else None,
             rows_scanned_per_second=round(rate) if rate else None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import PAGE_BYTES
+from pgsonde_probes.recording.model import PAGE_BYTES, POLLS, WAIT_TIME
 
 from ... import policy
 from ...advice import Verdict
@@ -13,7 +13,9 @@ from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 from ..wait_cost import WaitCost, costly_wait, time_in, wait_cost
 
-KIND = FindingKind("pages are read that are not in shared_buffers", Nature.OVERHEAD, "reads")
+KIND = FindingKind(
+    "pages are read that are not in shared_buffers", Nature.OVERHEAD, "reads", {WAIT_TIME, POLLS}
+)
 _EVENTS = (
     *("io:datafileread", "io:datafileprefetch", "io:aioiocompletion", "io:aioiouringexecution"),
     *("io:aioiouringsubmit", "ipc:bufferio"),

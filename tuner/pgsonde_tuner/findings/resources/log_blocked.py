@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
+from pgsonde_probes.recording.model import HOST, WAIT_TIME
+
 from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 from ..wait_cost import UNLABELLED, wait_cost
 
 KIND = FindingKind(
-    "sessions wait to write to the server's log", Nature.STALL, "the log", needs_host=True
+    "sessions wait to write to the server's log", Nature.STALL, "the log", {WAIT_TIME, HOST}
 )
 _LEAST_READINGS = 2
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import Growth
+from pgsonde_probes.recording.model import HOST, WAIT_TIME, Growth
 
 from ...activity.slots import configured_kb
 from ...words import amount, span
@@ -12,7 +12,7 @@ from ..observations import IntervalObservations, Observations
 from ..wait_cost import is_foreground
 
 KIND = FindingKind(
-    "a session keeps taking more memory", Nature.HAZARD, "sessions' memory", needs_host=True
+    "a session keeps taking more memory", Nature.HAZARD, "sessions' memory", {WAIT_TIME, HOST}
 )
 _LEAST_BYTES, _LEAST_SECONDS, _LEAST_RISES = 64 << 20, 5, 2
 _SORTS_PER_STATEMENT = 8

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pgsonde_probes.recording.model import ALL_CACHES
+from pgsonde_probes.recording.model import ALL_CACHES, HOST
 
 from ...activity import rates
 from ...activity.summary import Usage
@@ -35,7 +35,7 @@ def creation_rates(data: Observations) -> tuple[float, float | None]:
             rates.entries_per_second(data.recording.polls, ALL_CACHES[name])
             for name in MULTIXACT_CACHES
         )
-        return made or 0.0, joined if data.recording.header.only_sql else None
+        return made or 0.0, None if data.is_available(HOST) else joined
     seconds = (known[-1].end_ns - known[0].end_ns) / 1e9
     counters = [(i.counters.next_multixact or 0, i.counters.next_member or 0) for i in known]
     multixacts, members = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import LONG_QUEUE_PAGES, PAGE_BYTES
+from pgsonde_probes.recording.model import LONG_QUEUE_PAGES, PAGE_BYTES, POLLS
 
 from ...activity.notify_queue import backlog
 from .. import actions
@@ -13,7 +13,7 @@ from ..phrases import describe
 from ..slru_cost import slru_cost, slru_seconds
 
 KIND = FindingKind(
-    "a listener keeps the NOTIFY queue from emptying", Nature.HAZARD, "NOTIFY", needs_sql=True
+    "a listener keeps the NOTIFY queue from emptying", Nature.HAZARD, "NOTIFY", {POLLS}
 )
 _SUSPECTS_NAMED = 5
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from pgsonde_probes.recording.model import OPEN_OVERFLOWS, SUBXACT_OVERFLOWS, WAIT_TIME
+
 from ...activity.patch_probes import TracedOverflow, overflows
 from ...evidence import PreparedTransaction, SubtransactionLookups
 from .. import actions
@@ -14,7 +16,12 @@ from ..overflows import open_overflows, transactions_by_xid
 from ..phrases import describe, larger_sizes, sizing_doubt
 from ..slru_cost import slru_cost, slru_seconds
 
-KIND = FindingKind("a transaction has too many subtransactions", Nature.HAZARD, "subtransactions")
+KIND = FindingKind(
+    "a transaction has too many subtransactions",
+    Nature.HAZARD,
+    "subtransactions",
+    {WAIT_TIME, OPEN_OVERFLOWS},
+)
 _LIMIT = "64 savepoints and EXCEPTION blocks between commits"
 
 
@@ -100,8 +107,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         return
     session, event = transactions_by_xid(data.recording).get(culprit.xid), traced.get(culprit.xid)
     statement = event.query if event else session.query if session else None
-    counted = "overflow_events" in data.recording.header.features
-    counted &= not data.activity.sampled_seconds
+    counted = data.is_available(SUBXACT_OVERFLOWS) and not data.uncounted_seconds
     sizing = larger_sizes(data, "subtransaction")
     action = culprit.action + (
         f"A resize helps only in part: {sizing}, avoids the reads but not the lookups."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import IdleTransactions
+from pgsonde_probes.recording.model import POLLS, IdleTransactions
 
 from ... import policy
 from ...words import counted, listed, span
@@ -16,7 +16,7 @@ KIND = FindingKind(
     "sessions sit idle in a transaction",
     Nature.HAZARD,
     "idle transactions",
-    needs_sql=True,
+    {POLLS},
     is_state=True,
 )
 _SEVERAL = 3

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import Poll, Transaction
+from pgsonde_probes.recording.model import POLLS, Poll, Transaction
 
 from ...activity import rates
 from ...activity.summary import summarise
@@ -16,7 +16,7 @@ from ..phrases import describe, larger_sizes
 from ..slru_cost import MULTIXACT_CACHES, lock_events, slru_cost, slru_seconds
 
 KIND = FindingKind(
-    "a transaction that has written stays open", Nature.HAZARD, "long transactions", needs_sql=True
+    "a transaction that has written stays open", Nature.HAZARD, "long transactions", {POLLS}
 )
 _MIN_XID_AGE = 1000
 _MIN_IDLE_SECONDS = 3

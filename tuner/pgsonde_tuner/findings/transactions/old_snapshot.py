@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pgsonde_probes.recording.model import Consumer, Poll, TableUse, Transaction
+from pgsonde_probes.recording.model import POLLS, Consumer, Poll, TableUse, Transaction
 
 from ...evidence import PreparedTransaction, ReplicationSlot, SessionsHeldUp
 from ...words import listed, span
@@ -15,9 +15,7 @@ from ..observations import IntervalObservations, Observations
 from ..phrases import describe
 from ..wait_cost import WaitCost, is_foreground, is_maintenance
 
-KIND = FindingKind(
-    "an old snapshot lets tables bloat", Nature.HAZARD, "old snapshots", needs_sql=True
-)
+KIND = FindingKind("an old snapshot lets tables bloat", Nature.HAZARD, "old snapshots", {POLLS})
 _LEAST_SECONDS = 5
 _LEAST_FEEDBACK_SECONDS = 15  # a standby sends feedback every 10 s by default
 _LEAST_MAINTENANCE_SECONDS = 600

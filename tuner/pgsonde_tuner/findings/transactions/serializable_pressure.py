@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import Transaction
+from pgsonde_probes.recording.model import HOST, WAIT_TIME, Transaction
 
 from ... import policy
 from ...words import span
@@ -17,7 +17,7 @@ KIND = FindingKind(
     "an open transaction lets serializable ones pile up conflicts",
     Nature.HAZARD,
     "serializable conflicts",
-    needs_host=True,
+    {WAIT_TIME, HOST},
 )
 _LOCKS = (
     *("serializablexacthash", "serializablefinishedlist", "serializablepredicatelist"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording.model import ALL_CACHES, Poll, Transaction, Wraparound
+from pgsonde_probes.recording.model import ALL_CACHES, POLLS, Poll, Transaction, Wraparound
 
 from ... import policy
 from ...activity import rates
@@ -14,7 +14,7 @@ from ..observations import IntervalObservations, Observations
 from ..phrases import describe
 
 KIND = FindingKind(
-    "a database nears wraparound", Nature.HAZARD, "wraparound", needs_sql=True, is_state=True
+    "a database nears wraparound", Nature.HAZARD, "wraparound", {POLLS}, is_state=True
 )
 # SetTransactionIdLimit and SetMultiXactIdLimit both stop 3 million short of wraparound.
 _STOP_AGE = 2**31 - 1 - 3_000_000

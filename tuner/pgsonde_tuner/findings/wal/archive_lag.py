@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
+from pgsonde_probes.recording.model import POLLS
+
 from ...words import amount, span
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 
-KIND = FindingKind("WAL is not being archived", Nature.HAZARD, "archiving", needs_sql=True)
+KIND = FindingKind("WAL is not being archived", Nature.HAZARD, "archiving", {POLLS})
 _LEAST_FAILING_POLLS = 3
 _LEAST_GROWTH_BYTES, _LARGE_BYTES = 128 << 20, 1 << 30
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import PAGE_BYTES
+from pgsonde_probes.recording.model import PAGE_BYTES, POLLS
 
 from ...evidence import MaxWalSize, SessionsHeldUp
 from ...words import amount, span
@@ -11,9 +11,7 @@ from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 from ..wait_cost import WaitCost, wait_cost
 
-KIND = FindingKind(
-    "max_wal_size forces checkpoints too often", Nature.HAZARD, "WAL", needs_sql=True
-)
+KIND = FindingKind("max_wal_size forces checkpoints too often", Nature.HAZARD, "WAL", {POLLS})
 _OFTEN_SECONDS = 30  # the default of checkpoint_warning
 _USUAL_SECONDS = 300  # the default of checkpoint_timeout
 _WORTH_RAISING = 1.25

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import PAGE_BYTES
+from pgsonde_probes.recording.model import PAGE_BYTES, POLLS
 
 from ... import policy
 from ...activity import rates
@@ -15,7 +15,7 @@ from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 from ..wait_cost import WaitCost, is_foreground, time_in, wait_cost
 
-KIND = FindingKind("the WAL buffers keep filling up", Nature.OVERHEAD, "WAL", needs_sql=True)
+KIND = FindingKind("the WAL buffers keep filling up", Nature.OVERHEAD, "WAL", {POLLS})
 _LEAST_PART = 0.25  # the share of the WAL's pages that found the buffers full
 
 

@@ -1,10 +1,18 @@
 """The types that the tuner returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar, cast
 
-from pgsonde_probes.recording.model import Cache, Counts, Header, Run, Transaction
+from pgsonde_probes.recording.model import (
+    Cache,
+    Counts,
+    Coverage,
+    Dataset,
+    Header,
+    Run,
+    Transaction,
+)
 
 from .activity.locks import Blockage
 from .activity.patch_probes import TracedOverflow
@@ -237,6 +245,8 @@ class Advice:
     activity: Activity
     blockages: tuple[Blockage, ...]
     findings: tuple[Finding, ...]
+    coverage: Callable[[Dataset], Coverage] = field(compare=False, repr=False)
+    """A function that returns for how long a dataset was counted, sampled or missing."""
     overflows: tuple[TracedOverflow, ...] = ()
     slots: tuple[SlotReport, ...] = ()
     visibility: VisibilityReport | None = None
@@ -259,6 +269,10 @@ class Advice:
     buffers: Buffers = field(default_factory=Buffers)
     calls: Mapping[StatementKey, tuple[float, float]] = field(default_factory=dict)
     """Each statement's calls per second and mean duration, from pg_stat_statements."""
+
+    def has(self, dataset: Dataset) -> bool:
+        """Return whether the run could collect the dataset, although some intervals may lack it."""
+        return self.coverage(dataset).is_available
 
     @property
     def decoding_memory_kb(self) -> int | None:

@@ -70,6 +70,7 @@ def advise_with_sizes(
     slots = slots_within_budget(data.slots, budget, findings)
     return Advice(
         header=recording.header,
+        coverage=recording.coverage,
         seconds=recording.seconds,
         complete=recording.complete,
         has_sql=last is not None,

@@ -67,13 +67,16 @@ class Coverage:
     ns: Counter[Status]
     obstacle: Status | None = None
     """NEEDS_HOST or NOT_TRACED, if the run could not have the dataset at any time."""
+    is_continuous: bool = True
+    """Whether the run's mode collects the dataset all the time, and not just in exact windows."""
 
     @classmethod
     def of(cls, dataset: Dataset, header: Header, intervals: Iterable[Interval] = ()) -> "Coverage":
         ns: Counter[Status] = Counter()
         for interval in intervals:
             ns[status(dataset, header, interval)] += interval.ns
-        return cls(ns, _obstacle(dataset, header))
+        is_continuous = header.mode == "exact" or dataset.when_sampling is not None
+        return cls(ns, _obstacle(dataset, header), is_continuous)
 
     def seconds(self, *statuses: Status) -> float:
         """Return the time for which the dataset had any of these statuses."""

@@ -1,20 +1,19 @@
 """Puts together the advice for a whole recording."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from pgsonde_probes.recording.model import (
     MAX_BUFFERS,
+    Poll,
     Recording,
     Transaction,
-    at_last_sizes,
 )
 
 from .activity import rates
 from .activity.locks import blockages
 from .activity.patch_probes import overflows
 from .activity.slots import SlotReport
-from .activity.summary import Activity, StatementKey
+from .activity.summary import Activity, StatementKey, is_rolled_up
 from .advice import Advice, CacheAdvice, Change, Finding, Verdict
 from .buffer_advice import Buffers
 from .causes import arrange
@@ -22,20 +21,16 @@ from .episodes.tracker import EpisodeTracker
 from .evidence import ReplicationSlot
 from .findings import actions
 from .findings.observations import observe
-from .notes import advice_notes, shed_seconds, sql_note
+from .notes import advice_notes, sql_note
 from .outlook import outlook
 from .sizing.budget import MemoryBudget
 from .sizing.buffers import size_buffers
 from .sizing.demands import slots_within_budget, visibility_within_budget, within_budget
 from .sizing.partial import buffers_for_range, slrus_for_range
 from .sizing.slru.verdicts import size_slrus
+from .sizing.window import replayable_part
 
 __all__ = ["advise", "advise_with_sizes"]
-
-_ONLY_EXACT = {
-    *("decoding", "decoding_events", "overflow_events", "multixact_creation"),
-    *("csn_lookups", "csn_evictions", "data_reads"),
-}
 
 
 def advise(recording: Recording, at: Sequence[int] = (), max_memory: int | None = None) -> Advice:
@@ -58,14 +53,12 @@ def advise_with_sizes(
     max_memory: int | None = None,
 ) -> Advice:
     """Return the advice, given the caches' sizing. A live view keeps one tracker for each run."""
-    if recording.is_all_sampled:
-        features = tuple(name for name in recording.header.features if name not in _ONLY_EXACT)
-        recording = replace(recording, header=replace(recording.header, features=features))
+    recording = recording.without_unused_features()
     data = observe(recording, slrus, buffers)
     budget = MemoryBudget.of(recording, max_memory).after_slrus(slrus).after_buffers(buffers)
     activity = data.activity
     last = recording.polls[-1] if recording.polls else None
-    version = last.settings.get("server_version") if last else None
+    version = recording.settings.get("server_version")
     findings = arrange(within_budget((tracker or EpisodeTracker()).findings(data), budget))
     slots = slots_within_budget(data.slots, budget, findings)
     return Advice(
@@ -87,19 +80,19 @@ def advise_with_sizes(
         findings=findings,
         slots=slots,
         visibility=visibility_within_budget(recording, data.visibility, budget),
-        shed_seconds=shed_seconds(recording),
+        shed_seconds=recording.shed_seconds,
         run=recording.run,
         runs=tuple(recording.runs),
         changes=(
-            *_resizes(recording, slrus),
+            *_resizes(last, slrus),
             *actions.buffer_changes(last, buffers),
-            *_decoding_memory(recording, slots, findings),
+            *_decoding_memory(last, slots, findings),
         ),
         sql_note=sql_note(recording),
-        cache_seconds=at_last_sizes(recording).unbroken("slru_io").seconds or recording.seconds,
+        cache_seconds=replayable_part(recording).seconds or recording.seconds,
         span=recording.span,
         gaps=tuple((recording.time(start), recording.time(end)) for start, end in recording.gaps),
-        summed=recording.is_summed,
+        summed=is_rolled_up(recording),
         outlook=outlook(recording, activity, findings, slrus, buffers),
         buffers=buffers,
         calls=_calls(recording, activity),
@@ -116,25 +109,20 @@ def _calls(recording: Recording, activity: Activity) -> dict[StatementKey, tuple
     }
 
 
-def _resizes(recording: Recording, slrus: Mapping[str, CacheAdvice]) -> Iterator[Change]:
-    last = recording.polls[-1] if recording.polls else None
+def _resizes(last: Poll | None, slrus: Mapping[str, CacheAdvice]) -> Iterator[Change]:
     for cache in slrus.values():
-        if cache.verdict is Verdict.RESIZE and cache.recommendation:
-            buffers, restart = (
-                cache.recommendation.point.buffers,
-                cache.recommendation.needs_restart,
-            )
-            yield actions.change_setting(last, cache.cache.setting, str(buffers), restart)
+        if cache.verdict is Verdict.RESIZE and (advised := cache.recommendation):
+            value = str(advised.point.buffers)
+            yield actions.change_setting(last, cache.cache.setting, value, advised.needs_restart)
 
 
 def _decoding_memory(
-    recording: Recording, slots: Sequence[SlotReport], findings: Sequence[Finding]
+    last: Poll | None, slots: Sequence[SlotReport], findings: Sequence[Finding]
 ) -> Iterator[Change]:
     """Yield the changes of logical_decoding_work_mem.
 
     Of the slots that get their value from the same place, the one that needs the most decides.
     """
-    last = recording.polls[-1] if recording.polls else None
     named = (each.evidence_as(ReplicationSlot) for each in findings if each.decoding_memory_kb)
     short = {evidence["slot"] for evidence in named if evidence}
     sizes = {

@@ -1,15 +1,16 @@
 """The notes that go with the advice: what a recording lacks, and what in it can't be trusted."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording.model import Recording, at_last_sizes, resizes
+from pgsonde_probes.recording.model import EXACT_PROBES, HOST, Recording, resizes
 
+from .activity.summary import is_rolled_up
 from .advice import Finding
 from .sizing.slru.agreement import disagreements
+from .sizing.window import replayable_part
 from .words import UNSEEN
 
-__all__ = ["advice_notes", "gap_notes", "shed_seconds", "sql_note"]
+__all__ = ["advice_notes", "gap_notes", "sql_note"]
 
 _RUNS_LISTED = 5
 
@@ -18,15 +19,6 @@ def sql_note(recording: Recording) -> str | None:
     """Return the note that says why SQL is missing at the end of the window, if it is."""
     notes = [n for n in recording.notes if n.kind in ("no_sql", "sql_lost", "sql_restored")]
     return notes[-1].text if notes and notes[-1].kind != "sql_restored" else None
-
-
-def shed_seconds(recording: Recording) -> dict[str, float]:
-    """Return for how many seconds the CPU limit kept each source from being traced."""
-    seconds: defaultdict[str, float] = defaultdict(float)
-    for interval in recording.intervals:
-        for name in interval.shed:
-            seconds[name] += (interval.end_ns - interval.start_ns) / 1e9
-    return dict(seconds)
 
 
 def gap_notes(recording: Recording) -> Iterator[str]:
@@ -47,9 +39,9 @@ def gap_notes(recording: Recording) -> Iterator[str]:
         seconds = sum(end - start for start, end in gaps) / 1e9
         places = "one gap" if len(gaps) == 1 else f"{len(gaps):,} gaps"
         yield f"Nothing was recorded for {seconds:,.0f} s, in {places}. Rates leave that time out."
-    if recording.is_summed:
+    if is_rolled_up(recording):
         yield "This is from rollups of whole minutes, which have no figures for single processes."
-    sized = at_last_sizes(recording).unbroken("slru_io").seconds
+    sized = replayable_part(recording).seconds
     if changes := list(resizes(recording)):
         listed = "; ".join(
             f"{each.cache} from {each.before} to {each.after} buffers after "
@@ -61,21 +53,22 @@ def gap_notes(recording: Recording) -> Iterator[str]:
             "since. --to shows an earlier size."
         )
     caches = f"the caches' figures those of {sized:.0f} s with no gap"
-    if recording.header.only_sql and recording.is_all_sampled:
+    exact, has_host = recording.coverage(EXACT_PROBES), recording.coverage(HOST).is_available
+    if exact.is_absent and not has_host:
         yield f"This is from SQL alone, which can't see {UNSEEN}."
-    elif recording.is_all_sampled:
+    elif exact.is_absent:
         yield "Only samples were taken, so no wait was counted and no cache was sized."
-    elif sampled := recording.sampled_seconds:
+    elif sampled := exact.missing_seconds:
         yield (
             f"Only samples were taken for {sampled:.0f} s, so the number of waits is not known. "
             "SLRU I/O, latencies, decoding and probe points are those of the other "
             f"{recording.seconds - sampled:.0f} s{f', and {caches}' if sized else ''}."
         )
-    elif sized and (gaps or recording.is_summed):
+    elif sized and (gaps or is_rolled_up(recording)):
         yield f"The other figures are those of the whole range, and {caches}."
-    for name, seconds in shed_seconds(recording).items():
+    for name, seconds in recording.shed_seconds.items():
         note = f"To stay under its CPU limit, pgsonde did not trace {name} for {seconds:.0f} s."
-        if recording.header.only_sql:
+        if not has_host:
             note = f"The server did not answer for {seconds:.0f} s, so rates and times are too low."
         if name == "slru_io" and sized:
             note += f" The caches' figures are those of {sized:.0f} s with no gap."

@@ -52,7 +52,7 @@ def profile(
 
     The `group_by` values become the outermost frames, and a wait event or a cache the innermost.
     """
-    if kind.feature not in recording.header.features:
+    if not recording.coverage(STACKS[kind]).is_available:
         raise RecordingError(
             f"the recording has no {kind.name.lower()} stacks; make one with record --stacks"
         )

@@ -16,7 +16,7 @@ from pgsonde_probes.recording.model import (
     Wait,
 )
 
-from .summary import Activity, StatementKey
+from .summary import Activity, StatementKey, is_rolled_up
 from .usage import LockWait
 
 __all__ = [
@@ -196,7 +196,7 @@ def _waits(recording: Recording, activity: Activity) -> Iterator[_Wait]:
 
 def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
     """Return the waits for each root blocker, the costliest first, without NOTIFY's lock."""
-    return [] if recording.is_summed else _grouped(recording, _waits(recording, activity))
+    return [] if is_rolled_up(recording) else _grouped(recording, _waits(recording, activity))
 
 
 def blockage_episodes(recording: Recording, activity: Activity, gap_ns: int) -> list[Blockage]:

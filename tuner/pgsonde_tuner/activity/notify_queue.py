@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pgsonde_probes.recording.model import (
+    CPU_TIME,
     LONG_QUEUE_PAGES,
     PROCESS_CPU,
     Poll,
     Recording,
+    Status,
     Transaction,
     version,
 )
@@ -64,7 +66,7 @@ def _is_woken(recording: Recording, run: list[Poll], session: Transaction) -> bo
     state = (session.pid, session.state_change)
     idle = [s for s in run if any((t.pid, t.state_change) == state for t in s.longest_open)]
     unchanged = _pages(idle[0]) == _pages(idle[-1])
-    if session.state == "active" or unchanged or not recording.header.tells_cpu:
+    if session.state == "active" or unchanged or not recording.coverage(CPU_TIME).is_available:
         return None
     # CPU time shows up in the interval in which it was used, so only whole ones count.
     start_ns, end_ns = idle[0].time_ns, idle[-1].time_ns
@@ -72,7 +74,7 @@ def _is_woken(recording: Recording, run: list[Poll], session: Transaction) -> bo
         interval
         for interval in recording.intervals
         if start_ns <= interval.start_ns and interval.end_ns <= end_ns
-        if "waits" in recording.header.features and "waits" not in interval.shed
+        if recording.status(PROCESS_CPU, interval) is Status.COUNTED
     ][-10:]
     woken = sum(any(row.pid == session.pid for row in each.rows(PROCESS_CPU)) for each in traced)
     if traced and 2 * woken > len(traced):

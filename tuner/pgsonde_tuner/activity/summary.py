@@ -8,21 +8,26 @@ from functools import cache
 from pgsonde_probes.recording.model import (
     CACHE_NAMES,
     CPU_SAMPLES,
+    CPU_TIME,
     CSN_EVICTIONS,
     CSN_LOOKUPS,
     DATA_READS,
     DECODING_TABLES,
+    EXACT_PROBES,
     LWLOCK_HOLDS,
     MULTIXACT_SAMPLES,
     MULTIXACTS_CREATED,
     PROCESS_CPU,
+    PROCESSES,
     QUEUE_SAMPLES,
     SLRU_READS,
     SLRU_WRITES,
     SUBXACT_OVERFLOWS,
     TEMP_READS,
     WAIT_SAMPLES,
+    WAIT_TIME,
     WAITS,
+    Coverage,
     CpuSample,
     CsnEviction,
     CsnLookup,
@@ -30,6 +35,7 @@ from pgsonde_probes.recording.model import (
     Interval,
     Recording,
     SlruIo,
+    Status,
     Wait,
     WaitSample,
     buckets,
@@ -48,6 +54,7 @@ __all__ = [
     "by_dimension",
     "identify",
     "is_idle",
+    "is_rolled_up",
     "ranked_queries",
     "summarise",
 ]
@@ -114,6 +121,11 @@ def _is_idle(event: str, in_statement: bool) -> bool:
     return name in _IDLE or (name.startswith("extension:") and not in_statement)
 
 
+def is_rolled_up(recording: Recording) -> bool:
+    """Return whether any interval is a history's rollup, which has no single processes."""
+    return Status.ROLLED_UP in recording.coverage(PROCESSES).ns
+
+
 def _count(row: Wait | Hold | SlruIo, *timings: Timing) -> None:
     """Add a row of counted events to each of the timings."""
     histogram = [pair for pair in enumerate(buckets(row.histogram)) if pair[1]]
@@ -131,10 +143,12 @@ def _add_samples(row: CpuSample | WaitSample, *timings: Timing) -> None:
         timing.variance += spread
 
 
-def _multixacts_per_ns(before: Interval | None, interval: Interval) -> float | None:
+def _multixacts_per_ns(
+    recording: Recording, before: Interval | None, interval: Interval
+) -> float | None:
     first = before.counters.next_multixact if before else None
     last = interval.counters.next_multixact
-    if first is None or last is None or interval.summed:
+    if first is None or last is None or recording.status(PROCESSES, interval) is Status.ROLLED_UP:
         return None
     return (last - first) % 2**32 / max(1, interval.ns)
 
@@ -145,8 +159,9 @@ class _Summariser:
     def __init__(self, recording: Recording) -> None:
         self._recording, self._event_name = recording, cache(recording.header.wait_name)
         self._by_context: dict[int, Usage] = {}
-        self.activity = Activity(sampled_seconds=recording.sampled_seconds)
-        self.activity.exact_seconds = sum(i.ns for i in recording.intervals if not i.sampled) / 1e9
+        exact = recording.coverage(EXACT_PROBES)
+        self.activity = Activity(sampled_seconds=exact.missing_seconds)
+        self.activity.exact_seconds = exact.seconds(Status.COUNTED)
         self.unswept_cpu_ns = self.unswept_queued_ns = 0
         """The time that samples found beyond the processes' totals, which miss their last moments.
         """
@@ -192,24 +207,25 @@ class _Summariser:
             self._backend(hold.pid, query := self._query(hold.context))
             _count(hold, activity.holds[self._event_name(hold.event), hold.pid, query.key])
 
-    def add_processes(self, interval: Interval) -> None:
-        is_estimate = not self._recording.header.tells_cpu
+    def add_processes(self, interval: Interval, is_sampled: bool) -> None:
+        is_estimate = not Coverage.of(CPU_TIME, self._recording.header).is_available
         for row in interval.rows(PROCESS_CPU):
             backend = self._backend(row.pid, self._query(row.context), is_authoritative=True)
             if context := self._recording.contexts.get(row.context):
                 backend.client_address = context.client_address or backend.client_address
             backend.cpu_variance += variance(row) if is_estimate else 0
-            self.unswept_cpu_ns -= row.ns * interval.sampled
-            self.unswept_queued_ns -= row.queued_ns * interval.sampled
+            self.unswept_cpu_ns -= row.ns * is_sampled
+            self.unswept_queued_ns -= row.queued_ns * is_sampled
             for usage in (self.activity.total, backend):
                 usage.cpu_ns += row.ns
                 usage.queued_ns += row.queued_ns
 
-    def add_cpu_samples(self, interval: Interval) -> None:
-        total, is_watched = self.activity.total, "waits" not in interval.shed
+    def add_cpu_samples(self, interval: Interval, is_sampled: bool) -> None:
+        total, waits = self.activity.total, self._recording.status(WAIT_TIME, interval)
+        is_watched = waits not in (Status.OVER_BUDGET, Status.NO_ANSWER)
         for row in interval.rows(CPU_SAMPLES):
             query = self._query(row.context)
-            if interval.sampled:
+            if is_sampled:
                 self.unswept_cpu_ns += row.ns
                 total.cpu_variance += variance(row)
             if is_watched:
@@ -221,7 +237,7 @@ class _Summariser:
                     _add_samples(row, total.busy[event], query.busy[event])
         for row in interval.rows(QUEUE_SAMPLES):
             query = self._query(row.context)
-            self.unswept_queued_ns += row.ns * interval.sampled
+            self.unswept_queued_ns += row.ns * is_sampled
             if is_watched:
                 query.queued_ns += row.ns
                 query.queued_variance += variance(row)
@@ -277,16 +293,17 @@ def summarise(recording: Recording) -> Activity:
     summariser, before = _Summariser(recording), None
     activity = summariser.activity
     for interval in recording.intervals:
+        is_sampled = recording.status(EXACT_PROBES, interval) is not Status.COUNTED
         summariser.add_waits(interval)
-        summariser.add_processes(interval)
+        summariser.add_processes(interval, is_sampled)
         summariser.add_cache_io(interval)
-        summariser.add_causes(interval, _multixacts_per_ns(before, interval))
-        summariser.add_cpu_samples(interval)
-        for table in () if interval.sampled else DECODING_TABLES:
+        summariser.add_causes(interval, _multixacts_per_ns(recording, before, interval))
+        summariser.add_cpu_samples(interval, is_sampled)
+        for table in () if is_sampled else DECODING_TABLES:
             for row in interval.rows(table):
                 activity.decoders[row.slot].add(row)
         before = interval
-    if recording.is_summed:
+    if is_rolled_up(recording):
         activity.backends.clear()
     activity.total.cpu_ns += max(0, summariser.unswept_cpu_ns)
     activity.total.queued_ns += max(0, summariser.unswept_queued_ns)

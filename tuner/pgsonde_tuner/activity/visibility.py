@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pgsonde_probes.recording.model import Recording
+from pgsonde_probes.recording.model import CSN_LOOKUPS, Recording
 
 from .summary import Activity
 
@@ -42,13 +42,9 @@ def _covering_kb(xids: int, current_kb: int) -> int | None:
 
 def visibility_report(recording: Recording, activity: Activity) -> VisibilityReport | None:
     """Return the report, or None unless a patched standby's lookups were traced."""
-    if "csn_lookups" not in recording.header.features:
+    if not recording.coverage(CSN_LOOKUPS).is_available:
         return None
-    settings = recording.polls[-1].settings if recording.polls else {}
-    cache_kb, summary_kb = (
-        int(settings[name].value) if name in settings else None
-        for name in ("csn_cache_size", "csn_summary_size")
-    )
+    cache_kb, summary_kb = recording.number("csn_cache_size"), recording.number("csn_summary_size")
     evictions, span = activity.total.csn_evictions, activity.widest_csn_snapshot
     limit_kb = max(evictions, default=0)  # a session may have its own
     # The server rounds the summary down to a power of two.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pgsonde_probes.recording.model import BANK_SLOTS, Recording, at_last_sizes, caches_now
+from pgsonde_probes.recording.model import BANK_SLOTS, Recording, caches_now
 
 from ..activity import rates
 from ..advice import Advice
@@ -11,6 +11,7 @@ from ..advisor import advise, advise_with_sizes
 from ..buffer_advice import SharedAdvice
 from ..sizing.buffers import size_buffers
 from ..sizing.slru.verdicts import size_slrus
+from ..sizing.window import replayable_part
 
 __all__ = ["TOLERANCE", "Comparison", "PredictionCheck", "compare"]
 
@@ -87,7 +88,7 @@ def compare(before: Recording, after: Recording) -> Comparison:
     buffers = size_buffers(before, slrus, [shared] if shared else [])
     earlier = advise_with_sizes(before, slrus, buffers=buffers)
     checks = list(_check_shared(earlier.buffers.shared, later.buffers.shared))
-    before, after = (at_last_sizes(each).unbroken("slru_io") for each in (before, after))
+    before, after = replayable_part(before), replayable_part(after)
     for name, (old, new) in resized.items():
         cache = earlier.slrus[name]
         if not cache.counts.reads or not before.seconds or not after.seconds:

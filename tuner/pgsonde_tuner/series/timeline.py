@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from pgsonde_probes.recording.model import Interval, Recording
+from pgsonde_probes.recording.model import PROCESSES, SLRU_READS, Interval, Recording, Status
 
 __all__ = ["Step", "Timeline", "step_ns", "steps", "steps_of", "timeline"]
 
@@ -53,14 +53,18 @@ def steps(recording: Recording, max_steps: int) -> list[Step]:
 
 def steps_of(recording: Recording, length_ns: int) -> list[Step]:
     """Divide the recording into steps of `length_ns`. A tiny last step joins the one before."""
+
+    def is_rollup(interval: Interval) -> bool:
+        return recording.status(PROCESSES, interval) is Status.ROLLED_UP
+
     # The intervals of one rollup are in no true order, so no step may split a rollup.
-    too_long = any(each.summed and each.ns > length_ns + 10**9 for each in recording.intervals)
-    summed_ns = max(length_ns, _MINUTE * 10**9 * too_long)
+    too_long = any(each.ns > length_ns + 10**9 and is_rollup(each) for each in recording.intervals)
+    rollup_step_ns = max(length_ns, _MINUTE * 10**9 * too_long)
     origin_ns, result = round(recording.time(0) * 1e9), list[Step]()
 
     def number(interval: Interval) -> int:
         middle_ns = (interval.start_ns + interval.end_ns) // 2
-        own_ns = summed_ns if interval.summed else length_ns
+        own_ns = rollup_step_ns if is_rollup(interval) else length_ns
         return (origin_ns + middle_ns) // own_ns if own_ns > 10**9 else middle_ns
 
     for _, group in groupby(recording.intervals, number):
@@ -84,7 +88,7 @@ def timeline(recording: Recording, max_steps: int) -> Timeline:
     reads: defaultdict[str, list[float]] = defaultdict(lambda: [0.0] * len(each))
     untraced = []
     for number, step in enumerate(each):
-        traced = [i for i in step.intervals if not i.sampled and "slru_io" not in i.shed]
+        traced = [i for i in step.intervals if recording.status(SLRU_READS, i) is Status.COUNTED]
         untraced.append(not traced or len(traced) < len(step.intervals))
         traced_ns = max(1, sum(interval.ns for interval in traced))
         for interval in traced:

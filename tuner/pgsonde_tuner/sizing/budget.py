@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from pgsonde_probes.recording.model import PAGE_BYTES, MemoryHeadroom, Recording
+from pgsonde_probes.recording.model import HOST, PAGE_BYTES, MemoryHeadroom, Recording
 
 from ..advice import CacheAdvice
 from ..buffer_advice import Buffers, Limit, TempAdvice, WalAdvice
@@ -103,9 +103,8 @@ class MemoryBudget:
         spare, for_slrus = _half(_minus(left, reserved)), (left or 0) // _SLRU_DIVISOR
         unknown_reason = ""
         if not headroom:
-            unknown_reason = (
-                _ONLY_SQL if recording.header.only_sql else _HIDDEN if readings else _NOT_RECORDED
-            )
+            on_host = _HIDDEN if readings else _NOT_RECORDED
+            unknown_reason = on_host if recording.coverage(HOST).is_available else _ONLY_SQL
             shared = recording.header.shared_buffers or recording.number("shared_buffers") or 0
             assumed = max(_MIN_ASSUMED_BYTES, shared * PAGE_BYTES // _ASSUMED_DIVISOR)
             assumed = assumed if max_memory_bytes is None else max_memory_bytes

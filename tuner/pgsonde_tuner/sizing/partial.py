@@ -8,7 +8,7 @@ server's own counters show that the traced part had most of the range's reads.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import Recording, at_last_sizes
+from pgsonde_probes.recording.model import SLRU_EVENTS, Recording, at_last_sizes
 
 from ..activity import rates
 from ..advice import CacheAdvice, Verdict
@@ -43,7 +43,7 @@ def slrus_for_range(
 ) -> dict[str, CacheAdvice]:
     """Withdraw the verdicts to keep or shrink an SLRU that the trace is too short to support."""
     recording, result = at_last_sizes(recording), dict(slrus)
-    if not (scope := _scope(recording, recording.unbroken("slru_io").seconds)):
+    if not (scope := _scope(recording, recording.counted_part(SLRU_EVENTS).seconds)):
         return result
     for name, cache in slrus.items():
         if cache.verdict is Verdict.KEEP or (cache.recommendation and not cache.growth):

@@ -2,9 +2,22 @@
 
 from itertools import pairwise
 
-from pgsonde_probes.recording.model import PROCESS_CPU, Recording
+from pgsonde_probes.recording.model import (
+    PROCESS_CPU,
+    SLRU_EVENTS,
+    WAIT_TIME,
+    Recording,
+    at_last_sizes,
+)
 
-__all__ = ["FIRST_DOUBLINGS", "MAX_LOST_SHARE", "MIN_SECONDS", "TOO_SHORT", "no_load_reason"]
+__all__ = [
+    "FIRST_DOUBLINGS",
+    "MAX_LOST_SHARE",
+    "MIN_SECONDS",
+    "TOO_SHORT",
+    "no_load_reason",
+    "replayable_part",
+]
 
 MIN_SECONDS = 2.0
 TOO_SHORT = "The window is too short to tell. Record for longer."
@@ -14,6 +27,14 @@ FIRST_DOUBLINGS = 4
 """The number of doublings of the current size that every curve shows, even if it is flat."""
 IDLE_CPUS = 0.1
 MAX_SQL_GAP_SECONDS = 5
+
+
+def replayable_part(recording: Recording) -> Recording:
+    """Return the part that the SLRUs are sized from: traced with no gap, at their last sizes.
+
+    A replay across a gap would miss the evictions in it.
+    """
+    return at_last_sizes(recording).counted_part(SLRU_EVENTS)
 
 
 def _saw_no_work(recording: Recording) -> bool:
@@ -31,7 +52,7 @@ def _saw_no_work(recording: Recording) -> bool:
 def _blind_spot(recording: Recording) -> str | None:
     """Return why the server could have done work that the recording doesn't show."""
     intervals = recording.intervals
-    if "waits" not in recording.header.features or any("waits" in i.shed for i in intervals):
+    if not recording.coverage(WAIT_TIME).is_complete:
         return "CPU time and waits were not traced throughout"
     times = [intervals[0].start_ns, *(p.time_ns for p in recording.polls), intervals[-1].end_ns]
     if any(b - a > MAX_SQL_GAP_SECONDS * 1e9 for a, b in pairwise(times)) or any(

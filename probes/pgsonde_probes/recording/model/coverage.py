@@ -14,6 +14,14 @@ from .header import Header
 from .intervals import Interval
 from .tables import CPU_TIME
 
+EXACT_FEATURES = frozenset(
+    {
+        *("decoding", "decoding_events", "overflow_events", "multixact_creation"),
+        *("csn_lookups", "csn_evictions", "data_reads"),
+    }
+)
+"""The features that a header lists, but that give nothing while pgsonde only samples."""
+
 
 class Status(StrEnum):
     """How a dataset was collected in an interval, or why it was not."""
@@ -36,26 +44,29 @@ class Status(StrEnum):
     """The interval is a history's rollup, which doesn't keep this data."""
 
 
-def _obstacle(dataset: Dataset, header: Header) -> Status | None:
+def _obstacle(dataset: Dataset, header: Header, was_traced: bool = False) -> Status | None:
     """Return why no interval of a run can have the dataset, if that is so."""
     # A range of a history lists the features of all its runs, and has the mode of its last run.
     only_sql = "running" in header.features if dataset is CPU_TIME else header.mode == "sql"
-    if only_sql and dataset.needs_host and dataset.sql_feature not in header.features:
+    needs_host = dataset.needs_host and dataset.sql_feature not in header.features
+    if only_sql and needs_host and not was_traced:
         return Status.NEEDS_HOST
     return Status.NOT_TRACED if dataset.feature not in (None, *header.features) else None
 
 
 def status(dataset: Dataset, header: Header, interval: Interval) -> Status:
     """Return how a dataset was collected in one interval, or why it was not."""
-    if obstacle := _obstacle(dataset, header):
+    # A history that ends in --mode sql can have earlier intervals that were traced.
+    if obstacle := _obstacle(dataset, header, was_traced=not interval.sampled):
         return obstacle
-    if interval.shed and header.mode == "sql":
-        return Status.NO_ANSWER
+    is_kept = dataset.rolled_up or not interval.summed
+    if interval.shed and interval.sampled and header.mode == "sql":
+        return Status.NO_ANSWER if is_kept else Status.ROLLED_UP
     if interval.shed and not {dataset.feature, *dataset.shed_with}.isdisjoint(interval.shed):
         return Status.OVER_BUDGET
     if not (method := dataset.when_sampling if interval.sampled else dataset.when_tracing):
         return Status.ONLY_SAMPLING if interval.sampled else Status.SUPERSEDED
-    if interval.summed and not dataset.rolled_up:
+    if not is_kept:
         return Status.ROLLED_UP
     return Status.COUNTED if method is Method.COUNTED else Status.SAMPLED
 
@@ -91,6 +102,11 @@ class Coverage:
     def has_data(self) -> bool:
         """Whether the dataset was counted or sampled in any interval."""
         return Status.COUNTED in self.ns or Status.SAMPLED in self.ns
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether there are intervals, and every one of them lacks the dataset."""
+        return bool(self.ns) and not self.has_data
 
     @property
     def missing_seconds(self) -> float:

@@ -8,12 +8,12 @@ from itertools import chain, pairwise
 from typing import Any
 
 from ...errors import PgsondeError
-from .coverage import Coverage, Status, status
+from .coverage import EXACT_FEATURES, Coverage, Status, status
 from .declarations import Dataset, R, Table
 from .header import Header, ObjectKey
 from .intervals import BLOB_WIDTHS, COLUMNS, Context, Counts, Interval, Note
 from .polls import Poll, Setting
-from .tables import Frame
+from .tables import EXACT_PROBES, Frame
 
 
 class RecordingError(PgsondeError):
@@ -132,6 +132,15 @@ class Recording:
         return bool(self.intervals) and all(interval.sampled for interval in self.intervals)
 
     @property
+    def shed_seconds(self) -> dict[str, float]:
+        """For how long each source was off: for the CPU limit, or a server that didn't answer."""
+        seconds: dict[str, float] = {}
+        for interval in self.intervals:
+            for name in interval.shed:
+                seconds[name] = seconds.get(name, 0.0) + interval.ns / 1e9
+        return seconds
+
+    @property
     def server_stopped(self) -> bool:
         """Whether the recording ends with the server's stop or crash."""
         return any(note.kind == "server_stopped" for note in self.notes)
@@ -198,6 +207,13 @@ class Recording:
         if not best:
             return replace(self, intervals=[], polls=self.polls[-1:])
         return self.between(best[0].start_ns, best[-1].end_ns)
+
+    def without_unused_features(self) -> "Recording":
+        """Return the recording with no features of the exact probes, if those never ran."""
+        if not self.coverage(EXACT_PROBES).is_absent:
+            return self
+        features = tuple(name for name in self.header.features if name not in EXACT_FEATURES)
+        return replace(self, header=replace(self.header, features=features))
 
     def only(self, interval: Interval) -> "Recording":
         """Return the same recording with just that interval."""

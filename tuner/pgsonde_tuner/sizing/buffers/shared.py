@@ -5,7 +5,10 @@ from dataclasses import replace
 from itertools import takewhile
 
 from pgsonde_probes.recording.model import (
+    EXACT_PROBES,
+    HOST,
     PAGE_BYTES,
+    PAGE_EVENTS,
     SEGMENT_PAGES,
     DataCache,
     MemoryHeadroom,
@@ -52,7 +55,7 @@ def size_shared_buffers(
 
     It is based on the unbroken part of the trace that has the most reads.
     """
-    window = recording.unbroken("slru_io", "waits", reads=lambda each: each.data_reads)
+    window = recording.counted_part(PAGE_EVENTS, weight=lambda each: each.data_reads)
     traced = list(takewhile(lambda each: each.counters.data_cache, window.intervals))
     window = replace(window, intervals=traced) if traced != window.intervals else window
     traces = [trace for each in traced if (trace := each.counters.data_cache)]
@@ -98,11 +101,12 @@ def _flat_curve(current: int, at: Sequence[int], reads: int | None) -> tuple[Buf
 
 def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> SharedAdvice:
     reads = rates.total(recording.polls, "blocks_read")
-    if "data_reads" in recording.header.features and not recording.is_all_sampled:
+    only_sampled = recording.coverage(EXACT_PROBES).is_absent
+    if recording.coverage(PAGE_EVENTS).is_available and not only_sampled:
         reason = "Sizing needs single reads at the current size, and this range has none."
-    elif recording.header.only_sql:
+    elif not recording.coverage(HOST).is_available:
         reason = "SQL doesn't show which pages are read, so only a trace on the host can size it."
-    elif recording.is_all_sampled:
+    elif only_sampled:
         reason = "Samples can't size it. If its reads matter, record with --mode exact."
     else:
         reason = "Its reads were not traced."
@@ -151,9 +155,8 @@ def _scan_limits(activity: Activity, current: int) -> Iterator[tuple[int, int]]:
     Small tables, and those that mostly vacuum reads, are left out: their rings stay at any size.
     """
     times = {key: seconds_reading(usage) for key, usage in activity.queries.items() if key.text}
-    vacuums_read_most = 2 * sum(times[key] for key in filter(is_vacuum, times)) > sum(
-        times.values()
-    )
+    vacuum_seconds = sum(seconds for key, seconds in times.items() if is_vacuum(key))
+    vacuums_read_most = 2 * vacuum_seconds > sum(times.values())
     for (_, file), each in activity.page_reads.relations.items():
         vacuumed = each.by_vacuum + each.by_workers * vacuums_read_most
         if (

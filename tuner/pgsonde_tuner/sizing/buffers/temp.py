@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import PAGE_BYTES, TEMP_READS, Recording
+from pgsonde_probes.recording.model import PAGE_BYTES, PAGE_EVENTS, TEMP_READS, Recording
 
 from ... import policy
 from ...activity.page_reads import Reads
@@ -57,8 +57,8 @@ def size_temp_buffers(
     A new size needs no restart, so it is advised as soon as the reads are noticeable.
     """
     advice = TempAdvice("temp_buffers", recording.number("temp_buffers"))
-    window = recording.unbroken("slru_io", "waits", reads=lambda each: each.ns)
-    if "data_reads" not in recording.header.features or not window.intervals:
+    window = recording.counted_part(PAGE_EVENTS, weight=lambda each: each.ns)
+    if not window.intervals:
         return replace(advice, reason="Reads of temporary tables were not traced.")
     if window.seconds < MIN_SECONDS:
         return replace(advice, reason=TOO_SHORT)

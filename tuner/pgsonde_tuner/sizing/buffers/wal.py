@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-from pgsonde_probes.recording.model import PAGE_BYTES, Recording
+from pgsonde_probes.recording.model import PAGE_BYTES, WAIT_TIME, Recording
 
 from ... import policy
 from ...activity import rates
@@ -127,7 +127,7 @@ def _weigh(
 
     `share` is the share of the WAL that was written because the buffers were full.
     """
-    if "waits" not in recording.header.features:
+    if not recording.coverage(WAIT_TIME).is_available:
         return replace(
             advice, reason="They filled, but waits were not traced, so the cost is unknown."
         )

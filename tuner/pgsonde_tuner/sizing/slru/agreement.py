@@ -14,6 +14,7 @@ from pgsonde_probes.recording.model import (
     CACHE_NAMES,
     CACHES,
     MAX_BUSY,
+    SLRU_EVENTS,
     SLRU_READS,
     SLRU_WRITES,
     Poll,
@@ -54,7 +55,7 @@ def disagreements(recording: Recording) -> dict[str, Disagreement]:
 
     pg_csnlog has no row of its own in that view, and is not checked.
     """
-    recording = recording.unbroken("slru_io")
+    recording = recording.counted_part(SLRU_EVENTS)
     found: dict[str, Disagreement] = {}
     for cache in CACHES if recording.intervals else ():
         for counter in _TABLES:

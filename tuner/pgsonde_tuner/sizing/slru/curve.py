@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from pgsonde_probes.recording.model import BANK_SLOTS, MAX_BUFFERS, Recording
+from pgsonde_probes.recording.model import BANK_SLOTS, MAX_BUFFERS, SLRU_LOOKUPS, Recording
 
 from ...advice import CurvePoint
 from ..window import FIRST_DOUBLINGS, MAX_LOST_SHARE
@@ -24,14 +24,10 @@ def round_up(buffers: float) -> int:
 
 def _usable_lookups(recording: Recording, cache: str) -> int | None:
     traced = [i.lookups[cache] for i in recording.intervals if cache in i.lookups]
-    whole = sum(part.lost for part in traced) <= MAX_LOST_SHARE * sum(
-        part.stored for part in traced
-    )
-    return (
-        sum(part.total for part in traced)
-        if whole and "hits" in recording.header.features
-        else None
-    )
+    lost, stored = sum(part.lost for part in traced), sum(part.stored for part in traced)
+    if lost > MAX_LOST_SHARE * stored or not recording.coverage(SLRU_LOOKUPS).is_available:
+        return None
+    return sum(part.total for part in traced)
 
 
 class Curve:

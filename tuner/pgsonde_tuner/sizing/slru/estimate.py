@@ -11,7 +11,7 @@ from pgsonde_probes.recording.model import BANK_SLOTS, Poll, Recording
 from ... import policy
 from ...activity import rates
 from ...activity.summary import summarise
-from ...advice import CacheAdvice, CurvePoint, Estimate, Recommendation, Verdict
+from ...advice import CacheAdvice, CurvePoint, Estimate, Verdict
 from ...buffer_advice import Limit
 from ..budget import MemoryBudget
 from ..window import MIN_SECONDS
@@ -74,8 +74,9 @@ def _is_worth_it(cache: CacheAdvice, recording: Recording, by_reload: bool) -> b
 
 def _advised(cache: CacheAdvice, recording: Recording, budget: MemoryBudget) -> CacheAdvice:
     reads = f"It reads {cache.counts.reads / recording.seconds:,.0f} pages per second"
-    estimate = _estimate(cache, recording) if cache.cache.name in _ESTIMABLE else None
-    if not estimate or estimate.buffers <= (current := cache.current_buffers or 0):
+    name = cache.cache.name
+    estimate = _estimate(cache, recording) if name in _ESTIMABLE else None
+    if not estimate or estimate.buffers <= (cache.current_buffers or 0):
         reason = f"{reads}, and no open transaction shows which pages. Only a trace can size it."
         return replace(cache, reason=reason)
     reason = (
@@ -84,7 +85,7 @@ def _advised(cache: CacheAdvice, recording: Recording, budget: MemoryBudget) -> 
         f"trace could advise from {estimate.low:,} to {estimate.high:,}."
     )
     cache, each = replace(cache, estimate=estimate), cache.cache.buffer_bytes
-    size, limit = estimate.buffers, recording.header.caches[cache.cache.name].limit or 0
+    size, limit = estimate.buffers, recording.header.caches[name].limit or 0
     size = min(size, limit) if estimate.span_pages <= limit else size
     spare_bytes, bound = budget.for_slrus()
     fits = min(size, spare_bytes // (each * BANK_SLOTS) * BANK_SLOTS)
@@ -92,25 +93,17 @@ def _advised(cache: CacheAdvice, recording: Recording, budget: MemoryBudget) -> 
         why = f"That doesn't fit within {bound.words}. {budget.unknown_reason}"
         return replace(cache, reason=f"{reason} {why}".strip())
     if not _is_worth_it(cache, recording, by_reload=fits <= limit):
-        step = rules.change_needed(recording, cache.cache.name)
+        step = rules.change_needed(recording, name)
         return replace(cache, reason=f"{reason} The samples don't show that it is worth a {step}.")
     if not cache.configurable:
         reason += f" This server has no {cache.cache.setting} setting; PostgreSQL 17 and later do."
-    entries, rate = fits * cache.cache.entries_per_page, cache.entries_per_second
+    needed = min(fits, round_up(estimate.span_pages))
+    capped = fits < size and bound is Limit.MAX_MEMORY
     return replace(
         cache,
         verdict=Verdict.RESIZE if cache.configurable else Verdict.NOT_CONFIGURABLE,
         reason=f"{reason} {budget.caveat}".strip(),
-        recommendation=Recommendation(
-            point=CurvePoint(fits),
-            needed_buffers=min(fits, round_up(estimate.span_pages)),
-            memory_bytes=fits * each,
-            extra_memory_bytes=(fits - current) * each,
-            limited_by_max_memory=fits < size and bound is Limit.MAX_MEMORY,
-            holds_entries=entries,
-            survives_seconds=entries / rate if rate else None,
-            needs_restart=fits > limit,
-        ),
+        recommendation=rules.recommend(recording, name, CurvePoint(fits), needed, capped),
     )
 
 

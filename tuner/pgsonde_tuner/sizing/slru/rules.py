@@ -5,7 +5,7 @@ from pgsonde_probes.recording.model import ALL_CACHES, MAX_BUFFERS, Cache, Recor
 from ... import policy
 from ...activity import rates
 from ...activity.summary import summarise
-from ...advice import Verdict
+from ...advice import CurvePoint, Recommendation, Verdict
 from ..window import MAX_LOST_SHARE, MIN_SECONDS, TOO_SHORT, no_load_reason
 from .curve import Curve, round_up
 
@@ -16,6 +16,7 @@ __all__ = [
     "grows_by_reload",
     "growth_pages_per_second",
     "objection",
+    "recommend",
     "restart_threshold",
     "saved_load",
     "smaller_size",
@@ -163,6 +164,25 @@ def growth_pages_per_second(recording: Recording, curve: Curve) -> float:
 def with_headroom(needed: int, growth: float) -> int:
     """Return the needed size plus ten minutes of `growth`, which is in pages per second."""
     return round_up(min(needed + growth * HEADROOM_SECONDS, needed * MAX_HEADROOM_FACTOR))
+
+
+def recommend(
+    recording: Recording, name: str, point: CurvePoint, needed: int, capped: bool = False
+) -> Recommendation:
+    """Return the recommendation of the point's size. `capped` says that --max-memory limits it."""
+    cache, state = recording.header.cache(name), recording.header.caches[name]
+    entries = point.buffers * cache.entries_per_page
+    rate = rates.entries_per_second(recording.polls, cache)
+    return Recommendation(
+        point=point,
+        needed_buffers=needed,
+        memory_bytes=point.buffers * cache.buffer_bytes,
+        extra_memory_bytes=(point.buffers - (state.buffers or 0)) * cache.buffer_bytes,
+        limited_by_max_memory=capped,
+        holds_entries=entries or None,
+        survives_seconds=entries / rate if rate else None,
+        needs_restart=point.buffers > (state.limit or 0),
+    )
 
 
 def _default_size(recording: Recording, cache: Cache) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import Counts, Recording
+from pgsonde_probes.recording.model import EXACT_PROBES, HOST, Counts, Recording
 
 from ...activity import rates
 from ...advice import CacheAdvice, Verdict
@@ -24,7 +24,7 @@ def with_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
 
 def with_counts(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
     """Return the advice with this recording's counts: traced if possible, else pg_stat_slru's."""
-    if recording.sampled_seconds:
+    if recording.coverage(EXACT_PROBES).missing_seconds:
         return with_statistics(cache, recording)
     name = cache.cache.name
     hits = rates.hits(recording.polls, name)
@@ -37,9 +37,9 @@ def from_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
     That view can't show that a cache is large enough: a running statement has reported nothing.
     """
     cache = with_statistics(cache, recording)
-    if not recording.is_all_sampled:
+    if not recording.coverage(EXACT_PROBES).is_absent:
         reason = "Sizing needs single reads at the current size, and this range has only rollups."
-    elif cache.reads and recording.header.only_sql:
+    elif cache.reads and not recording.coverage(HOST).is_available:
         reason = "It has too few reads for an estimate, and SQL doesn't show what they cost."
     elif cache.reads:
         reason = "Samples can't size a cache. If its reads matter, record with --mode exact."

@@ -3,7 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import ALL_CACHES, MAX_BUFFERS, Recording, at_last_sizes
+from pgsonde_probes.recording.model import (
+    ALL_CACHES,
+    EXACT_PROBES,
+    HOST,
+    MAX_BUFFERS,
+    Recording,
+    at_last_sizes,
+)
 
 from ... import policy
 from ...activity import rates
@@ -11,7 +18,7 @@ from ...activity.notify_queue import backlog
 from ...advice import CacheAdvice, CurvePoint, Recommendation, Verdict
 from ...buffer_advice import Limit
 from ..budget import MemoryBudget
-from ..window import FIRST_DOUBLINGS
+from ..window import FIRST_DOUBLINGS, replayable_part
 from . import rules
 from .agreement import disagreements
 from .allocation import share_memory
@@ -39,13 +46,14 @@ def size_slrus(
         return {
             n: _cache_advice(recording, n, None, _JUST_RESIZED, at) for n in whole.header.caches
         }
-    only_rollups = recording.episodes is not None and not recording.unbroken("slru_io").intervals
-    if recording.is_all_sampled or only_rollups:
+    traced = replayable_part(whole)
+    only_rollups = recording.episodes is not None and not traced.intervals
+    if recording.coverage(EXACT_PROBES).is_absent or only_rollups:
         caches = (_cache_advice(recording, n, None, None, ()) for n in recording.header.caches)
         counted = {each.cache.name: from_statistics(each, recording) for each in caches}
-        only_sql = recording.header.only_sql and recording.polls
+        only_sql = recording.polls and not recording.coverage(HOST).is_available
         return with_estimates(counted, recording, budget) if only_sql else counted
-    recording = recording.unbroken("slru_io")  # a replay across a gap would miss its evictions
+    recording = traced
     curves = {
         name: Curve(recording, name, current, at)
         for name in recording.header.caches
@@ -93,7 +101,7 @@ def _decide(
             decisions[name] = objection
             if objection[0] is Verdict.KEEP and (smaller := rules.smaller_size(recording, curve)):
                 enough, size = smaller
-                decisions[name] = _recommend(recording, curve, size, enough, False)
+                decisions[name] = rules.recommend(recording, name, curve.point(size), enough)
             continue
         needed[name] = curve.smallest_sufficient(MAX_BUFFERS)
         growth = rules.growth_pages_per_second(recording, curve)
@@ -120,34 +128,15 @@ def _decide(
             by_reload and saved[name] >= policy.NOTICEABLE_LOAD
         ):
             capped = size < wanted[name] and bound is Limit.MAX_MEMORY
-            decisions[name] = _recommend(recording, curves[name], size, needed[name], capped)
+            point = curves[name].point(size)
+            decisions[name] = rules.recommend(recording, name, point, needed[name], capped)
         elif size < needed[name]:
             reason = f"It needs {needed[name]:,} buffers; what fits within {bound.words}"
-            decisions[name] = (
-                Verdict.KEEP,
-                f"{reason} is not {worth} {budget.unknown_reason}".strip(),
-            )
+            reason += f" is not {worth} {budget.unknown_reason}"
+            decisions[name] = Verdict.KEEP, reason.strip()
         else:
             decisions[name] = Verdict.KEEP, f"The reads that it could avoid are not {worth}"
     return decisions
-
-
-def _recommend(
-    recording: Recording, curve: Curve, size: int, needed: int, limited_by_max_memory: bool
-) -> Recommendation:
-    cache = recording.header.cache(curve.cache)
-    entries = size * cache.entries_per_page
-    rate = rates.entries_per_second(recording.polls, cache)
-    return Recommendation(
-        point=curve.point(size),
-        needed_buffers=needed,
-        memory_bytes=size * cache.buffer_bytes,
-        extra_memory_bytes=(size - curve.current) * cache.buffer_bytes,
-        limited_by_max_memory=limited_by_max_memory,
-        holds_entries=entries or None,
-        survives_seconds=entries / rate if rate else None,
-        needs_restart=size > (recording.header.caches[curve.cache].limit or 0),
-    )
 
 
 def _points(curve: Curve, extra: Sequence[int]) -> tuple[CurvePoint, ...]:

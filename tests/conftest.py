@@ -1,4 +1,5 @@
 import os
+import subprocess
 from contextlib import contextmanager
 
 import pytest
@@ -12,6 +13,26 @@ from tests.helpers.support import bindir, make_thrash, need
 def no_libpq_variables():
     for name in [name for name in os.environ if name.startswith("PG") and "SONDE" not in name]:
         del os.environ[name]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def data_directory_templates(tmp_path_factory):
+    """Run initdb once for each build, and copy its data directory for the later clusters."""
+    templates, initdb = {}, Cluster.initdb
+
+    def copy_or_initdb(cluster):
+        program = (cluster.bindir / "postgres").stat()
+        if template := templates.get(key := (program.st_size, program.st_mtime_ns)):
+            subprocess.run(["cp", "-a", template, cluster.data_directory], check=True)
+        else:
+            initdb(cluster)
+            template = tmp_path_factory.mktemp("template") / "data"
+            subprocess.run(["cp", "-a", cluster.data_directory, template], check=True)
+            templates[key] = template
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Cluster, "initdb", copy_or_initdb)
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -58,6 +58,12 @@ def _identity(entry):
     return [str(entry.get(key)) for key in _IDENTIFYING], json.dumps(entry)
 
 
+def in_fixed_order(entries, where):
+    """Return the entries of a list, sorted if the list is one whose ties have no order."""
+    is_ranked = any(part in where for part in _RANKED) and all(isinstance(e, dict) for e in entries)
+    return sorted(entries, key=_identity) if is_ranked else entries
+
+
 def differences(then, now, where=""):
     """Yield a sentence for each value that is not as it was. New keys and new wording are none."""
     if isinstance(then, dict) and isinstance(now, dict):
@@ -69,8 +75,7 @@ def differences(then, now, where=""):
             elif bool(value) != bool(now[key]) or (key == "notes" and len(value) != len(now[key])):
                 yield f"{where}.{key} was {value!r} and is {now[key]!r}"
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        if any(part in where for part in _RANKED) and all(isinstance(x, dict) for x in then):
-            then, now = sorted(then, key=_identity), sorted(now, key=_identity)
+        then, now = in_fixed_order(then, where), in_fixed_order(now, where)
         for number, pair in enumerate(zip(then, now, strict=True)):
             yield from differences(*pair, f"{where}[{number}]")
     elif isinstance(then, float) and isinstance(now, int | float):

@@ -30,7 +30,7 @@ _DEFAULTS = {"fsync": "off", "max_wal_size": "4GB", "checkpoint_timeout": "30min
 
 
 class Cluster:
-    """Entering the `with` block starts it; leaving it, or dying, stops and removes it."""
+    """A server that runs inside a `with` block, and is removed however that block ends."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Cluster:
         settings: Mapping[str, str] | None = None,
         primary: "Cluster | None" = None,
     ) -> None:
-        """With a primary, this is a hot standby of it."""
+        """Given a `primary`, the cluster will be a hot standby of that one."""
         self.bindir = bindir
         self.settings = _DEFAULTS | {k.lower(): v for k, v in (settings or {}).items()}
         self.primary = primary
@@ -46,7 +46,7 @@ class Cluster:
         """A program, with its options, that the next start runs the server under."""
         self._sessions: list[Session] = []
         self.companions: list[Cluster] = []
-        """Its standbys and peers."""
+        """The standbys and peers that were added to this cluster."""
         self._companions = ExitStack()
 
     def __enter__(self) -> Self:
@@ -59,10 +59,10 @@ class Cluster:
                 host=str(self.sandbox.path), port=_PORT, user="postgres", dbname="postgres"
             )
             if self.primary:
-                options = ["pg_basebackup", "-d", self.primary.conninfo, "-R", "--checkpoint=fast"]
+                options = ["-d", self.primary.conninfo, "-R", "--checkpoint=fast", "--no-sync"]
+                self.run("pg_basebackup", *options, "-D", self.data_directory)
             else:
-                options = ["initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale"]
-            self.run(*options, "--no-sync", "-D", self.data_directory)
+                self.initdb()
             self.start()
         except BaseException:
             self.sandbox.close()
@@ -74,12 +74,17 @@ class Cluster:
         self._close_sessions()
         self.sandbox.close()
 
+    def initdb(self) -> None:
+        """Create the empty data directory."""
+        options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        self.run("initdb", *options, "-D", self.data_directory)
+
     def add_standby(self, bindir: Path | None = None, **settings: str) -> "Cluster":
-        """A hot standby, by default like this cluster, which lasts as long as it does."""
+        """Start a hot standby, by default with this cluster's build and settings."""
         return self._add(Cluster(bindir or self.bindir, self.settings | settings, self))
 
     def add_peer(self) -> "Cluster":
-        """An empty cluster like this one, which lasts as long as it does."""
+        """Start an empty cluster with this one's build and settings, and the same lifetime."""
         return self._add(Cluster(self.bindir, self.settings))
 
     def _add(self, other: "Cluster") -> "Cluster":
@@ -87,7 +92,7 @@ class Cluster:
         return other
 
     def catch_up(self, seconds: float = 600) -> None:
-        """Waits until this standby has replayed all that its primary has done."""
+        """Wait until this standby has replayed all that its primary has done."""
         assert self.primary
         flushed = "SELECT pg_logical_emit_message(true, '', '')"  # commits, and so flushes
         ((position,),) = self.primary.sql(flushed)
@@ -102,17 +107,17 @@ class Cluster:
         raise PgsondeError(f"the standby did not catch up in {seconds:.0f} s")
 
     def restart_on(self, bindir: Path) -> None:
-        """Stops it cleanly, and starts that build on the same data directory."""
+        """Stop the server cleanly, and start another build on the same data directory."""
         self.stop()
         self.bindir = bindir
         self.start()
 
     def run(self, program: str, *arguments: str | Path) -> str:
-        """Runs one of its build's programs as its user, and returns the output."""
+        """Run one of the build's programs as the server's user, and return its output."""
         return self.sandbox.run([self.bindir / program, *arguments])
 
     def start(self) -> None:
-        """Returns once it accepts connections."""
+        """Start the server, and wait until it accepts connections."""
         private = {
             "listen_addresses": "",
             "port": str(_PORT),
@@ -143,7 +148,7 @@ class Cluster:
         raise PgsondeError(f"the throwaway server did not start: {last_lines(log_text)}{hint}")
 
     def stop(self) -> None:
-        """A fast shutdown. Its sessions are closed first."""
+        """Close the sessions, and make a fast shutdown."""
         self._close_sessions()
         self.postmaster.send_signal(signal.SIGINT)
         try:
@@ -156,7 +161,7 @@ class Cluster:
         return find_server(pid=self.postmaster.pid)
 
     def _local_conninfo(self) -> str:
-        """Overrides the PG* variables that could send this process's sessions elsewhere."""
+        """Return a connection string that no PG* variable can send to another server."""
         return make_conninfo(
             self.conninfo,
             hostaddr="",
@@ -166,20 +171,20 @@ class Cluster:
         )
 
     def session(self, **parameters: str) -> Session:
-        """A connection in autocommit mode that lasts until it is closed or the server stops."""
+        """Open a connection in autocommit mode, which is closed when the server stops."""
         conninfo = make_conninfo(self._local_conninfo(), **parameters)
         session = psycopg.connect(conninfo, autocommit=True)
         self._sessions.append(session)
         return session
 
     def sql(self, statement: str) -> list[tuple[Any, ...]]:
-        """Runs the statement in a session of its own, and returns any rows."""
+        """Run a statement in a session of its own, and return any rows."""
         with psycopg.connect(self._local_conninfo(), autocommit=True) as session:
             cursor = session.execute(statement)
             return cursor.fetchall() if cursor.description else []
 
     def slru_stats(self) -> dict[str, SlruStat]:
-        """pg_stat_slru, once backends that have just exited have had time to report."""
+        """Return pg_stat_slru, once backends that have just exited have had time to report."""
         with self.session() as session:
             time.sleep(1.0 if version(self.major_version).has_stats_collector else 0.2)
             rows = session.execute(

@@ -6,9 +6,13 @@ import shutil
 import pytest
 
 from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.export import export
 from pgsonde_probes.recording.history import files
+from pgsonde_probes.recording.source import open_source
 from pgsonde_probes.recording.store.file_format import FORMAT_VERSION
 from tests.helpers import histories
+from tests.helpers.contents import contents
+from tests.helpers.replays import in_fixed_order
 from tests.helpers.support import ROOT, advice, pgsonde
 
 DATA = ROOT / "tests/data"
@@ -28,6 +32,7 @@ def differences(then, now, where=""):
             elif key not in PROSE:
                 yield from differences(value, now[key], f"{where}.{key}")
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        then, now = in_fixed_order(then, where), in_fixed_order(now, where)
         for number, pair in enumerate(zip(then, now, strict=True)):
             yield from differences(*pair, f"{where}[{number}]")
     elif now != (pytest.approx(then) if isinstance(then, float) else then):
@@ -69,3 +74,16 @@ def test_a_recording_opens_whole(tmp_path, version):
     pgsonde("report", path, "--run", "1", "-o", tmp_path / "r.html")
     assert "public.orders" in (tmp_path / "r.html").read_text()
     assert path.read_bytes() == original.read_bytes()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_recording_keeps_every_row_and_event_in_todays_format(tmp_path, version):
+    path = shutil.copy(DATA / f"format-{version}.sonde", tmp_path / "old.sonde")
+    with open_source(path) as source:
+        export(source.parts(None), tmp_path / "new.sonde")
+    for old, new in zip(contents(path), contents(tmp_path / "new.sonde"), strict=True):
+        for run in (old, new):
+            run["rows"] = [(i["row_digest"], i["stack_digest"]) for i in run["intervals"]]
+        for key in ("rows", "contexts", "frame_digest", "slru_events", "names"):
+            assert old[key] == new[key]
+        assert len(old["polls"]) == len(new["polls"]) and old["rows"]

@@ -1,4 +1,4 @@
-"""A history's files and their format, which docs/history-format.md describes.
+"""A history's files and their format, which docs/formats.md describes.
 
 A volume has up to a day of rollups, episodes and names. Its seconds are in files of their own,
 which expire sooner. Only the newest of each kind is written to, so damage can't spread to older

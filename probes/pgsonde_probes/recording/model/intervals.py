@@ -23,7 +23,7 @@ COLUMNS = {
     "op": "B",
     "context": "Q",
 }
-"""The array type code of each column of SLRU events. docs/recording.md says what they mean."""
+"""The array type code of each column of SLRU events. docs/formats.md says what they mean."""
 BLOB_WIDTHS = {name: struct.calcsize(code) for name, code in COLUMNS.items()}
 BLOB_WIDTHS |= {"lookups": 8, "pages": PAGE_EVENT.size}
 """The size of one element of a blob, by the last word of the blob's name."""

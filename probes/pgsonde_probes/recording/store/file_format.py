@@ -1,4 +1,4 @@
-"""The format of a recording file, which docs/recording.md describes.
+"""The format of a recording file, which docs/formats.md describes.
 
 The file is a SQLite database of segments. Its seal has one checksum of all their summaries, and
 each summary has the checksums of its segment's blobs, so any damage is noticed when it is read.

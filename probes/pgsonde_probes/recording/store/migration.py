@@ -155,7 +155,7 @@ class OldRecording(SegmentFile):
         return kernel_tables(unpack_kernel_rows(keys, values), number in self._rollups)
 
     def rows(self, number: int, table: Table[R]) -> Sequence[R]:
-        if table in STACKS.values():
+        if table in STACKS.values() and self._version >= 2:
             return _stacks(self._piece("stack_sums", "sums", number, "stack_sums")).get(table, ())
         return self._tables(number).get(table, ())
 
@@ -182,9 +182,10 @@ class OldRecording(SegmentFile):
         return contexts
 
     def frames(self, run: int, numbers: Sequence[int]) -> Mapping[int, Frame]:
-        query = "SELECT id, caller, name FROM frames" + f" WHERE run = {run:d}" * (
-            self._version >= 3
-        )
+        if self._version < 2:
+            return {}
+        where = f"WHERE run = {run:d}" if self._version >= 3 else ""
+        query = f"SELECT id, caller, name FROM frames {where}"
         rows = self._db.execute(f"{query} ORDER BY id").fetchall()
         if self._version >= 4:
             marks = (self._pieces[number].get("frames") for number in numbers)

@@ -37,7 +37,7 @@ from .compression import compress, decompress, pack_json, unpack_json
 DAMAGE = (sqlite3.Error, zstandard.ZstdError, ValueError, TypeError, LookupError, AttributeError)
 """The errors that reading damaged data can raise."""
 Summary = dict[str, Any]
-"""Everything about an interval but its tables and blobs, as docs/recording.md lists it."""
+"""Everything about an interval but its tables and blobs, as docs/formats.md lists it."""
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -11,6 +11,7 @@ from pgsonde_cli.main import main
 from pgsonde_cli.serving import watch
 from pgsonde_cli.serving.episode_log import EpisodeLog
 from pgsonde_tuner import Finding
+from pgsonde_tuner.episodes.ongoing import Revision
 from tests.helpers import histories
 from tests.helpers.by_hand import wait
 from tests.unit.tuner.test_episodes import block, scene
@@ -74,5 +75,5 @@ def test_a_window_that_misses_the_holder_makes_no_second_episode():
     whole = Finding("lock_wait", 20, (), (), "PID 60 blocked", {}, "", subject="PID 60")
     log.add_live(replace(whole, subject=None, start=8, end=10), is_alarm=True)
     log.update([], 10, last=False)
-    log.update([("whole", replace(whole, start=4, end=10), True)], 21, last=True)
+    log.update([Revision("whole", replace(whole, start=4, end=10))], 21, last=True)
     assert [key for key, episode in stored.items() if episode] == ["whole"]

@@ -12,7 +12,15 @@ import click
 from pgsonde_probes.capture.collector import Collector
 from pgsonde_probes.capture.usdt import BUDGET_SECONDS
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording.model import ALL_CACHES, Recording, Tick
+from pgsonde_probes.recording.model import (
+    ALL_CACHES,
+    HISTORIC_SNAPSHOTS,
+    SPILL_FILES,
+    WAITS,
+    Coverage,
+    Recording,
+    Tick,
+)
 from pgsonde_probes.recording.store.window import Window
 from pgsonde_tuner import words
 from pgsonde_tuner.activity.slots import slot_reports
@@ -206,7 +214,7 @@ def locks(
         data_reads=False,
         hold_budget=budget if deep else None,
     ) as running:
-        if "waits" not in running.header.features:
+        if not Coverage.of(WAITS, running.header).is_available:
             raise PgsondeError("this server's waits can't be traced; pgsonde doctor says why")
         keep = _filter(target, backend, event or ["Lock", "LWLock"], min_latency)
         for name in event if running.header.wait_events else ():
@@ -252,11 +260,11 @@ def decoding(target: Target, slot: Sequence[str], duration: float | None, form: 
                 yield slot_event(report, part)
 
     with tracer(target, causes=False, data_reads=False) as running:
-        if "decoding" not in running.header.features:
+        if not Coverage.of(SPILL_FILES, running.header).is_available:
             raise PgsondeError(
                 "this server has no logical decoding to trace: its wal_level is not logical, or "
                 "pgsonde doctor says why"
             )
-        if "decoding_events" not in running.header.features:
+        if not Coverage.of(HISTORIC_SNAPSHOTS, running.header).is_available:
             say(ONLY_PATCHED)
         _stream(running, duration, form, extract, slot_line, delay_ticks=0)

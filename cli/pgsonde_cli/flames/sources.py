@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.recording.model import StackKind
+from pgsonde_probes.recording.model import STACKS, StackKind
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner.activity.flames import UNITS, Profile, profile
 from pgsonde_tuner.notes import gap_notes
@@ -66,9 +66,10 @@ def read_stacks(
         return _from_perf(path, kind, groups, pids)
     with open_source(path, run) as source:
         recording = source.recording(when.of(source))
-        if path.is_dir() and kind.feature not in recording.header.features:
+        coverage = recording.coverage(STACKS[kind])
+        if path.is_dir() and not coverage.is_available:
             raise PgsondeError(f"{path} has no stacks in that range; serve --stacks keeps them")
-        if recording.is_summed and path.is_dir():
+        if coverage.is_rolled_up and path.is_dir():
             say("Note: a history keeps stacks only for as long as it keeps single seconds.")
         result, header = profile(recording, kind, groups, pids), recording.header
         notes = dict.fromkeys([*gap_notes(recording), *(note.text for note in recording.notes)])

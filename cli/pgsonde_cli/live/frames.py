@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pgsonde_probes.recording.model import Recording
+from pgsonde_probes.recording.model import PROCESSES, Recording, Status
 
 from ..views.top_screen import Frame
 from .advice import WINDOW_SECONDS, LiveAdvice
@@ -29,12 +29,13 @@ def replay_windows(parts: Iterable[Recording]) -> Iterator[Recording]:
         for at, interval in enumerate(part.intervals):
             if shown and shown[0] == part.header.started_at and interval.end_ns <= shown[1]:
                 continue  # the previous part has shown this interval
-            if interval.summed:
+            if part.status(PROCESSES, interval) is Status.ROLLED_UP:
                 window = part.between(interval.end_ns - _MINUTE_NS, interval.end_ns)
             else:
                 start_ns = ends[at - WINDOW_SECONDS] if at >= WINDOW_SECONDS else -1
                 window = part.between(start_ns, interval.end_ns)
-            yield replace(window, runs=(), episodes=window.episodes if window.is_summed else None)
+            is_rolled_up = window.coverage(PROCESSES).is_rolled_up
+            yield replace(window, runs=(), episodes=window.episodes if is_rolled_up else None)
         shown = part.header.started_at, ends[-1]
 
 

@@ -8,7 +8,7 @@ from math import gcd
 from pathlib import Path
 from typing import Any
 
-from pgsonde_probes.recording.model import Recording
+from pgsonde_probes.recording.model import CPU_TIME, Recording
 from pgsonde_tuner import Finding
 from pgsonde_tuner.activity.summary import StatementKey, Usage
 from pgsonde_tuner.series.sessions import CPU, QUEUED, READS, RUNNING, Slice, sessions
@@ -81,7 +81,7 @@ def explorer_data(recording: Recording, findings: Sequence[Finding]) -> dict[str
     return {
         "names": {dimension: list(known) for dimension, known in names.items()},
         "special": {
-            "cpu": CPU if recording.header.tells_cpu else RUNNING,
+            "cpu": CPU if recording.coverage(CPU_TIME).is_available else RUNNING,
             "queued": QUEUED,
             "reads": READS,
         },

@@ -8,7 +8,16 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from pgsonde_probes.recording.model import Recording, StackKind, at_last_sizes
+from pgsonde_probes.recording.model import (
+    PROCESSES,
+    SLRU_EVENTS,
+    STACKS,
+    WAIT_TIME,
+    Recording,
+    StackKind,
+    at_last_sizes,
+    tables,
+)
 from pgsonde_probes.recording.source import RecordingFile, Source, Span
 from pgsonde_tuner import Advice, advise, words
 from pgsonde_tuner.activity.flames import GROUPINGS, Profile, profile, tree
@@ -68,8 +77,8 @@ def _flame(recording: Recording, kind: StackKind) -> _Flame:
 
 def _heat_maps(recording: Recording, advice: Advice) -> dict[str, Markup]:
     recording = at_last_sizes(recording)
-    if recording.is_summed:
-        recording = recording.unbroken("slru_io")
+    if recording.coverage(PROCESSES).is_rolled_up:
+        recording = recording.counted_part(SLRU_EVENTS)
     each = steps(recording, _STEPS)
     runs = [step.intervals for step in each]
     edges = [step.start_ns for step in each[:1]] + [step.end_ns for step in each]
@@ -94,7 +103,7 @@ def _histograms(advice: Advice) -> list[tuple[str, Timing, Markup]]:
 def page(source: Source, span: Span | None) -> str:
     """Return the report on that range, as one self-contained HTML page."""
     in_steps = recording = source.recording(span)
-    if recording.is_summed and not isinstance(source, RecordingFile):
+    if recording.coverage(PROCESSES).is_rolled_up and not isinstance(source, RecordingFile):
         in_steps = source.recording(span, step_ns(recording.span[1] - recording.span[0], STEPS))
     advice = advise(recording)
     header, shared = advice.header, advice.buffers.shared
@@ -107,6 +116,7 @@ def page(source: Source, span: Span | None) -> str:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals |= vars(tables)
     environment.filters |= {
         "timing": findings.timing,
         "duration": words.duration,
@@ -119,13 +129,13 @@ def page(source: Source, span: Span | None) -> str:
         "amount": style.weight_text,
     }
     caches = sorted(advice.slrus.values(), key=lambda cache: -cache.counts.read_ns)
-    slots = [decoding.slot_json(slot, header) for slot in advice.slots[:_MOST_ROWS]]
+    slots = [decoding.slot_json(slot, advice.coverage) for slot in advice.slots[:_MOST_ROWS]]
     return environment.get_template("page.html").render(
         advice=advice,
         header=header,
         server=as_text.server_title(advice),
         period=words.period(*advice.span),
-        explorer="waits" in header.features
+        explorer=advice.has(WAIT_TIME)
         and recording.intervals
         and explorer_data(in_steps, advice.findings),
         chart_library=lambda: Markup(chart_library()),
@@ -156,6 +166,6 @@ def page(source: Source, span: Span | None) -> str:
         blockers=[line.plain for line in islice(activity.blockers(advice), _MOST_BLOCKER_LINES)],
         slots=[(fields, list(decoding.details(fields))) for fields in slots],
         only_patched=decoding.ONLY_PATCHED,
-        flames=[_flame(recording, kind) for kind in StackKind if kind.feature in header.features],
+        flames=[_flame(recording, kind) for kind in StackKind if advice.has(STACKS[kind])],
         families=style.COLOURS,
     )

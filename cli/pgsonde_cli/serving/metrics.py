@@ -10,11 +10,18 @@ from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.recording.history.writer import HistoryWriter
 from pgsonde_probes.recording.model import (
     CACHES,
+    CPU_TIME,
     DECODER_PHASES,
+    EXACT_PROBES,
+    HOST,
+    SLRU_READS,
+    WAIT_TIME,
     Counts,
+    Coverage,
     Header,
     Poll,
     Recording,
+    Status,
     Tick,
 )
 from pgsonde_tuner import Advice, CacheAdvice, Severity, Verdict
@@ -81,17 +88,17 @@ class Metrics:
 
     def count(self, header: Header, tick: Tick, window: Recording, activity: Activity) -> None:
         """Add one tick to the counters and gauges. `activity` is the summary of that tick."""
-        untrusted = disagreements(window)
+        untrusted, coverage = disagreements(window), window.only(tick.interval).coverage
         with self.values.lock:
             if header is not self._header:
                 self._begin_run(header)
             self.values.set("server_unverified", window.doubt is not None)
             self.values.set_each("slru_untrusted", {name: name in untrusted for name in CACHES})
-            self._count_slrus(header, tick, activity)
-            if "waits" in header.features:
-                self._count_waits(header, activity)
+            self._count_slrus(header, tick, activity, coverage(EXACT_PROBES))
+            if coverage(WAIT_TIME).is_available:
+                self._count_waits(activity, coverage(EXACT_PROBES), coverage(CPU_TIME))
             self._count_decoders(window, activity)
-            self._count_own(header, tick)
+            self._count_own(header, tick, coverage(EXACT_PROBES))
             self._poll = tick.polls[-1] if tick.polls else self._poll
             if self._poll and tick.interval.end_ns - self._poll.time_ns > _SQL_SECONDS * 1e9:
                 self._poll = None
@@ -116,7 +123,7 @@ class Metrics:
         for name in (*_OF_THE_SERVER, *_ADVICE):
             self.values.set(name, None)
 
-    def _count_slrus(self, header: Header, tick: Tick, activity: Activity) -> None:
+    def _count_slrus(self, header: Header, tick: Tick, activity: Activity, exact: Coverage) -> None:
         if tick.interval.counters.resizing:
             caches = {**header.caches, **tick.interval.counters.caches}
             self.values.set_each("slru_buffers", {n: each.buffers for n, each in caches.items()})
@@ -124,10 +131,10 @@ class Metrics:
             counts = tick.interval.counts.get(cache, Counts())
             # One source for the whole run: the view lags, so a change of source would count twice.
             polls = [*filter(None, [self._last_counted_poll]), *tick.polls]
-            if total := counts if header.mode == "exact" else rates.reported(polls, cache):
+            if total := counts if exact.is_continuous else rates.reported(polls, cache):
                 self.values.add("slru_reads_total", total.reads, cache)
                 self.values.add("slru_writes_total", total.writes, cache)
-            if tick.interval.sampled:
+            if not exact.has_data:
                 continue
             self.values.add("slru_write_seconds_total", counts.write_ns / 1e9, cache)
             self.values.observe("slru_read_duration_seconds", activity.read_latency[cache], cache)
@@ -138,16 +145,16 @@ class Metrics:
             self._events.add(event)
         return event if event in self._events else OTHER
 
-    def _count_waits(self, header: Header, activity: Activity) -> None:
+    def _count_waits(self, activity: Activity, exact: Coverage, cpu: Coverage) -> None:
         for event, timing in activity.total.waits.items():
             self.values.add("wait_seconds_total", timing.seconds, self._label(event))
-            if header.mode == "exact":
+            if exact.is_continuous:
                 self.values.add("waits_total", timing.count, self._label(event))
-            if activity.exact_seconds:
+            if exact.has_data:
                 self.values.observe("wait_duration_seconds", timing, event.partition(":")[0])
         for event, timing in activity.total.busy.items():
             self.values.add("wait_cpu_seconds_total", timing.seconds, self._label(event))
-        if header.tells_cpu:
+        if cpu.is_available:
             self.values.add("server_cpu_seconds_total", activity.total.cpu_ns / 1e9)
             self.values.add("server_run_queue_seconds_total", activity.total.queued_ns / 1e9)
         else:
@@ -171,27 +178,23 @@ class Metrics:
                     "decoding_cpu_seconds_total", decoder.seconds_in(phase), slot, phase
                 )
 
-    def _count_own(self, header: Header, tick: Tick) -> None:
+    def _count_own(self, header: Header, tick: Tick, exact: Coverage) -> None:
         interval = tick.interval
         self.values.add("lost_events_total", interval.lost_events)
-        sources = {name: name not in interval.shed for name in ("slru_io", *header.features)}
-        seconds = (interval.end_ns - interval.start_ns) / 1e9
-        if header.only_sql:
-            sources = {}
-        self.values.set_each(
-            "tracing", dict.fromkeys(sources, False) if interval.sampled else sources
-        )
-        self.values.set("sampling", interval.sampled)
-        self.values.add("exact_seconds_total", 0 if interval.sampled else seconds)
-        for name, traced in sources.items():
-            self.values.add("shed_seconds_total", 0 if traced else seconds, name)
+        sources = ("slru_io", *header.features) if exact.is_available else ()
+        tracing = {name: exact.has_data and name not in interval.shed for name in sources}
+        self.values.set_each("tracing", tracing)
+        self.values.set("sampling", not exact.has_data)
+        self.values.add("exact_seconds_total", exact.seconds(Status.COUNTED))
+        for name in sources:
+            self.values.add("shed_seconds_total", interval.ns / 1e9 * (name in interval.shed), name)
         for part, seconds in tick.cost_seconds.items():
             self.values.add("own_cpu_seconds_total", seconds, part)
 
     def _show_poll(self) -> None:
         poll = self._poll
         self.values.set("sql_up", poll is not None)
-        if self._header and self._header.only_sql:
+        if self._header and not Coverage.of(HOST, self._header).is_available:
             self.values.set("server_up", poll is not None)
         self.values.set("server_in_recovery", poll.in_recovery if poll else None)
         slots = sorted(poll.slots if poll else (), key=lambda s: -(s.lag_bytes or 0))[:MAX_SLOTS]
@@ -207,8 +210,10 @@ class Metrics:
             levels[finding.kind] = max(level, levels.get(finding.kind, 0))
             loads[finding.kind] = loads.get(finding.kind, 0) + finding.seconds / advice.seconds
         # In a window with a gap, a finding that is missing may only have gone unseen.
-        kinds = list(loads) if {"slru_io", "waits"} & advice.shed_seconds.keys() else list(KINDS)
-        if advice.activity.sampled_seconds:
+        gaps = Status.OVER_BUDGET, Status.NO_ANSWER
+        has_gap = any(advice.coverage(each).seconds(*gaps) for each in (SLRU_READS, WAIT_TIME))
+        kinds = list(loads if has_gap else KINDS)
+        if advice.coverage(EXACT_PROBES).missing_seconds:
             unseen = EXACT_KINDS | beyond_sql(advice.header)
             kinds = [kind for kind in kinds if kind in loads or kind not in unseen]
         sizes = {name: _recommended(cache) for name, cache in advice.slrus.items()}

@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import Console
 
+from pgsonde_probes.recording.model import CPU_SAMPLES, CPU_TIME, WAIT_TIME
 from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.usage import Usage
@@ -55,7 +56,7 @@ def _by_query(advice: Advice, time: Callable[[Usage], float]) -> dict[str, float
 def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
     """Return groups of figures per second, and the caches' sizes. None means not measured."""
     seconds, total = advice.seconds or 1.0, advice.activity.total
-    traced = "waits" in advice.header.features
+    traced = advice.has(WAIT_TIME)
     queries, findings = Counter[str](), Counter[str]()
     for key, usage in advice.activity.queries.items():
         if key.text and (cost := usage.wait_seconds + usage.io_seconds):
@@ -77,7 +78,7 @@ def _rates(advice: Advice) -> dict[str, dict[str, float | None]]:
             "xids": advice.xids_per_second,
             **{
                 f"{name}_seconds": value / seconds
-                if traced and (advice.header.tells_cpu or name == "wait")
+                if traced and (advice.has(CPU_TIME) or name == "wait")
                 else None
                 for name, value in times.items()
             },
@@ -104,10 +105,10 @@ def _side_by_side(comparison: Comparison) -> dict[str, dict[str, list[float | No
     """Return each group's figures as [before, after]."""
     sides = comparison.before, comparison.after
     rates = [_rates(advice) for advice in sides]
-    absent = [0.0 if "waits" in advice.header.features else None for advice in sides]
+    absent = [0.0 if advice.has(WAIT_TIME) else None for advice in sides]
     for advice, side in zip(sides, rates, strict=True):
-        has_time = "query_cpu" in advice.header.features
-        if not (has_time and advice.header.tells_cpu):
+        has_time = advice.has(CPU_SAMPLES)
+        if not (has_time and advice.has(CPU_TIME)):
             for group in _NEED_QUERY_CPU[has_time:]:
                 side[group] = dict.fromkeys(rates[0][group] | rates[1][group])
     return {
@@ -182,7 +183,7 @@ def show_comparison(out: Console, comparison: Comparison) -> None:
     figures = _side_by_side(comparison)
     sides = comparison.before, comparison.after
     titles = dict(_TITLES)
-    if not all("query_cpu" in advice.header.features for advice in sides):
+    if not all(advice.has(CPU_SAMPLES) for advice in sides):
         titles["query_seconds"] = "waiting and SLRU I/O per second"
         del titles["query_total_seconds"]
     for group, title in titles.items():

@@ -9,7 +9,18 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from pgsonde_probes.recording.model import Recording
+from pgsonde_probes.recording.model import (
+    DATA_READS,
+    EXACT_PROBES,
+    HOST,
+    PROCESSES,
+    SLRU_EVENTS,
+    SLRU_READS,
+    WAIT_TIME,
+    Coverage,
+    Recording,
+    Status,
+)
 from pgsonde_tuner import Advice, Verdict
 from pgsonde_tuner.activity import rates
 from pgsonde_tuner.series.heat import heat
@@ -51,22 +62,24 @@ def status_line(frame: Frame) -> Text:
     line.append(f"{advice.lost_events:,} lost", "red" if advice.lost_events else "")
     if frame.recording.server_stopped:
         line.append("  server stopped", "red")
-    if header.only_sql:
+    if header.mode == "sql":
         line.append("  SQL only")
     elif header.mode != "exact":
-        line.append("  sampling" if frame.recording.intervals[-1].sampled else "  exact")
+        now = frame.recording.status(EXACT_PROBES, frame.recording.intervals[-1])
+        line.append("  exact" if now is Status.COUNTED else "  sampling")
     if advice.sql_note:
         line.append("  no SQL", "red")
     if advice.shed_seconds:
         line.append(f"  gap in {', '.join(advice.shed_seconds)}", "red")
-    place = header.host if header.only_sql else header.data_directory
+    place = header.data_directory if advice.has(HOST) else header.host
     line.append(plain(f"  PostgreSQL {header.major_version}{role}  {place}"))
     return line
 
 
 def _caches(frame: Frame) -> Table:
     recording, seconds = frame.recording, frame.recording.seconds or 1.0
-    traced = seconds - frame.advice.shed_seconds.get("slru_io", 0)
+    traced = seconds - recording.coverage(SLRU_READS).seconds(Status.OVER_BUDGET)
+    has_trend = recording.coverage(EXACT_PROBES).is_complete
     result = table("cache", ">size", ">hits/s", ">miss/s", ">per miss", "trend", "advice")
     for name, cache in frame.advice.slrus.items():
         counts = recording.totals(name)
@@ -80,7 +93,7 @@ def _caches(frame: Frame) -> Table:
             "?" if cache.hits is None else compact(cache.hits / seconds),
             "?" if cache.reads is None or traced <= 0.01 else compact(cache.reads / traced),
             duration(counts.read_ns / counts.reads / 1e9) if counts.reads else "",
-            Text("" if recording.sampled_seconds else sparkline(trend[-10:]), "cyan"),
+            Text(sparkline(trend[-10:]) if has_trend else "", "cyan"),
             verdict_text(cache),
         )
     shared, polls = frame.advice.buffers.shared, recording.polls
@@ -93,7 +106,7 @@ def _caches(frame: Frame) -> Table:
         str(shared.current_buffers or "?"),
         *("?" if count is None else compact(count / seconds) for count in (hits, reads)),
         duration(shared.seconds / shared.reads) if shared.seconds and shared.reads else "",
-        Text("" if recording.sampled_seconds else sparkline(trend[-10:]), "cyan"),
+        Text(sparkline(trend[-10:]) if has_trend else "", "cyan"),
         buffers.verdict_text(shared),
     )
     return result
@@ -102,7 +115,8 @@ def _caches(frame: Frame) -> Table:
 def _buffers(advice: Advice, height: int) -> Iterator[RenderableType]:
     shared = advice.buffers.shared
     yield buffers.overview(advice.buffers)
-    if shared.measured_seconds and advice.activity.sampled_seconds and shared.source == "traced":
+    is_partial = advice.coverage(DATA_READS).seconds(Status.ONLY_SAMPLING)
+    if shared.measured_seconds and is_partial and shared.source == "traced":
         yield Text(
             f"These are from the last exact window, of {shared.measured_seconds:.0f} s.", "dim"
         )
@@ -130,16 +144,22 @@ def _overview(frame: Frame, width: int, height: int, order: str) -> Iterator[Ren
     yield activity.queries(advice, rows // 2, order)
 
 
+def _why_no_pages(coverage: Coverage) -> str:
+    if not coverage.is_available:
+        return "SQL's statistics don't show pages."
+    if coverage.ns.keys() == {Status.ONLY_SAMPLING}:
+        return "Samples don't show pages."
+    if coverage.is_rolled_up:
+        return "Rollups don't show pages."
+    return "No SLRU reads in this window."
+
+
 def _heat(frame: Frame, width: int, height: int) -> Iterator[RenderableType]:
     recording = frame.recording
     busy = sorted(recording.header.caches, key=lambda name: -recording.totals(name).reads)[:2]
     maps = {name: found for name in busy if (found := heat(recording, name, width - 8))}
     if not maps:
-        blind = (
-            "Samples" if recording.is_all_sampled else "Rollups" if recording.is_summed else None
-        )
-        blind = "SQL's statistics" if recording.header.only_sql else blind
-        yield Text(f"{blind} don't show pages." if blind else "No SLRU reads in this window.")
+        yield Text(_why_no_pages(recording.coverage(SLRU_EVENTS)))
     for name, found in maps.items():
         rows = found.by_interval[-max(1, height // len(maps) - 4) :]
         most = max(map(max, rows))
@@ -163,7 +183,7 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     """Render the view of that name for a screen of that size."""
     advice = frame.advice
     parts: list[RenderableType]
-    height -= advice.header.only_sql and name in _BEYOND_SQL
+    height -= not advice.has(HOST) and name in _BEYOND_SQL
     if name == "overview":
         parts = list(_overview(frame, width, height, order))
     elif name == "heat":
@@ -175,9 +195,13 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     elif name == "queries":
         parts = [activity.queries(advice, max(1, (height - 2) // 2), order, who=True)]
     elif name == "blockers":
-        traced = "waits" in advice.header.features and "waits" not in advice.shed_seconds
+        traced = advice.coverage(WAIT_TIME).is_complete
         none = "No lock waits in this window." if traced else "Waits were not traced throughout."
-        none = "One-minute rollups have no lock chains." if advice.summed else none
+        none = (
+            "One-minute rollups have no lock chains."
+            if advice.coverage(PROCESSES).is_rolled_up
+            else none
+        )
         parts = [*islice(activity.blockers(advice), height)] or [none]
     elif name == "buffers":
         parts = list(_buffers(advice, height))
@@ -188,6 +212,6 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
     else:
         parts = [*map(findings.finding, advice.findings)] or ["No findings in this window."]
         parts += [Text(f"Note: {plain(note)}", "yellow") for note in advice.notes]
-    if advice.header.only_sql and (unseen := _BEYOND_SQL.get(name)):
+    if not advice.has(HOST) and (unseen := _BEYOND_SQL.get(name)):
         parts.insert(0, clipped(f"SQL can't see {unseen}.", style="dim"))
     return Group(*parts)

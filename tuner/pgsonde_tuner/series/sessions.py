@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pgsonde_probes.recording.model import (
     CPU_SAMPLES,
+    CPU_TIME,
     PROCESS_CPU,
     QUEUE_SAMPLES,
     SLRU_READS,
@@ -58,7 +59,7 @@ class Splitter:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._by_query = "query_cpu" in recording.header.features
+        self._by_query = recording.coverage(CPU_SAMPLES).is_available
         self._key = cache(self._find_key)
         self._who = cache(lambda context: identify(recording, context)[0])
 
@@ -66,7 +67,7 @@ class Splitter:
         """Return the key for a state or a wait event's number, or None if that is an idle wait."""
         who, recording = self._who(context), self._recording
         state = state if isinstance(state, str) else recording.header.wait_name(state)
-        if state in (CPU, QUEUED) and not recording.header.tells_cpu:
+        if state in (CPU, QUEUED) and not recording.coverage(CPU_TIME).is_available:
             state = RUNNING
         if is_idle(state, who):
             return None

@@ -6,6 +6,13 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
+from pgsonde_probes.recording.model import (
+    CPU_SAMPLES,
+    CPU_TIME,
+    EXACT_PROBES,
+    WAIT_SAMPLES,
+    WAIT_TIME,
+)
 from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.summary import Timing, Usage, ranked_queries
@@ -73,17 +80,17 @@ def error(seconds: float, variance: float) -> str:
 
 def time_summary(advice: Advice) -> str:
     """Return one line with the total time on a CPU, queued for one, and waiting."""
-    if "waits" not in advice.header.features:
+    if not advice.has(WAIT_TIME):
         return "Waits were not traced."
-    total, tells_cpu = advice.activity.total, advice.header.tells_cpu
+    total, has_cpu_time = advice.activity.total, advice.has(CPU_TIME)
     cpu, waiting = (
         f"{about(*figure) or duration(0)} {error(*figure)}".strip()
         for figure in (
-            (total.cpu_ns / 1e9 if tells_cpu else total.running_seconds, total.cpu_variance),
+            (total.cpu_ns / 1e9 if has_cpu_time else total.running_seconds, total.cpu_variance),
             (total.wait_seconds, total.wait_variance),
         )
     )
-    if not tells_cpu:
+    if not has_cpu_time:
         return f"Running (on a CPU, or queued for one) {cpu}, waiting {waiting}"
     return f"On CPU {cpu}, queued for one {duration(total.queued_ns / 1e9)}, waiting {waiting}"
 
@@ -107,7 +114,7 @@ def wait_events(advice: Advice) -> list[tuple[str, Timing, Timing]]:
 
 def listed_waits(advice: Advice) -> list[tuple[str, Timing, Timing]]:
     """Return the wait events that get a row in the table of waits."""
-    sampled = advice.activity.sampled_seconds
+    sampled = advice.coverage(WAIT_SAMPLES).has_data
     return [item for item in wait_events(advice) if sampled or item[1].count or item[1].ns]
 
 
@@ -127,11 +134,10 @@ def _wait_row(event: str, asleep: Timing, busy: Timing) -> dict[str, str]:
 
 def waits(advice: Advice, limit: int, order: str = "time") -> Table:
     """Return the table of wait events. To fit 80 columns, it has counts only without samples."""
-    activity = advice.activity
-    sampled = bool(activity.sampled_seconds)
+    sampled = advice.coverage(WAIT_SAMPLES).has_data
     columns = ["*wait event", *([">time", ">on CPU", ">error"] if sampled else [">count", ">time"])]
-    columns = [each for each in columns if advice.header.tells_cpu or each != ">on CPU"]
-    columns += [">99%", _LATENCY_SCALE] * (not activity.is_all_sampled)
+    columns = [each for each in columns if advice.has(CPU_TIME) or each != ">on CPU"]
+    columns += [">99%", _LATENCY_SCALE] * advice.coverage(EXACT_PROBES).has_data
     rows = (
         _Row(name, slept.seconds + ran.seconds * sampled, slept.count, _wait_row(name, slept, ran))
         for name, slept, ran in listed_waits(advice)
@@ -171,7 +177,7 @@ def _query_row(advice: Advice, usage: Usage, who: bool) -> _Row:
 def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) -> Table:
     """Return the table of queries. `who` adds a line with the role, database and application."""
     columns = [">SLRU reads", ">SLRU I/O", ">waiting", "*query"]
-    if "query_cpu" in advice.header.features:
+    if advice.has(CPU_SAMPLES):
         reads = [">SLRU reads"] * bool(advice.activity.total.reads)
         columns = [*_cpu_columns(advice), ">waiting", ">error", *reads, "*query"]
     ranked = ranked_queries(advice.activity)[: limit if order == "time" else 1000]
@@ -179,7 +185,7 @@ def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) 
 
 
 def _cpu_columns(advice: Advice) -> list[str]:
-    return [">CPU", ">queued"] if advice.header.tells_cpu else [">running"]
+    return [">CPU", ">queued"] if advice.has(CPU_TIME) else [">running"]
 
 
 def _backend_row(pid: int, usage: Usage) -> _Row:

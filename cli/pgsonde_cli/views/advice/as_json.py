@@ -4,11 +4,22 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from pgsonde_probes.recording.model import (
+    CPU_SAMPLES,
+    CPU_TIME,
+    EXACT_PROBES,
+    MULTIXACTS_CREATED,
+    PROCESS_CPU,
+    PROCESSES,
+    STATEMENTS,
+    SUBXACT_OVERFLOWS,
+    Dataset,
+    Status,
+)
 from pgsonde_tuner import Advice, CacheAdvice, Finding
 from pgsonde_tuner.activity.locks import Blockage
 from pgsonde_tuner.activity.patch_probes import multixact_creators
 from pgsonde_tuner.activity.summary import (
-    Activity,
     StatementKey,
     Timing,
     Usage,
@@ -28,8 +39,8 @@ _MAX_LISTED = 2000
 def advice_json(advice: Advice) -> dict[str, Any]:
     """Return the object that `advise --format json` prints."""
     header, oldest = advice.header, advice.oldest_transaction
-    activity = advice.activity
-    queries = ranked_queries(activity) if "queries" in header.features else []
+    activity, exact = advice.activity, advice.coverage(EXACT_PROBES)
+    queries = ranked_queries(activity) if advice.has(STATEMENTS) else []
     backends = sorted(
         activity.backends.items(), key=lambda b: -b[1].wait_seconds - b[1].cpu_ns / 1e9
     )
@@ -45,15 +56,15 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         "started_at": advice.span[0],
         **span_json(*advice.span),
         "gaps": [span_json(*gap) for gap in advice.gaps[:_MAX_LISTED]],
-        "summed": advice.summed,
+        "summed": advice.coverage(PROCESSES).is_rolled_up,
         "cache_seconds": advice.cache_seconds,
         "seconds": advice.seconds,
         "complete": advice.complete,
         "mode": header.mode,
-        "exact_seconds": activity.exact_seconds,
-        "sampled_seconds": activity.sampled_seconds,
+        "exact_seconds": exact.seconds(Status.COUNTED),
+        "sampled_seconds": exact.missing_seconds,
         "measured": [
-            *["slru_io"] * (not activity.is_all_sampled),
+            *["slru_io"] * _has_counts(advice),
             *header.features,
             *(["sql"] if advice.has_sql else []),
         ],
@@ -72,17 +83,17 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         "changes": [asdict(change) for change in advice.changes],
         "outlook": asdict(advice.outlook),
         "findings": [finding_json(finding) for finding in advice.findings[:_MAX_LISTED]],
-        **_cpu(advice, activity.total, "waits"),
+        **_cpu(advice, activity.total, PROCESS_CPU),
         "sampled": _sampled(**_cpu_errors(advice, activity.total)),
-        "waits": _waits(activity, activity.total.waits, activity.total.busy),
-        "idle_waits": _waits(activity, activity.idle, {}),
+        "waits": _waits(advice, activity.total.waits, activity.total.busy),
+        "idle_waits": _waits(advice, activity.idle, {}),
         "queries": [_query(advice, usage) for usage in queries[:_MAX_LISTED]],
         "backends": [
             {
                 "pid": pid,
                 **_who(usage),
                 "client_address": usage.client_address,
-                **_cpu(advice, usage, "waits"),
+                **_cpu(advice, usage, PROCESS_CPU),
                 **_usage(advice, usage),
             }
             for pid, usage in backends[:_MAX_LISTED]
@@ -91,7 +102,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
             dimension: [
                 {
                     "name": name,
-                    "slru_reads": None if activity.is_all_sampled else usage.reads.total(),
+                    "slru_reads": usage.reads.total() if _has_counts(advice) else None,
                     "wait_seconds": usage.wait_seconds,
                     "sampled": _sampled(wait_seconds=usage.wait_variance),
                 }
@@ -99,14 +110,14 @@ def advice_json(advice: Advice) -> dict[str, Any]:
             ]
             for dimension in StatementKey._fields[1:]
         },
-        "blockers": [_blockage(activity, blockage) for blockage in advice.blockages[:_MAX_LISTED]],
-        "slots": [slot_json(slot, header) for slot in advice.slots[:_MAX_LISTED]],
+        "blockers": [_blockage(advice, blockage) for blockage in advice.blockages[:_MAX_LISTED]],
+        "slots": [slot_json(slot, advice.coverage) for slot in advice.slots[:_MAX_LISTED]],
         "visibility_cache": asdict(advice.visibility) if advice.visibility else None,
         "overflows": [asdict(event) for event in advice.overflows[:_MAX_LISTED]]
-        if "overflow_events" in header.features
+        if advice.has(SUBXACT_OVERFLOWS)
         else None,
         "multixact_creators": [_creator(u) for u in multixact_creators(activity)[:_MAX_LISTED]]
-        if "multixact_creation" in header.features
+        if advice.has(MULTIXACTS_CREATED)
         else None,
     }
 
@@ -116,15 +127,26 @@ def span_json(start: float, end: float) -> dict[str, str]:
     return {"start": iso(start), "end": iso(end)}
 
 
-def _cpu(advice: Advice, usage: Usage, feature: str) -> dict[str, float | None]:
+def _has_counts(advice: Advice) -> bool:
+    """Return whether waits and SLRU reads were counted at all. An empty range has counts of 0."""
+    exact = advice.coverage(EXACT_PROBES)
+    return exact.has_data or not exact.missing_seconds
+
+
+def _wait_count(advice: Advice, count: int) -> int | None:
+    """Return a number of waits, or None if some of the range has only samples."""
+    return None if advice.coverage(EXACT_PROBES).missing_seconds else count
+
+
+def _cpu(advice: Advice, usage: Usage, dataset: Dataset) -> dict[str, float | None]:
     times = {"cpu_seconds": usage.cpu_ns, "run_queue_seconds": usage.queued_ns}
-    if not advice.header.tells_cpu:
+    if not advice.has(CPU_TIME):
         return dict.fromkeys(times) | {"running_seconds": usage.running_seconds}
-    return {k: ns / 1e9 if feature in advice.header.features else None for k, ns in times.items()}
+    return {k: ns / 1e9 if advice.has(dataset) else None for k, ns in times.items()}
 
 
 def _cpu_errors(advice: Advice, usage: Usage) -> dict[str, float]:
-    if not advice.header.tells_cpu:
+    if not advice.has(CPU_TIME):
         return {"running_seconds": usage.cpu_variance + usage.queued_variance}
     return {"cpu_seconds": usage.cpu_variance, "run_queue_seconds": usage.queued_variance}
 
@@ -152,7 +174,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
 
 
 def _waits(
-    activity: Activity, asleep: Mapping[str, Timing], busy: Mapping[str, Timing]
+    advice: Advice, asleep: Mapping[str, Timing], busy: Mapping[str, Timing]
 ) -> list[dict[str, Any]]:
     both = [
         (event, asleep.get(event, Timing()), busy.get(event, Timing()))
@@ -161,10 +183,10 @@ def _waits(
     return [
         {
             "event": event,
-            "count": activity.count(slept.count),
+            "count": _wait_count(advice, slept.count),
             "seconds": slept.seconds,
             **({"cpu_seconds": ran.seconds} if ran.ns else {}),
-            "histogram_us": None if activity.is_all_sampled else _histogram(slept),
+            "histogram_us": _histogram(slept) if _has_counts(advice) else None,
             "sampled": _sampled(seconds=slept.variance, cpu_seconds=ran.variance),
         }
         for event, slept, ran in sorted(both, key=lambda item: (-item[1].ns, -item[2].ns))
@@ -176,16 +198,15 @@ def _who(usage: Usage) -> dict[str, str | None]:
 
 
 def _usage(advice: Advice, usage: Usage) -> dict[str, Any]:
-    activity = advice.activity
     slru = {
         "slru_reads": usage.reads.total(),
         "slru_reads_by_cache": usage.reads,
         "slru_seconds": usage.io_seconds,
     }
     return {
-        **(dict.fromkeys(slru) if activity.is_all_sampled else slru),
+        **(slru if _has_counts(advice) else dict.fromkeys(slru)),
         "wait_seconds": usage.wait_seconds,
-        "waits": _waits(activity, usage.waits, usage.busy),
+        "waits": _waits(advice, usage.waits, usage.busy),
         "sampled": _sampled(**_cpu_errors(advice, usage), wait_seconds=usage.wait_variance),
     }
 
@@ -196,7 +217,7 @@ def _query(advice: Advice, usage: Usage) -> dict[str, Any]:
         "query_id": next(iter(usage.query_ids)) if len(usage.query_ids) == 1 else None,
         "text": usage.key.text or "",
         **_who(usage),
-        **_cpu(advice, usage, "query_cpu"),
+        **_cpu(advice, usage, CPU_SAMPLES),
         **_usage(advice, usage),
         **dict(zip(("calls_per_second", "mean_seconds"), counted, strict=False)),
     }
@@ -207,11 +228,11 @@ def _creator(usage: Usage) -> dict[str, Any]:
     return {"text": usage.key.text or "", **_who(usage), **counts}
 
 
-def _blockage(activity: Activity, blockage: Blockage) -> dict[str, Any]:
+def _blockage(advice: Advice, blockage: Blockage) -> dict[str, Any]:
     return {
         "pid": blockage.root,
         "session": blockage.session and asdict(blockage.session),
-        "waits": activity.count(blockage.count),
+        "waits": _wait_count(advice, blockage.count),
         "sampled": _sampled(seconds=blockage.variance),
         "seconds": blockage.ns / 1e9,
         "chain": [asdict(link) for link in blockage.links.values()][:_MAX_LISTED],

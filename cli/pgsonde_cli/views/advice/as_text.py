@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from pgsonde_probes.recording.model import CPU_SAMPLES, CPU_TIME, EXACT_PROBES, HOST, STATEMENTS
 from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
 from pgsonde_tuner.activity.patch_probes import multixact_creators
 from pgsonde_tuner.activity.summary import ranked_queries
@@ -77,7 +78,7 @@ def server_title(advice: Advice) -> str:
     header = advice.header
     role = {True: " standby", False: " primary", None: ""}[advice.in_recovery]
     version = (advice.server_version or str(header.major_version)).partition(" ")[0]
-    if header.only_sql:
+    if not advice.has(HOST):
         return plain(f"PostgreSQL {version}{role} at {header.host}")
     return plain(f"PostgreSQL {version}{role} on {header.host}, {header.data_directory}")
 
@@ -91,7 +92,7 @@ def _show_summary(out: Console, advice: Advice) -> None:
     out.print(", ".join(facts), style="red" if advice.lost_events else "")
     out.print(f"\n{plain(where_time_went(advice))}")
     out.print(plain(advice.outlook.text), style=STYLES[advice.outlook.severity])
-    for line in (*checks(advice), *[activity.RUNNING] * (not advice.header.tells_cpu)):
+    for line in (*checks(advice), *[activity.RUNNING] * (not advice.has(CPU_TIME))):
         out.print(line, style="dim")
     oldest = advice.oldest_transaction
     if oldest and (oldest.seconds is None or oldest.seconds >= 1):
@@ -136,9 +137,9 @@ def _show_causes(out: Console, advice: Advice) -> None:
     out.print(activity.time_summary(advice), style="bold")
     if activity.listed_waits(advice):
         out.print(activity.waits(advice, _ROWS_SHOWN))
-    if "queries" in advice.header.features and ranked_queries(advice.activity):
+    if advice.has(STATEMENTS) and ranked_queries(advice.activity):
         _paragraph(out, activity.queries(advice, _ROWS_SHOWN))
-    if "query_cpu" in advice.header.features and ranked_queries(advice.activity):
+    if advice.has(CPU_SAMPLES) and ranked_queries(advice.activity):
         out.print(activity.LEGEND, style="dim")
     if line := activity.visibility(advice):
         _paragraph(out, line)
@@ -155,7 +156,7 @@ def _show_causes(out: Console, advice: Advice) -> None:
 
 
 def _overview(advice: Advice) -> Table:
-    timed = not advice.activity.is_all_sampled
+    timed = advice.coverage(EXACT_PROBES).has_data
     result = table(
         "cache", ">buffers", ">hits", ">reads", ">writes", *[">per read"] * timed, "verdict"
     )

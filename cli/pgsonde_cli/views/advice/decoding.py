@@ -1,13 +1,19 @@
 """Logical replication slots, as text and as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from pgsonde_probes.recording.model import Header, Recording
+from pgsonde_probes.recording.model import (
+    HISTORIC_SNAPSHOTS,
+    SPILL_FILES,
+    Coverage,
+    Dataset,
+    Recording,
+)
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.decoder import Spill
 from pgsonde_tuner.activity.slots import SlotReport
@@ -29,7 +35,7 @@ def _largest_spills(slot: SlotReport) -> list[tuple[int, Spill]]:
     return sorted(slot.decoder.spill_by_xid.items(), key=lambda item: -item[1].bytes)[:_MAX_XIDS]
 
 
-def slot_json(slot: SlotReport, header: Header) -> dict[str, Any]:
+def slot_json(slot: SlotReport, coverage: Callable[[Dataset], Coverage]) -> dict[str, Any]:
     """Return a slot's report as JSON. Scripts depend on these keys."""
     decoder, latest = slot.decoder, slot.latest
     traced = {
@@ -72,15 +78,15 @@ def slot_json(slot: SlotReport, header: Header) -> dict[str, Any]:
         "reported_total_bytes": slot.reported_total_bytes,
         "work_mem_kb": slot.memory_kb,
         "recommended_work_mem_kb": slot.recommended_memory_kb,
-        **(traced if "decoding" in header.features else dict.fromkeys(traced)),
-        **(probed if "decoding_events" in header.features else dict.fromkeys(probed)),
+        **(traced if coverage(SPILL_FILES).is_available else dict.fromkeys(traced)),
+        **(probed if coverage(HISTORIC_SNAPSHOTS).is_available else dict.fromkeys(probed)),
     }
 
 
 def slot_event(slot: SlotReport, recording: Recording) -> dict[str, Any]:
     """Return a slot's report on one interval, as an event of `trace decoding`."""
     start = recording.header.started_at + recording.intervals[0].start_ns / 1e9
-    return {"time": start, "seconds": recording.seconds, **slot_json(slot, recording.header)}
+    return {"time": start, "seconds": recording.seconds, **slot_json(slot, recording.coverage)}
 
 
 def _shares(seconds: dict[str, float]) -> str:
@@ -129,7 +135,7 @@ def slot_line(event: dict[str, Any]) -> str:
 
 def slots(advice: Advice, limit: int) -> Iterator[RenderableType]:
     """Yield a table of the first `limit` slots, and details of those that did any work."""
-    shown = [slot_json(slot, advice.header) for slot in advice.slots[:limit]]
+    shown = [slot_json(slot, advice.coverage) for slot in advice.slots[:limit]]
     rows = table("*slot", "plugin", ">PID", ">lag", ">change/s", ">WAL kept", ">memory")
     for fields in shown:
         trend = fields["lag_bytes_per_second"]
@@ -147,5 +153,5 @@ def slots(advice: Advice, limit: int) -> Iterator[RenderableType]:
         if lines := list(details(fields)):
             yield Text(plain(fields["slot"]), "bold")
             yield from (indented(plain(line)) for line in lines)
-    if "decoding" in advice.header.features and "decoding_events" not in advice.header.features:
+    if advice.has(SPILL_FILES) and not advice.has(HISTORIC_SNAPSHOTS):
         yield Text(ONLY_PATCHED, "dim")

@@ -1,5 +1,6 @@
 """The opening lines of advice: where the time went, and what was checked."""
 
+from pgsonde_probes.recording.model import WAIT_TIME, Status
 from pgsonde_tuner import Advice, Severity
 from pgsonde_tuner.words import duration
 
@@ -18,10 +19,10 @@ _IDLE_PROCESSES = 0.05
 
 def where_time_went(advice: Advice) -> str:
     """Return one sentence on how many processes were active, and doing what."""
-    if "waits" not in advice.header.features:
+    if not advice.has(WAIT_TIME):
         return "Where the time went was not traced."
     total = sum(advice.outlook.seconds.values())
-    silent = advice.shed_seconds.get("waits", 0.0) if advice.header.only_sql else 0.0
+    silent = advice.coverage(WAIT_TIME).seconds(Status.NO_ANSWER)
     if silent > advice.seconds / 2 and total < _IDLE_PROCESSES * advice.seconds:
         return "Where the time went is not known."
     if (load := total / (advice.seconds - silent or 1)) < _IDLE_PROCESSES:

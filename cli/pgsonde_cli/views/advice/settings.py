@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from pgsonde_probes.recording.model import DATA_READS, HOST
 from pgsonde_tuner import Advice, Verdict
 from pgsonde_tuner.advice import Change
 from pgsonde_tuner.findings import actions
@@ -30,7 +31,7 @@ def _script(advice: Advice, comment: str, line: Callable[[Change], str | None]) 
 
     A change for which `line` returns None becomes a comment on how to make it.
     """
-    place = "the server at" if advice.header.only_sql else f"{advice.header.data_directory} on"
+    place = f"{advice.header.data_directory} on" if advice.has(HOST) else "the server at"
     remarks = [f"pgsonde's advice for {place} {advice.header.host}"]
     remarks += advice.notes
     remarks += [f"{item.kind}: {item.summary} {item.action}" for item in advice.findings]
@@ -55,7 +56,7 @@ def _script(advice: Advice, comment: str, line: Callable[[Change], str | None]) 
             remarks.append(f"{change.step}: {change.statement or change.assignment}")
     if not advice.changes:
         verdicts = [each.verdict for each in advice.slrus.values()]
-        if "data_reads" in advice.header.features:
+        if advice.has(DATA_READS):
             verdicts += [each.verdict for each in advice.buffers]
         unsure = Verdict.INSUFFICIENT_DATA in verdicts
         healthy = not (unsure or advice.findings)

@@ -109,6 +109,11 @@ class Coverage:
         return bool(self.ns) and not self.has_data
 
     @property
+    def is_rolled_up(self) -> bool:
+        """Whether any interval lacks the dataset because it is one of a history's rollups."""
+        return Status.ROLLED_UP in self.ns
+
+    @property
     def missing_seconds(self) -> float:
         """The time for which the dataset was neither counted nor sampled."""
         return (self.ns.total() - self.ns[Status.COUNTED] - self.ns[Status.SAMPLED]) / 1e9

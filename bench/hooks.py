@@ -17,8 +17,8 @@ from functools import partial
 from pathlib import Path
 
 from pgsonde_probes.bpf.tracer import Hook, Tracer
-from pgsonde_probes.capture import loading
-from pgsonde_probes.capture.sources import Setup
+from pgsonde_probes.capture.programs import Setup
+from pgsonde_probes.capture.tracing import loading
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.server.layout import inspect_server
 from pgsonde_probes.server.sizes import cache_states

@@ -1,4 +1,4 @@
-"""The choice of what to trace."""
+"""The options that choose what a collector traces."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,13 +9,13 @@ from .recording.model import MAX_INTERVAL_EVENTS, StackKind
 __all__ = ["RING_BYTES", "SAMPLES_A_SECOND", "Mode", "Probes"]
 
 RING_BYTES = 16 << 20  # 300,000 events
-SAMPLES_A_SECOND = 99  # so as not to keep step with timers
+SAMPLES_A_SECOND = 99  # not 100, so that samples don't stay in step with timers
 
 
 class Mode(StrEnum):
-    """Whether system calls and the scheduler are hooked: always, never, or when in trouble.
+    """When system calls and the scheduler are hooked: always, never, or only during trouble.
 
-    With SQL, nothing of the server's host is used at all.
+    In SQL mode, nothing on the server's host is used at all.
     """
 
     EXACT = "exact"
@@ -26,44 +26,44 @@ class Mode(StrEnum):
 
 @dataclass(frozen=True)
 class Probes:
-    """What to trace."""
+    """What a collector traces, and the limits on its overhead."""
 
     mode: Mode = Mode.EXACT
     waits: bool = True
-    """Also covers attribution to queries."""
+    """Trace waits, and attribute waits and reads to queries."""
     keep_literals: bool = False
     stream_min_ns: int | None = None
-    """Report each wait of at least this length by itself."""
+    """Report each wait of at least this length as an event of its own."""
     hold_budget: float | None = None
-    """Trace LWLock holders, until that has cost this share of the CPUs."""
+    """Trace LWLock holders, until that costs this share of the CPUs."""
     interval_seconds: float = 1.0
     ring_bytes: int = RING_BYTES
     interval_events: int = MAX_INTERVAL_EVENTS
-    """An interval ends early once it has this many."""
+    """End an interval early once it has this many events."""
     max_cpu: float | None = None
     """Shed probes while pgsonde takes more than this share of the server's CPUs."""
     frugal: bool = False
     """Wake less often while the server is idle, at the risk of losing the start of a flood."""
     causes: bool = True
-    """With waits, use a patched server's probes on overflow, multixact creation and CSNs."""
+    """Use a patched server's probes on overflows, multixacts and CSNs. This needs `waits`."""
     decoding: bool = True
-    """With waits, trace logical decoding if the server's wal_level allows for any."""
+    """Trace logical decoding, if the server's wal_level allows it. This needs `waits`."""
     hits: bool = False
     """Trace every use of an SLRU page. This needs a patched server, and is costly."""
     hits_budget: float | None = None
-    """End the recording once hits have cost this share of the CPUs."""
+    """End the recording once tracing hits costs this share of the CPUs."""
     slru: bool = True
-    """Without SLRU reads and writes, system calls are not traced at all. Waits need them."""
+    """Trace system calls, which show SLRU reads and writes. `waits` needs this too."""
     data_reads: bool = True
-    """With those and waits, trace reads into shared_buffers and of temporary tables."""
+    """Trace reads into shared_buffers and of temporary tables. This needs `slru` and `waits`."""
     stacks: frozenset[StackKind] = frozenset()
     samples_a_second: int = SAMPLES_A_SECOND
     debug_folders: tuple[Path, ...] = ()
-    """More places to look for .build-id/ in."""
+    """Further directories whose .build-id/ is searched for debug symbols."""
     unverified: bool = False
     """Trace even a PostgreSQL that is newer than any that pgsonde is verified on."""
 
     @property
     def counts_causes(self) -> bool:
-        """Whether a patched server's probes will ever be attached."""
+        """Whether a patched server's probes on causes will ever be attached."""
         return self.causes and self.mode is not Mode.SAMPLE

@@ -1,4 +1,4 @@
-"""Keeps a costly look at the server to a small share of the time."""
+"""Schedules recurring work by a minimum period and by a budget of time."""
 
 import time
 from collections import deque
@@ -7,32 +7,52 @@ from contextlib import contextmanager
 
 __all__ = ["RateLimiter"]
 
-_SHARE = 0.01
-_LONGEST_SECONDS = 60.0
-_BRIEF_SECONDS = 0.1
-_EARLY_SECONDS = 0.1  # polls are a second apart, give or take this
+_MAX_DELAY_SECONDS = 60.0
+_MAX_OUTLIER_SECONDS = 0.1
+_JITTER_SECONDS = 0.1  # polls are one second apart, give or take this
 
 
 class RateLimiter:
-    """The longer a look takes, the later the next is due. After one that fails, in a minute."""
+    """Decides when a recurring task may run. The first run is due at once."""
 
-    def __init__(self, forgiven: int = 0) -> None:
-        """So many brief looks in a row may be slow, as when a backend is queued for a CPU."""
+    def __init__(self, period: float = 1.0, budget: float = 0.01, outliers: int = 0) -> None:
+        """Allow one run per `period` seconds, and timed runs a `budget` share of the time.
+
+        Up to `outliers` slow runs in a row don't count against the budget if each takes under
+        0.1 s, since such a run may only have waited for a CPU.
+        """
+        self.period, self.budget = period, budget
         self._due = 0.0
-        self._costs = deque([0.0] * (forgiven + 1), maxlen=forgiven + 1)
+        self._costs = deque([0.0] * (outliers + 1), maxlen=outliers + 1)
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() >= self._due - _EARLY_SECONDS
+        return time.monotonic() >= self._due
+
+    @property
+    def seconds_until_due(self) -> float:
+        return max(0.0, self._due - time.monotonic())
+
+    def postpone(self, seconds: float) -> None:
+        """Make the next run due `seconds` from now."""
+        self._due = time.monotonic() + seconds
+
+    def acquire(self) -> bool:
+        """Return whether a run is due and, if so, make the next one due a period from now."""
+        if is_due := self.is_due:
+            self.postpone(self.period)
+        return is_due
 
     @contextmanager
-    def turn(
-        self, least_seconds: float = 1.0, share: float = _SHARE, round_trip: float = 0.0
-    ) -> Iterator[None]:
-        """The block takes the look. The network's round trip costs the server nothing."""
+    def timed(self, round_trip: float = 0.0) -> Iterator[None]:
+        """Time the run in the block, and delay the next run enough to stay within the budget.
+
+        The network's `round_trip` costs the server nothing, and is not counted. The delay is at
+        most a minute, and is a whole minute if the block raises an error.
+        """
         began = time.monotonic()
-        self._due = began + _LONGEST_SECONDS
+        self.postpone(_MAX_DELAY_SECONDS - _JITTER_SECONDS)
         yield
         self._costs.append(cost := time.monotonic() - began - round_trip)
-        affordable = (min(self._costs) if cost < _BRIEF_SECONDS else cost) / share
-        self._due = began + min(_LONGEST_SECONDS, max(least_seconds, affordable))
+        affordable = (min(self._costs) if cost < _MAX_OUTLIER_SECONDS else cost) / self.budget
+        self._due = began + min(_MAX_DELAY_SECONDS, max(self.period, affordable)) - _JITTER_SECONDS

@@ -4,7 +4,7 @@ import pytest
 
 from pgsonde_probes.capture.checks import check_server
 from pgsonde_probes.server.offsets import offsets
-from pgsonde_probes.server.shmem import caches
+from pgsonde_probes.server.shmem import index
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.support import ISOLATED, UNPRIVILEGED, bindir, pgsonde
 
@@ -47,7 +47,7 @@ def test_no_btf():
 def test_an_unknown_memory_layout_turns_off_only_that(thrashing, monkeypatch):
     known = offsets(thrashing.major_version)
     known.constants["PGShmemMagic"] = 1
-    monkeypatch.setattr(caches, "offsets", lambda _: known)
+    monkeypatch.setattr(index, "offsets", lambda _: known)
     result = {check.name: check for check in check_server(thrashing.server, "")}
     assert result["caches"].status == "warning"
     assert "never miss" in result["caches"].detail

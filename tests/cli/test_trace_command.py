@@ -11,9 +11,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from pgsonde_probes.capture.sources import UsdtProbes, of_kind
-from pgsonde_probes.capture.sources.holds import HOLDS
-from pgsonde_probes.capture.usdt import Usdt
+from pgsonde_probes.capture.programs import UsdtProbes, of_kind
+from pgsonde_probes.capture.programs.holds import HOLDS
+from pgsonde_probes.capture.tracing.usdt import Usdt
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster
@@ -129,7 +129,7 @@ def test_the_budget_is_for_any_ten_seconds(monkeypatch):
     tracer = Mock(time_uprobe=lambda: 1.1e-6)
     note = Mock()
     budgets = {HOLDS: 0.05}  # 1 s, or 454,545 hits
-    usdt = Usdt(tracer, Mock(proc=Path()), budgets, note, rests=False, cpus=2)
+    usdt = Usdt(tracer, Mock(proc=Path()), budgets, note, may_pause=False, cpus=2)
     for second, hits in enumerate([*range(0, 2_400_000, 40_000), 2_460_000]):
         assert HOLDS in usdt
         monkeypatch.setattr("time.monotonic", Mock(return_value=second))

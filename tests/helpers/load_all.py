@@ -1,8 +1,8 @@
 """Has the running kernel verify every BPF program, with the options off and with them on."""
 
 from pgsonde_probes.bpf.tracer import _ADDRESSES, Tracer
-from pgsonde_probes.capture.loading import programs
-from pgsonde_probes.capture.sources import Setup, UsdtProbes, of_kind
+from pgsonde_probes.capture.programs import Setup, UsdtProbes, of_kind
+from pgsonde_probes.capture.tracing.loading import programs
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.server.layout import Layout

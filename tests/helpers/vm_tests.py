@@ -23,7 +23,7 @@ _ROOM = """
 import sys
 from pgsonde_probes.server import find_server
 from pgsonde_probes.server.resources.headroom import MemoryLimits
-room = MemoryLimits(find_server(pid=int(sys.argv[1]))).room()
+room = MemoryLimits(find_server(pid=int(sys.argv[1]))).headroom()
 print(room.limits_seen, room.available_bytes)
 """
 
@@ -34,12 +34,12 @@ def test_this_host_has_only_cgroup_v2():
 
 def test_memory_high_throttles_and_memory_max_kills(cluster, tmp_path, monkeypatch):
     # Reading /proc is so slow here that memory would be checked only once a minute.
-    monkeypatch.setattr("pgsonde_probes.rate_limiter._LONGEST_SECONDS", 2.0)
+    monkeypatch.setattr("pgsonde_probes.rate_limiter._MAX_DELAY_SECONDS", 2.0)
     with in_cgroup(cluster, "memory") as parent:
         set_memory_limit(parent, 800 * MB)
         assert MemoryLimits(cluster.server).nearest().at_limit == "kill"
         (parent / "memory.high").write_text(str(400 * MB))
-        assert MemoryLimits(cluster.server).room().available_bytes <= 400 * MB
+        assert MemoryLimits(cluster.server).headroom().available_bytes <= 400 * MB
         with cluster.session() as session, recorded(cluster, tmp_path / "r"):
             for number in range(300):  # in small steps, so that the session never shrinks
                 session.execute(

@@ -10,7 +10,8 @@ import pytest
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import Note, ObjectKey
-from pgsonde_probes.sql.client.connect import WrongServerError, connect
+from pgsonde_probes.sql.client.connect import connect
+from pgsonde_probes.sql.client.connection import WrongServerError
 from pgsonde_probes.sql.names import NameFinder
 from pgsonde_probes.sql.poll.reader import PollReader
 from pgsonde_probes.sql.poller import Poller
@@ -174,7 +175,7 @@ def test_failing_to_become_the_servers_user_is_named(cluster):
 @pytest.mark.parametrize("obstacle", ["uncommitted", "refused"])
 def test_a_name_that_was_not_found_is_looked_up_again(cluster, obstacle):
     cluster.sql(f"CREATE DATABASE {obstacle}")
-    finder = NameFinder(cluster.server, "user=watcher")
+    finder = NameFinder()
     with (
         psycopg.connect(cluster.conninfo, dbname=obstacle) as creator,
         connect(cluster.server, "user=watcher") as ours,
@@ -185,7 +186,7 @@ def test_a_name_that_was_not_found_is_looked_up_again(cluster, obstacle):
         if obstacle == "refused":
             creator.commit()
             cluster.sql("ALTER DATABASE refused CONNECTION LIMIT 0")
-        finder.want(key)
+        finder.request(key)
         finder.look_up(ours)
         assert not finder.take()
         creator.commit()

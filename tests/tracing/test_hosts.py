@@ -10,8 +10,8 @@ import pytest
 from psycopg.errors import LockNotAvailable
 
 from pgsonde_probes.bpf import tracer
-from pgsonde_probes.capture import loading
-from pgsonde_probes.capture.sources.causes import OVERFLOWS
+from pgsonde_probes.capture.programs.causes import OVERFLOWS
+from pgsonde_probes.capture.tracing import loading
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording import open_recording

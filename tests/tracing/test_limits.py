@@ -164,7 +164,7 @@ def test_a_cpu_quota_sets_the_threshold_of_a_costly_query(cluster, tmp_path):
 def test_the_valve_measures_against_the_cpu_quota(cluster, monkeypatch):
     """The probes cost 0.1 CPUs, which is 10% of one CPU, and 50% of the quota."""
     monkeypatch.setattr(
-        "pgsonde_probes.capture.valve.Valve._costs",
+        "pgsonde_probes.capture.tracing.valve.Valve._costs",
         lambda _: {"waits": 0.1 * time.monotonic(), "process": 0.0},
     )
 

@@ -51,7 +51,7 @@ OWN_FIGURES = {
     "pg_replication_slots": "slots consumers",
     "pg_stat_archiver": "archiver",
     "pg_stat_database": f"{FROM_DATABASES} temp_bytes deadlocks logins",
-    "pg_stat_get_activity": "blocked involved busy idle_transactions replicas looks oldest",
+    "pg_stat_get_activity": "blocked involved busy idle_transactions replicas activity oldest",
     "pg_stat_get_bgwriter_requested_checkpoints": "checkpoints_requested",
     "pg_stat_get_checkpointer_num_requested": "checkpoints_requested",
     "pg_stat_get_io": "wal_syncs",
@@ -68,15 +68,15 @@ def as_monitor(cluster):
 
 def known_figures(cluster):
     """Takes one whole poll on a new connection, and names the figures that it has."""
-    conninfo, stand_ins = as_monitor(cluster), SqlFallbacks(keep_literals=False)
+    conninfo, fallbacks = as_monitor(cluster), SqlFallbacks(keep_literals=False)
     server = reach(conninfo)
     with connect(server, conninfo) as connection:
         assert describe_session(connection).sees_all
-        stand_ins.looks.take(connection)
-        sample = stand_ins.add(connection, PollReader().take(connection, 0))
-        sample = ConditionalQueries(server, conninfo).add(connection, sample, None)
+        fallbacks.activity.take(connection)
+        sample = fallbacks.add(connection, PollReader().take(connection, 0))
+        sample = ConditionalQueries().add(connection, sample, None)
         assert connection.refused <= SOURCES.keys(), "a whole part of the poll was lost"
-    figures = asdict(sample) | asdict(sample.totals) | {"looks": stand_ins.looks.collect()}
+    figures = asdict(sample) | asdict(sample.totals) | {"activity": fallbacks.activity.collect()}
     may_be_empty = ("wraparound", "replicas", "idle_transactions")
     return {
         name
@@ -124,7 +124,7 @@ def test_any_one_source_may_be_refused(troubled):
     primary, standby = troubled
     standby.catch_up()
     whole = {server: known_figures(server) for server in troubled}
-    assert {"blocked", "slots", "consumers", "looks", "replicas"} <= whole[primary]
+    assert {"blocked", "slots", "consumers", "activity", "replicas"} <= whole[primary]
     objects, lost = catalog_objects(primary), {}
     for name in sorted(SOURCES.keys() & objects.keys()):
         primary.sql(f"REVOKE ALL ON {objects[name]} FROM PUBLIC, pg_monitor")

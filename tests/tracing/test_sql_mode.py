@@ -12,7 +12,7 @@ import pytest
 
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.sql.client.connect import connect
-from pgsonde_probes.sql.poll.fallbacks import keeper
+from pgsonde_probes.sql.poll.fallbacks import cloud_provider
 from pgsonde_tuner.findings.actions.services import parameter_step
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
@@ -242,7 +242,7 @@ def test_where_settings_are_kept():
 
         def asked(user):
             with connect(None, direct(cluster, user)[-1]) as connection:
-                return keeper(connection)
+                return cloud_provider(connection)
 
         assert (asked("postgres"), asked("monitor")) == (None, "other")
         cluster.sql("CREATE ROLE rds_superuser")

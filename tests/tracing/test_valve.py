@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from pgsonde_probes.capture import valve
+from pgsonde_probes.capture.tracing import valve
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import WAITS
 from pgsonde_workloads.cluster import Cluster
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.server
 
 @pytest.fixture(autouse=True)
 def short_rests(monkeypatch):
-    monkeypatch.setattr(valve, "_FIRST_REST_SECONDS", 2.0)
+    monkeypatch.setattr(valve, "_FIRST_PAUSE_SECONDS", 2.0)
     monkeypatch.setattr(valve, "_SPAN_SECONDS", 1.0)
 
 

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 import click
 
 from pgsonde_probes.capture.collector import Collector
-from pgsonde_probes.capture.usdt import BUDGET_SECONDS
+from pgsonde_probes.capture.tracing.usdt import BUDGET_SECONDS
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.model import (
     ALL_CACHES,

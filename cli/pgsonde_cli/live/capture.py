@@ -10,9 +10,7 @@ from typing import Any
 import click
 
 from pgsonde_probes.capture.collector import Collector, Probes
-from pgsonde_probes.capture.follower import AnyCollector
 from pgsonde_probes.capture.recorder import Recorder
-from pgsonde_probes.capture.sql_collector import SqlCollector
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording.model import Note
@@ -41,12 +39,12 @@ def tracer(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
     return Collector(target.find(), target.conninfo, wanted, on_note)
 
 
-def collector(target: Target, show_notes: bool = True, **probes: Any) -> AnyCollector:
+def collector(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
     """Return a collector for any mode, not yet started. The keywords are fields of Probes."""
     if probes.get("mode") is Mode.SQL:
         on_note = _show_note if show_notes else lambda _: None
         wanted = Probes(unverified=target.unverified, **probes)
-        return SqlCollector(target.reach(), target.conninfo, wanted, on_note)
+        return Collector(target.reach(), target.conninfo, wanted, on_note)
     try:
         return tracer(target, show_notes, **probes)
     except PgsondeError as error:

@@ -5,7 +5,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pgsonde_probes.capture.follower import AnyCollector, Follower
+from pgsonde_probes.capture.collector import Collector
+from pgsonde_probes.capture.follower import Follower
 from pgsonde_probes.recording.model import Header, Recording, Tick
 from pgsonde_probes.recording.store.segment import CompressedBlobs
 from pgsonde_probes.recording.store.window import Window
@@ -33,7 +34,7 @@ class Update:
 class Feed:
     """A queue of a live server's updates. Tracing starts when its `with` block is entered."""
 
-    def __init__(self, collector: AnyCollector, only_latest: bool = False) -> None:
+    def __init__(self, collector: Collector, only_latest: bool = False) -> None:
         """Prepare the feed. With `only_latest`, a slow reader skips updates; else tracing waits."""
         self._source = Follower(collector)
         self._changed = threading.Condition()

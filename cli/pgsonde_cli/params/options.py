@@ -49,7 +49,7 @@ class Target:
 
     def _connection_parameters(self) -> dict[str, str]:
         # Imported here, so that commands which read a file start without the SQL driver.
-        from pgsonde_probes.sql.client.connect import parse_conninfo
+        from pgsonde_probes.sql.client.conninfo import parse_conninfo
 
         try:
             return parse_conninfo(self.conninfo)

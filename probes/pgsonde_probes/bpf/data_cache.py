@@ -1,4 +1,4 @@
-"""Steers the kernel's two samples of the reads into shared_buffers, and takes what they found."""
+"""Sets the rates at which the kernel samples reads into shared_buffers, and takes the samples."""
 
 import ctypes
 
@@ -8,11 +8,11 @@ from . import bindings
 
 __all__ = ["PageSample", "pool_options"]
 
-_MOST_HELD = bindings.HELD_PAGES // 4  # the rest allows for chance, and for pages of an old sample
+_MAX_HELD = bindings.HELD_PAGES // 4  # the rest is for variance, and for an older sample's pages
 
 
 def pool_options(pool: BufferPool | None) -> dict[str, int]:
-    """Those of the programs' options that it gives."""
+    """Return the BPF programs' options that describe shared_buffers."""
     if not pool:
         return {}
     return {
@@ -26,16 +26,17 @@ def pool_options(pool: BufferPool | None) -> dict[str, int]:
 
 
 class PageSample:
-    """The kernel halves a sample that outruns its budget. This doubles one that has room again."""
+    """The sampling rates of page reads. The kernel halves one that is over budget, and this class
+    doubles it again when there are few events."""
 
     def __init__(self, control: bindings.Control, buffers: int) -> None:
         self._control, self._buffers = control, buffers
-        self._least_shift = ((buffers - 1) // _MOST_HELD).bit_length()
+        self._least_shift = ((buffers - 1) // _MAX_HELD).bit_length()
         self._reads = self._lost = 0
         self._renew(0, 0)
 
     def take(self, state: bindings.Tracer) -> tuple[DataCache, bytes]:
-        """What has come since the last take."""
+        """Return the totals and the packed page events since the last call."""
         control, events = self._control, state.page_event_count
         reads, lost = sum(each.pages for each in control.data_reads), control.lost_pages
         shift = control.pages.shift

@@ -1,7 +1,7 @@
-"""The table by which a BPF program hashes a query without literals, comments or lists' lengths.
+"""Builds the lexer table by which BPF hashes a query, ignoring literals, comments and list sizes.
 
-It only has to give most executions of a query one hash, and different queries different ones.
-literals.py does the exact work, on one text for each hash.
+The table only has to give most executions of a query one hash, and different queries different
+ones. sql/text/literals.py does the exact work, on one text for each hash.
 """
 
 import functools
@@ -15,7 +15,7 @@ __all__ = ["lexer_table"]
 
 
 class _In(Enum):
-    """What the last byte was part of."""
+    """The kind of token that the last byte was part of."""
 
     CODE = auto()
     END = auto()
@@ -33,7 +33,7 @@ class _In(Enum):
 
 
 class _List(Enum):
-    """Where we are in a list of constants, which any name or operator ends, or in a SET."""
+    """The position in a SET, or in a list of constants, which any name or operator ends."""
 
     NONE = auto()
     BEFORE_ITEMS = auto()
@@ -49,7 +49,7 @@ class _State(NamedTuple):
     place: _In
     list: _List = _List.NONE
     word: str = ""
-    """So far, while it can still become one that matters."""
+    """The current word so far, while it can still become a keyword that matters."""
 
 
 _KEYWORDS = {"in": _List.BEFORE_ITEMS, "array": _List.BEFORE_ITEMS, "values": _List.BEFORE_ROWS}
@@ -115,7 +115,7 @@ def _in_word(state: _State, character: str) -> tuple[_State, bool]:
 
 
 def _step(state: _State, character: str) -> tuple[_State, bool]:
-    """The next state, and whether the character is hashed."""
+    """Return the next state, and whether the character is hashed."""
     place, listed, word = state
     in_word = character.isalnum() or character in "_$" or character > "\x7f"
     if character == "\0":
@@ -158,7 +158,7 @@ def _step(state: _State, character: str) -> tuple[_State, bool]:
 
 @functools.cache
 def lexer_table() -> bytes:
-    """For each state and byte, the next state, with the top bit set if the byte is hashed."""
+    """Return the next state for each state and byte, with the top bit set if the byte is hashed."""
     states, table = [_State(_In.CODE, _List.STATEMENT_START), _State(_In.END)], bytearray()
     for state in states:  # grows as they are reached
         for byte in range(0x81):

@@ -1,4 +1,4 @@
-"""Loads and attaches the BPF programs through native/loader.c, and takes what they found."""
+"""Loads and attaches the BPF programs through native/loader.c, and takes the data they produce."""
 
 import ctypes
 import errno
@@ -34,10 +34,10 @@ from .fingerprint import lexer_table
 
 __all__ = ["Batch", "Hook", "Tracer"]
 
-_CONTEXTS_AN_INTERVAL = 200
-_MULTIXACT_SAMPLES_AN_INTERVAL = 500
-_OVERFLOWS_AN_INTERVAL = 200
-_SPILLED_XIDS_AN_INTERVAL = 200
+_CONTEXTS_PER_INTERVAL = 200
+_MULTIXACT_SAMPLES_PER_INTERVAL = 500
+_OVERFLOWS_PER_INTERVAL = 200
+_SPILLED_XIDS_PER_INTERVAL = 200
 _NATIVE = Path(__file__).with_name("native")
 _ADDRESSES = (
     "wait_event_pointer",
@@ -68,11 +68,11 @@ def _library() -> ctypes.CDLL:
 
 @dataclass(frozen=True)
 class Batch:
-    """What the kernel and the loader gathered in one interval."""
+    """The rows, events and messages that the kernel and the loader gathered in one interval."""
 
     counts: Mapping[str, Counts]
     tables: Tables
-    blobs: Mapping[str, bytes]
+    blobs: dict[str, bytes]
     lost_rows: int
     messages: bytes
     lookups: Mapping[str, Lookups]
@@ -91,7 +91,7 @@ class Tracer:
         probes: Probes,
         programs: Sequence[str] = (),
     ) -> None:
-        """Loads the programs of those names. With no server they trace nothing."""
+        """Load the named programs. With no server, they trace nothing."""
         host.check_privileges()
         self._library, self._handle = _library(), c_void_p()
         types = {name: number for number, name in layout.backend_types.items()}
@@ -157,41 +157,41 @@ class Tracer:
         )
 
     def _check_event(self, result: int) -> int:
-        """For uprobes and timers, which are perf events."""
+        """Check the result of attaching a uprobe or a timer, both of which are perf events."""
         if result == -errno.EACCES and not host.is_administrator():
             raise PgsondeError("this kernel allows that only to root, or with CAP_SYS_ADMIN")
         return self._check(result)
 
     def begin(self, origin_ns: int, hooks: Mapping[Hook, Sequence[str]]) -> None:
-        """Begins the first interval. `hooks` has each one's programs, in the order of attaching."""
+        """Begin the first interval. `hooks` has each hook's programs, in the order of attaching."""
         self._hooks = hooks
         self._control.attached_ns = origin_ns
         self._begin(origin_ns)
 
     def count_exactly(self) -> None:
-        """Attaches the hooks."""
+        """Attach the hooks on the scheduler and on system calls."""
         self._control.sampling = False
         self.attach_hook(Hook.SCHEDULER)
         self.attach_hook(Hook.SYSCALLS)
 
     def only_sample(self) -> None:
-        """Detaches the hooks, and has each look take samples of sleeps in their place."""
+        """Detach the hooks, and have sample_processes() sample the sleeps in their place."""
         for hook in Hook:
             self.detach_hook(hook)
         self._control.sampling = True
         self._check(self._library.tracer_attach_sweep(self._handle))
 
-    def look(self, period_ns: int) -> None:
-        """Samples the processes that are not running. The period is the mean between two looks."""
+    def sample_processes(self, period_ns: int) -> None:
+        """Sample the processes that are not running. `period_ns` is the mean sampling period."""
         self._control.look_ns = period_ns
         self._check(self._library.tracer_look(self._handle))
 
     def set_clock(self, period_ns: int) -> None:
-        """Tells the programs that timers sample the running processes, and how often."""
+        """Tell the programs that timers sample the running processes, and with what period."""
         self._control.clock_ns = period_ns
 
     def attach_hook(self, hook: Hook) -> None:
-        """Attaches the hook's programs, which first forget what was under way before the gap."""
+        """Attach a hook's programs, which first forget what was under way when it was detached."""
         if hook is Hook.SCHEDULER:
             self._control.forget_sleeps = True
             self._check(self._library.tracer_sweep(self._handle))
@@ -209,33 +209,33 @@ class Tracer:
         self._attached.discard(hook)
 
     def hook_seconds(self, hook: Hook) -> float:
-        """The CPU time that it has taken, if Probes.max_cpu is set."""
+        """Return the CPU time that a hook has taken. It is measured if Probes.max_cpu is set."""
         return int(self._control.cost_ns[hook]) / 1e9
 
     def attach_clocks(self, program: str, period_ns: int) -> None:
-        """Runs it on a timer on every CPU."""
+        """Run a program on a timer on every CPU."""
         self._check_event(
             self._library.tracer_attach_clocks(self._handle, program.encode(), period_ns)
         )
 
     @property
     def unwinder_addresses(self) -> tuple[int, int]:
-        """Where its table of files and its rules are, until close()."""
+        """The addresses of the unwinder's table of files and of its rules, until close()."""
         return self._state.code, self._state.rules
 
     def set_slots(self, caches: Mapping[str, CacheState]) -> None:
-        """Tells the programs where the buffers are, which saves them a check on each read."""
+        """Tell the programs where each SLRU's buffers are, which saves a check on each read."""
         for slots, name in zip(self._control.slots, ALL_CACHES, strict=True):
             if name in caches and caches[name].first_slot is not None:
                 slots.first, slots.count = caches[name].first_slot, caches[name].buffers
 
     def time_uprobe(self) -> float:
-        """The seconds that one hit of a USDT probe costs on this host."""
+        """Return the seconds that one hit of a USDT probe costs on this host."""
         library = os.fsencode(_NATIVE / "libloader.so")
         return self._check_event(self._library.tracer_time_uprobe(self._handle, library)) / 1e9
 
     def attach_usdt(self, group: int, binary: Path, probe: str, program: str) -> None:
-        """Runs the program on that probe of the binary, as one of the numbered group."""
+        """Run a program on one of the binary's USDT probes, as a member of the numbered group."""
         names = os.fsencode(binary), probe.encode(), program.encode()
         result = self._library.tracer_attach_usdt(self._handle, group, *names)
         if result == -errno.EPROTO:
@@ -249,33 +249,33 @@ class Tracer:
         self._library.tracer_detach_usdt(self._handle, group)
 
     def usdt_hits(self, group: int) -> int:
-        """How often the group's probes have fired, in any server that runs the binary."""
+        """Return how often a group's probes have fired, in any server that runs the binary."""
         return int(self._control.usdt_hits[group])
 
     def sample_multixacts(self) -> None:
-        """For the rest of this interval."""
-        self._control.multixact_budget = _MULTIXACT_SAMPLES_AN_INTERVAL
+        """Sample the statements that create multixacts, for the rest of this interval."""
+        self._control.multixact_budget = _MULTIXACT_SAMPLES_PER_INTERVAL
 
     def sweep(self) -> None:
-        """Accounts for CPU time, and for the sleeps that are still going on."""
+        """Account for CPU time so far, and for the sleeps that are still going on."""
         if Hook.SCHEDULER in self._attached or self._control.sampling:
             self._check(self._library.tracer_sweep(self._handle))
 
     def detach(self) -> None:
-        """Ends tracing. What the kernel has buffered can still be drained and taken."""
+        """End tracing. The events that the kernel has buffered can still be drained and taken."""
         self._library.tracer_detach(self._handle)
 
     def drain(self) -> bool:
-        """Collects the kernel's events. Returns True if no more fit until the next take."""
+        """Collect the kernel's events. Return True if no more fit until the next take()."""
         return bool(self._library.tracer_drain(self._handle))
 
     @property
     def held(self) -> int:
-        """How many events have been drained since the last take."""
+        """The number of events that have been drained since the last take()."""
         return int(self._state.held)
 
     def take(self, next_origin_ns: int) -> Batch:
-        """All that has been drained and summed since the last take."""
+        """Return all that was drained and summed since the last call, and begin a new interval."""
         row_count = self._check(self._library.tracer_take_rows(self._handle))
         state = self._state
         totals = [*self._control.lost_slru, self._control.lost_rows]
@@ -330,13 +330,13 @@ class Tracer:
     def _begin(self, origin_ns: int) -> None:
         self._library.tracer_begin(self._handle, origin_ns)
         self._control.interval_ns = origin_ns
-        self._control.context_budget = _CONTEXTS_AN_INTERVAL
+        self._control.context_budget = _CONTEXTS_PER_INTERVAL
         self._control.multixact_budget = 0
-        self._control.overflow_budget = _OVERFLOWS_AN_INTERVAL
-        self._control.spill_budget = _SPILLED_XIDS_AN_INTERVAL
+        self._control.overflow_budget = _OVERFLOWS_PER_INTERVAL
+        self._control.spill_budget = _SPILLED_XIDS_PER_INTERVAL
 
     def skipped_calls(self) -> int:
-        """How often the kernel did not run a program, for any process of the host."""
+        """Return how often the kernel skipped one of the programs, in any process of the host."""
         return int(self._library.tracer_skipped(self._handle))
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""Runs the sources of events against a server, and hands out or stores what they find."""
+"""Collects data from a live server, one tick per interval, and hands it out or stores it."""

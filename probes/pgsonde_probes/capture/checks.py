@@ -1,4 +1,4 @@
-"""Tries each thing that pgsonde needs, for real, and says what works."""
+"""The checks of `doctor` for tracing. Each really tries something that pgsonde needs."""
 
 import platform
 import time
@@ -15,17 +15,18 @@ from ..probes import Probes
 from ..recording.model import Poll
 from ..server import Server, host
 from ..server.layout import Layout, inspect_server
+from ..server.remote import Peer
 from ..server.sizes import cache_states
 from ..server.verified import check_supported, version_doubt
-from ..sql.client.connect import NoRoomError, connect, first_line
+from ..sql.client.connect import LoginRejectedError, connect, first_line
 from ..sql.poll.reader import PollReader, describe_session
 from ..sql.poller import MISSING_WITHOUT_SQL
-from . import loading
-from .sources import Setup
-from .sources.holds import HOLDS
-from .usdt import available_groups
+from .programs import Setup
+from .programs.holds import HOLDS
+from .tracing import loading
+from .tracing.usdt import available_groups
 
-__all__ = ["Check", "check_host", "check_server"]
+__all__ = ["Check", "check_host", "check_server", "check_version"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Check:
 
     name: str
     status: Literal["ok", "warning", "failed"]
-    """After a warning, recording still works."""
+    """The result. After a warning, recording still works."""
     detail: str
 
 
@@ -47,7 +48,7 @@ def _attempt(name: str, action: Callable[[], None], detail: str) -> Check:
 
 
 def _attach_to_nothing() -> None:
-    """The verifier skips what is off, so this turns on all but decoding, stacks and USDT."""
+    """Load and attach all but decoding, stacks and USDT. The verifier skips what is off."""
     layout = Layout(wait_event_pointer=1, proc_pointer=1, entry_pointer=1, multixact_state=1)
     layout.wait_events = {1: "LWLock:LockManager"}
     setup = Setup(Probes(ring_bytes=1 << 16), layout)
@@ -63,7 +64,7 @@ def _try_uprobe() -> None:
 
 
 def check_host() -> list[Check]:
-    """Checks the kernel and our privileges, and really loads and attaches the probes."""
+    """Check the kernel and our privileges, and really load and attach the probes."""
     kernel = f"Linux {platform.release()}, {platform.machine()}"
     checks = [
         _attempt("kernel", host.check_kernel, kernel),
@@ -84,21 +85,21 @@ def check_host() -> list[Check]:
 def _check_sql(server: Server, conninfo: str) -> tuple[Check, Poll | None, Layout]:
     try:
         with connect(server, conninfo) as connection:
-            sample, role = PollReader().take(connection, 0), connection.info.user
+            poll, role = PollReader().take(connection, 0), connection.info.user
             session = describe_session(connection)
             layout = inspect_server(server, None if connection.is_pooled else session)
     except (PgsondeError, psycopg.Error, OSError) as error:
         detail = f"{first_line(error)}. {MISSING_WITHOUT_SQL}"
-        detail += "" if isinstance(error, NoRoomError) else "; give a connection with -d"
+        detail += "" if isinstance(error, LoginRejectedError) else "; give a connection with -d"
         return Check("SQL", "warning", detail), None, inspect_server(server, None)
     if not session.sees_all:
         detail = f"role {role} can't see other sessions in full; grant it pg_read_all_stats"
-        return Check("SQL", "warning", detail), sample, layout
+        return Check("SQL", "warning", detail), poll, layout
     if logged := connection.logging_note:
-        return Check("SQL", "warning", logged), sample, layout
-    kind = "standby" if sample.in_recovery else "primary"
+        return Check("SQL", "warning", logged), poll, layout
+    kind = "standby" if poll.in_recovery else "primary"
     route = ", through a pooler" if connection.is_pooled else ""
-    return Check("SQL", "ok", f"connected as {role} to a {kind}{route}"), sample, layout
+    return Check("SQL", "ok", f"connected as {role} to a {kind}{route}"), poll, layout
 
 
 def _check_features(layout: Layout) -> Iterator[Check]:
@@ -132,20 +133,25 @@ def _check_usdt(server: Server) -> Iterator[Check]:
         yield Check("USDT", "warning", "trace locks --deep needs a build with --enable-dtrace")
 
 
+def check_version(server: Peer, unverified: bool) -> Check:
+    """Check that pgsonde supports the server's version, and has been verified on it."""
+    check = _attempt("version", lambda: check_supported(server, unverified), "supported")
+    if check.status == "ok" and (doubt := version_doubt(server)):
+        return Check("version", "warning", f"{doubt}; results are marked, and may be wrong")
+    return check
+
+
 def check_server(server: Server, conninfo: str, unverified: bool = False) -> Iterator[Check]:
-    """Tries the SQL connection and each tracing feature on this server."""
-    version = _attempt("version", lambda: check_supported(server, unverified), "supported")
-    if version.status == "ok" and (doubt := version_doubt(server)):
-        version = Check("version", "warning", f"{doubt}; results are marked, and may be wrong")
-    yield version
+    """Try the SQL connection and each tracing feature on this server."""
+    yield (version := check_version(server, unverified))
     if version.status == "failed":
         return
-    sql, sample, layout = _check_sql(server, conninfo)
+    sql, poll, layout = _check_sql(server, conninfo)
     yield sql
     yield from _check_features(layout)
     yield from _check_usdt(server)
     try:
-        caches, missing = cache_states(server, sample.settings if sample else None)
+        caches, missing = cache_states(server, poll.settings if poll else None)
     except PgsondeError as error:
         yield Check("caches", "failed", str(error))
         return

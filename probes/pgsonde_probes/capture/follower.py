@@ -10,15 +10,13 @@ from ..errors import PgsondeError
 from ..recording.model import Header, Tick
 from ..server import Server, list_servers
 from ..server.remote import Peer
+from ..sql.client.connect import reach
 from .collector import Collector
-from .sql_collector import SqlCollector
 
-__all__ = ["AnyCollector", "Follower"]
+__all__ = ["Follower"]
 
-AnyCollector = Collector | SqlCollector
-
-_LOOK_SECONDS = 0.1
-_LOOK_SHARE = 0.005  # of one CPU, since a look lists every process
+_SCAN_SECONDS = 0.1
+_SCAN_BUDGET = 0.005  # of one CPU, since a scan lists every process
 _ATTEMPTS = 3
 _RETRY_SECONDS, _RECONNECT_SECONDS = 1.0, 5.0
 
@@ -31,9 +29,9 @@ def _directory_id(path: str) -> tuple[int, int] | None:
 
 
 class Follower:
-    """Tracing starts when the `with` block is entered; iterate over stream() inside it."""
+    """Collects from consecutive runs of a server. Iterate over stream() in the `with` block."""
 
-    def __init__(self, collector: AnyCollector, follows: bool = True) -> None:
+    def __init__(self, collector: Collector, follows: bool = True) -> None:
         self._collector, self._follows = collector, follows
         self._running = ExitStack()
         self._directory: tuple[int, int] | None = None
@@ -55,7 +53,7 @@ class Follower:
     def header(self) -> Header:
         return self._collector.header
 
-    def _adopt(self, collector: AnyCollector) -> None:
+    def _adopt(self, collector: Collector) -> None:
         self._collector = collector
         if isinstance(server := collector.server, Server) and (
             directory := _directory_id(f"{server.proc}/cwd")
@@ -64,58 +62,64 @@ class Follower:
             self._reachable = directory == _directory_id(server.data_directory)
 
     def stream(self, done: Callable[[], bool]) -> Iterator[Tick | Header]:
-        """Ticks and, before those of each later run, its header."""
+        """Yield the ticks of each run, and the header of each later run before its ticks."""
         while True:
             yield from self._collector.ticks(done)
-            if done() or not (self._follows and self._collector.server_ended):
+            if done() or not (self._follows and self._collector.capture.server_ended):
                 return
             self._running.close()
-            self._collector.tell("waiting", "Waiting for the server to come back.")
-            if isinstance(last := self._collector, Collector):
-                is_back, verb = self._attach_again(last, done), "Tracing"
+            self._collector.capture.tell("waiting", "Waiting for the server to come back.")
+            if isinstance(self.server, Server):
+                is_back, verb = self._attach_again(self.server, done), "Tracing"
             else:
-                is_back, verb = self._connect_again(last, done), "Watching"
+                is_back, verb = self._connect_again(done), "Watching"
             if not is_back:
                 return
-            self._collector.tell("attached", f"{verb} {self.server}.")
+            self._collector.capture.tell("attached", f"{verb} {self.server}.")
             yield self.header
 
     def _is_successor(self, server: Server) -> bool:
-        """In the same directory or, after a new base backup, in the one that took its place."""
+        """Return whether a server runs in our data directory, or in one that has replaced it."""
         if server.data_directory != self.server.data_directory:
             return False
         in_place = _directory_id(server.data_directory) if self._reachable else self._directory
         return in_place is not None and _directory_id(f"{server.proc}/cwd") == in_place
 
     def _wait(self, old: Server, done: Callable[[], bool]) -> Server | None:
-        """A postmaster has made its shared memory by the time that it has two children."""
+        """Wait for the local server's next run, until it has two children and so shared memory."""
         while not done():
             began = time.thread_time()
             for server in filter(self._is_successor, list_servers(old.process_name)[0]):
                 started = server.incarnation != old.incarnation or server.pid != old.pid
                 if started and not server.is_stopping() and len(list(server.children())) >= 2:
                     return server
-            _sleep(min(1.0, max(_LOOK_SECONDS, (time.thread_time() - began) / _LOOK_SHARE)), done)
+            _sleep(min(1.0, max(_SCAN_SECONDS, (time.thread_time() - began) / _SCAN_BUDGET)), done)
         return None
 
-    def _connect_again(self, last: SqlCollector, done: Callable[[], bool]) -> bool:
-        told = None
+    def _connect_again(self, done: Callable[[], bool]) -> bool:
+        """Start a collector on whichever server answers next. Return False if `done()` first."""
+        last, told = self._collector, None
         while not done():
             try:
-                self._adopt(self._running.enter_context(last.successor()))
+                collector = last.for_server(reach(last.capture.conninfo))
+                self._adopt(self._running.enter_context(collector))
                 return True
             except PgsondeError as error:
                 if str(error) != told:
-                    last.tell("waiting", f"Still waiting: {(told := str(error))}")
+                    last.capture.tell("waiting", f"Still waiting: {(told := str(error))}")
             _sleep(_RECONNECT_SECONDS, done)
         return False
 
-    def _attach_again(self, last: Collector, done: Callable[[], bool]) -> bool:
-        """A server that is still starting may fail checks which it passes a moment later."""
+    def _attach_again(self, old: Server, done: Callable[[], bool]) -> bool:
+        """Start a collector on the local server's next run. Return False if `done()` first.
+
+        A server that is still starting may fail checks which it passes a moment later, so this
+        tries a few times to get all the features that the last run had.
+        """
         expected, left = set(self.header.features), _ATTEMPTS
-        while server := self._wait(last.server, done):
+        while server := self._wait(old, done):
             left -= 1
-            collector = last.for_server(server)
+            collector = self._collector.for_server(server)
             try:
                 with ExitStack() as stack:
                     if expected <= set(stack.enter_context(collector).header.features) or not left:
@@ -133,4 +137,4 @@ class Follower:
 def _sleep(seconds: float, done: Callable[[], bool]) -> None:
     deadline = time.monotonic() + seconds
     while not done() and (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(left, _LOOK_SECONDS))
+        time.sleep(min(left, _SCAN_SECONDS))

@@ -14,7 +14,8 @@ from ..recording.store.output import check_output
 from ..recording.store.writer import Writer
 from ..server import Server
 from ..server.remote import Peer
-from .follower import AnyCollector, Follower
+from .collector import Collector
+from .follower import Follower
 
 __all__ = ["Recorder", "check_space", "why_ended"]
 
@@ -22,19 +23,19 @@ _RESERVE_BYTES = 1 << 30
 _RESERVE_SHARE = 0.05
 
 
-class _LastSpaceError(PgsondeError):
+class _DiskFullError(PgsondeError):
     pass
 
 
 def why_ended(error: BaseException) -> str:
-    """For the note in a recording that this error cut short."""
-    if isinstance(error, _LastSpaceError):
+    """Return the reason to note in a recording that this error cut short."""
+    if isinstance(error, _DiskFullError):
         return "the disk was nearly full, and the server needed the rest"
     return str(error) or type(error).__name__
 
 
 def check_space(path: Path, server: Peer, kept_seconds: float = 0.0) -> None:
-    """A server whose disk fills up crashes, so leave it room if the file would share that disk."""
+    """Raise an error if `path` is on the server's disk, and that disk is nearly full."""
     if not isinstance(server, Server):
         return
     with suppress(OSError):
@@ -44,29 +45,29 @@ def check_space(path: Path, server: Peer, kept_seconds: float = 0.0) -> None:
         reserve = min(_RESERVE_BYTES, disk.total * _RESERVE_SHARE)
         if folder.stat().st_dev in devices and disk.free < reserve:
             kept = f" Its first {kept_seconds:.0f} s are intact." if kept_seconds else ""
-            raise _LastSpaceError(
+            raise _DiskFullError(
                 f"not writing to {path}: the disk is nearly full, and the server needs "
                 f"the {disk.free >> 20} MB that are left. Record to another disk.{kept}"
             )
 
 
 class Recorder:
-    """Tracing starts when the `with` block is entered; call run() inside it."""
+    """Writes a collector's ticks to a file. Enter the `with` block, and call run() in it."""
 
     def __init__(
-        self, collector: AnyCollector, path: Path, overwrite: bool = False, follow: bool = False
+        self, collector: Collector, path: Path, overwrite: bool = False, follow: bool = False
     ) -> None:
         self.path = path
         self.totals = Counts()
         self.seconds = self.sampled_seconds = 0.0
         self.runs = 1
-        self._source, self._overwrite = Follower(collector, follow), overwrite
+        self._follower, self._overwrite = Follower(collector, follow), overwrite
 
     def __enter__(self) -> Self:
         check_output(self.path, self._overwrite)
-        check_space(self.path, self._source.server)
+        check_space(self.path, self._follower.server)
         with ExitStack() as stack:
-            header = stack.enter_context(self._source).header
+            header = stack.enter_context(self._follower).header
             self._writer = Writer(self.path, header, self._overwrite)
             stack.callback(self._writer.close)
             self._cleanup = stack.pop_all()
@@ -78,8 +79,8 @@ class Recorder:
                 self._writer.end_early(why_ended(error))
 
     def run(self, done: Callable[[], bool], on_interval: Callable[[], None] = lambda: None) -> None:
-        """Records until done() says so or, unless it is to follow it, the server stops."""
-        for item in self._source.stream(done):
+        """Record until `done()` is true or, unless it follows restarts, the server stops."""
+        for item in self._follower.stream(done):
             if isinstance(item, Header):
                 self._writer.begin_run(item)
                 self.runs += 1
@@ -91,5 +92,5 @@ class Recorder:
                 self.seconds += (seconds := (interval.end_ns - interval.start_ns) / 1e9)
                 self.sampled_seconds += seconds * interval.sampled
                 on_interval()
-                check_space(self.path, self._source.server, self.seconds)
+                check_space(self.path, self._follower.server, self.seconds)
         self._writer.mark_complete()

@@ -1,4 +1,4 @@
-"""Tries what --mode sql needs, for real, and says what works."""
+"""The checks of `doctor` for SQL mode. Each really tries something that the mode needs."""
 
 from collections.abc import Iterator
 
@@ -7,21 +7,21 @@ import psycopg
 from ..errors import PgsondeError
 from ..recording.model import version
 from ..server.remote import Remote
-from ..server.verified import check_supported, version_doubt
-from ..sql.client.connect import Connection, connect, first_line
+from ..sql.client.connect import connect, first_line
+from ..sql.client.connection import Connection
 from ..sql.poll.fallbacks import SqlFallbacks
 from ..sql.poll.reader import PollReader, describe_session
-from .checks import Check
-from .sql_collector import NEEDS_PG_MONITOR
+from .checks import Check, check_version
+from .sources.poll import NEEDS_PG_MONITOR
 
 __all__ = ["check_remote"]
 
 
 def _checks(server: Remote, connection: Connection) -> Iterator[Check]:
-    session, stand_ins = describe_session(connection), SqlFallbacks(keep_literals=False)
-    sample = stand_ins.add(connection, PollReader().take(connection, 0))
-    stand_ins.looks.take(connection)
-    kind = "standby" if sample.in_recovery else "primary"
+    session, fallbacks = describe_session(connection), SqlFallbacks(keep_literals=False)
+    poll = fallbacks.add(connection, PollReader().take(connection, 0))
+    fallbacks.activity.take(connection)
+    kind = "standby" if poll.in_recovery else "primary"
     route = ", through a pooler" * connection.is_pooled
     route += ", over TLS" * connection.pgconn.ssl_in_use
     yield Check("SQL", "ok", f"connected as {connection.info.user} to a {kind}{route}")
@@ -33,10 +33,10 @@ def _checks(server: Remote, connection: Connection) -> Iterator[Check]:
         yield Check("sessions", "warning", "track_activities is off, so waits have no statements")
     else:
         yield Check("sessions", "ok", "every session's statement and wait event can be sampled")
-    if stand_ins.statements.schema:
+    if fallbacks.statements.schema:
         yield Check("statements", "ok", "pg_stat_statements gives calls and mean times")
     else:
-        obstacle = stand_ins.statements.obstacle or "pg_stat_statements can't be read"
+        obstacle = fallbacks.statements.obstacle or "pg_stat_statements can't be read"
         yield Check("statements", "warning", f"calls are not counted, since {obstacle}")
     for name, reason in connection.refusals.reasons.items():
         yield Check(
@@ -47,20 +47,15 @@ def _checks(server: Remote, connection: Connection) -> Iterator[Check]:
     else:
         detail = "before 16, SQL doesn't show which session has too many subtransactions"
         yield Check("overflow", "warning", detail)
-    how = "parameter changes" if sample.keeper else "statements to run"
+    how = "parameter changes" if poll.keeper else "statements to run"
     yield Check("advice", "ok", f"settings are advised as {how}")
 
 
 def check_remote(server: Remote, conninfo: str, unverified: bool = False) -> Iterator[Check]:
-    try:
-        check_supported(server, unverified)
-    except PgsondeError as error:
-        yield Check("version", "failed", str(error))
+    """Try the connection and each feature of SQL mode on this server."""
+    yield (supported := check_version(server, unverified))
+    if supported.status == "failed":
         return
-    if doubt := version_doubt(server):
-        yield Check("version", "warning", f"{doubt}; results are marked, and may be wrong")
-    else:
-        yield Check("version", "ok", "supported")
     try:
         with connect(server, conninfo) as connection:
             yield from _checks(server, connection)

@@ -1,6 +1,6 @@
-"""The few parts of an ELF file that pgsonde needs.
+"""Reads the few parts of an ELF file that pgsonde needs.
 
-It reads them itself: an ELF library takes seconds over a server's symbols.
+An ELF library would take seconds over a server's symbols.
 """
 
 import os
@@ -38,12 +38,12 @@ class SymbolTable(NamedTuple):
     names: bytes = b""
 
     def unpack(self) -> Iterator[tuple[Any, ...]]:
-        """Where each one's name starts, its type and binding, its address or 0, and its size."""
+        """Yield each symbol's name offset, type and binding, address (0 if undefined) and size."""
         return struct.iter_unpack("<IB3xQQ", self.entries)
 
 
 class Elf:
-    """Raises ValueError, IndexError or struct.error on a file that makes no sense."""
+    """An ELF file. A malformed one raises ValueError, IndexError or struct.error."""
 
     def __init__(self, descriptor: int, start: int = 0) -> None:
         self._descriptor, self._start = descriptor, start
@@ -79,7 +79,7 @@ class Elf:
         return next((s for s in self._sections if names.startswith(wanted, s.name)), None)
 
     def symbols(self, table: str) -> SymbolTable:
-        """Empty if the file has no such table: .symtab or .dynsym."""
+        """Return the symbol table .symtab or .dynsym, which is empty if the file lacks it."""
         if (section := self.section(table)) is None:
             return SymbolTable()
         entries = self.contents(section)
@@ -87,7 +87,7 @@ class Elf:
         return SymbolTable(entries[:whole], self.contents(self._sections[section.link]))
 
     def imports(self, name: str) -> list[int]:
-        """The places where the dynamic linker puts the address of that variable of a library."""
+        """Return the addresses at which the dynamic linker stores a library variable's address."""
         symbols, wanted = self.symbols(".dynsym"), name.encode() + b"\0"
         numbers = {
             number
@@ -109,7 +109,10 @@ class Elf:
         return notes[found.end() : found.end() + found[1][0]].hex() if found else None
 
     def address_less_offset(self, offset: int) -> int:
-        """For the code that is mapped from this offset, which may be rounded down to a page."""
+        """Return the address minus the file offset of the code that is mapped from `offset`.
+
+        The offset may have been rounded down to a page.
+        """
         code = (s for s in self.segments if s.flags & 1 and offset < s.offset + s.file_size)
         if (segment := next(code, None)) is None:
             raise ValueError("it has no code there")

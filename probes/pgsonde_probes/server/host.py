@@ -1,4 +1,4 @@
-"""What tracing needs from the host. Each check raises an error that names the remedy."""
+"""Checks what tracing needs from the host. Each check raises an error that names the remedy."""
 
 import functools
 import platform
@@ -69,7 +69,7 @@ def _capabilities() -> int:
 
 
 def is_administrator() -> bool:
-    """Whether this process has CAP_SYS_ADMIN."""
+    """Return whether this process has CAP_SYS_ADMIN."""
     return bool(_capabilities() & _CAP_SYS_ADMIN)
 
 

@@ -1,7 +1,7 @@
-"""Finds what the BPF programs and the sampler read in the server, and checks each offset.
+"""Finds the addresses that the BPF programs and the collector read, and checks each offset.
 
-The offsets are those of offsets/. They are tried on a witness: our own SQL session, whose
-values SQL has told us, or failing that any backend, whose PID we know. What fails is turned off.
+The offsets come from offsets/. They are checked against a witness: our own SQL session, whose
+values SQL has reported, or else any backend, whose PID we know. A feature that fails is turned off.
 """
 
 import time
@@ -13,14 +13,14 @@ from ..recording.model import NEWEST_MAJOR, Version, version
 from .memory import UNREADABLE, Image, Memory
 from .offsets import Offsets, offsets
 from .process import Server
-from .shmem.caches import find_in_index
 from .shmem.conflicts import ConflictPool, find_pool
+from .shmem.index import read_index
 from .shmem.pool import BufferPool, find_buffers
 from .wait_names import read_names
 
 __all__ = ["Layout", "ProcArray", "Session", "inspect_server"]
 
-_PURGES_OFFSETS = {False: 48, True: 168}  # after the address of its lock, or after the lock
+_PURGES_OFFSETS = {False: 48, True: 168}  # after a pointer to its lock, or after the lock itself
 _BEFORE_MODE = 16  # bytes of struct lock_wait
 _EPOCH = 946_684_800  # PostgreSQL's, in seconds since 1970
 _TEN_YEARS = 10 * 365 * 86_400
@@ -28,7 +28,7 @@ _TEN_YEARS = 10 * 365 * 86_400
 
 @dataclass(frozen=True)
 class Session:
-    """What SQL says of our own session."""
+    """pgsonde's own session, as SQL describes it."""
 
     pid: int
     database: int
@@ -37,12 +37,12 @@ class Session:
     next_multixact: int
     tracks_activities: bool
     sees_all: bool
-    """Whether pg_stat_activity shows it the details of other roles' sessions."""
+    """Whether pg_stat_activity shows this session the details of other roles' sessions."""
 
 
 @dataclass(frozen=True)
 class ProcArray:
-    """All PGPROCs: those of processes, and then those of prepared transactions."""
+    """The array of all PGPROCs: those of processes, and then those of prepared transactions."""
 
     address: int
     count: int
@@ -54,7 +54,7 @@ class ProcArray:
 
 @dataclass
 class Layout:
-    """Addresses in the server. One that is 0 or None turns its feature off."""
+    """Addresses and offsets in the server. An address that is 0 or None turns its feature off."""
 
     wait_event_pointer: int = 0
     proc_pointer: int = 0
@@ -69,29 +69,31 @@ class Layout:
     entry_bytes: int = 0
     entry_text_bytes: int = 0
     running_state: int = 0
+    # The next three are offsets in PGPROC; see bpf/native/postgres.h.
     proc_wait_lock: int = 0
     proc_lock_wait: int = 0
     proc_lock_lists: int = 0
-    """These three are offsets in PGPROC; see postgres.h."""
     slot_has_number: bool = False
-    """Whether a slot names its owner by `own_number`, and not by its PID."""
+    """Whether a replication slot names its owner by process number, and not by PID."""
     has_wide_members: bool = False
     connection_limit: int = 0
-    """For roles that have none reserved."""
+    """How many connections are open to roles that have none reserved."""
     statement_purges: int = 0
     notify_queue: int = 0
     backends: int = 0
+    shared_buffers: int = 0
+    """The number of shared buffers. It stays known when `pool` is turned off."""
     conflict_pool: ConflictPool | None = None
     pool: BufferPool | None = None
     procs: ProcArray | None = None
     wait_events: dict[int, str] = field(default_factory=dict)
     backend_types: dict[int, str] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
-    """For each feature that is off, a sentence that says why."""
+    """For each feature that is turned off, a sentence that says why."""
 
     @contextmanager
     def trying(self, feature: str, consequence: str) -> Iterator[None]:
-        """If the block can't read the server, notes the problem and goes on without the feature."""
+        """Record a problem with `feature`, and continue, if the block can't read the server."""
         try:
             yield
         except UNREADABLE as error:
@@ -106,7 +108,7 @@ def _require(condition: object, what: str) -> None:
 
 
 def inspect_server(server: Server, session: Session | None) -> Layout:
-    """With no session, less can be checked."""
+    """Return the server's layout. Without a SQL `session`, fewer offsets can be checked."""
     known, traits = offsets(server.major_version), version(server.major_version)
     layout = Layout(
         running_state=known.constants["STATE_RUNNING"],
@@ -156,12 +158,13 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
                 layout.slot_pointer = image.address("MyReplicationSlot")
         with layout.trying("limits", "Serializable conflicts and a full server are not seen"):
             _require(server.major_version <= NEWEST_MAJOR, "the pool of conflicts")
-            _find_limits(layout, image, memory, find_in_index(memory, server), traits)
+            _find_limits(layout, image, memory, read_index(memory, server), traits)
         with layout.trying("data_reads", "Reads into shared_buffers are not traced"):
             _require(server.major_version <= NEWEST_MAJOR, "the clock's hand")
             _require(layout.wait_event_pointer and layout.wait_events, "the wait event of a write")
-            layout.pool = find_buffers(image, memory, find_in_index(memory, server), known, traits)
+            layout.pool = find_buffers(image, memory, read_index(memory, server), known, traits)
             _require(layout.pool, "the array of buffers")
+            layout.shared_buffers = layout.pool.count if layout.pool else 0
     return layout
 
 
@@ -189,7 +192,7 @@ def _find_limits(
 
 @contextmanager
 def _witness(server: Server, session: Session | None, pointer: int) -> Iterator[tuple[Memory, int]]:
-    """The memory and PID of a process in which that pointer is set."""
+    """Open the memory of a process in which `pointer` is set, and give it with that PID."""
     for pid, own_pid in server.children(session.pid if session else None):
         memory = None
         with suppress(FileNotFoundError, ProcessLookupError):
@@ -248,8 +251,8 @@ def _check_procs(
 
 
 def _check_multixacts(server: Server, session: Session | None, memory: Memory) -> int:
-    address = find_in_index(memory, server).get("Shared MultiXact State", 0)
-    # Its struct is in no header, so only a version that counters.py was tried on will do.
+    address = read_index(memory, server).get("Shared MultiXact State", 0)
+    # Its struct is in no header, so it is read only on versions that have been verified.
     _require(address and server.major_version <= NEWEST_MAJOR, "the multixact counter")
     (counter,) = memory.unpack("I", address)
     _require(not session or (counter - session.next_multixact + 1) % 2**32 < 2**24, "that counter")

@@ -10,8 +10,8 @@ from .elf import MAX_BYTES, Elf
 
 __all__ = ["UNREADABLE", "Image", "Memory"]
 
-# What reading through a wrong pointer or layout, or from a process that has gone, can raise.
 UNREADABLE = (OSError, OverflowError, ValueError, struct.error, IndexError)
+"""The errors from reading through a wrong pointer or layout, or from a process that is gone."""
 _AT_ENTRY = 9
 _PF_WRITE = 2
 
@@ -32,15 +32,15 @@ class Memory:
         return os.pread(self._descriptor, size, address)
 
     def unpack(self, layout: str, address: int) -> tuple[Any, ...]:
-        """The values at that address, by a format of the struct module."""
+        """Return the values at `address`, by a format string of the struct module."""
         return struct.unpack(f"<{layout}", self.read(struct.calcsize(f"<{layout}"), address))
 
     def pointer(self, address: int) -> int:
-        """The pointer that is stored at that address."""
+        """Return the pointer that is stored at `address`."""
         return int(self.unpack("Q", address)[0])
 
     def text(self, address: int, limit: int = 64) -> str:
-        """The C string at that address, of at most `limit` bytes."""
+        """Return the C string at `address`, cut to `limit` bytes."""
         return self.read(limit, address).partition(b"\0")[0].decode(errors="backslashreplace")
 
 
@@ -76,13 +76,13 @@ class Image:
         self._values = {name: (at, size) for name, _, at, size in symbols.unpack() if at}
 
     def address(self, name: str) -> int:
-        """Every process of the cluster has the symbol at this address."""
+        """Return an exported symbol's address, which is the same in all the server's processes."""
         if extent := self.extent(name):
             return extent.start
         raise ValueError(f"the server does not export {name}")
 
     def extent(self, name: str) -> range | None:
-        """The addresses that an exported function or variable takes up."""
+        """Return the addresses that an exported function or variable occupies, or None."""
         for found in re.finditer(name.encode() + b"\0", self._names):  # it may end another name
             if symbol := self._values.get(found.start()):
                 return range(start := self._bias + symbol[0], start + max(1, symbol[1]))
@@ -90,12 +90,15 @@ class Image:
 
     @property
     def span(self) -> range:
-        """The addresses of the whole binary."""
+        """The range of addresses at which the binary is loaded."""
         end = max(address + size for _, _, address, _, size in self._segments)
         return range(self._bias + self._segments[0][2], self._bias + end)
 
     def copy(self, memory: Memory) -> tuple[int, bytearray]:
-        """The address and contents of the loaded binary. What can't change comes from its file."""
+        """Return the address and contents of the loaded binary.
+
+        Its read-only segments are read from the file, and the others from memory.
+        """
         start = self._segments[0][2] & -os.sysconf("SC_PAGE_SIZE")
         end = max(address + size for _, _, address, _, size in self._segments)
         if end - start > MAX_BYTES:

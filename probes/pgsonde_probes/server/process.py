@@ -22,9 +22,9 @@ class Server:
     """One running postmaster, as it was when it was found."""
 
     pid: int
-    """The postmaster's, as this process sees it."""
+    """The postmaster's PID in pgsonde's own PID namespace."""
     own_pid: int
-    """The same in the server's PID namespace."""
+    """The postmaster's PID in the server's PID namespace."""
     pid_namespace: int
     uid: int
     gid: int
@@ -34,25 +34,25 @@ class Server:
     socket_directory: str
     listen_address: str
     incarnation: tuple[str, ...]
-    """Changes when the server restarts or rebuilds its shared memory after a crash."""
+    """A value that changes when the server restarts, or rebuilds its shared memory."""
     process_name: str = "postgres"
 
     @property
     def proc(self) -> Path:
-        """Its folder in /proc."""
+        """The postmaster's directory in /proc."""
         return Path(f"/proc/{self.pid}")
 
     @property
     def has_csnlog(self) -> bool:
-        """Whether its data directory has served a patched 18 as a standby."""
+        """Whether the data directory has pg_csnlog, which a patched 18 creates as a standby."""
         return os.path.isdir(self.proc / "cwd/pg_csnlog")
 
     def is_unchanged(self) -> bool:
-        """Whether the server still runs, with the same caches."""
+        """Return whether the server is still running, with the same shared memory."""
         return _incarnation(self._lock_file()) == self.incarnation
 
     def has_crashed(self) -> bool:
-        """Whether the same postmaster has started over."""
+        """Return whether the same postmaster has restarted its children after a crash."""
         now = _incarnation(self._lock_file())
         return now[:2] == self.incarnation[:2] and now != self.incarnation
 
@@ -62,15 +62,18 @@ class Server:
     def _lock_file(self) -> list[str]:
         try:
             return _lock_file(self.pid)
-        except (FileNotFoundError, ProcessLookupError, PermissionError):  # the last, as it exits
+        except (FileNotFoundError, ProcessLookupError, PermissionError):  # the last while it exits
             return [""] * _LOCK_FILE_LINES
 
     def shares(self, namespace: str) -> bool:
-        """Whether it is in the same mnt, net or pid namespace as this process."""
+        """Return whether the server is in pgsonde's own mnt, net or pid namespace."""
         return os.path.samefile(self.proc / "ns" / namespace, f"/proc/self/ns/{namespace}")
 
     def path(self, own_path: str) -> str:
-        """One of its absolute paths, as reached from here. Links lead where they do for it."""
+        """Translate one of the server's absolute paths to one that this process can open.
+
+        Symbolic links are resolved as they are for the server, inside its own root.
+        """
         root, found, left = f"{self.proc}/root", "", own_path.split("/")
         for _ in range(_MAX_PATH_STEPS):
             if not left:
@@ -85,7 +88,10 @@ class Server:
         return root + found
 
     def children(self, only: int | None = None) -> Iterator[tuple[int, int]]:
-        """Its processes' PIDs, here and in its own namespace. `only` is one of the latter."""
+        """Yield each child process's PID, in pgsonde's namespace and in the server's.
+
+        With `only`, yield just the child that has this PID in the server's namespace.
+        """
         with suppress(psutil.Error):
             if only and self.pid == self.own_pid:
                 if psutil.Process(only).ppid() == self.pid:
@@ -107,7 +113,7 @@ def _own_pid(pid: int) -> int:
 
 
 def _lock_file(pid: int) -> list[str]:
-    """The lines of postmaster.pid. A server's processes all work in its data directory."""
+    """Return the lines of postmaster.pid, which is in each server process's working directory."""
     lines = os.fsdecode(Path(f"/proc/{pid}/cwd/postmaster.pid").read_bytes()).split("\n")
     return lines + [""] * (_LOCK_FILE_LINES - len(lines))
 
@@ -117,7 +123,7 @@ def _incarnation(lock_file: list[str]) -> tuple[str, ...]:
 
 
 def _inspect(pid: int) -> Server | None:
-    """None if that is no postmaster. Raises PermissionError if we may not look."""
+    """Return the server whose postmaster has this PID, or None. This may raise PermissionError."""
     proc = Path(f"/proc/{pid}")
     try:
         lines = _lock_file(pid)
@@ -144,7 +150,10 @@ def _inspect(pid: int) -> Server | None:
 
 
 def _named(process_name: str | None) -> Iterator[int]:
-    """Looking into every process's directory instead could hang on a file system that is gone."""
+    """Yield the PIDs of processes that are named like PostgreSQL.
+
+    Reading every process's working directory instead could hang on a file system that is gone.
+    """
     for process in psutil.process_iter(["name"]):
         name = process.info["name"] or ""
         if name == process_name or any(part in name for part in _IN_PROCESS_NAMES):
@@ -152,7 +161,7 @@ def _named(process_name: str | None) -> Iterator[int]:
 
 
 def _in_lock_file(directory: Path) -> Iterator[int]:
-    """The processes that have, in their own PID namespace, the PID in that postmaster.pid."""
+    """Yield the processes whose PID in their own namespace is the one in postmaster.pid."""
     with suppress(OSError, ValueError):
         wanted = int((directory / "postmaster.pid").read_bytes().partition(b"\n")[0])
         for pid in psutil.pids():
@@ -162,9 +171,9 @@ def _in_lock_file(directory: Path) -> Iterator[int]:
 
 
 def list_servers(process_name: str | None = None) -> tuple[list[Server], int]:
-    """The servers on this host, and the number of PostgreSQL processes that we may not inspect.
+    """Return the servers on this host, and how many PostgreSQL processes we may not inspect.
 
-    A server is found if its process has a usual name, or the one that is given.
+    A server is found if its process has one of the usual names, or `process_name`.
     """
     return _inspect_all(_named(process_name))
 
@@ -216,7 +225,7 @@ def _working_in(directory: Path, servers: list[Server]) -> Server | None:
 
 
 def _by_directory(directory: Path) -> Server:
-    """As this process sees it or, failing that, as a server in a container does."""
+    """Find a server by its data directory's path here or, failing that, in its container."""
     servers, hidden = list_servers()
     if server := _working_in(directory, servers):
         return server
@@ -243,7 +252,7 @@ def _by_directory(directory: Path) -> Server:
 def find_server(
     data_directory: Path | None = None, pid: int | None = None, port: int | None = None
 ) -> Server:
-    """The server with that directory or PID, else the only one, else the only one on that port."""
+    """Return the server with that PID or directory, else the only one, else the one on `port`."""
     if pid is not None:
         return _by_pid(pid)
     if data_directory is not None:

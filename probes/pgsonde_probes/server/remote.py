@@ -10,19 +10,20 @@ __all__ = ["Peer", "Remote"]
 
 @dataclass(frozen=True)
 class Remote:
-    """One run of it, as it was when it was reached."""
+    """One run of a server that was reached over SQL."""
 
     host: str
+    """The host that the connection went to, which may be a pooler's."""
     port: int
-    """These two are where the connection went, which may be a pooler."""
     major_version: int
     data_directory: str
-    """Empty if the role may not know it."""
+    """The data directory, or "" if the role may not see it."""
     started: Decimal
-    """Its postmaster's start time, which tells it from another server and from a later run."""
+    """The postmaster's start time, which distinguishes this run from any other."""
 
     def __str__(self) -> str:
         return f"PostgreSQL {self.major_version} at {self.host}, port {self.port}"
 
 
 Peer = Server | Remote
+"""A server that pgsonde watches, on this host or over SQL alone."""

@@ -1,4 +1,4 @@
-"""Settles each cache's size from shared memory and SQL, either of which may be missing."""
+"""Determines each SLRU's size from shared memory and SQL, either of which may be unavailable."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,13 +17,12 @@ from ..recording.model import (
 from .process import Server
 from .remote import Peer
 from .shmem.caches import read_caches
-from .verified import check_supported
 
-__all__ = ["cache_states", "check_supported", "sizes_from_settings", "states_from_settings"]
+__all__ = ["cache_states", "sizes_from_settings", "states_from_settings"]
 
 
 def sizes_from_settings(major: int, settings: Mapping[str, Setting]) -> dict[str, int]:
-    """Each cache's size in use, or its setting, or else the size compiled into it."""
+    """Return each SLRU's size in use, or else its setting, or else its compiled-in size."""
     shared = int(settings["shared_buffers"].value)
     divisor, most = version(major).commit_timestamp_buffers
     fixed = {
@@ -51,7 +50,7 @@ def _check_page_size(server: Peer, settings: Mapping[str, Setting]) -> None:
 def states_from_settings(
     server: Peer, settings: Mapping[str, Setting], uses_csnlog: bool
 ) -> dict[str, CacheState]:
-    """The caches' states, as far as SQL tells."""
+    """Return the state of each SLRU, as far as the settings show it."""
     _check_page_size(server, settings)
     states = {
         name: CacheState(size, banked=CACHES[name].setting in settings)
@@ -73,7 +72,7 @@ def states_from_settings(
 def cache_states(
     server: Server, settings: Mapping[str, Setting] | None
 ) -> tuple[dict[str, CacheState], str | None]:
-    """The caches' states, and what is missing from them if shared memory was of no use."""
+    """Return the state of each SLRU, and a note for the user if shared memory was not read."""
     if settings:
         _check_page_size(server, settings)
     try:

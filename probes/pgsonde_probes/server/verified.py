@@ -1,4 +1,4 @@
-"""What pgsonde has been verified on. On anything else it refuses, or marks what it prints."""
+"""Refuses a server or kernel that pgsonde is not verified on, or words a warning about it."""
 
 from contextlib import suppress
 
@@ -14,7 +14,7 @@ _ELF_32_BITS = b"\x7fELF\x01"
 
 
 def version_doubt(server: Peer) -> str | None:
-    """A clause that says so, if the server is newer than any verified version."""
+    """Return a clause of warning if the server is newer than any verified version."""
     if server.major_version <= NEWEST_MAJOR:
         return None
     return (
@@ -24,7 +24,7 @@ def version_doubt(server: Peer) -> str | None:
 
 
 def check_supported(server: Peer, unverified: bool = False) -> None:
-    """Raises an error for a server that is too old, 32-bit, or too new unless `unverified`."""
+    """Raise an error if the server is too old, 32-bit, or (unless `unverified`) too new."""
     if server.major_version < OLDEST_MAJOR:
         raise PgsondeError(f"pgsonde supports PostgreSQL {OLDEST_MAJOR} and later, not {server}")
     if (doubt := version_doubt(server)) and not unverified:
@@ -40,7 +40,7 @@ def check_supported(server: Peer, unverified: bool = False) -> None:
 
 
 def doubts(server: Peer) -> str | None:
-    """The sentence that marks the results, if they need one."""
+    """Return the warning that marks results from an unverified server or kernel, or None."""
     kernel = host.kernel_doubt() if isinstance(server, Server) else None
     reasons = "; ".join(filter(None, (version_doubt(server), kernel)))
     return f"Unverified: {reasons}. Any figure may be wrong or missing." if reasons else None

@@ -1,4 +1,4 @@
-"""The names that this very server gives its wait events and backend types; see wait_names.c."""
+"""Gets the names of wait events and backend types from the server's own code: see wait_names.c."""
 
 import struct
 import subprocess
@@ -8,14 +8,14 @@ from pathlib import Path
 from ..recording.model import WAIT_CLASSES, version
 from .memory import UNREADABLE, Image, Memory
 from .process import Server
-from .shmem.caches import find_in_index
+from .shmem.index import read_index
 
 __all__ = ["read_names"]
 
 _HELPER = Path(__file__).with_name("native") / "wait-names"
 _EVENTS_PER_CLASS = 200
 _BACKEND_TYPES = 32
-_PATIENCE = 60  # seconds; it needs milliseconds of CPU time, but the host may have none to spare
+_TIMEOUT_SECONDS = 60  # the helper needs milliseconds of CPU, but the host may be saturated
 _LWLOCK, _BUFFER, _EXTENSION, _CLIENT_READ = 0x01 << 24, 0x04 << 24, 0x07 << 24, 0x06 << 24
 _TRANCHES, _TRANCHE_BYTES = 256, 68
 _NO_NAME = ("", "???", "extension", "unknown wait event", "unknown process type")
@@ -24,7 +24,10 @@ _NO_NAME = ("", "???", "extension", "unknown wait event", "unknown process type"
 def read_names(
     server: Server, image: Image, memory: Memory
 ) -> tuple[dict[int, str], dict[int, str]]:
-    """Events as Class:Name, and backend types. Raises one of UNREADABLE if they can't be had."""
+    """Return the names of wait events, as Class:Name, and of backend types, each by number.
+
+    Raises one of UNREADABLE if the server's code does not give them.
+    """
     events = [
         number << 24 | event
         for number in WAIT_CLASSES
@@ -38,7 +41,7 @@ def read_names(
     request += b"".join(struct.pack("<QQ", *call) for call in [(0, 0), *calls])
     try:
         result = subprocess.run(
-            [_HELPER], input=request, capture_output=True, timeout=_PATIENCE, env={}
+            [_HELPER], input=request, capture_output=True, timeout=_TIMEOUT_SECONDS, env={}
         )
     except subprocess.TimeoutExpired:
         raise ValueError("the server's code did not return") from None
@@ -61,7 +64,7 @@ def read_names(
 
 
 def _extension_locks(image: Image, memory: Memory) -> dict[int, str]:
-    """The LWLock tranches that preloaded libraries, such as pg_stat_statements, asked for."""
+    """Return the names of the LWLock tranches that preloaded libraries have requested."""
     (count,) = memory.unpack("i", image.address("NamedLWLockTrancheRequests"))
     array = memory.pointer(image.address("NamedLWLockTrancheArray"))
     entries = (memory.unpack("i4xQ", array + 16 * n) for n in range(min(count, 256)))
@@ -69,9 +72,11 @@ def _extension_locks(image: Image, memory: Memory) -> dict[int, str]:
 
 
 def _shared_lock_names(server: Server, memory: Memory) -> list[str]:
-    """The same from 19. Their struct is in no header: an array whose entries start with a name,
-    and then the number in use."""
-    if not (array := find_in_index(memory, server).get("LWLock tranches")):
+    """Return the names of extensions' LWLock tranches, which are in shared memory from 19.
+
+    Their struct is in no header. It has an array whose entries start with a name, and then a count.
+    """
+    if not (array := read_index(memory, server).get("LWLock tranches")):
         return []
     (count,) = memory.unpack("i", array + _TRANCHES * _TRANCHE_BYTES)
     return [memory.text(array + n * _TRANCHE_BYTES) for n in range(min(count, _TRANCHES))]

@@ -1,103 +1,116 @@
-"""Samples the server over SQL each second, in a thread, so a hung server never stalls tracing."""
+"""Polls the server once per second in a thread, so that a hung server never stalls tracing."""
 
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import psycopg
 
 from ..errors import PgsondeError
 from ..probes import Probes
-from ..recording.model import Note, ObjectKey, Poll
+from ..rate_limiter import RateLimiter
+from ..recording.model import Note, ObjectKey, Poll, Setting
 from ..server import Server
 from ..server.layout import Session
 from ..server.remote import Peer
 from .client.connect import (
-    Connection,
-    NoRoomError,
-    WrongServerError,
+    LoginRejectedError,
     connect,
     first_line,
     is_shutting_down,
     never_reached_server,
 )
-from .client.connection import NoAnswerError
+from .client.connection import Connection, NoAnswerError, WrongServerError
 from .client.encodings import DATABASES, DatabaseEncodings
 from .names import NameFinder
 from .poll.conditional import ConditionalQueries
 from .poll.fallbacks import SqlFallbacks
 from .poll.reader import PollReader, describe_session
+from .views import VIEWS
 
-__all__ = ["MISSING_WITHOUT_SQL", "Poller"]
+__all__ = ["MISSING_WITHOUT_SQL", "PERIOD", "Poller"]
 
-_PERIOD = 1.0
+PERIOD = 1.0
 _IDLE_PERIOD = 3.0
 _STANDSTILL_WAITERS, _STANDSTILL_SECONDS = 30, 3.0
 _NAMES_PERIOD = 0.2
 _ENCODINGS_PERIOD = 10.0
-_SILENCE_SECONDS = 5  # past our own timeouts, which a hung server does not enforce
+_HUNG_SECONDS = 5  # longer than our own timeouts, which a hung server does not enforce
 _MAX_RETRY_PERIOD = 60.0  # a refused login leaves a line in the server's log
-_MAX_ONLY_RETRY_PERIOD = 8.0  # where SQL is all that there is
+_MAX_SQL_MODE_RETRY_PERIOD = 8.0  # in SQL mode, nothing is measured until the retry
 _PING_PERIOD = 60.0
-_FIRST_REST, _LONGEST_REST = 15.0, 600.0  # each try at a frozen server may leave a backend behind
+# Each attempt to reach a frozen server may leave a backend behind.
+_FIRST_PAUSE, _MAX_PAUSE = 15.0, 600.0
 MISSING_WITHOUT_SQL = (
     "Hit counts, XID rates, settings, names, lock chains and the oldest transactions are missing"
 )
 
 
 class Poller:
-    """Produces samples and notes, stamped with CLOCK_MONOTONIC."""
+    """The thread that owns the SQL connection. It stamps polls and notes with CLOCK_MONOTONIC."""
 
     def __init__(
-        self, server: Peer, conninfo: str, probes: Probes, stand_ins: SqlFallbacks | None = None
+        self, server: Peer, conninfo: str, probes: Probes, fallbacks: SqlFallbacks | None = None
     ) -> None:
-        self._stand_ins, self._pinged_at = stand_ins, time.monotonic()
-        self._missing = "Nothing is measured" if stand_ins else MISSING_WITHOUT_SQL
-        self.sampler = PollReader(probes.keep_literals, sparing=bool(stand_ins))
-        self.names = NameFinder(server, conninfo)
-        self.encodings, self._encodings_due = DatabaseEncodings(), 0.0
-        self._closer = ConditionalQueries(server, conninfo)
+        """Start polling. Pass `fallbacks` in SQL mode, where there is no other source of data."""
+        self._fallbacks, self._ping_limiter = fallbacks, RateLimiter(_PING_PERIOD)
+        self._ping_limiter.postpone(_PING_PERIOD)
+        self._missing = "Nothing is measured" if fallbacks else MISSING_WITHOUT_SQL
+        self.reader = PollReader(probes.keep_literals, skips_brief_waits=bool(fallbacks))
+        self.names, self.views = NameFinder(), [view() for view in VIEWS]
+        self.encodings, self._encodings_limiter = (
+            DatabaseEncodings(),
+            RateLimiter(_ENCODINGS_PERIOD),
+        )
+        self._conditional = ConditionalQueries()
         self.session: Session | None = None
-        """Ours, if it has a backend to itself."""
+        """Our own session, or None if there is no connection or it goes through a pooler."""
         self.wrong_server: WrongServerError | None = None
         self._server, self._conninfo = server, conninfo
         self._connection: Connection | None = None
         self._results: deque[Poll | Note] = deque()
         self._tried, self._stopping = threading.Event(), threading.Event()
-        self._failures, self._rest, self._rest_until = 0, 0.0, 0.0
+        self._failures, self._pause, self._paused_until = 0, 0.0, 0.0
         self._backoff = 0
-        """The failures in a row that reached the server. Each doubles the pause before a retry."""
-        self._turned_at = time.monotonic()
-        self._silent = self._faulted = self._pooled = False
-        self._last: Poll | None = None
+        """The consecutive failures that reached the server. Each doubles the retry period."""
+        self._heartbeat = time.monotonic()
+        self._is_hung = self._faulted = self._pooled = False
+        self.latest: Poll | None = None
+        """The most recent poll."""
         self._reported_refusals: set[str] = set()
         self._frugal, self._idle = probes.frugal, False
         self._thread = threading.Thread(target=self._run, name="pgsonde-sql", daemon=True)
         self._thread.start()
 
     @property
-    def is_shut_out(self) -> bool:
-        """Whether the last try at a poll failed."""
+    def is_failing(self) -> bool:
+        """Whether the last attempt at a poll failed."""
         return bool(self._failures)
 
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        """The settings as of the latest poll, or none before the first."""
+        return self.latest.settings if self.latest else {}
+
     def wait_for_first(self, seconds: float) -> None:
-        """Waits for the first poll to succeed or fail, for at most that long."""
+        """Wait up to `seconds` for the first poll to succeed or fail."""
         if not self._tried.wait(seconds):
             self._note("sql_slow", "The server is slow to answer SQL, so samples start late.")
 
     def take(self) -> list[Poll | Note]:
-        """The samples and notes since the last call."""
-        if time.monotonic() - self._turned_at > _SILENCE_SECONDS and not self._silent:
-            self._silent = True
+        """Return the polls and notes that were produced since the last call."""
+        if time.monotonic() - self._heartbeat > _HUNG_SECONDS and not self._is_hung:
+            self._is_hung = True
             or_pool = ", or the pooler has no connection free" if self._pooled else ""
             self._report(f"the server seems to be hung{or_pool}")
         return [self._results.popleft() for _ in range(len(self._results))]
 
     def stop(self, seconds: float) -> None:
-        """Waits that long for one last sample and for the connection to close."""
+        """Stop polling, and wait up to `seconds` for a last poll and the disconnection."""
         if not self._stopping.is_set():
             self._stopping.set()
             self._thread.join(seconds)
@@ -108,62 +121,67 @@ class Poller:
     def _run(self) -> None:
         due = 0.0
         while True:
-            self._turned_at = began = time.monotonic()
-            if began >= (due := max(due, self._rest_until)):
+            self._heartbeat = began = time.monotonic()
+            if began >= (due := max(due, self._paused_until)):
                 self._poll()
                 self._tried.set()
-                longest = _MAX_ONLY_RETRY_PERIOD if self._stand_ins else _MAX_RETRY_PERIOD
-                period = min(_PERIOD * 2 ** min(self._backoff, 8), longest)
+                longest = _MAX_SQL_MODE_RETRY_PERIOD if self._fallbacks else _MAX_RETRY_PERIOD
+                period = min(PERIOD * 2 ** min(self._backoff, 8), longest)
                 if (self._frugal and self._idle and not self._failures) or self._is_standstill():
                     period = max(period, _IDLE_PERIOD)
-                due = max(began + period, time.monotonic() + _PERIOD / 2)
+                due = max(began + period, time.monotonic() + PERIOD / 2)
             elif self._connection is not None and not self._failures:
-                with self._surviving():
+                with self._reporting_errors():
                     self._look_up_names(self._connection)
-            pause = min(_PERIOD if self._frugal else _NAMES_PERIOD, self._look())
-            if self._stopping.wait(min(pause, max(0, due - time.monotonic()))):
+            sleep = min(PERIOD if self._frugal else _NAMES_PERIOD, self._sample_activity())
+            if self._stopping.wait(min(sleep, max(0, due - time.monotonic()))):
                 break
         if self._connection is not None:
             self._poll()
         self._disconnect()
 
     def _is_standstill(self) -> bool:
-        """Then a poll costs the most, and tells the least that is new."""
-        waiters = self._last.blocked if self._stand_ins and self._last else ()
+        """Return whether many sessions are stuck on locks. Polls then cost the most."""
+        waiters = self.latest.blocked if self._fallbacks and self.latest else ()
         stuck = sum((waiter.seconds or 0) >= _STANDSTILL_SECONDS for waiter in waiters)
         return stuck >= _STANDSTILL_WAITERS
 
-    def _look(self) -> float:
-        """Takes a look at the sessions if one is due. Returns the seconds until the next."""
-        if not (self._stand_ins and self._connection) or self._failures:
-            return _PERIOD
-        looks = self._stand_ins.looks
-        if time.monotonic() >= looks.due:
-            with self._surviving():
-                looks.take(self._connection)
-        return max(0.0, looks.due - time.monotonic())
+    def _sample_activity(self) -> float:
+        """Sample pg_stat_activity if that is due. Return the seconds until the next sample."""
+        if not (self._fallbacks and (connection := self._connection)) or self._failures:
+            return PERIOD
+        activity = self._fallbacks.activity
+        if activity.limiter.is_due:
+            with self._reporting_errors():
+                activity.take(connection)
+        return activity.limiter.seconds_until_due
 
     def _is_stopping(self) -> bool:
-        """A smart shutdown would wait for our session. A pooler's is not ours to end."""
+        """Return whether the server is shutting down, which our own session would hold up.
+
+        A pooler's session is not ours to end, so the server is not asked in that case.
+        """
         if isinstance(self._server, Server):
             return self._server.is_stopping()
-        if not self.session or time.monotonic() - self._pinged_at < _PING_PERIOD:
+        if not (self.session and self._ping_limiter.acquire()):
             return False
-        self._pinged_at = time.monotonic()
         return is_shutting_down(self._server, self._conninfo)
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
-        """Report whatever fails. A connection that still works is kept, since a new one may hang
-        where this one only timed out, as behind a lock on a catalog."""
+    def _reporting_errors(self) -> Iterator[None]:
+        """Turn any error in the block into a note, and count it as a failure.
+
+        A connection that still works is kept, since a new one may hang where this one only timed
+        out, as it does behind a lock on a catalog.
+        """
         try:
             yield
         except Exception as error:
             if isinstance(error, WrongServerError):
                 self.wrong_server = error
             if isinstance(error, NoAnswerError):
-                self._rest_until = time.monotonic() + self._rest
-                self._rest = min(_LONGEST_REST, 2 * self._rest + _FIRST_REST)
+                self._paused_until = time.monotonic() + self._pause
+                self._pause = min(_MAX_PAUSE, 2 * self._pause + _FIRST_PAUSE)
             if not (self._connection and self._connection.survives(error)):
                 self._disconnect()
             if not isinstance(error, PgsondeError | psycopg.Error | OSError):
@@ -171,53 +189,56 @@ class Poller:
                     self._faulted = True
                     fault = f"a fault in pgsonde ({type(error).__name__})"
                     self._note("sql_lost", f"Polling met {fault}. {self._missing} meanwhile.")
-            elif not (self._failures or self._silent):
-                self._report(first_line(error), mendable=not isinstance(error, NoRoomError))
+            elif not (self._failures or self._is_hung):
+                self._report(first_line(error), fixable=not isinstance(error, LoginRejectedError))
             self._failures += 1
             self._backoff = 0 if never_reached_server(error) else self._backoff + 1
 
     def _poll(self) -> None:
-        with self._surviving():
+        with self._reporting_errors():
             if self._is_stopping():
-                raise NoRoomError("the server is shutting down")
+                raise LoginRejectedError("the server is shutting down")
             if isinstance(self._server, Server) and not self._server.is_unchanged():
                 self._disconnect()
                 return
             connection = self._connection or self._connect()
-            self._read_encodings(connection)
-            sample = self.sampler.take(connection, time.monotonic_ns())
+            connection.optional("encodings", lambda: self._read_encodings(connection), 0)
+            poll = self.reader.take(connection, time.monotonic_ns())
             try:
-                if self._stand_ins:
-                    sample = self._stand_ins.add(connection, sample)
-                sample = self._closer.add(connection, sample, self._last)
+                if self._fallbacks:
+                    poll = self._fallbacks.add(connection, poll)
+                poll = self._conditional.add(connection, poll, self.latest)
+                for view in self.views:
+                    connection.optional(view.table.name, partial(view.poll, connection))
             finally:
-                self._results.append(replace(sample, refused=tuple(sorted(connection.refused))))
+                self._publish(replace(poll, refused=tuple(sorted(connection.refused))))
             self._report_refusals(connection)
-            last, self._last = self._last, sample
-            self._idle = bool(
-                last and last.next_xid == sample.next_xid and not sample.active_sessions
-            )
-            if last and last.in_recovery and not sample.in_recovery:
-                self._note("promoted", "The standby was promoted during this window.")
-            for waiter in sample.blocked:
-                self.names.want(ObjectKey("relation", waiter.database or 0, waiter.relation or 0))
+            for waiter in poll.blocked:
+                self.names.request(
+                    ObjectKey("relation", waiter.database or 0, waiter.relation or 0)
+                )
             self._look_up_names(connection)
-            if self._failures or self._silent:
+            if self._failures or self._is_hung:
                 self._note("sql_restored", "The SQL connection works again.")
-            self._failures, self._rest, self._silent, self._faulted = 0, 0.0, False, False
+            self._failures, self._pause, self._is_hung, self._faulted = 0, 0.0, False, False
             self._backoff = 0
 
+    def _publish(self, poll: Poll) -> None:
+        self._results.append(poll)
+        previous, self.latest = self.latest, poll
+        self._idle = bool(
+            previous and previous.next_xid == poll.next_xid and not poll.active_sessions
+        )
+        if previous and previous.in_recovery and not poll.in_recovery:
+            self._note("promoted", "The standby was promoted during this window.")
+
     def _read_encodings(self, connection: Connection) -> None:
-        if time.monotonic() >= self._encodings_due:
-            self._encodings_due = time.monotonic() + _ENCODINGS_PERIOD
-            with connection.optional("encodings"):
-                rows, text = connection.read(DATABASES), connection.text
-                self.encodings.update((oid, text(name), text(kind)) for oid, name, kind in rows)
+        if self._encodings_limiter.acquire():
+            rows, text = connection.read(DATABASES), connection.text
+            self.encodings.update((oid, text(name), text(kind)) for oid, name, kind in rows)
 
     def _look_up_names(self, connection: Connection) -> None:
-        if connection.may_try("names"):
-            with connection.optional("names"):
-                self.names.look_up(connection)
+        connection.optional("names", lambda: self.names.look_up(connection))
 
     def _report_refusals(self, connection: Connection) -> None:
         for name, reason in connection.refusals.reasons.items():
@@ -240,14 +261,15 @@ class Poller:
             self._note("sql_logged", connection.logging_note)
         return connection
 
-    def _report(self, reason: str, mendable: bool = False) -> None:
+    def _report(self, reason: str, fixable: bool = False) -> None:
+        """Add the note that SQL is unavailable. `fixable` means that -d could help."""
         if self._tried.is_set():
             self._note("sql_lost", f"SQL stopped answering ({reason}). {self._missing} meanwhile.")
-        elif self._stand_ins:
+        elif self._fallbacks:
             self._note("no_sql", f"The first poll failed: {reason}.")
         else:
-            cure = "; give one with -d" if mendable else " until there is one"
-            self._note("no_sql", f"No SQL connection ({reason}). {MISSING_WITHOUT_SQL}{cure}.")
+            remedy = "; give one with -d" if fixable else " until there is one"
+            self._note("no_sql", f"No SQL connection ({reason}). {MISSING_WITHOUT_SQL}{remedy}.")
 
     def _disconnect(self) -> None:
         if self._connection is not None:

@@ -1,4 +1,4 @@
-"""The files that the server's code comes from: their rules for the unwinder, and their names."""
+"""Tracks the files that the server's code is mapped from, with their unwind rules and symbols."""
 
 import ctypes
 import os
@@ -39,7 +39,7 @@ class _Code:
 
 
 def unwind_rules(section: bytes, section_offset: int, address: int, capacity: int) -> int:
-    """Writes the rules of an .eh_frame section at that address. Returns their count, or 0."""
+    """Write an .eh_frame section's unwind rules at `address`. Return their count, or 0."""
     library = bindings.load(str(Path(__file__).with_name("native") / "libehframe.so"))
     return int(library.eh_frame_rules(section, len(section), section_offset, address, capacity))
 
@@ -52,7 +52,7 @@ def _mappings(proc: Path) -> list[_Mapping]:
 
 
 def _is_same_inode(first: int, second: int) -> bool:
-    """An overlay file system may add high bits to the number."""
+    """Compare inode numbers without their high bits, which an overlay file system may add."""
     return (first - second) % 2**32 == 0
 
 
@@ -66,7 +66,7 @@ class CodeTable:
         debug_folders: Sequence[Path],
         note: Callable[[str, str], None],
     ) -> None:
-        """The addresses are those of the kernel's table and rules. Fills in the postmaster's."""
+        """Add the postmaster's files. `addresses` are those of the kernel's table and rules."""
         self._server, self._note = server, note
         self._table, self._rules = bindings.CodeTable.from_address(addresses[0]), addresses[1]
         self._rules_used = 0
@@ -76,11 +76,9 @@ class CodeTable:
         self._binary = os.readlink(server.proc / "exe").removesuffix(" (deleted)")
         for entry, mapping in zip(self._table.files, _mappings(server.proc), strict=False):
             entry.mapping.start, entry.mapping.end = mapping.start, mapping.end
-            entry.mapping.base, entry.mapping.file = (
-                mapping.start - mapping.offset,
-                len(self._files) + 1,
-            )
-            self._add(entry, Path(mapping.path).name, self._sources(server.proc, mapping))
+            entry.mapping.base = mapping.start - mapping.offset
+            entry.mapping.file = len(self._files) + 1
+            self._add(entry, Path(mapping.path).name, self._locations(server.proc, mapping))
             if mapping.path == self._binary:
                 self._note_if_stripped(self._files[-1].symbols)
         self._table.inherited = self._table.count = len(self._files)
@@ -92,8 +90,8 @@ class CodeTable:
                 "needs CAP_CHECKPOINT_RESTORE.",
             )
 
-    def _sources(self, proc: Path, mapping: _Mapping) -> Iterator[tuple[Path, int]]:
-        """Where the mapped file may be read, also if it has been replaced; and from what offset."""
+    def _locations(self, proc: Path, mapping: _Mapping) -> Iterator[tuple[Path, int]]:
+        """Yield each path and offset at which a mapped file may be read, even if replaced."""
         if mapping.path == "[vdso]":
             yield proc / "mem", mapping.start
             return
@@ -106,8 +104,8 @@ class CodeTable:
             if _is_same_inode(place.stat().st_ino, mapping.inode):
                 yield place, 0
 
-    def _add(self, entry: CodeFile, name: str, sources: Iterator[tuple[Path, int]]) -> None:
-        for path, start in sources:
+    def _add(self, entry: CodeFile, name: str, locations: Iterator[tuple[Path, int]]) -> None:
+        for path, start in locations:
             with suppress(*UNREADABLE), regular_file(path) as descriptor:
                 elf = Elf(descriptor, start)
                 shift = elf.address_less_offset(entry.mapping.start - entry.mapping.base)
@@ -119,11 +117,9 @@ class CodeTable:
 
     def _add_rules(self, entry: CodeFile, elf: Elf, shift: int) -> None:
         if not machine().keeps_frame_pointers and (section := elf.section(".eh_frame")):
-            first, room = (
-                self._rules + ctypes.sizeof(bindings.Rule) * self._rules_used,
-                MAX_RULES - self._rules_used,
-            )
-            count = unwind_rules(elf.contents(section), section.address - shift, first, room)
+            first = self._rules + ctypes.sizeof(bindings.Rule) * self._rules_used
+            free = MAX_RULES - self._rules_used
+            count = unwind_rules(elf.contents(section), section.address - shift, first, free)
             entry.first_rule = self._rules_used
             entry.rule_count = count
             self._rules_used += count
@@ -139,21 +135,21 @@ class CodeTable:
             )
 
     def add_new_files(self) -> None:
-        """Those that processes loaded themselves, and the unwinder has met since the last call."""
+        """Add the libraries that backends loaded and the unwinder met since the last call."""
         for entry in self._table.files[len(self._files) : self._table.count]:
             if not entry.pid:  # it is still being written
                 break
-            self._add(entry, os.fsdecode(entry.name), self._library_sources(entry))
+            self._add(entry, os.fsdecode(entry.name), self._library_locations(entry))
 
-    def _library_sources(self, entry: CodeFile) -> Iterator[tuple[Path, int]]:
-        """In the process that met it or, since that may have gone, where servers keep modules."""
+    def _library_locations(self, entry: CodeFile) -> Iterator[tuple[Path, int]]:
+        """Yield where a library may be read: through its process, or in a module directory."""
         places: list[Path] = []
         for pid, _ in self._server.children(entry.pid):
             with suppress(OSError):
                 proc = Path(f"/proc/{pid}")
                 for mapping in _mappings(proc):
                     if mapping.start <= entry.mapping.start < mapping.end:
-                        places += (place for place, _ in self._sources(proc, mapping))
+                        places += (place for place, _ in self._locations(proc, mapping))
         home = self._root / Path(self._binary).parent.parent.relative_to("/")
         for folder in ("lib", "lib/postgresql", "lib64", "lib64/pgsql"):
             places.append(home / folder / os.fsdecode(entry.name))
@@ -164,7 +160,7 @@ class CodeTable:
                     yield place, 0
 
     def name(self, frame: int) -> str:
-        """The function that a frame lies in, or a bracketed word for one that is not known."""
+        """Return the name of the function that a frame lies in, or "[unknown ...]"."""
         number, offset = divmod(frame, 2**32)
         if not 0 < number <= len(self._files):
             return "[unknown]"

@@ -36,7 +36,7 @@ _BY_CALL = {SpillIo.WRITING.value: "spilling", SpillIo.READING.value: "restoring
 
 @dataclass(frozen=True)
 class Stack:
-    """One sample of a decoder. Its frames are addresses, the innermost first."""
+    """One sample of a decoder's stack. Its frames are addresses, with the innermost first."""
 
     pid: int
     slot: int
@@ -47,7 +47,7 @@ class Stack:
 
 
 class Phases:
-    """Knows where this server has the functions that tell one phase of decoding from another."""
+    """Classifies decoders' stacks into phases, by the addresses of a few exported functions."""
 
     def __init__(self, server: Server, image: Image, wait_events: Mapping[int, str]) -> None:
         names = {*_LOOP, *_INVALIDATING, *_SNAPSHOTS, *_SORTING, *_HEAP, *_QUEUEING, *_SENDING}

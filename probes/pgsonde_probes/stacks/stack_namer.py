@@ -16,12 +16,12 @@ __all__ = ["Frames", "StackNamer"]
 _LOST = ("unknown process", "[lost]")
 _TOO_MANY = "[too many distinct stacks]"
 # The kernel sends a stack that is in use at least every 32 intervals.
-_INTERVALS_A_GENERATION = 40
+_INTERVALS_PER_GENERATION = 40
 
 
 @dataclass(frozen=True)
 class Frames:
-    """A stack for a flame graph, the innermost first."""
+    """One stack for a flame graph, as addresses with the innermost first."""
 
     id: int
     backend_type: int
@@ -31,7 +31,7 @@ class Frames:
 
 
 class StackNamer:
-    """Numbers each frame once, and remembers which frame a kernel's stack ID ends in."""
+    """Numbers each frame once, and remembers the innermost frame of each kernel stack ID."""
 
     def __init__(
         self, code: CodeTable, backend_types: Mapping[int, str], with_kernel: bool
@@ -49,7 +49,7 @@ class StackNamer:
 
     @property
     def kernel_note(self) -> str | None:
-        """A note for the user, if the kernel's frames are taken but can't be named."""
+        """A note for the user if kernel frames are sampled but can't be named."""
         if not (self._kernel and self._kernel.hidden):
             return None
         return (
@@ -65,11 +65,14 @@ class StackNamer:
         if not stack.complete:
             yield INCOMPLETE
         yield from map(self._name, reversed(stack.user))
-        for depth in reversed(range(len(stack.kernel))):  # a caller's is that of its return
+        for depth in reversed(range(len(stack.kernel))):  # a caller's address is a return address
             yield self._kernel_name(stack.kernel[depth] - bool(depth))
 
     def _number(self, names: Iterable[str]) -> int:
-        """That of the innermost frame. Near the limit, a new branch ends where it would begin."""
+        """Return the innermost frame's number, adding new frames to the tree.
+
+        Once the tree is near its limit, a new branch is replaced by one placeholder frame.
+        """
         number, tree = 0, self._tree
         for name in names:
             if known := tree.get((number, name)):
@@ -90,7 +93,7 @@ class StackNamer:
     ) -> tuple[dict[int, Frame], Tables]:
         """Return one interval's new frames, and its tables of stacks."""
         self._intervals += 1
-        if self._intervals % _INTERVALS_A_GENERATION == 0:
+        if self._intervals % _INTERVALS_PER_GENERATION == 0:
             self._older, self._recent = self._recent, {}
         self._code.add_new_files()
         for stack in announced:

@@ -1,4 +1,4 @@
-"""Function names, for a file's code and for the kernel's."""
+"""Finds the function name for an address, in an ELF file or in the kernel."""
 
 import re
 from bisect import bisect_right
@@ -24,14 +24,14 @@ _PACKAGES = {
 
 
 def debug_package(binary: str) -> str | None:
-    """The package with the symbols of a server that is installed there."""
+    """Return the package that has the debug symbols of a server binary, judging by its path."""
     found = ((re.match(place, binary), package) for place, package in _PACKAGES.items())
     return next((match.expand(package) for match, package in found if match), None)
 
 
 @contextmanager
 def regular_file(path: Path) -> Iterator[int]:
-    """Opening anything else that the server's owner has put there could hang."""
+    """Open a file only if it is a regular one, since opening anything else could hang."""
     if not path.is_file():
         raise FileNotFoundError(path)
     with path.open("rb") as file:
@@ -39,12 +39,12 @@ def regular_file(path: Path) -> Iterator[int]:
 
 
 def source_name(symbol: bytes) -> str:
-    """Without what the compiler adds to a copy or a part, such as .isra.0 or .cold."""
+    """Return a symbol without the suffix of a compiler's copy or part, such as .isra.0 or .cold."""
     return re.split(rb"(?<=.)[.@]", symbol)[0].decode(errors="backslashreplace")
 
 
 class FileSymbols:
-    """A name covers its function's size and no more, so a gap is never taken for its neighbour."""
+    """One ELF file's functions. An address in a gap between two functions gets no name."""
 
     def __init__(self, elf: Elf, debug_folders: Iterable[Path]) -> None:
         self.build_id = elf.build_id
@@ -58,7 +58,7 @@ class FileSymbols:
 
     @cached_property
     def _functions(self) -> list[tuple[int, int, int]]:
-        """Most libraries never turn up in a stack."""
+        """The functions by address. They are sorted lazily, since most files are in no stack."""
         return sorted(
             (address, size, name)
             for name, kind, address, size in self._symbols.unpack()

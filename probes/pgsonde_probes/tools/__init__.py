@@ -1,4 +1,4 @@
-"""The stand-alone scripts here: what each says of itself, and the command that runs it."""
+"""Lists the stand-alone bpftrace and BCC scripts here, and builds the command that runs one."""
 
 import os
 import re
@@ -43,12 +43,12 @@ class Tool:
         return self.text.split("\n")[1].lstrip("/# ")
 
     def heading(self, name: str) -> str:
-        """Its Usage, Needs or Cost."""
+        """Return the text under a heading of the script's comment: Usage, Needs or Cost."""
         (lines,) = re.findall(rf"(?m)^(?://|#) {name}:(.*\n(?:(?://|#) {{8}}.*\n)*)", self.text)
         return " ".join(re.sub(r"(?m)^(//|#)", "", lines).split())
 
     def command(self, server: Server, seconds: int) -> list[str]:
-        """It runs until interrupted if `seconds` is 0."""
+        """Return the command that runs the script for `seconds`, or until interrupted if 0."""
         if os.stat("/proc/self/ns/pid").st_ino != _HOST_PID_NAMESPACE:
             raise PgsondeError(
                 f"{self.name} takes the host's PIDs, which this container can't see; "
@@ -88,6 +88,6 @@ class Tool:
 
 
 def all_tools() -> dict[str, Tool]:
-    """By name."""
+    """Return the scripts by name."""
     paths = (*sorted(_FOLDER.glob("*.bt")), *sorted(_FOLDER.glob("[!_]*.py")))
     return {path.stem: Tool(path) for path in paths}

@@ -10,7 +10,7 @@ import pytest
 
 from hatch_build import PROBES, RECORDING, commands
 from pgsonde_probes.bpf import bindings, fingerprint
-from pgsonde_probes.capture.sources import Timer, Tracepoints, UsdtProbes, of_kind
+from pgsonde_probes.capture.programs import Timer, Tracepoints, UsdtProbes, of_kind
 from pgsonde_probes.recording.model import COLUMNS, ROW_FIELDS, ROW_KEY, ROW_VALUE
 from scripts import bindings as generator
 from tests.helpers.support import ROOT

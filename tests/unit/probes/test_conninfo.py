@@ -3,7 +3,7 @@
 import pytest
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.sql.client.connect import parse_conninfo
+from pgsonde_probes.sql.client.conninfo import parse_conninfo
 from tests.helpers.support import refusal
 
 

@@ -1,7 +1,7 @@
 """A long text comes from the kernel in pieces."""
 
 from pgsonde_probes.bpf.bindings import QUERY_BYTES, ContextMessage, MessageKind
-from pgsonde_probes.capture.messages import decode_messages
+from pgsonde_probes.capture.tracing.messages import decode_messages
 from pgsonde_probes.sql.client.encodings import DatabaseEncodings
 
 

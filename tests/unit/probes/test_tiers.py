@@ -2,8 +2,8 @@
 
 import pytest
 
-from pgsonde_probes.capture.tiers import WINDOW_SECONDS, Budget
-from pgsonde_probes.capture.trouble import Trouble
+from pgsonde_probes.capture.tracing.tiers import WINDOW_SECONDS, Budget
+from pgsonde_probes.capture.tracing.trouble import TroubleDetector
 from pgsonde_probes.recording.model import Blocked, Slot, SlruStat
 from tests.helpers.by_hand import Scene, samples
 from tests.helpers.kernel_rows import Kind
@@ -41,7 +41,7 @@ def blocked(sessions, seconds):
     ],
 )
 def test_what_is_trouble(scene, reason):
-    trouble = Trouble()
+    trouble = TroubleDetector()
     assert [trouble.find(scene.header(), tick) for tick in scene.ticks()][-1] == reason
 
 

@@ -1,31 +1,53 @@
-"""Every source of events. Each module here has a list `SOURCES`, for a .bpf.h of its name."""
+"""The sources of a collector's data, and the list of them for each mode."""
 
-import importlib
-from typing import TypeVar
+from ...server import Server
+from ...server.remote import Peer, Remote
+from ...sql.poll.fallbacks import SqlFallbacks
+from .activity import ActivitySource
+from .base import Capture, Source, TickBuilder
+from .fallbacks import FallbackSource
+from .poll import PollSource
 
-from ._kinds import Setup, Source, Timer, Tracepoints, UsdtProbes
-
-__all__ = ["SOURCES", "Setup", "Source", "Timer", "Tracepoints", "UsdtProbes", "of_kind"]
-
-_MODULES = (
-    "slru",
-    "data_cache",
-    "waits",
-    "samples",
-    "stacks",
-    "holds",
-    "causes",
-    "lookups",
-    "decoding",
-    "visibility",
-)
-SOURCES: list[Source] = [
-    source for name in _MODULES for source in importlib.import_module(f".{name}", __name__).SOURCES
-]
-
-_Kind = TypeVar("_Kind", bound=Source)
+__all__ = ["Capture", "Source", "TickBuilder", "open_sources"]
 
 
-def of_kind(kind: type[_Kind], setup: Setup | None = None) -> list[_Kind]:
-    """The sources of that kind; with a setup, only those that it calls for."""
-    return [s for s in SOURCES if isinstance(s, kind) and (setup is None or s.wanted(setup))]
+def open_sources(server: Peer, capture: Capture) -> list[Source]:
+    """Prepare the sources for a server, and return them in the order in which they fill a tick.
+
+    The poll comes last, since it looks up the names of the objects that the others mention.
+    """
+    if isinstance(server, Remote):
+        return _sql_sources(server, capture)
+    return _host_sources(server, capture)
+
+
+def _sql_sources(server: Remote, capture: Capture) -> list[Source]:
+    fallbacks = SqlFallbacks(capture.probes.keep_literals)
+    poll = PollSource(server, capture, fallbacks)
+    return [
+        ActivitySource(poll.poller, fallbacks.activity),
+        FallbackSource(server, capture, poll.poller, fallbacks),
+        poll,
+    ]
+
+
+def _host_sources(server: Server, capture: Capture) -> list[Source]:
+    # SQL mode, which also runs without Linux or libbpf, has no use for these modules.
+    from .messages import MessageSource
+    from .proc import MemorySource, SleepSource
+    from .shared_memory import SharedMemorySource
+    from .stacks import StackSource
+    from .tracing import TracingSource
+
+    poll = PollSource(server, capture)
+    tracing = TracingSource(server, capture, poll.poller.session)
+    messages = MessageSource(capture, tracing, poll.poller.encodings)
+    return [
+        tracing,
+        SharedMemorySource(server, capture, tracing, poll.poller),
+        messages,
+        *([StackSource(server, capture, tracing, messages)] if capture.probes.stacks else []),
+        MemorySource(server),
+        SleepSource(server),
+        poll,
+    ]

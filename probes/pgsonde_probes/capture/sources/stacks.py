@@ -1,12 +1,48 @@
-"""Samples of stacks, for CPU flame graphs. The other kinds come with a wait or a read."""
+"""The source for the call stacks of flame graphs."""
 
-from ...recording.model import StackKind
-from ._kinds import Timer
+import math
+from dataclasses import replace
 
-SOURCES = [
-    Timer(
-        wanted=lambda setup: StackKind.CPU in setup.probes.stacks,
-        program="pgsonde_profile",
-        period_ns=lambda probes: 10**9 // probes.samples_a_second,
-    )
-]
+from ...recording.model import STACKS, Header, StackKind
+from ...server import Server
+from ...stacks.code_table import CodeTable
+from ...stacks.stack_namer import StackNamer
+from .base import Capture, Source, TickBuilder
+from .messages import MessageSource
+from .tracing import TracingSource
+
+__all__ = ["StackSource"]
+
+
+class StackSource(Source):
+    """Gives the kernel's unwinder its rules, and names the frames of the stacks that it takes."""
+
+    tables = tuple(STACKS.values())
+
+    def __init__(
+        self, server: Server, capture: Capture, tracing: TracingSource, messages: MessageSource
+    ) -> None:
+        self._tracing, self._messages, self._kinds = tracing, messages, capture.probes.stacks
+        addresses = tracing.tracer.unwinder_addresses
+        self._code = CodeTable(server, addresses, capture.probes.debug_folders, capture.note)
+        with_kernel = StackKind.CPU in self._kinds
+        self._namer = StackNamer(self._code, tracing.layout.backend_types, with_kernel)
+        if text := self._namer.kernel_note:
+            capture.note("no_kernel_names", text)
+
+    def start(self, header: Header) -> Header:
+        features = (
+            kind.feature
+            for kind in sorted(self._kinds)
+            if kind is not StackKind.OFFCPU or self._tracing.layout.wait_event_pointer
+        )
+        return replace(header, features=(*header.features, *features))
+
+    def work(self, is_due: bool) -> float:
+        self._code.add_new_files()
+        return math.inf
+
+    def fill(self, tick: TickBuilder) -> None:
+        batch, announced = self._tracing.batch, self._messages.latest.frames
+        tick.frames, tables = self._namer.take(announced, batch.stack_keys, batch.stack_sums)
+        tick.tables |= tables

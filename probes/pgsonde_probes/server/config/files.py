@@ -16,7 +16,7 @@ from ..process import Server
 
 __all__ = ["ConfigFiles", "Syntax"]
 
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 _DIRECTIVE = r"(?im)^[ \t]*include(_dir|_if_exists)?"
 _SETTINGS_INCLUDE = re.compile(
     _DIRECTIVE + r"(?:[ \t]*=[ \t]*|[ \t]+|(?='))('(?:[^'\\\n]|\\.|'')*'|[^\s#]+)"
@@ -26,7 +26,7 @@ _NAME_LIST = re.compile(r'(?:^|[\s,])@("[^"\n]*"|[^\s,]+)')
 
 
 class Syntax(Enum):
-    """How a file names other files."""
+    """The syntax by which a configuration file includes other files."""
 
     SETTINGS = auto()
     """postgresql.conf, and the files that it includes."""
@@ -51,7 +51,7 @@ def _includes(text: str, syntax: Syntax) -> Iterator[tuple[str, bool]]:
 
 
 class ConfigFiles:
-    """The files as they are now. Paths are those that the server uses."""
+    """A snapshot of the configuration files, by the paths that the server uses for them."""
 
     def __init__(self, server: Server, roots: Iterable[tuple[str, Syntax]]) -> None:
         self._server = server
@@ -94,7 +94,7 @@ class ConfigFiles:
                     self._read(f"{directory}/{name}", syntax)
 
     def changed_since(self, time_ns: int) -> dict[str, str]:
-        """Return each path that may have changed, with what happened to it as a predicate."""
+        """Return each path that may have changed, with a phrase such as "has been edited"."""
         changes = {}
         for path in sorted(self.contents.keys() | self._directories):
             with suppress(PermissionError):  # it is listed as unreadable
@@ -103,11 +103,11 @@ class ConfigFiles:
         return changes
 
     def _change(self, path: str, time_ns: int) -> str | None:
-        """Follow the path as the server's kernel would, and look at each step of the way."""
+        """Resolve the path as the kernel would for the server, and check each step's ctime."""
         root, found, left, links = f"{self._server.proc}/root", "", path.split("/"), 0
         # The server works in its data directory, so nobody has put another in its place.
         fixed = self._server.path(self._server.data_directory) + "/"
-        while left and links < _MOST_LINKS:
+        while left and links < _MAX_LINKS:
             if (name := left.pop(0)) in ("", ".", ".."):
                 found = found.rpartition("/")[0] if name == ".." else found
                 continue

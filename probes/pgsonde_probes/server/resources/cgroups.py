@@ -14,10 +14,10 @@ class Cgroups(NamedTuple):
     """A process's cgroup and its ancestors, for one controller."""
 
     folders: tuple[Path, ...] = ()
-    """Those that are visible from here, starting with the process's own."""
+    """The directories of the cgroups that are visible here, starting with the process's own."""
     version: int = 2
     complete: bool = True
-    """False if any of them is hidden, so that a limit may exist that can't be read."""
+    """False if a cgroup is hidden, so that a limit may exist that can't be read."""
 
 
 def find_cgroups(proc: Path, controller: str) -> Cgroups:

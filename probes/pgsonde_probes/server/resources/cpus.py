@@ -1,4 +1,4 @@
-"""How much CPU time the server may use, by its affinity mask and its cgroups' quotas."""
+"""Finds how much CPU time the server may use, by its affinity mask and its cgroups' quotas."""
 
 import math
 import os
@@ -16,7 +16,7 @@ class CpuLimit(NamedTuple):
     """The server's CPU limits."""
 
     affinity: int
-    """The number of CPUs that it may run on, which allows for a cpuset."""
+    """The number of CPUs that the server may run on, which allows for a cpuset."""
     quota: float | None
     """The tightest visible quota, in CPUs, if that is less than `affinity`."""
     seen: bool
@@ -29,7 +29,7 @@ class CpuLimit(NamedTuple):
 
     @property
     def whole_cpus(self) -> int:
-        """The limit rounded up, or 0 if it is unknown."""
+        """The server's CPU limit rounded up, or 0 if it is unknown."""
         return math.ceil(self.cpus) if self.seen else 0
 
 

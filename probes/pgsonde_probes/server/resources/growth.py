@@ -1,4 +1,4 @@
-"""Which of the server's processes keep taking more memory. It reads only counters in /proc."""
+"""Finds the server's processes whose memory keeps growing. It reads only counters in /proc."""
 
 import math
 import mmap
@@ -13,15 +13,17 @@ from ...recording.model import Growth
 from ..process import Server
 from .headroom import MemoryLimits
 
-__all__ = ["MemoryWatch"]
+__all__ = ["GrowthMonitor"]
 
 _MB = 1 << 20
-_LEAST_BYTES, _MOVED_BYTES = 16 * _MB, 8 * _MB
-_PERIOD_SECONDS, _LONGEST_PERIOD = 2.0, 60.0
+_MIN_GROWTH_BYTES, _MOVED_BYTES = 16 * _MB, 8 * _MB
+_MAX_PERIOD = 60.0
 _LISTED = 3
 
 
 class _Streak(NamedTuple):
+    """A period in which one process's private memory has only grown."""
+
     since: float
     first_bytes: int
     grew_at: float
@@ -30,28 +32,32 @@ class _Streak(NamedTuple):
 
 
 def _anonymous_bytes() -> int:
-    """Of the whole host."""
+    """Return the anonymous memory in use on the whole host."""
     return int(Path("/proc/meminfo").read_bytes().partition(b"AnonPages:")[2].split()[0]) << 10
 
 
-class MemoryWatch:
-    """Looks once a minute, and more often while the host's use of memory moves."""
+class GrowthMonitor:
+    """Scans the processes once per minute, and more often while the host's memory use changes."""
 
-    def __init__(self, server: Server, limits: MemoryLimits) -> None:
-        self._server, self._limits, self._pace = server, limits, RateLimiter()
+    def __init__(self, server: Server, limits: MemoryLimits, limiter: RateLimiter) -> None:
+        self._server, self._limits, self._limiter = (
+            server,
+            limits,
+            limiter,
+        )
         self._streaks: dict[int, _Streak] = {}
-        self._looked_at, self._anonymous = -math.inf, 0
+        self._scanned_at, self._anonymous = -math.inf, 0
         self._last: tuple[Growth, ...] = ()
 
     def growths(self) -> tuple[Growth, ...]:
-        """As of the last look."""
-        if self._pace.is_due:
+        """Return the processes that had grown the most at the latest scan."""
+        if self._limiter.is_due:
             now, anonymous = time.monotonic(), _anonymous_bytes()
             moved = abs(anonymous - self._anonymous) >= _MOVED_BYTES
-            if moved or now - self._looked_at >= _LONGEST_PERIOD:
-                self._looked_at, self._anonymous = now, anonymous
-                with self._pace.turn(_PERIOD_SECONDS, share=0.002):
-                    self._look(now)
+            if moved or now - self._scanned_at >= _MAX_PERIOD:
+                self._scanned_at, self._anonymous = now, anonymous
+                with self._limiter.timed():
+                    self._scan(now)
         return self._last
 
     def _sizes(self) -> Iterator[tuple[int, int]]:
@@ -60,13 +66,13 @@ class MemoryWatch:
                 _, resident, shared, *_ = map(int, Path(f"/proc/{pid}/statm").read_bytes().split())
                 yield own_pid, (resident - shared) * mmap.PAGESIZE
 
-    def _look(self, now: float) -> None:
+    def _scan(self, now: float) -> None:
         before, self._streaks = self._streaks, {}
         for pid, size in self._sizes():
             streak = before.get(pid)
             if streak and size > streak.last_bytes:
                 streak = streak._replace(grew_at=now, last_bytes=size, rises=streak.rises + 1)
-            # It has shrunk, or has rested for half as long as it grew.
+            # A streak ends when the process shrinks, or stays level for half as long as it grew.
             elif (
                 not streak
                 or size < streak.last_bytes
@@ -77,10 +83,10 @@ class MemoryWatch:
         grown = sorted(
             (s.last_bytes - s.first_bytes, pid, s)
             for pid, s in self._streaks.items()
-            if s.last_bytes - s.first_bytes >= _LEAST_BYTES
+            if s.last_bytes - s.first_bytes >= _MIN_GROWTH_BYTES
         )[: -_LISTED - 1 : -1]
-        room, _, at_limit = self._limits.nearest()
+        headroom, _, at_limit = self._limits.nearest()
         self._last = tuple(
-            Growth(pid, s.last_bytes, more, round(now - s.since, 1), room, s.rises, at_limit)
+            Growth(pid, s.last_bytes, more, round(now - s.since, 1), headroom, s.rises, at_limit)
             for more, pid, s in grown
         )

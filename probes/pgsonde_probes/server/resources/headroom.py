@@ -1,4 +1,4 @@
-"""How much more memory the server could take, under the limits of its host, cgroups and process."""
+"""Finds the server's memory headroom under the limits of its host, cgroups and processes."""
 
 import mmap
 import os
@@ -34,10 +34,10 @@ _NEVER_OVERCOMMIT = "2"
 
 
 class Headroom(NamedTuple):
-    """What is left under one limit."""
+    """The memory that is left under one limit."""
 
     available_bytes: int
-    """Including the page cache, which the kernel would reclaim."""
+    """The free memory plus the page cache, which the kernel would reclaim."""
     free_bytes: int
     at_limit: AtLimit
 
@@ -61,7 +61,7 @@ def _cgroup_headrooms(cgroups: Cgroups) -> Iterator[Headroom]:
 
 
 def _commit_bytes() -> int | None:
-    """Return what the kernel would still promise, or None if it overcommits."""
+    """Return how much more memory the kernel would commit, or None if it overcommits."""
     if Path("/proc/sys/vm/overcommit_memory").read_text().strip() != _NEVER_OVERCOMMIT:
         return None
     kb = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
@@ -80,14 +80,14 @@ class MemoryLimits:
     """Reads one server's limits afresh at each call, since they can change while it runs."""
 
     def __init__(self, server: Server) -> None:
-        self._server, self._pace = server, RateLimiter()
+        self._server, self._limiter = server, RateLimiter()
         self._largest = {"address space": 0, "data size": 0}
         self._huge_pages = False
         with suppress(OSError):
             self._huge_pages = b"/anon_hugepage" in (server.proc / "maps").read_bytes()
 
-    def room(self) -> MemoryHeadroom:
-        """Return what is left under the tightest limit of each kind."""
+    def headroom(self) -> MemoryHeadroom:
+        """Return the memory that is left under the tightest limit of each kind."""
         cgroups = find_cgroups(self._server.proc, "memory")
         headrooms, per_process = self._headrooms(cgroups), self._process_headrooms()
         return MemoryHeadroom(
@@ -104,8 +104,8 @@ class MemoryLimits:
     def nearest(self) -> Headroom:
         """Return the limit that the largest process would meet first if it kept growing."""
         headrooms = self._headrooms(find_cgroups(self._server.proc, "memory"))
-        refusals = (_commit_bytes(), *self._process_headrooms().values())
-        headrooms += [Headroom(left, left, "error") for left in refusals if left is not None]
+        failing = (_commit_bytes(), *self._process_headrooms().values())
+        headrooms += [Headroom(left, left, "error") for left in failing if left is not None]
         first = min(headrooms)
         return first._replace(available_bytes=_rounded(first.available_bytes))
 
@@ -122,8 +122,8 @@ class MemoryLimits:
         limits = {}
         with suppress(OSError):
             limits = dict(_RLIMIT.findall((self._server.proc / "limits").read_text()))
-        if limits and self._pace.is_due:
-            with self._pace.turn():
+        if limits and self._limiter.is_due:
+            with self._limiter.timed():
                 self._measure_processes()
         return {name: _rounded(int(most) - self._largest[name]) for name, most in limits.items()}
 

@@ -1,8 +1,6 @@
-"""Who holds the connections, from the processes' own memory: a full server lets no SQL in."""
+"""Reads who holds the connections from the backends' memory, since a full server admits no SQL."""
 
-import ipaddress
 import socket
-import struct
 from collections import defaultdict
 from contextlib import suppress
 
@@ -13,37 +11,41 @@ from ..memory import UNREADABLE, Memory
 from ..offsets import offsets
 from ..process import Server
 
-__all__ = ["ConnectionSlots"]
+__all__ = ["ConnectionSlots", "socket_address"]
 
 _STATES = (
     *("idle", "active", "idle in transaction", "fastpath function call"),
     "idle in transaction (aborted)",
 )
-_PERIOD_SECONDS = 2.0
-_MOST_CROWDS, _MOST_PIDS = 10, 10
+_MAX_GROUPS, _MAX_PIDS = 10, 10
 
 
-def _address(sockaddr: bytes) -> str | None:
-    (family,) = struct.unpack_from("<H", sockaddr)
-    packed = {socket.AF_INET: sockaddr[4:8], socket.AF_INET6: sockaddr[8:24]}.get(family)
-    return str(ipaddress.ip_address(packed)) if packed else None
+def socket_address(sockaddr: bytes) -> str | None:
+    """Return the IP address in a struct sockaddr, or None for a Unix socket."""
+    family = int.from_bytes(sockaddr[:2], "little")
+    place = {socket.AF_INET.value: slice(4, 8), socket.AF_INET6.value: slice(8, 24)}.get(family)
+    return socket.inet_ntop(family, sockaddr[place]) if place else None
 
 
 class ConnectionSlots:
-    """Keeps its last answer until another look is due."""
+    """Counts the server's client backends, at a limited rate."""
 
-    def __init__(self, server: Server, layout: Layout) -> None:
-        self._server, self._layout, self._pace = server, layout, RateLimiter()
+    def __init__(self, server: Server, layout: Layout, limiter: RateLimiter) -> None:
+        self._server, self._layout, self._limiter = (
+            server,
+            layout,
+            limiter,
+        )
         self._last: Connections | None = None
 
     def if_full(self) -> Connections | None:
-        """None unless only the reserved connections are left, if any are."""
-        if self._layout.entry_pointer and self._layout.connection_limit and self._pace.is_due:
-            with self._pace.turn(_PERIOD_SECONDS, share=0.005):
-                self._last = self._look()
+        """Return the connections at the latest scan, or None if unreserved slots were free."""
+        if self._layout.entry_pointer and self._layout.connection_limit and self._limiter.is_due:
+            with self._limiter.timed():
+                self._last = self._scan()
         return self._last
 
-    def _look(self) -> Connections | None:
+    def _scan(self) -> Connections | None:
         limit, children = self._layout.connection_limit, list(self._server.children())
         groups: defaultdict[tuple[str, str | None, str | None], list[int]] = defaultdict(list)
         for pid, own_pid in children if len(children) >= limit else ():
@@ -52,24 +54,23 @@ class ConnectionSlots:
                     groups[client].append(own_pid)
         if (used := sum(map(len, groups.values()))) < limit:
             return None
-        largest = sorted(groups.items(), key=lambda item: -len(item[1]))[:_MOST_CROWDS]
-        crowds = (
+        largest = sorted(groups.items(), key=lambda item: -len(item[1]))[:_MAX_GROUPS]
+        listed = (
             ConnectionGroup(
-                application, address, None, None, state, len(pids), tuple(pids[:_MOST_PIDS])
+                application, address, None, None, state, len(pids), tuple(pids[:_MAX_PIDS])
             )
             for (application, address, state), pids in largest
         )
-        return Connections(used, limit, tuple(crowds))
+        return Connections(used, limit, tuple(listed))
 
     def _client(self, memory: Memory) -> tuple[str, str | None, str | None] | None:
-        known, entry = (
-            offsets(self._server.major_version),
-            memory.pointer(self._layout.entry_pointer),
-        )
+        """Return a backend's application, address and state, or None if it is not a client's."""
+        known = offsets(self._server.major_version)
+        entry = memory.pointer(self._layout.entry_pointer)
         fields = "st_backendType", "st_state", "st_appname"
         kind, state, application = known.read(memory, entry, "PgBackendStatus", *fields)
         if self._layout.backend_types.get(kind) != "client backend":
             return None
-        address = _address(memory.read(24, entry + known.of("PgBackendStatus.st_clientaddr")))
+        address = socket_address(memory.read(24, entry + known.of("PgBackendStatus.st_clientaddr")))
         names = dict(enumerate(_STATES, known.constants["STATE_IDLE"]))
         return memory.text(application), address, names.get(state)

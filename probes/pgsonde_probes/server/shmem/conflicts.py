@@ -1,4 +1,4 @@
-"""What serializable transactions hold in shared memory. SQL shows none of it."""
+"""Reads the pool of serializable transactions' conflicts, which SQL does not show."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,17 @@ __all__ = ["ConflictPool", "find_pool"]
 
 # As in predicate_internals.h, from 14 to 19.
 _XMIN_OFFSET = 32  # PredXactListData.SxactGlobalXmin, after two list heads
-_ARRAY_OFFSET = 16  # RWConflictPoolHeaderData.element, after one
+_ARRAY_OFFSET = 16  # RWConflictPoolHeaderData.element, after one list head
 _CONFLICT_BYTES = 48
-_CONFLICTS_A_PROCESS = 50
-_MOST_CONFLICTS = 100_000  # counting these takes 10 ms
-_MOST_PADDING = 256
+_CONFLICTS_PER_PROCESS = 50
+_MAX_CONFLICTS = 100_000  # counting these takes 10 ms
+_MAX_PADDING = 256
 _TRIES = 3
 
 
 @dataclass(frozen=True)
 class ConflictPool:
-    """The addresses of the list of serializable transactions, and of the pool and its array."""
+    """The addresses of PredXactList, of RWConflictPool and of its array, and the pool's size."""
 
     transactions: int
     header: int
@@ -26,13 +26,16 @@ class ConflictPool:
     size: int
 
     def oldest_xmin(self, memory: Memory) -> int | None:
-        """Of the serializable transactions that are open."""
+        """Return the oldest xmin of the open serializable transactions, if there are any."""
         return int(memory.unpack("I", self.transactions + _XMIN_OFFSET)[0]) or None
 
     def used(self, memory: Memory) -> int | None:
-        """No lock is taken, so a count stands only if the free list leads back to its head."""
+        """Return how many conflicts are in use, or None if they could not be counted.
+
+        No lock is taken, so a count is valid only if the free list leads back to its head.
+        """
         end = self.array + self.size * _CONFLICT_BYTES
-        for _ in range(_TRIES if self.size <= _MOST_CONFLICTS else 0):
+        for _ in range(_TRIES if self.size <= _MAX_CONFLICTS else 0):
             words = memoryview(memory.read(end - self.header, self.header)).cast("Q")
             link, free = words[1], 0
             while self.array <= link < end and free <= self.size:
@@ -43,14 +46,14 @@ class ConflictPool:
 
 
 def find_pool(memory: Memory, index: dict[str, int], processes: int) -> ConflictPool | None:
-    """`processes` counts prepared transactions too. None if it is laid out in another way."""
+    """Locate the pool of conflicts, or return None if its layout is not the expected one.
+
+    `processes` is the most processes and prepared transactions that the server allows.
+    """
     transactions, header = index.get("PredXactList"), index.get("RWConflictPool")
     if not (transactions and header):
         return None
     array = memory.pointer(header + _ARRAY_OFFSET)
-    fits = 0 < array - header <= _MOST_PADDING
-    return (
-        ConflictPool(transactions, header, array, _CONFLICTS_A_PROCESS * processes)
-        if fits
-        else None
-    )
+    if not 0 < array - header <= _MAX_PADDING:
+        return None
+    return ConflictPool(transactions, header, array, _CONFLICTS_PER_PROCESS * processes)

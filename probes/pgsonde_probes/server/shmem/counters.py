@@ -1,4 +1,4 @@
-"""What SQL doesn't show on every version, read from shared memory once an interval."""
+"""Reads the counters in shared memory that SQL doesn't show on every version."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -9,15 +9,15 @@ from ..memory import UNREADABLE, Memory
 from ..process import Server
 from .listeners import last_listeners
 
-__all__ = ["read_counters", "with_use"]
+__all__ = ["read_counters", "with_idle_buffers"]
 
 _MAX_OVERFLOWS = 10
 # The next multixact and member, the oldest member and, before 19, whether that one is known.
 _MULTIXACT_STATE = {False: "II12xI?", True: "I4xQ16xQ"}
 
 
-def read_counters(server: Server, layout: Layout, before: Counters = Counters()) -> Counters:  # noqa: B008
-    """What can't be read is left empty. `before` is the last interval's."""
+def read_counters(server: Server, layout: Layout, before: Counters) -> Counters:
+    """Return the counters, given the previous interval's. An unreadable one is left empty."""
     counters = Counters()
     with suppress(*UNREADABLE), Memory(server.pid) as memory:
         counters = Counters(_overflows(memory, layout.procs) if layout.procs else ())
@@ -42,8 +42,8 @@ def read_counters(server: Server, layout: Layout, before: Counters = Counters())
     return counters if server.is_unchanged() else Counters()
 
 
-def with_use(cache: DataCache | None, server: Server, layout: Layout) -> DataCache | None:
-    """Adds how many of its buffers are idle."""
+def with_idle_buffers(cache: DataCache | None, server: Server, layout: Layout) -> DataCache | None:
+    """Return `cache` with estimates of how many shared buffers are unused or used only once."""
     if cache and layout.pool:
         with suppress(*UNREADABLE), Memory(server.pid) as memory:
             unused, used_once = layout.pool.idle_buffers(memory)

@@ -1,4 +1,4 @@
-"""Which listeners keep the NOTIFY queue from being emptied, from 19's AsyncQueueControl.
+"""Finds the listeners that keep the NOTIFY queue from being emptied, in 19's AsyncQueueControl.
 
 That struct is in no header. It is read with no lock, so a list that changes meanwhile is dropped.
 """
@@ -12,11 +12,11 @@ _CONTROL = "q8xq16xi"  # the pages of the head and the tail, and the first liste
 _SLOTS_AT, _SLOT_BYTES = 72, 40
 _SLOT = "i4xi4xq"  # its PID, the next one's slot, and the page that it has read up to
 _END = -1
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def last_listeners(memory: Memory, address: int, slots: int) -> tuple[int, ...]:
-    """The PIDs of those that are furthest behind. Empty unless the queue is long."""
+    """Return the PIDs of the listeners that are furthest behind, or () if the queue is short."""
     head, tail, slot = memory.unpack(_CONTROL, address)
     if head - tail < LONG_QUEUE_PAGES:
         return ()
@@ -27,4 +27,4 @@ def last_listeners(memory: Memory, address: int, slots: int) -> tuple[int, ...]:
     last = min(pages.values(), default=head)
     if slot != _END or not tail <= last <= head - LONG_QUEUE_PAGES:
         return ()
-    return tuple(pid for pid, page in pages.items() if page == last)[:_MOST_LISTED]
+    return tuple(pid for pid, page in pages.items() if page == last)[:_MAX_LISTED]

@@ -1,4 +1,4 @@
-"""Where the server has shared_buffers, and how much of that is in use."""
+"""Locates shared_buffers in the server's memory, and estimates how much of it is in use."""
 
 import random
 from dataclasses import dataclass
@@ -10,34 +10,34 @@ from ..offsets import Offsets
 __all__ = ["BufferPool", "find_buffers"]
 
 _IO_URING = 2  # in enum IoMethod, which has it only in a build with liburing
-_PLACES, _BUFFERS_A_PLACE = 64, 16
+_PLACES, _BUFFERS_PER_PLACE = 64, 16
 
 
 @dataclass(frozen=True)
 class BufferPool:
-    """The number of buffers, and addresses."""
+    """The size of shared_buffers, and the addresses of its parts."""
 
     count: int
     blocks: int
     descriptors: int
     clock: int
     clock_rounds: int
-    """The offset of the hand's count of rounds."""
+    """The offset from `clock` of the count of the clock sweep's complete passes."""
     local_count: int
-    """That of the size of a session's own buffers."""
+    """The address of NLocBuffer, the number of a session's temporary buffers."""
     uses_uring: bool
     known: Offsets
 
     def idle_buffers(self, memory: Memory) -> tuple[int, int]:
-        """About how many are empty, and how many have a page that was not used a second time."""
+        """Estimate how many buffers are empty, and how many hold a page that was used once."""
         constants = self.known.constants
         stride, state = constants["sizeof(BufferDescPadded)"], self.known.of("BufferDesc.state")
-        places = min(_PLACES, self.count // _BUFFERS_A_PLACE)
+        places = min(_PLACES, self.count // _BUFFERS_PER_PLACE)
         step = self.count // places
         states: list[int] = []
         for start in range(0, places * step, step):
-            first = start + random.randint(0, step - _BUFFERS_A_PLACE)
-            data = memory.read(_BUFFERS_A_PLACE * stride, self.descriptors + first * stride)
+            first = start + random.randint(0, step - _BUFFERS_PER_PLACE)
+            data = memory.read(_BUFFERS_PER_PLACE * stride, self.descriptors + first * stride)
             states += memoryview(data).cast("I")[state // 4 :: stride // 4]
         mask, once = constants["BUF_USAGECOUNT_MASK"], constants["BUF_USAGECOUNT_ONE"]
         uses = [each & mask for each in states if each & constants["BM_TAG_VALID"]]
@@ -48,7 +48,7 @@ class BufferPool:
 def find_buffers(
     image: Image, memory: Memory, index: dict[str, int], known: Offsets, traits: Version
 ) -> BufferPool | None:
-    """None if it is laid out in another way."""
+    """Locate shared_buffers, or return None if its layout is not the expected one."""
     (count,) = memory.unpack("i", image.address("NBuffers"))
     blocks, descriptors = (
         memory.pointer(image.address(name)) for name in ("BufferBlocks", "BufferDescriptors")

@@ -1,4 +1,4 @@
-"""Notices when a patched server resizes a cache, and reads what the cache is like afterwards."""
+"""Detects when a patched server resizes a cache, and reads the cache's new state."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,28 +7,31 @@ from dataclasses import replace
 from ...recording.model import CacheState, Setting, sizes_in_use
 from ..memory import UNREADABLE, Memory
 from ..process import Server
-from .caches import Place, count_changes, find_caches, read_cache
+from ..remote import Peer
+from .caches import CacheAddresses, count_changes, find_caches, read_cache
 
-__all__ = ["ResizeWatch"]
+__all__ = ["ResizeMonitor"]
 
 
-class ResizeWatch:
-    """Make it before the header's caches are read. Call its methods around each interval's end.
+class ResizeMonitor:
+    """Tracks resizes. Create it before the header's caches are read.
 
-    An interval counts as steady only if nothing changed from before its start until after its end.
+    A cache counts as steady in an interval only if nothing changed from before the interval's start
+    until after its end. So call before_end() and after_end() around each interval's end.
     """
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
-        self._places: Mapping[str, Place] = {}
-        with suppress(*UNREADABLE), Memory(server.pid) as memory:
-            self._places = {n: at for n, at in find_caches(memory, server).items() if at.resize}
+    def __init__(self, server: Peer) -> None:
+        self._places: Mapping[str, CacheAddresses] = {}
+        if isinstance(server, Server):
+            self._pid = server.pid
+            with suppress(*UNREADABLE), Memory(server.pid) as memory:
+                self._places = {n: at for n, at in find_caches(memory, server).items() if at.resize}
         self._at_start = self._at_end = self._changes()
         self._caches: dict[str, CacheState] = {}
 
     def _changes(self) -> dict[str, int]:
         if self._places:
-            with suppress(*UNREADABLE), Memory(self._server.pid) as memory:
+            with suppress(*UNREADABLE), Memory(self._pid) as memory:
                 return count_changes(memory, self._places)
         return {}
 
@@ -38,7 +41,10 @@ class ResizeWatch:
     def after_end(
         self, initial: Mapping[str, CacheState], settings: Mapping[str, Setting]
     ) -> tuple[Mapping[str, CacheState], tuple[str, ...]]:
-        """The interval's `caches` and `resizing`. Without shared memory, the settings tell."""
+        """Return the states of all caches resized so far, and the names of those resized now.
+
+        If shared memory can't be read, the sizes come from `settings`.
+        """
         fresh: dict[str, CacheState] = {}
         if not self._places:
             for name, size in sizes_in_use(settings).items():
@@ -47,7 +53,7 @@ class ResizeWatch:
         for name, changes in self._changes().items():
             if name in initial and (changes % 2 or changes != self._at_start.get(name, changes)):
                 fresh[name] = self._caches.get(name, replace(initial[name], resident=None))
-                with suppress(*UNREADABLE), Memory(self._server.pid) as memory:
+                with suppress(*UNREADABLE), Memory(self._pid) as memory:
                     fresh[name] = read_cache(memory, self._places[name])
         self._caches |= {name: replace(state, resident=None) for name, state in fresh.items()}
         return self._caches | fresh, tuple(fresh)

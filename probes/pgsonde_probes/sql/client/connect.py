@@ -1,4 +1,4 @@
-"""Opens a SQL connection to the traced server, and makes sure that it is that server."""
+"""Opens a SQL connection to a server, and checks that it reached the right one."""
 
 import ctypes
 import os
@@ -15,24 +15,21 @@ from ...errors import PgsondeError
 from ...recording.model import machine
 from ...server import Server
 from ...server.remote import Peer, Remote
-from .connection import Connection, WrongServerError
+from .connection import Connection
 from .conninfo import parse_conninfo
 from .logins import log_in
 
 __all__ = [
-    "Connection",
-    "NoRoomError",
-    "WrongServerError",
+    "LoginRejectedError",
     "connect",
     "first_line",
     "is_shutting_down",
     "never_reached_server",
-    "parse_conninfo",
     "reach",
 ]
 
-# Without these, a host that is gone would keep us waiting for a quarter of an hour.
-_OVER_A_NETWORK = {
+# Without these parameters, a host that is gone would keep us waiting for a quarter of an hour.
+_NETWORK_TIMEOUTS = {
     "connect_timeout": "5",
     "keepalives_idle": "5",
     "keepalives_interval": "2",
@@ -41,19 +38,20 @@ _OVER_A_NETWORK = {
 }
 _DATA_DIRECTORY = "SELECT setting FROM pg_settings WHERE name = 'data_directory'"
 
-# An error during the login has no SQLSTATE in libpq. The last is a pooler's.
-_NO_ROOM = re.compile(
+# libpq gives no SQLSTATE for an error during a login. The last message here is PgBouncer's.
+_REJECTED = re.compile(
     "too many (clients|connections)|connection slots are reserved|the database system is|"
     "no more connections allowed"
 )
 _NOT_REACHED = re.compile("Connection refused|No such file or directory|an earlier login has still")
 
 
-class NoRoomError(PgsondeError):
-    """The server was reached, and takes no connection for now. No other -d would help."""
+class LoginRejectedError(PgsondeError):
+    """The server is full, starting or stopping. A different connection string would not help."""
 
 
 def first_line(error: Exception) -> str:
+    """Return the first line of an error's message, with its white space collapsed."""
     return " ".join(str(error).partition("\n")[0].split())
 
 
@@ -63,7 +61,7 @@ def never_reached_server(error: Exception) -> bool:
 
 
 def _host(server: Server) -> str:
-    """Where postmaster.pid says that the server listens, as reached from here."""
+    """Return the socket directory or address in postmaster.pid, as reached from this process."""
     directory = server.socket_directory
     if directory[:1] in ("", "@") and not server.shares("net"):
         raise PgsondeError("the server has no socket file, and a network of its own")
@@ -77,7 +75,7 @@ def _host(server: Server) -> str:
 
 
 def _owner(server: Server) -> str:
-    """In a container its user ID may stand for someone else than here."""
+    """Return the name of the server's system user, or "postgres" if it has its own /etc/passwd."""
     with suppress(KeyError, OSError):
         if os.path.samefile(server.path("/etc/passwd"), "/etc/passwd"):
             return pwd.getpwuid(server.uid).pw_name
@@ -91,7 +89,7 @@ def _parameters(server: Peer | None, conninfo: str) -> dict[str, str]:
     if not has_service:
         parameters["dbname"] = os.environ.get("PGDATABASE", "postgres")
     if not isinstance(server, Server):
-        parameters |= _OVER_A_NETWORK
+        parameters |= _NETWORK_TIMEOUTS
     elif not has_service:
         parameters["port"] = str(server.port)
         if not ({"host", "hostaddr"} & given.keys() or {"PGHOST", "PGHOSTADDR"} & set(os.environ)):
@@ -101,7 +99,7 @@ def _parameters(server: Peer | None, conninfo: str) -> dict[str, str]:
 
 
 def _logins(server: Peer | None, parameters: dict[str, str]) -> list[tuple[str | None, bool]]:
-    """The roles to try, each with whether to connect as the server's own system user.
+    """Return the roles to try, each with whether to connect as the server's system user.
 
     Root seldom has a role, but peer authentication admits the server's owner.
     """
@@ -122,7 +120,7 @@ def _set_effective(call: int, number: int) -> None:
 
 @contextmanager
 def _as_owner(server: Server) -> Iterator[None]:
-    """Changes the effective IDs of this thread alone; os.seteuid would change every thread's."""
+    """Run the block as the server's system user, in this thread alone (unlike os.seteuid)."""
     set_uid, set_gid = machine().setresuid, machine().setresgid
     with ExitStack() as undo:
         for call, wanted, before in (set_gid, server.gid, os.getegid()), (set_uid, server.uid, 0):
@@ -142,9 +140,10 @@ def _open(server: Peer | None, as_owner: bool, reasons: list[str], target: str) 
 
 
 def connect(server: Peer | None, conninfo: str = "", database: str | None = None) -> Connection:
-    """Follows libpq's conventions, with a local server's own socket and port as the defaults.
+    """Connect by libpq's conventions, with a local server's socket and port as the defaults.
 
-    With None, any server will do. `database` is for a short visit beside the main connection.
+    If `server` is None, any server is accepted. Pass `database` for a short visit to another
+    database while the main connection is open.
     """
     parameters = _parameters(server, conninfo) | ({"dbname": database} if database else {})
     reasons: list[str] = []
@@ -154,13 +153,13 @@ def connect(server: Peer | None, conninfo: str = "", database: str | None = None
             connection = log_in(target, partial(_open, server, as_owner, reasons), bool(database))
         except (psycopg.Error, UnicodeError) as error:
             reasons.append(first_line(error).rpartition("failed: ")[2])
-            if _NO_ROOM.search(reasons[-1]):
-                raise NoRoomError(f"the connection was refused: {reasons[-1]}") from None
+            if _REJECTED.search(reasons[-1]):
+                raise LoginRejectedError(f"the connection was refused: {reasons[-1]}") from None
             if isinstance(error, psycopg.errors.ConnectionTimeout):
                 break
             continue
         try:
-            connection.settle(server)
+            connection.set_up(server, conninfo)
         except BaseException:
             connection.close()
             raise
@@ -169,20 +168,21 @@ def connect(server: Peer | None, conninfo: str = "", database: str | None = None
 
 
 def reach(conninfo: str) -> Remote:
-    """Whichever server that connection string leads to."""
+    """Return the server that the connection string leads to."""
     try:
         with connect(None, conninfo) as connection:
             row, info = connection.execute(_DATA_DIRECTORY).fetchone(), connection.info
             directory = row[0].decode(errors="backslashreplace") if row else ""
             assert connection.started
-            major = info.server_version // 10000
-            return Remote(info.host, info.port, major, directory, connection.started[0])
+            return Remote(
+                info.host, info.port, connection.major_version, directory, connection.started[0]
+            )
     except (PgsondeError, psycopg.Error) as error:
         raise PgsondeError(f"cannot reach the server: {first_line(error)}") from None
 
 
 def is_shutting_down(server: Remote, conninfo: str) -> bool:
-    """Whether it turns every new connection away. One that is merely full doesn't count."""
+    """Return whether the server rejects every new connection, other than for being full."""
     parameters = _parameters(server, conninfo)
     try:
         log_in(parameters, Connection.connect, optional=True).close()

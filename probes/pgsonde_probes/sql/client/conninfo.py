@@ -1,4 +1,4 @@
-"""Reads a connection string. One that is mistyped may have its password in any of its parts."""
+"""Parses a connection string without revealing a password that was mistyped into another part."""
 
 import re
 
@@ -23,7 +23,7 @@ def _invalid(reason: str) -> PgsondeError:
 
 
 def _is_misplaced(key: str, value: str, conninfo: str) -> bool:
-    """libpq and the server would repeat such a value in their errors."""
+    """Return whether a value may hold a password, which libpq's errors would then repeat."""
     if key in _SECRETS:
         return False
     if _STRAY_SECRET.search(value):
@@ -37,7 +37,7 @@ def _is_misplaced(key: str, value: str, conninfo: str) -> bool:
 
 
 def parse_conninfo(conninfo: str) -> dict[str, str]:
-    """As psql's -d does, takes a connection string, a URI or a plain database name."""
+    """Parse a connection string, a URI or a plain database name, as psql's -d does."""
     try:
         if "=" in conninfo or "://" in conninfo:
             parts = {key: str(value) for key, value in conninfo_to_dict(conninfo).items()}

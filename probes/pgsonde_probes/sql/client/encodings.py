@@ -14,7 +14,7 @@ DATABASES = """SELECT oid, datname::text, pg_encoding_to_char(encoding)::text FR
 WHERE encoding <> pg_char_to_encoding('UTF8')"""
 
 _UNDECLARED = "utf-8"
-"""For SQL_ASCII, which declares no encoding, and for a database that has not been looked up."""
+"""The codec for SQL_ASCII, and for a database whose encoding has not been read yet."""
 # PostgreSQL's server encodings, except those for which Python has no codec.
 _CODECS = {
     "UTF8": "utf-8",
@@ -30,7 +30,7 @@ _CODECS = {
 
 
 def codec_of(encoding: str) -> str:
-    """Return Python's codec for a server encoding. Without one, only ASCII can be decoded."""
+    """Return Python's codec for a server encoding, or "ascii" if Python has none."""
     return _CODECS.get(encoding, "ascii")
 
 
@@ -46,7 +46,7 @@ class DatabaseEncodings:
         self._codecs: dict[int | str, str] = {}
 
     def update(self, databases: Iterable[tuple[int, str, str]]) -> None:
-        """Take the rows of DATABASES: the OID, name and encoding of each that is not in UTF-8."""
+        """Replace the codecs with the rows of the DATABASES query: OID, name and encoding."""
         self._codecs = {
             key: codec_of(encoding) for oid, name, encoding in databases for key in (oid, name)
         }

@@ -19,7 +19,7 @@ __all__ = ["log_in"]
 _NO_TIMEOUT = str(10**8)  # psycopg takes 0 for 130 s
 _Address = tuple[str, ...]
 _unanswered: set[tuple[_Address, str]] = set()
-"""The server's address and the database of each login that has run out of time."""
+"""The server's address and the database of each login that has timed out."""
 
 
 def log_in(

@@ -1,4 +1,4 @@
-"""Lets a poll go on when the server refuses one of its functions or views.
+"""Lets a poll continue when the server refuses one of its sources: a function or a view.
 
 A managed service may refuse a function outright, as Aurora does with pg_stat_get_wal(), and an
 administrator may revoke any of them. When a statement fails, each source that it names is tried
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 __all__ = ["SOURCES", "Refusals", "sources_in"]
 
-# Each refusal leaves a line in the server's log, so a source is retried ever more seldom.
+# Each refusal leaves a line in the server's log, so retries back off exponentially.
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 3600.0
 _IS_STANDBY = "current_setting('in_hot_standby')::bool"
 
@@ -89,12 +89,12 @@ SOURCES = dict(
         _value("pg_stat_get_wal()", "NULL::pg_stat_wal"),
     ]
 )
-# A name that is not quoted, with any arguments. Those may hold one more call.
+# Matches a source's unquoted name and its arguments, which may hold one nested call.
 _USE = re.compile(rf"(?<!')\b({'|'.join(SOURCES)})\b(\((?:[^()]|\([^()]*\))*\))?")
 
 
 def sources_in(statement: str) -> set[str]:
-    """Return the sources that the statement names, also in the arguments of another."""
+    """Return the names of the optional functions and views that the statement uses."""
     return SOURCES.keys() & re.findall(r"(?<!')\bpg_\w+", statement)
 
 
@@ -108,28 +108,28 @@ def _without(statement: str, refused: frozenset[str]) -> str:
 
 
 class Refusals:
-    """The sources that the server has refused on one connection."""
+    """The functions and views that the server has refused on one connection."""
 
     def __init__(self, fails: Callable[[str], str | None]) -> None:
-        """`fails` runs a statement, and returns the server's error message if there is one."""
+        """Take `fails`, which runs a statement and returns the server's error message, if any."""
         self._fails = fails
         self._retries: dict[str, tuple[float, float]] = {}
-        """When each refused source is tried again, and the pause before that."""
+        """For each refused source, the time of its next trial and the pause before that."""
         self.reasons: dict[str, str] = {}
         """The server's error message for each refused source."""
 
     def rewrite(self, statement: str) -> str:
-        """Return the statement with a substitute for each refused source."""
+        """Return the statement with a substitute for each refused function or view."""
         return _without(statement, frozenset(self.reasons)) if self.reasons else statement
 
     def find(self, statement: str) -> bool:
-        """Try each source of a statement that failed. Return whether another one is refused."""
+        """Try each function and view of a failed statement. Return whether one is newly refused."""
         untried = sorted(sources_in(statement) - self.reasons.keys())
         refused = [name for name in untried if self._is_refused(name, _FIRST_RETRY_SECONDS)]
         return bool(refused)
 
     def retry(self) -> None:
-        """Try the refused sources that are due, since the cause may have been mended."""
+        """Try the refused functions and views that are due, since they may be allowed by now."""
         for name, (due, pause) in list(self._retries.items()):
             if time.monotonic() >= due:
                 self._is_refused(name, min(_LONGEST_RETRY_SECONDS, 4 * pause))

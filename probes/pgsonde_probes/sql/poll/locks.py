@@ -1,4 +1,4 @@
-"""The statement that tells who waits for whose lock, and who those sessions are."""
+"""The query that finds who waits for whose lock, and describes those sessions."""
 
 from .state import sessions
 

@@ -7,17 +7,17 @@ from typing import Any
 
 from ...recording.model import PAGE_BYTES, Replica
 
-__all__ = ["OWN_REPLAY", "SENDERS", "ReplicaWatch"]
+__all__ = ["OWN_REPLAY", "SENDERS", "ReplicaMonitor"]
 
 _BEHIND_SECONDS, _BEHIND_BYTES = 2.0, 256 << 20
 _LONGEST_RECORD_BYTES = 1 << 20  # of nearly all records
-_MOST_MARKS = 2000
+_MAX_MARKS = 2000
 _REPLY_GRACE_SECONDS = 5
 _WAITS_FOR_WAL = ("Activity:RecoveryWalStream", "Timeout:RecoveryRetrieveRetryInterval")
 _WAITS_WITH_WAL = ("Timeout:RecoveryApplyDelay", "IPC:Recovery", "Lock:", "Buffer")
 _STANDBY_SOURCES = {"pg_last_wal_replay_lsn", "pg_stat_wal_receiver", "pg_stat_get_activity"}
 
-# These two are parts of a poll's first statement. A client that replays nothing, such as
+# SENDERS and OWN_REPLAY are parts of a poll's first query. A client that replays nothing, such as
 # pg_receivewal, reports no replay position. A logical walsender has a database.
 SENDERS = """(SELECT coalesce(json_agg(s), '[]') FROM (
     SELECT pid, application_name AS name, host(client_addr) AS client,
@@ -54,8 +54,8 @@ def _is_behind(replica: Replica) -> bool:
     return replica.lag_seconds >= _BEHIND_SECONDS or replica.lag_bytes >= _BEHIND_BYTES
 
 
-class ReplicaWatch:
-    """Takes one server's polls, in their order.
+class ReplicaMonitor:
+    """Works out the standbys' lag from the consecutive polls of one server.
 
     The server's own replay_lag stands still while a standby sends no reply. So this also remembers
     when the end of the WAL passed each position, which gives a lower bound on the lag.
@@ -94,8 +94,8 @@ class ReplicaWatch:
             position -= _LONGEST_RECORD_BYTES
         if not self._marks or position > self._marks[-1][0]:
             self._marks.append((position, now))
-        if len(self._marks) > _MOST_MARKS:
-            del self._marks[1 : _MOST_MARKS // 2 : 2]
+        if len(self._marks) > _MAX_MARKS:
+            del self._marks[1 : _MAX_MARKS // 2 : 2]
 
     def _seconds_behind(self, replayed: int, now: float) -> float:
         at = bisect_right(self._marks, replayed, key=lambda mark: mark[0])

@@ -1,4 +1,4 @@
-"""The statements on those who follow the WAL: standbys, slots, replay and the archiver."""
+"""The queries on the consumers of WAL: standbys, slots, replay and the archiver."""
 
 import re
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ __all__ = ["ARCHIVER", "IS_BEHIND", "REPLICATION", "archiver"]
 _FILES_BEHIND = 4
 _WAL_FILE = re.compile("[0-9A-F]{8}([0-9A-F]{8})([0-9A-F]{8})")
 
-# What it did before the last restart says nothing of now.
+# What the archiver did before the last restart says nothing about the present.
 ARCHIVER = """SELECT json_build_object(
         'failing', CASE WHEN last_failed_time > coalesce(last_archived_time, '-infinity')
             THEN last_failed_wal END,
@@ -25,7 +25,8 @@ ARCHIVER = """SELECT json_build_object(
 _LAG = "newest - CASE slot_type WHEN 'logical' THEN confirmed_flush_lsn ELSE restart_lsn END"
 IS_BEHIND = f"({_LAG} >= 65536 OR age(xmin) > 0)"
 
-# It runs only while one of them is behind. Some clients send a meaningless time with a reply.
+# This runs only while a slot is behind, or commits or replay wait. Some clients send a meaningless
+# time with their replies.
 REPLICATION = f"""
 WITH activity AS MATERIALIZED (
     SELECT * FROM pg_stat_get_activity(NULL) WHERE backend_type IN ('walsender', 'startup')
@@ -63,7 +64,7 @@ SELECT json_build_object(
 
 
 def archiver(row: Mapping[str, Any] | None, position: int | None) -> Archiver | None:
-    """From ARCHIVER's row and the position in the WAL. None if it keeps up."""
+    """Return the archiver's state from ARCHIVER's row and the WAL position; None if it keeps up."""
     if not row:
         return None
     failing, size, lag = row["failing"], row["file_bytes"], 0

@@ -1,4 +1,4 @@
-"""The statement that every poll begins with.
+"""Builds the first query of every poll.
 
 Behind a pooler it is planned anew each time, which costs the server more than running it. So it
 reads functions in place of views that join, and has only the parts that this server needs now.
@@ -10,7 +10,7 @@ from ...recording.model import IDLE_TRANSACTION_SECONDS, IN_USE, LONG_QUEUE_PAGE
 from .replicas import OWN_REPLAY, SENDERS
 from .replication import ARCHIVER, IS_BEHIND
 
-__all__ = ["SLRU_NAME", "sessions", "state"]
+__all__ = ["SLRU_NAME", "sessions", "state_query"]
 
 # pg_stat_slru has no row for pg_csnlog, and counts it with extensions' SLRUs.
 SLRU_NAME = """CASE WHEN name = 'other' AND pg_is_in_recovery()
@@ -38,7 +38,7 @@ _PREPARED = """UNION ALL
            NULL, NULL, NULL, NULL, NULL, NULL
     FROM pg_prepared_xacts"""
 
-_SITS_IDLE = f"""backend_type = 'client backend'
+_IDLE_IN_TRANSACTION = f"""backend_type = 'client backend'
     AND state IN ('idle in transaction', 'idle in transaction (aborted)')
     AND state_change < statement_timestamp() - interval '{IDLE_TRANSACTION_SECONDS}s'"""
 
@@ -53,7 +53,7 @@ _FROM = f"""(SELECT count(backend_xmin) AS active,
             AND wait_event_type IN ('Lock', 'IPC', 'BufferPin', 'Buffer')) AS replay_waits,
         bool_or(wait_event = 'SyncRep') AS sync_waits,
         bool_or(backend_type = 'walsender' AND datid IS NULL) AS sends_wal,
-        bool_or({_SITS_IDLE}) AS sits_idle,
+        bool_or({_IDLE_IN_TRANSACTION}) AS sits_idle,
         bool_or(state <> 'idle'
             AND least(xact_start, query_start) < statement_timestamp() - interval '1s') AS busy,
         count(*) FILTER (WHERE coalesce(backend_type = 'client backend',
@@ -90,7 +90,8 @@ _ALWAYS = f"""
         AND current_setting('track_activities')::bool,
     'reloaded_at', concat(pg_conf_load_time(), current_setting('{IN_USE}', true))"""
 
-# The parts, each with what calls for it. A forbidden function fails even in a CASE that skips it.
+# The optional parts, each with the condition under which it is needed. They can't be CASE branches,
+# since a forbidden function fails even in a branch that is skipped.
 _NEEDS = {
     "checkpoint_member_offset": "has_function_privilege('pg_control_checkpoint()', 'execute')",
     "prepared": "EXISTS (SELECT FROM pg_prepared_xact())",
@@ -140,7 +141,7 @@ _PARTS = {
                round(extract(epoch FROM clock_timestamp()
                    - min(state_change) FILTER (WHERE sits)), 1) AS idle_seconds,
                (array_agg(pid ORDER BY state_change) FILTER (WHERE sits))[:10] AS pids
-        FROM (SELECT *, {_SITS_IDLE} AS sits FROM activity
+        FROM (SELECT *, {_IDLE_IN_TRANSACTION} AS sits FROM activity
             WHERE backend_type = 'client backend') a
         GROUP BY application_name, usesysid, datid HAVING bool_or(sits)
         ORDER BY 1 DESC, 3 DESC LIMIT 5) g)""",
@@ -160,13 +161,17 @@ _SYNC_ERRORS = {False: "sync_error_count", True: "sync_table_error_count + sync_
 
 
 def sessions(prepared: bool) -> str:
-    """`activity` and `sessions`, for a WITH. The latter has the fields of a Transaction."""
+    """Return the CTEs `activity` and `sessions`. The latter has the fields of a Transaction."""
     return _SESSIONS.format(_PREPARED if prepared else "")
 
 
 @lru_cache
-def state(major: int, parts: frozenset[str]) -> str:
-    """It takes the XIDs to describe. Under 'needs', it tells whether each part is called for."""
+def state_query(major: int, parts: frozenset[str]) -> str:
+    """Return the first query of a poll, with the given optional parts.
+
+    The query's parameter is a list of XIDs to describe. Its result has the key 'needs', which tells
+    for each optional part whether the server's state calls for it.
+    """
     known = version(major)
     needs = _NEEDS | ({} if known.counts_subscription_errors else {"subscription_errors": "false"})
     pairs = ", ".join(f"'{name}', {test}" for name, test in needs.items())

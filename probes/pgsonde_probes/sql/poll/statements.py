@@ -1,6 +1,5 @@
-"""What pg_stat_statements has counted, if this database has that extension."""
+"""Reads the calls and run times in pg_stat_statements, if this database has the extension."""
 
-import math
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -10,14 +9,15 @@ import psycopg
 
 from ...rate_limiter import RateLimiter
 from ...recording.model import MAX_STATEMENTS, StatementUse
-from ..client.connect import Connection, first_line
+from ..client.connect import first_line
+from ..client.connection import Connection
 
-__all__ = ["StatementWatch"]
+__all__ = ["StatementMonitor"]
 
 _NAME = "pg_stat_statements"
 _STALE_SECONDS = 70
-_LEAST_PERIOD, _SHARE = 2.0, 0.001
-_FIND_PERIOD = 600.0  # a failure leaves a line in the server's log
+_MIN_PERIOD, _BUDGET = 2.0, 0.001
+_SEARCH_PERIOD = 600.0  # a failure leaves a line in the server's log
 
 # pg_stat_statements_info() is there from version 1.9, which came with PostgreSQL 14.
 _EXTENSION = """SELECT json_build_object(
@@ -29,14 +29,14 @@ _EXTENSION = """SELECT json_build_object(
         AND has_function_privilege(to_regprocedure(
             extnamespace::regnamespace || '.pg_stat_statements(bool)'), 'execute') IS NOT false END
 )::text FROM (SELECT) one LEFT JOIN pg_extension ON extname = 'pg_stat_statements'"""
-# Without the texts, which are in a file.
+# The argument leaves out the query texts, which the server would have to read from a file.
 _COUNTS = """SELECT queryid, sum(calls)::int8, sum(total_exec_time + total_plan_time) / 1000
 FROM {0}.pg_stat_statements(false) WHERE toplevel AND queryid IS NOT NULL GROUP BY 1"""
 _PURGES = "SELECT dealloc FROM {0}.pg_stat_statements_info()"
 
 
 def _obstacle(found: Mapping[str, Any]) -> str | None:
-    """Return why the extension can't be used and how to mend that, or None if it can be used."""
+    """Return why the extension can't be used and how to fix that, or None if it can be used."""
     schema, role = found["schema"], found["role"]
     load = "add it to shared_preload_libraries and restart the server"
     if not schema:
@@ -62,33 +62,35 @@ def _obstacle(found: Mapping[str, Any]) -> str | None:
     return None
 
 
-class StatementWatch:
-    """For one server's polls, in their order."""
+class StatementMonitor:
+    """Finds the costliest statements between two readings of pg_stat_statements."""
 
     def __init__(self) -> None:
         self.schema: str | None = None
-        """The extension's, quoted. None unless it can be used."""
+        """The extension's schema, quoted for SQL, or None if the extension can't be used."""
         self.obstacle: str | None = None
-        """Why the extension can't be used, and how to mend that."""
+        """Why the extension can't be used, and how to fix that."""
         self.purges: int | None = None
-        self._pace, self._sought_at = RateLimiter(forgiven=3), -math.inf
-        self._before: tuple[float, dict[int, tuple[int, float]]] = 0.0, {}
+        """How often the extension has dropped its least used entries."""
+        self._limiter = RateLimiter(_MIN_PERIOD, _BUDGET, outliers=3)
+        self._search_limiter = RateLimiter(_SEARCH_PERIOD)
+        self._previous: tuple[float, dict[int, tuple[int, float]]] = 0.0, {}
 
     def take(self, connection: Connection, known: Collection[int]) -> tuple[StatementUse, ...]:
-        """The costliest since the last look at them, if another is due.
+        """Return the costliest statements since the last reading, or () if none is due.
 
-        An ID that is not known becomes 0, since a utility statement's is a hash of its password.
+        A query ID that is not in `known` becomes 0, since that of a utility statement is a hash of
+        its text, which may hold a password.
         """
         try:
-            if time.monotonic() - self._sought_at >= _FIND_PERIOD:
-                self._sought_at = time.monotonic()
+            if self._search_limiter.acquire():
                 found = connection.read_json(_EXTENSION)
                 self.obstacle = _obstacle(found)
                 self.schema = None if self.obstacle else found["schema"]
             if self.schema:
                 ((self.purges,),) = connection.execute(_PURGES.format(self.schema)).fetchall()
-                if self._pace.is_due:
-                    with self._pace.turn(_LEAST_PERIOD, _SHARE, connection.round_trip):
+                if self._limiter.is_due:
+                    with self._limiter.timed(connection.round_trip):
                         uses = self._costliest(connection)
                     return tuple(u if u.query_id in known else replace(u, query_id=0) for u in uses)
         except (psycopg.ProgrammingError, UnicodeError) as error:  # it was dropped, or is forbidden
@@ -98,8 +100,8 @@ class StatementWatch:
 
     def _costliest(self, connection: Connection) -> tuple[StatementUse, ...]:
         counts = {row[0]: row[1:] for row in connection.execute(_COUNTS.format(self.schema))}
-        (then, before), self._before = self._before, (time.monotonic(), counts)
-        seconds = round(self._before[0] - then, 2)
+        (then, before), self._previous = self._previous, (time.monotonic(), counts)
+        seconds = round(self._previous[0] - then, 2)
         if seconds > _STALE_SECONDS:
             return ()
         uses = (

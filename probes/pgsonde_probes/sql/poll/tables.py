@@ -1,33 +1,25 @@
-"""Which tables are scanned, read from disk or filled with dead rows. It locks none of them."""
+"""Finds the tables with the most scans, disk reads or dead rows, without locking any table."""
 
 import math
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
-import psycopg
-
-from ...errors import PgsondeError
 from ...rate_limiter import RateLimiter
 from ...recording.model import TableUse
-from ...server.remote import Peer
-from ..client.connect import Connection, connect
+from ..client.connection import Connection
+from ..client.visits import MAY_VISIT, Visitor
 
-__all__ = ["TableWatch"]
+__all__ = ["TableMonitor"]
 
 _LISTED = 3
-_LONGEST_PERIOD = 30.0
-_AFTER_A_REFUSAL = 3600.0  # each leaves a line in the server's log
+_MAX_PERIOD = 30.0
 _MUCH_WORSE = 4
-_MOST_DATABASES = 4
+_MAX_DATABASES = 4
 
-# A visit would keep CREATE DATABASE from using a template.
-_BUSIEST = """SELECT d.datname::text, d.datname = current_database()
+_BUSIEST_DATABASE = f"""SELECT d.datname::text, d.datname = current_database()
 FROM pg_stat_get_activity(NULL) a JOIN pg_database d ON d.oid = a.datid
-WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND datallowconn
-    AND has_database_privilege(d.oid, 'connect')
-    AND (NOT datistemplate OR d.datname = current_database())
+WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND {MAY_VISIT}
     AND (state = 'active' OR state_change > clock_timestamp() - interval '1s')
 GROUP BY d.datname ORDER BY count(*) FILTER (WHERE state = 'active') DESC, count(*) DESC LIMIT 1
 """
@@ -49,12 +41,14 @@ _Counts = Mapping[str, list[int]]
 
 
 def _counts(connection: Connection) -> _Counts:
-    """Return nothing if the server refuses one of the counters."""
+    """Return each table's counters. A table is left out if the server refuses one of them."""
     tables = connection.read_json(_TABLES)
     return {name: counts for name, counts in tables.items() if None not in counts}
 
 
-def _busiest(database: str, seconds: float, before: _Counts, now: _Counts) -> tuple[TableUse, ...]:
+def _top_tables(
+    database: str, seconds: float, before: _Counts, now: _Counts
+) -> tuple[TableUse, ...]:
     uses = []
     for name, counts in now.items():
         if (earlier := before.get(name)) and earlier != counts:
@@ -70,54 +64,48 @@ def _busiest(database: str, seconds: float, before: _Counts, now: _Counts) -> tu
     return tuple(dict.fromkeys(listed))
 
 
-class TableWatch:
-    """Looks at the busiest database each second at first, and ever more seldom while that lasts."""
+class TableMonitor:
+    """Reads the busiest database's table statistics while a poll shows a reason to.
 
-    def __init__(self, server: Peer, conninfo: str) -> None:
-        self._server, self._conninfo = server, conninfo
-        self._pace, self._looked_at = RateLimiter(), -math.inf
-        self._began, self._wanted_at = 0.0, -math.inf
+    It reads them once per second at first, and less often the longer the reasons last.
+    """
+
+    def __init__(self) -> None:
+        self._limiter, self._visitor = RateLimiter(), Visitor()
+        self._began = 0.0
+        self._read_at = self._needed_at = -math.inf
         self._reasons: dict[str, float] = {}
-        self._before: dict[str, tuple[float, _Counts]] = {}
+        self._previous: dict[str, tuple[float, _Counts]] = {}
         self._last: tuple[TableUse, ...] = ()
-        self._refused: dict[bytes, float] = {}
 
     def take(self, connection: Connection, reasons: Mapping[str, float]) -> tuple[TableUse, ...]:
-        """`reasons` has how strong each is. A new or much stronger one begins the looks anew."""
+        """Return the tables that stood out at the latest reading, after a new one if it is due.
+
+        `reasons` gives the strength of each reason. A new or much stronger reason brings the
+        readings back to one per second.
+        """
         now = time.monotonic()
-        if now - self._wanted_at > _LONGEST_PERIOD:
-            self._reasons, self._before, self._last = {}, {}, ()
+        if now - self._needed_at > _MAX_PERIOD:
+            self._reasons, self._previous, self._last = {}, {}, ()
         if not reasons:
             return self._last
-        self._wanted_at = now
+        self._needed_at = now
         if any(level > _MUCH_WORSE * self._reasons.get(why, 0) for why, level in reasons.items()):
             self._began = now
             self._reasons |= reasons
-        period = min(_LONGEST_PERIOD, (now - self._began) / 3)
-        if self._pace.is_due and now - self._looked_at >= period:
-            self._looked_at = now
-            with self._pace.turn(1.0, 0.02 if self._last else 0.1, 2 * connection.round_trip):
-                self._look(connection)
+        period = min(_MAX_PERIOD, (now - self._began) / 3)
+        if self._limiter.is_due and now - self._read_at >= period:
+            self._read_at, self._limiter.budget = now, 0.02 if self._last else 0.1
+            with self._limiter.timed(2 * connection.round_trip):
+                self._read(connection)
         return self._last
 
-    def _look(self, connection: Connection) -> None:
-        if not (place := next(iter(connection.read(_BUSIEST)), None)):
-            return
-        database = connection.text(place[0])
-        counts = _counts(connection) if place[1] else self._visit(place[0])
-        now, before = time.monotonic(), self._before.pop(database, None)
-        if before and now - before[0] <= 2 * _LONGEST_PERIOD:
-            self._last = _busiest(database, now - before[0], before[1], counts) or self._last
-        self._before = dict([*self._before.items(), (database, (now, counts))][-_MOST_DATABASES:])
-
-    def _visit(self, database: bytes) -> _Counts:
-        if time.monotonic() < self._refused.get(database, 0):
-            return {}
-        with (
-            suppress(PgsondeError, psycopg.Error, UnicodeError),
-            connect(self._server, self._conninfo, database.decode()) as other,
-        ):
-            return _counts(other)
-        recent = list(self._refused.items())[-_MOST_DATABASES:]
-        self._refused = dict(recent) | {database: time.monotonic() + _AFTER_A_REFUSAL}
-        return {}
+    def _read(self, connection: Connection) -> None:
+        for name, is_current in connection.read(_BUSIEST_DATABASE):
+            database = connection.text(name)
+            counts = self._visitor.read(connection, name, is_current, _counts) or {}
+            now, before = time.monotonic(), self._previous.pop(database, None)
+            if before and now - before[0] <= 2 * _MAX_PERIOD:
+                self._last = _top_tables(database, now - before[0], before[1], counts) or self._last
+            self._previous[database] = now, counts
+            self._previous = dict(list(self._previous.items())[-_MAX_DATABASES:])

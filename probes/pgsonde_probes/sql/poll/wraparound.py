@@ -1,7 +1,5 @@
-"""Finds the databases whose XIDs or multixacts are close to wraparound, and what keeps them so."""
+"""Finds the databases that are close to XID or multixact wraparound, and what holds them back."""
 
-import math
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,23 +7,22 @@ from typing import Any
 import psycopg
 from msgspec import convert
 
-from ...errors import PgsondeError
+from ...rate_limiter import RateLimiter
 from ...recording.model import OldTable, Wraparound
-from ...server.remote import Peer
-from ..client.connect import Connection, connect
+from ..client.connection import Connection
+from ..client.visits import MAY_VISIT, Visitor
 
-__all__ = ["WraparoundWatch"]
+__all__ = ["WraparoundMonitor"]
 
 _HEALTHY_PERIOD, _OVERDUE_PERIOD = 30.0, 2.0
 _TABLE_PERIOD = 60.0
-_AFTER_A_REFUSAL = 3600.0  # each refused login leaves a line in the server's log
 _LISTED = 5
 
 # Autovacuum starts to freeze at its max_age, so a healthy database gets somewhat older than that.
 # 1.6 billion is the default vacuum_failsafe_age. The server itself ignores a database whose DROP
-# was interrupted (datconnlimit = -2). A visit would keep CREATE DATABASE from using a template.
+# was interrupted (datconnlimit = -2).
 _OVERDUE = f"""WITH ages AS (
-    SELECT counter, age, datname, d.oid, datallowconn, datistemplate,
+    SELECT counter, age, datname, d.oid, datallowconn, datistemplate, {MAY_VISIT} AS may_visit,
            least(1600000000, greatest(400000000, 2 * current_setting(setting)::int8)) AS overdue_age
     FROM pg_database d, LATERAL (VALUES
         ('XID', age(datfrozenxid), 'autovacuum_freeze_max_age'),
@@ -36,8 +33,7 @@ _OVERDUE = f"""WITH ages AS (
            count(*) OVER same AS database_count,
            (array_agg(datname) OVER same)[2:{_LISTED + 1}] AS other_databases,
            datallowconn AS allows_connections, datname = current_database() AS is_current,
-           datallowconn AND NOT datistemplate AND has_database_privilege(oid, 'connect')
-               AS may_visit
+           may_visit
     FROM ages WHERE age >= overdue_age
     WINDOW same AS (PARTITION BY counter ORDER BY age DESC, datallowconn DESC, datistemplate, oid
         ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
@@ -56,7 +52,8 @@ _OBSTACLES = """SELECT json_build_object(
         WHERE p.datid = %s::oid AND relid IS NOT NULL AND backend_type IS NOT NULL LIMIT 10) v)
 )::text"""
 
-# It reads pg_class alone, and so locks no table. Among equals, the largest takes the longest.
+# This reads only pg_class, and so locks no table. Of tables of equal age it picks the largest,
+# which takes the longest to freeze.
 _OLDEST_TABLE = """SELECT to_json(t)::text FROM (
     SELECT oid::int8, oid::regclass::text AS name, {age} AS age,
            relpersistence = 't' AS is_temporary, count(*) OVER () AS overdue_count
@@ -68,46 +65,42 @@ _TABLE_QUERIES = {
 }
 
 
-class WraparoundWatch:
-    """Reads the ages of all databases twice a minute, and more often while one is overdue."""
+class WraparoundMonitor:
+    """Reads the ages of all databases twice per minute, and more often while one is overdue."""
 
-    def __init__(self, server: Peer, conninfo: str) -> None:
-        self._server, self._conninfo = server, conninfo
-        self._due = -math.inf
+    def __init__(self) -> None:
+        self._limiter, self._visitor = RateLimiter(_HEALTHY_PERIOD), Visitor()
         self._last: tuple[Wraparound, ...] | None = None
-        self._tables: dict[str, tuple[str, float, OldTable | None]] = {}
-        """By counter: the database whose oldest table was read, when that is due again, and it."""
+        self._tables: dict[str, tuple[str, OldTable | None]] = {}
+        """For each counter, the database whose oldest table was last read, and that table."""
+        self._table_limiters = {counter: RateLimiter(_TABLE_PERIOD) for counter in _TABLE_QUERIES}
 
     def take(self, connection: Connection) -> tuple[Wraparound, ...] | None:
-        """Return the last result until another is due. None means that the ages are not known."""
-        if time.monotonic() >= self._due:
-            self._due, self._last = time.monotonic() + _HEALTHY_PERIOD, None
+        """Return the overdue databases at the latest reading, or None if the ages are unknown."""
+        if self._limiter.acquire():
+            self._last = None
             rows = connection.read_json(_OVERDUE)
             if "pg_database" not in connection.refusals.reasons:
                 self._last = tuple(self._explain(connection, row) for row in rows)
             if rows:
-                self._due = time.monotonic() + _OVERDUE_PERIOD
+                self._limiter.postpone(_OVERDUE_PERIOD)
         return self._last
 
     def _explain(self, connection: Connection, row: dict[str, Any]) -> Wraparound:
+        """Add the oldest slot, the running vacuums and the oldest table to a row of _OVERDUE."""
         with suppress(psycopg.errors.QueryCanceled, psycopg.errors.LockNotAvailable):
             row |= connection.read_json(_OBSTACLES, [row["oid"]])
-        database, due, table = self._tables.get(row["counter"], ("", 0.0, None))
-        if database != row["database"] or time.monotonic() >= due:
-            pause = _TABLE_PERIOD
-            try:
-                table = self._oldest_table(connection, row)
-            except (PgsondeError, psycopg.Error, UnicodeError):
-                table, pause = None, _TABLE_PERIOD if row["is_current"] else _AFTER_A_REFUSAL
-            self._tables[row["counter"]] = row["database"], time.monotonic() + pause, table
+        database, table = self._tables.get(row["counter"], ("", None))
+        if self._table_limiters[row["counter"]].acquire() or database != row["database"]:
+            table = self._oldest_table(connection, row) if row["may_visit"] else None
+            self._tables[row["counter"]] = row["database"], table
         return replace(convert(row, Wraparound), table=table)
 
     def _oldest_table(self, connection: Connection, row: dict[str, Any]) -> OldTable | None:
-        query, least = _TABLE_QUERIES[row["counter"]], [row["overdue_age"]]
-        found = None
-        if row["is_current"]:
-            found = connection.read_json(query, least)
-        elif row["may_visit"]:
-            with connect(self._server, self._conninfo, row["database"]) as other:
-                found = other.read_json(query, least)
-        return convert(found, OldTable) if found else None
+        def read(database: Connection) -> OldTable | None:
+            found = database.read_json(_TABLE_QUERIES[row["counter"]], [row["overdue_age"]])
+            return convert(found, OldTable) if found else None
+
+        with suppress(psycopg.Error):
+            return self._visitor.read(connection, row["database"].encode(), row["is_current"], read)
+        return None

@@ -1,4 +1,4 @@
-"""Gives a query one text whatever the length of its lists, and shortens it without merging two."""
+"""Folds a query's lists to one form, and shortens long text so that distinct queries stay so."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ _MAY_BE_LISTED = {" ", ",", "(", ")", "[", "]", "-", "+"}
 _TYPED_CONSTANTS = {"date", "time", "timestamp", "timestamptz", "interval", "uuid"}
 
 Parts = list[str | None]
-"""A statement's tokens. None is a constant, and white space is one blank."""
+"""A statement's tokens, with None for a constant and one blank for any white space."""
 
 
 def _is_constant(part: str | None) -> bool:
@@ -27,7 +27,7 @@ def _after_blank(parts: Parts, at: int) -> int:
 
 
 def _group_ends(parts: Parts) -> dict[int, int]:
-    """For each opening bracket, the position after the one that closes it, or else the end."""
+    """Map each opening bracket's index to the index after its closing one, or to the end."""
     ends, opened = {}, []
     for at, part in enumerate(parts):
         if part in _CLOSERS:
@@ -38,7 +38,7 @@ def _group_ends(parts: Parts) -> dict[int, int]:
 
 
 def _only_constants(parts: Parts, start: int, end: int) -> bool:
-    """Each may have a cast."""
+    """Return whether the parts from `start` to `end` are only constants, with any casts."""
     in_cast = False
     for at in range(start, end):
         part = parts[at]
@@ -65,7 +65,7 @@ def _after_rows(parts: Parts, ends: dict[int, int], at: int) -> int:
 
 
 def fold_lists(parts: Parts) -> Parts:
-    """IN and ARRAY lists of constants become "...", and VALUES keeps its first row.
+    """Replace IN and ARRAY lists of constants with "...", and keep only the first VALUES row.
 
     If there was a list, all parameters become None, since their numbers depend on its length.
     """
@@ -89,7 +89,7 @@ def fold_lists(parts: Parts) -> Parts:
 
 
 def _columns(text: str) -> Sequence[int]:
-    """Where the outermost SELECT's list of columns starts and ends. Empty if it has no FROM."""
+    """Return the start and end of the outermost SELECT's column list, or () if it has no FROM."""
     depth, start, before = 0, None, ""
     for kind, token, end in tokens(text):
         word = token.lower()
@@ -103,7 +103,7 @@ def _columns(text: str) -> Sequence[int]:
 
 
 def without_columns(text: str, keep: int) -> str:
-    """With only about that many characters of a longer list of columns."""
+    """Return the query with its column list cut to about `keep` characters."""
     if len(text) > keep and (span := _columns(text)) and span[1] - span[0] > keep + 8:
         kept = text[span[0] : span[0] + keep + 1].rpartition(",")[0]
         return f"{text[: span[0]]}{kept}{',' * bool(kept)} ... {text[span[1] :]}"
@@ -111,7 +111,10 @@ def without_columns(text: str, keep: int) -> str:
 
 
 def shortened(text: str) -> str:
-    """A long text loses its columns first, and then its middle. It ends in a digest of it all."""
+    """Cut the text to LONGEST_TEXT by dropping its columns, and then its middle.
+
+    A text that was cut ends in a digest of the whole, so that different queries stay distinct.
+    """
     if len(text) <= LONGEST_TEXT:
         return text
     digest = f" /* {hashlib.blake2b(text.encode(), digest_size=4).hexdigest()} */"

@@ -15,7 +15,7 @@ _MORE = " ..."
 
 
 def query_text(text: str, keep_literals: bool) -> str:
-    """What may be stored and shown of a statement. It ends where a password may begin."""
+    """Return the text of a statement that may be stored, up to where a password may begin."""
     if not keep_literals:
         return shortened(strip_literals(text))
     end = password_start(text, keep_literals=True)
@@ -47,7 +47,7 @@ def _with_quoted_set_values(text: str) -> str:
 
 
 def strip_literals(text: str) -> str:
-    """Literals become $1, $2 and so on, as in pg_stat_statements, and white space one blank.
+    """Replace literals with $1, $2 and so on, as pg_stat_statements does, and collapse spaces.
 
     The value of a SET is a literal however it is written. Lists of constants are folded. The text
     ends where a password may begin, since a mistyped one is no literal.

@@ -19,8 +19,8 @@ def _pattern(text: str) -> re.Pattern[str]:
 
 _SUSPECT = _pattern(r"\b(?:alter|create)\b | passw | identified | conninfo | ://")
 
-# These two are matched against code, with its comments and strings masked.
-# Of a statement that can set a password, the name and the keywords that follow it are safe.
+# The next three patterns are matched against the text with its comments and strings masked.
+# In a statement that can set a password, the role's name and the keywords after it are safe.
 _ACCOUNT = _pattern(
     r"""\b(?:alter|create) \s+
     (?: user \s+ mapping (?:\s+ if \s+ not \s+ exists)? \s+ for | role | user | group
@@ -32,7 +32,7 @@ _ACCOUNT = _pattern(
         (?: \s+ (?:password|connection) \b )?
     )?"""
 )
-# In these, "password" is taken for the name of a column.
+# In these statements, "password" is taken for the name of a column.
 _ON_TABLES = _pattern(
     r"""[\s(]* (?: select | insert | update | delete | merge | with | copy | explain | declare
         | prepare | grant | revoke | analyze | vacuum | comment
@@ -61,9 +61,9 @@ _NO_OPERATORS = str.maketrans("=>", "??")
 
 
 def _code(text: str) -> str:
-    """As long as the text, with blanks for its comments and quotes for its strings.
+    """Return a text of the same length, with blanks for comments and quotes for strings.
 
-    A name in double quotes may be a mistyped string, so what looks like an operator in it is none.
+    A name in double quotes may be a mistyped string, so operators inside one are masked too.
     """
     masks = {"space": " ", "comment": " ", "string": "'", "plain": "'", "dollar": "'"}
     parts = []
@@ -94,6 +94,10 @@ def _starts(text: str, keep_literals: bool) -> Iterator[int]:
 
 
 def password_start(text: str, keep_literals: bool) -> int | None:
-    """Unless literals are kept, a column's value in proper quotes is left to be stripped."""
+    """Return the offset at which a password may begin, or None if the text has none.
+
+    Unless literals are kept, a properly quoted value for a password column doesn't count, since it
+    is stripped like any other literal.
+    """
     start = min(_starts(text, keep_literals), default=None) if _SUSPECT.search(text) else None
     return start if start is not None and text[start:].strip() else None

@@ -32,7 +32,7 @@ def _comment_end(text: str, at: int) -> int:
 
 
 def tokens(text: str) -> Iterator[tuple[str | None, str, int]]:
-    """Each one's kind, which is the name of a group in _TOKEN, its text and its end."""
+    """Yield each token's kind (the name of a group in _TOKEN), its text and its end offset."""
     at = 0
     while token := _TOKEN.match(text, at):
         at = _comment_end(text, token.end()) if token.lastgroup == "comment" else token.end()

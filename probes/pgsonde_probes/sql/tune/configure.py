@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +12,15 @@ import psycopg
 from ...errors import PgsondeError
 from ...server import Server
 from ...server.config.owner import Owner, find_owner
-from ..client.connect import Connection, NoRoomError, connect, first_line
+from ..client.connect import LoginRejectedError, connect, first_line
+from ..client.connection import Connection
 
-__all__ = ["LOADED_AT", "Configuration", "Key"]
+__all__ = ["LOADED_AT", "Configuration", "Key", "decoded"]
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 # Unlike our polls, a change is to be logged as the server logs any other.
 _FOR_WRITING = f"""RESET log_statement; SET default_transaction_read_only = off;
-    SET statement_timeout = '{_PATIENCE_SECONDS}s'; SET lock_timeout = '5s'"""
+    SET statement_timeout = '{_TIMEOUT_SECONDS}s'; SET lock_timeout = '5s'"""
 _IN_AUTO_FILE = """FROM pg_file_settings WHERE lower(name) = %(name)s
     AND sourcefile LIKE '%%/postgresql.auto.conf' ORDER BY seqno DESC LIMIT 1"""
 _IN_CATALOG = """SELECT substr(entry, length(%(name)s::text) + 2)
@@ -55,28 +56,33 @@ _IS_RESIZED = r"""SELECT coalesce(CASE
     WHERE name = %(name)s"""
 
 
+def decoded(rows: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+    """Return the rows with their text decoded as file names are, so that no byte is lost."""
+    return [tuple(os.fsdecode(v) if isinstance(v, bytes) else v for v in row) for row in rows]
+
+
 @dataclass(frozen=True)
 class Key:
     """A setting, in one of the places where the server stores a value for it."""
 
     name: str
     system: bool = True
-    """True for postgresql.auto.conf. Otherwise it is that of a role or a database."""
+    """True for postgresql.auto.conf, and False for the setting of a role or a database."""
     role: str | None = None
     database: str | None = None
 
 
 class Configuration:
-    """The stored settings of one server. Each call has a connection of its own."""
+    """The stored settings of one server. Each method opens a connection of its own."""
 
     def __init__(self, server: Server, conninfo: str) -> None:
         self._server, self._conninfo = server, conninfo
 
     def _connect(self) -> Connection:
-        """It waits for a server that is recovering from a crash, or is full."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        """Connect, waiting for a server that is full or is recovering from a crash."""
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while time.monotonic() < deadline:
-            with suppress(NoRoomError):
+            with suppress(LoginRejectedError):
                 return connect(self._server, self._conninfo)
             time.sleep(0.5)
         return connect(self._server, self._conninfo)
@@ -99,49 +105,49 @@ class Configuration:
 
     def _rows(self, query: str, values: dict[str, Any] | None = None) -> list[tuple[Any, ...]]:
         with self.session() as session:
-            rows = session.execute(query, values).fetchall()
-        return [tuple(os.fsdecode(v) if isinstance(v, bytes) else v for v in row) for row in rows]
+            return decoded(session.execute(query, values))
 
     def owner(self) -> Owner | None:
+        """Return the tool that manages the server's configuration, if there is one."""
         ((config_file,),) = self._rows("SHOW config_file")
         return find_owner(self._server, config_file)
 
     def stored(self, key: Key) -> str | None:
-        """Its value there, as it was written. None if it is not set."""
+        """Return the key's stored value as it was written, or None if it is not set."""
         query = f"SELECT setting {_IN_AUTO_FILE}" if key.system else _IN_CATALOG
         return next((value for (value,) in self._rows(query, vars(key))), None)
 
     def logins(self, key: Key) -> list[float]:
-        """Return when each session began that a role's or a database's setting is meant for."""
+        """Return the start time of each session that a role's or database's setting applies to."""
         return [began for (began,) in self._rows(_LOGINS, vars(key))]
 
     def write(self, key: Key, value: str | None) -> None:
-        """None removes it. The server makes this atomic and durable."""
+        """Store the key's value, or remove it if `value` is None. This is atomic and durable."""
         with self.session() as session:
             session.execute(_FOR_WRITING)
             ((statement,),) = session.execute(_STATEMENT, vars(key) | {"value": value}).fetchall()
             session.execute(statement)
 
     def reload(self) -> None:
-        """Returns once new sessions have the new values."""
+        """Reload the configuration, and wait until new sessions get the new values."""
         now = _MICROSECONDS.format("clock_timestamp()")
         ((asked_at, _),) = self._rows(f"SELECT {now}, pg_reload_conf()")
         self._await(f"SELECT {LOADED_AT} >= %(at)s", {"at": asked_at}, "reload")
 
     def is_in_effect(self, key: Key) -> bool:
-        """False while the value that it has in postgresql.auto.conf waits for a restart."""
+        """Return False while the key's value in postgresql.auto.conf waits for a restart."""
         query = f"SELECT error IS NULL {_IN_AUTO_FILE}"
         return not key.system or self._rows(query, vars(key)) != [(False,)]
 
     def await_resize(self, key: Key) -> None:
-        """Wait until the cache has the size of its setting, if it is one that can be resized."""
+        """Wait until the key's cache has the size of its setting, if it can be resized online."""
         self._await(_IS_RESIZED, vars(key), f"resize the cache of {key.name}")
 
     def _await(self, query: str, values: dict[str, Any], what: str) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while self._rows(query, values) == [(False,)]:
             if time.monotonic() > deadline:
                 raise PgsondeError(
-                    f"the server did not {what} in {_PATIENCE_SECONDS} s; see its log"
+                    f"the server did not {what} in {_TIMEOUT_SECONDS} s; see its log"
                 )
             time.sleep(0.1)

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 from ...errors import PgsondeError
 from ...recording.model import Period
-from ..client.connect import Connection
+from ..client.connection import Connection
 from .configure import Configuration
 
 __all__ = ["Login", "Meter", "MeterInterruptedError"]
 
-# A busy backend reports its counters once a second. A period lasts whole seconds, so that it has
+# A busy backend reports its counters once per second. A period lasts whole seconds, so that it has
 # as many reports from one backend as from another.
 _REPORT_SECONDS = 1.2
 _LEAST_PATIENCE_SECONDS = 5.0
@@ -77,13 +77,13 @@ class _Session(NamedTuple):
 
 @dataclass
 class _Ended:
-    """Work that the samples saw end."""
+    """The transactions and statement time that the samples saw end."""
 
     transactions: int = 0
     seconds: float = 0.0
 
     def add(self, last: _Session | None, now: _Session | None, at: float) -> None:
-        """Add what ended between two samples of one session. None means that it was not there."""
+        """Add the work that ended between two samples of a session. None means it was absent."""
         is_same = bool(last and now and last.query_start == now.query_start)
         if last and last.is_active and last.query_start:
             if not now:
@@ -100,12 +100,12 @@ class _Ended:
 
 
 class _Tally:
-    """What the samples of one period add up to."""
+    """The totals of the samples in one period."""
 
     def __init__(self) -> None:
         self.clients, self.overrun = _Ended(), _Ended()
         self.pgsondes: dict[int, _Ended] = {}
-        """For each database that another pgsonde is connected to."""
+        """The work of other pgsonde processes, by the OID of their database."""
         self.hurried = self.workers = 0
         self.ages: list[float] = []
         self.replication_seconds = self.overrun_seconds = 0.0
@@ -115,14 +115,14 @@ class Meter:
     """Measures periods of one length, in stretches during which the settings stay as they are."""
 
     def __init__(self, configuration: Configuration, seconds: float, signals: list[int]) -> None:
-        """Measuring stops with MeterInterruptedError once `signals` is not empty."""
+        """Measure periods of `seconds`. Raise MeterInterruptedError once `signals` is not empty."""
         self._configuration, self._signals = configuration, signals
         self._seconds = max(1, round(seconds))
         self._patience = max(_LEAST_PATIENCE_SECONDS, seconds)
         self.logins: set[Login] = set()
-        """The clients that were seen to work."""
+        """The client sessions that were seen to work."""
         self._databases: set[int] = set()
-        """The databases in which they did."""
+        """The OIDs of the databases in which clients were seen to work."""
         self._sessions: dict[tuple[int, float], _Session] = {}
         self._moved: set[tuple[int, float]] = set()
         self._changed_at = self._sampled_at = self._pause = 0.0
@@ -155,7 +155,7 @@ class Meter:
             deadline = time.monotonic() + 0.2
 
     def _query(self, query: str) -> list[tuple[Any, ...]]:
-        """Rolling back to the savepoint releases the locks on the catalogs, and is not counted."""
+        """Run a query, and roll back to the savepoint to release its locks on the catalogs."""
         message = f"{query}; SELECT pg_stat_clear_snapshot(); ROLLBACK TO sample"
         return self._connection.execute(message, prepare=False).fetchall()
 
@@ -226,7 +226,10 @@ class Meter:
     def _period(
         self, first: dict[int, tuple[int, int, float]], seconds: float, tally: _Tally
     ) -> Period:
-        """Databases in which no client worked are left out, but for failures that aren't ours."""
+        """Return the period's totals, from the databases in which clients worked.
+
+        Failures in the other databases count too, unless another pgsonde is connected there.
+        """
         commits, failures, active = 0, 0, 0.0
         for oid, (ok, failed, busy) in self._counters().items():
             ok_before, failed_before, busy_before = first.get(oid, (0, 0, 0.0))

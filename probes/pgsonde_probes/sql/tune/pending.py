@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...server import Server
 from ...server.config.files import ConfigFiles, Syntax
-from .configure import LOADED_AT, Configuration
+from .configure import LOADED_AT, Configuration, decoded
 
 __all__ = ["PendingEdits"]
 
@@ -48,12 +48,9 @@ class _Setting(NamedTuple):
     pending_restart: bool
 
 
-def _decoded(rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
-    return [tuple(os.fsdecode(v) if isinstance(v, bytes) else v for v in row) for row in rows]
-
-
 def _number(text: str, unit: str | None) -> float:
-    """Return the value in the setting's own unit, such as 8kB. Raises ValueError or KeyError."""
+    """Return a value in the setting's own unit, such as 8kB. Raise ValueError or KeyError if
+    invalid."""
     if re.fullmatch(r"\s*-?0(\d|x).*", text):
         raise ValueError("octal and hexadecimal values are not compared")
     amount, given = re.findall(r"^\s*(.*?)\s*([a-zA-Z]*)\s*$", text)[0]
@@ -92,7 +89,7 @@ class PendingEdits:
         self._roots: list[tuple[str, Syntax]] = []
         self._auto_file = ""
         self.errors: list[str] = []
-        """The errors in the files, as the last call of find() saw them."""
+        """The errors in the configuration files, as of the last call of find()."""
 
     def find(self, own: Collection[str] = (), wrote_auto_file: bool = False) -> list[str]:
         """Return a clause for each sign of an edit that the server has not loaded.
@@ -103,17 +100,17 @@ class PendingEdits:
         with self._configuration.session() as session:
 
             def rows(query: str) -> list[tuple[Any, ...]]:
-                return _decoded(session.execute(query).fetchall())
+                return decoded(session.execute(query))
 
             # Reading pg_file_settings sets pending_restart for the valid values, so it is first.
             in_files, ((loaded_at,),) = rows(_IN_FILES), rows(f"SELECT {LOADED_AT}")
             self._set_roots(dict(rows(_ROOTS)))
             faults = rows(_RULE_ERRORS.format("hba", "rules"))
-            if session.info.server_version >= 150000:
+            if session.major_version >= 15:
                 faults += rows(_RULE_ERRORS.format("ident", "mappings"))
             cursor = session.execute(_IN_EFFECT)
             cursor.nextset()
-            settings = {row[0].lower(): _Setting(*row) for row in _decoded(cursor.fetchall())}
+            settings = {row[0].lower(): _Setting(*row) for row in decoded(cursor)}
         for name, value, file, line, error in in_files:
             if error and not (name in settings and settings[name].pending_restart):
                 faults.append((file, line, f"{error} ({name} = {value})" if name else error))
@@ -130,7 +127,7 @@ class PendingEdits:
         ]
 
     def contents(self, own: Collection[str]) -> dict[str, object]:
-        """Return what the files hold, without our settings. Call find() first."""
+        """Return each file's contents, without the settings in `own`. Call find() first."""
         contents = ConfigFiles(self._server, self._roots).contents
         lines = _ASSIGNMENT.findall(contents[self._auto_file] or "")  # the server reformats it
         others = {name.lower(): quoted or bare for name, quoted, bare in lines}

@@ -1,13 +1,12 @@
 """Decodes the messages that the BPF programs send: see bpf/native/probes.h."""
 
 import ctypes
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..bpf import bindings
-from ..bpf.bindings import MessageKind
-from ..recording.model import (
+from ...bpf import bindings
+from ...bpf.bindings import MessageKind
+from ...recording.model import (
     LWLOCK_HOLDS,
     SUBXACT_OVERFLOWS,
     Context,
@@ -16,10 +15,11 @@ from ..recording.model import (
     client_number,
     single_wait,
 )
-from ..sql.client.encodings import DatabaseEncodings, decode_text
-from ..sql.text.literals import hides_query_id, query_text
-from ..stacks.decoder_time import Stack
-from ..stacks.stack_namer import Frames
+from ...server.shmem.clients import socket_address
+from ...sql.client.encodings import DatabaseEncodings, decode_text
+from ...sql.text.literals import hides_query_id, query_text
+from ...stacks.decoder_time import Stack
+from ...stacks.stack_namer import Frames
 
 __all__ = ["Messages", "Pieces", "decode_messages"]
 
@@ -31,10 +31,10 @@ _STRUCTS = {
     MessageKind.STACK: bindings.StackMessage,
     MessageKind.FRAMES: bindings.FramesMessage,
 }
-_MOST_UNFINISHED = 256
+_MAX_UNFINISHED = 256
 
 Pieces = dict[int, list[bytes]]
-"""The start of each sender's long text, which may end in the next interval."""
+"""The pieces so far of each sender's long statement, which may end in the next interval."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,13 @@ def _text(data: bytes, codec: str = "utf-8") -> str:
     return decode_text(data.partition(b"\0")[0], codec)
 
 
-def _address(sockaddr: bytes) -> str | None:
-    family = int.from_bytes(sockaddr[:2], "little")
-    place = {socket.AF_INET.value: slice(4, 8), socket.AF_INET6.value: slice(8, 24)}.get(family)
-    return socket.inet_ntop(family, sockaddr[place]) if place else None
-
-
 def _text_so_far(got: ctypes.Structure, unfinished: Pieces) -> list[bytes] | None:
-    """None if its start is missing: the rest could begin inside a literal."""
+    """Return the pieces of a statement's text, including this message's.
+
+    Return None if the first is missing, since the rest could begin inside a literal.
+    """
     earlier = unfinished.pop(got.sender, [])[: got.piece]
-    if len(unfinished) > _MOST_UNFINISHED:
+    if len(unfinished) > _MAX_UNFINISHED:
         del unfinished[next(iter(unfinished))]
     return [*earlier, got.query[: bindings.QUERY_BYTES]] if len(earlier) == got.piece else None
 
@@ -75,7 +72,7 @@ def decode_messages(
     unfinished: Pieces,
     encodings: DatabaseEncodings,
 ) -> Messages:
-    """`data` has them end to end. Times come out as nanoseconds since `origin_ns`."""
+    """Decode the messages that lie end to end in `data`, with times relative to `origin_ns`."""
     messages, at = Messages(), 0
     while at < len(data):
         kind = MessageKind(data[at])
@@ -89,13 +86,10 @@ def decode_messages(
             messages.names[ObjectKey("slot", 0, got.id)] = _text(bytes(got.name))
         elif kind is MessageKind.FRAMES:  # only the frames in use are sent
             size -= 8 * (bindings.MAX_FRAMES - got.count)
-            kernel, user = (
-                got.frames[: got.kernel_frames],
-                got.frames[got.kernel_frames : got.count],
-            )
-            messages.frames.append(
-                Frames(got.id, got.backend_type, bool(got.complete), kernel, user)
-            )
+            kernel = got.frames[: got.kernel_frames]
+            user = got.frames[got.kernel_frames : got.count]
+            frames = Frames(got.id, got.backend_type, bool(got.complete), kernel, user)
+            messages.frames.append(frames)
         elif kind is MessageKind.STACK:
             messages.stacks.append(
                 Stack(got.pid, got.slot, got.spill_io, got.wait_event, got.memory_kb, got.frames[:])
@@ -104,7 +98,7 @@ def decode_messages(
             unfinished[got.sender] = pieces
         elif pieces:
             text = _text(b"".join(pieces), encodings.codec(got.database))
-            if address := _address(bytes(got.address)):
+            if address := socket_address(bytes(got.address)):
                 messages.names[ObjectKey("client", 0, client_number(address))] = address
             messages.contexts[got.id] = Context(
                 query=query_text(text, keep_literals),

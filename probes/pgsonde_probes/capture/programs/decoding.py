@@ -1,9 +1,10 @@
-"""What logical decoders do: samples on any server, and a patched server's probes."""
+"""Traces logical decoders, by sampling on any server and with a patched server's probes."""
 
 from ...stacks.decoder_time import SAMPLE_NS
 from ._kinds import Timer, UsdtProbes
 
-SOURCES = [
+ORDER = 90
+PROGRAMS = [
     Timer(
         wanted=lambda setup: setup.layout.slot_pointer,
         program="pgsonde_sample",

@@ -1,4 +1,4 @@
-"""Every use of an SLRU page on a patched server, for `--hits`."""
+"""Traces every use of an SLRU page on a patched server, for `--hits`."""
 
 from ._kinds import OnRequest, UsdtProbes
 
@@ -20,4 +20,5 @@ HITS = UsdtProbes(
         "Without it, sizes from the current one up are still predicted",
     ),
 )
-SOURCES = [HITS]
+ORDER = 80
+PROGRAMS = [HITS]

@@ -1,9 +1,10 @@
-"""Reads into shared_buffers that io_uring makes. The others are system calls."""
+"""Traces the reads into shared_buffers that go through io_uring. The others are system calls."""
 
 from ...bpf.bindings import Hook
 from ._kinds import Tracepoints
 
-SOURCES = [
+ORDER = 20
+PROGRAMS = [
     Tracepoints(
         wanted=lambda setup: setup.layout.pool and setup.layout.pool.uses_uring,
         hook=Hook.SYSCALLS,

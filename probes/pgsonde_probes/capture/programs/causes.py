@@ -1,4 +1,4 @@
-"""Who overflows and who creates multixacts, on a patched server."""
+"""Counts subtransaction overflows and new multixacts, with a patched server's probes."""
 
 from ._kinds import Setup, UsdtProbes
 
@@ -20,4 +20,5 @@ MULTIXACTS = UsdtProbes(
     when_spent="The probe on multixact creation passed {:.0%} of the CPUs, and was detached; "
     "its counts stop there.",
 )
-SOURCES = [OVERFLOWS, MULTIXACTS]
+ORDER = 70
+PROGRAMS = [OVERFLOWS, MULTIXACTS]

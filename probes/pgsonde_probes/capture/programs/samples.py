@@ -1,10 +1,10 @@
-"""The timer that finds which statements are on a CPU. tiers.py starts the looks at the rest."""
+"""Samples which statements are on a CPU. tracing/sampler.py samples the other processes."""
 
 import random
 
 from ._kinds import Timer
 
-# About 100 a second, and never a period that a load could have been written to keep.
+# About 100 samples per second. The period is random, so that no workload stays in step with it.
 _PERIOD_NS = random.randrange(9_100_000, 9_900_000)
 
 CLOCK = Timer(
@@ -14,4 +14,5 @@ CLOCK = Timer(
     period_ns=lambda _: _PERIOD_NS,
     if_refused=("no_timers", "CPU time is shared out among queries by fewer samples"),
 )
-SOURCES = [CLOCK]
+ORDER = 40
+PROGRAMS = [CLOCK]

@@ -1,9 +1,10 @@
-"""Context switches, which show waits and time in the run queue."""
+"""Traces context switches, which show waits and time in the run queue."""
 
 from ...bpf.bindings import Hook
 from ._kinds import Tracepoints
 
-SOURCES = [
+ORDER = 30
+PROGRAMS = [
     Tracepoints(
         wanted=lambda setup: setup.layout.wait_event_pointer,
         hook=Hook.SCHEDULER,

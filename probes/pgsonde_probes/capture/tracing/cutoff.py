@@ -1,14 +1,14 @@
-"""Takes the events after some moment out of a tick."""
+"""Removes from a tick the events that came after a server's crash."""
 
 from array import array
 from dataclasses import replace
 from itertools import accumulate, takewhile
 
-from ..recording.model import COLUMNS, Counts, Op, Tick
+from ...recording.model import COLUMNS, Counts, Op, Tick
 
 
 def until(tick: Tick, end_ns: int) -> Tick:
-    """The events that go are counted as lost. Sums by query keep them."""
+    """Return the tick with its SLRU events after `end_ns` counted as lost. Its tables keep them."""
     counts, blobs = {}, dict(tick.interval.blobs)
     end_us = (end_ns - tick.interval.start_ns) // 1000
     for cache, before in tick.interval.counts.items():

@@ -1,4 +1,4 @@
-"""What a patched standby's visibility cache misses and drops."""
+"""Counts the misses and evictions of a patched standby's visibility cache."""
 
 from ._kinds import Setup, UsdtProbes
 
@@ -7,7 +7,8 @@ def _wanted(setup: Setup) -> object:
     return setup.probes.counts_causes and setup.layout.wait_event_pointer and setup.has_csnlog
 
 
-SOURCES = [
+ORDER = 100
+PROGRAMS = [
     UsdtProbes(
         wanted=_wanted,
         feature="csn_lookups",

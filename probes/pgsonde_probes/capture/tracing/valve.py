@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 
-from ..bpf.tracer import Hook, Tracer
+from ...bpf.tracer import Hook, Tracer
 from .usdt import Usdt
 
 __all__ = ["PROCESS", "Valve"]
@@ -13,12 +13,12 @@ PROCESS = "process"
 _PROBE_POINTS = "probe_points"
 _HOOKS = {"slru_io": Hook.SYSCALLS, "waits": Hook.SCHEDULER}
 _SPAN_SECONDS = 3.0
-_FIRST_REST_SECONDS = 10.0
-_LONGEST_REST_SECONDS = 320.0
+_FIRST_PAUSE_SECONDS = 10.0
+_MAX_PAUSE_SECONDS = 320.0
 
 
 class Valve:
-    """Call adjust() between intervals."""
+    """Keeps pgsonde's CPU use under a limit. Call adjust() between intervals."""
 
     def __init__(
         self,
@@ -28,25 +28,25 @@ class Valve:
         cpus: float,
         tell: Callable[[str, str], None],
     ) -> None:
-        """`limit` is a share of the server's `cpus`, since the probes run in its processes."""
+        """Take `limit` as a share of the server's `cpus`, since the probes run in its processes."""
         self._tracer, self._usdt, self._limit, self._tell = tracer, usdt, limit, tell
         self._cpus = cpus
         self._before = self._costs()
         self._history = deque([(time.monotonic(), self._before)])
         self._resumes_at: dict[str, float] = {}
-        self._last_rest: dict[str, tuple[float, float]] = {}
+        self._last_pause: dict[str, tuple[float, float]] = {}
 
     @property
     def shed(self) -> set[str]:
-        """What is not being traced, by the names of Interval.shed."""
-        return {*self._resumes_at.keys() & _HOOKS.keys(), *self._usdt.resting}
+        """The hooks and features that are detached now, as Interval.shed names them."""
+        return {*self._resumes_at.keys() & _HOOKS.keys(), *self._usdt.paused}
 
     def _costs(self) -> dict[str, float]:
         costs = {name: self._tracer.hook_seconds(hook) for name, hook in _HOOKS.items()}
         return costs | {_PROBE_POINTS: self._usdt.seconds(), PROCESS: time.process_time()}
 
     def adjust(self) -> Mapping[str, float]:
-        """Returns the CPU seconds that each part has taken since the last call."""
+        """Shed or resume probes, and return each part's CPU seconds since the last call."""
         now, costs = time.monotonic(), self._costs()
         self._history.append((now, costs))
         while now - self._history[1][0] >= _SPAN_SECONDS:
@@ -63,11 +63,11 @@ class Valve:
             if name in _HOOKS:
                 self._tracer.attach_hook(_HOOKS[name])
             self._tell("resumed", f"Tracing {name} again.")
-        self._usdt.wake()
+        self._usdt.resume()
         return self._since_last(costs)
 
     def stand_by(self) -> Mapping[str, float]:
-        """In place of adjust(), while nothing is attached that could be shed or must come back."""
+        """Return what adjust() does, while only sampling and so with nothing to shed."""
         costs = self._costs()
         self._resumes_at.clear()
         self._history = deque([(time.monotonic(), costs)])
@@ -78,17 +78,17 @@ class Valve:
         return {name: costs[name] - before[name] for name in costs}
 
     def _shed(self, name: str, share: float, now: float) -> None:
-        """The rest doubles each time that it turns out to have been too short."""
-        ended, rest = self._last_rest.get(name, (-float("inf"), 0.0))
-        rest = min(2 * rest, _LONGEST_REST_SECONDS) if now - ended < 60 else _FIRST_REST_SECONDS
-        self._last_rest[name] = now + rest, rest
-        self._resumes_at[name] = now + rest
+        """Detach one part for a while. The pause doubles if the last one was too short."""
+        ended, pause = self._last_pause.get(name, (-float("inf"), 0.0))
+        pause = min(2 * pause, _MAX_PAUSE_SECONDS) if now - ended < 60 else _FIRST_PAUSE_SECONDS
+        self._last_pause[name] = now + pause, pause
+        self._resumes_at[name] = now + pause
         if name in _HOOKS:
             self._tracer.detach_hook(_HOOKS[name])
         else:
-            self._usdt.rest(now + rest)
+            self._usdt.pause(now + pause)
         self._tell(
             "shed",
             f"pgsonde took {share * 100:.3g}% of the CPUs, past its limit of "
-            f"{self._limit * 100:g}%, so {name} is not traced for {rest:.0f} s.",
+            f"{self._limit * 100:g}%, so {name} is not traced for {pause:.0f} s.",
         )

@@ -1,4 +1,4 @@
-"""Who holds contended LWLocks, for `trace locks --deep`."""
+"""Traces who holds contended LWLocks, for `trace locks --deep`."""
 
 from ._kinds import OnRequest, UsdtProbes
 
@@ -20,4 +20,5 @@ HOLDS = UsdtProbes(
         if_missing="has no USDT probes; they need --enable-dtrace",
     ),
 )
-SOURCES = [HOLDS]
+ORDER = 60
+PROGRAMS = [HOLDS]

@@ -10,7 +10,7 @@ from ...server.layout import Layout
 
 @dataclass(frozen=True)
 class Setup:
-    """What was asked for, and what the server allows."""
+    """The options that the user chose, and the layout that tells what the server allows."""
 
     probes: Probes
     layout: Layout
@@ -18,54 +18,54 @@ class Setup:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Source:
+class Programs:
     """BPF programs that are loaded, attached and detached together."""
 
     wanted: Callable[[Setup], object]
-    """It is loaded if this gives a true value."""
+    """A function that returns a true value if the programs should be loaded."""
     feature: str | None = None
-    """What a recording's header lists to say that it was traced."""
+    """The word by which a recording's header says that these programs ran."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Tracepoints(Source):
+class Tracepoints(Programs):
     """Programs on the kernel's tracepoints. The safety valve times and sheds a whole hook."""
 
     hook: Hook
     programs: tuple[str, ...]
-    """In the order of attaching."""
+    """The programs' names, in the order of attaching."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Timer(Source):
+class Timer(Programs):
     """A program that runs periodically on every CPU."""
 
     program: str
     period_ns: Callable[[Probes], int]
     if_refused: tuple[str, str] | None = None
-    """The kind and the start of the note, if tracing can go on without it."""
+    """The kind and the start of a note, if tracing can go on without the timer."""
 
 
 @dataclass(frozen=True)
 class OnRequest:
-    """The words for USDT probes that are so costly that a user has to ask for them."""
+    """The wording for USDT probes that are so costly that a user has to ask for them."""
 
     kind: str
-    """Of their notes."""
+    """The kind of the notes about the probes."""
     name: str
     fires_on: str
     if_missing: str
-    """The error, after the server's name."""
+    """The error message if the server lacks the probes. It follows the server's name."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class UsdtProbes(Source):
-    """Programs on the server's own probes. They are used only if the server has every one."""
+class UsdtProbes(Programs):
+    """Programs on the server's USDT probes. They are used only if the server has every probe."""
 
     programs: Mapping[str, str]
-    """Each probe's program, in the order of attaching."""
+    """The program for each probe, in the order of attaching."""
     budget: Callable[[Probes], float | None] = lambda _: 0.01
-    """A share of the server's CPUs' time over any ten seconds."""
+    """A function that gives the share of the server's CPUs allowed over any ten seconds."""
     when_spent: str
-    """The note when the budget detaches them. {} stands for the budget."""
+    """The note for when the probes pass their budget, with {} for the budget."""
     on_request: OnRequest | None = None

@@ -1,12 +1,12 @@
-"""Attaches and detaches the exact probes, as the mode, the samples and a budget call for."""
+"""Switches between the two tiers of tracing: sampling only, and counting with the exact probes."""
 
 import math
 from collections.abc import Callable
 
-from ..bpf.tracer import Tracer
-from ..probes import Mode
-from ..recording.model import Header, Tick
-from .trouble import Trouble
+from ...bpf.tracer import Tracer
+from ...probes import Mode
+from ...recording.model import Header, Tick
+from .trouble import TroubleDetector
 from .usdt import Usdt
 
 __all__ = ["WINDOW_SECONDS", "Budget", "Tiers"]
@@ -17,9 +17,9 @@ _WINDOWS_SAVED = 3
 
 
 class Budget:
-    """Exact windows get a share of the time. What goes unused is saved up, to a limit.
+    """A token bucket that limits the windows of exact tracing to a share of the time.
 
-    Trouble of the same kind as last time gets one only while all are saved up.
+    Trouble of the same kind as last time gets a window only while the bucket is full.
     """
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class Budget:
         self._reason: str | None = None
 
     def allows(self, reason: str, now: float) -> bool:
-        """If so, a window has been paid for. `now` is in seconds since tracing began."""
+        """Return whether a window may open at `now` seconds into the run, and charge for it."""
         most = _WINDOWS_SAVED * WINDOW_SECONDS
         self._saved, self._at = min(most, self._saved + (now - self._at) * _EXACT_SHARE), now
         if self._saved < (most if reason == self._reason else WINDOW_SECONDS):
@@ -38,18 +38,18 @@ class Budget:
 
 
 class Tiers:
-    """The tier changes only between intervals, so that each interval has one."""
+    """The current tier. It changes only between intervals, so that each interval has one tier."""
 
     def __init__(
         self, tracer: Tracer, usdt: Usdt, mode: Mode, tell: Callable[[str, str], None]
     ) -> None:
         self._tracer, self._usdt, self._mode, self._tell = tracer, usdt, mode, tell
-        self._trouble, self._budget = Trouble(), Budget()
+        self._trouble, self._budget = TroubleDetector(), Budget()
         self._window_ends = math.inf
         self.sampling = False
 
     def start(self) -> None:
-        """In the mode's usual tier."""
+        """Enter the tier that the mode starts in."""
         if self._mode is Mode.EXACT:
             self._tracer.count_exactly()
             self._usdt.attach()
@@ -58,18 +58,18 @@ class Tiers:
             self._tracer.sweep()
 
     def close_if_due(self, seconds: float) -> None:
-        """Call it before an interval is taken, with the time since tracing began."""
+        """Go back to sampling if the exact window is over. Call it before taking an interval."""
         if seconds >= self._window_ends:
             self._only_sample()
 
     def open_if_needed(self, header: Header, tick: Tick) -> None:
-        """Call it with each interval that has been taken."""
+        """In auto mode, open an exact window if the tick shows trouble and the budget allows."""
         reason = self._trouble.find(header, tick) if self._mode is Mode.AUTO else None
         seconds = tick.interval.end_ns / 1e9
         if reason and tick.interval.sampled and self._budget.allows(reason, seconds):
             self.sampling, self._window_ends = False, seconds + WINDOW_SECONDS
             self._tracer.count_exactly()
-            self._usdt.wake(all_groups=True)
+            self._usdt.resume(all_groups=True)
             self._tell(
                 "exact", f"Counting exactly for {WINDOW_SECONDS:.0f} s, because of {reason}."
             )

@@ -1,4 +1,4 @@
-"""The server's USDT probes: which it has, what they cost, and the budgets that detach them."""
+"""Finds the server's USDT probes, measures their cost, and detaches those that are over budget."""
 
 import math
 import time
@@ -7,37 +7,40 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from ..bpf.tracer import Tracer
-from ..errors import PgsondeError
-from ..server import Server
-from ..server.memory import UNREADABLE, Image
-from .sources import Setup, UsdtProbes, of_kind
-from .sources.holds import HOLDS
-from .sources.lookups import HITS
+from ...bpf.tracer import Tracer
+from ...errors import PgsondeError
+from ...server import Server
+from ...server.memory import UNREADABLE, Image
+from ..programs import Setup, UsdtProbes, of_kind
+from ..programs.holds import HOLDS
+from ..programs.lookups import HITS
 
 __all__ = ["BUDGET_SECONDS", "Budgets", "Usdt", "available_groups", "choose_groups"]
 
 BUDGET_SECONDS = 10.0
 _MARGIN = 2  # a hit is timed in a tight loop, with warm caches and little work for the program
 _TOO_FEW_TO_TIME = 100
-_REST_SECONDS = 300
+_PAUSE_SECONDS = 300
 
 # The kernel counts each group's hits under its number.
 _NUMBERS = {group: number for number, group in enumerate(of_kind(UsdtProbes))}
 
 Budgets = dict[UsdtProbes, float | None]
-"""Each a share of the server's CPUs' time over any ten seconds."""
+"""Each group's limit, as a share of the server's CPU time over any ten seconds."""
 
 
 def available_groups(server: Server) -> set[UsdtProbes]:
-    """Those whose probes the server's binary has."""
+    """Return the groups of USDT probes that the server's binary has in full."""
     with suppress(*UNREADABLE), Image(server.pid) as image:
         return {group for group in _NUMBERS if group.programs.keys() <= image.usdt_probes}
     return set()
 
 
 def choose_groups(server: Server, setup: Setup) -> Budgets:
-    """Those that are wanted and available. It is an error if one that the user named is not."""
+    """Return the wanted groups that the server has.
+
+    It is an error if the server lacks a group that the user asked for.
+    """
     available = available_groups(server)
     if not setup.layout.wait_event_pointer:
         available.discard(HOLDS)  # a hold is known by the wait that it ends
@@ -49,9 +52,9 @@ def choose_groups(server: Server, setup: Setup) -> Budgets:
 
 
 class Usdt:
-    """The chosen groups. One leaves when it can't be attached, or has spent its budget.
+    """The groups of USDT probes in use. One is dropped if it can't attach or is over budget.
 
-    Under a safety valve, one that has spent its budget only rests.
+    With `may_pause`, as under a safety valve, a group that is over budget is only paused.
     """
 
     def __init__(
@@ -60,14 +63,14 @@ class Usdt:
         server: Server,
         budgets: Budgets,
         note: Callable[[str, str], None],
-        rests: bool,
+        may_pause: bool,
         cpus: float,
     ) -> None:
         self._tracer, self._binary, self._note = tracer, server.proc / "exe", note
         self._budgets = dict(budgets)
-        self._rests = rests
+        self._may_pause = may_pause
         self._enough_to_time: float = _TOO_FEW_TO_TIME
-        self._resting: dict[UsdtProbes, tuple[float, float | None]] = {}
+        self._paused: dict[UsdtProbes, tuple[float, float | None]] = {}
         self._cpus = cpus
         self._history: deque[tuple[float, Mapping[UsdtProbes, int]]] = deque()
 
@@ -76,16 +79,16 @@ class Usdt:
 
     @property
     def features(self) -> list[str]:
-        """Of the groups that are in use, as a header lists them."""
+        """The features of the groups in use, as a header lists them."""
         return [group.feature for group in _NUMBERS if group.feature and group in self]
 
     @property
-    def resting(self) -> list[str]:
-        """The features that are off for now."""
-        return [group.feature for group in self._resting if group.feature]
+    def paused(self) -> list[str]:
+        """The features of the groups that are paused."""
+        return [group.feature for group in self._paused if group.feature]
 
     def seconds(self) -> float:
-        """About the CPU time that the groups which a valve can shed have taken."""
+        """Estimate the CPU time taken by the groups that the safety valve may shed."""
         hits = sum(self._hits(group) for group in _NUMBERS if not group.on_request)
         return self._cost(hits)
 
@@ -93,66 +96,66 @@ class Usdt:
         return self._tracer.usdt_hits(_NUMBERS[group])
 
     def _cost(self, hits: int) -> float:
-        """In seconds. No budget can be kept without it, so a failure detaches the groups."""
+        """Return the seconds that `hits` cost. If a hit can't be timed, detach all the groups."""
         try:
             return hits * self._hit_seconds * _MARGIN if hits >= self._enough_to_time else 0.0
         except PgsondeError as error:
             self._enough_to_time = math.inf
-            for group in (*self._budgets, *self._resting):
+            for group in (*self._budgets, *self._paused):
                 self._give_up(group, f"was detached, as its cost could not be measured: {error}")
             return 0.0
 
-    def rest(self, until: float) -> None:
-        """Detaches those groups until that time.monotonic()."""
+    def pause(self, until: float) -> None:
+        """Detach the groups that the user did not ask for, until that time.monotonic()."""
         for group in [group for group in self._budgets if not group.on_request]:
-            self._rest(group, until)
+            self._pause(group, until)
 
-    def _rest(self, group: UsdtProbes, until: float) -> None:
-        self._resting[group] = until, self._budgets[group]
+    def _pause(self, group: UsdtProbes, until: float) -> None:
+        self._paused[group] = until, self._budgets[group]
         self._detach(group)
 
     def suspend(self) -> None:
-        """Detaches those groups until wake() is told to bring back all."""
-        self.rest(math.inf)
-        self._resting = {group: (math.inf, budget) for group, (_, budget) in self._resting.items()}
+        """Detach the groups that the user did not ask for, until resume(all_groups=True)."""
+        self.pause(math.inf)
+        self._paused = {group: (math.inf, budget) for group, (_, budget) in self._paused.items()}
 
-    def wake(self, all_groups: bool = False) -> None:
-        """Attaches the groups that have rested for long enough."""
-        for group, (until, budget) in list(self._resting.items()):
+    def resume(self, all_groups: bool = False) -> None:
+        """Attach the groups whose pause is over, or all the paused groups."""
+        for group, (until, budget) in list(self._paused.items()):
             if all_groups or time.monotonic() >= until:
-                del self._resting[group]
+                del self._paused[group]
                 self._budgets[group] = budget
                 self._attach(group)
 
     @cached_property
     def _hit_seconds(self) -> float:
-        """The least that one firing costs on this host."""
+        """The least time that one firing of a probe costs on this host."""
         return self._tracer.time_uprobe()
 
-    def state_costs(self) -> None:
-        """Notes what a hit costs here, for each group that the user asked for."""
+    def note_costs(self) -> None:
+        """Note what one hit costs on this host, for each group that the user asked for."""
         for group, share in self._budgets.items():
-            if not (words := group.on_request):
+            if not (wording := group.on_request):
                 continue
             limit = "; --hits-budget sets a limit"
             if share is not None:
                 limit = f", so it detaches past {share * 100:g}% of the CPUs"
                 limit += f" over {BUDGET_SECONDS:.0f} s"
             self._note(
-                words.kind,
-                f"On this host, {words.name} costs at least {self._hit_seconds * 1e6:.1f} µs on "
-                f"every {words.fires_on}, in all servers that run this binary. That can be most "
+                wording.kind,
+                f"On this host, {wording.name} costs at least {self._hit_seconds * 1e6:.1f} µs on "
+                f"every {wording.fires_on}, in all servers that run this binary. That can be most "
                 f"of a busy server's time{limit}.",
             )
 
-    def state_total(self, seconds: float) -> None:
-        """Notes what --hits has cost, in a recording of that length."""
+    def note_total_cost(self, seconds: float) -> None:
+        """Note the share of the CPUs that --hits has cost in a recording of `seconds`."""
         if hits := self._hits(HITS):
             share = hits * self._hit_seconds / (seconds * self._cpus)
             self._note("hits_cost", f"Tracing hits took at least {share:.1%} of the CPUs.")
 
     def attach(self) -> None:
-        """Attaches every group. An optional one that fails leaves, with a note."""
+        """Attach every group. An optional group that fails is dropped, with a note."""
         for group in list(self._budgets):
             self._attach(group)
 
@@ -167,7 +170,7 @@ class Usdt:
 
     def _give_up(self, group: UsdtProbes, why: str) -> None:
         self._detach(group)
-        self._resting.pop(group, None)
+        self._paused.pop(group, None)
         self._note(f"no_{group.feature}", f"The USDT probe for {group.feature} {why}.")
 
     def _detach(self, group: UsdtProbes) -> None:
@@ -175,7 +178,7 @@ class Usdt:
         self._budgets.pop(group, None)
 
     def enforce_budgets(self) -> None:
-        """Detaches each group that has spent its budget. Call it several times a second."""
+        """Detach each group that is over its budget. Call this several times per second."""
         now, hits = time.monotonic(), {group: self._hits(group) for group in _NUMBERS}
         self._history.append((now, hits if self._history else {}))
         while now - self._history[0][0] > BUDGET_SECONDS:
@@ -183,8 +186,8 @@ class Usdt:
         for group, budget in list(self._budgets.items()):
             recent = hits[group] - self._history[0][1].get(group, 0)
             if budget is not None and self._cost(recent) > budget * BUDGET_SECONDS * self._cpus:
-                if self._rests and not group.on_request:
-                    self._rest(group, now + _REST_SECONDS)
+                if self._may_pause and not group.on_request:
+                    self._pause(group, now + _PAUSE_SECONDS)
                     continue
                 self._detach(group)
                 kind = group.on_request.kind if group.on_request else group.feature

@@ -1,0 +1,28 @@
+"""Declares when and where each BPF program is attached.
+
+Each module here is found by itself. It has a list `PROGRAMS`, for the .bpf.h of the same name, and
+may have a number `ORDER`. Modules are attached in that order, and those without one come last.
+"""
+
+import importlib
+import math
+import pkgutil
+from typing import TypeVar
+
+from ._kinds import Programs, Setup, Timer, Tracepoints, UsdtProbes
+
+__all__ = ["Setup", "Timer", "Tracepoints", "UsdtProbes", "of_kind"]
+
+_NAMES = (module.name for module in pkgutil.iter_modules(__path__) if module.name != "_kinds")
+_MODULES = sorted(
+    (importlib.import_module(f".{name}", __name__) for name in _NAMES),
+    key=lambda module: getattr(module, "ORDER", math.inf),
+)
+_ALL: list[Programs] = [programs for module in _MODULES for programs in module.PROGRAMS]
+
+_Kind = TypeVar("_Kind", bound=Programs)
+
+
+def of_kind(kind: type[_Kind], setup: Setup | None = None) -> list[_Kind]:
+    """Return the groups of programs of one kind. With a setup, return only those that it wants."""
+    return [p for p in _ALL if isinstance(p, kind) and (setup is None or p.wanted(setup))]

@@ -1,0 +1,44 @@
+"""The sources that read /proc and the server's cgroups."""
+
+from dataclasses import replace
+
+from ...server import Server
+from ...server.resources.growth import GrowthMonitor
+from ...server.resources.headroom import MemoryLimits
+from ...server.resources.sleeps import find_sleeps
+from .base import Source, TickBuilder
+
+__all__ = ["MemorySource", "SleepSource"]
+
+_HEADROOM_INTERVALS = 8  # while system calls are not traced
+
+
+class MemorySource(Source):
+    """The server's memory headroom, and the processes whose memory keeps growing."""
+
+    period, budget = 2.0, 0.002
+    failure = "no_memory", "The server's memory is no longer measured"
+
+    def __init__(self, server: Server) -> None:
+        self._limits = MemoryLimits(server)
+        self._growth = GrowthMonitor(server, self._limits, self.limiter())
+
+    def fill(self, tick: TickBuilder) -> None:
+        is_due = tick.traces_syscalls or tick.interval.number % _HEADROOM_INTERVALS == 1
+        headroom = self._limits.headroom() if is_due else None
+        tick.counters = replace(tick.counters, room=headroom, growths=self._growth.growths())
+
+
+class SleepSource(Source):
+    """The kernel functions in which processes sleep outside any wait event."""
+
+    period, budget = 1.0, 0.001
+
+    def __init__(self, server: Server) -> None:
+        self._server, self._limiter = server, self.limiter()
+
+    def fill(self, tick: TickBuilder) -> None:
+        if self._limiter.is_due:
+            with self._limiter.timed():
+                sleeps = find_sleeps(self._server, tick.tables, tick.interval.ns)
+            tick.counters = replace(tick.counters, sleeps=sleeps)

@@ -1,0 +1,1 @@
+"""Loads the BPF programs, decodes their messages, and keeps their overhead within its limits."""

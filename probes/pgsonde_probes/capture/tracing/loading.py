@@ -1,0 +1,123 @@
+"""Chooses the BPF programs for a server and the user's options, and loads them."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from ...bpf.tracer import Hook, Tracer
+from ...errors import PgsondeError
+from ...probes import Mode, Probes
+from ...server import Server
+from ...server.layout import Layout, Session, inspect_server
+from ...server.memory import Image
+from ...stacks.decoder_time import Phases
+from ..programs import Setup, Timer, Tracepoints, UsdtProbes, of_kind
+from ..programs.samples import CLOCK
+from .usdt import Budgets, choose_groups
+
+__all__ = ["attach_timers", "features", "hooks", "inspect", "load", "programs"]
+
+Note = Callable[[str, str], None]
+
+
+def inspect(
+    server: Server, session: Session | None, probes: Probes
+) -> tuple[Layout, Phases | None]:
+    """Return the server's layout, with no address for what is not to be traced.
+
+    If logical decoding is to be traced, also return what tells its phases apart.
+    """
+    if not (probes.waits or probes.stacks):
+        return Layout(), None
+    layout, phases = inspect_server(server, session), None
+    if probes.mode is not Mode.EXACT and not layout.wait_event_pointer:
+        why = " ".join(layout.problems.values())
+        raise PgsondeError(f"this server can't be sampled. {why} Use --mode exact")
+    if not probes.waits:
+        layout.wait_event_pointer = layout.proc_pointer = layout.multixact_state = 0
+    counts_waits = probes.waits and probes.mode is not Mode.SAMPLE
+    if not (counts_waits and probes.slru and probes.data_reads):
+        layout.pool = None
+    if counts_waits and probes.decoding and layout.slot_pointer:
+        with (
+            layout.trying("decoding", "Logical decoding is not traced"),
+            Image(server.pid) as image,
+        ):
+            phases = Phases(server, image, layout.wait_events)
+    if not phases:
+        layout.slot_pointer = 0
+    return layout, phases
+
+
+def features(setup: Setup) -> list[str]:
+    """Return the features to list in the header, other than those of USDT probes and stacks."""
+    layout = setup.layout
+    addresses = {
+        "waits": layout.wait_event_pointer,
+        "queries": layout.entry_pointer,
+        "locks": layout.proc_pointer,
+        "multixacts": layout.multixact_state,
+        "decoding": layout.slot_pointer,
+        "data_reads": layout.pool,
+    }
+    groups = (*of_kind(Tracepoints, setup), *of_kind(Timer, setup))
+    return [
+        *(feature for feature, address in addresses.items() if address),
+        *(group.feature for group in groups if group.feature),
+    ]
+
+
+def hooks(setup: Setup) -> dict[Hook, list[str]]:
+    """Return the names of each hook's programs, in the order of attaching."""
+    groups = [] if setup.probes.mode is Mode.SAMPLE else of_kind(Tracepoints, setup)
+    return {hook: [p for g in groups if g.hook is hook for p in g.programs] for hook in Hook}
+
+
+def programs(setup: Setup, groups: Iterable[UsdtProbes] = ()) -> list[str]:
+    """Return the names of all the programs to load, including those of these USDT `groups`."""
+    on_usdt = [name for group in groups for name in group.programs.values()]
+    return [
+        *(name for names in hooks(setup).values() for name in names),
+        *(timer.program for timer in of_kind(Timer, setup)),
+        *([*on_usdt, "pgsonde_timing"] if on_usdt else []),
+    ]
+
+
+def load(server: Server, setup: Setup, note: Note) -> tuple[Tracer, Budgets]:
+    """Load the programs. If the kernel refuses them, try again without each optional part."""
+    layout, probes, budgets = setup.layout, setup.probes, choose_groups(server, setup)
+    try:
+        return Tracer(server, layout, probes, programs(setup, budgets)), budgets
+    except PgsondeError as error:
+        refusal = error
+    if (fewer := {g: budget for g, budget in budgets.items() if g.on_request}) != budgets:
+        with suppress(PgsondeError):
+            tracer = Tracer(server, layout, probes, programs(setup, fewer))
+            note("no_usdt", f"The server's USDT probes are not used: {refusal}.")
+            return tracer, fewer
+    if layout.pool:
+        pool, layout.pool = layout.pool, None
+        with suppress(PgsondeError):
+            tracer = Tracer(server, layout, probes, programs(setup, budgets))
+            note("no_data_reads", f"Reads into shared_buffers are not traced: {refusal}.")
+            return tracer, budgets
+        layout.pool = pool
+    if not layout.slot_pointer:
+        raise refusal
+    layout.slot_pointer = 0
+    loaded = load(server, setup, note)
+    note("no_decoding", f"Logical decoding is not traced: {refusal}.")
+    return loaded
+
+
+def attach_timers(tracer: Tracer, setup: Setup, note: Note) -> None:
+    """Attach the timers. If the kernel refuses an optional one, note that and go on."""
+    for timer in of_kind(Timer, setup):
+        try:
+            tracer.attach_clocks(timer.program, period_ns := timer.period_ns(setup.probes))
+            if timer is CLOCK:
+                tracer.set_clock(period_ns)
+        except PgsondeError as error:
+            if not timer.if_refused:
+                raise
+            kind, text = timer.if_refused
+            note(kind, f"{text}: {error}.")

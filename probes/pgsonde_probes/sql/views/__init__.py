@@ -1,0 +1,13 @@
+"""The polled views. Each module here defines a subclass of PolledView, and is found by itself."""
+
+import importlib
+import pkgutil
+
+from ._base import PolledView
+
+__all__ = ["VIEWS", "PolledView"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f".{_module.name}", __name__)
+
+VIEWS = PolledView.__subclasses__()

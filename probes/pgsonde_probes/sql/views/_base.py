@@ -1,0 +1,79 @@
+"""The base class of a query that fills a declared table on a schedule."""
+
+import time
+from collections import deque
+from functools import partial
+from typing import Any, ClassVar
+
+from ...rate_limiter import RateLimiter
+from ...recording.model import Column, Merge, Table, picker
+from ..client.connection import Connection
+
+_MAX_AGE_SECONDS = 70.0  # a rate limiter delays a reading by at most a minute
+
+
+def _converted(connection: Connection, column: Column, value: Any) -> Any:
+    """Return a value from the server as the type of its column. NULL becomes the blank value."""
+    if value is None:
+        return column.blank
+    if isinstance(value, bytes):
+        return connection.text(value)
+    return column.type(value) if column.type in (int, float) else value
+
+
+class PolledView:
+    """A query that the poller runs on a schedule, and whose rows go into a declared table.
+
+    A subclass sets `table` and `query`. If the query fails, it is left out for a minute, and
+    Poll.refused lists the table's name meanwhile.
+    """
+
+    table: ClassVar[Table[Any]]
+    query: str
+    """A query that returns the table's columns, in their order."""
+    period = 10.0
+    """The fewest seconds between two readings. A reading is part of a poll, so 1 is the least."""
+    budget = 0.001
+    """The share of the time that the query may take. Past it, the period grows, up to a minute."""
+    is_cumulative = False
+    """Whether the summed columns are counters, of which the table gets each increase."""
+
+    def __init__(self) -> None:
+        self._limiter = RateLimiter(self.period, self.budget, outliers=3)
+        self._rows: deque[Any] = deque()
+        self._previous: dict[tuple[Any, ...], Any] = {}
+        self._read_at = 0.0
+
+    def poll(self, connection: Connection) -> None:
+        """Read the view if that is due. The poller's thread calls this."""
+        if self._limiter.is_due:
+            with self._limiter.timed(connection.round_trip):
+                self._rows += self.read(connection)
+
+    def take(self) -> list[Any]:
+        """Return the rows that were read since the last call. Any thread may call this."""
+        return [self._rows.popleft() for _ in range(len(self._rows))]
+
+    def read(self, connection: Connection) -> list[Any]:
+        """Run the query, and return the rows for the table."""
+        convert, columns = partial(_converted, connection), self.table.columns
+        rows = [self.table.row(*map(convert, columns, row)) for row in connection.read(self.query)]
+        return self._increases(rows) if self.is_cumulative else rows
+
+    def _increases(self, rows: list[Any]) -> list[Any]:
+        """Return each row that has changed since the last reading, with its counters' increases.
+
+        A row is left out if it is new or if one of its counters was reset.
+        """
+        columns, now = self.table.columns, time.monotonic()
+        key = picker([at for at, column in enumerate(columns) if column.is_key])
+        counters = [column.name for column in columns if column.merge is Merge.SUM]
+        previous = self._previous if now - self._read_at <= _MAX_AGE_SECONDS else {}
+        self._previous, self._read_at = {key(row): row for row in rows}, now
+        increases = []
+        for row in rows:
+            if (before := previous.get(key(row), row)) != row:
+                deltas = {name: getattr(row, name) - getattr(before, name) for name in counters}
+                if min(deltas.values()) >= 0:
+                    increases.append(row._replace(**deltas))
+        return increases

@@ -155,7 +155,10 @@ static __always_inline bool in_cluster(struct task_struct *task)
     return task->pid == task->tgid && is_postmaster(task->real_parent);
 }
 
-/* This allocates, so the scheduler's hooks, which run under its locks, must never call it. */
+/*
+ * Enrols a process. This allocates, so the scheduler's hooks, which hold its locks, must not call
+ * it.
+ */
 static __always_inline struct backend *try_to_enrol(struct task_struct *task)
 {
     struct backend *backend;
@@ -178,7 +181,9 @@ static __always_inline struct backend *try_to_enrol(struct task_struct *task)
 
 static __always_inline struct backend *enrol(struct task_struct *task)
 {
-    /* If a look and the process itself both allocate, one fails, and finds the other's. */
+    /*
+     * If pgsonde_look and the process itself both allocate, one fails and finds the other's state.
+     */
     struct backend *backend = try_to_enrol(task) ?: backend_of(task);
 
     if (!backend && in_cluster(task))

@@ -3,7 +3,7 @@
  * A context is who is running what: database, role, application, backend type and query.
  *
  * Its ID is a hash that skips the query's literals and comments, so that sums can be kept in the
- * kernel and a text crosses to user space once, not once an execution. The text is the one that
+ * kernel and a text crosses to user space once, not once per execution. The text is the one that
  * pg_stat_activity shows, which outlasts the executor and so covers a commit. Where that is cut
  * off, the process's own copy has the rest. It is hashed only when a statement first waits, misses
  * or is sampled. A parallel worker has its leader's context.
@@ -15,7 +15,10 @@
 #include "postgres.h"
 #include "text.bpf.h"
 
-/* Each context is announced again in each era, so that a live view may forget old ones. */
+/*
+ * An era is 32 intervals. Each context is announced again in each, so a live view can forget old
+ * ones.
+ */
 #define ERA() (control.interval >> 5)
 
 struct {
@@ -27,7 +30,7 @@ struct {
 
 enum which_query { RUNNING_QUERY, LAST_QUERY, NO_QUERY };
 
-/* It fits a signed column, and is none of the special IDs. */
+/* Returns the context's ID, which fits a signed column and is none of the special IDs. */
 static __always_inline __u64 context_id(const struct scratch *scratch)
 {
     const struct context_message *message = &scratch->message;
@@ -40,7 +43,7 @@ static __always_inline __u64 context_id(const struct scratch *scratch)
     return id >> 1 | 2;
 }
 
-/* As recording/clients.py has it. The words are those of a struct sockaddr. */
+/* Returns a client's ID from the words of a struct sockaddr, as recording/model/clients.py does. */
 static __always_inline __u32 client_number(const __u32 *words)
 {
     enum { LOCAL = 1, IPV4 = 2, IPV6 = 10 };
@@ -63,8 +66,9 @@ static __always_inline bool has_entry(struct backend *backend, struct task_struc
  * Puts the leader's entry in place of a parallel worker's, and returns its address. The entries are
  * an array, in the order of the processes' numbers.
  *
- * Only the sweep and the look can read a page that the worker has never touched. Until one of them
- * has, the worker's own entry stands in. It has the same text, unless that came from a function.
+ * Only pgsonde_sweep and pgsonde_look can read a page that the worker has never touched. Until one
+ * of them has, the worker's own entry stands in. It has the same text, unless that came from a
+ * function.
  */
 static __always_inline __u64 follow_leader(struct backend_status *status, __u64 entry,
                                            struct task_struct *other)
@@ -87,7 +91,7 @@ static __always_inline __u64 follow_leader(struct backend_status *status, __u64 
     return entry;
 }
 
-/* The address of the whole of a text that its entry has cut off, or 0. */
+/* Returns the address of the whole text of a statement that its status entry has cut off, or 0. */
 static __always_inline __u64 whole_text(__u64 cut, struct task_struct *other)
 {
     __u64 whole, start[2], expected[2];
@@ -127,8 +131,9 @@ static __always_inline __u64 announce(struct scratch *scratch, __u64 entry,
 }
 
 /*
- * For a statement whose start has just been hashed from its entry, where it is cut off. The process
- * drops its own copy before it replies, and a parallel worker gets one only after a while.
+ * Returns the context of a statement that its status entry has cut off, after its start has been
+ * hashed. The process drops its own copy before it replies, and a parallel worker gets one only
+ * after a while.
  */
 static __always_inline __u64 long_context(struct backend *backend, struct scratch *scratch,
                                           __u64 entry, struct task_struct *other)
@@ -194,13 +199,13 @@ static __always_inline __u64 find_context(struct backend *backend, __u32 owner,
     return announce(scratch, entry, other);
 }
 
-/* Of the current process. */
+/* Reads the context of the current process. */
 __noinline __u64 read_context(struct backend *backend, __u32 owner, enum which_query which)
 {
     return backend ? find_context(backend, owner, which, NULL) : CONTEXT_NONE;
 }
 
-/* Whether the status entry has changed since the context was read. The server counts changes. */
+/* Returns whether the status entry has changed since the context was read, by its change count. */
 static __always_inline bool is_stale(struct backend *backend, struct known_context *known,
                                      struct task_struct *other)
 {
@@ -216,7 +221,7 @@ static __always_inline bool is_stale(struct backend *backend, struct known_conte
     return true;
 }
 
-/* The current process's context. */
+/* Returns the current process's context. */
 static __always_inline __u64 own_context(struct backend *backend, __u32 owner)
 {
     if (is_stale(backend, &backend->running, NULL))

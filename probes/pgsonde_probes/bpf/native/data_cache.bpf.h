@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * The comings and goings of a sample of the pages of shared_buffers, from reads and writes alone.
+ * Traces the reads and evictions of a sample of the pages in shared_buffers, from I/O calls alone.
  *
  * A miss is a read into the array of buffers, and evicts the page that was there. How far the
  * clock's hand has moved since that page came says how it left: a page that is never used again
@@ -47,13 +47,18 @@ struct {
     __type(value, struct held_page);
 } held_pages SEC(".maps");
 
-/* How many of those have a buffer with the same low bits. Mostly none, which saves a lookup. */
+/*
+ * Counts the held pages whose buffer has the same low bits. It is mostly 0, which saves a lookup.
+ */
 static __always_inline __u32 *held_near(__u32 buffer)
 {
     return &control.held_near[bounded(buffer, HELD_PAGES)];
 }
 
-/* Each time that its budget is spent, the sample is halved, and gets half a budget more. */
+/*
+ * Charges a sample's budget. Each time that runs out, the rate is halved and half a budget is
+ * added.
+ */
 static __always_inline void spend(struct throttle *throttle, __s64 budget)
 {
     if (__sync_fetch_and_add(&throttle->left, -1) != 1)
@@ -71,7 +76,8 @@ static __always_inline void emit(struct page_event *event)
         __sync_fetch_and_add(&control.lost_pages, 1);
 }
 
-/* How many buffers the hand has passed. A process that can't see it takes the last that was seen.
+/*
+ * Returns how many buffers the clock hand has passed, or the last value seen if it can't be read.
  */
 static __always_inline __u64 clock_hand(void)
 {
@@ -90,7 +96,10 @@ static __always_inline bool peek_tag(struct buffer_tag *tag, __u32 buffer)
                 NULL);
 }
 
-/* Reports the sampled page that the buffer had, if any. Unless `surely`, only if it has gone. */
+/*
+ * Reports the eviction of the buffer's sampled page, if any. Unless `surely`, checks that it is
+ * gone.
+ */
 __noinline int evict_page(__u32 buffer, __u32 surely)
 {
     struct held_page *found = bpf_map_lookup_elem(&held_pages, &buffer), held;
@@ -185,7 +194,10 @@ static long take_next_page(__u64 index, struct backend **backend)
     return take_page(*backend) ? 1 : 0;
 }
 
-/* Who reads what comes from a sample of its own, by chance and not by page. */
+/*
+ * Attributes a read to its statement and relation. Reads are sampled for this at random, not by
+ * page.
+ */
 __noinline int describe_read(struct backend *backend, __u32 fd, __u64 context)
 {
     struct row_key key = {.context = context, .kind = ROW_DATA_READS};

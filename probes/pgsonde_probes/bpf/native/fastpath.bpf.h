@@ -51,7 +51,7 @@ static long walk_lock(__u64 step, struct lock_walk **state)
     return walk->partition >= LOCK_PARTITIONS;
 }
 
-/* Only from sched_switch, which nothing interrupts. */
+/* Call this only from sched_switch, which nothing interrupts. */
 __noinline int count_slow_locks(__u64 proc)
 {
     __u32 first = 0;

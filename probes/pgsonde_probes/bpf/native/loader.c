@@ -46,7 +46,10 @@ static bool is_full(const struct tracer *tracer)
            tracer->message_bytes + sizeof(struct frames_message) > MESSAGE_BYTES;
 }
 
-/* In these three, an error stops the drain after this record; the rest wait in the ring. */
+/*
+ * In the next three callbacks, an error stops the drain after this record; the rest wait in the
+ * ring.
+ */
 static int on_event(void *context, void *data, size_t size)
 {
     struct tracer *tracer = context;
@@ -88,7 +91,7 @@ static int on_lookup(void *context, void *data, size_t size)
     return is_full(tracer) ? -ENOSPC : 0;
 }
 
-/* The kernel's budget keeps these under their limit. */
+/* The kernel's budget keeps the page events under their limit. */
 static int on_page_event(void *context, void *data, size_t size)
 {
     struct tracer *tracer = context;
@@ -316,7 +319,7 @@ static int attach_iterator(struct bpf_program *iterator, struct bpf_link **link)
     return (*link = bpf_program__attach(iterator)) ? 0 : -errno;
 }
 
-/* And the look. Does nothing for one that is attached already, or was not loaded. */
+/* Attaches pgsonde_sweep and pgsonde_look, unless they are attached already or were not loaded. */
 int tracer_attach_sweep(struct tracer *tracer)
 {
     return attach_iterator(program(tracer, "pgsonde_sweep"), &tracer->sweep)

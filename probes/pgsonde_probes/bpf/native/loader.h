@@ -47,7 +47,7 @@ struct tracer {
     struct slru_sums *sums;
 };
 
-/* Those that return int return a negative errno on failure. */
+/* A function that returns int returns a negative errno on failure. */
 const char *tracer_warning(void);
 int tracer_open(struct tracer **result, const char *path, const struct options *options,
                 const char *const *programs, __u32 ring_bytes, __u32 capacity);

@@ -2,9 +2,9 @@
 /*
  * Which statements create multixacts, with no probe on their creation.
  *
- * While the server creates many, a few statements a second are sampled: how far did the shared
- * counter move between the client's message and the reply? A context switch drops the sample.
- * Other CPUs move the counter too, which the tuner allows for.
+ * While the server creates many, a few statements per second are sampled: how far did the shared
+ * counter move between the client's message and the reply? A context switch drops the sample. Other
+ * CPUs move the counter too, which the tuner allows for.
  */
 #pragma once
 

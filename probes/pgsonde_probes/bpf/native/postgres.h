@@ -102,7 +102,7 @@ struct buffer_tag {
     __u32 tablespace, database, file, fork, block;
 };
 
-/* The start of BufferStrategyControl, which is in no header. pool.py checks it. */
+/* The start of BufferStrategyControl, which is in no header. server/shmem/pool.py checks it. */
 struct buffer_clock {
     __u32 lock, next;
     __u32 after[3]; /* the count of rounds is the last of these or, from 19, the first */

@@ -167,7 +167,7 @@ struct slot_message {
 
 enum spill_io { SPILL_NONE, SPILL_WRITING, SPILL_READING };
 
-/* Where a decoder was when the clock struck. */
+/* One sample of a logical decoder's stack. */
 struct stack_message {
     __u32 kind, pid, slot;
     __u32 spill_io, wait_event, memory_kb;

@@ -17,7 +17,9 @@ static __always_inline struct inode *own_inode(__u32 fd)
     return BPF_CORE_READ(file, f_inode);
 }
 
-/* The generation tells it from an earlier file of that number, and from another file system's. */
+/*
+ * Returns a file's ID. The inode's generation tells it from other files that have had its number.
+ */
 static __always_inline __u64 file_id(struct inode *inode)
 {
     return mix(BPF_CORE_READ(inode, i_ino), (__u64)BPF_CORE_READ(inode, i_generation) << 32);

@@ -2,12 +2,14 @@
 /*
  * Samples of what each process is doing. They hook nothing.
  *
- * A timer on each CPU finds the processes that run. Several times a second the loader starts a
- * look at all processes, which finds those that are queued for a CPU or asleep.
+ * A timer on each CPU finds the processes that run. Several times per second the loader runs
+ * pgsonde_look, an iterator over all processes, which finds those that are queued for a CPU or
+ * asleep.
  *
- * A look takes a CPU from the server, and tends to get one just when a process has gone to sleep.
- * So samples don't decide how much time was spent running, queued and asleep: the kernel has a
- * clock for each. A sample only says whose the time is that the clock has gained since the last.
+ * The iterator takes a CPU from the server, and tends to get one just when a process has gone to
+ * sleep. So samples don't decide how much time was spent running, queued and asleep: the kernel has
+ * a clock for each. A sample only attributes the time that a clock has gained since the previous
+ * sample.
  */
 #pragma once
 
@@ -21,7 +23,7 @@
 /* A statement adds about ten to its entry's count of changes, so this is a millisecond each. */
 #define COSTLY_NS_A_CHANGE 100000ULL
 
-/* What the clock has gained. If it has not been read before, the sample stands for a period. */
+/* Returns the time that a clock has gained since the last sample, or one period for the first. */
 static __always_inline __u64 gain(__u64 *last_ns, __u64 now_ns, __u64 period_ns)
 {
     __u64 since_ns = *last_ns;
@@ -93,7 +95,7 @@ int pgsonde_look(struct bpf_iter__task *iterator)
         ns = gain(&backend->sampled_asleep_ns, now_ns - cpu_ns - queued_ns(task), control.look_ns);
         if (ns > MOST_PERIODS_ASLEEP * control.look_ns)
             ns = MOST_PERIODS_ASLEEP * control.look_ns;
-        /* One that has not run since the last look is in the same sleep. */
+        /* A process that has not run since the last sample is still in the same sleep. */
         if ((moved = cpu_ns != backend->looked_cpu_ns)) {
             backend->looked_cpu_ns = cpu_ns;
             backend->sampled.open = describe_sleep(backend, task);

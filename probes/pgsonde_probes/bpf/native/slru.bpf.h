@@ -129,7 +129,7 @@ static __always_inline bool on_open(struct slru_state *slru, const void *user_pa
     return false;
 }
 
-/* Whether the descriptor is that of an SLRU segment, and if so which. */
+/* Returns the SLRU segment that the descriptor refers to, if it is one. */
 static __always_inline __u64 segment_of_fd(struct task_struct *task, struct slru_state *slru,
                                            __u32 fd, enum slru_op op)
 {
@@ -154,7 +154,7 @@ static __always_inline __u64 segment_of_fd(struct task_struct *task, struct slru
     return directory == slru->write_directory && inode == slru->write_inode ? segment : NO_SEGMENT;
 }
 
-/* Whether this pwrite repeats the pwritev2 that has been taken for the write. */
+/* Returns whether this pwrite repeats a pwritev2 that was already counted as the write. */
 static __always_inline bool is_second_try(struct slru_state *slru, struct pt_regs *regs)
 {
     bool vectored = slru->vectored;

@@ -28,7 +28,7 @@ static inline struct row *find_sum(struct slru_sums *sums, struct row_key key)
     for (; sums->places[at]; at = (at + 1) % SUM_PLACES)
         if (!memcmp(&sums->keys[sums->places[at] - 1], &key, sizeof(key)))
             return &sums->rows[sums->places[at] - 1];
-    /* The last rows are kept for all that finds no other. */
+    /* The last rows are reserved for the events that find no row of their own. */
     if (key.pid && sums->count >= MAX_SUMS - 2 * SLRU_CACHES) {
         key.pid = 0;
         key.context = CONTEXT_OVER_BUDGET;

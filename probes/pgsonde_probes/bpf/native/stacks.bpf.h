@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
-/* Sums by stack, for flame graphs. A stack's frames cross to user space once an era. */
+/* Sums by stack, for flame graphs. A stack's frames cross to user space once per era. */
 #pragma once
 
 #include "backend.bpf.h"

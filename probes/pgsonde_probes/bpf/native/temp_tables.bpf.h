@@ -35,13 +35,13 @@ __noinline __u64 remember_temp_file(struct backend *backend, __u32 id, __u32 pag
     return total;
 }
 
-/* After any file is removed. Those that are still in use come back with their next I/O. */
+/* Call this after any file is removed. The files still in use come back with their next I/O. */
 static __always_inline void forget_temp_files(struct backend *backend)
 {
     __builtin_memset(backend->data.temp_files, 0, sizeof(backend->data.temp_files));
 }
 
-/* Of the read whose first part is in the process's state. */
+/* Returns the number of pages in the read whose first part is in the process's state. */
 __noinline __u64 pages_of_read(struct backend *backend)
 {
     struct io_part part;
@@ -57,7 +57,7 @@ __noinline __u64 pages_of_read(struct backend *backend)
     return bytes / PAGE_BYTES;
 }
 
-/* For I/O on a relation that is not known to be in shared_buffers. */
+/* Handles I/O on a relation that is not known to be in shared_buffers. */
 static __always_inline void on_private_io(struct backend *backend, __u32 fd, bool reads)
 {
     struct row_key key = {.pid = backend->pid, .event = TEMP_SHIFT, .kind = ROW_TEMP_READS};

@@ -48,7 +48,7 @@ struct walk {
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, 1); /* and here */
+    __uint(max_entries, 1); /* the loader sets the real size */
     __type(key, __u32);     /* a scratch_owner */
     __type(value, struct walk);
 } walks SEC(".maps");

@@ -2,9 +2,9 @@
 /*
  * Waits, from context switches.
  *
- * At sched_switch the outgoing process is still the current one, so its wait event can be read.
- * A wait lasts until sched_waking; from there to the next switch is run-queue time. Idle waits are
- * not counted. Once an interval the sweep accounts for the sleeps that are still going on, and for
+ * At sched_switch the outgoing process is still the current one, so its wait event can be read. A
+ * wait lasts until sched_waking; from there to the next switch is run-queue time. Idle waits are
+ * not counted. Once per interval the sweep accounts for the sleeps that are still going on, and for
  * CPU time. Its first run also finds the processes that were asleep before we attached.
  */
 #pragma once
@@ -252,7 +252,7 @@ int pgsonde_sweep(struct bpf_iter__task *iterator)
         __sync_bool_compare_and_swap(&backend->asleep_ns, since_ns, now_ns))
         add_sleep(backend->on_lock ? &backend->lock : &backend->other, since_ns, now_ns, false, 0);
 
-    /* The row of one that only sleeps in a wait still tells its client. */
+    /* A process that has only slept in a wait still gets a row, which identifies its client. */
     if (task->se.sum_exec_runtime != backend->reported_cpu_ns || since_ns) {
         if (backend->identity_era != ERA() + 1 || backend->identity == CONTEXT_NONE) {
             backend->identity = find_context(backend, FOR_SWEEP, NO_QUERY, task);

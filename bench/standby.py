@@ -12,7 +12,7 @@ from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.scenario import all_scenarios
-from pgsonde_workloads.scenarios.standby import SCANS_A_TRANSACTION, SETTINGS, OnStandby
+from pgsonde_workloads.scenarios.standby import SCANS_PER_TRANSACTION, SETTINGS, OnStandby
 from pgsonde_workloads.steps import load_items, load_pgbench_tables, open_transaction, range_count
 from tests.helpers.visibility import CACHE_BYTES
 
@@ -116,7 +116,7 @@ def run_scans(bindir: Path) -> str:
             load = replace(scenario.load, transactions=5 if "repeated" in name else 400)
             runs = take_turns(standbys, load, 15)
         each = (median(run.throughput.latency_ms for run in runs[build]) for build in _BUILDS)
-        times = (f"{1000 * ms / SCANS_A_TRANSACTION:,.0f}" for ms in each)
+        times = (f"{1000 * ms / SCANS_PER_TRANSACTION:,.0f}" for ms in each)
         speed = median_and_interval(ratios(runs["patched"], runs["stock"]), ".2f")
         rows.append([name, *times, speed])
     return table(["workload", "stock, µs a scan", "patched, µs", "times as fast"], rows)

@@ -104,7 +104,7 @@ def _over_time(
 
 def misses(started_at: float, timeline: Timeline) -> str:
     """Return a chart of each cache's misses over time."""
-    series = dict(sorted(timeline.reads_a_second.items(), key=lambda item: -sum(item[1])))
+    series = dict(sorted(timeline.reads_per_second.items(), key=lambda item: -sum(item[1])))
     high = 1.05 * max(map(sum, zip(*series.values(), strict=True))) or 1
     plot, edges = _over_time(started_at, timeline.edges_ns, 230, (0, high))
     plot.y_axis(_counts(high, whole=False), "SLRU reads per second")

@@ -159,7 +159,7 @@ def page(source: Source, span: Span | None) -> str:
         ],
         buffers=buffers,
         shared_chart=buffers.has_curve(shared) and Markup(charts.shared_curve(shared)),
-        misses=over_time.reads_a_second and Markup(charts.misses(in_steps.time(0), over_time)),
+        misses=over_time.reads_per_second and Markup(charts.misses(in_steps.time(0), over_time)),
         waits=activity.wait_events(advice)[:_MOST_ROWS],
         heat_maps=_heat_maps(recording, advice),
         histograms=_histograms(advice),

@@ -31,7 +31,7 @@ class Profile:
 
     weights: Mapping[Path, int]
     unit: str = "samples"
-    samples_a_second: int | None = None
+    samples_per_second: int | None = None
 
     @property
     def total(self) -> int:
@@ -93,15 +93,15 @@ def comparable(before: Profile, after: Profile, same_total: bool) -> Profile:
     factor = 1.0
     if same_total and before.total:
         factor = after.total / before.total
-    elif before.samples_a_second and after.samples_a_second:
-        factor = after.samples_a_second / before.samples_a_second
+    elif before.samples_per_second and after.samples_per_second:
+        factor = after.samples_per_second / before.samples_per_second
     # Rounding the running total keeps the many stacks of one sample from all going one way.
     weights, exact, given = {}, 0.0, 0
     for path, weight in sorted(before.weights.items()):
         exact += weight * factor
         if share := round(exact) - given:
             weights[path], given = share, given + share
-    return replace(before, weights=weights, samples_a_second=after.samples_a_second)
+    return replace(before, weights=weights, samples_per_second=after.samples_per_second)
 
 
 def changes(before: Profile, after: Profile) -> list[tuple[str, int, int]]:

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from itertools import compress
 
 from pgsonde_probes.recording.model import (
     CACHE_NAMES,
@@ -82,8 +83,7 @@ class Activity:
     """The XID span of the widest snapshot that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, StatementKey, LockWait]] = field(default_factory=list)
     sampled_seconds: float = 0.0
-    """The time for which only samples were taken. If there is any, no count of waits is complete.
-    """
+    """The time for which only samples were taken. Unless it is 0, no count of waits is whole."""
     exact_seconds: float = 0.0
 
     def count(self, waits: int) -> int | None:
@@ -128,7 +128,8 @@ def is_rolled_up(recording: Recording) -> bool:
 
 def _count(row: Wait | Hold | SlruIo, *timings: Timing) -> None:
     """Add a row of counted events to each of the timings."""
-    histogram = [pair for pair in enumerate(buckets(row.histogram)) if pair[1]]
+    counts = buckets(row.histogram)
+    histogram = list(compress(enumerate(counts), counts))
     for timing in timings:
         timing.ns += row.ns
         timing.count += row.times
@@ -153,25 +154,27 @@ def _multixacts_per_ns(
     return (last - first) % 2**32 / max(1, interval.ns)
 
 
+def _statement_usage(recording: Recording, activity: Activity, context: int) -> Usage:
+    """Return the usage of the statement that a context stands for, adding it if it is new."""
+    key, query_id = identify(recording, context)
+    usage = activity.queries.get(key) or activity.queries.setdefault(key, Usage(key))
+    if query_id:
+        usage.query_ids.add(query_id)
+    return usage
+
+
 class _Summariser:
     """Adds the tables of a recording's intervals to an Activity."""
 
     def __init__(self, recording: Recording) -> None:
         self._recording, self._event_name = recording, cache(recording.header.wait_name)
-        self._by_context: dict[int, Usage] = {}
         exact = recording.coverage(EXACT_PROBES)
         self.activity = Activity(sampled_seconds=exact.missing_seconds)
         self.activity.exact_seconds = exact.seconds(Status.COUNTED)
+        self._query = cache(partial(_statement_usage, recording, self.activity))
+        self._is_cpu_estimated = not Coverage.of(CPU_TIME, recording.header).is_available
         self.unswept_cpu_ns = self.unswept_queued_ns = 0
-        """The time that samples found beyond the processes' totals, which miss their last moments.
-        """
-
-    def _query(self, context: int) -> Usage:
-        if (query := self._by_context.get(context)) is None:
-            key, query_id = identify(self._recording, context)
-            query = self._by_context[context] = self.activity.queries.setdefault(key, Usage(key))
-            query.query_ids |= {query_id} if query_id else set()
-        return query
+        """The sampled time beyond the processes' own totals, which miss their last moments."""
 
     def _backend(self, pid: int, query: Usage, is_authoritative: bool = False) -> Usage:
         """Return a process's usage. It is named after its statement, until a better name comes."""
@@ -208,12 +211,11 @@ class _Summariser:
             _count(hold, activity.holds[self._event_name(hold.event), hold.pid, query.key])
 
     def add_processes(self, interval: Interval, is_sampled: bool) -> None:
-        is_estimate = not Coverage.of(CPU_TIME, self._recording.header).is_available
         for row in interval.rows(PROCESS_CPU):
             backend = self._backend(row.pid, self._query(row.context), is_authoritative=True)
             if context := self._recording.contexts.get(row.context):
                 backend.client_address = context.client_address or backend.client_address
-            backend.cpu_variance += variance(row) if is_estimate else 0
+            backend.cpu_variance += variance(row) if self._is_cpu_estimated else 0
             self.unswept_cpu_ns -= row.ns * is_sampled
             self.unswept_queued_ns -= row.queued_ns * is_sampled
             for usage in (self.activity.total, backend):
@@ -224,15 +226,15 @@ class _Summariser:
         total, waits = self.activity.total, self._recording.status(WAIT_TIME, interval)
         is_watched = waits not in (Status.OVER_BUDGET, Status.NO_ANSWER)
         for row in interval.rows(CPU_SAMPLES):
-            query = self._query(row.context)
+            query, spread = self._query(row.context), variance(row)
             if is_sampled:
                 self.unswept_cpu_ns += row.ns
-                total.cpu_variance += variance(row)
+                total.cpu_variance += spread
             if is_watched:
                 query.cpu_ns += row.ns
                 query.costly_cpu_ns += row.long_ns
                 total.costly_cpu_ns += row.long_ns
-                query.cpu_variance += variance(row)
+                query.cpu_variance += spread
                 if row.event and not is_idle(event := self._event_name(row.event), query.key):
                     _add_samples(row, total.busy[event], query.busy[event])
         for row in interval.rows(QUEUE_SAMPLES):

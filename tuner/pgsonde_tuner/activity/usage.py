@@ -21,7 +21,7 @@ __all__ = ["LockWait", "StatementKey", "Timing", "Usage", "error_seconds", "vari
 
 def variance(row: CpuSample | ProcessCpu | WaitSample) -> float:
     """Return the variance of a row's time in square nanoseconds, for independent samples."""
-    return row.ns**2 / max(1, row.samples)
+    return row.ns * row.ns / (row.samples or 1)
 
 
 def error_seconds(of_variance: float) -> float:
@@ -56,7 +56,7 @@ class LockWait(NamedTuple):
         return cls(*key, row.ns, long_ns, None, row.blocker, row.times, sum(buckets(row.histogram)))
 
 
-@dataclass
+@dataclass(slots=True)
 class Timing:
     """The number of events of one kind, their total time, and a histogram of their lengths."""
 
@@ -79,7 +79,7 @@ class Timing:
         return None
 
 
-@dataclass
+@dataclass(slots=True)
 class Usage:
     """What one statement or process did. The mappings' keys are wait events, or SLRU names."""
 

@@ -34,7 +34,7 @@ class Timeline:
 
     edges_ns: Sequence[int]
     """The times at which the steps begin, and the time at which the last one ends."""
-    reads_a_second: Mapping[str, Sequence[float]]
+    reads_per_second: Mapping[str, Sequence[float]]
     """Each cache's reads per second in each step, over the time in which reads were traced."""
     untraced: Sequence[bool]
     """For each step, whether reads went untraced in some of it."""

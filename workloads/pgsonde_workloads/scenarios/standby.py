@@ -8,7 +8,7 @@ from ..pgbench import Load
 from ..scenario import Scenario
 from ..steps import load_items, open_transaction, range_count, subtransactions
 
-SCANS_A_TRANSACTION = 20
+SCANS_PER_TRANSACTION = 20
 SETTINGS = {
     "autovacuum": "off",
     "shared_buffers": "512MB",
@@ -18,7 +18,7 @@ SETTINGS = {
 _XIDS = 1000
 _SCAN = Load(
     [
-        f"DO $$ BEGIN FOR i IN 1..{SCANS_A_TRANSACTION} LOOP PERFORM count(*) FROM scratch; "
+        f"DO $$ BEGIN FOR i IN 1..{SCANS_PER_TRANSACTION} LOOP PERFORM count(*) FROM scratch; "
         "END LOOP; END $$"
     ],
     clients=1,

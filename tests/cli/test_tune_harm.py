@@ -8,12 +8,24 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import pytest
 
+from pgsonde_cli.params.options import Target
+from pgsonde_cli.tuning import procedure
 from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.recording.model import Period
 from pgsonde_probes.sql.tune.configure import Configuration
 from pgsonde_probes.sql.tune.meter import Meter
+from pgsonde_tuner.tuning.judgement import judge
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.support import bindir, mostly, recording_process, wait_until
-from tests.helpers.tuning import auto_conf, client, refused, statuses, try_change, tune
+from tests.helpers.tuning import (
+    auto_conf,
+    client,
+    open_journal,
+    refused,
+    statuses,
+    try_change,
+    tune,
+)
 
 pytestmark = pytest.mark.server
 
@@ -81,6 +93,27 @@ def test_a_roles_value_waits_while_an_older_session_still_works(cluster, journal
             report = tune(cluster, "--verify")
     assert report["outcome"] == "waiting"
     assert "1 don't have it yet" in report["changes"][0]["note"]
+
+
+@pytest.mark.parametrize(("active_seconds", "outcome"), [(8, "rolled_back"), (2, "unverified")])
+def test_verify_leaves_no_change_that_seems_slower_with_other_parallel_workers(
+    cluster, journal, monkeypatch, active_seconds, outcome
+):
+    old, new = (
+        [Period(1, 1000, 0, 4)] * 6,
+        [Period(1, 1000, 0, active_seconds, worker_sightings=4)] * 6,
+    )
+    monkeypatch.setattr(procedure, "measure_baseline", lambda _: tuple(old))
+    monkeypatch.setattr(procedure, "compare_with", lambda *_: (judge(old, new, False), new))
+    monkeypatch.setattr(procedure.Procedure, "_stale_sessions_note", lambda *_: "")
+    cluster.sql("CREATE ROLE app LOGIN")
+    try_change(cluster, journal, "work_mem", "8MB", role="app")
+    with open_journal(cluster, journal) as opened:
+        verifying = procedure.Procedure(Target(cluster.data_directory, None, ""), opened, 1)
+        verifying.verify()
+    assert (verifying.report.outcome, verifying.report.judgement.effect) == (outcome, "unknown")
+    is_set = bool(cluster.sql("SELECT setconfig FROM pg_db_role_setting"))
+    assert is_set == (outcome == "unverified")
 
 
 def test_a_slower_report_is_not_hidden_by_the_polls_of_another_pgsonde(cluster, journal, tmp_path):

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from .recording.model import MAX_INTERVAL_EVENTS, StackKind
 
-__all__ = ["RING_BYTES", "SAMPLES_A_SECOND", "Mode", "Probes"]
+__all__ = ["RING_BYTES", "SAMPLES_PER_SECOND", "Mode", "Probes"]
 
 RING_BYTES = 16 << 20  # 300,000 events
-SAMPLES_A_SECOND = 99  # not 100, so that samples don't stay in step with timers
+SAMPLES_PER_SECOND = 99  # not 100, so that samples don't stay in step with timers
 
 
 class Mode(StrEnum):
@@ -57,7 +57,7 @@ class Probes:
     data_reads: bool = True
     """Trace reads into shared_buffers and of temporary tables. This needs `slru` and `waits`."""
     stacks: frozenset[StackKind] = frozenset()
-    samples_a_second: int = SAMPLES_A_SECOND
+    samples_a_second: int = SAMPLES_PER_SECOND
     debug_folders: tuple[Path, ...] = ()
     """Further directories whose .build-id/ is searched for debug symbols."""
     unverified: bool = False

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pgsonde_probes.capture.recorder import check_space
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.probes import SAMPLES_A_SECOND
+from pgsonde_probes.probes import SAMPLES_PER_SECOND
 from pgsonde_probes.server import Server
 
 from ..flames.perf import find_perf
@@ -58,7 +58,7 @@ def capture_with_perf(
     path: Path,
     seconds: float | None,
     command: Sequence[str],
-    samples_a_second: int = SAMPLES_A_SECOND,
+    samples_a_second: int = SAMPLES_PER_SECOND,
 ) -> int:
     """Record stacks to `path`. Return the command's exit status, or 0 if a signal ended it."""
     check_runnable(command)

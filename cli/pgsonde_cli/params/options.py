@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pgsonde_probes.errors import PgsondeError
-from pgsonde_probes.probes import SAMPLES_A_SECOND, Mode
+from pgsonde_probes.probes import SAMPLES_PER_SECOND, Mode
 
 from .units import DURATION, PERCENT
 
@@ -146,7 +146,7 @@ def stacks(command: Command) -> Command:
         "--rate",
         type=click.IntRange(1, _MAX_RATE),
         metavar="HZ",
-        help=f"Stack samples per second, on each CPU.  [default: {SAMPLES_A_SECOND}]",
+        help=f"Stack samples per second, on each CPU.  [default: {SAMPLES_PER_SECOND}]",
     )
     @click.option(
         "--debug-dir",

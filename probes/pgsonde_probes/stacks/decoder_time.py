@@ -10,14 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..bpf.bindings import SpillIo
-from ..probes import SAMPLES_A_SECOND
+from ..probes import SAMPLES_PER_SECOND
 from ..recording.model import DECODER_PHASES, DecoderTime
 from ..server import Server
 from ..server.memory import Image
 
 __all__ = ["SAMPLE_NS", "Phases", "Stack"]
 
-SAMPLE_NS = 10**9 // SAMPLES_A_SECOND
+SAMPLE_NS = 10**9 // SAMPLES_PER_SECOND
 
 _LOOP = {"LogicalDecodingProcessRecord": "reordering", "XLogReadRecord": "reading_wal"}
 _INVALIDATING = {"LocalExecuteInvalidationMessage", "InvalidateSystemCaches", "CatCacheInvalidate"}

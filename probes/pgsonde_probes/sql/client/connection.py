@@ -148,7 +148,7 @@ class Connection(psycopg.Connection[_Row]):
         if row := self.execute(_LOGGING_SETTING).fetchone():
             setting = row[0].decode()
             self.logging_note = (
-                f"With {setting}, the server logs each of pgsonde's polls, up to 5 kB a second. "
+                f"With {setting}, the server logs each of pgsonde's polls, up to 5 kB per second. "
                 "A superuser can turn that off for pgsonde's role alone."
             )
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 __all__ = ["SOURCES", "Refusals", "sources_in"]
 
 # Each refusal leaves a line in the server's log, so retries back off exponentially.
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60.0, 3600.0
+_FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 60.0, 3600.0
 _IS_STANDBY = "current_setting('in_hot_standby')::bool"
 
 
@@ -132,7 +132,7 @@ class Refusals:
         """Try the refused functions and views that are due, since they may be allowed by now."""
         for name, (due, pause) in list(self._retries.items()):
             if time.monotonic() >= due:
-                self._is_refused(name, min(_LONGEST_RETRY_SECONDS, 4 * pause))
+                self._is_refused(name, min(_MAX_RETRY_SECONDS, 4 * pause))
 
     def _is_refused(self, name: str, pause: float) -> bool:
         if reason := self._fails(SOURCES[name].trial):

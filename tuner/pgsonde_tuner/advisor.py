@@ -2,18 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from pgsonde_probes.recording.model import (
-    MAX_BUFFERS,
-    Poll,
-    Recording,
-    Transaction,
-)
+from pgsonde_probes.recording.model import MAX_BUFFERS, PROCESSES, Poll, Recording, Transaction
 
 from .activity import rates
 from .activity.locks import blockages
 from .activity.patch_probes import overflows
 from .activity.slots import SlotReport
-from .activity.summary import Activity, StatementKey, is_rolled_up
+from .activity.summary import Activity, StatementKey
 from .advice import Advice, CacheAdvice, Change, Finding, Verdict
 from .buffer_advice import Buffers
 from .causes import arrange
@@ -92,7 +87,7 @@ def advise_with_sizes(
         cache_seconds=replayable_part(recording).seconds or recording.seconds,
         span=recording.span,
         gaps=tuple((recording.time(start), recording.time(end)) for start, end in recording.gaps),
-        summed=is_rolled_up(recording),
+        summed=recording.coverage(PROCESSES).is_rolled_up,
         outlook=outlook(recording, activity, findings, slrus, buffers),
         buffers=buffers,
         calls=_calls(recording, activity),

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording.model import EXACT_PROBES, HOST, Recording, resizes
+from pgsonde_probes.recording.model import EXACT_PROBES, HOST, PROCESSES, Recording, resizes
 
-from .activity.summary import is_rolled_up
 from .advice import Finding
 from .sizing.slru.agreement import disagreements
 from .sizing.window import replayable_part
@@ -39,7 +38,7 @@ def gap_notes(recording: Recording) -> Iterator[str]:
         seconds = sum(end - start for start, end in gaps) / 1e9
         places = "one gap" if len(gaps) == 1 else f"{len(gaps):,} gaps"
         yield f"Nothing was recorded for {seconds:,.0f} s, in {places}. Rates leave that time out."
-    if is_rolled_up(recording):
+    if recording.coverage(PROCESSES).is_rolled_up:
         yield "This is from rollups of whole minutes, which have no figures for single processes."
     sized = replayable_part(recording).seconds
     if changes := list(resizes(recording)):
@@ -64,7 +63,7 @@ def gap_notes(recording: Recording) -> Iterator[str]:
             "SLRU I/O, latencies, decoding and probe points are those of the other "
             f"{recording.seconds - sampled:.0f} s{f', and {caches}' if sized else ''}."
         )
-    elif sized and (gaps or is_rolled_up(recording)):
+    elif sized and (gaps or recording.coverage(PROCESSES).is_rolled_up):
         yield f"The other figures are those of the whole range, and {caches}."
     for name, seconds in recording.shed_seconds.items():
         note = f"To stay under its CPU limit, pgsonde did not trace {name} for {seconds:.0f} s."

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pgsonde_probes.recording.model import (
     LOCK_MODES,
+    PROCESSES,
     Blocked,
     Interval,
     Poll,
@@ -16,7 +17,7 @@ from pgsonde_probes.recording.model import (
     Wait,
 )
 
-from .summary import Activity, StatementKey, is_rolled_up
+from .summary import Activity, StatementKey
 from .usage import LockWait
 
 __all__ = [
@@ -196,7 +197,9 @@ def _waits(recording: Recording, activity: Activity) -> Iterator[_Wait]:
 
 def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
     """Return the waits for each root blocker, the costliest first, without NOTIFY's lock."""
-    return [] if is_rolled_up(recording) else _grouped(recording, _waits(recording, activity))
+    if recording.coverage(PROCESSES).is_rolled_up:
+        return []
+    return _grouped(recording, _waits(recording, activity))
 
 
 def blockage_episodes(recording: Recording, activity: Activity, gap_ns: int) -> list[Blockage]:

@@ -55,7 +55,6 @@ __all__ = [
     "by_dimension",
     "identify",
     "is_idle",
-    "is_rolled_up",
     "ranked_queries",
     "summarise",
 ]
@@ -82,17 +81,12 @@ class Activity:
     widest_csn_snapshot: int = 0
     """The XID span of the widest snapshot that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, StatementKey, LockWait]] = field(default_factory=list)
-    sampled_seconds: float = 0.0
-    """The time for which only samples were taken. Unless it is 0, no count of waits is whole."""
-    exact_seconds: float = 0.0
+    is_exact: bool = True
+    """False if only samples were taken for some of the time, so that counts are incomplete."""
 
     def count(self, waits: int) -> int | None:
         """Return this number of waits, or None unless waits were counted throughout."""
-        return None if self.sampled_seconds else waits
-
-    @property
-    def is_all_sampled(self) -> bool:
-        return bool(self.sampled_seconds and not self.exact_seconds)
+        return waits if self.is_exact else None
 
     def costliest(self, cost: Callable[[Usage], float], limit: int = 5) -> list[tuple[str, float]]:
         """Return the costliest query texts with their costs, down to a twentieth of the total."""
@@ -119,11 +113,6 @@ def _is_idle(event: str, in_statement: bool) -> bool:
     if name.startswith("timeout:"):
         return name not in _BUSY_TIMEOUTS
     return name in _IDLE or (name.startswith("extension:") and not in_statement)
-
-
-def is_rolled_up(recording: Recording) -> bool:
-    """Return whether any interval is a history's rollup, which has no single processes."""
-    return Status.ROLLED_UP in recording.coverage(PROCESSES).ns
 
 
 def _count(row: Wait | Hold | SlruIo, *timings: Timing) -> None:
@@ -168,9 +157,7 @@ class _Summariser:
 
     def __init__(self, recording: Recording) -> None:
         self._recording, self._event_name = recording, cache(recording.header.wait_name)
-        exact = recording.coverage(EXACT_PROBES)
-        self.activity = Activity(sampled_seconds=exact.missing_seconds)
-        self.activity.exact_seconds = exact.seconds(Status.COUNTED)
+        self.activity = Activity(is_exact=not recording.coverage(EXACT_PROBES).missing_seconds)
         self._query = cache(partial(_statement_usage, recording, self.activity))
         self._is_cpu_estimated = not Coverage.of(CPU_TIME, recording.header).is_available
         self.unswept_cpu_ns = self.unswept_queued_ns = 0
@@ -305,7 +292,7 @@ def summarise(recording: Recording) -> Activity:
             for row in interval.rows(table):
                 activity.decoders[row.slot].add(row)
         before = interval
-    if is_rolled_up(recording):
+    if recording.coverage(PROCESSES).is_rolled_up:
         activity.backends.clear()
     activity.total.cpu_ns += max(0, summariser.unswept_cpu_ns)
     activity.total.queued_ns += max(0, summariser.unswept_queued_ns)

@@ -45,11 +45,9 @@ class Comparison:
 
 def _miss_ratio(recording: Recording, cache: str) -> float | None:
     """Return the cache's reads per lookup. Both come from pg_stat_slru, so its lag cancels out."""
-    hits = rates.hits(recording.polls, cache)
-    reads = rates.stat_total(recording.polls, cache, lambda stat: stat.reads)
-    return (
-        reads / (hits + reads) if hits is not None and reads is not None and hits + reads else None
-    )
+    hits = rates.hits(recording.polls, cache) or 0
+    reads = rates.stat_total(recording.polls, cache, lambda stat: stat.reads) or 0
+    return reads / (hits + reads) if hits + reads else None
 
 
 def _held(before: float, predicted: float | None, measured: float) -> bool | None:

@@ -62,10 +62,8 @@ class Poller:
         self._missing = "Nothing is measured" if fallbacks else MISSING_WITHOUT_SQL
         self.reader = PollReader(probes.keep_literals, skips_brief_waits=bool(fallbacks))
         self.names, self.views = NameFinder(), [view() for view in VIEWS]
-        self.encodings, self._encodings_limiter = (
-            DatabaseEncodings(),
-            RateLimiter(_ENCODINGS_PERIOD),
-        )
+        self.encodings = DatabaseEncodings()
+        self._encodings_limiter = RateLimiter(_ENCODINGS_PERIOD)
         self._conditional = ConditionalQueries()
         self.session: Session | None = None
         """Our own session, or None if there is no connection or it goes through a pooler."""
@@ -99,7 +97,7 @@ class Poller:
     def wait_for_first(self, seconds: float) -> None:
         """Wait up to `seconds` for the first poll to succeed or fail."""
         if not self._tried.wait(seconds):
-            self._note("sql_slow", "The server is slow to answer SQL, so samples start late.")
+            self._note("sql_slow", "The server is slow to answer SQL, so polls start late.")
 
     def take(self) -> list[Poll | Note]:
         """Return the polls and notes that were produced since the last call."""
@@ -202,7 +200,9 @@ class Poller:
                 self._disconnect()
                 return
             connection = self._connection or self._connect()
-            connection.optional("encodings", lambda: self._read_encodings(connection), 0)
+            if self._encodings_limiter.acquire():
+                read = partial(self._read_encodings, connection)
+                connection.optional("encodings", read, retry_seconds=0)
             poll = self.reader.take(connection, time.monotonic_ns())
             try:
                 if self._fallbacks:
@@ -233,9 +233,8 @@ class Poller:
             self._note("promoted", "The standby was promoted during this window.")
 
     def _read_encodings(self, connection: Connection) -> None:
-        if self._encodings_limiter.acquire():
-            rows, text = connection.read(DATABASES), connection.text
-            self.encodings.update((oid, text(name), text(kind)) for oid, name, kind in rows)
+        rows, text = connection.read(DATABASES), connection.text
+        self.encodings.update((oid, text(name), text(kind)) for oid, name, kind in rows)
 
     def _look_up_names(self, connection: Connection) -> None:
         connection.optional("names", lambda: self.names.look_up(connection))

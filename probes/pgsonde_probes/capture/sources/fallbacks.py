@@ -8,7 +8,7 @@ from ...server.remote import Remote
 from ...server.shmem.resizing import ResizeMonitor
 from ...server.sizes import states_from_settings
 from ...sql.poll.fallbacks import SqlFallbacks
-from ...sql.poller import PERIOD, Poller
+from ...sql.poller import Poller
 from .base import Capture, Source, TickBuilder
 
 __all__ = ["FallbackSource"]
@@ -18,8 +18,6 @@ _CHECK_SECONDS = 0.125
 
 class FallbackSource(Source):
     """Cache sizes and overflows from SQL. It ends the run when another server answers."""
-
-    period = PERIOD
 
     def __init__(self, server: Remote, capture: Capture, poller: Poller, fallbacks: SqlFallbacks):
         self._server, self._capture = server, capture

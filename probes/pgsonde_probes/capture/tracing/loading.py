@@ -16,7 +16,7 @@ from .usdt import Budgets, choose_groups
 
 __all__ = ["attach_timers", "features", "hooks", "inspect", "load", "programs"]
 
-Note = Callable[[str, str], None]
+_AddNote = Callable[[str, str], None]
 
 
 def inspect(
@@ -82,7 +82,7 @@ def programs(setup: Setup, groups: Iterable[UsdtProbes] = ()) -> list[str]:
     ]
 
 
-def load(server: Server, setup: Setup, note: Note) -> tuple[Tracer, Budgets]:
+def load(server: Server, setup: Setup, note: _AddNote) -> tuple[Tracer, Budgets]:
     """Load the programs. If the kernel refuses them, try again without each optional part."""
     layout, probes, budgets = setup.layout, setup.probes, choose_groups(server, setup)
     try:
@@ -109,7 +109,7 @@ def load(server: Server, setup: Setup, note: Note) -> tuple[Tracer, Budgets]:
     return loaded
 
 
-def attach_timers(tracer: Tracer, setup: Setup, note: Note) -> None:
+def attach_timers(tracer: Tracer, setup: Setup, note: _AddNote) -> None:
     """Attach the timers. If the kernel refuses an optional one, note that and go on."""
     for timer in of_kind(Timer, setup):
         try:

@@ -55,7 +55,7 @@ class PollReader:
         self._replicas, self._last_xid = ReplicaMonitor(), 0
 
     def _state(self, connection: Connection) -> dict[str, Any]:
-        """Run the first query with the parts that the last poll needed, and again if needed."""
+        """Run a poll's first query with the last poll's parts, and again if it calls for more."""
         # If the query fails, perhaps because of one of its parts, the next poll starts with none.
         parts, self._parts = self._parts, frozenset()
         while True:
@@ -90,9 +90,8 @@ class PollReader:
     def _add_details(self, connection: Connection, fields: dict[str, Any]) -> None:
         """Add the fields on replication and on lock chains, if the first query shows a need."""
         if fields.get("sync_waits") or fields.get("slot_is_behind") or fields["replay_waits"]:
-            fields |= (
-                connection.optional("replication", lambda: connection.read_json(REPLICATION)) or {}
-            )
+            found = connection.optional("replication", lambda: connection.read_json(REPLICATION))
+            fields |= found or {}
             if "pg_stat_get_wal_senders" in connection.refused or not fields.get("sync_waits"):
                 fields["standbys"] = None
         if fields["long_lock_waits"]:

@@ -57,7 +57,7 @@ class Probes:
     data_reads: bool = True
     """Trace reads into shared_buffers and of temporary tables. This needs `slru` and `waits`."""
     stacks: frozenset[StackKind] = frozenset()
-    samples_a_second: int = SAMPLES_PER_SECOND
+    samples_per_second: int = SAMPLES_PER_SECOND
     debug_folders: tuple[Path, ...] = ()
     """Further directories whose .build-id/ is searched for debug symbols."""
     unverified: bool = False

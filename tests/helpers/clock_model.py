@@ -179,7 +179,7 @@ class Traced:
                 tick,
                 interval=replace(
                     tick.interval,
-                    counters=Counters(data_cache=cache, room=self.room),
+                    counters=Counters(data_cache=cache, memory_headroom=self.room),
                     tables=kernel_tables([*kernel_rows(tick.interval), *rows]),
                     blobs={"pages": sampled},
                 ),

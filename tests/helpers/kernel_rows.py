@@ -31,7 +31,7 @@ def kernel_rows(interval):
             if table is WAITS:
                 fields["object"] |= fields.pop("slow_path_locks")
             client = fields.pop("client", 0)
-            if interval.summed and table in (WAITS, SLRU_READS):
+            if interval.is_rollup and table in (WAITS, SLRU_READS):
                 fields["blocker"] = client
             rows.append(row(table.kernel.number, **fields))
     return rows

@@ -126,7 +126,12 @@ def write_recording(
         sums = [*rows, row(Kind.CPU, pid=43, ns=int(cpus * 1e9))] if cpus else rows
         data = {"tables": kernel_tables(sums), "blobs": slru_blobs(columns) | values_of}
         interval = Interval(
-            start * 10**9, end * 10**9, counts, Counters(room=room), lookups=lookups, **data
+            start * 10**9,
+            end * 10**9,
+            counts,
+            Counters(memory_headroom=room),
+            lookups=lookups,
+            **data,
         )
         samples, told = list(filter(None, [sampled(sample)])), () if second else notes
         named = ({}, {}) if second else (contexts or {}, names or {})

@@ -185,5 +185,5 @@ def test_limits_in_an_empty_cgroup_folder_are_unknown(cluster, tmp_path):
         set_memory_limit(parent, 256 * MB)
         pgsonde("record", *options, prefix=EMPTY_CGROUPS)
     recording = stored(tmp_path / "r")
-    assert not recording.intervals[0].counters.room.limits_seen
+    assert not recording.intervals[0].counters.memory_headroom.limits_seen
     assert recording.header.cpus == 0

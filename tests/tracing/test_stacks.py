@@ -119,7 +119,7 @@ def test_a_lock_wait_of_two_seconds(tmp_path, version, asleep_first):
 def test_short_lived_backends_their_libraries_and_no_other_cluster(tmp_path, version):
     with Cluster(bindir(version)) as cluster, Cluster(bindir(version)) as other:
         neighbour = Pgbench(other, Load(["SELECT factorial(3000)"], clients=1, seconds=3))
-        with recorded(cluster, tmp_path / "r", stacks=EVERYTHING, samples_a_second=499):
+        with recorded(cluster, tmp_path / "r", stacks=EVERYTHING, samples_per_second=499):
             load = Load([SPIN.format(1000)], clients=1, seconds=3, options=["--connect"])
             assert Pgbench(cluster, load).result().transactions > 50
         neighbour.result()

@@ -62,7 +62,7 @@ class LiveAdvice:
         if sized_ns and (exact_ns or sized_ns) == sized_ns and now_ns - sized_ns < _SIZES_KEPT_NS:
             return
         # In auto mode, a period of tracing is sized at its end: its start would tell too little.
-        due = window.header.mode == "exact" and time.monotonic() >= self._sizing_due
+        due = window.coverage(EXACT_PROBES).is_continuous and time.monotonic() >= self._sizing_due
         if due or exact_ns != now_ns or not sized_ns:
             began = time.process_time()  # the replay has a thread of its own
             self.sizes, self._sized_up_to_ns = size_slrus(window), exact_ns

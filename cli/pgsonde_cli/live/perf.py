@@ -58,7 +58,7 @@ def capture_with_perf(
     path: Path,
     seconds: float | None,
     command: Sequence[str],
-    samples_a_second: int = SAMPLES_PER_SECOND,
+    samples_per_second: int = SAMPLES_PER_SECOND,
 ) -> int:
     """Record stacks to `path`. Return the command's exit status, or 0 if a signal ended it."""
     check_runnable(command)
@@ -66,7 +66,7 @@ def capture_with_perf(
     with (
         stop_signals() as signals,
         Child(command, signals) if command else nullcontext() as child,
-        _recording(server, path, samples_a_second) as perf,
+        _recording(server, path, samples_per_second) as perf,
     ):
         deadline = time.monotonic() + (seconds or float("inf"))
         until = f"while {command[0]} runs" if command else f"for {seconds:g} s"

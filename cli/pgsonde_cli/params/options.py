@@ -156,7 +156,7 @@ def stacks(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_sampling(rate: int | None, debug_dir: tuple[Path, ...], **rest: Any) -> Any:
-        given = {"samples_a_second": rate, "debug_folders": debug_dir}
+        given = {"samples_per_second": rate, "debug_folders": debug_dir}
         return command(sampling={key: value for key, value in given.items() if value}, **rest)
 
     return with_sampling

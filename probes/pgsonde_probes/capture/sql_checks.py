@@ -47,7 +47,7 @@ def _checks(server: Remote, connection: Connection) -> Iterator[Check]:
     else:
         detail = "before 16, SQL doesn't show which session has too many subtransactions"
         yield Check("overflow", "warning", detail)
-    how = "parameter changes" if poll.keeper else "statements to run"
+    how = "parameter changes" if poll.cloud_provider else "statements to run"
     yield Check("advice", "ok", f"settings are advised as {how}")
 
 

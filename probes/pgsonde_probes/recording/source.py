@@ -75,7 +75,7 @@ def _widened(recording: Recording, span: Span) -> Span:
     for interval in recording.intervals:
         minute = recording.time((interval.start_ns + interval.end_ns) // 2) // 60 * 60
         if (
-            interval.summed
+            interval.is_rollup
             and min(span[1], minute + 60) - max(span[0], minute) >= _LEAST_OVERLAP_SECONDS
         ):
             start, end = min(start, minute + 0.2), max(end, minute + 60.2)

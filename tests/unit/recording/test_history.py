@@ -17,7 +17,15 @@ from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.export import export
 from pgsonde_probes.recording.history.files import MINUTE, SECOND, listed
 from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
-from pgsonde_probes.recording.model import CacheState, Counts, Note, RecordingError, Setting
+from pgsonde_probes.recording.model import (
+    PROCESSES,
+    SLRU_EVENTS,
+    CacheState,
+    Counts,
+    Note,
+    RecordingError,
+    Setting,
+)
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner import advise
 from pgsonde_tuner.activity import rates
@@ -53,6 +61,10 @@ def with_exact_windows(some, seed=1):
         columns = {name: bytes(reads * struct.calcsize(c)) for name, c in ticks.COLUMNS.items()}
         interval = replace(tick.interval, sampled=False, counts={"notify": Counts(reads, 0, 99)})
         yield with_rows(replace(tick, interval=interval), rows, **slru_blobs({"notify": columns}))
+
+
+def is_rolled_up(recording):
+    return recording.coverage(PROCESSES).is_rolled_up
 
 
 def totals(recording):
@@ -115,9 +127,9 @@ def test_sums_equal_the_seconds_that_they_replace(tmp_path):
         ]
         for span in (None, *spans):
             summed, single = history.recording(span), history.recording(span, SECOND)
-            assert summed.is_summed and not single.is_summed and len(summed.intervals) < 30
+            assert is_rolled_up(summed) and not is_rolled_up(single) and len(summed.intervals) < 30
             assert totals(summed) == totals(single) == totals(history.recording(span, 10 * MINUTE))
-            assert summed.unbroken("slru_io").seconds == pytest.approx(8, abs=0.1)
+            assert summed.counted_part(SLRU_EVENTS).seconds == pytest.approx(8, abs=0.1)
         before = totals(history.recording(None, SECOND))
     with closing(listed(tmp_path)[0].read()) as db:
         assert db.execute("SELECT min(level) FROM sums").fetchone() == (-86400,)
@@ -137,7 +149,7 @@ def test_the_oldest_seconds_and_then_the_oldest_minutes_go(tmp_path):
     with open_source(tmp_path) as history:
         recording = history.recording(None, SECOND)
     assert 480 <= recording.seconds <= 605 and not recording.gaps
-    assert 120 <= sum(not interval.summed for interval in recording.intervals) <= 185
+    assert 120 <= sum(not interval.is_rollup for interval in recording.intervals) <= 185
     assert recording.span[1] == pytest.approx(MIDNIGHT + 900, abs=0.1)
 
 
@@ -350,7 +362,7 @@ def test_an_export_has_the_same_totals_and_gaps(tmp_path):
                 expected = history.recording(span).span
                 assert copy.recording(span).span == pytest.approx(expected, abs=1e-3)
         with open_recording(tmp_path / "r.sonde") as copy:
-            assert copy.is_summed and len(copy.runs) == len(copy.gaps) == 1
+            assert is_rolled_up(copy) and len(copy.runs) == len(copy.gaps) == 1
             assert totals(copy) == totals(whole) and copy.span == pytest.approx(
                 whole.span, abs=1e-3
             )

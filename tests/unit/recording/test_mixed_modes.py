@@ -21,6 +21,6 @@ def test_the_traced_seconds_still_count():
 
 
 def test_a_rollup_in_which_the_server_did_not_answer_is_still_a_rollup():
-    recording = ending_in_sql_mode(shed=("waits",), summed=True)
+    recording = ending_in_sql_mode(shed=("waits",), is_rollup=True)
     assert recording.coverage(POLLS).seconds(Status.NO_ANSWER) == 1
     assert recording.coverage(PROCESSES).seconds(Status.ROLLED_UP) == 1

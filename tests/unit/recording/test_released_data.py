@@ -18,7 +18,12 @@ from tests.helpers.support import ROOT, advice, mostly, pgsonde
 from tests.unit.recording.test_formats import DATA, differences
 
 RELEASE = DATA / "release-0.1.0"
-EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+RENAMED = {"crowds": "groups", "keeper": "cloud_provider", "room": "memory_headroom"}
+RENAMED["samples_a_second"] = "samples_per_second"
+EXPECTED = json.loads(
+    (RELEASE / "expected.json").read_text(),
+    object_hook=lambda fields: {RENAMED.get(key, key): value for key, value in fields.items()},
+)
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def recording(room, *scenes, **more_settings):
         return merged | {"settings": known | more_settings}
 
     rows = [row for scene in scenes for row in scene.every_second]
-    return Scene(rows, sql=sql, counters=lambda _: Counters(room=room)).recording()
+    return Scene(rows, sql=sql, counters=lambda _: Counters(memory_headroom=room)).recording()
 
 
 def sizes_mb(advice):

@@ -185,10 +185,14 @@ def test_auroras_commit_wait_is_a_wal_flush():
     assert only(Scene([wait("IO:XactSync", 0.9, times=500)])).kind == "wal_flush"
 
 
-@pytest.mark.parametrize(("keeper", "may"), [(None, True), ("azure", False), ("neon", False)])
-def test_a_setting_that_the_service_has_fixed_is_not_advised(keeper, may):
+@pytest.mark.parametrize(
+    ("cloud_provider", "may"), [(None, True), ("azure", False), ("neon", False)]
+)
+def test_a_setting_that_the_service_has_fixed_is_not_advised(cloud_provider, may):
     scene = day.synchronous(1.0)
-    action = only(replace(scene, sql=lambda s: scene.sql(s) | {"keeper": keeper})).action
+    action = only(
+        replace(scene, sql=lambda s: scene.sql(s) | {"cloud_provider": cloud_provider})
+    ).action
     assert ("name another standby" in action) == may
 
 

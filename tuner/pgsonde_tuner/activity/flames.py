@@ -84,7 +84,7 @@ def profile(
 
     if kind is StackKind.OFFCPU:
         weights = +Counter({path: round(ns / 1000) for path, ns in weights.items()})
-    rate = recording.header.samples_a_second if kind is StackKind.CPU else None
+    rate = recording.header.samples_per_second if kind is StackKind.CPU else None
     return Profile(weights, UNITS[kind], rate)
 
 

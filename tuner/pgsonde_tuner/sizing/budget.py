@@ -89,7 +89,7 @@ class MemoryBudget:
         The other half stays for the page cache and for peaks. Before that, each client gets a
         work_mem, and the shared buffers that are still untouched get their memory.
         """
-        readings = {each for i in recording.intervals if (each := i.counters.room)}
+        readings = {each for i in recording.intervals if (each := i.counters.memory_headroom)}
         seen = (each for each in readings if each.limits_seen)
         headroom = min(seen, key=lambda each: (each.available_bytes, each.free_bytes), default=None)
         clients = max((poll.clients or 0 for poll in recording.polls), default=0)

@@ -20,12 +20,12 @@ _JOURNAL_BYTES = 256 << 10
 
 
 class Folder:
-    """One process has it at a time. Files with other names are neither counted nor removed."""
+    """The recordings' folder, locked for one process. Other programs' files are left alone."""
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.path, self._max_bytes = path, max_bytes
         self.file_bytes = max_bytes // _FILES_AT_LEAST
-        """The most for one recording."""
+        """The most bytes that one recording may take."""
         try:
             path.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -42,7 +42,7 @@ class Folder:
         os.close(self._lock)
 
     def _sizes(self) -> list[tuple[Path, int]]:
-        """The oldest first."""
+        """Return each recording with its size, the oldest first."""
         files = []
         with suppress(OSError):
             for path in self.path.iterdir():
@@ -59,7 +59,7 @@ class Folder:
         return sum(size for _, size in self._sizes())
 
     def make_room(self, reason: str) -> Path:
-        """Removes the oldest recordings until a full one fits, and returns a name for that."""
+        """Remove the oldest recordings until a full one fits, and return the new one's path."""
         files = self._sizes()
         excess = sum(size for _, size in files) + self.file_bytes + _JOURNAL_BYTES - self._max_bytes
         for path, size in files:

@@ -8,6 +8,6 @@ PROGRAMS = [
     Timer(
         wanted=lambda setup: StackKind.CPU in setup.probes.stacks,
         program="pgsonde_profile",
-        period_ns=lambda probes: 10**9 // probes.samples_a_second,
+        period_ns=lambda probes: 10**9 // probes.samples_per_second,
     )
 ]

@@ -26,7 +26,9 @@ class MemorySource(Source):
     def fill(self, tick: TickBuilder) -> None:
         is_due = tick.traces_syscalls or tick.interval.number % _HEADROOM_INTERVALS == 1
         headroom = self._limits.headroom() if is_due else None
-        tick.counters = replace(tick.counters, room=headroom, growths=self._growth.growths())
+        tick.counters = replace(
+            tick.counters, memory_headroom=headroom, growths=self._growth.growths()
+        )
 
 
 class SleepSource(Source):

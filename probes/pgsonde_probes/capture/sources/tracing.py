@@ -65,7 +65,7 @@ class TracingSource(Source):
             postmaster_pid=self._server.own_pid,
             features=(*loading.features(self._setup), *self._usdt.features, *self._usdt.paused),
             wait_events={f"{event:x}": name for event, name in self.layout.wait_events.items()},
-            samples_a_second=self._capture.probes.samples_a_second,
+            samples_per_second=self._capture.probes.samples_per_second,
             cpus=self._cpu_limit.whole_cpus,
             cpu_quota=self._cpu_limit.quota,
             shared_buffers=self.layout.shared_buffers,

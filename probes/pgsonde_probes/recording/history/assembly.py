@@ -102,7 +102,7 @@ class Assembly:
 
         at_ns = start_ns + shift_ns
         for number, part in enumerate(summary["parts"]):
-            own = part | {"start": at_ns, "end": (at_ns := at_ns + part["ns"]), "summed": True}
+            own = part | {"start": at_ns, "end": (at_ns := at_ns + part["ns"]), "rollup": True}
             self._add(run, own, partial(rows, number), None)
         self._add_polls(run, shift_ns, summary)
 

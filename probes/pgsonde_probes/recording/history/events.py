@@ -17,7 +17,7 @@ __all__ = [
 ]
 
 Event = dict[str, Any]
-"""It has a `kind` and a `text`."""
+"""One event of a history, with at least a `kind` and a `text`."""
 
 _NOTES = {
     "server_stopped": ("stop", "The server stopped or crashed."),
@@ -63,7 +63,7 @@ def cut_short(data: str, kept_ns: int, limits: Limits) -> Event:
 
 
 def new_run(before: Header | None, header: Header, watched: bool) -> Iterator[Event]:
-    """`watched` is whether this same pgsonde saw the run before."""
+    """Yield the events that begin a run. `watched` is whether this process saw the run before."""
     if not watched:
         yield {"kind": "watch", "text": "pgsonde started."}
     server = f"PostgreSQL {header.major_version} in {header.data_directory}"
@@ -95,7 +95,7 @@ def _is_default(setting: Setting | None) -> bool:
 
 
 def setting_changes(before: Mapping[str, Setting], after: Mapping[str, Setting]) -> Iterator[Event]:
-    """A setting that the configuration leaves alone is not polled, so its value is not known."""
+    """Yield an event for each changed setting. One that is not configured has no known value."""
     sizes = sizes_in_use(before)
     for cache, size in sizes_in_use(after).items():
         if (was := sizes.get(cache, size)) != size:

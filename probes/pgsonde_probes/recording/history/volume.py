@@ -70,7 +70,7 @@ class StoredRun:
 
     @cached_property
     def header(self) -> Header:
-        return convert(unpack_json(self.packed_header), Header)
+        return convert(migration.history_json(self.packed_header), Header)
 
 
 class Volume:
@@ -156,7 +156,7 @@ class Volume:
                 found[:0] = [
                     StoredSecond(summary["start"], summary["end"], summary, rows, number, file)
                     for _, packed, rows in blocks
-                    for number, summary in enumerate(unpack_json(packed))
+                    for number, summary in enumerate(migration.history_json(packed))
                     if 2 * start_ns <= summary["start"] + summary["end"] < 2 * end_ns
                 ]
             except DAMAGE:
@@ -208,7 +208,7 @@ class Volume:
         if isinstance(piece, StoredSecond):
             return piece.summary
         ((blob,),) = self.fetch("SELECT facts FROM sums WHERE rowid = ?", piece.row)
-        return dict(unpack_json(blob))
+        return dict(migration.history_json(blob))
 
     def rows(self, second: StoredSecond, table: Table[R]) -> Sequence[R]:
         """Return a table's rows for one second, with the volume's numbers for their contexts."""

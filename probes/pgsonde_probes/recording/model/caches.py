@@ -29,9 +29,9 @@ class Cache:
     """One of PostgreSQL's SLRUs."""
 
     name: str
-    """As in pg_stat_slru from 17 on. pgsonde uses this name on every version."""
+    """The cache's name in pg_stat_slru from PostgreSQL 17 on, which pgsonde always uses."""
     old_name: str
-    """As in pg_stat_slru up to 16."""
+    """The cache's name in pg_stat_slru up to PostgreSQL 16."""
     holds: Literal["XIDs", "multixacts", "multixact members"] | None
     entries_per_page: int
     auto_sized: bool = False
@@ -39,13 +39,13 @@ class Cache:
     lsn_bytes: int = 0
     """Shared memory beside each page for asynchronous commits' LSNs."""
     max_buffers: int = MAX_BUFFERS
-    """The server allocates no more, whatever the setting says."""
+    """The most buffers that the server allocates for the cache, whatever the setting says."""
     other_setting: str | None = None
-    """The setting's name on a server that has its own for it."""
+    """The name of the cache's setting, where a cloud provider has renamed it."""
 
     @property
     def setting(self) -> str:
-        """The name of its *_buffers setting, whether or not a server has that."""
+        """The name of the cache's *_buffers setting, whether or not the server has it."""
         return self.other_setting or f"{self.name}_buffers"
 
     @property
@@ -54,7 +54,7 @@ class Cache:
         return PAGE_BYTES + self.lsn_bytes + 162
 
 
-# The seven that every server has.
+# The seven caches that every server has.
 CACHES = {
     cache.name: cache
     for cache in (
@@ -70,7 +70,7 @@ CACHES = {
     )
 }
 
-# With the one that only a patched 18 has, as a standby. Rows store a position in this.
+# All caches, with csnlog, which only a patched 18 standby has. Rows store a position in this.
 ALL_CACHES = CACHES | {"csnlog": Cache("csnlog", "CSNLog", "XIDs", 1024, auto_sized=True)}
 
 AURORA_SETTINGS = {
@@ -81,5 +81,5 @@ AURORA_SETTINGS = {
 
 
 def cache_named(name: str) -> Cache | None:
-    """The cache that some version of PostgreSQL calls this."""
+    """Return the cache that has this name in some version of PostgreSQL."""
     return next((c for c in ALL_CACHES.values() if name in (c.name, c.old_name)), None)

@@ -59,7 +59,7 @@ def status(dataset: Dataset, header: Header, interval: Interval) -> Status:
     # A history that ends in --mode sql can have earlier intervals that were traced.
     if obstacle := _obstacle(dataset, header, was_traced=not interval.sampled):
         return obstacle
-    is_kept = dataset.rolled_up or not interval.summed
+    is_kept = dataset.rolled_up or not interval.is_rollup
     if interval.shed and interval.sampled and header.mode == "sql":
         return Status.NO_ANSWER if is_kept else Status.ROLLED_UP
     if interval.shed and not {dataset.feature, *dataset.shed_with}.isdisjoint(interval.shed):

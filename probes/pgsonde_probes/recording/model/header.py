@@ -65,7 +65,7 @@ class Header:
     """The features that could be traced. Each Dataset names the one that it needs."""
     wait_events: Mapping[str, str] = field(default_factory=dict)
     """The name of each wait event, by its number in hexadecimal."""
-    samples_a_second: int = 0
+    samples_per_second: int = 0
     """How many CPU stacks were sampled per second on each CPU."""
     mode: str = "exact"
     """exact, sample, auto or sql."""
@@ -93,11 +93,8 @@ class Header:
 
     @property
     def only_sql(self) -> bool:
+        """Whether pgsonde had nothing but a SQL connection to the server."""
         return self.mode == "sql"
-
-    @property
-    def tells_cpu(self) -> bool:
-        return "running" not in self.features
 
     def with_events(self, names: Mapping[ObjectKey, str]) -> "Header":
         """Return this header with the wait events among `names`, which SQL finds one by one."""

@@ -115,7 +115,7 @@ class Counters:
     """A few processes that sleep with no wait event, while much time goes to such sleeps."""
     data_cache: DataCache | None = None
     """The state of shared_buffers, if its reads were traced throughout the interval."""
-    room: MemoryHeadroom | None = None
+    memory_headroom: MemoryHeadroom | None = None
     """The memory that the server could still take. Only some sampled intervals have it."""
     caches: Mapping[str, CacheState] = field(default_factory=dict)
     """The present state of each SLRU cache that has been resized since the run began."""
@@ -142,7 +142,7 @@ class Interval:
     """What the safety valve kept from being traced: slru_io, or some of the header's features."""
     sampled: bool = False
     """Whether the exact probes were detached. Ask Recording.coverage() what that left out."""
-    summed: bool = False
+    is_rollup: bool = False
     """Whether this is a rollup. A rollup's sampled and exact parts are in no true order."""
     tables: Tables = field(default_factory=dict, compare=False, repr=False)
     """The rows of each table. In a stored recording, they are read when they are asked for."""

@@ -1,4 +1,4 @@
-"""What a recording holds on shared_buffers: the comings and goings of a sample of its pages."""
+"""The reads and evictions of a sample of the pages in shared_buffers, and the memory left."""
 
 import struct
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ shift at which the page is in the sample; and a PageOp."""
 
 MAX_PAGE_EVENTS = 1 << 18
 SEGMENT_PAGES = 131072
-"""In a relation's file that is full. The relation may go on in another."""
+"""The number of pages in one full file of a relation."""
 
 
 class PageOp(IntEnum):
@@ -19,29 +19,29 @@ class PageOp(IntEnum):
 
     READ = 0
     WRITTEN = 1
-    """To make room. It is how a page shows that was created, and never read."""
+    """The page was written to free its buffer. A new page that was never read shows only so."""
     RECYCLED = 2
-    """Its buffer was taken again before the clock's hand had gone round: it was in a ring."""
+    """The page's buffer was reused before the clock hand had gone round, so it was in a ring."""
     EVICTED = 4
-    """By the clock. Each use that made it outlast one more round adds two to this number."""
+    """The clock sweep evicted the page. Each further round that it outlasted adds two to this."""
     LEFT = 5
-    """The same, for a page whose buffer the clock had not chosen: a ring had left it behind."""
+    """The clock sweep evicted a page that a ring had left behind. Rounds count as for EVICTED."""
 
 
 @dataclass(frozen=True)
 class DataCache:
-    """shared_buffers in one interval."""
+    """The state of shared_buffers in one interval."""
 
     buffers: int
     reads: int
-    """Of pages. They are all counted."""
+    """The number of pages that were read, whether sampled or not."""
     shift: int = 0
     """The events are complete for one page in 2 to the power of this."""
     events: int = 0
     lost: int = 0
     unused: int | None = None
     used_once: int | None = None
-    """These two count buffers, by a sample of them."""
+    """`unused` and `used_once` estimate the buffers with a usage count of 0 and of 1."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ class MemoryHeadroom:
     """The memory that the server could still take: within the limits of its host and cgroups."""
 
     available_bytes: int
-    """With what the kernel's page cache has."""
+    """The free memory, plus what the kernel could reclaim from its page cache."""
     free_bytes: int
     huge_pages: bool = False
-    """Whether its shared memory is in pages that had to be reserved."""
+    """Whether the server's shared memory is in huge pages, which have to be reserved."""
     commit_bytes: int | None = None
-    """What the kernel would still promise, if it doesn't overcommit."""
+    """The memory that the kernel would still commit, if it is set not to overcommit."""
     limits_seen: bool = True
     """False if the server's cgroup, or one of its ancestors, is not visible to pgsonde."""
     address_bytes: int | None = None

@@ -1,4 +1,4 @@
-"""What SQL told about the server at each poll."""
+"""What one poll of the statistics views shows of a server."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from .readings import (
 )
 
 LONG_QUEUE_PAGES = 16
-"""From this length, the NOTIFY queue counts as backed up."""
+"""The length in pages from which the NOTIFY queue counts as backed up."""
 IDLE_TRANSACTION_SECONDS = 3
 """A poll lists the sessions that have been idle in a transaction for this long."""
 MAX_BUSY, MAX_STATEMENTS = 100, 10
@@ -30,12 +30,12 @@ class Override:
     role: str | None
     database: str | None
     value: str
-    """As it was written, with any unit."""
+    """The value as it was written, with any unit."""
 
 
 @dataclass(frozen=True)
 class Setting:
-    """As pgsonde's own session has it."""
+    """A setting of the server, as pgsonde's own session has it."""
 
     value: str
     source: str
@@ -43,7 +43,7 @@ class Setting:
     file: str | None = None
     overrides: tuple[Override, ...] = ()
     shown: str | None = None
-    """With its unit, as SHOW gives it."""
+    """The value with its unit, as SHOW gives it."""
     is_default: bool = False
     """Whether the value equals PostgreSQL's built-in default."""
 
@@ -60,7 +60,7 @@ class SlruStat:
 
 @dataclass(frozen=True)
 class Transaction:
-    """A session's or a prepared transaction. Ages are in XIDs."""
+    """A session's transaction, or a prepared transaction. Ages are in XIDs."""
 
     pid: int | None
     gid: str | None
@@ -74,21 +74,21 @@ class Transaction:
     backend_type: str | None
     xid: int | None = None
     query: str | None = None
-    """Its current or last statement."""
+    """The session's current or last statement."""
     backend_start: str | None = None
     xact_start: str | None = None
     query_start: str | None = None
     state_change: str | None = None
-    """These four are pg_stat_activity's, in ISO 8601. They tell a session, and what it was doing,
-    from whatever has its PID later."""
+    """The last of four timestamps from pg_stat_activity, in ISO 8601. Together they tell a session
+    and its statement from whatever has the same PID later."""
     wait_event: str | None = None
-    """As Class:Name."""
+    """The session's wait event, as Class:Name."""
     leader_pid: int | None = None
 
 
 @dataclass(frozen=True)
 class Holder:
-    """Of a lock that conflicts with a waiter's. A prepared transaction has an XID and no PID."""
+    """The holder of a lock that blocks a waiter. A prepared transaction has an XID and no PID."""
 
     pid: int | None
     xid: int | None
@@ -102,7 +102,7 @@ class Standby:
     name: str | None
     state: str | None
     lag_seconds: float | None = None
-    """How long it last took to replay what it was sent."""
+    """How long the standby last took to replay what it was sent."""
 
 
 @dataclass(frozen=True)
@@ -111,18 +111,18 @@ class Blocked:
 
     pid: int
     blockers: tuple[int, ...]
-    """0 stands for a prepared transaction."""
+    """The PIDs that block the session. 0 stands for a prepared transaction."""
     lock_type: str
     mode: str
     database: int | None
     relation: int | None
-    """For a row lock, the row's table."""
+    """The OID of the locked relation or, for a row lock, of the row's table."""
     xid: int | None
     seconds: float | None
     advisory_key: tuple[int, ...] = ()
     """The one or two arguments that an advisory lock was asked for with."""
     holders: tuple[Holder, ...] = ()
-    """Prepared transactions, an advisory lock's holders, and those whom WAL replay waits for."""
+    """The blockers that are prepared, hold an advisory lock, or hold up WAL replay."""
 
 
 @dataclass(frozen=True)
@@ -157,17 +157,17 @@ class IdleTransactions:
     idle_seconds: float
     """The time since the last statement of the session that has been idle the longest."""
     sessions: tuple[Transaction, ...]
-    """Up to ten of them, starting with that one."""
+    """Up to ten of the sessions, starting with the one that has been idle the longest."""
 
 
 @dataclass(frozen=True)
 class Poll:
-    """What SQL knew at one moment."""
+    """What the statistics views and functions showed at one moment."""
 
     time_ns: int
     in_recovery: bool
     next_xid: int
-    """With its epoch, so it never wraps."""
+    """The next XID with its epoch, so that it never wraps around."""
     next_multixact: int
     checkpoint_member_offset: int | None
     active_sessions: int
@@ -181,38 +181,38 @@ class Poll:
     """The sessions that `blocked` names."""
     slots: tuple[Slot, ...] = ()
     standbys: tuple[Standby, ...] | None = None
-    """Those that are connected. None unless a commit waits for one."""
+    """The connected standbys. None unless a commit waits for one."""
     notify_queue_pages: int | None = None
-    """What some listener has yet to read."""
+    """The pages of the NOTIFY queue that some listener has yet to read."""
     longest_open: tuple[Transaction, ...] = ()
-    """Clients' transactions, the oldest first. Only while the NOTIFY queue is backed up."""
+    """The clients' oldest transactions, listed only while the NOTIFY queue is backed up."""
     busy: tuple[tuple[int, float], ...] | None = None
     """The PID and seconds of the MAX_BUSY sessions that have gone longest without being idle, if
     that is over a second. None if it is not known."""
     totals: Totals | None = None
     clients: int | None = None
-    """How many are connected, with pgsonde."""
+    """The number of connected clients, including pgsonde."""
     consumers: tuple[Consumer, ...] = ()
     replay: Replay | None = None
     sync_waits: SyncWaits | None = None
     connections: Connections | None = None
-    """Only near a limit, or while many log in. This and the next stand until another look."""
+    """The connections as last read, while they are near a limit or many clients log in."""
     tables: tuple[TableUse, ...] = ()
-    """The few that stand out, while many rows or pages are read or a snapshot is old."""
+    """The few busiest tables as last read, while much is read or a snapshot is old."""
     temp_bytes: int | None = None
-    """The most that one process has in temporary files."""
+    """The most bytes that any one process has in temporary files."""
     wal_free_bytes: int | None = None
-    """On the WAL's file system, while a slot or archiving is behind or checkpoints are forced."""
+    """The free space for WAL, while a slot or archiving is behind or checkpoints are forced."""
     archiver: Archiver | None = None
     subscription_errors: tuple[tuple[str, int, int], ...] = ()
-    """Of those that have had any: the name, the errors in applying, and those in a first copy."""
+    """The name, apply errors and table sync errors of each subscription that has had errors."""
     statements: tuple[StatementUse, ...] = ()
-    """The costliest few, in some polls. This and the next are only in --mode sql."""
-    keeper: str | None = None
-    """If the role is no superuser, who keeps the settings: rds, cloudsql, azure, neon or other."""
+    """The costliest few statements of pg_stat_statements, in some polls of --mode sql."""
+    cloud_provider: str | None = None
+    """In --mode sql without a superuser, the provider: rds, cloudsql, azure, neon or other."""
     wraparound: tuple[Wraparound, ...] | None = None
     replicas: tuple[Replica, ...] | None = None
     idle_transactions: tuple[IdleTransactions, ...] | None = None
-    """Each of these three is empty if all is well, and None if it could not be checked."""
+    """Like `wraparound` and `replicas`, this is empty if all is well, and None if unchecked."""
     refused: tuple[str, ...] = ()
     """The functions and views that the server refused, and the parts of the poll that failed."""

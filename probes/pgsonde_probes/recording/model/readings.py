@@ -1,11 +1,11 @@
-"""The server's totals, and the closer looks that are taken only when those show trouble."""
+"""The server's cumulative counters, and the details that are read only when there is trouble."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Totals:
-    """Counters of all databases together. One is None if the server refused its source.
+    """The counters of all databases together. A counter is None if the server refused it.
 
     A process reports its counts when it is idle, at most once a second.
     """
@@ -16,41 +16,41 @@ class Totals:
     blocks_hit: int | None = 0
     rows_scanned: int | None = 0
     rows_changed: int | None = 0
-    """Updated or deleted."""
+    """The rows that were updated or deleted."""
     temp_files: int | None = 0
     temp_bytes: int | None = 0
     deadlocks: int | None = 0
     logins: int | None = 0
     wal_bytes: int | None = 0
-    """The position in the WAL, which doesn't lag."""
+    """The current position in the WAL. Unlike the other counters, it doesn't lag."""
     wal_buffers_full: int | None = 0
     wal_syncs: int | None = 0
     page_images: int | None = 0
-    """Whole pages in the WAL."""
+    """The full-page images that were written to the WAL."""
     checkpoints_requested: int | None = 0
 
 
 @dataclass(frozen=True)
 class TableUse:
-    """What was done to one table in the `seconds` between two looks at its statistics."""
+    """What was done to one table in the `seconds` between two readings of its statistics."""
 
     name: str
     database: str
     seconds: float
     scans: int = 0
     rows_scanned: int = 0
-    """These two are of sequential scans."""
+    """The rows that sequential scans read. `scans` counts those scans."""
     blocks_read: int = 0
-    """With its indexes'."""
+    """The pages that were read for the table and its indexes."""
     rows_changed: int = 0
     live_rows: int = 0
     dead_rows: int = 0
-    """These two are the server's estimates, at the second look."""
+    """Like `live_rows`, this is the server's estimate at the second reading."""
 
 
 @dataclass(frozen=True)
 class StatementUse:
-    """What pg_stat_statements counted in the `seconds` between two looks at it."""
+    """What pg_stat_statements counted for one statement in the `seconds` between two readings."""
 
     query_id: int
     seconds: float
@@ -60,7 +60,7 @@ class StatementUse:
 
 @dataclass(frozen=True)
 class ConnectionGroup:
-    """Connections that have all of the first five in common."""
+    """The connections with the same application, client, role, database and state."""
 
     application: str | None
     client: str | None
@@ -69,11 +69,11 @@ class ConnectionGroup:
     state: str | None
     count: int
     pids: tuple[int, ...] = ()
-    """Up to ten of them."""
+    """The PIDs of up to ten of the connections."""
     new: int = 0
-    """How many are less than a second old."""
+    """How many of the connections are less than a second old."""
     login_seconds: float | None = None
-    """The least time that one of those took from its start to its statement, or to being idle."""
+    """The shortest time that a new connection took to become idle or to start a statement."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,11 @@ class Connections:
 
     used: int
     limit: int
-    crowds: tuple[ConnectionGroup, ...]
-    """The largest first."""
+    groups: tuple[ConnectionGroup, ...]
+    """The groups of connections that count against the limit, the largest first."""
     role: str | None = None
     database: str | None = None
-    """If the limit is not the server's, but theirs."""
+    """The database that has the limit, unless it is a limit of the server or of a `role`."""
 
 
 @dataclass(frozen=True)
@@ -96,20 +96,20 @@ class Consumer:
     slot: str
     logical: bool
     lag_bytes: int | None
-    """Of WAL that has not been confirmed."""
+    """The bytes of WAL that the consumer has not confirmed."""
     retained_bytes: int | None
     pid: int | None = None
     application: str | None = None
     client: str | None = None
     unsent_bytes: int | None = None
     silent_seconds: float | None = None
-    """Since its last reply, by its own clock."""
+    """The time since the consumer's last reply, by the consumer's own clock."""
     safe_bytes: int | None = None
     """How much more WAL can be written before max_slot_wal_keep_size gives the slot up."""
     xmin_age: int | None = None
-    """Of a standby's feedback."""
+    """The age of the xmin that a standby has sent as feedback."""
     position: str | None = None
-    """The LSN up to which it has been read."""
+    """The LSN up to which the slot has been read."""
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,9 @@ class Replay:
     pid: int
     wait_event: str | None
     lag_bytes: int | None
-    """Received, and not yet replayed."""
+    """The WAL that has been received but not yet replayed."""
     lag_seconds: float | None
-    """Since the last replayed commit was made on the primary."""
+    """The time since the primary made the last commit that has been replayed."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Replica:
     unreceived_bytes: int
     unflushed_bytes: int
     unreplayed_bytes: int
-    """These three are the WAL that has yet to pass each stage, and has passed the one before."""
+    """The WAL that is flushed but not replayed. Each earlier stage has a field like this."""
     replayed: int
     """The position in the WAL up to which the standby has replayed."""
     pid: int | None = None
@@ -143,7 +143,7 @@ class Replica:
     """False if the standby gets no WAL, and so can't know its lag. This field and those below are
     known only on the standby itself."""
     silent_seconds: float | None = None
-    """How long its WAL receiver has heard nothing, if it has one that should have."""
+    """How long the standby's WAL receiver has gone without a message that it expected."""
     commit_age_seconds: float | None = None
     """The time since the primary made the last commit that has been replayed."""
     delay_seconds: float | None = None
@@ -167,7 +167,7 @@ class OldTable:
     age: int
     is_temporary: bool
     overdue_count: int
-    """How many of the database's tables are overdue, with this one."""
+    """How many of the database's tables are overdue for freezing, including this one."""
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,7 @@ class Vacuum:
     total_blocks: int
     is_automatic: bool
     is_throttled: bool
-    """Whether it was asleep for its cost limit."""
+    """Whether the vacuum was asleep because of its cost limit."""
 
 
 @dataclass(frozen=True)
@@ -198,16 +198,16 @@ class Wraparound:
     """The database with the oldest unfrozen XID or multixact, if freezing that is overdue."""
 
     counter: str
-    """XID or multixact."""
+    """The counter that is overdue: XID or multixact."""
     database: str
     age: int
     overdue_age: int
     """The age from which a database counts as overdue, with this server's settings."""
     allows_connections: bool
     database_count: int
-    """How many databases are overdue, with this one."""
+    """How many databases are overdue for freezing, including this one."""
     other_databases: tuple[str, ...] = ()
-    """The next oldest few of those."""
+    """The names of the next oldest few overdue databases."""
     table: OldTable | None = None
     """The database's oldest table, or None if pgsonde could not look into the database."""
     slot: OldSlot | None = None
@@ -221,7 +221,7 @@ class SyncWaits:
 
     count: int
     seconds: float
-    """Since the oldest one's statement began."""
+    """The time since the statement of the oldest waiting commit began."""
 
 
 @dataclass(frozen=True)
@@ -229,11 +229,11 @@ class Archiver:
     """WAL archiving that fails or is behind."""
 
     lag_bytes: int
-    """From the start of the first file that has yet to be archived."""
+    """The WAL since the start of the first file that has yet to be archived."""
     failing_file: str | None
-    """If the last try failed."""
+    """The WAL file that the archiver last failed on, if its last attempt failed."""
     idle_seconds: float | None
-    """Since the last success."""
+    """The time since a file was last archived."""
 
 
 @dataclass(frozen=True)
@@ -245,18 +245,18 @@ class Growth:
     grown_bytes: int
     seconds: float
     room_bytes: int
-    """What the host, or the server's cgroup, has left."""
+    """The memory that the host, or the server's cgroup, has left."""
     rises: int = 0
-    """At how many looks it had grown."""
+    """The number of checks at which the process had grown."""
     at_limit: str = "kill"
     """What happens once `room_bytes` is used up: kill, throttle (at memory.high) or error."""
 
 
 @dataclass(frozen=True)
 class Sleep:
-    """Where the kernel has a process that sleeps outside any wait event."""
+    """The kernel function in which a process sleeps with no wait event."""
 
     pid: int
     function: str
     writes_log: bool
-    """Whether it is in a write to its standard error."""
+    """Whether the process is in a write to its standard error."""

@@ -89,7 +89,7 @@ class Recording:
     def events(self, cache: str, columns: Sequence[str] = tuple(COLUMNS)) -> Iterator[Events]:
         """Yield one SLRU cache's reads and writes, an interval at a time."""
         for interval in self.intervals:
-            if (counts := interval.counts.get(cache)) and not interval.summed:
+            if (counts := interval.counts.get(cache)) and not interval.is_rollup:
                 data = {name: interval.blobs[f"{cache} {name}"] for name in columns}
                 count = counts.reads + counts.writes
                 if any(len(data[name]) != count * BLOB_WIDTHS[name] for name in columns):
@@ -118,18 +118,6 @@ class Recording:
         return [
             (a.end_ns, b.start_ns) for a, b in pairwise(self.intervals) if a.end_ns < b.start_ns
         ]
-
-    @cached_property
-    def is_summed(self) -> bool:
-        return any(interval.summed for interval in self.intervals)
-
-    @cached_property
-    def sampled_seconds(self) -> float:
-        return sum(i.end_ns - i.start_ns for i in self.intervals if i.sampled) / 1e9
-
-    @property
-    def is_all_sampled(self) -> bool:
-        return bool(self.intervals) and all(interval.sampled for interval in self.intervals)
 
     @property
     def shed_seconds(self) -> dict[str, float]:
@@ -184,9 +172,6 @@ class Recording:
             notes=[note for note in self.notes if note.time_ns <= end_ns],
         )
 
-    def unbroken(self, *traced: str, reads: Callable[[Interval], int] = _slru_reads) -> "Recording":
-        return self.counted_part(Dataset("", shed_with=traced, rolled_up=False), reads)
-
     def counted_part(
         self, dataset: Dataset, weight: Callable[[Interval], int] = _slru_reads
     ) -> "Recording":
@@ -196,7 +181,7 @@ class Recording:
         """
         parts: list[list[Interval]] = []
         for each in self.intervals:
-            is_comparable = not each.summed and each.start_ns >= self.sized_since_ns
+            is_comparable = not each.is_rollup and each.start_ns >= self.sized_since_ns
             if is_comparable and self.status(dataset, each) is Status.COUNTED:
                 if not parts or parts[-1][-1].end_ns != each.start_ns:
                     parts.append([])

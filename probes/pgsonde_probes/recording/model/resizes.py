@@ -19,13 +19,13 @@ class Resize:
 
     cache: str
     time_ns: int
-    """The end of the interval in which it was first seen."""
+    """The end of the interval in which the new size was first seen."""
     before: int | None
     after: int | None
 
 
 def sizes_in_use(settings: Mapping[str, Setting]) -> dict[str, int]:
-    """What SQL says of the sizes. Empty unless the server can resize its caches."""
+    """Return each cache's size by the settings, or nothing if the server can't resize caches."""
     listed = re.findall(
         r"(\w+)_buffers=(\d+)", settings[IN_USE].value if IN_USE in settings else ""
     )
@@ -42,8 +42,8 @@ def _sizes(caches: Mapping[str, CacheState]) -> dict[str, int | None]:
 
 
 def caches_now(recording: Recording) -> Mapping[str, CacheState]:
-    """As they are at its end. A history's sums have that only from SQL."""
-    if recording.intervals and not recording.intervals[-1].summed:
+    """Return the caches as they are at a recording's end. A rollup knows that only from SQL."""
+    if recording.intervals and not recording.intervals[-1].is_rollup:
         return _caches(recording, recording.intervals[-1])
     sizes = sizes_in_use(recording.settings)
     return {
@@ -53,7 +53,7 @@ def caches_now(recording: Recording) -> Mapping[str, CacheState]:
 
 
 def at_last_sizes(recording: Recording) -> Recording:
-    """The part after the last resize, with a header that has the caches as they were then.
+    """Return the part of a recording after the last resize, with the caches as they then were.
 
     If the last interval has a resize, that part has no intervals.
     """
@@ -64,7 +64,7 @@ def at_last_sizes(recording: Recording) -> Recording:
         each = intervals[at]
         if each.start_ns < recording.sized_since_ns:
             break
-        if each.summed or (
+        if each.is_rollup or (
             not each.counters.resizing and _sizes(_caches(recording, each)) == sizes
         ):
             continue
@@ -81,7 +81,7 @@ def at_last_sizes(recording: Recording) -> Recording:
 
 
 def resizes(recording: Recording) -> Iterator[Resize]:
-    """In order. A size that lasted for less than an interval goes unseen."""
+    """Yield a recording's resizes in order. A size that lasted under an interval is missed."""
     before: Mapping[str, int | None] = _sizes(recording.header.caches)
     for interval in recording.intervals:
         if interval.counters.caches:

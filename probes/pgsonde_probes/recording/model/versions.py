@@ -13,11 +13,11 @@ class Version:
     """One major version of stock PostgreSQL. The defaults are those of the oldest."""
 
     has_stats_collector: bool = True
-    """Then statistics arrive up to a second late, and an idle session never reports its last."""
+    """Whether statistics go through a collector, which gets them up to a second late or never."""
     has_parameter_privileges: bool = False
     counts_subscription_errors: bool = False
     commit_timestamp_buffers: tuple[int, int] = (1024, 16)
-    """With no setting, that cache has shared_buffers over the first, up to the second."""
+    """The divisor of shared_buffers that sizes this cache when it has no setting, and its limit."""
     shows_overflows: bool = False
     """Whether SQL tells which transactions have more subtransactions than their cache holds."""
     has_slru_settings: bool = False
@@ -29,11 +29,11 @@ class Version:
     has_fast_path_groups: bool = False
     """Whether max_locks_per_transaction decides the number of fast-path slots."""
     counts_wal_syncs_as_io: bool = False
-    """Whether they are in pg_stat_io, and not in pg_stat_wal."""
+    """Whether WAL syncs are counted in pg_stat_io, and not in pg_stat_wal."""
     grows_scan_rings: bool = False
     """Whether a scan's ring has room for its reads ahead, as far as its share of pins allows."""
     has_csn_patch: bool = False
-    """Whether pgsonde's patched series for it has CSN snapshots."""
+    """Whether pgsonde's patched build of this version has CSN snapshots."""
     has_wide_members: bool = False
     """Whether a multixact's offset has 64 bits. Then member space never runs out."""
     has_buffer_waits: bool = False
@@ -41,9 +41,9 @@ class Version:
     decodes_on_demand: bool = False
     """Whether a logical slot turns decoding on at wal_level = replica."""
     synchronises_sequences: bool = False
-    """Whether a subscription does, and so counts the errors of a first copy in two columns."""
+    """Whether subscriptions copy sequences, and so count sync errors in two columns."""
     wakes_listeners_once: bool = False
-    """Whether one that is behind gets a single signal, and not one for each NOTIFY."""
+    """Whether a listener that is behind gets one signal, and not one for each NOTIFY."""
     has_free_buffer_list: bool = True
     embeds_locks: bool = False
     """Whether shared structs hold extensions' lock names, and pg_stat_statements' lock itself."""
@@ -87,7 +87,7 @@ OLDEST_MAJOR, NEWEST_MAJOR = min(VERSIONS), max(VERSIONS)
 
 
 def version(major: int) -> Version:
-    """A later version is taken to be like the newest."""
+    """Return what is known of a major version. A later one is taken to be like the newest."""
     return VERSIONS[min(max(major, OLDEST_MAJOR), NEWEST_MAJOR)]
 
 
@@ -96,11 +96,11 @@ class Machine:
     """One processor. The registers and system calls that BPF programs see are in kernel.h."""
 
     bpf_name: str
-    """As in libbpf's __TARGET_ARCH_ macros."""
+    """The processor's name in libbpf's __TARGET_ARCH_ macros."""
     setresuid: int
     setresgid: int
     write: int
-    """The numbers of these three system calls."""
+    """The number of the system call `write`. `setresuid` and `setresgid` are such numbers too."""
     keeps_frame_pointers: bool
 
 
@@ -111,5 +111,5 @@ MACHINES = {
 
 
 def machine() -> Machine:
-    """This host's."""
+    """Return the description of this host's processor."""
     return MACHINES[platform.machine()]

@@ -33,9 +33,15 @@ from .compression import compact_json, decompress
 from .file_format import Seal, SegmentFile, verify
 from .segment import Summary, blob_from
 
-__all__ = ["OldRecording", "history_block", "history_stacks"]
+__all__ = ["OldRecording", "history_block", "history_json", "history_stacks"]
 
 _STACK = struct.Struct("<IQIIBQ")
+_RENAMED_KEYS = {
+    b'"crowds":': b'"groups":',
+    b'"keeper":': b'"cloud_provider":',
+    b'"room":': b'"memory_headroom":',
+    b'"samples_a_second":': b'"samples_per_second":',
+}
 _UNVERIFIED = (
     "Unverified: the pgsonde that made this recording knew PostgreSQL only up to 18. "
     "Any figure may be wrong or missing."
@@ -50,6 +56,16 @@ _SEALED = {
     "notes": "time_ns, kind, text, run",
     "names": "kind, database, oid, name",
 }
+
+
+def _parse(text: bytes) -> Any:
+    """Parse a header, a poll or an interval's counters, and give its keys today's names.
+
+    Replacing bytes can't change a value, because JSON escapes every quote inside a string.
+    """
+    for old, new in _RENAMED_KEYS.items():
+        text = text.replace(old, new)
+    return json.loads(text)
 
 
 def _checksum(rows: Sequence[Iterable[object]]) -> int:
@@ -103,7 +119,7 @@ class OldRecording(SegmentFile):
         # With no record of which interval brought a context, each is a batch of its own.
         yield from ((-number, {"contexts": [number]}) for number in self._context_ids)
         for run, (_, text, *_) in enumerate(tables["header"], 1):
-            yield 0, {"header": (header := json.loads(text))}
+            yield 0, {"header": (header := _parse(text.encode()))}
             if self._version < 4 and header["major_version"] > 18:
                 yield 0, {"notes": [{"time_ns": 0, "kind": "unverified", "text": _UNVERIFIED}]}
             for number, *row, its_run, pieces in tables["intervals"]:
@@ -111,7 +127,7 @@ class OldRecording(SegmentFile):
                     yield number, self._interval(number, row, pieces) | per_cache[number]
             for _, time_ns, text, its_run in tables["samples"]:
                 if its_run == run:
-                    yield 0, {"polls": [{"time_ns": time_ns, **json.loads(text)}]}
+                    yield 0, {"polls": [{"time_ns": time_ns, **_parse(text.encode())}]}
             for _, time_ns, kind, text, its_run in tables["notes"]:
                 if its_run == run and kind == "episodes":
                     yield 0, {"episodes": json.loads(text)}
@@ -127,11 +143,11 @@ class OldRecording(SegmentFile):
         return {
             "start": int(start_ns),
             "end": int(end_ns),
-            "counters": json.loads(counters),
+            "counters": _parse(counters.encode()),
             "lost": int(lost),
             "shed": [word for word in words if word not in ("sampled", "summed")],
             "sampled": "sampled" in words,
-            "summed": "summed" in words,
+            "rollup": "summed" in words,
             "contexts": [*map(int, self._pieces[number].get("contexts", ()))],
         }
 
@@ -219,6 +235,11 @@ class _OldBlock(Block):
 def history_block(data: bytes, is_rollup: bool) -> Block:
     """Return a history's block, whichever format it has. One file can have blocks of both."""
     return _OldBlock(data, is_rollup) if isinstance(read_index(data)[0], list) else Block(data)
+
+
+def history_json(frame: bytes) -> Any:
+    """Return a history's header or summaries, whichever format they have."""
+    return _parse(decompress(frame))
 
 
 def history_stacks(blob: Callable[[str], bytes], table: Table[R]) -> Sequence[R]:

@@ -94,7 +94,7 @@ def summary_of(interval: Interval) -> Summary:
     """Return an interval's summary. What is empty or has its default value is left out."""
     optional = {
         "sampled": interval.sampled,
-        "summed": interval.summed,
+        "rollup": interval.is_rollup,
         "shed": interval.shed,
         "lost": interval.lost_rows,
         "counts": {cache: astuple(counts) for cache, counts in interval.counts.items()},
@@ -118,7 +118,7 @@ def interval_from(
     names = [f"{cache} {column}" for cache in counts for column in COLUMNS]
     names += [f"{cache} lookups" for cache in lookups]
     names += ["pages"] * bool(counters.data_cache and counters.data_cache.events)
-    is_rollup = summary.get("summed", False)
+    is_rollup = summary.get("rollup", False)
     return Interval(
         summary["start"],
         summary["end"],

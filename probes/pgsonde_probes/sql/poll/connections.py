@@ -49,7 +49,7 @@ def _with_usage(limit: Connections, groups: list[ConnectionGroup]) -> Connection
         for group in groups
         if (group.role == limit.role if limit.role else group.database == limit.database)
     ]
-    return replace(limit, used=sum(group.count for group in own), crowds=tuple(own))
+    return replace(limit, used=sum(group.count for group in own), groups=tuple(own))
 
 
 def _is_near(limit: Connections) -> bool:
@@ -68,7 +68,7 @@ class ConnectionMonitor:
         """Return the tightest limit and its clients, or None if none is near and logins are few."""
         if self._limits_limiter.acquire():
             self._limits = [
-                convert(row | {"used": 0, "limit": row["most"], "crowds": ()}, Connections)
+                convert(row | {"used": 0, "limit": row["most"], "groups": ()}, Connections)
                 for row in connection.read_json(_LIMITS)
             ]
         clients, limit = poll.clients or 0, _server_limit(poll)
@@ -82,9 +82,9 @@ class ConnectionMonitor:
             near = filter(_is_near, (_with_usage(each, groups) for each in self._limits))
             whole = Connections(clients, limit, tuple(groups))
             tightest = min([whole, *near], key=lambda each: each.limit - each.used)
-            newest = sorted(tightest.crowds, key=lambda group: -group.new)[:_NEWEST_LISTED]
-            listed = tuple(dict.fromkeys([*tightest.crowds[:_LARGEST_LISTED], *newest]))
+            newest = sorted(tightest.groups, key=lambda group: -group.new)[:_NEWEST_LISTED]
+            listed = tuple(dict.fromkeys([*tightest.groups[:_LARGEST_LISTED], *newest]))
             self._last = (
-                replace(tightest, crowds=listed) if _is_near(tightest) or has_churn else None
+                replace(tightest, groups=listed) if _is_near(tightest) or has_churn else None
             )
         return self._last

@@ -64,4 +64,4 @@ class SqlFallbacks:
         )
         overflows = tuple(Overflow(*row) for row in rows or ())
         self.counters = Counters(overflows, statement_purges=self.statements.purges)
-        return replace(poll, statements=statements or (), keeper=self._provider)
+        return replace(poll, statements=statements or (), cloud_provider=self._provider)

@@ -44,7 +44,7 @@ def awaited_standbys(poll: Poll | None) -> str:
 
 def free_commits(poll: Poll | None) -> str:
     """Advise on commits that wait for a standby."""
-    if poll and poll.keeper in _FIXED_STANDBYS:
+    if poll and poll.cloud_provider in _FIXED_STANDBYS:
         return (
             "The service runs that standby, and doesn't let you change synchronous_standby_names. "
             "Look at its health in the service's console, or ask its support. Never end or cancel "

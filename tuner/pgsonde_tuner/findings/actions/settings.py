@@ -123,8 +123,12 @@ def change_setting(
     if setting and source in _PER_SESSION[:4] and not setting.overrides:
         return Change(name, assignment, _IN_CATALOG)
     takes: Literal["restart", "reload"] = "restart" if needs_restart else "reload"
-    if poll and poll.keeper and not (source == "command line" and poll.keeper == "other"):
-        step = parameter_step(poll.keeper, name, value, needs_restart)
+    if (
+        poll
+        and poll.cloud_provider
+        and not (source == "command line" and poll.cloud_provider == "other")
+    ):
+        step = parameter_step(poll.cloud_provider, name, value, needs_restart)
         then = "restart the server" if needs_restart else "reload the configuration"
         return Change(name, assignment, step, None, then, True, takes)
     if source == "command line":

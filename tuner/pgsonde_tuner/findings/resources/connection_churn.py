@@ -27,7 +27,7 @@ class Evidence(TypedDict):
 def _login_seconds(data: Observations) -> float:
     """Return the shortest login that a poll saw. SQL lists a process only after its login."""
     readings = (poll.connections for poll in data.recording.polls if poll.connections)
-    seen = (group.login_seconds for each in readings for group in each.crowds)
+    seen = (group.login_seconds for each in readings for group in each.groups)
     return min(filter(None, seen), default=0.0)
 
 
@@ -53,7 +53,7 @@ def _source(data: Observations) -> tuple[str | None, str | None, str | None]:
     """Return the application, address and role with the most new connections or processes."""
     new: Counter[tuple[str | None, str | None, str | None]] = Counter()
     for poll in data.recording.polls:
-        for group in poll.connections.crowds if poll.connections else ():
+        for group in poll.connections.groups if poll.connections else ():
             new[group.application or None, group.client, group.role] += group.new * bool(group.role)
     new = +new or Counter(
         (usage.key.application, usage.client_address, usage.key.role)

@@ -65,10 +65,10 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     if fullest.role or fullest.database:
         owner = f"role {fullest.role}" if fullest.role else f"database {fullest.database}"
         owner += " may have"
-        if grown <= 1 and all(group.state == "idle" for group in fullest.crowds[:1]):
+        if grown <= 1 and all(group.state == "idle" for group in fullest.groups[:1]):
             left = None  # a pool may be meant to be that large
     taken = f"{fullest.used:,} of the" if free else "All"
-    groups = fullest.crowds[:_GROUPS_NAMED]
+    groups = fullest.groups[:_GROUPS_NAMED]
     action = actions.free_connections(groups[0] if groups else None, data.recording.time(time_ns))
     yield Diagnosis(
         seconds_left=left,
@@ -81,7 +81,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
             limit=fullest.limit,
             role=fullest.role,
             database=fullest.database,
-            holders=[asdict(group) for group in fullest.crowds],
+            holders=[asdict(group) for group in fullest.groups],
         ),
         action=action,
     )

@@ -1,6 +1,7 @@
 """The pgsonde command. Exits with 0 on success, 1 on failure and 2 on wrong usage."""
 
 import errno
+import gc
 import importlib
 import io
 import sys
@@ -56,7 +57,8 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="pgsonde", prog_name="pgsonde")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Trace a live PostgreSQL server with eBPF: name the cause of a slowdown, and size caches.
 
     \b
@@ -65,5 +67,7 @@ def main() -> None:
       sudo pgsonde top
       sudo pgsonde advise --duration 30s
     """
+    if context.invoked_subcommand in ("advise", "diff", "export", "report"):
+        gc.set_threshold(200_000)  # these go through millions of rows, which have no cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # the locale may lack some of our characters

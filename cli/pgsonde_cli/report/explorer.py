@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Sequence
 from functools import cache
 from importlib.metadata import distribution
-from itertools import pairwise
 from math import gcd
+from operator import sub
 from pathlib import Path
 from typing import Any
 
@@ -30,28 +30,27 @@ def chart_library() -> str:
 
 
 @cache
-def _query(who: StatementKey) -> tuple[str, str]:
-    names = " / ".join(filter(None, (who.role, who.database)))
-    return one_line(who.text or query_label(Usage(who))), one_line(names)
+def _query(statement: StatementKey) -> tuple[str, str]:
+    names = " / ".join(filter(None, (statement.role, statement.database)))
+    return one_line(statement.text or query_label(Usage(statement))), one_line(names)
 
 
 def _step(each: Slice) -> dict[str, Any]:
     """Return a step as JSON. To keep the page small, its amounts have a unit of their own."""
-    micros = [round(ns / 1000) for ns in each.ns]
-    unit = max(gcd(*micros), round(each.seconds * 20), 1)
+    micros = {ns: round(ns / 1000) for ns in set(each.ns)}  # sampled times repeat a lot
+    unit = max(gcd(*micros.values()), round(each.seconds * 20), 1)
+    amounts = {
+        ns: round(time / unit, 2) if time % unit and time < 20 * unit else round(time / unit)
+        for ns, time in micros.items()
+    }
     return {
         "start": each.start,
         "end": each.end,
         "seconds": each.seconds,
         "sample": each.sample_seconds,
         "unit": unit / 1e6,
-        "strides": [after - before for before, after in pairwise((0, *each.keys))],
-        "amounts": [
-            round(amount / unit, 2)
-            if amount % unit and amount < 20 * unit
-            else round(amount / unit)
-            for amount in micros
-        ],
+        "strides": list(map(sub, each.keys, (0, *each.keys))),
+        "amounts": list(map(amounts.__getitem__, each.ns)),
     }
 
 
@@ -66,11 +65,11 @@ def explorer_data(recording: Recording, findings: Sequence[Finding]) -> dict[str
         n: {} for n in ("state", "query", "application", "client")
     }
     keys = []
-    for state, who, client, sampled in found.keys:
+    for state, statement, client, sampled in found.keys:
         values = (
             one_line(state),
-            _query(who._replace(application=None)),
-            one_line(who.application or "(none)"),
+            _query(statement),
+            one_line(statement.application or "(none)"),
             one_line(client or "(none, or not known)"),
         )
         pairs = zip(names.values(), values, strict=True)

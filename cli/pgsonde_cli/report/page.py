@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
+from msgspec.json import encode
 
 from pgsonde_probes.recording.model import (
     PROCESSES,
@@ -115,7 +116,7 @@ def page(source: Source, span: Span | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.policies["json.dumps_function"] = lambda value, **_: encode(value).decode()
     environment.globals |= vars(tables)
     environment.filters |= {
         "timing": findings.timing,

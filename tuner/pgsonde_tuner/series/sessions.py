@@ -2,9 +2,11 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import compress, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pgsonde_probes.recording.model import (
@@ -12,11 +14,15 @@ from pgsonde_probes.recording.model import (
     CPU_TIME,
     PROCESS_CPU,
     QUEUE_SAMPLES,
+    SAMPLE_TABLES,
     SLRU_READS,
     WAIT_SAMPLES,
+    WAIT_TIME,
     WAITS,
     Interval,
     Recording,
+    Status,
+    Table,
     client_name,
 )
 
@@ -38,146 +44,207 @@ __all__ = [
 
 CPU, QUEUED, RUNNING = "CPU", "Queued for a CPU", "Running"
 READS = "SLRU reads"
-"""No state: a count that comes along, with a million nanoseconds for each."""
+"""A pseudo-state that carries the number of SLRU reads, as a million nanoseconds for each."""
 OTHER = "(other)"
 _MOST_QUERIES, _MOST_APPLICATIONS, _MOST_CLIENTS = 1000, 100, 100
 _MOST_CELLS = 1_500_000
+_IDLE = -1
+_GAPS = (Status.OVER_BUDGET, Status.NO_ANSWER)
+# The state that each table's rows are in. None stands for the row's wait event.
+_STATES: dict[Table[Any], str | None] = {
+    WAITS: None,
+    SLRU_READS: READS,
+    CPU_SAMPLES: CPU,
+    QUEUE_SAMPLES: QUEUED,
+    WAIT_SAMPLES: None,
+}
 
 
 class Key(NamedTuple):
-    """What some time was spent on."""
+    """The state, statement and client that some session time was spent on."""
 
     state: str
-    """CPU, QUEUED or a wait event. Where SQL was all that there was, RUNNING is the first two."""
-    who: StatementKey
+    """CPU, QUEUED or a wait event. In SQL mode, RUNNING stands for both CPU and QUEUED."""
+    statement: StatementKey
     client: str | None
     sampled: bool
 
 
+class _Times(NamedTuple):
+    """The rows of one table in one interval, as columns."""
+
+    numbers: Sequence[int]
+    """The number of each row's key, or _IDLE."""
+    ns: Sequence[int]
+    samples: Sequence[int] | None = None
+    """The number of samples in each row. None if the times were counted."""
+
+    def without_idle(self) -> "_Times":
+        """Return the same without the rows that are idle waits or have no time."""
+        if _IDLE not in self.numbers and all(self.ns):
+            return self
+        kept = [n != _IDLE and ns for n, ns in zip(self.numbers, self.ns, strict=True)]
+        numbers, ns = list(compress(self.numbers, kept)), list(compress(self.ns, kept))
+        return _Times(numbers, ns, self.samples and list(compress(self.samples, kept)))
+
+    def variances(self) -> Iterable[float]:
+        if self.samples is None:
+            return repeat(0.0, len(self.ns))
+        return [ns / (samples or 1) * ns for ns, samples in zip(self.ns, self.samples, strict=True)]
+
+
+def _column(rows: Sequence[Any], name: str) -> list[int]:
+    return list(map(itemgetter(rows[0]._fields.index(name)), rows))
+
+
 class Splitter:
-    """Splits the intervals of one recording. Idle waits are left out."""
+    """Splits the time in a recording's intervals by Key. Idle waits are left out.
+
+    A day has over a million rows, so they are handled a column at a time, with keys as numbers.
+    """
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._by_query = recording.coverage(CPU_SAMPLES).is_available
-        self._key = cache(self._find_key)
-        self._who = cache(lambda context: identify(recording, context)[0])
+        self._statement = cache(lambda context: identify(recording, context)[0])
+        self._number = cache(self._find_number)
+        self._numbers: dict[Key, int] = {}
+        self.keys: list[Key] = []
+        """The keys that have been seen so far. A key's number is its position here."""
 
-    def _find_key(self, state: str | int, context: int, client: int, sampled: bool) -> Key | None:
-        """Return the key for a state or a wait event's number, or None if that is an idle wait."""
-        who, recording = self._who(context), self._recording
+    def _find_number(self, state: str | int, context: int, client: int, sampled: bool) -> int:
+        """Return the key's number for a state or a wait event's ID, or _IDLE for an idle wait."""
+        statement, recording = self._statement(context), self._recording
         state = state if isinstance(state, str) else recording.header.wait_name(state)
         if state in (CPU, QUEUED) and not recording.coverage(CPU_TIME).is_available:
             state = RUNNING
-        if is_idle(state, who):
-            return None
-        return Key(state, who, client_name(client, recording.names), sampled)
+        if is_idle(state, statement):
+            return _IDLE
+        key = Key(state, statement, client_name(client, recording.names), sampled)
+        if key not in self._numbers:
+            self._numbers[key] = len(self.keys)
+            self.keys.append(key)
+        return self._numbers[key]
+
+    def times(self, interval: Interval) -> Iterator[_Times]:
+        """Yield the key numbers and times of each table that has rows in the interval."""
+        if not self._recording.coverage(CPU_SAMPLES).is_available:
+            processes = interval.rows(PROCESS_CPU)
+            for state, column in ((CPU, "ns"), (QUEUED, "queued_ns")):
+                numbers = [self._number(state, each.context, 0, False) for each in processes]
+                yield _Times(numbers, [getattr(each, column) for each in processes])
+        for table, state in _STATES.items():
+            if not (rows := interval.rows(table)):
+                continue
+            is_sampled = table in SAMPLE_TABLES
+            states = repeat(state) if state else _column(rows, "event")
+            keys = states, _column(rows, "context"), _column(rows, "client"), repeat(is_sampled)
+            ns = [row.times * 10**6 for row in rows] if state == READS else _column(rows, "ns")
+            samples = _column(rows, "samples") if is_sampled else None
+            yield _Times(list(map(self._number, *keys)), ns, samples).without_idle()
 
     def split(self, interval: Interval) -> dict[Key, list[float]]:
         """Return the nanoseconds that each key has in an interval, and their variance."""
-        sums: defaultdict[Key, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        for wait in interval.rows(WAITS):
-            if wait.ns and (key := self._key(wait.event, wait.context, wait.client, False)):
-                sums[key][0] += wait.ns
-        for process in () if self._by_query else interval.rows(PROCESS_CPU):
-            who = self._who(process.context)._replace(text=None)
-            sums[Key(CPU, who, None, False)][0] += process.ns
-            sums[Key(QUEUED, who, None, False)][0] += process.queued_ns
-        for read in interval.rows(SLRU_READS):
-            if read.ns and (key := self._key(READS, read.context, read.client, False)):
-                sums[key][0] += read.times * 10**6
-        for table, state in ((CPU_SAMPLES, CPU), (QUEUE_SAMPLES, QUEUED), (WAIT_SAMPLES, None)):
-            rows: Sequence[Any] = interval.rows(table)
-            for row in rows:
-                if row.ns and (key := self._key(state or row.event, row.context, row.client, True)):
-                    known = sums[key]
-                    known[0] += row.ns
-                    known[1] += row.ns * row.ns / (row.samples or 1)
-        return sums
+        sums: defaultdict[int, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        for each in self.times(interval):
+            for number, ns, variance in zip(each.numbers, each.ns, each.variances(), strict=True):
+                sums[number][0] += ns
+                sums[number][1] += variance
+        return {self.keys[number]: pair for number, pair in sums.items()}
 
 
 @dataclass
 class Slice:
-    """One step of time. A gap has no seconds."""
+    """The session time in one step of the chart. A gap has no seconds."""
 
     start: float
     end: float
     seconds: float
-    """For how long waits were watched."""
+    """The part of the step in which waits were measured."""
     sample_seconds: float
     """The time that one sample stands for, on average."""
     keys: Sequence[int]
-    ns: Sequence[float]
+    """The numbers of the keys that have any time, in rising order."""
+    ns: Sequence[int]
 
 
 @dataclass(frozen=True)
 class Sessions:
-    """Past a limit, the smallest queries, applications and clients are each one, OTHER."""
+    """The session time of each key in each step.
+
+    Past a limit, the smallest queries, applications and clients are merged under the name OTHER.
+    """
 
     keys: Sequence[Key]
     slices: Sequence[Slice]
 
 
-def _slice(start: float, end: float, seconds: float, sample: float, ns: Counter[int]) -> Slice:
-    order = sorted(ns)
-    return Slice(
-        start, end, seconds, sample, array("I", order), array("d", map(ns.__getitem__, order))
-    )
+def _sums(count: int, parts: Iterable[tuple[Iterable[int], Sequence[int]]]) -> list[int]:
+    """Return the total time of each of `count` keys, from pairs of key numbers and times."""
+    sums = [0] * count
+    for numbers, times in parts:
+        for number, ns in zip(numbers, times, strict=True):
+            sums[number] += ns
+    return sums
 
 
-def sessions(recording: Recording, most_steps: int) -> Sessions:
-    """With fewer steps, if they would otherwise have too many figures for a page."""
-    splitter, numbers, slices = Splitter(recording), dict[Key, int](), []
-    for step in steps(recording, most_steps):
-        watched = [interval for interval in step.intervals if "waits" not in interval.shed]
-        ns: Counter[int] = Counter()
-        sampled_ns = variance = 0.0
-        for interval in watched:
-            for key, (amount, own_variance) in splitter.split(interval).items():
-                ns[numbers.setdefault(key, len(numbers))] += round(amount)
-                sampled_ns, variance = sampled_ns + amount * key.sampled, variance + own_variance
+def _slice(start: float, end: float, seconds: float, sample: float, sums: list[int]) -> Slice:
+    keys = array("I", compress(range(len(sums)), sums))
+    return Slice(start, end, seconds, sample, keys, array("q", filter(None, sums)))
+
+
+def sessions(recording: Recording, max_steps: int) -> Sessions:
+    """Return the session time in each step. Steps are joined if a page would get too large."""
+    splitter, slices = Splitter(recording), []
+    for step in steps(recording, max_steps):
+        measured = [i for i in step.intervals if recording.status(WAIT_TIME, i) not in _GAPS]
+        times = [each for interval in measured for each in splitter.times(interval)]
+        sums = _sums(len(splitter.keys), ((each.numbers, each.ns) for each in times))
+        sampled_ns = sum(sum(each.ns) for each in times if each.samples)
+        variance = sum(sum(each.variances()) for each in times if each.samples)
         span = recording.time(step.start_ns), recording.time(step.end_ns)
-        seconds = sum(interval.ns for interval in watched) / 1e9
-        slices.append(_slice(*span, seconds, variance / (sampled_ns or 1) / 1e9, ns))
-    keys, renumbered = _folded(list(numbers), slices)
+        seconds = sum(interval.ns for interval in measured) / 1e9
+        slices.append(_slice(*span, seconds, variance / (sampled_ns or 1) / 1e9, sums))
+    keys, numbers = _folded(splitter.keys, slices)
     if len(keys) < len(numbers):
-        slices = [_joined([each], renumbered) for each in slices]
+        slices = [_joined([each], numbers) for each in slices]
     while sum(len(each.keys) for each in slices) > _MOST_CELLS and len(slices) > 1:
         slices = [_joined(slices[at : at + 2], range(len(keys))) for at in range(0, len(slices), 2)]
     return Sessions(keys, slices)
 
 
 def _joined(slices: Sequence[Slice], numbers: Sequence[int]) -> Slice:
-    ns: Counter[int] = Counter()
-    for each in slices:
-        for key, amount in zip(each.keys, each.ns, strict=True):
-            ns[numbers[key]] += round(amount)
+    """Return one slice for consecutive ones. `numbers` has each key's new number."""
+    sums = _sums(len(numbers), ((map(numbers.__getitem__, each.keys), each.ns) for each in slices))
     seconds, sample = sum(each.seconds for each in slices), max(s.sample_seconds for s in slices)
-    return _slice(slices[0].start, slices[-1].end, seconds, sample, ns)
+    return _slice(slices[0].start, slices[-1].end, seconds, sample, sums)
 
 
 def _folded(keys: Sequence[Key], slices: Sequence[Slice]) -> tuple[list[Key], list[int]]:
-    """The keys that are left, and each old one's number among them."""
-    totals = [0.0] * len(keys)
-    for each in slices:
-        for key, amount in zip(each.keys, each.ns, strict=True):
-            totals[key] += amount
+    """Merge the smallest keys into OTHER. Return the keys left, and each old key's new number."""
+    totals = cache(lambda: _sums(len(keys), ((each.keys, each.ns) for each in slices)))
+    query = cache(lambda statement: statement._replace(application=None))
 
     def largest(values: Sequence[object], most: int) -> set[object]:
+        if len(distinct := set(values)) <= most:
+            return distinct
         sums: Counter[object] = Counter()
-        for value, total in zip(values, totals, strict=True):
-            sums[value] += round(total)
+        for value, total in zip(values, totals(), strict=True):
+            sums[value] += total
         return {value for value, _ in sums.most_common(most)}
 
-    queries = largest([key.who._replace(application=None) for key in keys], _MOST_QUERIES)
-    applications = largest([key.who.application for key in keys], _MOST_APPLICATIONS)
+    queries = largest([query(key.statement) for key in keys], _MOST_QUERIES)
+    applications = largest([key.statement.application for key in keys], _MOST_APPLICATIONS)
     clients = largest([key.client for key in keys], _MOST_CLIENTS)
+
+    @cache
+    def folded(statement: StatementKey) -> StatementKey:
+        application = statement.application if statement.application in applications else OTHER
+        kept = statement if query(statement) in queries else StatementKey(OTHER)
+        return kept._replace(application=application)
+
     numbers: dict[Key, int] = {}
     renumbered = []
-    for state, who, client, sampled in keys:
-        application = who.application if who.application in applications else OTHER
-        who = who if who._replace(application=None) in queries else StatementKey(OTHER)
-        client = client if client in clients else OTHER
-        kept = Key(state, who._replace(application=application), client, sampled)
-        renumbered.append(numbers.setdefault(kept, len(numbers)))
+    for state, statement, client, sampled in keys:
+        key = Key(state, folded(statement), client if client in clients else OTHER, sampled)
+        renumbered.append(numbers.setdefault(key, len(numbers)))
     return list(numbers), renumbered

@@ -150,6 +150,12 @@ def test_activity_has_the_lines_of_the_csv(midnight, tmp_path):
     assert duckdb.sql(days).fetchall() == [("2027-01-04", 20), ("2027-01-05", 20)]
 
 
+def test_cpu_time_that_was_counted_by_process_has_no_statement(tmp_path):
+    export(ROOT / "tests/data/format-2.sonde", tmp_path)
+    query = f"SELECT DISTINCT query FROM '{tmp_path}/activity/**/*.parquet' WHERE state = 'CPU'"
+    assert sql(query) == [(None,)]
+
+
 def test_a_new_table_needs_no_code_in_the_export(tmp_path, request):
     class Errors(NamedTuple):
         sqlstate: str

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress, repeat
@@ -93,6 +93,16 @@ class _Times(NamedTuple):
         return [ns / (samples or 1) * ns for ns, samples in zip(self.ns, self.samples, strict=True)]
 
 
+class _Memo(dict[tuple[Any, ...], int]):
+    """A function's results by its arguments. A hit takes half as long as with functools.cache."""
+
+    def __init__(self, function: Callable[..., int]) -> None:
+        self._function = function
+
+    def __missing__(self, arguments: tuple[Any, ...]) -> int:
+        return self.setdefault(arguments, self._function(*arguments))
+
+
 def _column(rows: Sequence[Any], name: str) -> list[int]:
     return list(map(itemgetter(rows[0]._fields.index(name)), rows))
 
@@ -106,7 +116,7 @@ class Splitter:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._statement = cache(lambda context: identify(recording, context)[0])
-        self._number = cache(self._find_number)
+        self._known = _Memo(self._find_number)
         self._numbers: dict[Key, int] = {}
         self.keys: list[Key] = []
         """The keys that have been seen so far. A key's number is its position here."""
@@ -117,6 +127,8 @@ class Splitter:
         state = state if isinstance(state, str) else recording.header.wait_name(state)
         if state in (CPU, QUEUED) and not recording.coverage(CPU_TIME).is_available:
             state = RUNNING
+        if state in (CPU, QUEUED) and not sampled:  # a process's counted time is no statement's
+            statement = statement._replace(text=None)
         if is_idle(state, statement):
             return _IDLE
         key = Key(state, statement, client_name(client, recording.names), sampled)
@@ -129,8 +141,8 @@ class Splitter:
         """Yield the key numbers and times of each table that has rows in the interval."""
         if not self._recording.coverage(CPU_SAMPLES).is_available:
             processes = interval.rows(PROCESS_CPU)
-            for state, column in ((CPU, "ns"), (QUEUED, "queued_ns")):
-                numbers = [self._number(state, each.context, 0, False) for each in processes]
+            for name, column in ((CPU, "ns"), (QUEUED, "queued_ns")):
+                numbers = [self._known[name, each.context, 0, False] for each in processes]
                 yield _Times(numbers, [getattr(each, column) for each in processes])
         for table, state in _STATES.items():
             if not (rows := interval.rows(table)):
@@ -140,7 +152,8 @@ class Splitter:
             keys = states, _column(rows, "context"), _column(rows, "client"), repeat(is_sampled)
             ns = [row.times * 10**6 for row in rows] if state == READS else _column(rows, "ns")
             samples = _column(rows, "samples") if is_sampled else None
-            yield _Times(list(map(self._number, *keys)), ns, samples).without_idle()
+            numbers = list(map(self._known.__getitem__, zip(*keys, strict=False)))
+            yield _Times(numbers, ns, samples).without_idle()
 
     def split(self, interval: Interval) -> dict[Key, list[float]]:
         """Return the nanoseconds that each key has in an interval, and their variance."""

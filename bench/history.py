@@ -1,4 +1,4 @@
-"""How large a history is, how fast it answers, and what a kill takes from it."""
+"""Measures a history's size, and how long commands take to read it."""
 
 import json
 import os
@@ -31,7 +31,7 @@ _REAL_SCRIPT = """\\set aid random(1, 90000)
 \\set n random(1, 500)
 SELECT sum(abalance) AS a_:n FROM pgbench_accounts WHERE aid BETWEEN :aid AND :aid + 10000;
 """
-_EPISODES_A_DAY = 50
+_EPISODES_PER_DAY = 50
 
 
 def _megabytes(folder: Path, pattern: str = "*") -> float:
@@ -45,7 +45,7 @@ def _write_day(folder: Path) -> None:
 
 
 def _repeat_day(day: Path, folder: Path) -> None:
-    """Fill a folder with copies of a day. Only the last two keep their per-second data."""
+    """Copy one day to make 90, each with episodes. Only the last two keep their seconds."""
     folder.mkdir()
     finding = {"kind": "lock_wait", "seconds": 9.0, "pids": [7], "queries": [], "evidence": {}}
     finding |= {"summary": "x" * 200, "action": "x" * 600, "peak": {"time": 0.0, "load": 1.0}}
@@ -57,17 +57,17 @@ def _repeat_day(day: Path, folder: Path) -> None:
             if not file.number:
                 with closing(sqlite3.connect(path)) as db, db:
                     db.execute("UPDATE runs SET origin_ns = origin_ns + ?", [number * DAY])
-                    for at in range(_EPISODES_A_DAY):
-                        start = histories.MIDNIGHT + (number + at / _EPISODES_A_DAY) * 86400
+                    for at in range(_EPISODES_PER_DAY):
+                        start = histories.MIDNIGHT + (number + at / _EPISODES_PER_DAY) * 86400
                         text = json.dumps(finding | {"start": start, "end": start + 30})
                         row = (str(start), start, start + 30, text)
                         db.execute("INSERT INTO episodes VALUES (?, ?, ?, ?)", row)
 
 
 def _timed(*arguments: object) -> tuple[float, float]:
-    """Run pgsonde, and return its seconds and peak resident MB.
+    """Run pgsonde, and return its seconds and its peak resident MB.
 
-    It runs under a small parent, because a direct child would inherit this process's peak.
+    GNU time measures the memory, because a direct child would start with this process's peak.
     """
     command = ["/usr/bin/time", "-f", "%M", str(PGSONDE), *map(str, arguments)]
     began = time.monotonic()
@@ -93,13 +93,16 @@ def _answers(folder: Path) -> Iterator[list[str]]:
         ],
         "`advise`, all 90 days": ["advise", folder],
         "`history`, all 90 days": ["history", folder],
+        "`export --format parquet`, an hour": [
+            *("export", folder, "--from", "03:00", "--to", "04:00", "--format", "parquet"),
+            *("-o", folder.parent / "parquet", "--force"),
+        ],
         "`report`, all 90 days": ["report", folder, "-o", page, "--force"],
         "`report`, a day": ["report", folder, *day, "-o", page, "--force"],
     }
     for name, command in commands.items():
-        seconds, sizes = zip(
-            *(_timed(*command) for _ in range(1 if "report" in name else _RUNS)), strict=True
-        )
+        runs = 1 if command[0] == "export" else _RUNS
+        seconds, sizes = zip(*(_timed(*command) for _ in range(runs)), strict=True)
         yield [name, median_and_range(seconds, ".2f"), f"{max(sizes):.0f}"]
     opened = median_and_range((_opening_seconds(page) for _ in range(_RUNS)), ".2f")
     yield [f"Chromium opens that page, of {page.stat().st_size / 1e6:.1f} MB", opened, ""]
@@ -116,7 +119,7 @@ def _opening_seconds(path: Path) -> float:
 
 
 def _real_day(bindir: Path, folder: Path) -> list[str]:
-    """Estimate a real day's size from the bytes of whole minutes, plus those stored once a day."""
+    """Return a day's size, extrapolated from two minutes of a real server's history."""
     with prepared_cluster(all_scenarios()["pgbench"], Variant(bindir)) as cluster:
         load = Pgbench(
             cluster,

@@ -34,7 +34,7 @@ def _write(path: Path, data: str | bytes, mode: int = 0o644) -> None:
 
 
 def _libraries(name: str) -> dict[str, Distribution]:
-    """All that it needs, without extras: psycopg then uses Debian's libpq, which gets updates."""
+    """Return a package's dependencies, without extras, so that psycopg uses Debian's libpq."""
     found: dict[str, Distribution] = {}
     for wanted in map(Requirement, distribution(name).requires or ()):
         if not wanted.marker or wanted.marker.evaluate({"extra": ""}):
@@ -44,7 +44,7 @@ def _libraries(name: str) -> dict[str, Distribution]:
 
 def _add_code(home: Path, scratch: Path) -> None:
     pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation"]
-    # From a copy, since a build in the checkout would replace libraries that are in use.
+    # Build from a copy, since a build in the checkout would replace libraries that are in use.
     for name in ("cli", "probes", "tuner", "workloads", "deploy", "scripts"):
         shutil.copytree(ROOT / name, scratch / name)
     for name in ("pyproject.toml", "hatch_build.py", "README.md", "LICENSE", ".gitignore"):

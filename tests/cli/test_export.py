@@ -151,7 +151,7 @@ def test_activity_has_the_lines_of_the_csv(midnight, tmp_path):
 
 
 def test_cpu_time_that_was_counted_by_process_has_no_statement(tmp_path):
-    export(ROOT / "tests/data/format-2.sonde", tmp_path)
+    export(ROOT / "tests/data/format-4.sonde", tmp_path)
     query = f"SELECT DISTINCT query FROM '{tmp_path}/activity/**/*.parquet' WHERE state = 'CPU'"
     assert sql(query) == [(None,)]
 

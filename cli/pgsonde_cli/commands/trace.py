@@ -29,7 +29,7 @@ from pgsonde_tuner.sizing.budget import MemoryBudget
 from pgsonde_tuner.sizing.demands import slots_within_budget
 from pgsonde_tuner.sizing.slru.agreement import disagreements
 
-from ..live.capture import tracer
+from ..live.capture import collector
 from ..live.signals import stop_signals
 from ..params import options
 from ..params.options import Command, Target
@@ -156,7 +156,7 @@ def slru(
     Example:
       sudo pgsonde trace slru --cache subtransaction --min-latency 1ms
     """
-    with tracer(
+    with collector(
         target,
         keep_literals=keep_literals,
         interval_seconds=_INTERVAL_SECONDS,
@@ -204,7 +204,7 @@ def locks(
       sudo pgsonde trace locks --deep --event 'LWLock:*SLRU' --duration 10s
     """
     holders: defaultdict[tuple[str, str], Timing] = defaultdict(Timing)
-    with tracer(
+    with collector(
         target,
         keep_literals=keep_literals,
         interval_seconds=_INTERVAL_SECONDS,
@@ -259,7 +259,7 @@ def decoding(target: Target, slot: Sequence[str], duration: float | None, form: 
             if any(fnmatchcase(report.name, each.strip().lower()) for each in slot or ["*"]):
                 yield slot_event(report, part)
 
-    with tracer(target, causes=False, data_reads=False) as running:
+    with collector(target, causes=False, data_reads=False) as running:
         if not Coverage.of(SPILL_FILES, running.header).is_available:
             raise PgsondeError(
                 "this server has no logical decoding to trace: its wal_level is not logical, or "

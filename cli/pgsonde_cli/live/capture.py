@@ -21,7 +21,7 @@ from ..views.printing import plain, say
 from .child import Child, check_runnable
 from .signals import stop_signals
 
-__all__ = ["capture", "collector", "totals_line", "tracer"]
+__all__ = ["capture", "collector", "totals_line"]
 
 _ERASE_LINE = "\r\x1b[K"
 
@@ -31,24 +31,17 @@ def _show_note(note: Note) -> None:
     click.echo(f"{erase}Note: {plain(note.text)}", err=True)
 
 
-def tracer(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
-    """Return a BPF collector that has not started yet. The keywords are fields of Probes."""
-    host.check_privileges()
+def collector(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
+    """Return a collector that has not started yet. The keywords are fields of Probes."""
     on_note = _show_note if show_notes else lambda _: None
     wanted = Probes(unverified=target.unverified, **probes)
-    return Collector(target.find(), target.conninfo, wanted, on_note)
-
-
-def collector(target: Target, show_notes: bool = True, **probes: Any) -> Collector:
-    """Return a collector for any mode, not yet started. The keywords are fields of Probes."""
-    if probes.get("mode") is Mode.SQL:
-        on_note = _show_note if show_notes else lambda _: None
-        wanted = Probes(unverified=target.unverified, **probes)
+    if wanted.mode is Mode.SQL:
         return Collector(target.reach(), target.conninfo, wanted, on_note)
     try:
-        return tracer(target, show_notes, **probes)
+        host.check_privileges()
+        return Collector(target.find(), target.conninfo, wanted, on_note)
     except PgsondeError as error:
-        if "mode" in probes and (hint := target.sql_hint()):
+        if "mode" in probes and (hint := target.sql_hint()):  # the command has --mode
             raise PgsondeError(f"{error}\n{hint}") from None
         raise
 

@@ -17,13 +17,13 @@ __all__ = ["Event", "as_text", "lock_events", "slru_events"]
 
 Event = dict[str, Any]
 Keep = Callable[[int, str, int], bool]
-"""Takes an event's PID, name and nanoseconds."""
+"""A filter that is given an event's PID, name and length in nanoseconds."""
 
 
 def _common(
-    recording: Recording, time_ns: int, pid: int, name: str, ns: int, who: StatementKey
+    recording: Recording, time_ns: int, pid: int, name: str, ns: int, statement: StatementKey
 ) -> Event:
-    fields = who._asdict()
+    fields = statement._asdict()
     return {
         "time": recording.header.started_at + time_ns / 1e9,
         "pid": pid,
@@ -35,8 +35,8 @@ def _common(
 
 
 def slru_events(recording: Recording, caches: Collection[str], keep: Keep) -> Iterator[Event]:
-    """The reads and writes of those caches that `keep` lets through."""
-    who = cache(lambda number: identify(recording, number)[0])
+    """Yield the reads and writes of those caches that pass the filter `keep`."""
+    statement = cache(lambda number: identify(recording, number)[0])
     names = {op: op.name.lower() for op in Op}
     for name in caches:
         for events in recording.events(name):
@@ -46,17 +46,21 @@ def slru_events(recording: Recording, caches: Collection[str], keep: Keep) -> It
                 accumulate(events.column("step_us")), *columns, strict=True
             ):
                 if keep(pid, event := names[op], ns):
-                    common = _common(recording, start_ns + 1000 * us, pid, event, ns, who(context))
+                    common = _common(
+                        recording, start_ns + 1000 * us, pid, event, ns, statement(context)
+                    )
                     yield common | {"cache": name, "page": page}
 
 
 def lock_events(recording: Recording, tick: Tick, keep: Keep) -> Iterator[Event]:
-    """The tick's waits and holds that `keep` lets through."""
-    who = cache(lambda number: identify(recording, number)[0])
+    """Yield the tick's waits and holds that pass the filter `keep`."""
+    statement = cache(lambda number: identify(recording, number)[0])
     for wait in tick.wait_events:
         row = wait.row
         if keep(row.pid, name := recording.header.wait_name(row.event), row.ns):
-            yield _common(recording, wait.time_ns, row.pid, name, row.ns, who(row.context)) | {
+            yield _common(
+                recording, wait.time_ns, row.pid, name, row.ns, statement(row.context)
+            ) | {
                 "kind": "hold" if wait.is_hold else "wait",
                 "mode": lock_mode(row) if row.lock_mode else None,
                 "relation": locked_object(recording, name, row),
@@ -66,6 +70,7 @@ def lock_events(recording: Recording, tick: Tick, keep: Keep) -> Iterator[Event]
 
 
 def as_text(event: Event) -> str:
+    """Return an SLRU or lock event as one line."""
     if "cache" in event:
         what = f"{event['event']:5} {event['cache']} page {event['page']}"
     else:

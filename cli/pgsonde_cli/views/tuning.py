@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from msgspec import to_builtins
 from rich.console import Console
 
 from pgsonde_probes.server.config.owner import Owner
@@ -216,11 +217,9 @@ def report_json(report: Report) -> dict[str, Any]:
         "owner_sql": report.owner_sql,
         "effect": judgement and judgement.effect,
         "reason": judgement and judgement.reason,
-        "before": asdict(judgement.before) if judgement and judgement.before else None,
-        "after": asdict(judgement.after) if judgement and judgement.after else None,
-        "time_ratio": judgement.time_ratio._asdict()
-        if judgement and judgement.time_ratio
-        else None,
+        "before": judgement and to_builtins(judgement.before),
+        "after": judgement and to_builtins(judgement.after),
+        "time_ratio": judgement and judgement.time_ratio and judgement.time_ratio._asdict(),
         "predictions": [*map(asdict, report.review.predictions)],
         "figures": [*map(asdict, report.review.figures)],
         "withheld": report.withheld,

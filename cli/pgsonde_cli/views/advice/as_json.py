@@ -129,8 +129,7 @@ def span_json(start: float, end: float) -> dict[str, str]:
 
 def _has_counts(advice: Advice) -> bool:
     """Return whether waits and SLRU reads were counted at all. An empty range has counts of 0."""
-    exact = advice.coverage(EXACT_PROBES)
-    return exact.has_data or not exact.missing_seconds
+    return not advice.coverage(EXACT_PROBES).is_absent
 
 
 def _wait_count(advice: Advice, count: int) -> int | None:

@@ -21,7 +21,10 @@ OLD_TABLES = "activity contexts frames header intervals names notes samples slru
 def contents(recording):
     return [
         recording,
-        [{t: rows for t, rows in each.tables.items() if rows} for each in recording.intervals],
+        [
+            {t: list(rows) for t, rows in each.tables.items() if rows}
+            for each in recording.intervals
+        ],
         [dict(interval.blobs) for interval in recording.intervals],
         dict(recording.contexts),
         recording.frames(),

@@ -161,7 +161,8 @@ def test_it_stays_within_its_size_and_leaves_other_files_alone(tmp_path):
     with closing(histories.writer(tmp_path, told, max_bytes=16 << 20)) as history:
         for tick in small(200):
             interval = replace(tick.interval, sampled=False, counts={"notify": Counts(4000)})
-            store(history, run, [replace(tick, interval=interval, columns={"notify": columns})])
+            interval = replace(interval, blobs=slru_blobs({"notify": columns}))
+            store(history, run, [replace(tick, interval=interval)])
             sizes.append(sum(path.stat().st_size for path in tmp_path.iterdir()))
     assert 12 << 20 < max(sizes) <= 16 << 20 and (tmp_path / "mine.seconds").exists()
     assert len(told) == 1 and "room for seconds from only the last" in told[0]

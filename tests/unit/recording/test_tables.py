@@ -73,7 +73,7 @@ def test_a_block_is_read_after_a_table_has_gained_and_lost_columns(io):
     packed = pack_block([{io: [Io(7, "wal", -3, 0.5, 9), Io(8, None, 4, 0.25, 9)]}])
     Later = NamedTuple("Later", [("target", str), ("fsyncs", Sum), ("change", Sum)])  # noqa: UP014
     del TABLES["io"]
-    assert Block(packed).rows(0, Table("io", Later)) == [("wal", 0, -3), (None, 0, 4)]
+    assert list(Block(packed).rows(0, Table("io", Later))) == [("wal", 0, -3), (None, 0, 4)]
 
 
 def test_a_new_table_reaches_a_recording_and_a_historys_rollups(tmp_path, io):

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress, repeat
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pgsonde_probes.recording.model import (
@@ -103,10 +102,6 @@ class _Memo(dict[tuple[Any, ...], int]):
         return self.setdefault(arguments, self._function(*arguments))
 
 
-def _column(rows: Sequence[Any], name: str) -> list[int]:
-    return list(map(itemgetter(rows[0]._fields.index(name)), rows))
-
-
 class Splitter:
     """Splits the time in a recording's intervals by Key. Idle waits are left out.
 
@@ -141,17 +136,18 @@ class Splitter:
         """Yield the key numbers and times of each table that has rows in the interval."""
         if not self._recording.coverage(CPU_SAMPLES).is_available:
             processes = interval.rows(PROCESS_CPU)
-            for name, column in ((CPU, "ns"), (QUEUED, "queued_ns")):
+            for name, figure in ((CPU, "ns"), (QUEUED, "queued_ns")):
                 numbers = [self._known[name, each.context, 0, False] for each in processes]
-                yield _Times(numbers, [getattr(each, column) for each in processes])
+                yield _Times(numbers, [getattr(each, figure) for each in processes])
         for table, state in _STATES.items():
             if not (rows := interval.rows(table)):
                 continue
             is_sampled = table in SAMPLE_TABLES
-            states = repeat(state) if state else _column(rows, "event")
-            keys = states, _column(rows, "context"), _column(rows, "client"), repeat(is_sampled)
-            ns = [row.times * 10**6 for row in rows] if state == READS else _column(rows, "ns")
-            samples = _column(rows, "samples") if is_sampled else None
+            column = dict(zip(table.row._fields, table.by_column(rows), strict=True))
+            states = repeat(state) if state else column["event"]
+            keys = states, column["context"], column["client"], repeat(is_sampled)
+            ns = [times * 10**6 for times in column["times"]] if state == READS else column["ns"]
+            samples = column["samples"] if is_sampled else None
             numbers = list(map(self._known.__getitem__, zip(*keys, strict=False)))
             yield _Times(numbers, ns, samples).without_idle()
 

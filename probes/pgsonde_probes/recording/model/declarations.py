@@ -6,7 +6,7 @@ work from these declarations, so a new table needs no code in any of them.
 """
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -88,6 +88,22 @@ class Column(NamedTuple):
         return self.type() if isinstance(self.type, type) else None
 
 
+class ColumnarRows(Sequence[R]):
+    """Rows that are held column by column, and made only for a reader that iterates over them."""
+
+    def __init__(self, row: type[R], columns: Sequence[Sequence[Any]]) -> None:
+        self._make, self.columns = partial(tuple.__new__, row), columns
+
+    def __iter__(self) -> Iterator[R]:
+        return map(self._make, zip(*self.columns, strict=True))
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, at: Any) -> Any:
+        return list(self)[at] if isinstance(at, slice) else self._make(c[at] for c in self.columns)
+
+
 class Method(Enum):
     """How some data is collected."""
 
@@ -158,32 +174,30 @@ class Table(Dataset, Generic[R]):
         """Return the position of the column whose numbers stand for that kind of thing."""
         return next((at for at, column in enumerate(self.columns) if column.ref is ref), None)
 
-    def values(self, rows: Iterable[R], ref: Ref) -> set[int]:
+    def by_column(self, rows: Sequence[R]) -> Sequence[Sequence[Any]]:
+        """Return the values of each column of the rows."""
+        if isinstance(rows, ColumnarRows):
+            return rows.columns
+        return list(zip(*rows, strict=True)) or [()] * len(self.columns)
+
+    def values(self, rows: Sequence[R], ref: Ref) -> set[int]:
         """Return the numbers of that kind which occur in the rows."""
-        at = self.position(ref)
-        return set() if at is None else set(map(operator.itemgetter(at), rows))
+        at = self.position(ref) if rows else None
+        return set() if at is None else set(self.by_column(rows)[at])
 
-    def from_columns(self, columns: Iterable[Iterable[Any]]) -> list[R]:
-        """Return the rows that have these columns. The shortest column gives their number."""
-        return list(map(partial(tuple.__new__, self.row), zip(*columns, strict=False)))
-
-    def renumbered(self, rows: Sequence[R], maps: Mapping[Ref, Callable[[int], int]]) -> list[R]:
+    def renumbered(
+        self, rows: Sequence[R], maps: Mapping[Ref, Callable[[int], int]]
+    ) -> Sequence[R]:
         """Return the rows with the numbers of each kind in `maps` passed through its function."""
-        return self.from_columns(
-            map(maps[column.ref], values) if column.ref and column.ref in maps else values
-            for column, values in zip(self.columns, zip(*rows, strict=True), strict=False)
-        )
+        columns = [
+            list(map(maps[column.ref], values)) if column.ref and column.ref in maps else values
+            for column, values in zip(self.columns, self.by_column(rows), strict=True)
+        ]
+        return ColumnarRows(self.row, columns)
 
 
 Tables = Mapping[Table[Any], Sequence[Any]]
 """The rows that each table has for one interval. A table with no rows may be left out."""
-
-
-def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
-    """Return a function that takes those items from a row, as a tuple however few they are."""
-    if len(positions) > 1:
-        return operator.itemgetter(*positions)
-    return lambda row: tuple([row[at] for at in positions])
 
 
 class Aggregate(Generic[R]):
@@ -196,10 +210,10 @@ class Aggregate(Generic[R]):
         kept = [at for at, column in enumerate(columns) if column.is_key and column.name in keys]
         merged = [at for at, column in enumerate(columns) if not column.is_key]
         blank = [at for at in range(len(columns)) if at not in (*kept, *merged)]
-        self._table, self._key, self._values = table, picker(kept), picker(merged)
+        self._table, self._kept, self._merged = table, kept, merged
         self._merges = [max if columns[at].merge is Merge.MAX else operator.add for at in merged]
         self._blanks = tuple(columns[at].blank for at in blank)
-        self._in_order = picker([(*kept, *merged, *blank).index(at) for at in range(len(columns))])
+        self._in_order = [(*kept, *merged, *blank).index(at) for at in range(len(columns))]
         self._has_histogram = any(column.merge is Merge.HISTOGRAM for column in columns)
         self._groups: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._full: list[tuple[tuple[Any, ...], tuple[Any, ...]]] = []
@@ -207,7 +221,12 @@ class Aggregate(Generic[R]):
     def add(self, rows: Sequence[R]) -> "Aggregate[R]":
         """Merge these rows in. A group whose histogram could overflow goes on in a second row."""
         groups, merges, call = self._groups, self._merges, operator.call
-        for key, values in zip(map(self._key, rows), map(self._values, rows), strict=True):
+        columns = self._table.by_column(rows)
+        keys, figures = (
+            zip(*(columns[at] for at in positions), strict=True) if positions else [()] * len(rows)
+            for positions in (self._kept, self._merged)
+        )
+        for key, values in zip(keys, figures, strict=True):
             if (known := groups.get(key)) is None:
                 groups[key] = values
             elif self._has_histogram and known[0] + values[0] > _MOST_IN_A_BUCKET:
@@ -220,4 +239,5 @@ class Aggregate(Generic[R]):
     def rows(self) -> list[R]:
         groups = (*self._full, *self._groups.items())
         make, blanks = partial(tuple.__new__, self._table.row), self._blanks
-        return [make(self._in_order(key + values + blanks)) for key, values in groups]
+        in_order = operator.itemgetter(*self._in_order)
+        return [make(in_order(key + values + blanks)) for key, values in groups]

@@ -3,7 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import repeat, starmap
 from operator import add
 from typing import Any
@@ -38,7 +38,8 @@ def _typed(table: Table[Any], fields: dict[str, Any]) -> list[Any]:
         fields["slow_path_locks"] = [n * (event >> 24 == _LWLOCK_CLASS) for event, n in pairs]
         fields["object"] = [n * (event >> 24 != _LWLOCK_CLASS) for event, n in pairs]
     names = (table.kernel.fields.get(column.name, column.name) for column in table.columns)
-    return table.from_columns(fields.get(name, repeat(0)) for name in names)
+    rows = zip(*(fields.get(name, repeat(0)) for name in names), strict=False)
+    return list(map(partial(tuple.__new__, table.row), rows))
 
 
 def kernel_tables(

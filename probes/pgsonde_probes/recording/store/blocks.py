@@ -11,7 +11,7 @@ from itertools import accumulate, chain, repeat
 from operator import itemgetter, le, sub
 from typing import Any
 
-from ..model import HISTOGRAM_BYTES, TABLES, Column, Merge, R, Ref, Table, Tables
+from ..model import HISTOGRAM_BYTES, TABLES, Column, ColumnarRows, Merge, R, Ref, Table, Tables
 from .compression import compress, decompress, pack_json, unpack_json
 
 __all__ = ["Block", "pack_block", "read_index", "unpack_integers"]
@@ -95,7 +95,7 @@ class Block:
             for column, entry in entries.items():
                 self._offsets[name, column] = at
                 at += 0 if isinstance(entry, int) else entry[0]
-        self._unpacked: dict[str, list[Any]] = {}
+        self._unpacked: dict[str, list[list[Any]]] = {}
 
     def rows(self, number: int, table: Table[R]) -> Sequence[R]:
         """Return a table's rows for the block's interval with that number, counted from 0."""
@@ -104,9 +104,9 @@ class Block:
         counts = self._index[table.name][0]
         if table.name not in self._unpacked:
             columns = (self._column(table.name, column, sum(counts)) for column in table.columns)
-            self._unpacked[table.name] = table.from_columns(columns)
-        start = sum(counts[:number])
-        return self._unpacked[table.name][start : start + counts[number]]
+            self._unpacked[table.name] = list(map(list, columns))
+        own = slice(sum(counts[:number]), sum(counts[: number + 1]))
+        return ColumnarRows(table.row, [values[own] for values in self._unpacked[table.name]])
 
     def _column(self, table: str, column: Column, count: int) -> Iterable[Any]:
         entry = self._index[table][1].get(column.name, column.blank)

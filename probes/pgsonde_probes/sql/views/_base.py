@@ -3,10 +3,11 @@
 import time
 from collections import deque
 from functools import partial
+from itertools import compress
 from typing import Any, ClassVar
 
 from ...rate_limiter import RateLimiter
-from ...recording.model import Column, Merge, Table, picker
+from ...recording.model import Column, Merge, Table
 from ..client.connection import Connection
 
 _MAX_AGE_SECONDS = 70.0  # a rate limiter delays a reading by at most a minute
@@ -66,13 +67,13 @@ class PolledView:
         A row is left out if it is new or if one of its counters was reset.
         """
         columns, now = self.table.columns, time.monotonic()
-        key = picker([at for at, column in enumerate(columns) if column.is_key])
         counters = [column.name for column in columns if column.merge is Merge.SUM]
         previous = self._previous if now - self._read_at <= _MAX_AGE_SECONDS else {}
-        self._previous, self._read_at = {key(row): row for row in rows}, now
+        keys = [tuple(compress(row, (column.is_key for column in columns))) for row in rows]
+        self._previous, self._read_at = dict(zip(keys, rows, strict=True)), now
         increases = []
-        for row in rows:
-            if (before := previous.get(key(row), row)) != row:
+        for key, row in zip(keys, rows, strict=True):
+            if (before := previous.get(key, row)) != row:
                 deltas = {name: getattr(row, name) - getattr(before, name) for name in counters}
                 if min(deltas.values()) >= 0:
                     increases.append(row._replace(**deltas))

@@ -2,18 +2,22 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
 from .model import (
     CONTEXT_OVER_BUDGET,
+    STACKS,
     TABLES,
+    WAIT_SAMPLES,
+    WAITS,
     Column,
     Merge,
     Recording,
     RecordingError,
     Ref,
+    StackKind,
     Status,
     Table,
     buckets,
@@ -31,6 +35,8 @@ __all__ = [
 ]
 
 OTHER_STATEMENTS = "(other statements: too many distinct ones to keep)"
+# In these tables, the wait event 0 is a sleep that has no wait event. Elsewhere it is no sleep.
+_SLEEPS = (WAITS, WAIT_SAMPLES, STACKS[StackKind.OFFCPU])
 _PLACE_COLUMNS = {"server": str, "time": float, "seconds": float}
 _CONTEXT_COLUMNS = {
     "query": str,
@@ -105,7 +111,7 @@ def _namer(recording: Recording, table: Table[Any], column: Column) -> Callable[
         return ";".join(reversed(names))
 
     by_ref: dict[Ref | None, Callable[[Any], Any]] = {
-        Ref.WAIT_EVENT: lambda event: recording.header.wait_name(event) if event else None,
+        Ref.WAIT_EVENT: lambda n: recording.header.wait_name(n) if n or table in _SLEEPS else None,
         Ref.CLIENT: lambda number: client_name(number, recording.names),
         Ref.DATABASE: lambda oid: recording.name("database", oid),
         Ref.SLOT: lambda number: recording.name("slot", number),
@@ -169,12 +175,17 @@ def query(
     if unknown := [name for name in (*by, *where) if name not in keys]:
         raise RecordingError(f"{table} has no key {unknown[0]!r}; its keys are {', '.join(keys)}")
 
+    details = {c.name for c in declared.columns if c.merge in (Merge.DETAIL, Merge.MINOR_KEY)}
+    needs_seconds = not declared.rolled_up or not details.isdisjoint((*by, *where))
     groups: dict[tuple[Any, ...], dict[str, Any]] = {}
     covered: dict[str, Counter[Status]] = {}
     for recording in [recordings] if isinstance(recordings, Recording) else recordings:
-        covered.setdefault(recording.header.server, Counter()).update(
-            recording.coverage(declared).ns
-        )
+        statuses = covered.setdefault(recording.header.server, Counter())
+        if needs_seconds:  # the rows of a rollup would be filed under no process or client
+            seconds = [each for each in recording.intervals if not each.is_rollup]
+            statuses[Status.ROLLED_UP] += sum(i.ns for i in recording.intervals if i.is_rollup)
+            recording = replace(recording, intervals=seconds)
+        statuses += recording.coverage(declared).ns
         for values in named_rows(recording, declared):
             row = dict(zip(names, values, strict=True))
             if any(row[name] != wanted for name, wanted in where.items()):

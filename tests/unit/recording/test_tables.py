@@ -89,12 +89,28 @@ def test_a_new_table_reaches_a_recording_and_a_historys_rollups(tmp_path, io):
     for seconds in (tmp_path / "h").glob("*.seconds"):
         seconds.unlink()
     expected = [{"target": "wal", "change": 130, "busy_seconds": 97.5, "longest": 129}]
-    for name, pids in (("r", {7, 8}), ("h", {None})):
+    for name, pids in (("r", {7, 8}), ("h", set())):
         with open_recording(tmp_path / name) as recording:
             result = query(recording, "io", by=["target"], where={"target": "wal"})
             assert {row["pid"] for row in query(recording, "io", by=["pid"]).rows} == pids
         assert result.rows == expected
         assert result.coverage == {"db1:/data": {"counted": pytest.approx(130, abs=0.1)}}
+
+
+def test_a_query_by_process_says_that_rollups_lack_it(tmp_path):
+    wait = Wait(*[0] * 12)._replace(pid=42, times=1, ns=10**8)
+    ticks = [
+        replace(tick, interval=replace(tick.interval, sampled=False, tables={WAITS: [wait]}))
+        for tick in histories.BusyServer(1, 2).ticks(620, distinct=1)
+    ]
+    with closing(histories.writer(tmp_path)) as history:
+        histories.store(history, histories.header(), ticks)
+    with open_recording(tmp_path) as recording:
+        whole = query(recording, "waits", where={"event": "Other:Unlabelled"})
+        own = query(recording, "waits", where={"pid": 42})
+    assert (whole.rows[0]["times"], list(whole.coverage["db1:/data"])) == (620, ["counted"])
+    seconds = {status: round(value) for status, value in own.coverage["db1:/data"].items()}
+    assert seconds == {"counted": (times := own.rows[0]["times"]), "rolled_up": 620 - times}
 
 
 def test_merging_never_overflows_a_histograms_bucket():

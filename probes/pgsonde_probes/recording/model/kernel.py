@@ -9,7 +9,7 @@ from operator import add
 from typing import Any
 
 from .declarations import HISTOGRAM_BYTES, TABLES, Table
-from .tables import PROCESS_CPU, SLRU_READS, WAITS, Wait
+from .tables import PROCESS_CPU, SLRU_READS, SLRU_WRITES, WAITS, Wait
 
 ROW_KEY = struct.Struct("<QIIIIIHH")
 ROW_VALUE = struct.Struct(f"<QQQ{HISTOGRAM_BYTES}s")
@@ -60,7 +60,9 @@ def kernel_tables(
     }
     processes = by_table.get(PROCESS_CPU, {"pid": (), "blocker": ()})
     clients = dict(zip(processes["pid"], processes["blocker"], strict=True))
-    for fields in (own for table, own in by_table.items() if table in (WAITS, SLRU_READS)):
+    for fields in (
+        own for table, own in by_table.items() if table in (WAITS, SLRU_READS, SLRU_WRITES)
+    ):
         if blocker_is_client:
             fields["client"] = fields.pop("blocker")
         else:

@@ -118,21 +118,21 @@ class OldRecording(SegmentFile):
         yield 0, {"names": [row[1:] for row in tables["names"]]}
         # With no record of which interval brought a context, each is a batch of its own.
         yield from ((-number, {"contexts": [number]}) for number in self._context_ids)
+        of_run = defaultdict(list)
+        for table, run_column in (("intervals", -2), ("samples", -1), ("notes", -1)):
+            for row in tables[table]:
+                of_run[table, row[run_column]].append(row)
         for run, (_, text, *_) in enumerate(tables["header"], 1):
             yield 0, {"header": (header := _parse(text.encode()))}
             if self._version < 4 and header["major_version"] > 18:
                 yield 0, {"notes": [{"time_ns": 0, "kind": "unverified", "text": _UNVERIFIED}]}
-            for number, *row, its_run, pieces in tables["intervals"]:
-                if its_run == run:
-                    yield number, self._interval(number, row, pieces) | per_cache[number]
-            for _, time_ns, text, its_run in tables["samples"]:
-                if its_run == run:
-                    yield 0, {"polls": [{"time_ns": time_ns, **_parse(text.encode())}]}
-            for _, time_ns, kind, text, its_run in tables["notes"]:
-                if its_run == run and kind == "episodes":
-                    yield 0, {"episodes": json.loads(text)}
-                elif its_run == run:
-                    yield 0, {"notes": [{"time_ns": time_ns, "kind": kind, "text": text}]}
+            for number, *row, _, pieces in of_run["intervals", run]:
+                yield number, self._interval(number, row, pieces) | per_cache[number]
+            for _, time_ns, text, _ in of_run["samples", run]:
+                yield 0, {"polls": [{"time_ns": time_ns, **_parse(text.encode())}]}
+            for _, time_ns, kind, text, _ in of_run["notes", run]:
+                note = {"time_ns": time_ns, "kind": kind, "text": text}
+                yield 0, {"episodes": json.loads(text)} if kind == "episodes" else {"notes": [note]}
 
     def _interval(self, number: int, row: Sequence[Any], pieces: str) -> Summary:
         """Return an interval's summary. Its column `shed` could also say sampled or summed."""

@@ -31,7 +31,7 @@ from .segment import Lazy
 
 __all__ = ["open_file"]
 
-_CONTEXT_BATCHES_KEPT = 256
+_CONTEXTS_KEPT, _CONTEXT_BATCHES_KEPT = 10_000, 16
 
 
 @contextmanager
@@ -153,6 +153,7 @@ def _load(path: Path, file: SegmentFile, wanted: int | None) -> Recording:
         kept.notes.append(Note(end_ns, "ended_early", file.seal.ending))
     numbers = [interval.number for interval in kept.intervals]
     batch = lru_cache(_CONTEXT_BATCHES_KEPT)(guarded(file.contexts))
+    context = lru_cache(_CONTEXTS_KEPT)(lambda key: batch(contexts[key])[key])
     return Recording(
         header=kept.header.with_events(names),
         intervals=kept.intervals,
@@ -160,7 +161,7 @@ def _load(path: Path, file: SegmentFile, wanted: int | None) -> Recording:
         notes=kept.notes,
         complete=file.seal.complete or run < len(runs),
         names=names,
-        contexts=Lazy(contexts, lambda context: batch(contexts[context])[context]),
+        contexts=Lazy(contexts, context),
         frames=guarded(lambda: _checked(file.frames(run, numbers))),
         run=run,
         runs=runs,

@@ -29,16 +29,27 @@ _Part = TypeVar("_Part", bound=Mapping[str, object])
 
 @dataclass(frozen=True)
 class CurvePoint:
-    """The reads predicted for the recording with a warm cache of one size. None is unknown."""
+    """The reads that the recorded load would have had with a warm SLRU cache of one size.
+
+    A field is None if it is unknown.
+    """
 
     buffers: int
     predicted_reads: int | None = None
     min_reads: int | None = None
     max_reads: int | None = None
-    """With `min_reads`, the bounds that hold whatever was cached before the recording began."""
+    """The upper bound on the predicted reads, as `min_reads` is the lower bound.
+
+    Both hold no matter which pages were cached before the recording began.
+    """
     seconds_saved: float | None = None
     exact: bool = False
-    """Whether the prediction is exact: each bank is part of a current one, or hits were traced."""
+    """Whether the simulation of this size is exact, and not an approximation.
+
+    It is exact for the current size, and for smaller sizes if hits were traced. It is exact for a
+    larger size if the cache now has at most 16 buffers, or if the server splits the cache into
+    banks of 16 buffers and this size is a multiple of the current size.
+    """
 
 
 @dataclass(frozen=True)
@@ -68,11 +79,11 @@ class Estimate:
     buffers: int
     low: int
     high: int
-    """With `low`, the range of sizes that a trace of the same load could advise."""
+    """The largest size, in buffers, that a trace of the same load could advise."""
     span_entries: int
     """The XIDs, multixacts or members used since the oldest open transaction began."""
     span_pages: int
-    """The pages that the entries since the oldest open transaction's start take."""
+    """The number of SLRU pages that were filled since the oldest open transaction began."""
 
 
 @dataclass(frozen=True)
@@ -117,7 +128,7 @@ class CacheAdvice:
 
 @dataclass(frozen=True)
 class Peak:
-    """An episode's worst second."""
+    """The second in which a problem cost the most time."""
 
     time: float
     """The end of the worst second, in seconds since 1970."""
@@ -127,7 +138,10 @@ class Peak:
 
 @dataclass(frozen=True)
 class Finding:
-    """One episode of a named cause of a slowdown, with its evidence and what to do about it."""
+    """One occurrence of a named cause of a slowdown, with its evidence and what to do about it.
+
+    The period for which the cause lasted is called its episode.
+    """
 
     kind: str
     seconds: float
@@ -148,7 +162,7 @@ class Finding:
     """What distinguishes simultaneous episodes of one kind, such as a slot's name."""
     start: float = 0.0
     end: float = 0.0
-    """With `start`, the episode's time, in seconds since 1970."""
+    """The time at which the finding's episode ended, in seconds since 1970."""
     peak: Peak | None = None
     measured: tuple[float, float] | None = None
     """The start and end of what the summary and evidence describe, if not the whole episode."""
@@ -170,7 +184,7 @@ class Finding:
     held_up: tuple[int, ...] = ()
     """The PIDs of up to 100 processes that lost time."""
     effect_of: str | None = None
-    """The kind of the finding that is this one's root cause, and is listed before it."""
+    """The kind of the finding that is this finding's root cause, or None if there is none."""
 
     @property
     def measured_span(self) -> tuple[float, float]:
@@ -209,7 +223,10 @@ class Change:
     name: str
     assignment: str
     step: str
-    """The instruction for applying the statement or, if there is none, the assignment."""
+    """The instruction, in words, that introduces the change's SQL statement.
+
+    If the change has no statement, the instruction introduces its `name = value` assignment.
+    """
     statement: str | None = None
     then: str = ""
     """What to do after running the statement, or after editing the configuration file."""
@@ -219,7 +236,7 @@ class Change:
     """What puts the new value into effect."""
     role: str | None = None
     database: str | None = None
-    """With `role`, whose value changes if it takes a reconnect. None means all."""
+    """The database whose value changes, if the change takes a reconnect. None means all."""
 
     @property
     def value(self) -> str:
@@ -229,7 +246,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Advice:
-    """The findings, sizes and measurements for one run of a recording."""
+    """The findings, sizes and measurements for one server run (start to stop) in a recording."""
 
     header: Header
     seconds: float
@@ -251,27 +268,33 @@ class Advice:
     slots: tuple[SlotReport, ...] = ()
     visibility: VisibilityReport | None = None
     shed_seconds: Mapping[str, float] = field(default_factory=dict)
-    """For how long the safety valve kept each source from being traced."""
+    """The seconds for which each group of probes was switched off to stay under --max-cpu.
+
+    The keys are the groups' names, such as "slru_io" and "waits".
+    """
     run: int = 1
     runs: tuple[Run, ...] = ()
     changes: tuple[Change, ...] = ()
     """The settings to change, each in the way that works on the recorded server."""
     sql_note: str | None = None
-    """The note, if any, that says why SQL is missing at the end of the window."""
+    """The note that says why pgsonde could not query the server at the recording's end, if any."""
     cache_seconds: float = 0.0
     """The length of the period that the caches' counts cover."""
     span: tuple[float, float] = (0.0, 0.0)
     """The recording's start and end, in seconds since 1970, including any gaps."""
     gaps: tuple[tuple[float, float], ...] = ()
     summed: bool = False
-    """Whether the advice is from a history's rollups, which have no figures for each process."""
+    """Whether the advice is from a history's rollups.
+
+    Rollups are sums over longer periods, and have no figures for each process.
+    """
     outlook: Outlook = field(default_factory=Outlook)
     buffers: Buffers = field(default_factory=Buffers)
     calls: Mapping[StatementKey, tuple[float, float]] = field(default_factory=dict)
-    """Each statement's calls per second and mean duration, from pg_stat_statements."""
+    """Each statement's calls per second and mean seconds per call, from pg_stat_statements."""
 
     def has(self, dataset: Dataset) -> bool:
-        """Return whether the run could collect the dataset, although some intervals may lack it."""
+        """Return whether the recording could collect the dataset. Some intervals may lack it."""
         return self.coverage(dataset).is_available
 
     @property

@@ -47,7 +47,11 @@ def advise_with_sizes(
     buffers: Buffers = Buffers(),  # noqa: B008
     max_memory: int | None = None,
 ) -> Advice:
-    """Return the advice, given the caches' sizing. A live view keeps one tracker for each run."""
+    """Return the advice for a recording whose caches have been sized already.
+
+    A live view passes the same `tracker` until the server restarts, so that a problem is followed
+    from one call to the next.
+    """
     recording = recording.without_unused_features()
     data = observe(recording, slrus, buffers)
     budget = MemoryBudget.of(recording, max_memory).after_slrus(slrus).after_buffers(buffers)

@@ -49,7 +49,10 @@ class BufferPoint:
     predicted_reads: int | None = None
     min_reads: int | None = None
     max_reads: int | None = None
-    """The upper bound. Both bounds allow for sampling error, and for pages read only once."""
+    """The upper bound on the predicted reads, as `min_reads` is the lower bound.
+
+    Both bounds allow for sampling error, and for pages that were read only once.
+    """
     seconds_saved: float | None = None
     disk_reads: int | None = None
 
@@ -95,7 +98,7 @@ class SharedAdvice(BufferAdvice):
     """The time of the reads that had to wait for the disk, which `disk_reads` counts."""
     curve: tuple[BufferPoint, ...] = ()
     needed_buffers: int | None = None
-    """The smallest size that gets most of the gain, before headroom."""
+    """The smallest shared_buffers that gets most of the possible gain, with no safety margin."""
     most_buffers: int | None = None
     """The largest size that the memory budget allows."""
     record_seconds: int | None = None
@@ -141,7 +144,10 @@ class TempUser:
 
 @dataclass(frozen=True)
 class TempAdvice(BufferAdvice):
-    """The advice on temp_buffers. The recommended size is that of the first user that has one."""
+    """The advice on temp_buffers, with an entry in `users` for each role and database.
+
+    The overall recommended size is taken from the first entry that has a recommended size.
+    """
 
     reads: int | None = None
     measured_seconds: float = 0.0

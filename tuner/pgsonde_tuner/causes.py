@@ -56,7 +56,7 @@ def _same_slot(cause: Finding, effect: Finding) -> bool:
 
 
 def _same_statement(cause: Finding, effect: Finding) -> bool:
-    """Return whether the cause has the effect's top statement, and a fair part of its cost."""
+    """Return whether the cause lists the effect's top statement, and costs 5% as much or more."""
     shared = bool(effect.queries) and effect.queries[0] in cause.queries
     return shared and cause.seconds >= _GOOD_PART * effect.seconds
 
@@ -66,7 +66,10 @@ def _same_time_lost(cause: Finding, effect: Finding) -> bool:
 
 
 def _looks_up(cause: Finding, effect: Finding) -> bool:
-    """Return whether the cause's cache hits, which its cost leaves out, explain the CPU time."""
+    """Return whether the cause's SLRU cache hits explain the CPU time in the effect.
+
+    Hits take CPU time, but are not part of the cause's own cost.
+    """
     if cause.queries:
         return bool(effect.queries) and effect.queries[0] in cause.queries
     lookups = cause.evidence_as(SubtransactionLookups)
@@ -173,7 +176,10 @@ def _covers(cause: Finding, effect: Finding) -> bool:
 
 
 def _explainers(wait: Finding, near: Iterable[tuple[int, Finding]]) -> list[int]:
-    """Return the findings that together account for half of an unexplained wait, largest first."""
+    """Return the indexes of the findings that explain a wait, the largest contributor first.
+
+    The list is empty unless together they account for at least half of the wait's time.
+    """
     parts = {}
     for at, each in near:
         is_parallel = each.kind == "cpu_heavy_query" and wait.events[0].startswith("IPC:")
@@ -212,7 +218,11 @@ def _seconds_left(finding: Finding) -> float:
 
 
 def _by_urgency(groups: list[list[Finding]]) -> list[list[Finding]]:
-    """Sort groups of findings by cost, but put a risk or a state before any no more severe."""
+    """Sort groups of findings by cost, and then move the urgent groups forward.
+
+    A group is urgent if its root cause is a warning or worse because of a bad state or a nearing
+    limit, and not because of its cost. It goes before every group that is no more severe.
+    """
 
     def is_risk(group: list[Finding]) -> bool:
         root = group[0]
@@ -229,7 +239,10 @@ def _by_urgency(groups: list[list[Finding]]) -> list[list[Finding]]:
 
 
 def arrange(found: Sequence[Finding]) -> tuple[Finding, ...]:
-    """Return each root cause followed by its effects, and as severe as the worst of them."""
+    """Return the findings with each root cause followed by its effects.
+
+    A root cause is raised to the severity of its worst effect.
+    """
     links = {effect: (cause, shown) for effect, cause, shown in _links(found)}
     members: defaultdict[int, list[Finding]] = defaultdict(list)
     severities = [finding.severity for finding in found]

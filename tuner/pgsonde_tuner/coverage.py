@@ -97,7 +97,7 @@ def _was_collected(recording: Recording, dataset: Dataset) -> bool:
 
 
 def _missed_by_polls(recording: Recording) -> Iterator[str]:
-    """Yield the kinds whose evidence is missing from the polls, or was refused."""
+    """Yield the kinds of finding whose evidence the polls lack, or had no permission to read."""
     polls = recording.polls
 
     def lack(has: Callable[[Poll], object]) -> bool:

@@ -20,7 +20,7 @@ class ReplicationSlot(TypedDict):
 
 
 class SessionsHeldUp(TypedDict):
-    """Whether the lost time limits the sessions. It doesn't if they have time to spare."""
+    """Whether the lost time slows the sessions' work. It doesn't if they are mostly idle."""
 
     holds_sessions_up: bool
 
@@ -66,7 +66,7 @@ class MemoryDemand(NoSizeReason):
 
 
 class RecordedBudget(TypedDict):
-    """The spare memory that an advised size was found to fit in. `within_budget` adds it."""
+    """The spare memory, in bytes, against which a finding's advised size was checked."""
 
     memory_budget_bytes: int | None
 

@@ -53,7 +53,10 @@ def _worst_trouble(findings: Sequence[Finding]) -> str:
 
 
 def _rollbacks(recording: Recording) -> str | None:
-    """Return a remark on many rollbacks. They are no finding: some drivers end every read so."""
+    """Return a remark if many transactions are rolled back, or else None.
+
+    This is not a finding, because some drivers end every read-only transaction with a rollback.
+    """
     seen = [poll for poll in recording.polls if rates.has_total(poll, "rollbacks")]
     if len(seen) < 2:
         return None

@@ -31,7 +31,7 @@ __all__ = [
 SHORTEST_SECONDS = 10.0
 """The shortest time that an episode's cost is averaged over."""
 MOST_OF_THE_TIME = 0.9
-"""The share of a range for which evidence must exist for its topic to count as checked."""
+"""The share of a recording's time that needs data on a topic for it to count as checked."""
 
 # A load is the seconds lost per second. A share is a part of the server's active time.
 NOTICEABLE_LOAD = 0.025
@@ -70,16 +70,16 @@ class Verdict(StrEnum):
 
 
 class Nature(Enum):
-    """How much of a kind's mechanism a healthy server has, which decides when it is reported."""
+    """How normal a kind of problem is on a healthy server, which decides when it is reported."""
 
     HAZARD = auto()
-    """A healthy server has none, so a hazard is reported even while it costs nothing."""
+    """A problem that a healthy server never has. It is reported even while it costs nothing."""
     OVERHEAD = auto()
-    """A healthy server has almost none, so an overhead is reported once it is noticeable."""
+    """A cost that a healthy server hardly has. It is reported once it is noticeable."""
     STALL = auto()
-    """A stall stops its victims however busy the others are. It is reported once noticeable."""
+    """A wait that stops some sessions, however busy the others are. Reported once noticeable."""
     ROUTINE = auto()
-    """A healthy server always has some, so a routine cost is reported only if high and lasting."""
+    """A cost that a healthy server always has. It is reported only if it is high and lasting."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Stakes:
     holds_up: bool = True
     """False if the sessions that lose the time are known to have time to spare."""
     error_seconds: float | None = None
-    """The sampling error of `seconds`, or None if that was counted."""
+    """The sampling error of the episode's cost, or None if the cost was counted exactly."""
     is_whole: bool = False
     """Whether `duration` is known to be all that the episode has lasted."""
 
@@ -110,7 +110,10 @@ def is_noticeable(seconds: float, duration: float) -> bool:
 
 
 def least_costly_load(active_load: float) -> float:
-    """Return the load that justifies a warning or a restart, given the server's active load."""
+    """Return the lost seconds per second that justify a warning or a restart.
+
+    `active_load` is the mean number of the server's processes that are active.
+    """
     return max(_COSTLY_LOAD, _COSTLY_SHARE * active_load)
 
 
@@ -119,9 +122,10 @@ def is_costly(load: float, share: float) -> bool:
 
 
 def holds_up(load: float, busy_share: float, cpus: int = 0) -> bool:
-    """Return whether a routine wait limits its sessions: they are mostly busy, or are many.
+    """Return whether a routine wait limits how much work its sessions get done.
 
-    At half the rate that they could reach, sessions are busy for at most half of their time.
+    It does if the sessions are active for a large share of their time (`busy_share`), or if the
+    mean number of waiting processes (`load`) is high. Mostly idle sessions have time to spare.
     """
     return busy_share >= _BUSY_SHARE or load >= max(_MANY_PROCESSES, cpus)
 
@@ -139,14 +143,20 @@ def risk(seconds_left: float | None) -> Severity:
 
 
 def by_share_of_limit(share: float) -> Severity:
-    """Rate a counter by the share of it that is used, since the load may rise at any time."""
+    """Return the severity of having used up `share` of a limit.
+
+    The current rate of use is ignored, since the load may rise at any time.
+    """
     if share >= _CRITICAL_SHARE_OF_LIMIT:
         return Severity.CRITICAL
     return Severity.WARNING if share >= _WARNING_SHARE_OF_LIMIT else Severity.INFO
 
 
 def by_lag(seconds: float, is_unbounded: bool = False) -> Severity:
-    """Rate a standby by how far it is behind. One that gets no WAL may be any distance behind."""
+    """Return the severity of a standby's lag of `seconds`.
+
+    `is_unbounded` says that the standby gets no WAL, so that its true lag may be any amount.
+    """
     if seconds >= _CRITICAL_LAG_SECONDS:
         return Severity.CRITICAL
     return Severity.WARNING if is_unbounded or seconds >= _WARNING_LAG_SECONDS else Severity.INFO

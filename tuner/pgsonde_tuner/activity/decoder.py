@@ -1,4 +1,4 @@
-"""Adds up one replication slot's rows."""
+"""Adds up what was traced of one replication slot's logical decoding."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -24,18 +24,21 @@ _MAX_XIDS = 100_000
 
 @dataclass
 class Spill:
-    """The spill files that were written, and the time that one was open."""
+    """The number and size of a decoder's spill files, and the time for which one was open."""
 
     bytes: int = 0
     files: int = 0
     ns: int = 0
     top_level: bool = False
-    """Whether the XID is known to be a top-level one. A stock server may name a subtransaction."""
+    """Whether the spilled transaction's XID is known to be a top-level XID.
+
+    An unpatched server may give a subtransaction's XID instead.
+    """
 
 
 @dataclass
 class Decoder:
-    """What was traced of the processes that held one slot."""
+    """The traced work of the processes that decoded WAL for one logical replication slot."""
 
     pids: set[int] = field(default_factory=set)
     cpu_ns: Counter[str] = field(default_factory=Counter)
@@ -60,7 +63,10 @@ class Decoder:
 
     @property
     def spilled_change_bytes(self) -> int:
-        """Return the spilled bytes without length words, as pg_stat_replication_slots counts."""
+        """Return the spilled bytes as pg_stat_replication_slots counts them.
+
+        That view leaves out the length word that precedes each change in a spill file.
+        """
         return self.spill.bytes - _LENGTH_WORD_BYTES * self.spilled_changes
 
     def seconds_in(self, *phases: str) -> float:

@@ -89,7 +89,10 @@ def profile(
 
 
 def comparable(before: Profile, after: Profile, same_total: bool) -> Profile:
-    """Return `before` scaled to the sampling rate of `after` or, if asked, to its total."""
+    """Return `before` scaled to the sampling rate of `after`.
+
+    With `same_total`, it is scaled to the total weight of `after` instead.
+    """
     factor = 1.0
     if same_total and before.total:
         factor = after.total / before.total
@@ -105,7 +108,10 @@ def comparable(before: Profile, after: Profile, same_total: bool) -> Profile:
 
 
 def changes(before: Profile, after: Profile) -> list[tuple[str, int, int]]:
-    """Return each function's self weight in both profiles, the largest change first."""
+    """Return each function's name and its weights before and after, the largest change first.
+
+    A function's weight here excludes the functions that it calls.
+    """
     own: list[Counter[str]] = [Counter(), Counter()]
     for weights, each in zip(own, (before, after), strict=True):
         for path, weight in each.weights.items():
@@ -133,7 +139,10 @@ class Node:
         return self.other - sum(callee.other for callee in self.callees.values())
 
     def walk(self, min_weight: float) -> Iterator[tuple[int, int, "Node"]]:
-        """Yield the depth, left edge and node of each frame with at least that weight, by name."""
+        """Yield the depth, left edge and node of each frame that weighs at least `min_weight`.
+
+        A frame comes before its callees, which are in the order of their names.
+        """
         pending = [(0, 0, self)]
         while pending:
             depth, left, node = pending.pop()

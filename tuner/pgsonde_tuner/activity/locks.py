@@ -66,17 +66,23 @@ class Blockage:
     long_by_interval: Counter[tuple[int, int]] = field(default_factory=Counter)
     """The time in waits of 100 ms or more, by each interval's start and end."""
     links: dict[int, Link] = field(default_factory=dict)
-    """Each waiter's latest wait, by PID. One that a poll saw is preferred, for its relation."""
+    """Each waiter's latest wait, by the waiter's PID.
+
+    A wait that a poll saw is preferred, because the poll names the locked relation.
+    """
     query_ns: Counter[str] = field(default_factory=Counter)
     events: set[str] = field(default_factory=set)
     was_polled: bool = False
-    """Whether a poll saw the chain of blockers, as one does if the waits last."""
+    """Whether a poll of the server saw the chain of blockers. Polls can miss short waits."""
     wait: Blocked | None = None
     """A wait for the root blocker itself, as a poll saw it."""
     longest_hold_seconds: float | None = None
-    """The longest wait for the root blocker itself that a poll saw, apart from tuple locks."""
+    """The longest time that a poll saw a session wait directly for the root blocker.
+
+    Waits for tuple locks are left out.
+    """
     waiters: dict[int, Transaction] = field(default_factory=dict)
-    """The sessions in `links`, as a poll saw them while they waited."""
+    """The waiting sessions by PID, as a poll saw them while they waited."""
 
 
 def is_notify_lock(event: str, row: LockWait | Wait) -> bool:
@@ -117,7 +123,10 @@ class _Chains:
         self.poll = poll
 
     def path(self, pid: int) -> tuple[list[Blocked], int]:
-        """Return the waiters from this PID up to a session that doesn't wait, and its PID."""
+        """Return the chain of waiters that starts at `pid`, and the root blocker's PID.
+
+        The root blocker is the session at the chain's end, which waits for no other.
+        """
         path: list[Blocked] = []
         while (waiter := self.waiters.get(pid)) and waiter.blockers and waiter not in path:
             path.append(waiter)
@@ -144,8 +153,8 @@ def _with_blockers(
 ) -> Iterator[tuple[Interval, StatementKey, LockWait, int | None]]:
     """Yield each row of lock waits with the PID of its blocker, the latest first.
 
-    A timer or an interval's end splits a wait, and only its last part names the blocker. That part
-    is in a row in which more waits ended than began.
+    A long wait is split into several rows, by a timer or by an interval's end. Only the last of
+    those rows names the blocker, and in that row more waits ended than began.
     """
     ended_by: dict[tuple[int, int, int], int] = {}
     rows = sorted(activity.lock_rows, key=lambda each: (each[0].end_ns, each[2].blocker))
@@ -196,7 +205,10 @@ def _waits(recording: Recording, activity: Activity) -> Iterator[_Wait]:
 
 
 def blockages(recording: Recording, activity: Activity) -> list[Blockage]:
-    """Return the waits for each root blocker, the costliest first, without NOTIFY's lock."""
+    """Return the lock waits grouped by root blocker, the costliest group first.
+
+    Waits for the lock that serialises commits with a NOTIFY are left out.
+    """
     if recording.coverage(PROCESSES).is_rolled_up:
         return []
     return _grouped(recording, _waits(recording, activity))

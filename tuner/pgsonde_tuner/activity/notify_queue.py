@@ -32,10 +32,11 @@ class Backlog:
     drained: bool
     """Whether the queue shrank again before the window ended."""
     listener: Transaction | None
-    """The transaction that holds up the queue, if exactly one is known to listen.
+    """The transaction that holds up the NOTIFY queue, or None unless exactly one is identified.
 
-    It was open throughout, and was either woken as a listener is, or seen to be furthest behind.
-    Heavy DDL wakes every idle session, so if several were woken, none is named.
+    It was open throughout the backlog. Either NOTIFY kept waking its session, or it was seen to be
+    the listener furthest behind. Heavy DDL also wakes every idle session, so if several sessions
+    were woken, none is named.
     """
     was_seen_behind: bool
     suspects: tuple[Transaction, ...]

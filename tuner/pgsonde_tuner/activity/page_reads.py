@@ -15,7 +15,10 @@ _VACUUM = re.compile(r"\s*(VACUUM|ANALY[SZ]E)\b", re.IGNORECASE)
 
 
 def is_vacuum(key: StatementKey) -> bool:
-    """Return whether the statement is a vacuum or an analyze, which uses a ring at any size."""
+    """Return whether the statement is a vacuum or an analyze.
+
+    Those read through a small ring of buffers, however large shared_buffers is.
+    """
     return key.backend_type == "autovacuum worker" or bool(_VACUUM.match(key.text or ""))
 
 
@@ -27,7 +30,7 @@ class Reads:
     variance: int = 0
 
     def add(self, row: DataRead | TempRead) -> int:
-        """Add the pages that a row's samples stand for, and return their number."""
+        """Add the page reads that a row of sampled reads stands for, and return their number."""
         pages = row.samples << row.sample_shift
         self.pages += pages
         self.variance += pages * ((1 << row.sample_shift) - 1)

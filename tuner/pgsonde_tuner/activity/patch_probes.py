@@ -11,7 +11,7 @@ __all__ = ["TracedOverflow", "multixact_creators", "overflows"]
 
 @dataclass(frozen=True)
 class TracedOverflow:
-    """The moment at which one transaction overflowed."""
+    """The moment at which one transaction exceeded its cache of 64 subtransaction XIDs."""
 
     time: float
     """The time of the overflow, in seconds since 1970."""
@@ -22,7 +22,7 @@ class TracedOverflow:
 
 
 def overflows(recording: Recording) -> tuple[TracedOverflow, ...]:
-    """Return the overflows that a patched server's probe reported one by one."""
+    """Return each subtransaction overflow that a patched server's probe reported."""
     events = [e for interval in recording.intervals for e in interval.counters.overflow_events]
     texts = {number: identify(recording, number)[0].text for number in {e.context for e in events}}
     start = recording.header.started_at

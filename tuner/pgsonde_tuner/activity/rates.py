@@ -77,7 +77,10 @@ def entries_per_second(polls: Sequence[Poll], cache: Cache) -> float | None:
 
 
 def calls(polls: Sequence[Poll], query_ids: Collection[int]) -> tuple[float, float] | None:
-    """Return the statements' calls per second and mean seconds, from pg_stat_statements."""
+    """Return the statements' calls per second, and the mean seconds that a call took.
+
+    Both come from pg_stat_statements. The result is None if too few polls list the statements.
+    """
     count, seconds, run_seconds, listings = 0, 0.0, 0.0, 0
     for listed in (poll.statements for poll in polls if poll.statements):
         own = [use for use in listed if use.query_id in query_ids]

@@ -38,7 +38,7 @@ class SessionIndex:
         return {_identity(s): (s, poll) for poll in polls for s in _sessions(poll)}
 
     def latest(self, session: Transaction) -> Transaction:
-        """Return the same transaction as the last poll that had it showed it."""
+        """Return the transaction's state in the last poll that listed it."""
         return self._latest.get(_identity(session), (session,))[0]
 
     def last_poll(self, session: Transaction) -> Poll | None:
@@ -52,7 +52,10 @@ class SessionIndex:
         return next((s for s in sessions if s.pid == worker.leader_pid != worker.pid), None)
 
     def has_ended(self, session: Transaction) -> bool:
-        """Return whether the last poll proves that the transaction ended. That takes an XID."""
+        """Return whether the last poll proves that the transaction has ended.
+
+        This can be proved only for a transaction that has an XID.
+        """
         xid, polls = self.latest(session).xid, self.recording.polls
         if not xid or not polls or self.last_poll(session) is polls[-1]:
             return False

@@ -32,7 +32,7 @@ class SlotReport:
     reported_spill_bytes: int | None
     reported_stream_bytes: int | None
     reported_total_bytes: int | None
-    """The growth of total_bytes in pg_stat_replication_slots, like the other `reported_` fields."""
+    """The growth of the slot's total_bytes in pg_stat_replication_slots."""
     decoder: Decoder
     wait_seconds: dict[str, float]
     """The time in each wait event of the processes that held the slot, whatever else they did."""
@@ -56,7 +56,11 @@ class SlotReport:
 
     @property
     def needed_memory_kb(self) -> int | None:
-        """Return a power of two that holds the largest spill, or None if rows hardly spilled."""
+        """Return the logical_decoding_work_mem that would have avoided the largest spill.
+
+        It is a power of two. It is None if no spill reached 1 MB, if mostly snapshots were spilled,
+        or if the current value is unknown.
+        """
         peak = self.decoder.spill_peak_bytes
         if peak < _WORTH_AVOIDING_BYTES or self.spills_snapshots or not self.memory_kb:
             return None
@@ -64,7 +68,10 @@ class SlotReport:
 
     @property
     def recommended_memory_kb(self) -> int | None:
-        """Return the needed memory if it exceeds the setting, fits, and is at most 4 GB."""
+        """Return the logical_decoding_work_mem to advise for the slot, or None for no change.
+
+        A size is advised if it exceeds the current setting, fits in memory, and is at most 4 GB.
+        """
         needed = self.needed_memory_kb if self.memory_fits else None
         return needed if needed and (self.configured_kb or 0) < needed <= MAX_MEMORY_KB else None
 
@@ -87,7 +94,7 @@ def configured_kb(setting: Setting, role: str | None, database: str | None) -> i
 
 
 def _max_kb(setting: Setting, database: str | None) -> int | None:
-    """Return the setting's highest value for any role. The role "" stands for those with none."""
+    """Return the highest value, in kB, that a memory setting has for any role in the database."""
     roles = {"", *(each.role for each in setting.overrides if each.role)}
     return max(filter(None, (configured_kb(setting, r, database) for r in roles)), default=None)
 

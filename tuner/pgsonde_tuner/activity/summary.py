@@ -1,4 +1,4 @@
-"""Adds up a recording's rows: by wait event, by query and by process."""
+"""Adds up a recording's measurements: by wait event, by query and by process."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -65,7 +65,7 @@ _IDLE = ("client:walsenderwaitforwal", "client:libpqwalreceiverreceive", "ipc:wa
 
 @dataclass
 class Activity:
-    """All of a recording's rows, added up."""
+    """A recording's waits, CPU time and I/O, added up in total, by query and by process."""
 
     total: Usage = field(default_factory=lambda: Usage(StatementKey()))
     idle: defaultdict[str, Timing] = field(default_factory=lambda: defaultdict(Timing))
@@ -82,14 +82,20 @@ class Activity:
     """The XID span of the widest snapshot that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, StatementKey, LockWait]] = field(default_factory=list)
     is_exact: bool = True
-    """False if only samples were taken for some of the time, so that counts are incomplete."""
+    """Whether events were counted for the whole recording.
+
+    If some of it was only sampled, the counts are incomplete.
+    """
 
     def count(self, waits: int) -> int | None:
-        """Return this number of waits, or None unless waits were counted throughout."""
+        """Return `waits` if waits were counted for the whole recording, and otherwise None."""
         return waits if self.is_exact else None
 
     def costliest(self, cost: Callable[[Usage], float], limit: int = 5) -> list[tuple[str, float]]:
-        """Return the costliest query texts with their costs, down to a twentieth of the total."""
+        """Return up to `limit` query texts with their costs, the costliest first.
+
+        Queries with less than 5% of the total cost are left out.
+        """
         costs: defaultdict[str, float] = defaultdict(float)
         for key, usage in self.queries.items():
             if key.text:
@@ -144,7 +150,10 @@ def _multixacts_per_ns(
 
 
 def _statement_usage(recording: Recording, activity: Activity, context: int) -> Usage:
-    """Return the usage of the statement that a context stands for, adding it if it is new."""
+    """Return the Usage of the statement whose ID in the recording is `context`.
+
+    A statement that is new is first added to `activity`.
+    """
     key, query_id = identify(recording, context)
     usage = activity.queries.get(key) or activity.queries.setdefault(key, Usage(key))
     if query_id:
@@ -161,10 +170,17 @@ class _Summariser:
         self._query = cache(partial(_statement_usage, recording, self.activity))
         self._is_cpu_estimated = not Coverage.of(CPU_TIME, recording.header).is_available
         self.unswept_cpu_ns = self.unswept_queued_ns = 0
-        """The sampled time beyond the processes' own totals, which miss their last moments."""
+        """The sampled CPU and run-queue time in excess of the processes' own counters.
+
+        Those counters miss the last moments of a process that exits.
+        """
 
     def _backend(self, pid: int, query: Usage, is_authoritative: bool = False) -> Usage:
-        """Return a process's usage. It is named after its statement, until a better name comes."""
+        """Return the Usage of the process with this PID, adding it if it is new.
+
+        The process takes its type, role, database and application from `query`, if its database is
+        still unknown or `is_authoritative` is true.
+        """
         if (backend := self.activity.backends.get(pid)) is None:
             backend = self.activity.backends[pid] = Usage(StatementKey())
         if query.key.backend_type and (is_authoritative or not backend.key.database):

@@ -95,7 +95,10 @@ class Usage:
     """The sampled CPU time in which the process's statements took a millisecond or more each."""
     cpu_variance: float = 0.0
     queued_variance: float = 0.0
-    """The variance of `queued_ns`. A statement's CPU times are sampled, and a process's counted."""
+    """The variance of `queued_ns`, the time spent queued for a CPU.
+
+    That time is sampled for a statement, but counted exactly for a process.
+    """
     busy: defaultdict[str, Timing] = field(default_factory=lambda: defaultdict(Timing))
     """The sampled CPU time that was spent inside each wait event."""
     client_address: str | None = None
@@ -106,13 +109,19 @@ class Usage:
     multixact_samples: int = 0
     multixacts_seen: int = 0
     multixacts_expected: float = 0.0
-    """The multixacts that the whole server makes, on average, in the time that the samples took."""
+    """The number of new multixacts that chance alone would put in this statement's samples.
+
+    It is the whole server's rate of creating multixacts, times the sampled time.
+    """
     multixacts_created: int = 0
     members_created: int = 0
     overflows: int = 0
     csn_lookups: int = 0
     csn_evictions: Counter[int] = field(default_factory=Counter)
-    """A patched standby's evictions from its visibility cache, by the limit in kB, or 0 if none."""
+    """The number of evictions from a patched standby's per-session visibility cache.
+
+    The key is the size limit, in kB, that forced them, or 0 for evictions with another cause.
+    """
 
     @property
     def wait_seconds(self) -> float:
@@ -139,7 +148,10 @@ class Usage:
 
     @property
     def seconds(self) -> float:
-        """Return all the active time. SLRU I/O stands in for CPU time that was not measured."""
+        """Return the active time: on a CPU, queued for a CPU, and in waits.
+
+        Where CPU time was not measured, the time in SLRU I/O stands in for it.
+        """
         return max(self.running_seconds, self.io_seconds) + self.wait_seconds
 
     @property

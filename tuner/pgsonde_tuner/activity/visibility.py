@@ -1,4 +1,4 @@
-"""A patched standby's visibility cache and summary: how they did, and the sizes that they need."""
+"""Sizes a patched standby's csn_cache_size and csn_summary_size, from its visibility checks."""
 
 from dataclasses import dataclass
 
@@ -35,13 +35,16 @@ class VisibilityReport:
 
 
 def _covering_kb(xids: int, current_kb: int) -> int | None:
-    """Return a power of two of at least 1 MB that covers the XIDs, if it exceeds `current_kb`."""
+    """Return a size in kB that holds `xids` XIDs, or None unless it exceeds `current_kb`.
+
+    The size is a power of two, and at least 1 MB.
+    """
     wanted = min(_MAX_KB, 1 << max(10, int(_MARGIN * xids / _XIDS_PER_KB).bit_length()))
     return wanted if wanted > current_kb else None
 
 
 def visibility_report(recording: Recording, activity: Activity) -> VisibilityReport | None:
-    """Return the report, or None unless a patched standby's lookups were traced."""
+    """Return the report on a patched standby's visibility checks, or None if not traced."""
     if not recording.coverage(CSN_LOOKUPS).is_available:
         return None
     cache_kb, summary_kb = recording.number("csn_cache_size"), recording.number("csn_summary_size")

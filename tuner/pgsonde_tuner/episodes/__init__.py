@@ -1,1 +1,4 @@
-"""Divides a recording into episodes, so that each finding is judged on its own time alone."""
+"""Divides a recording into episodes: the periods in which one problem lasted.
+
+Each finding is then judged on the time of its own episode alone.
+"""

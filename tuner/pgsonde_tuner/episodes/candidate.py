@@ -1,4 +1,4 @@
-"""The time that one kind's signals cover."""
+"""The periods in which a kind of problem showed signs, before they are diagnosed."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +13,10 @@ class Load(NamedTuple):
 
 @dataclass(eq=False)
 class CandidateEpisode:
-    """A period with signals of one kind and subject. It is an episode if it gets a finding."""
+    """A period with signs of one kind of problem in one subject, such as a replication slot.
+
+    It counts as an episode only if its diagnosis produces a finding.
+    """
 
     kind: str
     subject: str | None

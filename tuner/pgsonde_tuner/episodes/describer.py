@@ -29,7 +29,7 @@ class Describer:
     _cached: tuple[tuple[int, int], Observations] | None = None
 
     def describe(self, candidate: CandidateEpisode, since_ns: int = 0) -> list[Finding]:
-        """Return the findings on the part of a candidate that is recorded and after `since_ns`."""
+        """Return the findings on a candidate episode, from its intervals after `since_ns`."""
         part = self._part(max(candidate.start_ns, since_ns), candidate.end_ns)
         measured = part.counted_part(EXACT_PROBES) if candidate.kind in EXACT_KINDS else part
         if not measured.intervals:
@@ -57,7 +57,7 @@ class Describer:
     def _part(self, start_ns: int, end_ns: int) -> Recording:
         """Return the intervals in a range, with their polls and one more poll on each side.
 
-        The last poll gets the recording's newest settings, since an action must fit those.
+        The last poll gets the recording's newest settings, since advice must fit those.
         """
         whole = self.recording
         first = bisect_right(whole.intervals, start_ns, key=lambda i: i.end_ns)
@@ -73,7 +73,10 @@ class Describer:
         return replace(whole, intervals=intervals, polls=polls)
 
     def _observe(self, part: Recording) -> Observations:
-        """Aggregate a part. The result is kept, since several kinds often share their episode."""
+        """Return the Observations of a part of the recording.
+
+        The last result is cached, since several kinds of finding often cover the same period.
+        """
         whole, span = self.recording, (part.intervals[0].start_ns, part.intervals[-1].end_ns)
         if self.whole and len(part.intervals) == len(whole.intervals):
             return replace(self.whole, outer_sessions=self.whole.sessions)

@@ -39,7 +39,10 @@ class LiveState(NamedTuple):
     slrus: Mapping[str, CacheAdvice]
     buffers: Buffers
     read: Callable[[int, int], AbstractContextManager[Recording | None]]
-    """Opens the stored intervals between two times, on the window's clock."""
+    """A function that opens the stored intervals between two times, as a recording.
+
+    The times are in nanoseconds, on the same clock as the intervals of `window`.
+    """
 
     @property
     def now_ns(self) -> int:
@@ -51,11 +54,14 @@ class Revision(NamedTuple):
 
     key: str
     finding: Finding | None
-    """None if a later evaluation has withdrawn the finding."""
+    """The finding's new version, or None if a later evaluation has withdrawn the finding."""
 
 
 def _merge(first: Finding, second: Finding) -> Finding:
-    """Return one finding for two segments, with the later text unless that is of a minor part."""
+    """Merge the findings on two consecutive segments of an episode into one finding.
+
+    The text comes from the second finding, unless that is brief or peaks at under half the first.
+    """
     assert first.peak and second.peak
     is_minor = 2 * second.peak.load < first.peak.load or second.end - second.start < GAP_SECONDS
     described = first if is_minor else second
@@ -99,7 +105,10 @@ class OngoingEpisode:
         self._segment_ns = max(start_ns, live.now_ns - SEGMENT_NS // 2)
         """The start of the current segment."""
         self._start = live.window.time(start_ns) if start_ns < self._segment_ns else None
-        """During the first segment, the episode's start if that is before the segment's."""
+        """The episode's start in seconds since 1970, if it began before its first segment.
+
+        It is None otherwise, and once the first segment is over.
+        """
         self._earlier: list[Finding] = []
         """The findings on finished segments that may still continue."""
         self._found: list[Finding] = []
@@ -107,14 +116,14 @@ class OngoingEpisode:
         self._reported: dict[str, Finding] = {}
         self._due_ns, self._evaluated_ns = live.now_ns + _FIRST_EVALUATION_NS, 0
         self._evaluated_until = 0.0
-        """When the signals that the last evaluation saw ended, in seconds since 1970."""
+        """The episode's end as of the last evaluation, in seconds since 1970."""
         self._evaluated_load = 0.0
-        """The highest load at any evaluation."""
+        """The highest mean number of processes that were losing time at any evaluation."""
 
     def advance(self, live: LiveState, counted_ns: int, is_over: bool) -> Iterator[Revision]:
         """Evaluate the episode if that is due, and yield the changes to its findings.
 
-        `counted_ns` is the end of the last interval that was not only sampled.
+        `counted_ns` is the end of the last interval whose events were counted, not just sampled.
         """
         candidate, now_ns = self._candidate, live.now_ns
         until = live.window.time(min(candidate.end_ns, now_ns))
@@ -134,7 +143,7 @@ class OngoingEpisode:
             self._start_segment(live)
 
     def _continued(self, end: float) -> list[Finding]:
-        """Return the findings, with those that were open at the last evaluation extended."""
+        """Return the findings, extending to `end` those still going on at the last evaluation."""
         edge = self._evaluated_until - _NEAR_SECONDS if end > self._evaluated_until else math.inf
         return [_extended(f, end=end) if edge <= f.end < end else f for f in self._found]
 

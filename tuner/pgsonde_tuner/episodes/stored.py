@@ -52,7 +52,10 @@ def shifted(finding: Finding, seconds: float) -> Finding:
 
 
 def overlapping(stored: Iterable[Mapping[str, Any]], start: float, end: float) -> list[Finding]:
-    """Return the stored findings that overlap a range by more than an edge, earliest first."""
+    """Return the stored findings that overlap a range of time, the earliest first.
+
+    An overlap of under EDGE_SECONDS counts only if it is at least half of the range or the finding.
+    """
     found = (
         each
         for each in map(from_json, stored)

@@ -1,4 +1,4 @@
-"""The episode engine, for a finished recording and for a live server alike."""
+"""Finds the episodes (periods in which a problem lasted) in a recording or on a live server."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -39,12 +39,15 @@ class EpisodeTracker:
         self._closed_ns = -1
         """The candidates that had ended by this time have had their last revision."""
         self._cut_ns = -1
-        """When all episodes were last ended by force. No later one reaches back before it."""
+        """When all episodes were last ended by force. No later episode starts before then."""
         self._counted_ns = -1
         """The end of the last interval whose events were counted, and not only sampled."""
 
     def feed(self, recording: Recording, last_activity: Activity | None = None) -> None:
-        """Collect the signals of the new intervals. `last_activity` is the last one's, if known."""
+        """Collect the signs of each kind of problem from the intervals that were not yet seen.
+
+        `last_activity` is the summary of the recording's last interval, if the caller has it.
+        """
         intervals = recording.intervals
         if not self._interval and intervals:
             self._origin_ns = intervals[0].start_ns
@@ -87,7 +90,8 @@ class EpisodeTracker:
     def findings(self, data: Observations) -> list[Finding]:
         """Return the findings on a recording's episodes, the earliest first.
 
-        A history has stored its findings. For any other recording, they are worked out now.
+        A recording that was read from a history comes with stored findings, which are used. For any
+        other recording, the findings are worked out now.
         """
         recording = data.recording
         if recording.episodes is not None:

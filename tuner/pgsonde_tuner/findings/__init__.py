@@ -28,7 +28,10 @@ EXACT_KINDS = {name for name, kind in KINDS.items() if EXACT_PROBES in kind.need
 
 
 def beyond_sql(header: Header) -> set[str]:
-    """Return the kinds that a run can't show because it had nothing but a SQL connection."""
+    """Return the kinds of finding that can't be detected in a recording made by SQL alone.
+
+    The set is empty if the recording was made with access to the server's host.
+    """
     return {
         name
         for name, kind in KINDS.items()

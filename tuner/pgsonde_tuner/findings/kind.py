@@ -25,23 +25,30 @@ class FindingKind(NamedTuple):
     """What is wrong, as a clause in lower case."""
     nature: Nature
     topic: str
-    """The topic that the verdict lists as checked. Several kinds can share one."""
-    needs: Set[Dataset] = {WAIT_TIME}
-    """The data without which the kind can be missed, so that its topic counts as unchecked.
+    """The name under which the advice lists this kind as checked.
 
-    A kind that needs EXACT_PROBES is diagnosed only from the part of an episode that they covered.
+    Several kinds can share a name.
+    """
+    needs: Set[Dataset] = {WAIT_TIME}
+    """The datasets that are needed to detect this kind of finding reliably.
+
+    Without them, the advice lists the kind's topic as unchecked. A kind that needs EXACT_PROBES is
+    diagnosed only from the part of an episode in which events were counted, not just sampled.
     """
     is_state: bool = False
-    """Whether it is a state with no cost, which is ranked by its severity alone."""
+    """Whether this kind is a bad state that costs no time, and so is ranked by severity alone."""
 
 
 class Signal(NamedTuple):
-    """An indication that a kind's mechanism was at work in one interval."""
+    """A sign that one kind of problem was present in one interval."""
 
     seconds: float = 0.0
-    """The time that it cost in the interval, summed over all processes."""
+    """The time that the problem cost in the interval, summed over all processes."""
     subject: str | None = None
-    """What it concerns, such as a slot. Signals with different subjects make different episodes."""
+    """The object that the signal concerns, such as a replication slot's name.
+
+    Signals with different subjects belong to different episodes.
+    """
     since_ns: int | None = None
     """The episode's start, if that is known to be before the interval."""
     until_ns: int | None = None
@@ -49,7 +56,7 @@ class Signal(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """The time that an episode cost, and who lost it. Finding describes the fields."""
+    """The time that an episode cost, with the wait events, statements and PIDs that lost it."""
 
     seconds: float = 0.0
     events: tuple[str, ...] = ()
@@ -60,7 +67,10 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Diagnosis:
-    """What a kind's module makes of an episode. It becomes a Finding if the policy reports it."""
+    """The description of one episode of a problem.
+
+    It becomes a Finding if it is worth reporting.
+    """
 
     summary: str
     evidence: Mapping[str, object]
@@ -71,17 +81,17 @@ class Diagnosis:
     """The one session that is responsible. It supplies `pids` and `culprit_queries`."""
     pids: tuple[int, ...] = ()
     queries: tuple[str, ...] | None = None
-    """The statements to show, if they are not those of the cost."""
+    """The statements for the finding to list, or None to list those in `cost.queries`."""
     culprit_queries: tuple[str, ...] = ()
     victim_queries: tuple[str, ...] = ()
     """The statements that lose time. By default, those of `queries` that are not culprits."""
     subject: str | None = None
-    """The finding's subject. By default, that of the episode's signals."""
+    """The object that the finding concerns, such as a slot. By default, its signals' subject."""
     severity: Severity = Severity.INFO
-    """The lowest severity to report, for a state that has no cost."""
+    """The lowest severity to give the finding. It is for bad states that cost no time."""
     seconds_left: float | None = None
     failures: int = 0
     span: tuple[float, float] = (0.0, 0.0)
-    """The start and end in seconds since 1970, if they are not those of the episode's signals."""
+    """The finding's start and end in seconds since 1970, or (0, 0) to use the episode's."""
     peak: Peak | None = None
-    """The worst second, if it is not that of the episode's signals."""
+    """The finding's worst second, or None to use the second with the costliest signal."""

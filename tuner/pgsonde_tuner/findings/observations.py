@@ -31,7 +31,7 @@ class Observations:
     previous_interval: Interval | None = None
     """The interval just before this part."""
     subject: str | None = None
-    """The subject of the episode's signals."""
+    """The object that the episode concerns, such as a replication slot's name, if any."""
 
     @cached_property
     def sessions(self) -> SessionIndex:
@@ -45,12 +45,16 @@ class Observations:
 
     @property
     def judged_seconds(self) -> float:
-        """The duration to multiply a threshold per second by. A short burst counts as longer."""
+        """The duration by which to multiply a per-second threshold.
+
+        It is this part's length, but at least policy.SHORTEST_SECONDS if the whole recording is
+        that long. So a short burst has to be more intense to pass the threshold.
+        """
         return max(self.recording.seconds, min(policy.SHORTEST_SECONDS, self.whole.seconds))
 
     @property
     def uncounted_seconds(self) -> float:
-        """The time in which waits were only sampled, because the exact probes were detached."""
+        """The time in which waits were only sampled, as the probes that count them were off."""
         return self.recording.coverage(EXACT_PROBES).missing_seconds
 
     def is_available(self, dataset: Dataset) -> bool:
@@ -58,13 +62,17 @@ class Observations:
         return self.recording.coverage(dataset).is_available
 
     def load(self, seconds: float) -> float:
-        """Return `seconds` per second of this part, which is a mean number of processes."""
+        """Return `seconds` divided by the length of the observed period.
+
+        For time that is summed over processes, this is the mean number of processes involved.
+        """
         return seconds / (self.recording.seconds or 1)
 
     def share(self, seconds: float, cpu_seconds: float = 0.0) -> float:
-        """Return the share of the server's active time that `seconds` is.
+        """Return `seconds` as a share of the server's active time.
 
-        `cpu_seconds` is the part of it on a CPU, which is charged its share of the run queue.
+        `cpu_seconds` is the part of `seconds` that was on a CPU. A proportional part of the
+        server's time queued for a CPU is added for it.
         """
         total = self.activity.total
         active = total.unqueued_seconds + total.queued_ns / 1e9
@@ -94,7 +102,10 @@ class Observations:
 
 @dataclass(frozen=True)
 class IntervalObservations(Observations):
-    """One interval, without sizes or slots. Its polls begin with the last one before it."""
+    """The observations of a single interval, which have no advised sizes or slot reports.
+
+    Their polls begin with the last poll before the interval.
+    """
 
     new_polls: Sequence[Poll] = ()
     """The polls that no earlier interval had."""

@@ -9,9 +9,10 @@ def transactions_by_xid(recording: Recording) -> dict[int, Transaction]:
 
 
 def open_overflows(recording: Recording) -> dict[Overflow, list[int]]:
-    """Return each overflowed transaction, with the ends of the intervals in which it was open.
+    """Return the transactions with over 64 subtransactions, and when each was seen open.
 
-    A prepared transaction's mark in shared memory outlives it, so a poll must confirm that one.
+    The values are the end times of intervals, in nanoseconds. A prepared transaction's overflow
+    flag stays in shared memory after it ends, so it is included only if a poll lists it too.
     """
     seen: dict[Overflow, list[int]] = {}
     for interval in recording.intervals:

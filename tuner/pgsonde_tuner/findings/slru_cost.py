@@ -29,9 +29,10 @@ def lock_events(*caches: str) -> list[str]:
 
 
 def _sampled_io_share(data: Observations, caches: Sequence[str]) -> float:
-    """Return the share of the time in SLRU I/O events to charge to these caches.
+    """Return the share of the time in SLRU I/O wait events to charge to these caches.
 
-    A sample of SLRU I/O doesn't name its cache, so it counts only if they did nearly all reads.
+    A sample of SLRU I/O doesn't name its cache, so the share is 0 unless these caches did nearly
+    all SLRU reads.
     """
     if not (sampled := data.uncounted_seconds):
         return 0.0

@@ -23,12 +23,12 @@ def is_bloated(table: TableUse) -> bool:
 
 
 def _readings(polls: Iterable[Poll]) -> list[tuple[TableUse, ...]]:
-    """Return the distinct readings of table statistics. Polls repeat one until the next."""
+    """Return the distinct readings of table statistics. Consecutive polls may repeat a reading."""
     return list(dict.fromkeys(poll.tables for poll in polls if poll.tables))
 
 
 def ranked(polls: Sequence[Poll], column: str) -> list[tuple[TableUse, float]]:
-    """Return each table's last reading with that column's value per second, highest first."""
+    """Return each table's last statistics with the rate per second of `column`, highest first."""
     every = _readings(polls)
     seconds = sum(reading[0].seconds for reading in every)
     rates: dict[tuple[str, str], tuple[TableUse, float]] = {}

@@ -58,12 +58,19 @@ class WaitCost:
 
     @property
     def is_due_to_run_queue(self) -> bool:
-        """Whether the run queue took longer than these sleeps, which then mostly wait for it."""
+        """Whether these waits are probably a side effect of a shortage of CPUs.
+
+        That is assumed if they are mostly sleeps, and the server's processes spent even longer
+        queued for a CPU.
+        """
         asleep = self.seconds - self.cpu_seconds
         return self.cpu_seconds < asleep < self.data.activity.total.queued_ns / 1e9
 
     def _top(self, value_of: Callable[[StatementKey], str | None]) -> tuple[str, ...]:
-        """Return up to five values with the most time, each with at least 5% of all of it."""
+        """Group the statements by `value_of`, and return the five values with the most wait time.
+
+        Values with less than 5% of the total are left out.
+        """
         sums: Counter[str] = Counter()
         for key, ns in self.statement_ns.items():
             if value := value_of(key):
@@ -82,7 +89,11 @@ class WaitCost:
         return self._top(lambda key: key.application)
 
     def _seconds_by_pid(self) -> dict[int, float]:
-        """Return each process's part. CPU samples have no PID, so then all client time counts."""
+        """Return each process's seconds in these wait events, by PID.
+
+        If the time is mostly on a CPU, it comes from samples that have no PID. Each client's whole
+        active time is then returned instead.
+        """
         backends = self.data.activity.backends.items()
         if self.is_mostly_cpu:
             return {pid: usage.seconds for pid, usage in backends if is_foreground(usage.key)}
@@ -103,7 +114,10 @@ class WaitCost:
 
     @property
     def holds_sessions_up(self) -> bool:
-        """Whether this time limits the sessions. While the CPUs are full, any CPU time does."""
+        """Whether these waits limit how much work the sessions get done.
+
+        Waits that are mostly CPU time always do while the CPUs are saturated.
+        """
         data, total = self.data, self.data.activity.total
         running, queued = data.load(total.cpu_ns / 1e9), data.load(total.queued_ns / 1e9)
         if self.is_mostly_cpu and policy.cpus_are_full(running, queued):
@@ -137,7 +151,10 @@ def wait_cost(
 def costly_wait(
     data: Observations, events: tuple[str, ...], least_share: float = 0.0
 ) -> WaitCost | None:
-    """Return a routine wait's cost, if it is costly and has `least_share` of the active time."""
+    """Return the cost of wait events that even a healthy server has, or None if it is too low.
+
+    The policy must rate it as costly, and it must be at least `least_share` of the active time.
+    """
 
     def is_enough(seconds: float, cpu_seconds: float) -> bool:
         share = data.share(seconds, cpu_seconds)

@@ -56,7 +56,11 @@ def as_finding(name: str, diagnosis: Diagnosis, data: Observations) -> Finding:
 
 
 def _is_whole(data: Observations) -> bool:
-    """Return whether the episode began in the recording, and has ended or is still young."""
+    """Return whether the episode's measured duration is all that it has lasted so far.
+
+    It must have begun after the recording did. It must also have ended, unless the recording is at
+    least policy.SHORTEST_SECONDS long.
+    """
     (start, end), (first, last) = data.recording.span, data.whole.span
     has_begun = start > first
     return has_begun and (end < last or data.whole.seconds >= policy.SHORTEST_SECONDS)

@@ -26,7 +26,7 @@ class PredictionCheck:
     buffers_before: int
     buffers_after: int
     basis: str
-    """What the rates are per: "lookup" if SQL gave the hits, or else "second"."""
+    """What misses are divided by: "lookup" if the cache's hits are known, or else "second"."""
     before: float
     predicted: float | None
     measured: float

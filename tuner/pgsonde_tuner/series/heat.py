@@ -1,4 +1,4 @@
-"""Where a cache's reads fall: by page over time, and by bank."""
+"""Where an SLRU's reads fall: by page over time, and by bank (a group of 16 buffers)."""
 
 import math
 from collections import defaultdict
@@ -14,7 +14,7 @@ _SAMPLED_EVENTS = 4000
 
 @dataclass(frozen=True)
 class Heat:
-    """An SLRU's estimated reads, in equal ranges of pages and of banks."""
+    """An SLRU's estimated reads, in equal ranges of pages and of banks (groups of 16 buffers)."""
 
     first_page: int
     last_page: int

@@ -43,7 +43,7 @@ __all__ = [
 
 CPU, QUEUED, RUNNING = "CPU", "Queued for a CPU", "Running"
 READS = "SLRU reads"
-"""A pseudo-state that carries the number of SLRU reads, as a million nanoseconds for each."""
+"""A pseudo-state that counts SLRU reads. Each read is stored as 1,000,000 ns of session time."""
 OTHER = "(other)"
 _MOST_QUERIES, _MOST_APPLICATIONS, _MOST_CLIENTS = 1000, 100, 100
 _MOST_CELLS = 1_500_000
@@ -73,13 +73,13 @@ class _Times(NamedTuple):
     """The rows of one table in one interval, as columns."""
 
     numbers: Sequence[int]
-    """The number of each row's key, or _IDLE."""
+    """For each row, the position of its Key in `Splitter.keys`, or _IDLE for an idle wait."""
     ns: Sequence[int]
     samples: Sequence[int] | None = None
     """The number of samples in each row. None if the times were counted."""
 
     def without_idle(self) -> "_Times":
-        """Return the same without the rows that are idle waits or have no time."""
+        """Return these rows without those that are idle waits or have no time."""
         if _IDLE not in self.numbers and all(self.ns):
             return self
         kept = [n != _IDLE and ns for n, ns in zip(self.numbers, self.ns, strict=True)]
@@ -117,7 +117,10 @@ class Splitter:
         """The keys that have been seen so far. A key's number is its position here."""
 
     def _find_number(self, state: str | int, context: int, client: int, sampled: bool) -> int:
-        """Return the key's number for a state or a wait event's ID, or _IDLE for an idle wait."""
+        """Return the position in `keys` of a row's Key, adding the Key if it is new.
+
+        `state` is a state's name or a wait event's ID. An idle wait gives _IDLE.
+        """
         statement, recording = self._statement(context), self._recording
         state = state if isinstance(state, str) else recording.header.wait_name(state)
         if state in (CPU, QUEUED) and not recording.coverage(CPU_TIME).is_available:
@@ -133,7 +136,7 @@ class Splitter:
         return self._numbers[key]
 
     def times(self, interval: Interval) -> Iterator[_Times]:
-        """Yield the key numbers and times of each table that has rows in the interval."""
+        """Yield the session time in the interval, as one _Times for each table that has any."""
         if not self._recording.coverage(CPU_SAMPLES).is_available:
             processes = interval.rows(PROCESS_CPU)
             for name, figure in ((CPU, "ns"), (QUEUED, "queued_ns")):
@@ -152,7 +155,7 @@ class Splitter:
             yield _Times(numbers, ns, samples).without_idle()
 
     def split(self, interval: Interval) -> dict[Key, list[float]]:
-        """Return the nanoseconds that each key has in an interval, and their variance."""
+        """Return [nanoseconds, variance] in the interval for each state, statement and client."""
         sums: defaultdict[int, list[float]] = defaultdict(lambda: [0.0, 0.0])
         for each in self.times(interval):
             for number, ns, variance in zip(each.numbers, each.ns, each.variances(), strict=True):
@@ -163,7 +166,7 @@ class Splitter:
 
 @dataclass
 class Slice:
-    """The session time in one step of the chart. A gap has no seconds."""
+    """The session time in one time step of the chart. `seconds` is 0 for a gap in the recording."""
 
     start: float
     end: float
@@ -172,15 +175,16 @@ class Slice:
     sample_seconds: float
     """The time that one sample stands for, on average."""
     keys: Sequence[int]
-    """The numbers of the keys that have any time, in rising order."""
+    """The positions in `Sessions.keys` of the keys that have time in this step, in rising order."""
     ns: Sequence[int]
 
 
 @dataclass(frozen=True)
 class Sessions:
-    """The session time of each key in each step.
+    """The session time in each time step, by state, statement and client.
 
-    Past a limit, the smallest queries, applications and clients are merged under the name OTHER.
+    If there are too many queries, applications or clients, those with the least time are merged
+    under the name OTHER.
     """
 
     keys: Sequence[Key]
@@ -222,14 +226,17 @@ def sessions(recording: Recording, max_steps: int) -> Sessions:
 
 
 def _joined(slices: Sequence[Slice], numbers: Sequence[int]) -> Slice:
-    """Return one slice for consecutive ones. `numbers` has each key's new number."""
+    """Merge consecutive slices into one. `numbers` maps each key's old position to its new one."""
     sums = _sums(len(numbers), ((map(numbers.__getitem__, each.keys), each.ns) for each in slices))
     seconds, sample = sum(each.seconds for each in slices), max(s.sample_seconds for s in slices)
     return _slice(slices[0].start, slices[-1].end, seconds, sample, sums)
 
 
 def _folded(keys: Sequence[Key], slices: Sequence[Slice]) -> tuple[list[Key], list[int]]:
-    """Merge the smallest keys into OTHER. Return the keys left, and each old key's new number."""
+    """Merge the queries, applications and clients with the least time into OTHER.
+
+    Return the remaining keys, and each old key's position among them.
+    """
     totals = cache(lambda: _sums(len(keys), ((each.keys, each.ns) for each in slices)))
     query = cache(lambda statement: statement._replace(application=None))
 

@@ -54,7 +54,7 @@ def _minus(value: int | None, taken: int) -> int | None:
 
 
 def _untouched_bytes(recording: Recording) -> int:
-    """Return the memory that shared buffers which were never used have yet to take."""
+    """Return the bytes of shared_buffers that were never used, and so take no memory yet."""
     traces = (each.counters.data_cache for each in reversed(recording.intervals))
     return PAGE_BYTES * next((t.unused for t in traces if t and t.unused is not None), 0)
 
@@ -76,7 +76,7 @@ class MemoryBudget:
     """The private memory that one process may still take under RLIMIT_DATA."""
     dev_shm_bytes: int | None = None
     slru_bytes: int = 0
-    """The memory that the SLRUs may take even if `spare_bytes` is less."""
+    """The memory that the SLRUs may take even if the budget's `spare_bytes` is less than this."""
     unknown_reason: str = ""
     """Sentences that say why the memory limits are unknown, or "" if they are known."""
     taken_bytes: int = 0
@@ -84,10 +84,10 @@ class MemoryBudget:
 
     @classmethod
     def of(cls, recording: Recording, max_memory_bytes: int | None) -> Self:
-        """Return the whole budget: half of what each limit left at its tightest moment.
+        """Return the whole budget: half of the least memory that each limit left available.
 
-        The other half stays for the page cache and for peaks. Before that, each client gets a
-        work_mem, and the shared buffers that are still untouched get their memory.
+        The other half stays for the page cache and for peaks. Before the halving, one work_mem is
+        set aside for each client, and so is the part of shared_buffers that was never used.
         """
         readings = {each for i in recording.intervals if (each := i.counters.memory_headroom)}
         seen = (each for each in readings if each.limits_seen)
@@ -224,7 +224,10 @@ class MemoryBudget:
         return self.after_resize(wal.memory_bytes, extra, extra)
 
     def after_temp(self, temp: TempAdvice) -> Self:
-        """Return what is left once temp_buffers is raised. Any client may use a role's value."""
+        """Return the budget that is left once temp_buffers has its advised sizes.
+
+        A size that is set for a whole role is charged for every client, since any could use it.
+        """
         users = [user for user in temp.users if user.recommended_buffers]
         added = [((u.recommended_buffers or 0) - u.current_buffers) * PAGE_BYTES for u in users]
         for_roles = [n for n, user in zip(added, users, strict=True) if user.fits_every_session]

@@ -39,7 +39,7 @@ def decoding_demand(size_kb: int, slots: Sequence[SlotReport]) -> Demand:
 
 
 def visibility_demand(recording: Recording, report: VisibilityReport) -> Demand:
-    """Return what a standby's advised summary, and the advised cache of each session, may take."""
+    """Return the memory that a standby's advised csn_summary_size and csn_cache_size may take."""
     summary = (report.recommended_summary_kb or 0) << 10
     cache = (report.recommended_cache_kb or 0) << 10
     sessions = max([1, *(poll.clients or 0 for poll in recording.polls)])
@@ -58,7 +58,7 @@ def demand_evidence(demand: Demand | None, no_size_reason: str | None = None) ->
 
 
 def demand_sentence(demand: Demand) -> str:
-    """Return the sentence that ends the part of an action that advises a size."""
+    """Return the sentence on memory use that follows an advised size in a finding's action."""
     return f"That may take up to {amount(demand.total_bytes)} of memory in all."
 
 
@@ -81,7 +81,10 @@ def _grant(granted: dict[str, Demand], finding: Finding, demand: Demand) -> None
 
 
 def _sizes_kb(finding: Finding) -> tuple[dict[str, int | None], Mapping[str, object]]:
-    """Return the advised sizes by their settings, and the evidence that withdraws them."""
+    """Return a finding's advised sizes in kB, by setting, and evidence with them set to None.
+
+    That evidence replaces the finding's own if the sizes don't fit in memory.
+    """
     if work := finding.evidence_as(WorkMemSize):
         sizes = {"work_mem": work["advised_work_mem_kb"]}
         return sizes, WorkMemSize({**work, "advised_work_mem_kb": None})
@@ -109,7 +112,10 @@ def _withdrawn(finding: Finding, demand: Demand, objection: str) -> Finding:
 
 
 def _kept(finding: Finding, demand: Demand, budget: MemoryBudget) -> Finding:
-    """Return the finding with the budget that it was found to fit in, for a history to keep."""
+    """Return a finding whose advised size fits, with the memory budget added to its evidence.
+
+    If the server's memory limits are unknown, its action gets a warning too.
+    """
     evidence = {**RecordedBudget(memory_budget_bytes=budget.spare_bytes), **finding.evidence}
     if not budget.caveat or finding.evidence_as(RecordedBudget):
         return replace(finding, evidence=evidence)
@@ -119,9 +125,9 @@ def _kept(finding: Finding, demand: Demand, budget: MemoryBudget) -> Finding:
 
 
 def _as_recorded(findings: Sequence[Finding], budget: MemoryBudget) -> MemoryBudget:
-    """Return the budget that stored findings were made with, if the limits are unknown here.
+    """Return `budget` or, if its memory limits are unknown, the least that the findings stored.
 
-    A history's rollups have no memory readings, but its findings keep their budgets.
+    A history's rollups have no memory readings, but its findings keep the budgets that they had.
     """
     stored = filter(None, (each.evidence_as(RecordedBudget) for each in findings))
     budgets = [n for each in stored if (n := each["memory_budget_bytes"]) is not None]
@@ -156,7 +162,10 @@ def within_budget(findings: Iterable[Finding], budget: MemoryBudget) -> list[Fin
 def slots_within_budget(
     slots: Sequence[SlotReport], budget: MemoryBudget, findings: Sequence[Finding] = ()
 ) -> tuple[SlotReport, ...]:
-    """Return the slot reports, each marked with whether its size fits beside the findings'."""
+    """Return the slot reports, with `memory_fits` set for each slot that needs more memory.
+
+    The sizes that other findings advise are taken from the budget first.
+    """
     budget = _as_recorded(findings, budget)
     granted: dict[str, Demand] = {}
     for finding in findings:

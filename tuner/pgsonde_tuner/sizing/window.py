@@ -22,7 +22,7 @@ __all__ = [
 MIN_SECONDS = 2.0
 TOO_SHORT = "The window is too short to tell. Record for longer."
 MAX_LOST_SHARE = 0.01
-"""The largest share of a cache's events that may be lost from a trace that is replayed."""
+"""The largest share of a cache's traced events that may be lost, if it is still to be sized."""
 FIRST_DOUBLINGS = 4
 """The number of doublings of the current size that every curve shows, even if it is flat."""
 IDLE_CPUS = 0.1
@@ -30,9 +30,10 @@ MAX_SQL_GAP_SECONDS = 5
 
 
 def replayable_part(recording: Recording) -> Recording:
-    """Return the part that the SLRUs are sized from: traced with no gap, at their last sizes.
+    """Return the part of the recording from which the SLRUs are sized.
 
-    A replay across a gap would miss the evictions in it.
+    It is traced without a gap, and comes after the last resize. A simulation across a gap would
+    miss the evictions in the gap.
     """
     return at_last_sizes(recording).counted_part(SLRU_EVENTS)
 

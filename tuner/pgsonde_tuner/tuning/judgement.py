@@ -53,7 +53,10 @@ class Performance:
     active_sessions: float
     """The mean number of active sessions."""
     seconds_per_transaction: float | None
-    """The median period's active time per commit, or None if nothing committed."""
+    """The median, over the measured periods, of the sessions' active time per commit.
+
+    It is None if nothing committed.
+    """
     parts: tuple[float, ...]
     """The active time per commit in each period, the lowest first."""
 
@@ -69,9 +72,12 @@ class Judgement:
     time_ratio: Interval | None = None
     """The active time per transaction with the new value, divided by that with the old one."""
     is_final: bool = True
-    """False if more rounds should be measured."""
+    """Whether measuring can stop. If False, the old and new values should be measured again."""
     seemed_worse: bool = False
-    """True if the figures showed harm, even where parallel workers leave the effect unknown."""
+    """Whether the measurements showed harm.
+
+    It can be true while the effect is unknown, since parallel workers distort the count of commits.
+    """
 
     @property
     def needs_rollback(self) -> bool:
@@ -114,7 +120,10 @@ def _is_uncounted(periods: Sequence[Period]) -> bool:
 
 
 def _prefers_samples(old: Sequence[Period], new: Sequence[Period]) -> bool:
-    """Return whether the counters are unfit for this load, and samples saw every transaction."""
+    """Return whether to count transactions from samples of the sessions, not the server's counters.
+
+    That is so if the counters are unreliable for this load, and the samples saw nearly all of them.
+    """
     periods = [*old, *new]
     sampled = sum(each.sampled_transactions for each in periods)
     hurried = sum(each.hurried_transactions for each in periods)
@@ -171,7 +180,7 @@ class _Evidence:
         return f"{new:,} of {new_total:,} with the change, and {old:,} of {old_total:,} without it"
 
     def severe_harm(self) -> str | None:
-        """Return why the change is too harmful to be tried for any more rounds."""
+        """Return why the change is too harmful to be measured any further, or None if it is not."""
         pairs = zip(self._old, self._new, strict=False)
         if self._fails_in_every_round():
             if self._has_excess_failures():
@@ -196,7 +205,10 @@ class _Evidence:
         return _Verdict(Effect.WORSE, reason) if reason else None
 
     def harm_without_commits(self) -> str | None:
-        """Return the harm that is shown however many of the commits were parallel workers'."""
+        """Return a sentence on harm that shows without relying on the count of commits, or None.
+
+        That count is unreliable when it includes parallel workers' commits.
+        """
         is_severe = self._fails_in_every_round() and self._has_excess_failures()
         if (is_severe or self._failures.low > 0) and not _totals(self._old)[0]:
             return f"More transactions fail: {self._failure_counts()}."
@@ -210,13 +222,19 @@ class _Evidence:
         return all(new.failed_share > old.failed_share + _SEVERE_FAILURES for old, new in pairs)
 
     def _has_excess_failures(self) -> bool:
-        """Return whether the change's failures are two standard deviations above its fair share."""
+        """Return whether significantly more transactions failed with the change than without it.
+
+        The test is two standard deviations above the number expected at equal failure rates.
+        """
         (old, old_total), (new, new_total) = _totals(self._old), _totals(self._new)
         share = new_total / max(1, old_total + new_total)
         return new - (old + new) * share > 2 * math.sqrt((old + new) * share * (1 - share))
 
     def _doubt(self) -> str | None:
-        """Return why harm is not excluded, apart from the time for each transaction."""
+        """Return why the change may be harmful, or None if nothing suggests that.
+
+        This checks failures, the slowest statements and throughput, but not time per transaction.
+        """
         failures, total = _totals(self._old)
         slack = _FAILURE_SLACK + _FAILURE_SLACK_SHARE * failures / max(1, total)
         if _totals(self._new)[0] and (self._failures.high > slack or self._has_excess_failures()):

@@ -96,9 +96,10 @@ def _of_finding(poll: Poll, finding: Finding) -> Iterator[tuple[Change, str]]:
 
 
 def proposals(recording: Recording, advice: Advice) -> list[Proposal]:
-    """Return the changes that the advice calls for. There are none without SQL.
+    """Return the changes of settings that the advice calls for.
 
-    If two findings advise a value for the same setting and scope, the later episode's stands.
+    The list is empty if the recording has no SQL polls, which give the current settings. If two
+    findings advise a value for the same setting, role and database, the one that ended later wins.
     """
     if not recording.polls:
         return []

@@ -13,7 +13,10 @@ _VACUUM = "VACUUM (INDEX_CLEANUP false, TRUNCATE false)"
 
 
 def freezing_slot(seen: Wraparound) -> OldSlot | None:
-    """Return the slot that keeps vacuum from freezing enough. No slot holds multixacts back."""
+    """Return the replication slot that keeps vacuum from freezing enough XIDs, or None.
+
+    It is always None for multixact wraparound, since slots don't hold multixacts back.
+    """
     is_old = seen.counter == "XID" and seen.slot and 2 * seen.slot.age >= seen.overdue_age
     return seen.slot if is_old else None
 

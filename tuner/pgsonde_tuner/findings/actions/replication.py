@@ -59,7 +59,7 @@ def free_commits(poll: Poll | None) -> str:
 
 
 def _drop(slot: Consumer) -> Action:
-    """Advise dropping a slot, with a statement that does nothing if it has been read since."""
+    """Advise dropping a slot, with SQL that does nothing if the slot has been used again."""
     if not is_intact(slot.slot):
         return Action("")
     conditions = f"slot_name = {literal(slot.slot)} AND NOT active"
@@ -75,7 +75,11 @@ def _drop(slot: Consumer) -> Action:
 
 
 def free_slot(slot: Consumer, slow: str | None) -> Action:
-    """Advise on a lagging slot. `slow` is "nobody", "consumer", "decoder" or "walsender"."""
+    """Advise on a lagging replication slot.
+
+    `slow` names the bottleneck: "consumer", "decoder", "walsender", or "nobody" if the slot has no
+    consumer. It is None if that is unknown.
+    """
     if slow == "nobody":
         action = Action("Start its consumer again.") + _drop(slot)
     elif slow == "decoder":

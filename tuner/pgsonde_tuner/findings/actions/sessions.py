@@ -200,7 +200,10 @@ def end_transaction(
     session: Transaction | None,
     wait: Blocked | None = None,
 ) -> Action:
-    """Advise how to end a process's transaction. `wait` is that of a session that it blocks."""
+    """Advise how to end a process's transaction.
+
+    `wait` is the lock wait of a session that this process blocks, if there is any.
+    """
     session = session and sessions.latest(session)
     kind = process_kind(sessions, pid, session)
     if kind is Process.SYNC_REP:
@@ -270,7 +273,10 @@ def release_lock(
     wait: Blocked | None,
     waiter: Transaction | None,
 ) -> Action:
-    """Advise on the root of a chain of lock waits. `wait` and `waiter` are next in the chain."""
+    """Advise on the process at the root of a chain of lock waits.
+
+    `waiter` is a session that waits directly for that process, and `wait` is its lock wait.
+    """
     session = session and sessions.latest(session)
     kind = process_kind(sessions, pid, session)
     if kind in (Process.CLIENT, Process.UNKNOWN) and not session:
@@ -289,7 +295,10 @@ def release_lock(
 
 
 def free_replay(sessions: SessionIndex, reader: Transaction | None, paused: bool) -> Action:
-    """Advise on a standby whose replay is paused, or waits for a reader that may be unknown."""
+    """Advise on a standby whose WAL replay is paused, or is blocked by a query.
+
+    `reader` is the blocking query's transaction, or None if it is unknown.
+    """
     if paused:
         return Action(
             "Read in the server's log why it is paused, before anyone calls pg_wal_replay_resume. "

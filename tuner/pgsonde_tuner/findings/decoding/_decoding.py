@@ -41,7 +41,10 @@ def decoders(data: IntervalObservations) -> Iterator[tuple[str, Decoder]]:
 
 
 def is_busy_with(decoder: Decoder, phase: str, least_share: float) -> bool:
-    """Return whether one interval has half the share of a phase that an episode needs."""
+    """Return whether a phase of decoding takes at least half of `least_share` of the CPU time.
+
+    `least_share` is the threshold for a whole episode. A single interval needs only half of it.
+    """
     return decoder.seconds_in(phase) > _STRAY_SECONDS and 2 * decoder.share_of(phase) >= least_share
 
 
@@ -55,7 +58,7 @@ def sampled_spill_seconds(activity: Activity) -> float:
 def spill_signals(data: IntervalObservations, *phases: str) -> Iterator[Signal]:
     """Yield a signal for each slot that spills.
 
-    A sample of a running process doesn't name its slot, so it counts for all that may be spilling.
+    Sampled spill time doesn't name its slot, so it is divided among the slots that may be spilling.
     """
     for name, decoder in decoders(data):
         if decoder.spill.bytes or decoder.seconds_in(*phases) > _STRAY_SECONDS:

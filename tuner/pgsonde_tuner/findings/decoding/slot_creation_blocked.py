@@ -44,7 +44,10 @@ def _waited(data: Observations, pid: int, event: str) -> float:
 
 
 def _slept(data: Observations, pid: int) -> float:
-    """Return the time asleep outside any wait event. SQL alone shows that as running."""
+    """Return the seconds for which a process slept outside any wait event.
+
+    In SQL mode such a sleep looks like running, so the running time is returned.
+    """
     if not data.is_available(CPU_TIME) and pid in data.activity.backends:
         return data.activity.backends[pid].cpu_ns / 1e9
     return _waited(data, pid, UNLABELLED)

@@ -39,9 +39,11 @@ def _slots(recording: Recording) -> int | None:
 
 
 def _cost(usage: Usage) -> float:
-    """Return the time in the lock manager, if enough of the waits had overflowed the fast path.
+    """Return the seconds in waits for the lock manager, if fast-path overflow explains them.
 
-    A wait for the first lock that doesn't fit shows no overflow, and DDL can cause a stray one.
+    The result is 0 unless a tenth of the waits were by a backend with locks beyond its fast-path
+    slots. Not every wait needs that: a backend has none yet when it waits for the first such lock.
+    Nor is one wait enough, since DDL can cause it.
     """
     timing = usage.waits.get(_EVENT)
     return timing.seconds if timing and 10 * usage.slow_lock_waits >= max(1, timing.count) else 0.0

@@ -46,7 +46,7 @@ def _is_stalled(data: Observations, interval: Interval) -> bool:
 
 
 def _turn_seconds(data: Observations, events: tuple[str, ...]) -> float:
-    """Return the time in these waits during the intervals in which the rows changed hands."""
+    """Return the seconds in these waits, apart from intervals in which a row was held for long."""
     name, ns, stalled = data.recording.header.wait_name, Counter[int](), set[int]()
     for interval, _, row in data.activity.lock_rows:
         if (event := name(row.event)) in events:
@@ -60,7 +60,10 @@ def _turn_seconds(data: Observations, events: tuple[str, ...]) -> float:
 
 
 def _is_one_sessions_doing(data: Observations, locks: tuple[str, ...]) -> bool:
-    """Return whether only one session waits, or most wait for one that never waits itself."""
+    """Return whether a single session accounts for the lock waits.
+
+    It does if it is the only waiter, or if it causes most of the waiting and never waits itself.
+    """
     name, ns, waiters = data.recording.header.wait_name, Counter[int](), set[int]()
     for _, _, row in data.activity.lock_rows:
         if (event := name(row.event)) in locks:
@@ -96,7 +99,10 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
 
 
 def _tables(data: Observations) -> list[str]:
-    """Return the tables with the most waits. Only a wait in a row's queue names its table."""
+    """Return the names of up to three tables whose rows were waited for most.
+
+    A traced wait names its table only if it is for a tuple lock, so the polls are used too.
+    """
     recording, ns = data.recording, Counter[str]()
     for _, _, row in data.activity.lock_rows:
         if (event := recording.header.wait_name(row.event)) == "Lock:tuple":

@@ -34,7 +34,10 @@ class Evidence(PreparedTransaction, LockHold):
 
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
-    """Yield a signal that reaches into the neighbouring intervals, which have the waits' ends."""
+    """Yield a signal if the interval has long lock waits.
+
+    The signal extends into both neighbouring intervals, where those waits may begin and end.
+    """
     name, interval = data.recording.header.wait_name, data.interval
     rows = (row for _, _, row in data.activity.lock_rows)
     if ns := sum(row.long_ns for row in rows if not is_notify_lock(name(row.event), row)):

@@ -52,7 +52,7 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
 
 
 def _readers(poll: Poll, event: str) -> tuple[list[Transaction], bool]:
-    """Return the sessions that replay may be waiting for, and whether the first is certain."""
+    """Return the sessions that may block WAL replay, and whether the first is known to block it."""
     assert poll.replay
     if wait := next((each for each in poll.blocked if each.pid == poll.replay.pid), None):
         holders = [session for session in poll.involved if session.pid in wait.blockers]

@@ -86,7 +86,7 @@ def _stage(replica: Replica) -> str:
 
 
 def _is_steady(seen: _Seen) -> bool:
-    """Return whether replay moves on as fast as the primary does, as with a delay."""
+    """Return whether a standby replays WAL at a constant lag, as a configured delay makes it do."""
     (first, earliest), (last, latest) = seen[0], seen[-1]
     seconds = (last.time_ns - first.time_ns) / 1e9
     return (

@@ -26,7 +26,10 @@ class Evidence(SubtransactionLookups):
 
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
-    """Yield a signal on many lookups. Polls show them late, and traced reads at once."""
+    """Yield a signal if a standby made many lookups in pg_subtrans, or lost time to them.
+
+    pg_stat_slru reports lookups late, so traced reads are used if they are more.
+    """
     polls, name = data.recording.polls, "subtransaction"
     if not (polls and polls[-1].in_recovery):
         return

@@ -1,4 +1,4 @@
-"""A patched standby's snapshots are too wide for its summary, or for its sessions' caches."""
+"""A patched standby's snapshots span more XIDs than csn_summary_size or csn_cache_size covers."""
 
 from collections.abc import Iterator
 

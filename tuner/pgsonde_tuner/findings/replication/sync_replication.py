@@ -24,7 +24,10 @@ class Evidence(AwaitedStandbys):
 
 
 def _mean_seconds(data: Observations, seconds: float) -> float | None:
-    """Return the mean length of a wait. If waits were not counted, new XIDs count as waits."""
+    """Return the mean length of a wait for a synchronous standby, given the total `seconds`.
+
+    If the waits were not counted, each new XID is assumed to have waited once.
+    """
     polls = data.recording.polls
     count = data.activity.count(data.activity.total.waits[SYNC_REP].count)
     if count is None and len(polls) > 1:

@@ -25,7 +25,7 @@ class Evidence(TypedDict):
 
 
 def _login_seconds(data: Observations) -> float:
-    """Return the shortest login that a poll saw. SQL lists a process only after its login."""
+    """Return the duration in seconds of the fastest login that a poll saw, or 0 if none did."""
     readings = (poll.connections for poll in data.recording.polls if poll.connections)
     seen = (group.login_seconds for each in readings for group in each.groups)
     return min(filter(None, seen), default=0.0)

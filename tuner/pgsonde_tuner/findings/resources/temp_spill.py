@@ -36,7 +36,11 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
 
 
 def _largest_bytes(data: Observations) -> int:
-    """Return the largest spill of one process. A hash has many files, which a poll adds up."""
+    """Return an estimate of the most bytes that one process had in temporary files.
+
+    It is the largest total that a poll saw, or the mean file size if that is larger. File sizes
+    alone would be too low, since a hash spills to many files.
+    """
     mean = (data.increase("temp_bytes") or 0) // (data.increase("temp_files") or 1)
     return max([mean, *(poll.temp_bytes or 0 for poll in data.recording.polls)])
 
@@ -54,7 +58,10 @@ def _hash_multiplier(data: Observations, key: StatementKey) -> float:
 
 
 def _demand(data: Observations, key: StatementKey, kb: int) -> tuple[Demand, str]:
-    """Return what that work_mem may take, with one hash in each process, and a sentence on it."""
+    """Return the memory that a work_mem of `kb` may take, and a sentence that explains it.
+
+    This assumes one hash table in each session and parallel worker.
+    """
     sessions = max(1, *(poll.clients or 0 for poll in data.recording.polls))
     processes, workers = counted(sessions, "session"), 0
     if any(each.backend_type == "parallel worker" for each in data.activity.queries):

@@ -1,4 +1,4 @@
-"""A large wait of any event. It is left out where another finding accounts for its time."""
+"""Much time goes to some wait event, and no other finding accounts for that time."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -23,7 +23,7 @@ class Creators(NamedTuple):
     queries: tuple[str, ...]
     known_because: str
     are_culprits: bool
-    """False if they are only known to use the multixacts."""
+    """Whether the statements are known to create the multixacts, and not just to use them."""
 
 
 def creation_rates(data: Observations) -> tuple[float, float | None]:
@@ -52,7 +52,10 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
 
 
 def _burst_factor(data: Observations) -> float:
-    """Return how much higher a short episode's rate must be. Its first second may have no rate."""
+    """Return the factor by which a short episode raises the threshold on the multixact rate.
+
+    One second is added to the episode's length, since its first second may have no measured rate.
+    """
     return max(1.0, data.judged_seconds / (data.recording.seconds + 1))
 
 
@@ -78,7 +81,10 @@ def _excess(usage: Usage) -> float:
 
 
 def creators(data: Observations, by_members: bool = False) -> Creators:
-    """Return the statements that create the most multixacts, or members, by the best evidence."""
+    """Return the statements that create the most multixacts or, with `by_members`, members.
+
+    If the creators can't be identified, return the statements that use multixacts most.
+    """
     users = slru_cost(data, *MULTIXACT_CACHES).queries
     if any(poll.in_recovery for poll in data.recording.polls):
         return Creators(users, "they read what the primary creates", False)

@@ -45,7 +45,7 @@ class _Culprit:
 
 
 def _still_open(data: Observations, traced: dict[int, TracedOverflow]) -> _Culprit:
-    """Return the overflowed transaction that was seen open most often."""
+    """Return the transaction with over 64 subtransactions that was seen open most often."""
     by_pid, still_open = Counter[int](), open_overflows(data.recording)
     for overflow, times in still_open.items():
         by_pid[overflow.pid] += len(times)
@@ -66,7 +66,10 @@ def _still_open(data: Observations, traced: dict[int, TracedOverflow]) -> _Culpr
 
 
 def _brief(data: Observations, traced: dict[int, TracedOverflow]) -> _Culprit:
-    """Return the worst of the transactions that were too short for all but the server's probe."""
+    """Return the main culprit when every overflowed transaction was too short to be seen open.
+
+    Only a patched server's probe reports those. The culprit is from the process with the most.
+    """
     by_pid = Counter({pid: u.overflows for pid, u in data.activity.backends.items() if u.overflows})
     worst = max(traced.values(), key=lambda event: by_pid[event.pid])
     return _Culprit(
@@ -85,7 +88,10 @@ def _timestamp(time: float, precision: str) -> str:
 
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
-    """Yield a signal. A transaction that is open at an interval's end lasts into the next."""
+    """Yield a signal if a transaction had more than 64 subtransactions in the interval.
+
+    If it is still open at the interval's end, the signal extends into the next interval.
+    """
     interval, still_open = data.interval, bool(open_overflows(data.recording))
     if still_open or interval.counters.overflow_events:
         seconds = slru_seconds(data, "subtransaction")

@@ -39,7 +39,10 @@ def _subject(group: IdleTransactions) -> str:
 
 
 def _share(group: IdleTransactions) -> float:
-    """Return the share of the application's connections that are stuck. One or two are no pool."""
+    """Return the share of an application's connections that sit idle in a transaction.
+
+    It is 0 if fewer than three do, since so few don't suggest an exhausted pool.
+    """
     return group.count / group.connections if group.count >= _SEVERAL else 0.0
 
 

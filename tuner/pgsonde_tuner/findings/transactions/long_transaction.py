@@ -54,7 +54,10 @@ def _mattered(data: Observations, ended: Transaction) -> bool:
 
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
-    """Yield a signal for the oldest long transaction. An overflowed one has its own finding."""
+    """Yield a signal for the oldest long transaction in each new poll.
+
+    Transactions with over 64 subtransactions are skipped, since subxact_overflow reports them.
+    """
     overflowed = {overflow.xid for overflow in data.interval.counters.overflows}
     for poll in data.new_polls:
         lasting = (t for t in poll.oldest if _is_long(t) and t.xid not in overflowed)

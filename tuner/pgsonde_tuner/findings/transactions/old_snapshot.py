@@ -47,7 +47,7 @@ class _Holder(NamedTuple):
 
 
 class _Hold(NamedTuple):
-    """A holder, how long it has held, and the tables that bloat as a result."""
+    """A session or slot that keeps dead rows, for how long it has, and the tables that bloat."""
 
     holder: _Holder
     seconds: float
@@ -56,7 +56,10 @@ class _Hold(NamedTuple):
 
 
 def _holders(poll: Poll) -> list[_Holder]:
-    """Return the holders, the oldest first. A vacuum's snapshot holds no other vacuum back."""
+    """Return the sessions and slots that keep dead rows from being removed, the oldest first.
+
+    Vacuums are left out, since their snapshots don't hold other vacuums back.
+    """
     found = [
         _Holder(poll.next_xid - age, age, session)
         for session in poll.oldest
@@ -81,7 +84,7 @@ def _open_seconds(holder: _Holder) -> float:
 
 
 def _hold(before: Poll, poll: Poll) -> _Hold | None:
-    """Return what has held the horizon between two polls, if that lets any table bloat."""
+    """Return what held back the xmin horizon in both polls, if a table bloats as a result."""
     bloated = list(filter(table_stats.is_bloated, poll.tables))
     if not bloated or (xids := poll.next_xid - before.next_xid) <= 0:
         return None

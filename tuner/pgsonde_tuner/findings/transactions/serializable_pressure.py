@@ -44,7 +44,7 @@ def _waits(data: Observations) -> WaitCost:
 
 
 def _failures(data: Observations) -> int:
-    """Return the number of rollbacks, if they are too many to be the applications' habit."""
+    """Return the number of rollbacks, or 0 if they are few enough to be normal."""
     rollbacks = data.increase("rollbacks") or 0
     least = max(
         _FAILING * (data.increase("commits") or 0), _MANY_PER_SECOND * data.recording.seconds

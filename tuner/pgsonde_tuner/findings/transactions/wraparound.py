@@ -53,9 +53,10 @@ def _age(session: Transaction) -> int:
 
 
 def _holder(poll: Poll, seen: Wraparound) -> Transaction | None:
-    """Return the transaction that keeps vacuum from freezing enough, if there is one.
+    """Return the transaction that keeps vacuum from freezing enough, or None.
 
-    SQL doesn't show a transaction's oldest multixact, so for those its duration has to decide.
+    SQL doesn't show a transaction's oldest multixact. So for multixact wraparound, the oldest
+    transaction is blamed if it has been open for long.
     """
     oldest = max(
         (each for each in poll.oldest if each.backend_type != "autovacuum worker"),

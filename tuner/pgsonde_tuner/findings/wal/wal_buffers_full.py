@@ -33,8 +33,8 @@ def _writes_wal(key: StatementKey) -> bool:
 def _overflows(data: Observations) -> bool:
     """Return whether the WAL buffers fill up often.
 
-    A statement reports its count when it ends. Until then, transactions larger than the buffers
-    tell.
+    A statement reports its count of full buffers only when it ends. While there is no count, the
+    test is whether the mean transaction writes over twice as much WAL as the buffers hold.
     """
     written, polls = data.increase("wal_bytes"), data.recording.polls
     if not (written and (size := data.recording.number("wal_buffers"))):

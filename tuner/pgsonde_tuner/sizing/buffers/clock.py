@@ -1,4 +1,4 @@
-"""Predicts the reads of a larger shared_buffers, by replaying a sample of pages through clock.c."""
+"""Predicts the reads of a larger shared_buffers, by simulating it on a sample of the pages."""
 
 import ctypes
 import math
@@ -29,7 +29,10 @@ _MIN_READS = 200  # sampled, in the part of the window that a prediction is base
 _LAST_SHARE = 0.25
 _MODEL_ERROR = 0.025  # at its largest, where half of the reads are avoided
 _TOLERANCE = 0.06
-"""The share of the reads that may be first reads of a page, in a cache that is not yet full."""
+"""The largest share of reads that may be a page's first, to predict a cache that never filled.
+
+With more first reads than this, the recording is too short to show the warm cache.
+"""
 
 
 class Size(NamedTuple):
@@ -42,7 +45,7 @@ class Size(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadShare:
-    """The share of the recorded reads that a size would have had, with its bounds."""
+    """The share of the recorded reads that would remain at another cache size, with its bounds."""
 
     likely: float | None
     """The most likely share, or None if the window is too short to tell."""
@@ -51,7 +54,7 @@ class ReadShare:
     filled: bool = False
     """Whether the window used more pages than this size holds."""
     dropped: float = 0.0
-    """The share of the reads that go through a ring of buffers at this size too."""
+    """The share of the reads that bypass a cache of this size too, through a ring of buffers."""
     seconds_needed: float | None = None
     """The length of a window that would give a prediction, if this one is too short."""
 
@@ -73,9 +76,10 @@ class _Counts(NamedTuple):
 
 
 def _shares(whole: _Counts, part: _Counts) -> tuple[float, float]:
-    """Return the shares of misses and of ring misses, had the whole window been like `part`.
+    """Return two shares of the recorded reads: all misses, and reads that still use a ring.
 
-    Reads in rings are scaled apart from the others, so that it doesn't matter when a scan ran.
+    They are extrapolated from `part` to the whole recording. Reads through a scan's ring of buffers
+    are scaled separately, so that it doesn't matter when the scan ran.
     """
     rings = part if 20 * part.ring_reads >= whole.ring_reads else whole
     others = whole.reads - whole.ring_reads
@@ -88,10 +92,17 @@ def _shares(whole: _Counts, part: _Counts) -> tuple[float, float]:
 
 
 class PageCurve:
-    """The predicted reads of shared_buffers at each size. Every interval must have traced reads."""
+    """The predicted reads of shared_buffers at each size.
+
+    Reads must have been traced in every interval of the recording.
+    """
 
     def __init__(self, recording: Recording, scan_limits: Mapping[int, int]) -> None:
-        """`scan_limits` maps a file number to the cache size from which its scans use no ring."""
+        """Prepare to simulate the recording's reads at other cache sizes.
+
+        `scan_limits` maps a table's file number to the cache size, in buffers, from which scans of
+        that table no longer use a ring of buffers.
+        """
         self._recording = recording
         traces = [each for i in recording.intervals if (each := i.counters.data_cache)]
         self.current = traces[-1].buffers
@@ -109,7 +120,10 @@ class PageCurve:
         return self._known[size]
 
     def prepare(self, sizes: Iterable[Size]) -> None:
-        """Replay these sizes now. That takes one pass over the events for up to 32 sizes."""
+        """Simulate these cache sizes now.
+
+        One pass over the recorded reads serves up to 32 sizes.
+        """
         new = [s for s in set(sizes) if s not in self._known and s.buffers > self.current]
         for at in range(0, len(new), _SIZES_PER_PASS):
             batch = new[at : at + _SIZES_PER_PASS]
@@ -137,7 +151,10 @@ class PageCurve:
         )
 
     def _ring(self, buffers: int) -> int:
-        """Return the size of a scan's ring, assuming the default for any setting not polled."""
+        """Return the number of buffers in a large scan's ring, if shared_buffers is `buffers`.
+
+        A setting that was not polled is assumed to have its default.
+        """
         size, recording = _RING, self._recording
         if version(recording.header.major_version).grows_scan_rings:
             connections, combined, concurrent = (
@@ -165,7 +182,10 @@ class PageCurve:
         yield b"", True
 
     def _replay(self, sizes: Sequence[tuple[Size, int, int]]) -> list[list[_Counts]]:
-        """Replay each (size, capacity, shift), and return its snapshots of the counts."""
+        """Simulate each (size, capacity, shift), and return snapshots of its running counts.
+
+        The simulator holds `capacity` pages, and samples 1 page in 2**shift.
+        """
         native, counts = library(), bindings.ClockCounts()
         snapshots = [[_Counts()] for _ in sizes]
         with ExitStack() as stack:
@@ -189,7 +209,11 @@ class PageCurve:
         return snapshots
 
     def _estimate(self, size: Size, snapshots: Sequence[_Counts]) -> ReadShare:
-        """Predict from the part of the window in which the size was warm, or else from its end."""
+        """Predict the share of the reads that remain at a size, from the simulator's snapshots.
+
+        This uses the part of the recording after the simulated cache had warmed up or, if it never
+        filled in time, the last quarter.
+        """
         (capacity, shift), whole, end = self._scale(size), snapshots[-1], len(snapshots) - 1
         last_part = round(end * (1 - _LAST_SHARE))
         full_at = next((at for at, each in enumerate(snapshots) if each.evictions), end + 1)
@@ -222,9 +246,9 @@ class PageCurve:
 
 
 def _windows_to_settle(first_reads: float, before: tuple[float, float]) -> float:
-    """Return how many such windows it takes for first reads of pages to become rare.
+    """Return how many times longer a recording must be for first reads of pages to become rare.
 
-    This assumes that their share keeps falling as it did in the second half of this window.
+    This assumes that their share keeps falling as it did in the second half of this recording.
     """
     fall = math.log(max(first_reads, before[0] - before[1]) / first_reads) / _LAST_SHARE
     return 1 + math.log(first_reads / _TOLERANCE) / fall if fall else math.inf

@@ -83,7 +83,7 @@ class Savings:
     def __init__(
         self, curve: PageCurve, reads: int, costs: Costs, headroom: MemoryHeadroom, direct: bool
     ) -> None:
-        """With `direct`, reads bypass the page cache."""
+        """Prepare the estimates. `direct` says that reads bypass the kernel's page cache."""
         self._curve, self._reads, self._costs = curve, reads, costs
         self._page_cache = 0 if direct else headroom.available_bytes // PAGE_BYTES
         self._free = headroom.free_bytes // PAGE_BYTES
@@ -93,12 +93,16 @@ class Savings:
         return Size(left, has_rings=False) if left > buffers else Size(buffers)
 
     def prepare(self, sizes: Iterable[int]) -> None:
-        """Replay, in one pass, every cache that the savings of these sizes depend on."""
+        """Simulate, in one pass, every cache size that the savings at these sizes depend on."""
         each = [self._curve.current, *sizes]
         self._curve.prepare([*map(Size, each), *map(self._combined_size, each)])
 
     def estimates(self, buffers: int) -> list[ReadShare]:
-        """Return the predictions that a size's saving depends on, beginning with its own."""
+        """Return the predictions that the saving at a size of shared_buffers depends on.
+
+        The first is for that size itself. Any others are for shared_buffers and the page cache
+        together, before and after the resize.
+        """
         both = self._combined_size(self._curve.current), self._combined_size(buffers)
         unchanged = both[0].buffers >= both[1].buffers >= self._page_cache - self._free
         return [self._curve[size] for size in (Size(buffers), *(() if unchanged else both))]

@@ -87,7 +87,10 @@ def _first_sizes(current: int, at: Sequence[int]) -> list[int]:
 
 
 def _flat_curve(current: int, at: Sequence[int], reads: int | None) -> tuple[BufferPoint, ...]:
-    """Return a curve without a replay, which says only that a larger size has no more reads."""
+    """Return a curve of reads by size without simulating the cache.
+
+    It says only that a larger size would have no more reads than the current size.
+    """
 
     def point(size: int) -> BufferPoint:
         if size < current or reads is None:
@@ -125,9 +128,9 @@ def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> S
 def _kept(
     advice: SharedAdvice, window: Recording, traces: Sequence[DataCache], reason: str
 ) -> SharedAdvice:
-    """Return the verdict to keep a cache whose reads cost little, with its idle buffers.
+    """Return the advice to keep shared_buffers, with an estimate of the buffers it could spare.
 
-    Buffers count as idle only if the reads were too few to move the clock hand far.
+    That estimate is made only if the reads were too few to move the clock sweep far.
     """
     if window.seconds < MIN_SECONDS:
         return replace(advice, reason=TOO_SHORT)
@@ -168,7 +171,7 @@ def _scan_limits(activity: Activity, current: int) -> Iterator[tuple[int, int]]:
 
 
 class _Sizer:
-    """Sizes shared_buffers from a window that has enough reads to replay."""
+    """Sizes shared_buffers from a recording that has enough reads to simulate other sizes."""
 
     def __init__(
         self,
@@ -331,7 +334,10 @@ class _Sizer:
             )
 
     def _queries(self) -> Iterator[Reader]:
-        """Yield the main readers, ranked by time: an I/O worker's reads don't name their query."""
+        """Yield the statements that read the most, ranked by their time in reads.
+
+        Pages would be a worse ranking, since those that I/O workers read don't name their query.
+        """
         activity, readers = self._activity, self._activity.page_reads.readers
         times = {
             key: seconds_reading(usage) * (1 - temp_share(activity, usage))
@@ -353,7 +359,7 @@ class _Sizer:
 def _min_saving(costs: Costs, active_seconds: float, seconds: float) -> float:
     """Return the measured seconds that a resize must save to be worth a restart.
 
-    This is the policy's threshold, less the part of a miss that is not timed.
+    The policy's threshold is scaled down, because only part of a miss's CPU time is measured.
     """
     untimed = costs.cpu_seconds * (1 / _TIMED_SHARE - 1)
     timed_share = costs.seconds / (costs.seconds + untimed) if costs.seconds else 1.0

@@ -85,7 +85,10 @@ def size_temp_buffers(
 
 
 def _advise(advice: TempAdvice, budget: MemoryBudget, window_seconds: float) -> TempAdvice:
-    """Advise a size that holds each user's tables, or none: a scan gains nothing until it fits."""
+    """Advise, for each role, a temp_buffers that holds all of its temporary tables.
+
+    If memory doesn't allow that, no size is advised: a scan gains nothing until its table fits.
+    """
     users, memory, limit = [], 0, None
     for user in advice.users:
         pages = user.table_bytes // PAGE_BYTES

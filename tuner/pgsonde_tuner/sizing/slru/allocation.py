@@ -12,10 +12,11 @@ __all__ = ["share_memory"]
 def share_memory(
     curves: Mapping[str, Curve], needed: Mapping[str, int], wanted: Mapping[str, int], limit: int
 ) -> dict[str, int]:
-    """Return each cache's largest affordable size, or its current size if it may not grow.
+    """Return each cache's largest affordable size in buffers, by name, within `limit` bytes.
 
-    A cache that grows counts with its whole new size. Memory goes first to where a byte saves the
-    most time, then to the other caches that are short of their need, and last to headroom.
+    A cache that may not grow keeps its current size. A cache that grows is charged its whole new
+    size. Memory goes first to where a byte saves the most time, then to bringing caches up to their
+    `needed` size, and last to their `wanted` size, which includes room for growth.
     """
     sizes = {name: curves[name].current for name in needed}
 

@@ -1,4 +1,4 @@
-"""One cache's reads as a function of its size, replayed on demand."""
+"""One SLRU's reads as a function of its size, simulated on demand from the recorded events."""
 
 import math
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _SEARCH_STEPS = 8
 
 
 def round_up(buffers: float) -> int:
-    """Round a number of buffers up to whole banks, but not beyond the largest SLRU size."""
+    """Round a number of buffers up to a multiple of 16, but not beyond the largest SLRU size."""
     return min(MAX_BUFFERS, math.ceil(buffers / BANK_SLOTS) * BANK_SLOTS)
 
 
@@ -31,7 +31,7 @@ def _usable_lookups(recording: Recording, cache: str) -> int | None:
 
 
 class Curve:
-    """One SLRU's predicted reads at each size. A size is replayed when it is first asked for."""
+    """One SLRU's predicted reads at each size. A size is simulated when it is first asked for."""
 
     def __init__(self, recording: Recording, cache: str, current: int, also: Iterable[int]) -> None:
         self.cache, self.current = cache, current
@@ -89,9 +89,10 @@ class Curve:
         )
 
     def smallest_with(self, max_reads: int) -> int:
-        """Return the smallest size whose certain reads are at most `max_reads`.
+        """Return the smallest size, up to the current one, that has at most `max_reads` reads.
 
-        The search ends within an eighth of a halving.
+        Only reads that are certain count. The search halves the size, and then divides the last
+        halving into eight steps.
         """
 
         def first_fit(sizes: list[int], otherwise: int) -> int:
@@ -132,7 +133,7 @@ class Curve:
         )
 
     def smallest_sufficient(self, limit: int) -> int:
-        """Return the smallest size that avoids nearly all the reads that any up to `limit` does."""
+        """Return the smallest size that avoids nearly as many reads as any size up to `limit`."""
         self._evaluate([limit])
         fewest = min(self.reads(size) for size in [self.current, *self.evaluated] if size <= limit)
         target = self.counts.reads - NEARLY_ALL * (self.counts.reads - fewest)

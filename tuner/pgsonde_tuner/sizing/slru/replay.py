@@ -29,22 +29,22 @@ class Prediction:
     """The predicted reads of an SLRU at one size."""
 
     certain: int
-    """Reads that this size would have had, whatever was cached before the window."""
+    """The reads that this size would have had, no matter what was cached before the recording."""
     uncertain: int
-    """First reads of a page that may or may not have been cached."""
+    """The first reads of pages that this size may or may not have held before the recording."""
     likely: int
     """The number of the uncertain reads that this size would probably have had."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    """The numbers of distinct pages in a replay, by how they were used."""
+    """The numbers of distinct pages in an SLRU's recorded events, by how they were used."""
 
     read_once: int = 0
     read_twice: int = 0
     created: int = 0
     early: int = 0
-    """The pages in use in the first half of the window. `late` counts the second half."""
+    """The number of distinct pages that were in use in the first half of the recording."""
     late: int = 0
 
 
@@ -72,10 +72,11 @@ def _early_events(recording: Recording, events: Events) -> int:
 def replay(
     recording: Recording, cache: str, sizes: Sequence[int], max_reads: int = _UNLIMITED
 ) -> tuple[dict[int, Prediction], Profile]:
-    """Predict the reads of a banked cache at each size, none smaller than the recorded one.
+    """Simulate an SLRU at each size. Return the predictions by size, and a profile of its pages.
 
-    A size that would have more than `max_reads` is dropped early, and left out. If every size is
-    dropped, the profile is incomplete.
+    Each size is a multiple of 16 buffers (one bank), and no smaller than the recorded size. A size
+    that would have more than `max_reads` is dropped early, and left out. If every size is dropped,
+    the profile is incomplete.
     """
     _check_sizes(sizes)
     native = library()
@@ -111,7 +112,7 @@ def replay(
 
 
 def replay_lookups(recording: Recording, cache: str, sizes: Sequence[int]) -> dict[int, Prediction]:
-    """Predict the reads at sizes below the recorded one, from a recording with hits."""
+    """Predict an SLRU's reads at sizes below the recorded size. This needs traced hits."""
     _check_sizes(sizes)
     native = library()
     # The latest page is never evicted. It has the highest number, except just after a wraparound.

@@ -26,7 +26,7 @@ __all__ = [
 MIN_READS = 100
 MAX_UNSETTLED_SHARE = 0.1
 WORTH_ADDING = 0.1
-"""The share of the restart threshold that a cache must save if a restart is due anyway."""
+"""The share of the usual minimum saving that a cache needs, if a restart is due anyway."""
 BUSIEST_SECONDS = 60.0
 HEADROOM_SECONDS = 600.0
 MAX_HEADROOM_FACTOR = 4
@@ -60,10 +60,10 @@ def _read_load(recording: Recording, cache: str) -> float:
 
 
 def restart_threshold(recording: Recording) -> float:
-    """Return the read time per second that a resize must save to be worth a restart.
+    """Return the seconds of SLRU reads per second that a resize must save to be worth a restart.
 
-    A read also holds up the sessions that wait for its cache's locks, which counts for at most as
-    much again. Time queued for a CPU is left out, since it slows reads and other work alike.
+    Waits for the caches' locks are blamed on the reads too, up to as much time as the reads took.
+    Time queued for a CPU is left out, since it slows reads and other work alike.
     """
     load, end_ns = _peak_read_load(recording, *ALL_CACHES)
     if load < WORTH_ADDING * policy.least_costly_load(0):
@@ -94,9 +94,10 @@ def saved_load(recording: Recording, curve: Curve, avoided_reads: int) -> float:
 
 
 def cache_threshold(recording: Recording, restart_load: float) -> float:
-    """Return the read time per second that one cache must save to be grown.
+    """Return the seconds of reads per second that growing one cache must save.
 
-    One restart serves all the caches, so the threshold is lower if together they justify one.
+    That is `restart_load`, the saving that justifies a restart. It is lower if the caches' reads
+    together reach `restart_load`, since one restart serves them all.
     """
     total = sum(_read_load(recording, cache) for cache in ALL_CACHES)
     return WORTH_ADDING * restart_load if total >= restart_load else restart_load
@@ -169,7 +170,10 @@ def with_headroom(needed: int, growth: float) -> int:
 def recommend(
     recording: Recording, name: str, point: CurvePoint, needed: int, capped: bool = False
 ) -> Recommendation:
-    """Return the recommendation of the point's size. `capped` says that --max-memory limits it."""
+    """Return the Recommendation to give a cache the size in `point`.
+
+    `needed` is the size without room for growth. `capped` says that --max-memory limits the size.
+    """
     cache, state = recording.header.cache(name), recording.header.caches[name]
     entries = point.buffers * cache.entries_per_page
     rate = rates.entries_per_second(recording.polls, cache)
@@ -186,7 +190,10 @@ def recommend(
 
 
 def _default_size(recording: Recording, cache: Cache) -> int:
-    """Return at least the size that the server would choose, or without SQL the most it could."""
+    """Return an upper bound, in buffers, on the size that the server gives the cache by default.
+
+    If shared_buffers is unknown, this is the largest default that any server has.
+    """
     if not cache.auto_sized:
         return 32
     shared = recording.settings.get("shared_buffers")

@@ -32,9 +32,9 @@ def with_counts(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
 
 
 def from_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
-    """Return the advice with pg_stat_slru's counts, and the reason why it has no size.
+    """Return the advice with pg_stat_slru's counts, and the reason why it advises no size.
 
-    That view can't show that a cache is large enough: a running statement has reported nothing.
+    pg_stat_slru can't show that a cache is large enough, since it lacks running statements' reads.
     """
     cache = with_statistics(cache, recording)
     if not recording.coverage(EXACT_PROBES).is_absent:

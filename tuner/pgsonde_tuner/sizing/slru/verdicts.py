@@ -140,7 +140,11 @@ def _decide(
 
 
 def _points(curve: Curve, extra: Sequence[int]) -> tuple[CurvePoint, ...]:
-    """Return the points of the halvings, the doublings until the curve is flat, and `extra`."""
+    """Return the predictions to show on a cache's curve, the smallest size first.
+
+    They are for the current size, its halvings, its doublings until reads stop falling, and the
+    sizes in `extra`.
+    """
     floor = curve.reads(MAX_BUFFERS)
     falling = sum(curve.reads(size) > floor for size in curve.doublings)
     doublings = curve.doublings[: max(FIRST_DOUBLINGS, falling + 1)]

@@ -191,7 +191,10 @@ def _capture(
     keep_literals: bool,
     sampling: dict[str, Any],
 ) -> int:
-    """Record with only the probes that this kind of stack needs. Return the command's status."""
+    """Record with only the probes that this kind of stack needs.
+
+    Return the exit status of `command`, or 0 if there is no command.
+    """
     from ..live.capture import capture
 
     try:

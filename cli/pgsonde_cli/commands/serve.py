@@ -190,6 +190,9 @@ def serve(
 
 
 def _give_back_large_blocks() -> None:
-    """Fix glibc's mmap threshold, which would otherwise grow and keep the peak's memory."""
+    """Make glibc return large freed blocks to the system, by pinning its mmap threshold.
+
+    Otherwise the threshold grows, and the process keeps as much memory as it had at its peak.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 256 << 10)

@@ -81,7 +81,8 @@ def _interact(
 ) -> None:
     """Draw frames and handle keys until the user quits or `stop` returns true.
 
-    `frame_seconds` is the time between the frames of a replay, and zero for a live server.
+    `frame_seconds` is the pause between frames when a file is played back. It is 0 for a live
+    server.
     """
     frame, shown, due = None, None, 0.0
     with keyboard() as read_keys, Live(console=out, screen=True, auto_refresh=False) as live:

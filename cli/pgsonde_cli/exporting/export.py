@@ -36,7 +36,10 @@ _STOP_SECONDS = 1.0  # a stop is noticed just after a run's last interval
 
 
 def recorded_spans(source: Source) -> list[Span]:
-    """Return the times of which the source has anything, if only episodes and events."""
+    """Return the spans of time for which a recording or history has any data.
+
+    For a history, that includes times of which only findings and events are left.
+    """
     return source.recorded_spans if isinstance(source, History) else source.spans
 
 
@@ -58,7 +61,10 @@ class _Reader:
         return [(server, TimeRange(*edges[at : at + 2])) for at, (server, _) in enumerate(starts)]
 
     def _belongs(self, time: float, wanted: TimeRange) -> bool:
-        """Return whether a moment is in the range. One just outside the data counts as inside."""
+        """Return whether a Unix time is in the `wanted` range.
+
+        A time just outside the recorded data is first moved to the data's nearest edge.
+        """
         start, end = self._spans[max(0, bisect_right(self._spans, (time, math.inf)) - 1)]
         if time < end + _STOP_SECONDS:
             time = max(start, min(time, end - 0.001))
@@ -80,7 +86,10 @@ class _Reader:
 
     @cached_property
     def _episodes(self) -> list[Finding]:
-        """All of the source's episodes, so that they are the same whatever range is exported."""
+        """The findings on all of the recording or history, not just on the exported range.
+
+        So a finding is the same whichever range is exported.
+        """
         if isinstance(self.source, History):
             span = self._spans[0][0], self._spans[-1][1]
             return list(arrange(overlapping(self.source.episodes(span), *span)))

@@ -120,7 +120,10 @@ class ServerFolder:
 
 
 class TableWriter:
-    """Writes one table's rows for one day. The files get their names when `drafts` is closed."""
+    """Writes one exported table's rows for one day.
+
+    The files have temporary names until the ExitStack `drafts` is closed.
+    """
 
     def __init__(
         self, folder: ServerFolder, table: str, columns: Columns, day: TimeRange, drafts: ExitStack
@@ -137,7 +140,7 @@ class TableWriter:
             self._rows.append((self._folder.server, *row))
 
     def flush(self) -> None:
-        """Write the rows that are waiting. Without any, the file still has the table's columns."""
+        """Write the buffered rows to a new file. With no rows, the file has just the columns."""
         self.paths.append(path := self._folder.path(self._table, self._day, len(self.paths)))
         draft = self._drafts.enter_context(draft_of(path))
         self._folder.format.write(draft, self._columns, self._rows)

@@ -42,7 +42,10 @@ _COVERAGE_COLUMNS = {"time": datetime, "seconds": float, "dataset": str, "status
 
 
 class ExportedTable(NamedTuple):
-    """A table's columns, without `server`, and the function that gets its rows from a recording."""
+    """An exported table: its columns, and a function that gets its rows from a recording.
+
+    The `server` column, which every table has, is added when the table is written.
+    """
 
     columns: Columns
     rows: Callable[[Recording], Iterable[Row]]
@@ -74,7 +77,10 @@ def event_row(event: Mapping[str, Any]) -> Row:
 
 
 def _coverage_rows(recording: Recording) -> Iterator[Row]:
-    """Yield a row for each run of intervals in which a dataset had one status."""
+    """Yield a row for each stretch of time in which a dataset's status stayed the same.
+
+    The status says whether the dataset was counted, sampled or missing.
+    """
     datasets = (each for each in vars(model).values() if isinstance(each, Dataset))
     for dataset in dict.fromkeys([*TABLES.values(), *datasets]):
         for status, group in groupby(recording.intervals, partial(recording.status, dataset)):

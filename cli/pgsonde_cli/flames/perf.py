@@ -176,7 +176,10 @@ def _samples(lines: Iterable[str], path: Path, warnings: list[str]) -> Iterator[
 
 
 def _path(sample: _Sample, by_kind: bool) -> tuple[str, ...]:
-    """Return a sample's frames, outermost first, under its backend type or program's name."""
+    """Return a sample's frames, outermost first.
+
+    With `by_kind`, the first frame is the process's backend type, or its program's name.
+    """
     kind, frames = sample.name, sample.frames
     if any(name in kind for name in _SERVERS):
         kind = next((_KINDS[name] for name in frames if name in _KINDS), "unknown process")
@@ -216,7 +219,10 @@ class _Event:
 def read_perf(
     path: Path, by_kind: bool, pids: Collection[int], off_cpu: bool = False
 ) -> tuple[Profile, str, list[str]]:
-    """Return the stacks of the commonest event or of the time off the CPU, its name, and notes."""
+    """Read a perf file, and return a profile, the name of its perf event, and notes for the user.
+
+    The event with the most samples is used. With `off_cpu`, only off-CPU events are considered.
+    """
     events: dict[str, _Event] = {}
     warnings: list[str] = []
     kept = deepest = 0

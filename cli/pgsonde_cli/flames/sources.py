@@ -33,7 +33,7 @@ class Stacks:
 
 
 def holds_folded_stacks(path: Path) -> bool:
-    """Return whether the file is read as folded stacks. Its content counts before its name."""
+    """Return whether the file is read as folded stacks. A perf file never is, whatever its name."""
     return not is_perf_file(path) and is_folded(path)
 
 

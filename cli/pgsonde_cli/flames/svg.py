@@ -32,7 +32,7 @@ _TITLE = "TITLE"
 _SVG = "{http://www.w3.org/2000/svg}"
 
 _Describe = Callable[[Node], tuple[str, str]]
-"""A function that returns a frame's figures and its colour."""
+"""A function that returns the text that describes a frame's weight, and the frame's colour."""
 
 
 def find_renderer(given: Path | None) -> list[str] | None:
@@ -75,7 +75,10 @@ def draw_difference(
 
 
 def _numbered(root: Node) -> tuple[dict[str, Node], str]:
-    """Return the nodes that are wide enough to see, by placeholder, and their folded stacks."""
+    """Give a placeholder name to each frame that is wide enough to see.
+
+    Return the frames' nodes by placeholder, and folded stacks that use the placeholders.
+    """
     visible = list(root.walk(root.weight * _LEAST_PIXELS / _WIDTH))
     path: list[str] = []
     nodes, stacks = {"all": root}, {}

@@ -19,7 +19,10 @@ _SIZES_KEPT_NS = 300 * 10**9
 
 
 class LiveAdvice:
-    """Keeps the last sizes, and the times at which the sizes and advice may be renewed."""
+    """Renews the advice on a live server, at a pace that keeps within a share of one CPU.
+
+    It keeps the advised cache sizes between renewals, since they cost the most to work out.
+    """
 
     def __init__(self, sizing_share: float, advice_share: float) -> None:
         self._sizing_share, self._advice_share = sizing_share, advice_share
@@ -31,7 +34,7 @@ class LiveAdvice:
         self._sized_up_to_ns: int | None = None
 
     def tracker(self, window: Recording) -> EpisodeTracker:
-        """Return the episode tracker of the window's run. A new run resets all state."""
+        """Return the EpisodeTracker for the window, starting afresh if the server has restarted."""
         if window.header.started_at != self._run:
             self._run, self._sizing_due, self._advice_due = window.header.started_at, 0.0, 0.0
             self._sized_up_to_ns, self._tracker, self.sizes = None, EpisodeTracker(), {}
@@ -52,7 +55,10 @@ class LiveAdvice:
         return advice
 
     def _size(self, window: Recording) -> None:
-        """Size the caches if that is due. Sizes from a traced window are kept for five minutes."""
+        """Work out the advised cache sizes again, if that is due.
+
+        Sizes that came from traced reads are kept for five minutes after tracing stops.
+        """
         counted = (i for i in window.intervals if window.status(EXACT_PROBES, i) is Status.COUNTED)
         exact_ns = max((interval.end_ns for interval in counted), default=None)
         now = caches_now(window)

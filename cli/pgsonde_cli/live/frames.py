@@ -22,7 +22,10 @@ _MINUTE_NS = 58 * 10**9  # a minute's seconds can add up to a little less
 
 
 def replay_windows(parts: Iterable[Recording]) -> Iterator[Recording]:
-    """Yield the sliding window as it stood after each interval. Over rollups it is a minute."""
+    """Yield the last seconds of a recording as they stood after each interval, for playback.
+
+    Where a history has only rollups, which are sums over longer periods, a window is a minute long.
+    """
     shown: tuple[float, int] | None = None
     for part in parts:
         ends = [interval.end_ns for interval in part.intervals]

@@ -14,7 +14,10 @@ __all__ = ["keyboard"]
 
 @contextmanager
 def keyboard() -> Iterator[Callable[[float], str]]:
-    """Yield a function that waits up to that many seconds for keys. A hang-up reads as q."""
+    """Yield a function that waits up to a given number of seconds, and returns the keys pressed.
+
+    If the terminal hangs up, the function returns "q".
+    """
     if not sys.stdin.isatty():
         yield lambda seconds: time.sleep(seconds) or ""  # type: ignore[func-returns-value]
         return

@@ -140,7 +140,10 @@ def hits(command: Command) -> Command:
 
 
 def stacks(command: Command) -> Command:
-    """Add --rate and --debug-dir, and pass on those given as `sampling`, keywords of Probes."""
+    """Add --rate and --debug-dir to a command.
+
+    The command gets the given values in `sampling`, a dict of keyword arguments for Probes.
+    """
 
     @click.option(
         "--rate",

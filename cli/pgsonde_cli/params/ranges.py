@@ -26,9 +26,9 @@ _NEAR_SECONDS = 5  # the newest seconds are not stored yet
 
 
 def _dates_around(when: Time, near: float) -> list[tuple[float, date]]:
-    """Return the Unix time and date of that time of day, on the three days around `near`.
+    """Return the Unix time and date of the time of day `when`, on the three days around `near`.
 
-    A time that the clocks skip gets a Unix time too.
+    A time that is skipped when daylight saving time begins gets a Unix time too.
     """
     assert when.clock is not None
     middle = datetime.fromtimestamp(near, when.clock.tzinfo).date()
@@ -37,7 +37,11 @@ def _dates_around(when: Time, near: float) -> list[tuple[float, date]]:
 
 
 def _latest(when: Time, first: float, last: float) -> float:
-    """Return the Unix time. A time of day is its last one in the data, or else the nearest."""
+    """Return `when` as a Unix time.
+
+    A time of day with no date means its last occurrence between `first` and `last`. If it has none
+    there, it means the nearest occurrence.
+    """
     if when.moment is not None:
         return when.moment
     choices = _dates_around(when, last) + _dates_around(when, first)
@@ -45,7 +49,7 @@ def _latest(when: Time, first: float, last: float) -> float:
 
 
 def _next(when: Time, after: float) -> float:
-    """Return the Unix time. A time of day is its first one after `after`.
+    """Return `when` as a Unix time. A time of day means its first occurrence after `after`.
 
     A time of day that is shortly before `after` is taken for a typing mistake: it stays on the same
     day, so that the range is refused.
@@ -72,7 +76,10 @@ class Range:
             raise click.UsageError("--from and --to are for a recording or a history's folder")
 
     def asked(self, spans: Sequence[Span]) -> Span:
-        """Return the range as Unix times. A missing --from or --to is taken from the spans."""
+        """Return the range as Unix times.
+
+        --from defaults to the start of the recorded `spans`, and --to to their end.
+        """
         first, last = spans[0][0], max(end for _, end in spans)
         start = _latest(self.start, first, last) if self.start else first
         if not self.end:
@@ -117,9 +124,10 @@ class Range:
         return own
 
     def of(self, source: Source, label: str = "Range") -> Span | None:
-        """Return the part of this range that the source has, or None if no range was given.
+        """Return the part of this range that a recording or history covers.
 
-        For None, `source.recording()` gives all of a history, but only the last run of a file.
+        Return None if no range was given. `source.recording(None)` then gives all of a history, but
+        of a file only the part since the server last started.
         """
         return self.within(source, label) if self else None
 

@@ -51,7 +51,10 @@ class Time:
         ]
 
     def only(self, day: date) -> float:
-        """Return the Unix time of this time on that day. Raise an error unless there is one."""
+        """Return the Unix time at which the clock shows this time on `day`.
+
+        Raise an error if that happens twice or never, as when the clocks change.
+        """
         found = self.on(day)
         if len(found) == 2:
             offsets = (datetime.fromtimestamp(each).astimezone().isoformat() for each in found)

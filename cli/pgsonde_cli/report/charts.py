@@ -130,7 +130,7 @@ def misses(started_at: float, timeline: Timeline) -> str:
 
 
 def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:
-    """Return a heat map of reads by page and time. Its rows are the steps between the edges."""
+    """Return a heat map of reads by page and time. `edges_ns` has the time steps' boundaries."""
     rates = [
         [reads * 1e9 / max(1, end - start) for reads in row]
         for row, start, end in zip(heat.by_interval, edges_ns, edges_ns[1:], strict=False)

@@ -36,7 +36,10 @@ def _query(statement: StatementKey) -> tuple[str, str]:
 
 
 def _step(each: Slice) -> dict[str, Any]:
-    """Return a step as JSON. To keep the page small, its amounts have a unit of their own."""
+    """Return one time step of the chart as JSON.
+
+    To keep the page small, its "amounts" of session time are in multiples of "unit" seconds.
+    """
     micros = {ns: round(ns / 1000) for ns in set(each.ns)}  # sampled times repeat a lot
     unit = max(gcd(*micros.values()), round(each.seconds * 20), 1)
     amounts = {
@@ -57,8 +60,8 @@ def _step(each: Slice) -> dict[str, Any]:
 def explorer_data(recording: Recording, findings: Sequence[Finding]) -> dict[str, Any]:
     """Return the JSON for explorer.js.
 
-    Each key has the positions in `names` of a state, a query, an application and a client, and then
-    1 if its time was sampled.
+    Each entry of "keys" is a list: the positions in "names" of a state, a query, an application and
+    a client, and then 1 if the time was sampled or 0 if it was counted.
     """
     found = sessions(recording, STEPS)
     names: dict[str, dict[Hashable, int]] = {

@@ -19,16 +19,17 @@ class _Episode:
     start: float
     end: float
     cost: float = 0.0
-    """The highest cost in any one window, in seconds."""
+    """The episode's highest cost, in seconds, in any one position of the sliding window."""
     announced_at: float | None = None
     announced_cost: float = 0.0
 
 
 class Alarms:
-    """Raises an alarm for an episode unless one of its kind, as long and costly, just had one.
+    """Decides which findings raise an alarm.
 
-    So a flapping fault doesn't flood the log and push recordings out, and a brief episode hides no
-    larger one. An episode that gets much worse raises another alarm.
+    A problem raises no alarm if a problem of the same kind, as long and as costly, has just raised
+    one. So a flapping fault doesn't flood the log or push older recordings out, and a brief problem
+    doesn't hide a larger one. A problem that gets much worse raises another alarm.
     """
 
     def __init__(self) -> None:

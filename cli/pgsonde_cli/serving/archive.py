@@ -20,7 +20,10 @@ __all__ = ["Archive"]
 
 
 class Archive:
-    """Stores a server's intervals and episodes. A server stop or a clock step ends each episode."""
+    """Stores a server's intervals and findings in a history.
+
+    Every ongoing problem is closed when the server stops, or when the system clock jumps.
+    """
 
     def __init__(self, writer: HistoryWriter) -> None:
         self.writer = writer
@@ -48,7 +51,10 @@ class Archive:
         sizes: Mapping[str, CacheAdvice],
         buffers: Buffers,
     ) -> None:
-        """Revise the stored episodes, once the window's last interval is stored and tracked."""
+        """Update the findings that the history stores.
+
+        Call this after the window's last interval has been stored, and fed to `tracker`.
+        """
         window = replace(window, header=replace(window.header, started_at=self.writer.origin))
         self._last = tracker, LiveState(window, sizes, buffers, self.writer.recent)
         if window.server_stopped:

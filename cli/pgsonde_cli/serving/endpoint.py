@@ -57,7 +57,7 @@ class _Server(TcpWSGIServer):
 
 
 def _bind(host: str, port: int) -> socket.socket:
-    """Return a listening socket. The host's setting decides whether [::] takes IPv4 too."""
+    """Return a listening socket. The system's default decides whether [::] accepts IPv4 too."""
     family, kind, _, _, address = socket.getaddrinfo(
         host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
     )[0]

@@ -26,7 +26,7 @@ _LASTING_SECONDS = 60
 _MEMORY_SECONDS = 2 * SEGMENT_NS / 1e9
 
 Store = Callable[[str, dict[str, object], bool], None]
-"""A function that stores an episode's JSON under its key, or withdraws it if given False."""
+"""A function that stores a finding's JSON under a key. A third argument of False withdraws it."""
 
 
 def log_finding(finding: Finding) -> None:
@@ -67,10 +67,13 @@ class EpisodeLog:
         self._judged: dict[str, Finding] = {}
         """The findings on whole episodes, by their keys."""
         self._stored: dict[str, tuple[Finding, bool]] = {}
-        """What the history has, with whether it is marked as logged."""
+        """The findings in the history by key, each with whether it is marked as logged."""
 
     def add_live(self, finding: Finding, is_alarm: bool) -> None:
-        """Take a finding on the live window. An alarm is always logged, with its action."""
+        """Log a finding on the last few seconds, if it is new, has got worse, or is an alarm.
+
+        Only an alarm is logged in full, with what to do about it.
+        """
         if self._remember(finding) and not is_alarm:
             say(f"Finding {finding.kind}: {standing(finding)}. {finding.summary}")
         elif is_alarm:
@@ -93,7 +96,10 @@ class EpisodeLog:
         return is_worse
 
     def update(self, revisions: Iterable[Revision], now: float, last: bool) -> None:
-        """Take the history's new findings. Call it each second; `last` ends every episode."""
+        """Apply the revisions of the findings, log those that are settled, and update the history.
+
+        Call this every second. `last` says that no calls follow, so that every finding is settled.
+        """
         for key, revised in revisions:
             if revised:
                 self._judged[key] = revised
@@ -114,9 +120,10 @@ class EpisodeLog:
         self._forget(float("inf") if last else now - _MEMORY_SECONDS)
 
     def _is_settled(self, finding: Finding, now: float) -> bool:
-        """Return whether the history is unlikely to withdraw the finding, or to explain it.
+        """Return whether the finding is unlikely to be withdrawn, or explained by another finding.
 
-        While episodes go on, each is judged at its own times, so their costs can't be compared.
+        That is so once it has ended, or has lasted long with no other kind of finding overlapping
+        it. Ongoing findings are evaluated at different times, so their costs can't yet be compared.
         """
         if now - finding.end >= _ENDED_SECONDS:
             return True
@@ -129,7 +136,10 @@ class EpisodeLog:
         return any(each.severity.level >= finding.severity.level for each in same)
 
     def _episodes(self) -> dict[str, tuple[Finding, bool]]:
-        """Return what the history should have. No episode is less severe than it was logged as."""
+        """Return the findings that the history should have by key, each with whether it was logged.
+
+        A finding is stored with at least the severity that it was logged with.
+        """
         episodes = {key: (finding, False) for key, finding in self._judged.items()}
         for each in self._logged:
             logged = each.finding

@@ -27,7 +27,10 @@ _BUCKETS = range(1, HISTOGRAM_BUCKETS - 1, 2)
 
 
 class Values(Collector):
-    """The metrics' values. Change them inside `with values.lock`, so no scrape sees half."""
+    """The metrics' values.
+
+    Change them inside `with values.lock`, so that scrapes are consistent.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()

@@ -45,7 +45,10 @@ class Step:
     state: str = WRITING
     """How far the step got. While it is WRITING or UNDOING, the server may have either value."""
     written_at: float | None = None
-    """When the value was written, in seconds since 1970. A role's later sessions have it."""
+    """When the value was written, in seconds since 1970.
+
+    A value for a role applies only to sessions that began after this time.
+    """
 
 
 @dataclass
@@ -55,7 +58,7 @@ class Entry:
     time: float
     steps: tuple[Step, ...]
     periods: tuple[Period, ...] = ()
-    """The clients' work before the steps that wait for a restart or a reconnect."""
+    """The baseline measurements for judging the changes that need a restart or a reconnect."""
 
     def having(self, *states: str) -> list[Step]:
         return [step for step in self.steps if step.state in states]
@@ -113,7 +116,7 @@ class Journal:
             ) from None
 
     def baseline(self, entry: Entry) -> Path:
-        """Return the path of the recording that the entry's unjudged steps are compared with."""
+        """Return the path of the baseline recording, made before the entry's changes."""
         return self.folder / f"before-{self.entries.index(entry) + 1}.sonde"
 
     def last(self, *states: str) -> Entry | None:

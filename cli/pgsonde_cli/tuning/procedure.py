@@ -71,7 +71,7 @@ class Procedure:
         self._before = journal.folder / "first.sonde"
         self._proposals: list[Proposal] = []
         self._may_be_loaded = True
-        """False while the server is known to run without the steps that are being written."""
+        """False while the server is known not to have loaded the values being written."""
         self.report = Report(journal.path)
 
     def propose(
@@ -166,7 +166,7 @@ class Procedure:
             self.report.outcome = Outcome.NOTHING
 
     def undo(self) -> None:
-        """Take back the newest run that still stands."""
+        """Undo the changes of the latest `tune` run that has not been undone yet."""
         if not (entry := self._journal.last(WRITING, WRITTEN, KEPT, UNDOING)):
             raise PgsondeError(f"there is nothing to undo: {self._journal.path} has no change left")
         self._restore(entry.having(WRITING, WRITTEN, KEPT, UNDOING))
@@ -249,7 +249,7 @@ class Procedure:
             self._conclude(entry, steps)
 
     def _compare(self, entry: Entry, steps: list[Step]) -> None:
-        """Judge values that can't be alternated by the periods from before they were written."""
+        """Judge changes that can't be switched on and off, against earlier measurements."""
         self.report.judgement, periods = Judgement(Effect.UNKNOWN, _NO_BASELINE), entry.periods
         with self._noting_a_crash():
             if entry.periods:
@@ -279,7 +279,7 @@ class Procedure:
         return bool(began) and max(began) < (step.written_at or entry.time)
 
     def _stale_sessions_note(self, entry: Entry, step: Step, meter: Meter) -> str:
-        """Return why the measurement was not one of a role's new value, or "" if it was."""
+        """Return why the measurement did not test a role's new value, or "" if it did."""
         if step.key.system:
             return ""
         began = [login.began for login in meter.logins if _is_for(step.key, login)]

@@ -25,7 +25,7 @@ class ReloadGuard:
         self._edits, self._ask = edits, ask
         self._accepted: dict[str, object] | None = None
         self._refused: dict[str, object] | None = None
-        """The files' contents at the last refusal. `_accepted` has them at the last safe check."""
+        """The configuration files' contents when a reload was last refused, or None."""
         self._refusal = PendingEditError()
         self._own: frozenset[str] = frozenset()
 

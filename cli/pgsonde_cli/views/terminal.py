@@ -52,7 +52,7 @@ def table(*headers: str, rows: Iterable[Iterable[RenderableType]] = ()) -> Table
 
 
 def clipped(*parts: str | Text | tuple[str, str], style: str = "") -> Text:
-    """Return the parts as one line that is cut to the screen's width. A pair has a style."""
+    """Return the parts as one line, cut to the screen's width. A part can be (text, style)."""
     return Text.assemble(*parts, style=style, no_wrap=True, overflow="ellipsis")
 
 
@@ -66,7 +66,7 @@ def show_notes(out: Console, notes: Iterable[str], indent: str = "") -> None:
 
 
 def _levels(values: Sequence[float], most: float, marks: str) -> list[str]:
-    """Return a mark for each value, scaled to `most`. Only zero gets the first mark."""
+    """Return a character of `marks` for each value. Only 0 gets the first; `most` gets the last."""
     return [marks[math.ceil(value / most * (len(marks) - 1)) if value else 0] for value in values]
 
 

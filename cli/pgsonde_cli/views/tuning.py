@@ -71,7 +71,7 @@ class Report:
     withheld: list[str] = field(default_factory=list)
     """Sentences on why no value is proposed for a problem that a setting could fix."""
     owner_sql: list[str] = field(default_factory=list)
-    """Statements that remove what would override a change made through Patroni or an operator."""
+    """SQL that resets values which would override those from Patroni or a Kubernetes operator."""
 
     def update(self, line: Line) -> None:
         """Add a line, or update the status and note of the line for the same setting."""
@@ -99,7 +99,10 @@ _WAITS = {
 
 
 def _owners_form(owner: Owner, lines: Sequence[Line]) -> tuple[str, str]:
-    """Return an instruction, and the command or manifest that makes the owner's change."""
+    """Return how to make the changes through Patroni or a Kubernetes operator.
+
+    The result is an instruction, and the command or manifest that it refers to.
+    """
     if owner is Owner.PATRONI:
         options = (f"--pg {shlex.quote(f'{line.setting}={line.after}')}" for line in lines)
         return "Run", f"patronictl edit-config {' '.join(options)}"

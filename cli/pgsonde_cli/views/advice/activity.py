@@ -133,7 +133,10 @@ def _wait_row(event: str, asleep: Timing, busy: Timing) -> dict[str, str]:
 
 
 def waits(advice: Advice, limit: int, order: str = "time") -> Table:
-    """Return the table of wait events. To fit 80 columns, it has counts only without samples."""
+    """Return the table of wait events.
+
+    If any waits were sampled, it leaves out the column of counts, to fit in 80 characters.
+    """
     sampled = advice.coverage(WAIT_SAMPLES).has_data
     columns = ["*wait event", *([">time", ">on CPU", ">error"] if sampled else [">count", ">time"])]
     columns = [each for each in columns if advice.has(CPU_TIME) or each != ">on CPU"]

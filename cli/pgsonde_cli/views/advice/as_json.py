@@ -133,7 +133,7 @@ def _has_counts(advice: Advice) -> bool:
 
 
 def _wait_count(advice: Advice, count: int) -> int | None:
-    """Return a number of waits, or None if some of the range has only samples."""
+    """Return `count`, or None if waits were only sampled for part of the time."""
     return None if advice.coverage(EXACT_PROBES).missing_seconds else count
 
 
@@ -156,7 +156,10 @@ def _histogram(timing: Timing) -> dict[str, int]:
 
 
 def _sampled(**variances: float) -> dict[str, float]:
-    """Return the error of each figure that has a variance. The others were counted."""
+    """Return each figure's sampling error in seconds, by name, given the figures' variances.
+
+    Figures with no variance were counted exactly, and are left out.
+    """
     return {key: error_seconds(variance) for key, variance in variances.items() if variance}
 
 

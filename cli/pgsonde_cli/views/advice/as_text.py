@@ -51,7 +51,7 @@ def show_advice(out: Console, advice: Advice) -> None:
 
 
 def _show_buffers(out: Console, advice: Advice) -> None:
-    """Print the table of the other buffers, and the verdict on each that needs a comment."""
+    """Print the table of shared_buffers, wal_buffers and temp_buffers, and notable verdicts."""
     shared = advice.buffers.shared
     _paragraph(out, buffers.overview(advice.buffers))
     alike: dict[tuple[Verdict, str], list[str]] = {}

@@ -50,7 +50,10 @@ def verdict_text(advice: BufferAdvice) -> Text:
 
 
 def misses(buffers: Buffers) -> list[tuple[BufferAdvice, str]]:
-    """Return each setting's advice, with its number of reads or fills as text."""
+    """Return the advice on shared_buffers, wal_buffers and temp_buffers, each with a count.
+
+    The count is text, such as "1,200 reads", or "35 fills" for the times that wal_buffers filled.
+    """
     shared, wal, temp = buffers
     return [
         (shared, "?" if shared.reads is None else f"{shared.reads:,} reads"),

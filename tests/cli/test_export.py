@@ -221,12 +221,13 @@ def test_any_name_is_one_private_folder(midnight, tmp_path):
     assert decoded > {name for name in names if len(name) < 300}
 
 
+@pytest.mark.parametrize(("limit", "value"), [("_ROWS_PER_FILE", 50), ("_TEXT_PER_FILE", 20_000)])
 def test_large_tables_are_split_and_a_failure_leaves_the_earlier_files(
-    midnight, tmp_path, monkeypatch
+    midnight, tmp_path, monkeypatch, limit, value
 ):
     export(midnight, root := tmp_path / "p", "--from", "00:00Z")
     before, expected = files(root), contents(root)
-    monkeypatch.setattr(folder, "_ROWS_PER_FILE", 50)
+    monkeypatch.setattr(folder, limit, value)
 
     def fail(path, columns, values):
         path.write_text("half")

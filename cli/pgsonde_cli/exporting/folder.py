@@ -11,9 +11,12 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
+
+from msgspec import Raw
 
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.store.output import draft_of, give_to_sudo_user
@@ -21,7 +24,8 @@ from pgsonde_probes.recording.store.output import draft_of, give_to_sudo_user
 from .formats import Columns, Format, Row
 
 DAY_MS = 86_400_000
-_ROWS_PER_FILE = 100_000  # this bounds the memory
+# These two bound the memory. A row's text can have many kilobytes, as a poll's settings do.
+_ROWS_PER_FILE, _TEXT_PER_FILE = 100_000, 24 << 20
 _LONGEST_NAME = 200  # file systems allow 255 bytes
 _FILE_NAME = re.compile(r"(\d+)-(\d+)-\d+")
 
@@ -130,18 +134,21 @@ class TableWriter:
     ) -> None:
         self._folder, self._table, self._day, self._drafts = folder, table, day, drafts
         self._columns = {"server": str, **columns}
+        self._is_text = [kind in (str, Raw) for kind in columns.values()]
         self._rows: list[Row] = []
+        self._text_length = 0
         self.paths: list[Path] = []
 
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
-            if len(self._rows) == _ROWS_PER_FILE:
+            if len(self._rows) == _ROWS_PER_FILE or self._text_length > _TEXT_PER_FILE:
                 self.flush()
             self._rows.append((self._folder.server, *row))
+            self._text_length += sum(map(len, filter(None, compress(row, self._is_text))))
 
     def flush(self) -> None:
         """Write the buffered rows to a new file. With no rows, the file has just the columns."""
         self.paths.append(path := self._folder.path(self._table, self._day, len(self.paths)))
         draft = self._drafts.enter_context(draft_of(path))
         self._folder.format.write(draft, self._columns, self._rows)
-        self._rows = []
+        self._rows, self._text_length = [], 0

@@ -13,9 +13,10 @@ SAMPLES_PER_SECOND = 99  # not 100, so that samples don't stay in step with time
 
 
 class Mode(StrEnum):
-    """When system calls and the scheduler are hooked: always, never, or only during trouble.
+    """How pgsonde collects data.
 
-    In SQL mode, nothing on the server's host is used at all.
+    EXACT always traces system calls and the scheduler, SAMPLE only takes samples, and AUTO samples
+    until there is trouble and then traces briefly. SQL uses nothing but a SQL connection.
     """
 
     EXACT = "exact"
@@ -41,9 +42,9 @@ class Probes:
     interval_events: int = MAX_INTERVAL_EVENTS
     """End an interval early once it has this many events."""
     max_cpu: float | None = None
-    """Shed probes while pgsonde takes more than this share of the server's CPUs."""
+    """The share of the server's CPUs that pgsonde may use. Past it, costly probes are paused."""
     frugal: bool = False
-    """Wake less often while the server is idle, at the risk of losing the start of a flood."""
+    """Wake less often while the server is idle. This risks losing a sudden burst's first events."""
     causes: bool = True
     """Use a patched server's probes on overflows, multixacts and CSNs. This needs `waits`."""
     decoding: bool = True
@@ -65,5 +66,5 @@ class Probes:
 
     @property
     def counts_causes(self) -> bool:
-        """Whether a patched server's probes on causes will ever be attached."""
+        """Whether a patched server's probes on overflows, multixacts and CSNs will be used."""
         return self.causes and self.mode is not Mode.SAMPLE

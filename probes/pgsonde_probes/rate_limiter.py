@@ -16,10 +16,10 @@ class RateLimiter:
     """Decides when a recurring task may run. The first run is due at once."""
 
     def __init__(self, period: float = 1.0, budget: float = 0.01, outliers: int = 0) -> None:
-        """Allow one run per `period` seconds, and timed runs a `budget` share of the time.
+        """Allow a task to run once per `period` seconds, and for a `budget` share of the time.
 
-        Up to `outliers` slow runs in a row don't count against the budget if each takes under
-        0.1 s, since such a run may only have waited for a CPU.
+        Only runs inside timed() count against the budget. Up to `outliers` slow runs in a row don't
+        count if each takes under 0.1 s, since such a run may only have waited for a CPU.
         """
         self.period, self.budget = period, budget
         self._due = 0.0

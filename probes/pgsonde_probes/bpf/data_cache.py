@@ -26,8 +26,11 @@ def pool_options(pool: BufferPool | None) -> dict[str, int]:
 
 
 class PageSample:
-    """The sampling rates of page reads. The kernel halves one that is over budget, and this class
-    doubles it again when there are few events."""
+    """Controls what share of the reads into shared_buffers is sampled.
+
+    The BPF programs halve a sampling rate that gives too many events, and this class doubles the
+    rate when there are few.
+    """
 
     def __init__(self, control: bindings.Control, buffers: int) -> None:
         self._control, self._buffers = control, buffers

@@ -33,7 +33,10 @@ class _In(Enum):
 
 
 class _List(Enum):
-    """The position in a SET, or in a list of constants, which any name or operator ends."""
+    """The lexer's position in a SET statement, or in a list of constants.
+
+    Any name or operator ends such a list.
+    """
 
     NONE = auto()
     BEFORE_ITEMS = auto()
@@ -93,7 +96,10 @@ def _after_word(listed: _List, word: str) -> _List:
 
 
 def _in_set_value(place: _In, character: str) -> tuple[_State, bool]:
-    """Skip a SET's value, which is a literal even without quotes, up to the next statement."""
+    """Return the lexer's next state inside a SET's value, and whether the character is hashed.
+
+    The value is a literal even without quotes, so all up to the next statement is left out.
+    """
     if place is _In.CODE and character == ";":
         return _State(_In.CODE, _List.STATEMENT_START), True
     if quoted := {"'": _In.STRING, '"': _In.QUOTED}.get(character):

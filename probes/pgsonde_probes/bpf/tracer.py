@@ -91,7 +91,7 @@ class Tracer:
         probes: Probes,
         programs: Sequence[str] = (),
     ) -> None:
-        """Load the named programs. With no server, they trace nothing."""
+        """Load the named BPF programs. If `server` is None, they trace nothing."""
         host.check_privileges()
         self._library, self._handle = _library(), c_void_p()
         types = {name: number for number, name in layout.backend_types.items()}
@@ -163,7 +163,11 @@ class Tracer:
         return self._check(result)
 
     def begin(self, origin_ns: int, hooks: Mapping[Hook, Sequence[str]]) -> None:
-        """Begin the first interval. `hooks` has each hook's programs, in the order of attaching."""
+        """Begin the first interval of tracing, at `origin_ns` on CLOCK_MONOTONIC.
+
+        `hooks` maps each hook (the scheduler or system calls) to the names of its BPF programs, in
+        the order in which to attach them.
+        """
         self._hooks = hooks
         self._control.attached_ns = origin_ns
         self._begin(origin_ns)
@@ -175,7 +179,7 @@ class Tracer:
         self.attach_hook(Hook.SYSCALLS)
 
     def only_sample(self) -> None:
-        """Detach the hooks, and have sample_processes() sample the sleeps in their place."""
+        """Detach from the scheduler and system calls, so that sleeps are only sampled."""
         for hook in Hook:
             self.detach_hook(hook)
         self._control.sampling = True
@@ -187,11 +191,14 @@ class Tracer:
         self._check(self._library.tracer_look(self._handle))
 
     def set_clock(self, period_ns: int) -> None:
-        """Tell the programs that timers sample the running processes, and with what period."""
+        """Tell the BPF programs that timers sample the running processes every `period_ns`."""
         self._control.clock_ns = period_ns
 
     def attach_hook(self, hook: Hook) -> None:
-        """Attach a hook's programs, which first forget what was under way when it was detached."""
+        """Attach the BPF programs of one hook: the scheduler or system calls.
+
+        They discard any sleep or system call that was in progress when they were last detached.
+        """
         if hook is Hook.SCHEDULER:
             self._control.forget_sleeps = True
             self._check(self._library.tracer_sweep(self._handle))
@@ -209,7 +216,10 @@ class Tracer:
         self._attached.discard(hook)
 
     def hook_seconds(self, hook: Hook) -> float:
-        """Return the CPU time that a hook has taken. It is measured if Probes.max_cpu is set."""
+        """Return the CPU seconds that the programs on the scheduler, or on system calls, have used.
+
+        The time is measured only if Probes.max_cpu is set.
+        """
         return int(self._control.cost_ns[hook]) / 1e9
 
     def attach_clocks(self, program: str, period_ns: int) -> None:
@@ -220,7 +230,10 @@ class Tracer:
 
     @property
     def unwinder_addresses(self) -> tuple[int, int]:
-        """The addresses of the unwinder's table of files and of its rules, until close()."""
+        """The addresses of the stack unwinder's table of mapped files and of its unwind rules.
+
+        They are valid until close().
+        """
         return self._state.code, self._state.rules
 
     def set_slots(self, caches: Mapping[str, CacheState]) -> None:
@@ -235,7 +248,10 @@ class Tracer:
         return self._check_event(self._library.tracer_time_uprobe(self._handle, library)) / 1e9
 
     def attach_usdt(self, group: int, binary: Path, probe: str, program: str) -> None:
-        """Run a program on one of the binary's USDT probes, as a member of the numbered group."""
+        """Attach a BPF program to one of the binary's USDT probes.
+
+        `group` numbers a set of probes that are counted and detached together.
+        """
         names = os.fsencode(binary), probe.encode(), program.encode()
         result = self._library.tracer_attach_usdt(self._handle, group, *names)
         if result == -errno.EPROTO:
@@ -257,7 +273,7 @@ class Tracer:
         self._control.multixact_budget = _MULTIXACT_SAMPLES_PER_INTERVAL
 
     def sweep(self) -> None:
-        """Account for CPU time so far, and for the sleeps that are still going on."""
+        """Add each process's CPU time and unfinished sleep to the interval's totals."""
         if Hook.SCHEDULER in self._attached or self._control.sampling:
             self._check(self._library.tracer_sweep(self._handle))
 

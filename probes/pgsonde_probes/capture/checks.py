@@ -48,7 +48,11 @@ def _attempt(name: str, action: Callable[[], None], detail: str) -> Check:
 
 
 def _attach_to_nothing() -> None:
-    """Load and attach all but decoding, stacks and USDT. The verifier skips what is off."""
+    """Load and attach the BPF programs with no server, to test that the kernel accepts them.
+
+    The programs for logical decoding, stacks and USDT probes are left out. The addresses are
+    dummies and not 0, since the verifier skips the code of a feature that is turned off.
+    """
     layout = Layout(wait_event_pointer=1, proc_pointer=1, entry_pointer=1, multixact_state=1)
     layout.wait_events = {1: "LWLock:LockManager"}
     setup = Setup(Probes(ring_bytes=1 << 16), layout)

@@ -1,4 +1,4 @@
-"""Runs a list of sources against one server, and hands out their data as one tick per interval."""
+"""Runs the data sources (BPF, /proc, SQL) for one server, and yields one tick per interval."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +16,8 @@ __all__ = ["Collector", "Probes"]
 
 
 class Collector:
-    """Collects from one run of a server. Enter the `with` block, and iterate over ticks() in it.
+    """Collects data from a server until it stops or restarts. Enter the `with` block, and iterate
+    over ticks() in it.
 
     A Server on this host is traced. A Remote is watched through SQL alone, which needs no
     privileges and nothing of Linux.
@@ -66,7 +67,10 @@ class Collector:
         return Collector(server, self.capture.conninfo, self.capture.probes, self.capture.on_note)
 
     def ticks(self, done: Callable[[], bool]) -> Iterator[Tick]:
-        """Yield one tick per interval until `done()` is true or the run ends, and then the rest."""
+        """Yield each interval's data as a Tick, until `done()` is true or the server stops.
+
+        The last ticks have the events that were still buffered when collection ended.
+        """
         sources = self._sources
         while not done():
             is_due = self._seconds_left() <= 0
@@ -90,7 +94,7 @@ class Collector:
         return self.capture.probes.interval_seconds - (self._now_ns() - self._last.end_ns) / 1e9
 
     def _tick(self, is_last: bool = False, end_ns: int | None = None) -> Tick:
-        """End the interval now, or at `end_ns`, and return all that the sources have for it."""
+        """End the interval now, or at `end_ns`, and return all the data collected for it."""
         capture, last = self.capture, self._last
         for source in self._sources:
             source.flush()

@@ -1,4 +1,4 @@
-"""Follows a server through restarts, crashes and upgrades, with a new collector for each run."""
+"""Follows a server through restarts, crashes and upgrades, with a new collector after each."""
 
 import os
 import time
@@ -29,7 +29,7 @@ def _directory_id(path: str) -> tuple[int, int] | None:
 
 
 class Follower:
-    """Collects from consecutive runs of a server. Iterate over stream() in the `with` block."""
+    """Collects from a server across its restarts. Iterate over stream() in the `with` block."""
 
     def __init__(self, collector: Collector, follows: bool = True) -> None:
         self._collector, self._follows = collector, follows
@@ -62,7 +62,7 @@ class Follower:
             self._reachable = directory == _directory_id(server.data_directory)
 
     def stream(self, done: Callable[[], bool]) -> Iterator[Tick | Header]:
-        """Yield the ticks of each run, and the header of each later run before its ticks."""
+        """Yield the server's ticks. After each restart, yield a new header before the next tick."""
         while True:
             yield from self._collector.ticks(done)
             if done() or not (self._follows and self._collector.capture.server_ended):
@@ -86,7 +86,10 @@ class Follower:
         return in_place is not None and _directory_id(f"{server.proc}/cwd") == in_place
 
     def _wait(self, old: Server, done: Callable[[], bool]) -> Server | None:
-        """Wait for the local server's next run, until it has two children and so shared memory."""
+        """Wait for the local server to start again, and return it, or None if `done()` comes first.
+
+        A postmaster counts as started once it has two children, since it has shared memory by then.
+        """
         while not done():
             began = time.thread_time()
             for server in filter(self._is_successor, list_servers(old.process_name)[0]):
@@ -111,10 +114,11 @@ class Follower:
         return False
 
     def _attach_again(self, old: Server, done: Callable[[], bool]) -> bool:
-        """Start a collector on the local server's next run. Return False if `done()` first.
+        """Start a collector once the local server has restarted. Return False if `done()` comes
+        first.
 
         A server that is still starting may fail checks which it passes a moment later, so this
-        tries a few times to get all the features that the last run had.
+        tries a few times to trace all that was traced before the restart.
         """
         expected, left = set(self.header.features), _ATTEMPTS
         while server := self._wait(old, done):

@@ -23,14 +23,20 @@ def _ticks(part: Recording) -> Iterator[Tick]:
 
 
 def _is_same_run(before: Recording, after: Recording) -> bool:
-    """Return whether two parts belong to one run, as they do if only pgsonde was away between."""
+    """Return whether `after` continues `before`, with no restart of the server between them.
+
+    A gap in which only pgsonde was stopped does not separate them.
+    """
     same = replace(before.header, started_at=0) == replace(after.header, started_at=0)
     in_order = before.span[1] <= after.span[0] + 1e-3
     return same and in_order and before.run == after.run and not before.server_stopped
 
 
 def export(parts: Iterable[Recording], path: Path) -> float:
-    """Write the parts, and return their seconds. The file gets its name only once it is whole."""
+    """Write the recordings in `parts` to one new file, and return how many seconds they cover.
+
+    The file gets its name only once it is complete.
+    """
     seconds, writer, before = 0.0, None, None
     with draft_of(path) as draft:
         try:

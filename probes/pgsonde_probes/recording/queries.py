@@ -59,7 +59,7 @@ class StatementKey(NamedTuple):
 
 
 def identify(recording: Recording, context_id: int) -> tuple[StatementKey, int | None]:
-    """Return the statement that a row's context stands for, and its query ID."""
+    """Return the statement that a row's `context_id` stands for, and its query ID."""
     if context_id == CONTEXT_OVER_BUDGET:
         return StatementKey(OTHER_STATEMENTS), None
     if (context := recording.contexts.get(context_id)) is None:

@@ -16,7 +16,10 @@ _LEAST_OVERLAP_SECONDS = 1.8
 
 
 class RecordingFile:
-    """A recording file, read in the same ways as a History, one run of the server at a time."""
+    """A recording file, with the same methods for reading as a History.
+
+    A file has a separate run for each start of the server, and one run is read at a time.
+    """
 
     def __init__(self, path: Path, run: int | None, stack: ExitStack) -> None:
         self.path, self._stack = path, stack
@@ -33,7 +36,10 @@ class RecordingFile:
         )
 
     def recording(self, span: Span | None, step_ns: int | None = None) -> Recording:
-        """Return a range of the run that has the most of it. A file has no rollups for a step."""
+        """Return the data in a time range, from the run of the server that overlaps it most.
+
+        `step_ns` is ignored, since only a history can merge seconds into longer intervals.
+        """
         if span is None:
             return self._opened
         overlaps = {
@@ -48,7 +54,7 @@ class RecordingFile:
         return cut
 
     def parts(self, span: Span | None, lead: bool = False) -> Iterator[Recording]:
-        """Yield the part of each run that is in a range."""
+        """Yield the data in a time range, as one recording for each run of the server."""
         for run in self._runs:
             with ExitStack() as stack:
                 whole = self._opened
@@ -59,7 +65,7 @@ class RecordingFile:
 
 
 def _cut(recording: Recording, span: Span) -> Recording:
-    """Return the part of a run in a range. A second counts if the range has its middle."""
+    """Return the part of a recording in a time range, with each second whose middle is in it."""
     span = _widened(recording, span)
     start_ns, end_ns = (round((time + 0.5 - recording.time(0)) * 1e9) for time in span)
     if span[0] <= recording.span[0] + 1e-3:

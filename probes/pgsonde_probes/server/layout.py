@@ -77,7 +77,7 @@ class Layout:
     """Whether a replication slot names its owner by process number, and not by PID."""
     has_wide_members: bool = False
     connection_limit: int = 0
-    """How many connections are open to roles that have none reserved."""
+    """The most connections that the server admits, not counting its reserved slots."""
     statement_purges: int = 0
     notify_queue: int = 0
     backends: int = 0
@@ -192,7 +192,11 @@ def _find_limits(
 
 @contextmanager
 def _witness(server: Server, session: Session | None, pointer: int) -> Iterator[tuple[Memory, int]]:
-    """Open the memory of a process in which `pointer` is set, and give it with that PID."""
+    """Open the memory of a server process in which the pointer at address `pointer` is not null.
+
+    Yield that memory, and the process's PID in the server's namespace. With `session`, only that
+    session's backend is tried.
+    """
     for pid, own_pid in server.children(session.pid if session else None):
         memory = None
         with suppress(FileNotFoundError, ProcessLookupError):

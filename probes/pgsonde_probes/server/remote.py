@@ -10,7 +10,7 @@ __all__ = ["Peer", "Remote"]
 
 @dataclass(frozen=True)
 class Remote:
-    """One run of a server that was reached over SQL."""
+    """A server that was reached over SQL, from its start until it stops or restarts."""
 
     host: str
     """The host that the connection went to, which may be a pooler's."""
@@ -19,7 +19,7 @@ class Remote:
     data_directory: str
     """The data directory, or "" if the role may not see it."""
     started: Decimal
-    """The postmaster's start time, which distinguishes this run from any other."""
+    """The postmaster's start time, by which a restart or a different server is detected."""
 
     def __str__(self) -> str:
         return f"PostgreSQL {self.major_version} at {self.host}, port {self.port}"

@@ -68,7 +68,7 @@ class ActiveProcess(NamedTuple):
     address: str | None
     is_local: bool
     is_long: bool
-    """Whether the statement had run for a millisecond, or the wait had lasted LONG_WAIT_NS."""
+    """Whether the process's wait had lasted 100 ms or, with no wait, its statement 1 ms."""
     lock: AwaitedLock
 
 
@@ -76,7 +76,7 @@ class ActivitySample(NamedTuple):
     """One sample of pg_stat_activity."""
 
     ns: int
-    """The length of time that the sample stands for."""
+    """The nanoseconds of elapsed time that the sample stands for."""
     processes: list[ActiveProcess]
 
 
@@ -146,9 +146,10 @@ class ActivitySampler:
         self.limiter.postpone(began + period - time.monotonic())
 
     def _read_locks(self, connection: Connection, events: set[str], now_ns: int) -> None:
-        """Read pg_locks if that is due, which is seldom, since it holds up the lock manager.
+        """Read the awaited locks from pg_locks if a reading is due.
 
-        Brief waits may all be over by the time it is read, so it gets a few more tries for those.
+        Readings are rare, since they hold up the lock manager. If a reading missed one of the wait
+        `events`, as it can with brief waits, a few extra readings are allowed.
         """
         is_due, since_ns = self._locks_limiter.is_due, now_ns - self._locks_ns
         missed = any((None, event) not in self._locks for event in events)

@@ -37,7 +37,7 @@ class NameFinder:
         self._seen: set[ObjectKey] = set()
         self._requested: deque[ObjectKey] = deque(maxlen=_MAX_KEYS)
         self._missing: dict[ObjectKey, tuple[float, int]] = {}
-        """For each name that has not been found, the time of its next lookup and its tries."""
+        """For each object whose name was not found, its next lookup's time and its tries."""
         self._found: deque[tuple[ObjectKey, str]] = deque()
 
     def request(self, key: ObjectKey) -> None:

@@ -74,7 +74,10 @@ class Poller:
         self._tried, self._stopping = threading.Event(), threading.Event()
         self._failures, self._pause, self._paused_until = 0, 0.0, 0.0
         self._backoff = 0
-        """The consecutive failures that reached the server. Each doubles the retry period."""
+        """The number of consecutive failures that reached the server.
+
+        Each doubles the retry period.
+        """
         self._heartbeat = time.monotonic()
         self._is_hung = self._faulted = self._pooled = False
         self.latest: Poll | None = None
@@ -91,7 +94,7 @@ class Poller:
 
     @property
     def settings(self) -> Mapping[str, Setting]:
-        """The settings as of the latest poll, or none before the first."""
+        """The server's settings as of the latest poll, by name. Empty before the first poll."""
         return self.latest.settings if self.latest else {}
 
     def wait_for_first(self, seconds: float) -> None:
@@ -261,7 +264,10 @@ class Poller:
         return connection
 
     def _report(self, reason: str, fixable: bool = False) -> None:
-        """Add the note that SQL is unavailable. `fixable` means that -d could help."""
+        """Add a note that SQL is unavailable.
+
+        `fixable` means that a connection string (-d) could help.
+        """
         if self._tried.is_set():
             self._note("sql_lost", f"SQL stopped answering ({reason}). {self._missing} meanwhile.")
         elif self._fallbacks:

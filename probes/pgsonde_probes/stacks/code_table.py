@@ -66,7 +66,10 @@ class CodeTable:
         debug_folders: Sequence[Path],
         note: Callable[[str, str], None],
     ) -> None:
-        """Add the postmaster's files. `addresses` are those of the kernel's table and rules."""
+        """Add the files that the postmaster has mapped.
+
+        `addresses` are those of the BPF stack unwinder's table of files and of its unwind rules.
+        """
         self._server, self._note = server, note
         self._table, self._rules = bindings.CodeTable.from_address(addresses[0]), addresses[1]
         self._rules_used = 0

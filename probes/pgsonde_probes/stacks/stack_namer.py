@@ -31,7 +31,10 @@ class Frames:
 
 
 class StackNamer:
-    """Numbers each frame once, and remembers the innermost frame of each kernel stack ID."""
+    """Turns stacks of addresses into a tree of named, numbered frames.
+
+    It remembers the innermost frame of each stack ID that the BPF programs have announced.
+    """
 
     def __init__(
         self, code: CodeTable, backend_types: Mapping[int, str], with_kernel: bool

@@ -1,1 +1,1 @@
-"""The flight recorder: the last minutes in memory, and a folder of recordings with a cap."""
+"""The flight recorder, which keeps the last minutes in memory and saves them on a trigger."""

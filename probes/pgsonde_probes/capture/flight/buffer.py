@@ -29,7 +29,10 @@ class Moment:
     header: Header
     tick: Tick
     window: Recording
-    """The newest window of the tick's run, which has the earlier contexts, names and notes."""
+    """The latest few ticks from the same run of the server, as a recording.
+
+    It has the statements, object names and notes that came with earlier ticks.
+    """
 
 
 class _Entry(NamedTuple):
@@ -48,7 +51,7 @@ class FlightBuffer:
     """Keeps the recent moments, within a limit of time and of memory."""
 
     def __init__(self, seconds: float, file_bytes: int) -> None:
-        """The buffer keeps no more than would take about `file_bytes` in a recording."""
+        """Keep the last `seconds` of ticks, but only as many as fill about `file_bytes` on disk."""
         self._seconds, self._file_bytes = seconds, file_bytes
         self._entries: deque[_Entry] = deque()
         self._bytes = 0

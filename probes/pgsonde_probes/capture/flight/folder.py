@@ -1,4 +1,4 @@
-"""The flight recorder's folder, whose recordings together stay under a cap."""
+"""The flight recorder's folder, whose recordings together stay under a size limit."""
 
 import fcntl
 import os
@@ -59,7 +59,10 @@ class Folder:
         return sum(size for _, size in self._sizes())
 
     def make_room(self, reason: str) -> Path:
-        """Remove the oldest recordings until a full one fits, and return the new one's path."""
+        """Make room for a recording of the largest allowed size, and return a path for it.
+
+        The oldest recordings are removed first. `reason` becomes part of the file's name.
+        """
         files = self._sizes()
         excess = sum(size for _, size in files) + self.file_bytes + _JOURNAL_BYTES - self._max_bytes
         for path, size in files:

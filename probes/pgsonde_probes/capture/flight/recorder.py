@@ -21,7 +21,10 @@ _TICK_MARGIN_BYTES = 256 << 10
 
 
 class _File:
-    """A recording that is being written. Each of its runs counts time from its first tick."""
+    """A recording that the flight recorder is writing.
+
+    Its times count from the first tick in the file, and begin again after a restart of the server.
+    """
 
     def __init__(self, path: Path, max_bytes: int) -> None:
         self.path, self._max_bytes = path, max_bytes
@@ -81,7 +84,7 @@ class FlightRecorder:
     ) -> None:
         self.folder = folder
         self.written: Counter[str] = Counter()
-        """How many recordings each reason has begun."""
+        """The number of recordings that have been begun, by the reason that triggered them."""
         self.failures = 0
         self._after_seconds, self._tell = after_seconds, tell
         self._buffer = FlightBuffer(before_seconds, folder.file_bytes // 2)

@@ -1,7 +1,8 @@
 """Declares when and where each BPF program is attached.
 
-Each module here is found by itself. It has a list `PROGRAMS`, for the .bpf.h of the same name, and
-may have a number `ORDER`. Modules are attached in that order, and those without one come last.
+Every module in this package is imported automatically. It has a list `PROGRAMS`, for the .bpf.h of
+the same name, and may have a number `ORDER`. Modules are attached in that order, and those without
+an `ORDER` come last.
 """
 
 import importlib
@@ -24,5 +25,8 @@ _Kind = TypeVar("_Kind", bound=Programs)
 
 
 def of_kind(kind: type[_Kind], setup: Setup | None = None) -> list[_Kind]:
-    """Return the groups of programs of one kind. With a setup, return only those that it wants."""
+    """Return the groups of BPF programs of one class, such as Timer.
+
+    With `setup`, return only the groups that the user's options and the server call for.
+    """
     return [p for p in _ALL if isinstance(p, kind) and (setup is None or p.wanted(setup))]

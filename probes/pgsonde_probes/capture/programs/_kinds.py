@@ -10,7 +10,7 @@ from ...server.layout import Layout
 
 @dataclass(frozen=True)
 class Setup:
-    """The options that the user chose, and the layout that tells what the server allows."""
+    """The user's options and the server's memory layout, which decide the BPF programs to load."""
 
     probes: Probes
     layout: Layout
@@ -29,7 +29,10 @@ class Programs:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tracepoints(Programs):
-    """Programs on the kernel's tracepoints. The safety valve times and sheds a whole hook."""
+    """BPF programs on the kernel's tracepoints, for one hook: the scheduler or system calls.
+
+    To keep pgsonde under its CPU limit, all of a hook's programs are timed and detached together.
+    """
 
     hook: Hook
     programs: tuple[str, ...]
@@ -43,7 +46,10 @@ class Timer(Programs):
     program: str
     period_ns: Callable[[Probes], int]
     if_refused: tuple[str, str] | None = None
-    """The kind and the start of a note, if tracing can go on without the timer."""
+    """The kind and opening words of the note for the user if the kernel refuses the timer.
+
+    None means that tracing can't go on without the timer.
+    """
 
 
 @dataclass(frozen=True)
@@ -51,11 +57,11 @@ class OnRequest:
     """The wording for USDT probes that are so costly that a user has to ask for them."""
 
     kind: str
-    """The kind of the notes about the probes."""
+    """The `kind` of each Note that tells the user about these USDT probes."""
     name: str
     fires_on: str
     if_missing: str
-    """The error message if the server lacks the probes. It follows the server's name."""
+    """The error message if the server lacks the probes. The server's name is put before it."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,9 +69,12 @@ class UsdtProbes(Programs):
     """Programs on the server's USDT probes. They are used only if the server has every probe."""
 
     programs: Mapping[str, str]
-    """The program for each probe, in the order of attaching."""
+    """The name of the BPF program for each USDT probe's name, in the order of attaching."""
     budget: Callable[[Probes], float | None] = lambda _: 0.01
-    """A function that gives the share of the server's CPUs allowed over any ten seconds."""
+    """A function that returns the share of the server's CPU time that these probes may use.
+
+    The share is measured over any ten seconds.
+    """
     when_spent: str
-    """The note for when the probes pass their budget, with {} for the budget."""
+    """The note for the user when the probes pass their CPU limit, with {} for that limit."""
     on_request: OnRequest | None = None

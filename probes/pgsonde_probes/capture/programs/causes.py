@@ -1,4 +1,4 @@
-"""Counts subtransaction overflows and new multixacts, with a patched server's probes."""
+"""Counts subtransaction overflows and new multixacts, with a patched server's USDT probes."""
 
 from ._kinds import Setup, UsdtProbes
 

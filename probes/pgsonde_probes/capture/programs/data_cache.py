@@ -1,4 +1,7 @@
-"""Traces the reads into shared_buffers that go through io_uring. The others are system calls."""
+"""Traces the reads into shared_buffers that go through io_uring.
+
+Other reads are system calls, which the programs in slru.py trace.
+"""
 
 from ...bpf.bindings import Hook
 from ._kinds import Tracepoints

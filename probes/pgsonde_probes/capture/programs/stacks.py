@@ -1,4 +1,7 @@
-"""Samples stacks for CPU flame graphs. The other kinds of stack come with a wait or a read."""
+"""Samples stacks on a timer, for CPU flame graphs.
+
+Off-CPU and SLRU stacks are taken by the programs that trace waits and SLRU reads.
+"""
 
 from ...recording.model import StackKind
 from ._kinds import Timer

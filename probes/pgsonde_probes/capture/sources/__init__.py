@@ -1,4 +1,4 @@
-"""The sources of a collector's data, and the list of them for each mode."""
+"""The data sources that a collector runs (BPF, /proc, SQL and others), listed for each mode."""
 
 from ...server import Server
 from ...server.remote import Peer, Remote
@@ -12,9 +12,9 @@ __all__ = ["Capture", "Source", "TickBuilder", "open_sources"]
 
 
 def open_sources(server: Peer, capture: Capture) -> list[Source]:
-    """Prepare the sources for a server, and return them in the order in which they fill a tick.
+    """Prepare the data sources for a server, and return them in the order in which to call them.
 
-    The poll comes last, since it looks up the names of the objects that the others mention.
+    The SQL poll comes last, since it looks up the names of the objects that the others mention.
     """
     if isinstance(server, Remote):
         return _sql_sources(server, capture)

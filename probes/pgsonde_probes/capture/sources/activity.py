@@ -46,7 +46,10 @@ _HASHED_EVENTS = 0x400000  # within a class: above the server's own numbers, and
 
 @lru_cache(maxsize=4096)
 def _context_id(context: Context) -> int:
-    """Return an ID for the context that is the same in every run, as a history needs."""
+    """Return a hash of a statement and its session's details, for use as their ID.
+
+    The ID stays the same across restarts of pgsonde and the server, as a history needs.
+    """
     digest = hashlib.blake2b(repr(astuple(context)).encode(), digest_size=7).digest()
     return int.from_bytes(digest, "little") + CONTEXT_OVER_BUDGET + 1
 
@@ -69,7 +72,7 @@ def _client_id(process: ActiveProcess, names: dict[ObjectKey, str]) -> int:
 
 
 def _add_rows(tick: TickBuilder, samples: Sequence[ActivitySample]) -> None:
-    """Add the samples' rows to the tick, with the contexts and names that they refer to."""
+    """Add the samples' rows to the tick, with the statements and names that the rows refer to."""
     seen = [(sample.ns, process) for sample in samples if sample.ns for process in sample.processes]
     weights: Counter[Context] = Counter()
     for ns, process in seen:
@@ -95,7 +98,10 @@ def _add_rows(tick: TickBuilder, samples: Sequence[ActivitySample]) -> None:
 
 
 class ActivitySource(Source):
-    """Waits and running time in SQL mode. It marks an interval in which the server is silent."""
+    """Collects waits and running time in --mode sql, from samples of pg_stat_activity.
+
+    An interval in which the server did not answer is marked as such.
+    """
 
     tables = WAIT_SAMPLES, CPU_SAMPLES, PROCESS_CPU
     period, budget = MIN_PERIOD, SERVER_BUDGET

@@ -1,4 +1,4 @@
-"""The interface between the collector and its sources."""
+"""The interface between the collector and its data sources, such as BPF, /proc and SQL."""
 
 import math
 import time
@@ -28,15 +28,15 @@ __all__ = ["Capture", "Source", "TickBuilder"]
 
 @dataclass
 class Capture:
-    """The options and the state that the sources of one collector share."""
+    """The options and the state that one collector shares with all its data sources."""
 
     conninfo: str
     probes: Probes
     on_note: Callable[[Note], None]
     cleanup: ExitStack = field(default_factory=ExitStack)
-    """The callbacks that release what the sources hold."""
+    """The callbacks that close the data sources' connections and other resources at the end."""
     origin_ns: int = 0
-    """The time on CLOCK_MONOTONIC from which the run's times count."""
+    """The time on CLOCK_MONOTONIC, in nanoseconds, from which the ticks' timestamps count."""
     server_ended: bool = False
     pending: list[Poll | Note] = field(default_factory=list)
     """The polls and notes for the next tick, stamped with CLOCK_MONOTONIC."""
@@ -58,7 +58,7 @@ class Capture:
 
 @dataclass
 class TickBuilder:
-    """The parts of a Tick, while the sources add to them."""
+    """A Tick under construction, to which each data source adds its part."""
 
     header: Header
     interval: Interval
@@ -73,7 +73,7 @@ class TickBuilder:
 
     @property
     def traces_syscalls(self) -> bool:
-        """Whether the hook on system calls was attached throughout the interval."""
+        """Whether system calls were traced throughout the interval."""
         return not self.interval.sampled and "slru_io" not in self.interval.shed
 
     def build(self, pending: Sequence[Poll | Note]) -> Tick:
@@ -99,27 +99,36 @@ class Source:
     tables: Sequence[Table[Any]] = ()
     """The declared tables that the source fills."""
     period = 0.0
-    """The fewest seconds between two runs of the source's costly work. 0 means every interval."""
+    """The fewest seconds between two repeats of this data source's costly work, such as a scan.
+
+    0 means that the work is done in every interval.
+    """
     budget = math.inf
-    """The share of the time that the source's costly work may take. Past it, the period grows."""
+    """The share of elapsed time that this data source's costly work may take.
+
+    If the work takes more, it is done less often.
+    """
     failure: tuple[str, str] | None = None
-    """The kind and start of a note, if the run should go on when fill() raises an OSError."""
+    """The kind and opening words of the note for the user if fill() raises an OSError.
+
+    Collection then goes on without this data source. With None, the error is not caught.
+    """
 
     is_full = False
-    """Set by a source that can hold no more events, to end the interval early."""
+    """Whether this data source can hold no more events. Setting it ends the interval early."""
     is_finished = False
-    """Set by a source to end the run."""
+    """Whether collection must end, as when the server has stopped. The data source sets this."""
 
     def limiter(self) -> RateLimiter:
         """Return a new rate limiter with the source's period and budget."""
         return RateLimiter(self.period, self.budget)
 
     def start(self, header: Header) -> Header:
-        """Begin collecting. Return the header with what the source knows about the run added."""
+        """Begin collecting, and return the header with this data source's facts added."""
         return header
 
     def ready(self, header: Header) -> None:
-        """Take the complete header, once every source has started."""
+        """Receive the complete header, once every data source has started."""
 
     def work(self, is_due: bool) -> float:
         """Do what can't wait for the interval's end, and return the seconds until the next call.
@@ -129,7 +138,7 @@ class Source:
         return math.inf
 
     def flush(self) -> None:
-        """Bring the source's counts up to date, just before the interval's end is timed."""
+        """Bring the collected counts up to date, just before the interval's end is timed."""
 
     def fill(self, tick: TickBuilder) -> None:
         """Add the source's data for the interval that has ended."""
@@ -139,4 +148,4 @@ class Source:
         return tick
 
     def stop(self) -> None:
-        """Prepare for the run's last tick."""
+        """Prepare for the last tick, just before collection ends."""

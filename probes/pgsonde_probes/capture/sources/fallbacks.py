@@ -1,4 +1,4 @@
-"""The source that gives SQL mode what the other modes read from shared memory."""
+"""The data source that gets over SQL, in --mode sql, what other modes read from shared memory."""
 
 from dataclasses import replace
 
@@ -17,7 +17,10 @@ _CHECK_SECONDS = 0.125
 
 
 class FallbackSource(Source):
-    """Cache sizes and overflows from SQL. It ends the run when another server answers."""
+    """Collects SLRU sizes and subtransaction overflows over SQL, in --mode sql.
+
+    It ends collection when the connection reaches a restarted or different server.
+    """
 
     def __init__(self, server: Remote, capture: Capture, poller: Poller, fallbacks: SqlFallbacks):
         self._server, self._capture = server, capture

@@ -1,4 +1,4 @@
-"""The source for the SQL poll, the polled views and the names of objects. Every mode has it."""
+"""The data source for the SQL poll, the polled views and objects' names. Every mode has it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -45,7 +45,10 @@ class PollSource(Source):
     period = PERIOD
 
     def __init__(self, server: Peer, capture: Capture, fallbacks: SqlFallbacks | None = None):
-        """Start polling. With `fallbacks`, as in SQL mode, the first poll has to succeed."""
+        """Start polling.
+
+        With `fallbacks`, which --mode sql passes, the first poll has to succeed.
+        """
         self._capture = capture
         self.poller = poller = Poller(server, capture.conninfo, capture.probes, fallbacks)
         self.tables = [view.table for view in poller.views]

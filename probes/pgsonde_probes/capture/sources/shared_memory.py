@@ -20,7 +20,8 @@ _MULTIXACTS_WORTH_SAMPLING = 20  # in one interval
 class SharedMemorySource(Source):
     """Reads shared memory after each interval. A counter that can't be read is left empty.
 
-    The period and budget are those of scanning the backends, which is done only while SQL fails.
+    `period` and `budget` limit the scan of the backends for connections, which is done only while
+    SQL fails.
     """
 
     period, budget = 2.0, 0.005
@@ -31,7 +32,10 @@ class SharedMemorySource(Source):
         self._counters = Counters()
 
     def start(self, header: Header) -> Header:
-        """Add the caches to the header. The tracer is attached, so no later change goes unseen."""
+        """Return the header with the state of each SLRU cache added.
+
+        The tracer is already attached at this point, so it sees every later change to the caches.
+        """
         self._resizes = ResizeMonitor(self._server)
         caches, missing = cache_states(self._server, self._poller.settings)
         if missing:
@@ -58,7 +62,11 @@ class SharedMemorySource(Source):
         )
 
     def _read_counters(self) -> None:
-        """Read the counters, and point the poll and the tracer at any trouble that they show."""
+        """Read the counters in shared memory, and follow up on any trouble that they show.
+
+        The SQL poll is asked to describe transactions whose subtransaction cache overflowed. If
+        many multixacts were created, the tracer is asked to sample which statements create them.
+        """
         before = self._counters.next_multixact
         self._counters = read_counters(self._server, self._tracing.layout, self._counters)
         self._poller.reader.watched_xids = [overflow.xid for overflow in self._counters.overflows]

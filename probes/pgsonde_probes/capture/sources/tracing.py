@@ -25,17 +25,20 @@ _DRAIN_SECONDS, _QUIET_DRAIN_SECONDS = 0.05, 0.125
 
 
 class TracingSource(Source):
-    """The BPF tracer. It ends the run when the server stops or crashes.
+    """Collects data from the BPF programs, and ends collection when the server stops or crashes.
 
-    The period and budget are those of sampling all processes. The hooks have the safety valve as
-    their budget, and each group of USDT probes has a budget of its own.
+    `period` and `budget` limit only the sampling of all processes. Probes.max_cpu limits the
+    tracing of the scheduler and system calls, and each group of USDT probes has its own CPU limit.
     """
 
     tables = tuple(t for t in TABLES.values() if t.kernel and t is not DECODER_TIME)
     period, budget = 0.05, 0.005
 
     def __init__(self, server: Server, capture: Capture, session: Session | None) -> None:
-        """Check the server's layout against `session`, and load the programs that it allows."""
+        """Find the server's memory layout, and load the BPF programs that the layout allows.
+
+        Struct offsets are checked against `session`, which is pgsonde's own SQL session.
+        """
         self._server, self._capture, probes = server, capture, capture.probes
         self.layout, self.phases = loading.inspect(server, session, probes)
         for feature, problem in self.layout.problems.items():

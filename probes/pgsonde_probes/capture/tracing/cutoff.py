@@ -8,7 +8,11 @@ from ...recording.model import COLUMNS, Counts, Op, Tick
 
 
 def until(tick: Tick, end_ns: int) -> Tick:
-    """Return the tick with its SLRU events after `end_ns` counted as lost. Its tables keep them."""
+    """Return the tick without its SLRU events after `end_ns`, which are counted as lost.
+
+    The totals in the tick's tables still include those events. Its shared_buffers events are all
+    dropped, since they have no timestamps.
+    """
     counts, blobs = {}, dict(tick.interval.blobs)
     end_us = (end_ns - tick.interval.start_ns) // 1000
     for cache, before in tick.interval.counts.items():

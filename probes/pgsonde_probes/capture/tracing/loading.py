@@ -22,9 +22,10 @@ _AddNote = Callable[[str, str], None]
 def inspect(
     server: Server, session: Session | None, probes: Probes
 ) -> tuple[Layout, Phases | None]:
-    """Return the server's layout, with no address for what is not to be traced.
+    """Return the server's memory layout, and a classifier for logical decoders' stacks.
 
-    If logical decoding is to be traced, also return what tells its phases apart.
+    The layout has no address for what is not to be traced. The classifier is None unless logical
+    decoding is to be traced.
     """
     if not (probes.waits or probes.stacks):
         return Layout(), None
@@ -49,7 +50,10 @@ def inspect(
 
 
 def features(setup: Setup) -> list[str]:
-    """Return the features to list in the header, other than those of USDT probes and stacks."""
+    """Return the names of what will be traced, such as "waits", for Header.features.
+
+    The names for USDT probes and for stacks are not included.
+    """
     layout = setup.layout
     addresses = {
         "waits": layout.wait_event_pointer,
@@ -67,7 +71,7 @@ def features(setup: Setup) -> list[str]:
 
 
 def hooks(setup: Setup) -> dict[Hook, list[str]]:
-    """Return the names of each hook's programs, in the order of attaching."""
+    """Return the names of the BPF programs by hook (scheduler or system calls), in attach order."""
     groups = [] if setup.probes.mode is Mode.SAMPLE else of_kind(Tracepoints, setup)
     return {hook: [p for g in groups if g.hook is hook for p in g.programs] for hook in Hook}
 

@@ -34,7 +34,10 @@ _STRUCTS = {
 _MAX_UNFINISHED = 256
 
 Pieces = dict[int, list[bytes]]
-"""The pieces so far of each sender's long statement, which may end in the next interval."""
+"""The pieces received so far of each long statement's text, by the process that sends it.
+
+A text can take several BPF messages, and the last may arrive in the next interval.
+"""
 
 
 @dataclass(frozen=True)

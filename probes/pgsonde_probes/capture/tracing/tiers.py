@@ -1,4 +1,7 @@
-"""Switches between the two tiers of tracing: sampling only, and counting with the exact probes."""
+"""Switches between two tiers of tracing: cheap sampling, and exact counting.
+
+Exact counting traces every context switch and system call of the server.
+"""
 
 import math
 from collections.abc import Callable
@@ -17,9 +20,10 @@ _WINDOWS_SAVED = 3
 
 
 class Budget:
-    """A token bucket that limits the windows of exact tracing to a share of the time.
+    """A token bucket that limits exact counting in --mode auto to a share of the time.
 
-    Trouble of the same kind as last time gets a window only while the bucket is full.
+    Exact counting is granted in windows of WINDOW_SECONDS. Trouble of the same kind as last time
+    gets a window only while the bucket is full.
     """
 
     def __init__(self) -> None:
@@ -27,7 +31,10 @@ class Budget:
         self._reason: str | None = None
 
     def allows(self, reason: str, now: float) -> bool:
-        """Return whether a window may open at `now` seconds into the run, and charge for it."""
+        """Return whether exact counting may begin, and if so, take WINDOW_SECONDS from the bucket.
+
+        `reason` names the trouble, and `now` is the seconds since collection began.
+        """
         most = _WINDOWS_SAVED * WINDOW_SECONDS
         self._saved, self._at = min(most, self._saved + (now - self._at) * _EXACT_SHARE), now
         if self._saved < (most if reason == self._reason else WINDOW_SECONDS):
@@ -38,7 +45,10 @@ class Budget:
 
 
 class Tiers:
-    """The current tier. It changes only between intervals, so that each interval has one tier."""
+    """Switches the tracer between sampling and counting every event, as the mode requires.
+
+    It switches only between intervals, so that no interval mixes the two.
+    """
 
     def __init__(
         self, tracer: Tracer, usdt: Usdt, mode: Mode, tell: Callable[[str, str], None]
@@ -49,7 +59,7 @@ class Tiers:
         self.sampling = False
 
     def start(self) -> None:
-        """Enter the tier that the mode starts in."""
+        """Begin counting every event in --mode exact, or begin sampling in the other modes."""
         if self._mode is Mode.EXACT:
             self._tracer.count_exactly()
             self._usdt.attach()
@@ -58,12 +68,18 @@ class Tiers:
             self._tracer.sweep()
 
     def close_if_due(self, seconds: float) -> None:
-        """Go back to sampling if the exact window is over. Call it before taking an interval."""
+        """Go back to sampling if a temporary period of counting every event is over.
+
+        `seconds` is the time since collection began. Call this before taking an interval's data.
+        """
         if seconds >= self._window_ends:
             self._only_sample()
 
     def open_if_needed(self, header: Header, tick: Tick) -> None:
-        """In auto mode, open an exact window if the tick shows trouble and the budget allows."""
+        """In --mode auto, count every event for WINDOW_SECONDS if the tick shows trouble.
+
+        Nothing changes if too much of the recent time has been spent counting already.
+        """
         reason = self._trouble.find(header, tick) if self._mode is Mode.AUTO else None
         seconds = tick.interval.end_ns / 1e9
         if reason and tick.interval.sampled and self._budget.allows(reason, seconds):

@@ -1,4 +1,4 @@
-"""Tells from samples whether the server has trouble that the exact probes would explain."""
+"""Tells from samples whether the server has trouble that tracing every event would explain."""
 
 from collections import Counter, deque
 from collections.abc import Callable

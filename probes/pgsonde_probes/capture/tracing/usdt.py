@@ -26,7 +26,7 @@ _PAUSE_SECONDS = 300
 _NUMBERS = {group: number for number, group in enumerate(of_kind(UsdtProbes))}
 
 Budgets = dict[UsdtProbes, float | None]
-"""Each group's limit, as a share of the server's CPU time over any ten seconds."""
+"""The limit of each group of USDT probes, as a share of the server's CPU time in ten seconds."""
 
 
 def available_groups(server: Server) -> set[UsdtProbes]:
@@ -37,9 +37,10 @@ def available_groups(server: Server) -> set[UsdtProbes]:
 
 
 def choose_groups(server: Server, setup: Setup) -> Budgets:
-    """Return the wanted groups that the server has.
+    """Return the groups of USDT probes that the options call for and the server has.
 
-    It is an error if the server lacks a group that the user asked for.
+    Each group maps to its limit, as a share of the server's CPU time. Raise an error if the server
+    lacks a group that the user asked for.
     """
     available = available_groups(server)
     if not setup.layout.wait_event_pointer:
@@ -52,9 +53,10 @@ def choose_groups(server: Server, setup: Setup) -> Budgets:
 
 
 class Usdt:
-    """The groups of USDT probes in use. One is dropped if it can't attach or is over budget.
+    """The groups of USDT probes in use. A group is dropped if it can't attach or costs too much
+    CPU.
 
-    With `may_pause`, as under a safety valve, a group that is over budget is only paused.
+    With `may_pause`, which is set when pgsonde has a CPU limit, a costly group is only paused.
     """
 
     def __init__(
@@ -79,16 +81,19 @@ class Usdt:
 
     @property
     def features(self) -> list[str]:
-        """The features of the groups in use, as a header lists them."""
+        """The names by which Header.features lists the groups of USDT probes in use."""
         return [group.feature for group in _NUMBERS if group.feature and group in self]
 
     @property
     def paused(self) -> list[str]:
-        """The features of the groups that are paused."""
+        """The names in Header.features of the groups of USDT probes that are paused."""
         return [group.feature for group in self._paused if group.feature]
 
     def seconds(self) -> float:
-        """Estimate the CPU time taken by the groups that the safety valve may shed."""
+        """Estimate the CPU seconds used so far by the USDT probes that the user did not ask for.
+
+        Only those probes may be paused to keep pgsonde under its CPU limit.
+        """
         hits = sum(self._hits(group) for group in _NUMBERS if not group.on_request)
         return self._cost(hits)
 
@@ -96,7 +101,10 @@ class Usdt:
         return self._tracer.usdt_hits(_NUMBERS[group])
 
     def _cost(self, hits: int) -> float:
-        """Return the seconds that `hits` cost. If a hit can't be timed, detach all the groups."""
+        """Return the CPU seconds that `hits` firings of a USDT probe cost.
+
+        If that cost can't be measured, detach all the USDT probes.
+        """
         try:
             return hits * self._hit_seconds * _MARGIN if hits >= self._enough_to_time else 0.0
         except PgsondeError as error:
@@ -106,7 +114,10 @@ class Usdt:
             return 0.0
 
     def pause(self, until: float) -> None:
-        """Detach the groups that the user did not ask for, until that time.monotonic()."""
+        """Detach the USDT probes that the user did not ask for.
+
+        They may be attached again once time.monotonic() reaches `until`.
+        """
         for group in [group for group in self._budgets if not group.on_request]:
             self._pause(group, until)
 
@@ -178,7 +189,10 @@ class Usdt:
         self._budgets.pop(group, None)
 
     def enforce_budgets(self) -> None:
-        """Detach each group that is over its budget. Call this several times per second."""
+        """Detach each group of USDT probes that is over its CPU limit.
+
+        Call this several times per second.
+        """
         now, hits = time.monotonic(), {group: self._hits(group) for group in _NUMBERS}
         self._history.append((now, hits if self._history else {}))
         while now - self._history[0][0] > BUDGET_SECONDS:

@@ -1,4 +1,4 @@
-"""The safety valve: measures what tracing costs, and sheds the costliest probes past a limit."""
+"""Measures the CPU time that tracing costs, and pauses the costliest probes past a limit."""
 
 import time
 from collections import deque
@@ -38,7 +38,10 @@ class Valve:
 
     @property
     def shed(self) -> set[str]:
-        """The hooks and features that are detached now, as Interval.shed names them."""
+        """The names of what is detached now to stay under the CPU limit.
+
+        They are "slru_io" for system calls, "waits" for the scheduler, and USDT probes' features.
+        """
         return {*self._resumes_at.keys() & _HOOKS.keys(), *self._usdt.paused}
 
     def _costs(self) -> dict[str, float]:
@@ -46,7 +49,11 @@ class Valve:
         return costs | {_PROBE_POINTS: self._usdt.seconds(), PROCESS: time.process_time()}
 
     def adjust(self) -> Mapping[str, float]:
-        """Shed or resume probes, and return each part's CPU seconds since the last call."""
+        """Pause the costliest probes if pgsonde is over its CPU limit, and resume any that are due.
+
+        Return the CPU seconds used since the last call, by part: "slru_io" (system calls), "waits"
+        (the scheduler), "probe_points" (USDT probes) and "process" (pgsonde's own).
+        """
         now, costs = time.monotonic(), self._costs()
         self._history.append((now, costs))
         while now - self._history[1][0] >= _SPAN_SECONDS:
@@ -67,7 +74,10 @@ class Valve:
         return self._since_last(costs)
 
     def stand_by(self) -> Mapping[str, float]:
-        """Return what adjust() does, while only sampling and so with nothing to shed."""
+        """Return the CPU seconds that each part of pgsonde used since the last call, by its name.
+
+        Call this in place of adjust() while pgsonde only samples, and so has no probes to pause.
+        """
         costs = self._costs()
         self._resumes_at.clear()
         self._history = deque([(time.monotonic(), costs)])
@@ -78,7 +88,10 @@ class Valve:
         return {name: costs[name] - before[name] for name in costs}
 
     def _shed(self, name: str, share: float, now: float) -> None:
-        """Detach one part for a while. The pause doubles if the last one was too short."""
+        """Detach the probes called `name` for a while, and tell the user.
+
+        The pause doubles if their previous pause ended less than a minute ago.
+        """
         ended, pause = self._last_pause.get(name, (-float("inf"), 0.0))
         pause = min(2 * pause, _MAX_PAUSE_SECONDS) if now - ended < 60 else _FIRST_PAUSE_SECONDS
         self._last_pause[name] = now + pause, pause

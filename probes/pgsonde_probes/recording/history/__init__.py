@@ -1,1 +1,1 @@
-"""A folder that keeps every second of a server for days, and every minute for months."""
+"""A history: a folder with per-second data on a server for days, and per-minute for months."""

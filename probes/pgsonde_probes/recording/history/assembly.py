@@ -1,4 +1,7 @@
-"""Puts pieces of a history together as a Recording. Rows are unpacked only when they are read."""
+"""Puts a history's stored seconds and rollups together as a Recording.
+
+Rows are unpacked only when they are read.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -32,10 +35,10 @@ _MOST_ROWS = 20_000
 
 
 class Assembly:
-    """The intervals, polls, contexts and frames of a range. Add its pieces in order of time.
+    """Builds the contents of a Recording from a history's seconds and rollups, added in time order.
 
-    Each volume numbers its contexts, each run its frames, and each version of the server its wait
-    events. Rows are renumbered as they are read, so that they agree across the range.
+    Each day's file numbers its statements, each run of the server its stack frames, and each
+    version of the server its wait events. Rows are renumbered as they are read, so that all agree.
     """
 
     def __init__(
@@ -44,18 +47,22 @@ class Assembly:
         reading: Callable[[], AbstractContextManager[None]],
         frames: Callable[[StoredRun], tuple[int, Mapping[int, Frame]]],
     ) -> None:
-        """`reading` reports damage. `frames` returns a number for a run, and the run's frames."""
+        """Begin an empty recording with this header.
+
+        `reading` returns a context manager that reports damaged data. `frames` returns a number for
+        a run of the server, and that run's stack frames by their numbers.
+        """
         self.header, self._reading, self._frames_of = header, reading, frames
         self.intervals: list[Interval] = []
         self.polls: list[Poll] = []
         self._places: dict[int, tuple[Volume, int]] = {}
         self.contexts: Mapping[int, Context] = Lazy(self._places, self._context)
-        """The contexts of the rows that have been read so far."""
+        """The statements, with their sessions' details, of the rows read so far, by context ID."""
         self._events: dict[StoredRun, Mapping[int, int]] = {}
         self._last_rollup = lru_cache(1)(lambda load: load())
 
     def add_second(self, run: StoredRun, shift_ns: int, second: StoredSecond) -> None:
-        """Add a second. Adding `shift_ns` turns the run's times into the recording's."""
+        """Add one stored second as an interval, with `shift_ns` added to its timestamps."""
         summary = dict(second.summary)
         summary.update(start=second.start_ns + shift_ns, end=second.end_ns + shift_ns)
         if events := summary.get("counters", {}).get("overflow_events"):
@@ -76,7 +83,12 @@ class Assembly:
         most_contexts: int,
         clients: bool,
     ) -> None:
-        """Add consecutive pieces as one rollup, which is an interval for each of its parts."""
+        """Merge consecutive stored seconds and rollups into one rollup, and add it to the
+        recording.
+
+        The rollup becomes one interval for each way in which its seconds were collected, such as
+        sampled or counted exactly.
+        """
         volume = run.volume
         summaries = [volume.summary(piece) for piece in pieces]
         summary = merged_summary(summaries)
@@ -133,7 +145,10 @@ class Assembly:
                 self.polls.append(replace(poll, settings=run.volume.settings(fields["settings"])))
 
     def _event_numbers(self, names: Mapping[str, str]) -> dict[int, int]:
-        """Return the recording's number for each wait event of a run, unless they are the same."""
+        """Map the wait event numbers in `names`, from one run of the server, to the recording's.
+
+        Return an empty mapping if both have the same numbers.
+        """
         if names == self.header.wait_events:
             return {}
         known: dict[str, str] = {name: number for number, name in self.header.wait_events.items()}
@@ -144,7 +159,10 @@ class Assembly:
         return {int(number, 16): int(known[name], 16) for number, name in names.items()}
 
     def _ids(self, volume: Volume, numbers: set[int]) -> Mapping[int, int]:
-        """Return the kernel's IDs for a volume's context numbers, and remember where they are."""
+        """Map the numbers that a volume (a day's file) gives to statements to their context IDs.
+
+        Also remember which volume has each statement, so that it can be loaded later.
+        """
         ids = volume.context_ids(numbers)
         for number in numbers:
             self._places.setdefault(ids[number], (volume, number))

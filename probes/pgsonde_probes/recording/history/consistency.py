@@ -22,14 +22,14 @@ _POSITION = "(SELECT json_array(id, last_ns) FROM runs ORDER BY id DESC LIMIT 1)
 
 
 def create_row_counts(db: sqlite3.Connection) -> None:
-    """Add the table of row counts to a volume that lacks it."""
+    """Add the table of row counts to a volume (a history's file for one day) that lacks it."""
     db.execute(
         "CREATE TABLE IF NOT EXISTS row_counts (id INTEGER PRIMARY KEY, position TEXT, counts TEXT)"
     )
 
 
 def store_row_counts(db: sqlite3.Connection) -> None:
-    """Store a volume's row counts, as the last statement of a transaction."""
+    """Store how many rows each table of the database has. Call this last in a transaction."""
     db.execute(f"INSERT OR REPLACE INTO row_counts VALUES (1, {_POSITION}, {_COUNTS})")
 
 

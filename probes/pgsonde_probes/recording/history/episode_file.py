@@ -1,4 +1,8 @@
-"""Episode files, which keep the episodes and events of volumes that the size limit removed."""
+"""A history's episode files, which keep findings and events after the measurements are gone.
+
+An episode is a finding with its start and end. When the size limit removes a day's file (a volume),
+its episodes and events move to an episode file.
+"""
 
 import sqlite3
 from contextlib import closing
@@ -13,7 +17,10 @@ _ADD_EVENT = """INSERT INTO events
 
 
 class EpisodeFile:
-    """An open episode file. Its `episodes` and `events` tables are the same as a volume's."""
+    """An open file of findings and events, saved from daily files that the size limit removed.
+
+    Its `episodes` and `events` tables are the same as in those files.
+    """
 
     def __init__(self, file: File) -> None:
         self._db = file.read()
@@ -32,9 +39,9 @@ class EpisodeFile:
 
 
 def save_episodes(volume: File, target: File) -> None:
-    """Copy a volume's episodes, events and recorded times to an episode file, and sync that.
+    """Copy the findings, events and recorded times from a day's file to `target`, and sync that.
 
-    Repeating the call changes nothing, so a kill before the volume is removed does no harm.
+    Repeating the call changes nothing, so a kill before `volume` is removed does no harm.
     """
     with closing(volume.read()) as db:
         query = (

@@ -1,4 +1,4 @@
-"""What happened to the server between episodes: restarts, promotion, settings and resizes."""
+"""The events that a history logs for a server: restarts, promotion, settings and cache resizes."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -49,7 +49,10 @@ def _length(ns: int) -> str:
 
 
 def cut_short(data: str, kept_ns: int, limits: Limits) -> Event:
-    """Return the event for a size limit that removes seconds, minutes or episodes early."""
+    """Return the event which says that the history's size limit removed data before it expired.
+
+    `data` is "seconds", "minutes" or "episodes", and `kept_ns` is how much of that data is left.
+    """
     option, wanted_ns = "--keep-minutes", limits.minutes_ns
     if data == "seconds":
         option, wanted_ns = "--keep-seconds", limits.seconds_ns
@@ -63,7 +66,10 @@ def cut_short(data: str, kept_ns: int, limits: Limits) -> Event:
 
 
 def new_run(before: Header | None, header: Header, watched: bool) -> Iterator[Event]:
-    """Yield the events that begin a run. `watched` is whether this process saw the run before."""
+    """Yield the events, such as a restart, to log when collection begins with a new header.
+
+    `before` is the previous header, and `watched` is whether this process collected under it.
+    """
     if not watched:
         yield {"kind": "watch", "text": "pgsonde started."}
     server = f"PostgreSQL {header.major_version} in {header.data_directory}"
@@ -88,14 +94,17 @@ def _shown(setting: Setting | None) -> str | None:
 
 
 def _is_default(setting: Setting | None) -> bool:
-    """Return whether the setting has the value that the server gives it by itself."""
+    """Return whether the setting has the value that the server gives it when none is configured."""
     if not setting:
         return True
     return (setting.is_default or setting.source in _BY_THE_SERVER) and not setting.pending_restart
 
 
 def setting_changes(before: Mapping[str, Setting], after: Mapping[str, Setting]) -> Iterator[Event]:
-    """Yield an event for each changed setting. One that is not configured has no known value."""
+    """Yield an event for each setting that changed, and for each SLRU cache that was resized.
+
+    A setting is skipped if pgsonde's own session overrides it, which hides the server's value.
+    """
     sizes = sizes_in_use(before)
     for cache, size in sizes_in_use(after).items():
         if (was := sizes.get(cache, size)) != size:

@@ -1,8 +1,9 @@
 """A history's files and their format, which docs/formats.md describes.
 
-A volume has up to a day of rollups, episodes and names. Its seconds are in files of their own,
-which expire sooner. Only the newest of each kind is written to, so damage can't spread to older
-ones. When the size limit removes a volume, its episodes and events move to an episode file.
+A volume is a file with up to a day of rollups, names and episodes (findings with a start and an
+end). Its per-second data is in separate files, which expire sooner. Only the newest file of each
+kind is written to, so damage can't spread to older ones. When the size limit removes a volume, its
+episodes and events move to an episode file.
 """
 
 import os
@@ -64,17 +65,20 @@ class File(NamedTuple):
 
     volume: int
     number: int
-    """The position of a file of seconds in its volume, or 0 for a volume or an episode file."""
+    """The position of a file of per-second data among those of its volume (a day's file).
+
+    It is 0 for the other kinds of file.
+    """
     path: Path
 
     @classmethod
     def create(cls, folder: Path, volume: int, number: int, time: str) -> "File":
-        """Create an empty volume or, with a number, an empty file of seconds."""
+        """Create an empty volume (a day's file) or, if `number` is not 0, a per-second file."""
         path = folder / f"{volume:06}-{number:06}-{time}.{'seconds' if number else 'minutes'}"
         return cls(volume, number, path)._created()
 
     def create_episode_file(self) -> "File":
-        """Create an empty episode file that is named after this volume."""
+        """Create an empty file for saved findings and events, named after this file."""
         return self._replace(path=self.path.with_suffix(".episodes"))._created()
 
     def _created(self) -> "File":
@@ -179,10 +183,13 @@ def _files(folder: Path, *kinds: str) -> list[File]:
 
 
 def listed(folder: Path) -> list[File]:
-    """Return a folder's volumes and files of seconds, oldest first, each volume before its own."""
+    """Return a history's volumes (daily files) and files of per-second data, oldest first.
+
+    Each volume comes before the per-second files that belong to it.
+    """
     return _files(folder, "minutes", "seconds")
 
 
 def episode_files(folder: Path) -> list[File]:
-    """Return the folder's episode files, the oldest first. All are older than its volumes."""
+    """Return the files that keep the findings and events of removed days, the oldest first."""
     return _files(folder, "episodes")

@@ -1,4 +1,4 @@
-"""The folder of a history that is being written: its lock, and which files go when."""
+"""The folder of a history that is being written: its lock, and the removal of old files."""
 
 import fcntl
 import os
@@ -23,7 +23,10 @@ _RECORDED_NS = {
 
 @dataclass(frozen=True)
 class Limits:
-    """How much a history keeps. Age counts in recorded time, so a wrong clock removes nothing."""
+    """How many bytes a history may take, and how long it keeps per-second and per-minute data.
+
+    Age counts in recorded time, so a wrong clock removes nothing.
+    """
 
     max_bytes: int = 1 << 30
     seconds_ns: int = 2 * DAY
@@ -39,7 +42,7 @@ class Limits:
 
 
 def recorded_ns(file: File) -> int:
-    """Return how much time a file covers. A damaged file covers none."""
+    """Return how many nanoseconds of data a history's file covers. A damaged file covers none."""
     with suppress(sqlite3.Error), closing(file.read()) as db:
         return int(db.execute(_RECORDED_NS[file.path.suffix]).fetchone()[0])
     return 0
@@ -59,7 +62,10 @@ class Folder:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self.recorded = {file: recorded_ns(file) for file in listed(path)}
-            """The nanoseconds that each file covers. The writer updates this as it writes."""
+            """The nanoseconds of data that each file covers.
+
+            The writer updates this as it writes.
+            """
             self._episode_files = {file: recorded_ns(file) for file in episode_files(path)}
         except BaseException as error:
             self.close()
@@ -71,8 +77,10 @@ class Folder:
         self._sizes: dict[File, int] = {}
         self.used_bytes = sum(file.size for file in (*self.recorded, *self._episode_files))
         self.cut_short: dict[str, int] = {}
-        """For "seconds", "minutes" or "episodes", the nanoseconds of them that were left when the
-        size limit last removed some before their time. The writer reports and clears these."""
+        """The nanoseconds of data that were left when the size limit last removed unexpired data.
+
+        The keys are "seconds", "minutes" and "episodes". The writer reports and clears them.
+        """
 
     def close(self) -> None:
         os.close(self._lock)
@@ -85,7 +93,7 @@ class Folder:
         return list(self.recorded)
 
     def create(self, time: float, volume: File | None = None) -> File:
-        """Create the next volume or, given a volume, its next file of seconds."""
+        """Create the next volume (a day's file) or, given `volume`, its next per-second file."""
         files = self.files()
         if volume:
             numbers = (
@@ -111,7 +119,10 @@ class Folder:
         self.used_bytes = sum(self._sizes.values())
 
     def _of_kind(self, kind: str) -> dict[File, int]:
-        """Return the files that hold that kind of data with their recorded time, oldest first."""
+        """Return the nanoseconds that each file with this kind of data covers, oldest first.
+
+        `kind` is "seconds", "minutes" or "episodes".
+        """
         files = {f: ns for f, ns in self.recorded.items() if bool(f.number) == (kind == "seconds")}
         return self._episode_files | files if kind == "episodes" else files
 
@@ -123,9 +134,10 @@ class Folder:
             newer_ns += ns
 
     def _make_room(self, room: int, in_use: tuple[File, ...]) -> bool:
-        """Remove one file, if there is one to remove.
+        """Remove one old file to get nearer to `room` bytes.
 
-        Old seconds go until they have half of the room, then old volumes, and episodes last.
+        Return False if none can be removed. Per-second files go first, until they take at most half
+        of the room. Then the daily files of rollups go, and the saved findings last.
         """
         seconds = [file for file in self._of_kind("seconds") if file not in in_use]
         volumes = [file for file in self._of_kind("minutes") if file not in in_use]
@@ -146,7 +158,11 @@ class Folder:
         return True
 
     def _save_episodes(self, volume: File) -> None:
-        """Add the volume's episodes to the newest episode file or, if that fails, to a new one."""
+        """Copy the findings and events of a day's file to the newest episode file, which keeps
+        them.
+
+        If that fails, copy them to a new episode file.
+        """
         newest = next(reversed(self._episode_files), None)
         if newest and not self.limits.is_full(newest, self._episode_files[newest]):
             with suppress(sqlite3.Error):
@@ -168,7 +184,7 @@ class Folder:
         self._episode_files[target], self._sizes[target] = recorded_ns(target), target.size
 
     def _remove(self, file: File, in_use: tuple[File, ...]) -> None:
-        """Remove a file. A volume goes after its seconds, so that none is left without it."""
+        """Remove a file. For a volume (a day's file), first remove its files of per-second data."""
         if file in self._episode_files:
             file.remove()
             del self._episode_files[file], self._sizes[file]

@@ -15,23 +15,35 @@ _DATA_READS_PER_SLRU_READ = 16
 
 _Part = tuple[str, ...]
 _Group = tuple[int, Table[Any]]
-"""The number of a rollup's part, and a table."""
+"""The key of a group of rows in a rollup: the number of the rollup's part, and the table.
+
+A rollup has a part for each way in which its seconds were collected.
+"""
 
 
 def _part(summary: Summary) -> _Part:
-    """Return a key that is equal for intervals with the same coverage. Only those are merged."""
+    """Return a key that is equal for intervals that were collected in the same way.
+
+    Only such intervals are merged with each other.
+    """
     return ("sampled",) if summary.get("sampled") else ("exact", *summary.get("shed", ()))
 
 
 def _reads(second: Summary) -> int:
-    """Return a second's reads. Those into shared_buffers count less: a healthy server has many."""
+    """Return a score for one second's page reads: its SLRU reads, plus a part of its other reads.
+
+    Reads into shared_buffers count less, since a healthy server has many.
+    """
     data: int = (second.get("counters", {}).get("data_cache") or {}).get("reads", 0)
     slru: int = sum(counts[0] for counts in second.get("counts", {}).values())
     return slru + data // _DATA_READS_PER_SLRU_READ
 
 
 def busiest(seconds: Iterable[Summary]) -> tuple[int | None, int | None]:
-    """Return the end and the reads of the second with the most traced reads."""
+    """Return the end time, in nanoseconds, and the read score of the second with the most reads.
+
+    Both are None if reads were not traced in any of the seconds.
+    """
     traced = (
         (_reads(each), each["end"])
         for each in seconds
@@ -50,7 +62,11 @@ def _counters(poll: Summary) -> Iterator[tuple[tuple[str, str], int]]:
 
 
 def _polls_to_keep(polls: Sequence[Summary]) -> list[Summary]:
-    """Return the first and last poll, those around a counter's reset, and the oldest XID's."""
+    """Return the polls that a rollup keeps.
+
+    They are the first, the last, those on either side of a counter's reset, and the one that saw
+    the greatest XID age.
+    """
     if not polls:
         return []
     ages = [max((t["xid_age"] or 0 for t in poll["oldest"]), default=0) for poll in polls]
@@ -62,7 +78,7 @@ def _polls_to_keep(polls: Sequence[Summary]) -> list[Summary]:
 
 
 def merged_summary(pieces: Sequence[Summary]) -> Summary:
-    """Return the summary of the rollup of consecutive seconds and shorter rollups."""
+    """Merge the summaries of consecutive seconds or rollups into the summary of one rollup."""
     parts: dict[_Part, Summary] = {}
     for piece in pieces:
         for each in piece.get("parts") or [piece | {"ns": piece["end"] - piece["start"]}]:
@@ -86,12 +102,19 @@ def _merged(table: Table[Any], is_kept: Callable[[Column], bool]) -> Aggregate[A
 
 
 def _time(table: Table[Any]) -> Callable[[Any], int]:
-    """Return the function that ranks a table's rows, when the smallest have to lose detail."""
+    """Return a function that gives a row's time, or 0 if the table's rows have none.
+
+    A rollup with too many rows merges those with the least time first.
+    """
     return attrgetter("ns") if hasattr(table.row, "ns") else lambda _: 0
 
 
 class MergedTables:
-    """The tables of one rollup, for each of the parts that its summary lists."""
+    """The merged tables of one rollup.
+
+    Seconds that were collected in different ways, such as sampled and counted exactly, are merged
+    into separate parts.
+    """
 
     def __init__(self, summary: Summary, with_clients: bool = True) -> None:
         self._parts = {_part(part): number for number, part in enumerate(summary["parts"])}
@@ -103,7 +126,11 @@ class MergedTables:
         return is_wanted and column.merge is not Merge.DETAIL
 
     def add(self, summary: Summary, tables: Tables) -> None:
-        """Merge in the tables of a second, or of one part of a rollup, which has that summary."""
+        """Merge in the tables of one second, or of one part of a shorter rollup.
+
+        `summary` describes that second or part, and decides which part of this rollup gets the
+        rows.
+        """
         for table in TABLES.values():
             if table.rolled_up and (rows := tables.get(table)):
                 if (key := (self._parts[_part(summary)], table)) not in self._groups:
@@ -111,10 +138,10 @@ class MergedTables:
                 self._groups[key].add(rows)
 
     def parts(self, most_contexts: int, most_rows: int) -> list[Tables]:
-        """Return each part's tables.
+        """Return the merged tables, one set for each way in which the seconds were collected.
 
-        Past `most_contexts`, the statements with the least time are merged into one. Past
-        `most_rows`, the rows with the least time are merged without their minor keys.
+        Past `most_contexts` statements, those with the least time are merged into one. Past
+        `most_rows`, the rows with the least time are merged without their Merge.MINOR_KEY columns.
         """
         groups = {key: aggregate.rows() for key, aggregate in self._groups.items()}
         if sum(map(len, groups.values())) > most_contexts:

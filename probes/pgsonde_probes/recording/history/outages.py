@@ -37,7 +37,7 @@ class OutageTracker:
         self._is_new_run = False
 
     def begin_run(self) -> None:
-        """Note that the next tick is the first from a restarted server."""
+        """Note that the next tick is the first since the server restarted."""
         self._is_new_run = True
 
     def feed(self, tick: Tick, origin: float) -> Iterator[tuple[float, Event]]:

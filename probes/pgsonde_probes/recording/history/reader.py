@@ -1,4 +1,4 @@
-"""Reads any range of a history as a Recording, from the fewest pieces that cover it."""
+"""Reads any time range of a history as a Recording, from the fewest rollups and single seconds."""
 
 import json
 import math
@@ -40,13 +40,19 @@ _COPY_AGAIN = "If this is a copy, make it again with pgsonde history --copy-to"
 
 @dataclass
 class _Cut:
-    """The part of a run that is in a range, in the run's own times."""
+    """The part of a stored run of the server that is in a time range.
+
+    `start_ns` and `end_ns` count from the run's origin.
+    """
 
     run: StoredRun
     start_ns: int
     end_ns: int
     origin_ns: int
-    """The run's origin, or an earlier one if the cut would otherwise overlap a later run."""
+    """The time from which the run's timestamps count, in nanoseconds since 1970.
+
+    It is moved earlier if the clock was set back, so that this part overlaps no later run.
+    """
 
 
 class History:
@@ -109,7 +115,11 @@ class History:
         return [f"{note} {_COPY_AGAIN}." for note in notes]
 
     def _cover(self, run: StoredRun, start_ns: int, end_ns: int, coarsest: int) -> list[Piece]:
-        """Return the pieces that cover that part of a run, and remember any time that they lack."""
+        """Return the stored seconds and rollups that cover a run from `start_ns` to `end_ns`.
+
+        None is longer than `coarsest` nanoseconds, if finer data exists. Any time that has no data
+        is remembered, so that it can be reported as missing.
+        """
         pieces = run.volume.cover(run, start_ns, end_ns, coarsest)
         starts = [start_ns, *(piece.end_ns for piece in pieces)]
         ends = [*(piece.start_ns for piece in pieces), end_ns]
@@ -146,12 +156,12 @@ class History:
 
     @property
     def episode_only_spans(self) -> list[Span]:
-        """The times of which the size limit has left only the episodes and the events."""
+        """The time ranges for which the size limit has left only the findings and the events."""
         return _merged(span for file in self._episode_files for span in file.spans_ns)
 
     @property
     def recorded_spans(self) -> list[Span]:
-        """The times for which the history has at least the episodes and the events."""
+        """The time ranges for which the history has at least the findings and the events."""
         older = [span for file in self._episode_files for span in file.spans_ns]
         return _merged([*older, *self._run_spans_ns()]) if older else self.spans
 
@@ -165,14 +175,17 @@ class History:
         return [(start, end) for start, end in between if start < span[1] and span[0] < end]
 
     def episodes(self, span: Span) -> list[Mapping[str, Any]]:
-        """Return the episodes that touch a range, each as the latest volume has it."""
+        """Return the episodes (findings with a start and an end) that overlap a time range.
+
+        If an episode was stored more than once, its latest version is returned.
+        """
         query = 'SELECT key, json FROM episodes WHERE "end" >= ? AND start <= ?'
         with self._reading():
             found = dict(row for each in self._with_episodes for row in each.fetch(query, *span))
             return [json.loads(text) for text in found.values() if text]
 
     def events(self, span: Span) -> list[Event]:
-        """Return a range's events with their times, in order, without the edges of outages."""
+        """Return a time range's events in order, except the starts and ends of outages."""
         return [event for event in self._events(span) if event["kind"] not in OUTAGE_EVENTS]
 
     def _events(self, span: Span) -> list[Event]:
@@ -193,7 +206,7 @@ class History:
         return outages(self._events((-math.inf, math.inf)), self.recorded_spans)
 
     def _cuts(self, span: Span) -> list[_Cut]:
-        """Return the part of each run that is in a range, in order of time."""
+        """Return the part of each stored run of the server that is in a time range, in order."""
         start_ns, end_ns = (round(time * 1e9) for time in span)
         cuts = [
             _Cut(run, first, last, run.origin_ns)
@@ -205,10 +218,11 @@ class History:
         return cuts
 
     def recording(self, span: Span | None, step_ns: int | None = None) -> Recording:
-        """Return a range of the history, or all of it, as a Recording.
+        """Return a time range of the history, or all of it, as a Recording.
 
-        With `step_ns`, no interval is longer than that, unless its seconds have expired. Without
-        it, a long range has a few rollups without clients, and some single seconds for sizing.
+        With `step_ns`, no interval is longer than that, unless the per-second data has expired.
+        Without it, a long range comes as a few rollups that lack client addresses, plus the single
+        seconds around the peak of page reads, which cache sizing needs.
         """
         cuts = self._cuts(span := span or self._whole)
         if (
@@ -236,7 +250,10 @@ class History:
         return replace(recording, notes=notes, episodes=episodes)
 
     def of_run(self, origin_ns: int, start_ns: int, end_ns: int) -> Recording | None:
-        """Return the seconds between two times of the runs that have this origin."""
+        """Return the per-second data from `start_ns` to `end_ns`, or None if there is none.
+
+        Both times count from `origin_ns`, and only the stored runs with that origin are read.
+        """
         cuts = [
             _Cut(r, start_ns, end_ns, origin_ns) for r in self._runs if r.origin_ns == origin_ns
         ]
@@ -245,9 +262,10 @@ class History:
             return self._assemble(cuts, [list(seconds) for seconds in found], clients=True)
 
     def parts(self, span: Span | None, lead: bool = False) -> Iterator[Recording]:
-        """Yield a range in the finest intervals, a few minutes of one run at a time.
+        """Yield a time range as recordings of a few minutes each, in the finest intervals kept.
 
-        With `lead`, each part also has the last seconds of the part before it in the same run.
+        No recording spans a restart of the server. With `lead`, each recording also repeats the
+        last seconds of the one before it, unless a restart came between.
         """
         episodes = self.episodes(span := span or self._whole)
         for cut in self._cuts(span):
@@ -270,7 +288,10 @@ class History:
     def _open_up_busiest(
         cuts: Sequence[_Cut], covers: Sequence[list[Piece]], groups: list[list[Any]]
     ) -> None:
-        """Replace rollups with single seconds around the most reads at the caches' last sizes."""
+        """Replace rollups in `groups` with single seconds around the peak of page reads.
+
+        Cache sizing needs those seconds, so only times when the caches had their final sizes count.
+        """
         candidates = []
         for at, (cut, pieces) in enumerate(zip(cuts, covers, strict=True)):
             if cut.run.header.sizes == cuts[-1].run.header.sizes:
@@ -293,9 +314,10 @@ class History:
     def _assemble(
         self, cuts: Sequence[_Cut], groups: Sequence[Sequence[Any]], clients: bool
     ) -> Recording | None:
-        """Return the cuts as one Recording. `groups` has each cut's seconds and lists of pieces.
+        """Join parts of stored runs into one Recording, or return None if they have no data.
 
-        After a step back of the clock, the seconds before the step are moved back by as much.
+        `groups` has a list for each cut. Its items are single seconds, or lists of seconds and
+        rollups to merge. If the clock was set back, the data before that is moved back by as much.
         """
         filled = [(cut, own) for cut, own in zip(cuts, groups, strict=True) if own]
         if not filled:
@@ -372,7 +394,10 @@ class History:
 
 
 def _has_piece_at(run: StoredRun, time_ns: int) -> bool:
-    """Return whether a piece has that time. A range leaves out a long one that it only cuts."""
+    """Return whether a stored second or rollup of the run includes `time_ns`.
+
+    A read of a range can miss such a rollup, if only a little of the rollup is in the range.
+    """
     around = max(run.first_ns, time_ns - HOUR), min(run.last_ns, time_ns + HOUR)
     return any(
         each.start_ns <= time_ns < each.end_ns for each in run.volume.cover(run, *around, DAY)

@@ -1,4 +1,4 @@
-"""Stores the rollups that a run lacks, from its stored seconds and its shorter rollups."""
+"""Stores a history's missing rollups, by merging its stored seconds and shorter rollups."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -17,12 +17,18 @@ _MOST_ROWS = 12_000
 
 
 def period(origin_ns: int, start_ns: int, end_ns: int, level: int) -> int:
-    """Return the number of the minute, hour or day that has the middle of that time."""
+    """Return the number, counted from 1970, of the minute, hour or day that an interval is in.
+
+    `level` is that period's length in nanoseconds. The interval's middle decides.
+    """
     return (origin_ns + (start_ns + end_ns) // 2) // level
 
 
 def roll_up(db: sqlite3.Connection, run: StoredRun, level: int) -> None:
-    """Roll up all that follows the run's last rollup of that length. `db` writes to its volume."""
+    """Store the rollups of `level` nanoseconds each that are missing at the end of a run.
+
+    `db` is a writable connection to the file that has the run.
+    """
     volume = run.volume
     query = "SELECT max(end_ns) FROM sums WHERE run = ? AND level = ?"
     ((done_ns,),) = volume.fetch(query, run.id, level // SECOND)

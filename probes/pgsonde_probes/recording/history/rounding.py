@@ -1,7 +1,8 @@
-"""Rounds a sampled second, so that its size doesn't grow with the load. Exact ones stay whole.
+"""Rounds the times in a sampled second, so that its stored size doesn't grow with the load.
 
-What rounding takes from a key in one second is given back the next time that the key is seen. So
-over any range, each query's time in each state is off by less than one step.
+Seconds that were counted exactly are not rounded. Each rounding error is carried over to the next
+second that has the same query and wait event. So over any range, each query's time in each state is
+off by less than one rounding step.
 """
 
 import random
@@ -34,12 +35,15 @@ _POLLS_AFTER_TROUBLE = 3
 
 
 def _step_ns(total_ns: int) -> int:
-    """Return the step to round to, a power of two of milliseconds, for a second's total time."""
+    """Return the nanoseconds to round to, given the total time in one second's rows.
+
+    The step is a power of two of milliseconds, and more than 1/128 of the total.
+    """
     return _MILLISECOND << (total_ns // (_STEPS_PER_SECOND * _MILLISECOND)).bit_length()
 
 
 class Rounder:
-    """Rounds the sampled seconds of one run, which must come in order."""
+    """Rounds the times in consecutive sampled seconds, carrying each rounding error forward."""
 
     def __init__(self, header: Header) -> None:
         self._is_lock = cache(lambda event: header.wait_name(event).startswith("Lock:"))
@@ -53,7 +57,7 @@ class Rounder:
         return int(steps)
 
     def tables(self, tables: Tables) -> Tables:
-        """Return a sampled second's tables, rounded, without the stray rows of a decoder."""
+        """Return a sampled second's tables with rounded times, less those on logical decoding."""
         if len(self._phases) > _MOST_KEYS:
             self._phases.clear()
         rounded = {table: rows for table, rows in tables.items() if table not in DECODING_TABLES}
@@ -67,9 +71,12 @@ class Rounder:
         return bool(row.long_ns) and self._is_lock(row.event)
 
     def _samples(self, table: Table[Any], rows: Sequence[Any], step_ns: int) -> Iterator[Any]:
-        """Round samples. Long lock waits keep their milliseconds, as they name blocked processes.
+        """Yield the rows of samples with their times rounded to `step_ns`, except those that become
+        0.
 
-        A row counts as no more samples than it has steps, so its error allows for the rounding.
+        Long lock waits are rounded only to milliseconds, since they name blocked processes. A row's
+        sample count is capped at its number of steps, so that its margin of error covers the
+        rounding.
         """
         for row in rows:
             if self._is_long_lock_wait(row):
@@ -80,9 +87,10 @@ class Rounder:
                 yield table.row(*row[:-3], min(row.samples, steps), ns, long_ns)
 
     def _processes(self, rows: Sequence[ProcessCpu]) -> Iterator[ProcessCpu]:
-        """Round CPU times. Among few processes, even one that hardly ran keeps its row.
+        """Yield each process's row with its CPU times rounded.
 
-        That row is how a session that listens for NOTIFY is recognised.
+        A row that rounds to 0 is dropped only if there are many processes, since such a row is how
+        a session that listens for NOTIFY is recognised.
         """
         cpu_step = _step_ns(sum(row.ns for row in rows))
         queue_step = _step_ns(sum(row.queued_ns for row in rows))
@@ -93,7 +101,12 @@ class Rounder:
                 yield ProcessCpu(*row[:-2], cpu_ns, queued_ns)
 
     def poll(self, poll: Poll, counters: Counters) -> Poll:
-        """Return a poll without its young transactions, unless one may just have been a culprit."""
+        """Return a poll without `busy`, and without its transactions that are under two seconds
+        old.
+
+        Those transactions are kept during and just after a lock wait or a subtransaction overflow,
+        since one of them may be the cause.
+        """
         is_trouble = poll.blocked or counters.overflows
         self._whole_polls = _POLLS_AFTER_TROUBLE if is_trouble else max(0, self._whole_polls - 1)
         oldest = (t for t in poll.oldest if self._whole_polls or not _is_young(t))

@@ -1,4 +1,7 @@
-"""Writes one run into a volume and its files of seconds. Any error ends the run."""
+"""Writes consecutive ticks into one volume (a history's file for a day) and its per-second files.
+
+After any error, the writer can't be used again.
+"""
 
 import json
 import sqlite3
@@ -40,7 +43,10 @@ _KNOWN_CONTEXTS = 20_000
 def finish_runs(
     db: sqlite3.Connection, folder: Folder, file: File, levels: tuple[int, ...]
 ) -> None:
-    """Store the rollups of these lengths that the volume's last run lacks."""
+    """Store the rollups that are missing at the end of a day's file.
+
+    `levels` has the lengths of the rollups to store, in nanoseconds.
+    """
     seconds = [each for each in folder.recorded if each.volume == file.volume and each.number]
     with closing(Volume(file, seconds, lambda _: None)) as volume:
         for run in volume.runs[-1:]:
@@ -49,7 +55,10 @@ def finish_runs(
 
 
 class RunWriter:
-    """Writes one run. It commits the volume before the seconds, so no row lacks its context."""
+    """Writes consecutive ticks with one header into a day's file and its per-second files.
+
+    The day's file, which has the statements, is committed first, so no row lacks its statement.
+    """
 
     def __init__(
         self, folder: Folder, volume: File, header: Header, origin_ns: int, first_ns: int
@@ -63,9 +72,9 @@ class RunWriter:
         self._frames: set[int] = set()
         self._settings: tuple[Mapping[str, Setting], int] | None = None
         self._block: list[tuple[Summary, Tables]] = []
-        """The seconds since the last whole block."""
+        """The summary and tables of each second that is not yet packed into a full-size block."""
         self._stored = 0
-        """How many of those seconds are already stored, in the small blocks."""
+        """How many seconds of `_block` are already on disk, in temporary small blocks."""
         self._small_blocks: list[int] = []
         self._periods: list[int] | None = None
         self._blob_id = 0
@@ -91,7 +100,7 @@ class RunWriter:
         seal(self._db)
 
     def ends_before(self, tick: Tick) -> bool:
-        """Return whether that tick belongs in the next volume."""
+        """Return whether the tick needs a new daily file: the day is over or the file is full."""
         day = period(self.origin_ns, tick.interval.start_ns, tick.interval.end_ns, DAY)
         if self._periods and day != self._periods[0]:
             return True
@@ -113,13 +122,19 @@ class RunWriter:
         self._db.executemany("INSERT OR REPLACE INTO names VALUES (?, ?, ?, ?)", rows)
 
     def put_episode(self, key: str, start: float, end: float, text: str | None) -> None:
-        """Store an episode. With no text, withdraw any that an earlier volume has under its key."""
+        """Store an episode (a finding with a start and an end) as the JSON in `text`.
+
+        If `text` is None, withdraw the episode that has this key, even from an earlier day's file.
+        """
         self._db.execute(
             "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?)", (key, start, end, text)
         )
 
     def append(self, tick: Tick, window: Recording, frames: Mapping[int, Frame]) -> None:
-        """Add a tick. `window` has the contexts that it refers to, and `frames` its stacks."""
+        """Add a tick.
+
+        `window` has the statements that its rows refer to, and `frames` their stacks.
+        """
         interval = tick.interval
         periods = [period(self.origin_ns, interval.start_ns, interval.end_ns, n) for n in LEVELS]
         if self._periods and periods != self._periods:
@@ -147,7 +162,10 @@ class RunWriter:
             self.flush()
 
     def _number(self, context: int, window: Recording) -> int:
-        """Return the volume's number for a context, or 0 if the context is not known."""
+        """Return the number by which this day's file refers to a statement's context ID.
+
+        The statement is stored if it is new. Return 0 if `window` doesn't have it either.
+        """
         if context <= CONTEXT_OVER_BUDGET or context in self._numbers:
             return self._numbers.get(context, context)
         if len(self._numbers) > _KNOWN_CONTEXTS:
@@ -191,7 +209,11 @@ class RunWriter:
             number = frames[number].caller
 
     def flush(self, whole: bool = False) -> None:
-        """Commit everything. `whole` replaces the small blocks with one, which packs better."""
+        """Commit all the seconds that have been added.
+
+        With `whole`, the small blocks of earlier commits are replaced by one, which compresses
+        better.
+        """
         if not self.volume.path.exists():
             raise FileNotFoundError(0, "its files were removed")
         with self._db:

@@ -1,4 +1,4 @@
-"""Reads one volume of a history, and the files of its seconds."""
+"""Reads one volume (a history's file for up to a day), and its files of per-second data."""
 
 import json
 import sqlite3
@@ -39,7 +39,7 @@ class Rollup(NamedTuple):
 
 
 class StoredSecond(NamedTuple):
-    """One second, as a file of seconds has it."""
+    """One second of a history, as it is stored in a file of per-second data."""
 
     start_ns: int
     end_ns: int
@@ -59,7 +59,10 @@ _block = lru_cache(2)(migration.history_block)
 
 @dataclass(frozen=True, eq=False)
 class StoredRun:
-    """Consecutive seconds with one header and one clock. Their times count from `origin_ns`."""
+    """Consecutive stored seconds with no restart and no step of the clock between them.
+
+    Their timestamps count from `origin_ns`, which is in nanoseconds since 1970.
+    """
 
     volume: "Volume"
     id: int
@@ -74,7 +77,10 @@ class StoredRun:
 
 
 class Volume:
-    """An open volume. A file of its seconds that is damaged or removed counts as expired."""
+    """An open volume: a history's file with up to a day of rollups, findings and names.
+
+    If one of its per-second files is damaged or removed, those seconds count as expired.
+    """
 
     def __init__(
         self, file: File, seconds: Sequence[File], on_damage: Callable[[File], None]
@@ -108,7 +114,10 @@ class Volume:
         return self._settings[number]
 
     def context_ids(self, numbers: Collection[int]) -> Mapping[int, int]:
-        """Return a mapping that has the kernel's ID for at least these context numbers."""
+        """Return a mapping from this file's numbers for statements to their context IDs.
+
+        The mapping has at least the keys in `numbers`.
+        """
         if missing := [number for number in numbers if number not in self._ids]:
             query = (
                 "SELECT number, id FROM contexts WHERE number IN (SELECT value FROM json_each(?))"
@@ -125,7 +134,7 @@ class Volume:
         return self._contexts[number]
 
     def _connection(self, file: File) -> sqlite3.Connection:
-        """Open a file of seconds. Only a few stay open, since a crash loop makes many."""
+        """Open a file of per-second data. Only a few stay open, since a crash loop makes many."""
         if file not in self._open and len(self._open) >= _MOST_OPEN:
             self._open.pop(next(iter(self._open))).close()
         return self._open.get(file) or self._open.setdefault(file, file.read())
@@ -139,7 +148,7 @@ class Volume:
         return b"".join(data for (data,) in found)
 
     def seconds(self, run: StoredRun, start_ns: int, end_ns: int) -> list[StoredSecond]:
-        """Return the run's seconds whose middle is in that range."""
+        """Return the stored seconds of a run whose middles are between `start_ns` and `end_ns`."""
         found: list[StoredSecond] = []
         query = """SELECT start_ns, facts, rows FROM blocks
             WHERE run = ?1 AND end_ns BETWEEN ?2 AND ?3 + ?4 AND start_ns < ?3
@@ -168,9 +177,11 @@ class Volume:
         return found
 
     def cover(self, run: StoredRun, start_ns: int, end_ns: int, coarsest: int) -> list[Piece]:
-        """Return the fewest pieces that cover a range, none of them longer than `coarsest`.
+        """Return the fewest stored rollups and seconds that cover a run from `start_ns` to
+        `end_ns`.
 
-        Where the seconds have expired, a whole minute is taken, unless the range barely touches it.
+        No rollup is longer than `coarsest` nanoseconds. But where the per-second data has expired,
+        a whole minute is taken, unless the range barely touches it.
         """
         levels = [level for level in LEVELS if level <= coarsest]
         if min(end_ns, run.last_ns) - max(start_ns, run.first_ns) <= 0:
@@ -211,12 +222,15 @@ class Volume:
         return dict(migration.history_json(blob))
 
     def rows(self, second: StoredSecond, table: Table[R]) -> Sequence[R]:
-        """Return a table's rows for one second, with the volume's numbers for their contexts."""
+        """Return a table's rows for one second.
+
+        They refer to statements by this file's own numbers.
+        """
         rows = _block(second.block, False).rows(second.number, table)
         return rows or migration.history_stacks(partial(self.blob, second), table)
 
     def parts(self, rollup: Rollup, summary: Summary, with_clients: bool) -> list[Tables]:
-        """Return the tables of each of the parts that a rollup's summary lists."""
+        """Return a rollup's tables, one set for each way in which its seconds were collected."""
         ((data,),) = self.fetch(_ROWS, rollup.row, not with_clients)
         block = migration.history_block(data, True)
         return [lazy_tables(partial(block.rows, n)) for n in range(len(summary["parts"]))]
@@ -224,7 +238,10 @@ class Volume:
     def merge_into(
         self, merged: MergedTables, pieces: Sequence[Piece], summaries: Sequence[Summary]
     ) -> None:
-        """Add the rows of the pieces, which have those summaries, to `merged`."""
+        """Add the rows of stored seconds and rollups to `merged`.
+
+        `summaries` has one for each piece.
+        """
         for piece, summary in zip(pieces, summaries, strict=True):
             if isinstance(piece, StoredSecond):
                 merged.add(summary, lazy_tables(partial(self.rows, piece)))
@@ -235,7 +252,7 @@ class Volume:
 
 
 def volumes(files: Sequence[File], on_damage: Callable[[File], None]) -> Iterator[Volume]:
-    """Yield the volumes among the files that can be opened."""
+    """Open and yield each volume (a day's file) in `files`, skipping any that is damaged."""
     for _, group in groupby(files, lambda file: file.volume):
         first, *seconds = group
         try:

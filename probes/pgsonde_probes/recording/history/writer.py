@@ -56,7 +56,7 @@ class HistoryWriter:
         self._cut_short_at: dict[str, float] = {}
         self._events: list[tuple[float, events.Event]] = []
         self._episodes: dict[str, tuple[float, float, str | None]] = {}
-        """The events and episodes that wait until the history can be written to."""
+        """The start, end and JSON of each finding that waits to be written, by its key."""
         self._recall()
 
     def _recall(self) -> None:
@@ -68,11 +68,14 @@ class HistoryWriter:
 
     @property
     def origin(self) -> float:
-        """The time from which the run's times count, by the clock as it is now."""
+        """The time from which ticks' timestamps count, in seconds since 1970.
+
+        It is corrected for any step of the system clock since collection began.
+        """
         return (self._header.started_at if self._header else 0.0) + self._stepped
 
     def has_stepped(self) -> bool:
-        """Return whether the next tick will have another origin, because the clock was set."""
+        """Return whether the system clock was set, so that the next tick needs a new origin."""
         step = self._clock_offset() - self._offset - self._stepped
         return bool(self._header) and abs(step) >= _STEP_SECONDS
 
@@ -83,7 +86,11 @@ class HistoryWriter:
         window: Recording,
         check_space: Callable[[Path], None] = lambda _: None,
     ) -> None:
-        """Store the `window`'s last tick. `header` must be one object throughout a server's run."""
+        """Store a tick.
+
+        `window` is a recording of the latest ticks, and supplies the statements. Pass the same
+        `header` object until the server restarts: another object begins a new run.
+        """
         interval = tick.interval
         if header is not self._header or self.has_stepped():
             self.finish()
@@ -115,7 +122,10 @@ class HistoryWriter:
                 self._tell(f"The history in {self.folder.path} is being written again.")
 
     def _report_size_limit(self, time_ns: int) -> None:
-        """Log, and add as an event, each kind of data that is removed early, once a day."""
+        """Log that the size limit removes data before it expires, and add that as an event.
+
+        Each kind of data is reported at most once per day.
+        """
         now = self.origin + time_ns / 1e9
         for data, kept_ns in self.folder.cut_short.items():
             if abs(now - self._cut_short_at.get(data, -math.inf)) >= DAY / SECOND:
@@ -161,7 +171,10 @@ class HistoryWriter:
             self._settings = poll.settings
 
     def _open(self, header: Header, start_ns: int, end_ns: int) -> RunWriter:
-        """Begin a run in the last volume if it is sound, of today and not full."""
+        """Return a writer for the newest daily file, or for a new one if that can't be continued.
+
+        A file is continued if it is undamaged, is today's and is not full.
+        """
         origin_ns = round(self.origin * 1e9)
         now_ns = origin_ns + (start_ns + end_ns) // 2
         last = next((file for file in reversed(self.folder.files()) if not file.number), None)
@@ -170,7 +183,10 @@ class HistoryWriter:
         return RunWriter(self.folder, last, header, origin_ns, start_ns)
 
     def _recover(self, file: File) -> int | None:
-        """Add the rollups that a kill left out. Return the volume's day, if it can take more."""
+        """Add the rollups that a day's file lacks because pgsonde was killed.
+
+        Return the file's day, counted from 1970, or None if the file is empty, full or damaged.
+        """
         try:
             if file.has_log:
                 verify(file)
@@ -199,14 +215,22 @@ class HistoryWriter:
         self._events, self._episodes = [], {}
 
     def put_episode(self, key: str, episode: Mapping[str, Any], stands: bool) -> None:
-        """Replace the episode that has this key or, unless it `stands`, withdraw it."""
+        """Queue an episode (a finding with a start and an end) to be stored under `key`.
+
+        It replaces any episode with that key. If `stands` is False, that episode is withdrawn
+        instead.
+        """
         text = compact_json({**episode, "origin_ns": round(self.origin * 1e9)}) if stands else None
         if len(self._episodes) < _MOST_WAITING or key in self._episodes:
             self._episodes[key] = episode["start"], episode["end"], text
 
     @contextmanager
     def recent(self, start_ns: int, end_ns: int) -> Iterator[Recording | None]:
-        """Yield the current run's seconds between two of its times, as far as they were stored."""
+        """Give the stored seconds from `start_ns` to `end_ns` as a recording, or None if there are
+        none.
+
+        The times count from the same origin as the current ticks' do.
+        """
         with ExitStack() as stack:
             recording = None
             with self._failing_softly():
@@ -219,7 +243,7 @@ class HistoryWriter:
             yield recording
 
     def finish(self) -> None:
-        """Store everything, and end the run. The next tick begins another."""
+        """Store everything that is pending. The next tick is stored as the start of a new run."""
         with self._failing_softly():
             if self._run:
                 self._hand_over(self._run)

@@ -17,7 +17,7 @@ class Op(IntEnum):
 
 
 class Outcome(IntEnum):
-    """How a lookup ended. A recording with hits stores each as page * 4 + outcome."""
+    """How the lookup of an SLRU page ended. With --hits, each is stored as page * 4 + outcome."""
 
     HIT = 0
     READ = 1
@@ -37,7 +37,7 @@ class Cache:
     auto_sized: bool = False
     """Whether a setting of 0 means shared_buffers / 512."""
     lsn_bytes: int = 0
-    """Shared memory beside each page for asynchronous commits' LSNs."""
+    """The bytes of shared memory that each buffer needs for asynchronous commits' LSNs."""
     max_buffers: int = MAX_BUFFERS
     """The most buffers that the server allocates for the cache, whatever the setting says."""
     other_setting: str | None = None

@@ -20,7 +20,7 @@ EXACT_FEATURES = frozenset(
         *("csn_lookups", "csn_evictions", "data_reads"),
     }
 )
-"""The features that a header lists, but that give nothing while pgsonde only samples."""
+"""The names in Header.features that give data only while every event is traced, not sampled."""
 
 
 class Status(StrEnum):
@@ -31,13 +31,13 @@ class Status(StrEnum):
     NEEDS_HOST = auto()
     """pgsonde had nothing but a SQL connection."""
     NOT_TRACED = auto()
-    """It was not asked for, or the server doesn't allow it."""
+    """The user did not ask for the dataset, or the server doesn't allow tracing it."""
     ONLY_SAMPLING = auto()
-    """The exact probes were detached."""
+    """pgsonde was only taking samples, and the dataset needs every event to be traced."""
     SUPERSEDED = auto()
-    """The exact probes were attached, so another table has counts in place of these samples."""
+    """The dataset holds samples, which were not needed since another table has exact counts."""
     OVER_BUDGET = auto()
-    """The safety valve had detached its probes, to stay under the CPU limit."""
+    """pgsonde had detached the dataset's probes, to stay under its CPU limit."""
     NO_ANSWER = auto()
     """In --mode sql, the server did not answer."""
     ROLLED_UP = auto()
@@ -45,7 +45,7 @@ class Status(StrEnum):
 
 
 def _obstacle(dataset: Dataset, header: Header, was_traced: bool = False) -> Status | None:
-    """Return why no interval of a run can have the dataset, if that is so."""
+    """Return NEEDS_HOST or NOT_TRACED if data with this header can never have the dataset."""
     # A range of a history lists the features of all its runs, and has the mode of its last run.
     only_sql = "running" in header.features if dataset is CPU_TIME else header.mode == "sql"
     needs_host = dataset.needs_host and dataset.sql_feature not in header.features
@@ -77,9 +77,12 @@ class Coverage:
 
     ns: Counter[Status]
     obstacle: Status | None = None
-    """NEEDS_HOST or NOT_TRACED, if the run could not have the dataset at any time."""
+    """NEEDS_HOST or NOT_TRACED, if the dataset could not be collected at any time. Else None."""
     is_continuous: bool = True
-    """Whether the run's mode collects the dataset all the time, and not just in exact windows."""
+    """Whether the mode collects the dataset all the time.
+
+    In --mode auto, some datasets are collected only for a few seconds after trouble is seen.
+    """
 
     @classmethod
     def of(cls, dataset: Dataset, header: Header, intervals: Iterable[Interval] = ()) -> "Coverage":
@@ -90,12 +93,12 @@ class Coverage:
         return cls(ns, _obstacle(dataset, header), is_continuous)
 
     def seconds(self, *statuses: Status) -> float:
-        """Return the time for which the dataset had any of these statuses."""
+        """Return the seconds for which the dataset had any of these statuses."""
         return sum(self.ns[each] for each in statuses) / 1e9
 
     @property
     def is_available(self) -> bool:
-        """Whether the run could have the dataset, although some or all intervals may lack it."""
+        """Whether the mode and the server allow the dataset, even if intervals lack it."""
         return self.obstacle is None
 
     @property

@@ -23,15 +23,18 @@ class Merge(Enum):
     """What a rollup does with a column."""
 
     KEY = auto()
-    """Rows with different values stay apart. This is the default."""
+    """A key column: rows that differ in it are not merged. This is the default."""
     MINOR_KEY = auto()
-    """A key that the smallest rows lose, if a rollup would have too many rows."""
+    """A key column that a rollup with too many rows blanks in the rows with the least time."""
     DETAIL = auto()
-    """A key that only single seconds keep."""
+    """A key column that only per-second data keeps. Rollups blank it."""
     SUM = auto()
     MAX = auto()
     HISTOGRAM = auto()
-    """The buckets are added up. The first summed column must be the number of events."""
+    """A histogram column, whose buckets are added up.
+
+    The table's first summed column must be the number of events.
+    """
 
 
 class Ref(Enum):
@@ -105,7 +108,7 @@ class ColumnarRows(Sequence[R]):
 
 
 class Method(Enum):
-    """How some data is collected."""
+    """Whether data is collected by counting every event or by sampling."""
 
     COUNTED = auto()
     SAMPLED = auto()
@@ -117,31 +120,41 @@ class Dataset:
 
     name: str
     feature: str | None = field(default=None, kw_only=True)
-    """What a run's header must list for the run to have this data."""
+    """The name that Header.features must list for a recording to have this data, if any."""
     needs_host: bool = field(default=True, kw_only=True)
-    """Whether the data is beyond the reach of SQL, unless the header lists `sql_feature`."""
+    """Whether collecting the data needs access to the server's host, and not just SQL.
+
+    If Header.features lists this dataset's `sql_feature`, SQL is enough anyway.
+    """
     sql_feature: str | None = field(default=None, kw_only=True)
     when_tracing: Method | None = field(default=Method.COUNTED, kw_only=True)
-    """How it is collected while the exact probes are attached. None means not at all."""
+    """How the data is collected while pgsonde traces every event. None means not at all."""
     when_sampling: Method | None = field(default=None, kw_only=True)
-    """How it is collected while they are not, which includes all of --mode sql."""
+    """How the data is collected while pgsonde only samples, as in --mode sql.
+
+    None means not at all.
+    """
     shed_with: tuple[str, ...] = field(default=(), kw_only=True)
-    """The hooks, besides its feature's, without which it is missing: slru_io or waits."""
+    """The kinds of tracing, besides the dataset's own `feature`, that the data depends on.
+
+    They are "slru_io" (system calls) or "waits" (the scheduler). The data is missing while one of
+    them is paused to keep pgsonde under its CPU limit.
+    """
     rolled_up: bool = field(default=True, kw_only=True)
-    """Whether a history's rollups keep it. Otherwise it expires with the single seconds."""
+    """Whether a history's rollups keep the data. Otherwise it expires with the per-second data."""
 
 
 class KernelRows(NamedTuple):
     """How BPF programs fill a table, through `struct row_key` and `struct row`."""
 
     kind: str
-    """The table's name in C, after ROW_."""
+    """The name of the table's constant in the BPF programs, without the prefix ROW_."""
     number: int
-    """The value of that name. It never changes, since released recordings store it."""
+    """The value of the table's ROW_ constant. It never changes, since recordings store it."""
     fields: Mapping[str, str] = {}
-    """The struct field of each column that is not named after its field.
+    """The name of the C struct's field for each column name, where the two names differ.
 
-    Only the field `extra` can be a maximum.
+    A column that holds a maximum must use the field `extra`.
     """
 
 
@@ -171,7 +184,7 @@ class Table(Dataset, Generic[R]):
         return tuple(columns)
 
     def position(self, ref: Ref) -> int | None:
-        """Return the position of the column whose numbers stand for that kind of thing."""
+        """Return the position of the column that holds `ref`, such as a PID, if there is one."""
         return next((at for at, column in enumerate(self.columns) if column.ref is ref), None)
 
     def by_column(self, rows: Sequence[R]) -> Sequence[Sequence[Any]]:
@@ -181,14 +194,17 @@ class Table(Dataset, Generic[R]):
         return list(zip(*rows, strict=True)) or [()] * len(self.columns)
 
     def values(self, rows: Sequence[R], ref: Ref) -> set[int]:
-        """Return the numbers of that kind which occur in the rows."""
+        """Return the distinct values in the column that holds `ref`, such as the rows' PIDs."""
         at = self.position(ref) if rows else None
         return set() if at is None else set(self.by_column(rows)[at])
 
     def renumbered(
         self, rows: Sequence[R], maps: Mapping[Ref, Callable[[int], int]]
     ) -> Sequence[R]:
-        """Return the rows with the numbers of each kind in `maps` passed through its function."""
+        """Return the rows with IDs replaced.
+
+        `maps` has a function for each kind of ID to replace.
+        """
         columns = [
             list(map(maps[column.ref], values)) if column.ref and column.ref in maps else values
             for column, values in zip(self.columns, self.by_column(rows), strict=True)
@@ -197,7 +213,7 @@ class Table(Dataset, Generic[R]):
 
 
 Tables = Mapping[Table[Any], Sequence[Any]]
-"""The rows that each table has for one interval. A table with no rows may be left out."""
+"""The rows of one interval, by table. A table with no rows may be left out."""
 
 
 class Aggregate(Generic[R]):
@@ -219,7 +235,7 @@ class Aggregate(Generic[R]):
         self._full: list[tuple[tuple[Any, ...], tuple[Any, ...]]] = []
 
     def add(self, rows: Sequence[R]) -> "Aggregate[R]":
-        """Merge these rows in. A group whose histogram could overflow goes on in a second row."""
+        """Merge these rows in. If a merged row's histogram could overflow, start a second row."""
         groups, merges, call = self._groups, self._merges, operator.call
         columns = self._table.by_column(rows)
         keys, figures = (

@@ -1,4 +1,4 @@
-"""What stays the same through one run of a server."""
+"""The facts about a server that stay the same from its start until it stops or restarts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,10 @@ class ObjectKey(NamedTuple):
     """The key by which a recording looks up the name of an object."""
 
     kind: str
-    """database, role, relation, file (a relation, by its file number), slot, client or event."""
+    """The kind of object: database, role, relation, file, slot, client or event.
+
+    A file is a relation, identified by its file number. An event is a wait event.
+    """
     database: int
     """The OID of a relation's database. It is 0 for a shared relation and for the other kinds."""
     oid: int
@@ -37,23 +40,26 @@ class CacheState:
 
     buffers: int | None
     banked: bool
-    """Whether the cache is divided into banks of 16, which is also whether it has a setting."""
+    """Whether the cache is divided into banks of 16 buffers, as it is from PostgreSQL 17 on.
+
+    Only such a cache has a setting for its size.
+    """
     first_slot: int | None = None
-    """The slot number that events give to the cache's first buffer."""
+    """The slot number by which traced reads and writes refer to the cache's first buffer."""
     resident: tuple[tuple[int, int], ...] | None = None
-    """The slot and page number of each cached page, if shared memory could be read."""
+    """The slot and page number of each cached page, or None if shared memory could not be read."""
     limit: int | None = None
-    """The size up to which a reload resizes the cache. None if that always takes a restart."""
+    """The most buffers to which a reload can resize the cache. None if resizing takes a restart."""
     setting: str | None = None
     """The name of the cache's setting, where a cloud provider has renamed it."""
 
 
 @dataclass(frozen=True)
 class Header:
-    """The server, and what was traced of it, for one run between two restarts."""
+    """The description of a server, and of what was traced of it, from its start until it stops."""
 
     started_at: float
-    """The time from which the run's times count, in seconds since 1970."""
+    """The time from which the recording's timestamps count, in seconds since 1970."""
     host: str
     kernel: str
     pgsonde_version: str
@@ -62,19 +68,25 @@ class Header:
     major_version: int
     caches: Mapping[str, CacheState]
     features: tuple[str, ...] = ()
-    """The features that could be traced. Each Dataset names the one that it needs."""
+    """The names of what could be traced, such as "waits" or "locks".
+
+    A Dataset's `feature` must be among them for the recording to have that data.
+    """
     wait_events: Mapping[str, str] = field(default_factory=dict)
     """The name of each wait event, by its number in hexadecimal."""
     samples_per_second: int = 0
     """How many CPU stacks were sampled per second on each CPU."""
     mode: str = "exact"
-    """exact, sample, auto or sql."""
+    """The --mode in which the data was collected: exact, sample, auto or sql."""
     cpus: int = 0
     """How many CPUs the server may use, with a quota rounded up. 0 if that is unknown."""
     shared_buffers: int = 0
     """The size of shared_buffers in buffers, or 0 if that was not recorded."""
     cpu_quota: float | None = None
-    """The tightest quota of the server's cgroups, in CPUs, if that is what limits it."""
+    """The tightest CPU quota of the server's cgroups, in CPUs.
+
+    None unless the quota is less than the number of CPUs that the server may run on.
+    """
 
     @property
     def server(self) -> str:
@@ -88,7 +100,7 @@ class Header:
 
     @property
     def sizes(self) -> object:
-        """A value that is equal for two runs whose caches have the same sizes."""
+        """A value that is equal for headers whose SLRUs and shared_buffers are the same size."""
         return self.caches, self.shared_buffers
 
     @property
@@ -97,7 +109,10 @@ class Header:
         return self.mode == "sql"
 
     def with_events(self, names: Mapping[ObjectKey, str]) -> "Header":
-        """Return this header with the wait events among `names`, which SQL finds one by one."""
+        """Return this header with the wait events in `names` added to its `wait_events`.
+
+        In --mode sql, a wait event's name becomes known only when a sample first shows it.
+        """
         events = {f"{key.oid:x}": name for key, name in names.items() if key.kind == "event"}
         if events.items() <= self.wait_events.items():
             return self

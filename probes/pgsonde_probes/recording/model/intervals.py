@@ -1,4 +1,7 @@
-"""One interval of collection. Times named time_ns, start_ns and end_ns count from a run's start."""
+"""The data of one interval of collection, which is usually a second long.
+
+Fields named time_ns, start_ns and end_ns count from Header.started_at.
+"""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -40,12 +43,15 @@ class Context:
     application: str
     backend_type: str
     client_address: str | None = None
-    """Only the context of a process's CPU time has this, so that it doesn't split a statement."""
+    """The client's address, set only in the contexts of rows for a process's CPU time.
+
+    Other contexts leave it out, so that all clients of a statement share one context.
+    """
 
 
 @dataclass(frozen=True)
 class Counts:
-    """One cache's traced reads and writes, their time, and the events that were lost."""
+    """One SLRU cache's traced reads and writes, their time, and the number of lost events."""
 
     reads: int = 0
     writes: int = 0
@@ -65,7 +71,10 @@ class Counts:
 
 @dataclass(frozen=True)
 class Overflow:
-    """A transaction with more subtransactions than its cache of 64. A prepared one has PID 0."""
+    """A transaction with more subtransactions than the 64 that a backend caches.
+
+    A prepared transaction has PID 0.
+    """
 
     pid: int
     xid: int
@@ -87,7 +96,7 @@ class Lookups:
 
     total: int
     stored: int
-    """The lookups that are in the blob. A hit on the page that was used last is not."""
+    """How many of the lookups were stored. A hit on the most recently used page is not stored."""
     lost: int
 
 
@@ -100,15 +109,18 @@ class Counters:
     next_member: int | None = None
     oldest_member: int | None = None
     overflow_events: tuple[OverflowEvent, ...] = ()
-    """The interval's first few overflows, and those whose transactions are still running."""
+    """Subtransaction overflows: the interval's first few, and those of running transactions."""
     serializable_xmin: int | None = None
     """The xmin of the oldest serializable transaction."""
     conflicts: tuple[int, int] | None = None
-    """The use and the size of the pool of serializable conflicts, while that xmin stands still."""
+    """How many entries of the pool of serializable conflicts are in use, and how many it has.
+
+    None unless the oldest serializable xmin is the same as in the previous interval.
+    """
     statement_purges: int | None = None
     """How often pg_stat_statements has dropped its least used entries."""
     connections: Connections | None = None
-    """The server's connections, if they leave no room for pgsonde's own."""
+    """The server's connections, if they are so many that pgsonde itself can't connect."""
     growths: tuple[Growth, ...] = ()
     """The few processes whose memory grows fastest, as of the last check."""
     sleeps: tuple[Sleep, ...] = ()
@@ -116,11 +128,14 @@ class Counters:
     data_cache: DataCache | None = None
     """The state of shared_buffers, if its reads were traced throughout the interval."""
     memory_headroom: MemoryHeadroom | None = None
-    """The memory that the server could still take. Only some sampled intervals have it."""
+    """The memory that the server could still take. Only some of the intervals have this."""
     caches: Mapping[str, CacheState] = field(default_factory=dict)
-    """The present state of each SLRU cache that has been resized since the run began."""
+    """The present state of each SLRU cache that was resized since collection began, by name."""
     resizing: tuple[str, ...] = ()
-    """The caches that were being resized in this interval. Only they list their cached pages."""
+    """The names of the SLRU caches that were being resized in this interval.
+
+    Only for these does the state in `caches` list the cached pages.
+    """
     last_listeners: tuple[int, ...] = ()
     """From PostgreSQL 19, the PIDs of the listeners furthest behind a long NOTIFY queue."""
 
@@ -132,18 +147,29 @@ class Interval:
     start_ns: int
     end_ns: int
     counts: Mapping[str, Counts]
-    """The traced I/O of each SLRU cache that had any."""
+    """The traced reads and writes of each SLRU cache that had any, by the cache's name."""
     counters: Counters = Counters()
     lost_rows: int = 0
     """The waits and other events that the kernel had no room to count."""
     number: int = 0
     lookups: Mapping[str, Lookups] = field(default_factory=dict)
     shed: tuple[str, ...] = ()
-    """What the safety valve kept from being traced: slru_io, or some of the header's features."""
+    """The names of what was not traced in this interval, to keep pgsonde under its CPU limit.
+
+    Each is "slru_io" (system calls) or a name from Header.features. In --mode sql, any name here
+    means that the server did not answer.
+    """
     sampled: bool = False
-    """Whether the exact probes were detached. Ask Recording.coverage() what that left out."""
+    """Whether pgsonde only took samples, and did not trace every event.
+
+    Recording.coverage() tells which data is missing as a result.
+    """
     is_rollup: bool = False
-    """Whether this is a rollup. A rollup's sampled and exact parts are in no true order."""
+    """Whether the interval is a history's rollup of many seconds.
+
+    A rollup's sampled seconds and its exactly counted seconds form separate intervals, whose order
+    says nothing about which came first.
+    """
     tables: Tables = field(default_factory=dict, compare=False, repr=False)
     """The rows of each table. In a stored recording, they are read when they are asked for."""
     blobs: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
@@ -162,7 +188,7 @@ class Interval:
         return [*self.rows(WAITS), *self.rows(WAIT_SAMPLES)]
 
     def context_ids(self) -> set[int]:
-        """Return the ID of every context that the interval refers to."""
+        """Return the ID of each Context (a statement and its session) used in the interval."""
         ids = {event.context for event in self.counters.overflow_events}
         return ids.union(*(t.values(self.rows(t), Ref.CONTEXT) for t in TABLES.values()))
 
@@ -213,10 +239,13 @@ class Tick:
     contexts: Mapping[int, Context] = field(default_factory=dict)
     names: Mapping[ObjectKey, str] = field(default_factory=dict)
     frames: Mapping[int, Frame] = field(default_factory=dict)
-    """The stack frames that no earlier tick of the run had."""
+    """The stack frames that are new in this tick, by frame number."""
     wait_events: Sequence[WaitEvent] = ()
     cost_seconds: Mapping[str, float] = field(default_factory=dict)
-    """The CPU time of each part of pgsonde, under a safety valve. It is not stored."""
+    """The CPU seconds that each part of pgsonde used, by the part's name.
+
+    They are measured only under a CPU limit, and are not stored.
+    """
 
     def earlier(self, ns: int) -> "Tick":
         """Return this tick with `ns` subtracted from every timestamp."""

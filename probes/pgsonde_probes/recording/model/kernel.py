@@ -17,7 +17,7 @@ ROW_FIELDS = (
     *("context", "pid", "event", "database", "object", "blocker", "mode", "kind"),
     *("times", "ns", "extra", "histogram"),
 )
-"""The fields of `struct row_key` and then of `struct row`, which calls `times` its count."""
+"""The fields of `struct row_key` and then of `struct row`. `times` is called `count` in C."""
 
 _KIND = ROW_FIELDS.index("kind")
 _LWLOCK_CLASS = 0x01
@@ -45,10 +45,11 @@ def _typed(table: Table[Any], fields: dict[str, Any]) -> list[Any]:
 def kernel_tables(
     rows: Iterable[Sequence[Any]], blocker_is_client: bool = False
 ) -> dict[Table[Any], list[Any]]:
-    """Return the tables for one interval's tuples of ROW_FIELDS. Unknown kinds are left out.
+    """Convert one interval's tuples of ROW_FIELDS to typed rows, and return those by table.
 
-    The kernel gives a process's client only with its CPU time, so other rows take it from there.
-    The rollups of history format 1 have it in place of the blocker instead.
+    Rows of an unknown kind are left out. The BPF programs report a process's client only in its row
+    of CPU time, so the other rows copy it from there. With `blocker_is_client`, as in the rollups
+    of history format 1, each row has its client in the field `blocker` instead.
     """
     by_kind = defaultdict(list)
     for row in rows:
@@ -71,7 +72,7 @@ def kernel_tables(
 
 
 def single_wait(key: bytes, ns: int) -> tuple[Table[Any] | None, Wait]:
-    """Return the table of a `struct row_key`, and the key as one wait of that length."""
+    """Return the table for a packed `struct row_key`, and its row for one wait of `ns`."""
     context, pid, event, database, target, blocker, mode, kind = ROW_KEY.unpack(key)
     relation, locks = (0, target) if event >> 24 == _LWLOCK_CLASS else (target, 0)
     wait = Wait(context, pid, event, database, relation, mode, locks, blocker, 0, 1, ns, 0)

@@ -6,8 +6,12 @@ from enum import IntEnum
 
 PAGE_EVENT = struct.Struct("<IHBB")
 PAGE_EVENT_FIELDS = ("page", "relation", "level", "op")
-"""A hash of the page's file and place; the low bits of its relation's file number; the highest
-shift at which the page is in the sample; and a PageOp."""
+"""The fields of a packed event on a page of shared_buffers.
+
+`page` is a hash of the page's file and block number, `relation` has the low bits of its file
+number, and `op` is a PageOp. The page is in every sample of one page in 2**n for which n is at most
+`level`.
+"""
 
 MAX_PAGE_EVENTS = 1 << 18
 SEGMENT_PAGES = 131072
@@ -19,13 +23,22 @@ class PageOp(IntEnum):
 
     READ = 0
     WRITTEN = 1
-    """The page was written to free its buffer. A new page that was never read shows only so."""
+    """The page was written to free its buffer. This is the only sign of a new, never read page."""
     RECYCLED = 2
-    """The page's buffer was reused before the clock hand had gone round, so it was in a ring."""
+    """The page's buffer was reused before the clock sweep had made a full pass.
+
+    So the page was in a buffer ring, such as a large scan or a vacuum uses.
+    """
     EVICTED = 4
-    """The clock sweep evicted the page. Each further round that it outlasted adds two to this."""
+    """The clock sweep evicted the page.
+
+    The stored value is 2 higher for each further pass of the clock sweep that the page survived.
+    """
     LEFT = 5
-    """The clock sweep evicted a page that a ring had left behind. Rounds count as for EVICTED."""
+    """The clock sweep evicted a page that a scan's buffer ring had left behind.
+
+    The stored value is 2 higher for each further pass of the clock sweep that the page survived.
+    """
 
 
 @dataclass(frozen=True)
@@ -36,12 +49,13 @@ class DataCache:
     reads: int
     """The number of pages that were read, whether sampled or not."""
     shift: int = 0
-    """The events are complete for one page in 2 to the power of this."""
+    """The sampling rate, as an exponent: all events were recorded for one page in 2**shift."""
     events: int = 0
     lost: int = 0
     unused: int | None = None
+    """An estimate of the buffers with a usage count of 0."""
     used_once: int | None = None
-    """`unused` and `used_once` estimate the buffers with a usage count of 0 and of 1."""
+    """An estimate of the buffers with a usage count of 1."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +72,8 @@ class MemoryHeadroom:
     limits_seen: bool = True
     """False if the server's cgroup, or one of its ancestors, is not visible to pgsonde."""
     address_bytes: int | None = None
-    """What the server's largest process has left under RLIMIT_AS, if that is set."""
+    """The bytes that the server's largest process has left under RLIMIT_AS, if that is set."""
     data_bytes: int | None = None
-    """What the server's largest process has left under RLIMIT_DATA, if that is set."""
+    """The bytes that the server's largest process has left under RLIMIT_DATA, if that is set."""
     dev_shm_bytes: int | None = None
-    """What is free in the server's /dev/shm, where parallel queries keep their hash tables."""
+    """The free bytes in the server's /dev/shm, where parallel queries keep their hash tables."""

@@ -17,13 +17,13 @@ class Period:
     failures: int
     """Transactions that were rolled back, and sessions that ended with a fatal error."""
     active_seconds: float
-    """The time that the statements of those transactions took."""
+    """The seconds that clients spent running statements, by pg_stat_database's counters."""
     sampled_transactions: int = 0
     """Transactions that the samples saw end, whether they committed or not."""
     sampled_seconds: float = 0.0
     """The time that the sampled statements took."""
     hurried_transactions: int = 0
-    """Sampled transactions of sessions so fast that the samples may have missed others."""
+    """The sampled transactions of sessions that were too fast for every transaction to be seen."""
     statement_age: float = 0.0
     """The mean time for which a sampled statement had been running, in seconds."""
     replication_seconds: float = 0.0
@@ -33,4 +33,7 @@ class Period:
     has_other_pgsonde: bool = False
     """Whether another pgsonde polled a database that the clients use."""
     worker_sightings: int = 0
-    """How often the samples saw a parallel worker. The server counts a worker's commits too."""
+    """How often the samples saw a parallel worker.
+
+    This matters since the server's count of commits includes those of workers.
+    """

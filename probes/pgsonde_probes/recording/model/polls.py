@@ -79,8 +79,11 @@ class Transaction:
     xact_start: str | None = None
     query_start: str | None = None
     state_change: str | None = None
-    """The last of four timestamps from pg_stat_activity, in ISO 8601. Together they tell a session
-    and its statement from whatever has the same PID later."""
+    """When the session's state last changed, from pg_stat_activity, in ISO 8601.
+
+    With `backend_start`, `xact_start` and `query_start`, it tells this session and statement from
+    any that has the same PID later.
+    """
     wait_event: str | None = None
     """The session's wait event, as Class:Name."""
     leader_pid: int | None = None
@@ -122,7 +125,7 @@ class Blocked:
     advisory_key: tuple[int, ...] = ()
     """The one or two arguments that an advisory lock was asked for with."""
     holders: tuple[Holder, ...] = ()
-    """The blockers that are prepared, hold an advisory lock, or hold up WAL replay."""
+    """The blockers that are prepared transactions, hold an advisory lock, or hold up WAL replay."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +156,7 @@ class IdleTransactions:
 
     count: int
     connections: int
-    """How many connections that application has there with that role, in any state."""
+    """How many connections, in any state, have this application, role and database."""
     idle_seconds: float
     """The time since the last statement of the session that has been idle the longest."""
     sessions: tuple[Transaction, ...]
@@ -178,17 +181,19 @@ class Poll:
     """The oldest running XID, without its epoch. On a standby it is one of the primary's."""
     blocked: tuple[Blocked, ...] = ()
     involved: tuple[Transaction, ...] = ()
-    """The sessions that `blocked` names."""
+    """The sessions that wait for a heavyweight lock, and the sessions that block them."""
     slots: tuple[Slot, ...] = ()
     standbys: tuple[Standby, ...] | None = None
-    """The connected standbys. None unless a commit waits for one."""
+    """The connected standbys. None unless a commit is waiting for a synchronous standby."""
     notify_queue_pages: int | None = None
     """The pages of the NOTIFY queue that some listener has yet to read."""
     longest_open: tuple[Transaction, ...] = ()
     """The clients' oldest transactions, listed only while the NOTIFY queue is backed up."""
     busy: tuple[tuple[int, float], ...] | None = None
-    """The PID and seconds of the MAX_BUSY sessions that have gone longest without being idle, if
-    that is over a second. None if it is not known."""
+    """The sessions that have gone longest without being idle, each as its PID and those seconds.
+
+    At most MAX_BUSY are listed, and only those busy for over a second. None if this is not known.
+    """
     totals: Totals | None = None
     clients: int | None = None
     """The number of connected clients, including pgsonde."""
@@ -196,9 +201,15 @@ class Poll:
     replay: Replay | None = None
     sync_waits: SyncWaits | None = None
     connections: Connections | None = None
-    """The connections as last read, while they are near a limit or many clients log in."""
+    """The use of connections at the latest reading.
+
+    None unless a connection limit is near, or many clients log in.
+    """
     tables: tuple[TableUse, ...] = ()
-    """The few busiest tables as last read, while much is read or a snapshot is old."""
+    """The few busiest tables at the latest reading of their statistics.
+
+    They are read only while the server reads many rows or pages, or has an old snapshot.
+    """
     temp_bytes: int | None = None
     """The most bytes that any one process has in temporary files."""
     wal_free_bytes: int | None = None
@@ -207,12 +218,20 @@ class Poll:
     subscription_errors: tuple[tuple[str, int, int], ...] = ()
     """The name, apply errors and table sync errors of each subscription that has had errors."""
     statements: tuple[StatementUse, ...] = ()
-    """The costliest few statements of pg_stat_statements, in some polls of --mode sql."""
+    """The costliest few statements in pg_stat_statements.
+
+    Only some polls of --mode sql have them.
+    """
     cloud_provider: str | None = None
     """In --mode sql without a superuser, the provider: rds, cloudsql, azure, neon or other."""
     wraparound: tuple[Wraparound, ...] | None = None
+    """The databases that are overdue for freezing, or None if that was not checked."""
     replicas: tuple[Replica, ...] | None = None
+    """The physical standbys that are behind, or None if that was not checked."""
     idle_transactions: tuple[IdleTransactions, ...] | None = None
-    """Like `wraparound` and `replicas`, this is empty if all is well, and None if unchecked."""
+    """The sessions that have sat idle in a transaction, by application, role and database.
+
+    It is empty if there are none, and None if that was not checked.
+    """
     refused: tuple[str, ...] = ()
     """The functions and views that the server refused, and the parts of the poll that failed."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Totals:
     """The counters of all databases together. A counter is None if the server refused it.
 
-    A process reports its counts when it is idle, at most once a second.
+    A process reports its counts when it is idle, at most once per second.
     """
 
     commits: int | None = 0
@@ -38,14 +38,16 @@ class TableUse:
     database: str
     seconds: float
     scans: int = 0
+    """The number of sequential scans of the table."""
     rows_scanned: int = 0
-    """The rows that sequential scans read. `scans` counts those scans."""
+    """The number of rows that sequential scans of the table read."""
     blocks_read: int = 0
     """The pages that were read for the table and its indexes."""
     rows_changed: int = 0
     live_rows: int = 0
+    """The server's estimate of the table's live rows, at the later of the two readings."""
     dead_rows: int = 0
-    """Like `live_rows`, this is the server's estimate at the second reading."""
+    """The server's estimate of the table's dead rows, at the later of the two readings."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Connections:
     """The groups of connections that count against the limit, the largest first."""
     role: str | None = None
     database: str | None = None
-    """The database that has the limit, unless it is a limit of the server or of a `role`."""
+    """The database whose connection limit this is, or None for the server's or a role's limit."""
 
 
 @dataclass(frozen=True)
@@ -130,9 +132,11 @@ class Replica:
 
     lag_seconds: float
     unreceived_bytes: int
+    """The bytes of WAL that the standby has not yet received."""
     unflushed_bytes: int
+    """The bytes of WAL that the standby has received but not yet flushed."""
     unreplayed_bytes: int
-    """The WAL that is flushed but not replayed. Each earlier stage has a field like this."""
+    """The bytes of WAL that the standby has flushed but not yet replayed."""
     replayed: int
     """The position in the WAL up to which the standby has replayed."""
     pid: int | None = None
@@ -140,16 +144,24 @@ class Replica:
     name: str | None = None
     client: str | None = None
     is_connected: bool = True
-    """False if the standby gets no WAL, and so can't know its lag. This field and those below are
-    known only on the standby itself."""
+    """False if the standby gets no WAL, and so can't know its lag.
+
+    This is known only when pgsonde watches the standby itself.
+    """
     silent_seconds: float | None = None
-    """How long the standby's WAL receiver has gone without a message that it expected."""
+    """How long the standby's WAL receiver has gone without a message that it expected.
+
+    This is known only when pgsonde watches the standby itself.
+    """
     commit_age_seconds: float | None = None
-    """The time since the primary made the last commit that has been replayed."""
+    """The time since the primary made the last commit that has been replayed.
+
+    This is known only when pgsonde watches the standby itself.
+    """
     delay_seconds: float | None = None
-    """The standby's recovery_min_apply_delay."""
+    """The standby's recovery_min_apply_delay, if pgsonde watches the standby itself."""
     wait_event: str | None = None
-    """What the startup process waits for."""
+    """What the startup process waits for, if pgsonde watches the standby itself."""
     receiver_wait_event: str | None = None
 
     @property
@@ -247,9 +259,9 @@ class Growth:
     room_bytes: int
     """The memory that the host, or the server's cgroup, has left."""
     rises: int = 0
-    """The number of checks at which the process had grown."""
+    """The number of scans of the processes at which this process's memory had grown."""
     at_limit: str = "kill"
-    """What happens once `room_bytes` is used up: kill, throttle (at memory.high) or error."""
+    """What happens to the process once memory runs out: kill, throttle (memory.high) or error."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A recording: one run of a server, a range of a history, or the last seconds of a live server."""
+"""The data on a server: from one start to its stop, from a range of a history, or live."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -51,7 +51,10 @@ def _slru_reads(interval: Interval) -> int:
 
 @dataclass(frozen=True)
 class Recording:
-    """One run of a server, or a range of a history. Only a history has gaps between intervals."""
+    """The data collected from a server between two restarts, or in a time range of a history.
+
+    Only a history has gaps between intervals.
+    """
 
     header: Header
     intervals: Sequence[Interval]
@@ -61,16 +64,22 @@ class Recording:
     """False if the recorder was killed, or is still running."""
     names: Mapping[ObjectKey, str]
     contexts: Mapping[int, Context] = field(default_factory=dict, compare=False, repr=False)
-    """The contexts that the rows refer to, by ID. A few may be missing."""
+    """The statements, with their sessions' details, that rows refer to, by ID.
+
+    A few may be missing.
+    """
     frames: Callable[[], Mapping[int, Frame]] = field(default=dict, compare=False, repr=False)
     """A function that returns the stack frames, by number."""
     run: int = 1
     runs: Sequence[Run] = ()
-    """All the runs in the recording's file."""
+    """All the runs in the recording's file. A new run begins each time that the server restarts."""
     episodes: Sequence[Mapping[str, Any]] | None = None
-    """The findings that a history kept, as JSON. None if they are still to be worked out."""
+    """The findings that a history stored, each with its start and end, as parsed JSON.
+
+    None if the findings still have to be worked out from the data.
+    """
     sized_since_ns: int = 0
-    """The time since which the caches have had the sizes that the header gives."""
+    """The timestamp since which the caches have had the sizes in the header, in nanoseconds."""
 
     def rows(self, table: Table[R]) -> Iterator[R]:
         """Return the rows of a table in all intervals."""
@@ -114,14 +123,18 @@ class Recording:
 
     @property
     def gaps(self) -> list[tuple[int, int]]:
-        """The start and end of each time in which nothing was recorded."""
+        """The start and end of each time range in which nothing was recorded."""
         return [
             (a.end_ns, b.start_ns) for a, b in pairwise(self.intervals) if a.end_ns < b.start_ns
         ]
 
     @property
     def shed_seconds(self) -> dict[str, float]:
-        """For how long each source was off: for the CPU limit, or a server that didn't answer."""
+        """The seconds for which each kind of tracing was off, by its name, such as "waits".
+
+        Tracing is off to keep pgsonde under its CPU limit or, in --mode sql, while the server
+        doesn't answer.
+        """
         seconds: dict[str, float] = {}
         for interval in self.intervals:
             for name in interval.shed:
@@ -175,9 +188,10 @@ class Recording:
     def counted_part(
         self, dataset: Dataset, weight: Callable[[Interval], int] = _slru_reads
     ) -> "Recording":
-        """Return the best run of consecutive single seconds in which a dataset was counted.
+        """Return the best stretch of consecutive seconds in which a dataset was counted exactly.
 
-        The best has the most `weight`, which by default is its SLRU reads, or else is the longest.
+        The best stretch has the highest total `weight`, which by default is the SLRU reads. Ties go
+        to the longest. Rollups, and the time before the last resize of a cache, are left out.
         """
         parts: list[list[Interval]] = []
         for each in self.intervals:
@@ -194,7 +208,10 @@ class Recording:
         return self.between(best[0].start_ns, best[-1].end_ns)
 
     def without_unused_features(self) -> "Recording":
-        """Return the recording with no features of the exact probes, if those never ran."""
+        """Return the recording with EXACT_FEATURES left out of its header, if they gave no data.
+
+        That is the case if pgsonde only took samples throughout.
+        """
         if not self.coverage(EXACT_PROBES).is_absent:
             return self
         features = tuple(name for name in self.header.features if name not in EXACT_FEATURES)

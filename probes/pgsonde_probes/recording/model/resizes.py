@@ -25,7 +25,10 @@ class Resize:
 
 
 def sizes_in_use(settings: Mapping[str, Setting]) -> dict[str, int]:
-    """Return each cache's size by the settings, or nothing if the server can't resize caches."""
+    """Return each SLRU cache's present size in buffers, by name, as the settings report it.
+
+    The result is empty unless the server is a patched one that can resize its caches.
+    """
     listed = re.findall(
         r"(\w+)_buffers=(\d+)", settings[IN_USE].value if IN_USE in settings else ""
     )
@@ -42,7 +45,10 @@ def _sizes(caches: Mapping[str, CacheState]) -> dict[str, int | None]:
 
 
 def caches_now(recording: Recording) -> Mapping[str, CacheState]:
-    """Return the caches as they are at a recording's end. A rollup knows that only from SQL."""
+    """Return the state of each SLRU cache at a recording's end, by name.
+
+    If the recording ends in a rollup, the sizes come from the settings in its last poll.
+    """
     if recording.intervals and not recording.intervals[-1].is_rollup:
         return _caches(recording, recording.intervals[-1])
     sizes = sizes_in_use(recording.settings)

@@ -1,7 +1,8 @@
 """What differs by PostgreSQL's major version, and by processor.
 
-It is here because the tuner needs it too. Each version's offsets are in server/offsets/. Where the
-server can be asked whether it has a setting, a symbol or a probe, pgsonde asks and has no entry.
+This is in the data model because the tuner needs it too. Each version's offsets are in
+server/offsets/. Nothing is listed that pgsonde can ask the server, such as whether it has a
+setting, a symbol or a probe.
 """
 
 import platform
@@ -17,21 +18,24 @@ class Version:
     has_parameter_privileges: bool = False
     counts_subscription_errors: bool = False
     commit_timestamp_buffers: tuple[int, int] = (1024, 16)
-    """The divisor of shared_buffers that sizes this cache when it has no setting, and its limit."""
+    """How the commit timestamp cache is sized when no setting does it, as (divisor, limit).
+
+    The cache gets shared_buffers / divisor buffers, but no more than the limit.
+    """
     shows_overflows: bool = False
     """Whether SQL tells which transactions have more subtransactions than their cache holds."""
     has_slru_settings: bool = False
     process_number: str = "BackendId"
-    """What a process's place in the array of status entries is called."""
+    """The server's name for a process's index in the array of backend status entries."""
     has_checkpointer_view: bool = False
     evicts_from_a_heap: bool = False
-    """Whether decoding finds the transaction to spill without a scan."""
+    """Whether logical decoding picks the transaction to spill from a heap, and not by a scan."""
     has_fast_path_groups: bool = False
     """Whether max_locks_per_transaction decides the number of fast-path slots."""
     counts_wal_syncs_as_io: bool = False
     """Whether WAL syncs are counted in pg_stat_io, and not in pg_stat_wal."""
     grows_scan_rings: bool = False
-    """Whether a scan's ring has room for its reads ahead, as far as its share of pins allows."""
+    """Whether a scan's buffer ring grows to hold its read-ahead, within the backend's pin limit."""
     has_csn_patch: bool = False
     """Whether pgsonde's patched build of this version has CSN snapshots."""
     has_wide_members: bool = False
@@ -98,9 +102,11 @@ class Machine:
     bpf_name: str
     """The processor's name in libbpf's __TARGET_ARCH_ macros."""
     setresuid: int
+    """The number of the system call `setresuid` on this processor."""
     setresgid: int
+    """The number of the system call `setresgid` on this processor."""
     write: int
-    """The number of the system call `write`. `setresuid` and `setresgid` are such numbers too."""
+    """The number of the system call `write` on this processor."""
     keeps_frame_pointers: bool
 
 

@@ -22,7 +22,10 @@ _MOSTLY = 0.75
 
 
 def _pack_column(column: Column, values: Sequence[Any], frames: list[bytes]) -> object:
-    """Add the column's frame, unless it is one constant integer. Return its entry in the index."""
+    """Compress a column's values, append them to `frames`, and return the column's index entry.
+
+    If all the values are the same integer, that integer is the entry and nothing is appended.
+    """
     if column.type is not int or (least := min(values)) < 0:
         frames.append(pack_json(values))
         return [len(frames[-1])]
@@ -73,7 +76,7 @@ def read_index(block: bytes) -> tuple[Any, int]:
 
 
 def unpack_integers(frame: bytes, width: int, factor: int, modulus: int) -> Iterable[int]:
-    """Return the values of an integer column, given its frame and its entry in the index."""
+    """Return the values of an integer column, given its compressed bytes and its index entry."""
     data = decompress(frame, width)
     if width == HISTOGRAM_BYTES:
         starts = range(0, len(data), width)

@@ -1,7 +1,8 @@
 """The format of a recording file, which docs/formats.md describes.
 
-The file is a SQLite database of segments. Its seal has one checksum of all their summaries, and
-each summary has the checksums of its segment's blobs, so any damage is noticed when it is read.
+The file is a SQLite database of segments, each of which stores one interval as a JSON summary and
+some blobs. One row, the seal, has a checksum of all the summaries, and each summary has the
+checksums of its blobs. So any damage is noticed when it is read.
 """
 
 import json
@@ -40,14 +41,17 @@ def verify(found: int, expected: int | None, what: str) -> None:
 
 
 class Seal(NamedTuple):
-    """The one row of a file that changes. It vouches for the rest, and says how the file ends."""
+    """The only row of a recording file that is ever updated.
+
+    It has the checksum of the file's data, and says whether the recording ended cleanly.
+    """
 
     tables: dict[str, int]
     """The checksum of each table that is read when the file is opened."""
     complete: bool = False
-    """Whether the recorder closed the last run itself."""
+    """Whether the recorder ended the recording itself, and was not killed or still running."""
     ending: str = ""
-    """The note that says why, if the recorder had to close the file early."""
+    """The reason why the recorder had to close the file early, or "" if it did not."""
 
     def row(self) -> tuple[str, int]:
         text = json.dumps(self._asdict())
@@ -73,7 +77,10 @@ class SegmentFile:
         self._block = lru_cache(2)(lambda number: Block(self._fetch(number, "tables")))
 
     def summaries(self) -> Iterator[tuple[int, Summary]]:
-        """Yield each segment's number and summary. Do this once, before reading anything else."""
+        """Yield each segment's number and JSON summary.
+
+        Do this once, before reading anything else.
+        """
         packed, self._summaries = self._summaries, []
         found = reduce(lambda checksum, row: zlib.crc32(row[1], checksum), packed, 0)
         verify(found, self.seal.tables.get("segments"), "the table segments")
@@ -95,11 +102,11 @@ class SegmentFile:
         return blob_from(self._fetch(number, name), name)
 
     def contexts(self, number: int) -> Mapping[int, Context]:
-        """Return the contexts that one segment brought."""
+        """Return the statements, with their sessions' details, that one segment stores, by ID."""
         return contexts_from(self._fetch(number, "contexts"))
 
     def frames(self, run: int, numbers: Sequence[int]) -> Mapping[int, Frame]:
-        """Return the stack frames of a run, whose segments have these numbers."""
+        """Return the stack frames that the segments with these `numbers` store, by frame number."""
         frames: dict[int, Frame] = {}
         for number in numbers:
             if "frames" in self._checksums[number]:

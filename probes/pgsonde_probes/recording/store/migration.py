@@ -135,7 +135,10 @@ class OldRecording(SegmentFile):
                 yield 0, {"episodes": json.loads(text)} if kind == "episodes" else {"notes": [note]}
 
     def _interval(self, number: int, row: Sequence[Any], pieces: str) -> Summary:
-        """Return an interval's summary. Its column `shed` could also say sampled or summed."""
+        """Return the summary of an interval, given its row in a recording of formats 1 to 4.
+
+        Their column `shed` also has the words "sampled" and "summed", which become separate keys.
+        """
         start_ns, end_ns, counters, lost, shed = row
         self._pieces[number], words = json.loads(pieces), shed.split()
         if "summed" in words:
@@ -152,7 +155,10 @@ class OldRecording(SegmentFile):
         }
 
     def _piece(self, table: str, column: str, number: int, *place: Any, cache: str = "") -> bytes:
-        """Return one blob of an interval. `place` leads to its checksum in the interval's."""
+        """Return one blob of an interval, after verifying its checksum if the format has one.
+
+        `place` is the path of keys to that checksum in the interval's JSON of checksums.
+        """
         query = f"SELECT {column} FROM {table} WHERE interval = ?" + " AND cache = ?" * bool(cache)
         found = self._db.execute(query, [number, cache] if cache else [number])
         data = b"".join(data for (data,) in found)
@@ -212,7 +218,10 @@ class OldRecording(SegmentFile):
 
 
 class _OldBlock(Block):
-    """A block of history format 1: each kind's kernel fields, then an interval's number."""
+    """A packed block of rows in history format 1.
+
+    Each row has the fields that the BPF programs gave it, and then the number of its interval.
+    """
 
     def __init__(self, data: bytes, is_rollup: bool) -> None:
         kinds, at = read_index(data)

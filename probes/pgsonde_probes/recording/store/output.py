@@ -1,4 +1,4 @@
-"""Gives an output its name, and keeps it from taking that of a recording in progress."""
+"""Creates output files safely, and never overwrites a recording that is in progress."""
 
 import fcntl
 import os
@@ -45,7 +45,11 @@ def refuse_claimed(path: Path) -> None:
 
 
 def check_output(path: Path, overwrite: bool) -> None:
-    """Refuse a path that an output must not, or can't, take."""
+    """Raise RecordingError if `path` can't be used for an output file.
+
+    Its folder must exist. An existing file must be a regular one that no pgsonde is recording to,
+    and is accepted only with `overwrite`.
+    """
     try:
         if not path.parent.is_dir():
             raise RecordingError(f"cannot write {path}: there is no folder {path.parent}")

@@ -89,7 +89,7 @@ def _segments(path: Path, db: sqlite3.Connection) -> SegmentFile:
 
 @dataclass
 class _RunContents:
-    """What the segments of one run add up to."""
+    """The contents of one run of a server in a recording file, gathered from its segments."""
 
     header: Header
     intervals: list[Interval] = field(default_factory=list)

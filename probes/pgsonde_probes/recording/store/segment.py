@@ -1,7 +1,7 @@
 """The stored form of an interval: a JSON summary, a block of tables, and compressed blobs.
 
-A history keeps these parts in its own files. A recording file and the flight recorder's buffer
-keep each tick as one Segment, which also has the contexts, names and notes that came with it.
+A history keeps these parts in its own files. A recording file and the flight recorder's buffer keep
+each tick as one Segment, which also has the tick's statements, names and notes.
 """
 
 import sqlite3
@@ -150,11 +150,19 @@ class Segment(NamedTuple):
 
     summary: Summary
     frames: Mapping[str, bytes]
-    """The compressed blobs by name, and with them `tables`, and any `contexts` and `frames`."""
+    """The segment's compressed data, by name.
+
+    The keys are the names of the interval's blobs, "tables" for its rows and, if the tick has any,
+    "contexts" for new statements and "frames" for new stack frames.
+    """
 
     @classmethod
     def of(cls, tick: Tick, settings: Mapping[str, Setting] | None) -> "Segment":
-        """Pack a tick. A poll's settings are left out while they equal the `settings` before."""
+        """Pack a tick into a segment.
+
+        A poll's settings are stored only if they differ from the previous poll's. `settings` are
+        those of the last poll before this tick.
+        """
         polls = []
         for poll in tick.polls:
             is_changed, settings = poll.settings != settings, poll.settings
@@ -174,7 +182,7 @@ class Segment(NamedTuple):
         return cls(summary_of(tick.interval) | {k: v for k, v in lists.items() if v}, frames)
 
     def tick(self, settings: Mapping[str, Setting]) -> Tick:
-        """Unpack the whole segment. `settings` are those that of() was given."""
+        """Unpack the segment into a tick. `settings` are those of the last poll before it."""
         frames = self.frames
         rows = partial(Block(frames["tables"]).rows, 0)
         interval = interval_from(self.summary, 0, rows, lambda name: b"")

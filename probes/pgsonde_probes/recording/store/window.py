@@ -16,7 +16,7 @@ _PASSING = ("sql_restored", "promoted")
 
 
 def standing(notes: Iterable[Note], since_ns: int) -> list[Note]:
-    """Return the earlier notes that still held at `since_ns`, and then all the later ones."""
+    """Return the notes from before `since_ns` that still applied then, and all the later notes."""
     held: dict[str, Note] = {}
     later = []
     for note in notes:
@@ -31,7 +31,7 @@ def standing(notes: Iterable[Note], since_ns: int) -> list[Note]:
 
 
 class Window:
-    """Keeps the last `length` ticks, and the contexts and names that they may refer to."""
+    """Keeps the last `length` ticks, and the statements and object names that they may refer to."""
 
     def __init__(self, header: Header, length: int) -> None:
         self._header = header

@@ -79,7 +79,10 @@ class Writer:
         return db
 
     def _commit(self, db: sqlite3.Connection, segment: Segment | None, **ending: Any) -> None:
-        """Store a segment and the new seal in one transaction. `ending` sets the seal's fields."""
+        """Store a segment and the file's new checksum in one transaction.
+
+        `ending` sets the fields of the Seal that say how the recording ended.
+        """
         checksum = self._seal.tables["segments"]
         with db:
             if segment:
@@ -163,12 +166,19 @@ class Writer:
         self._max_bytes = size
 
     def begin_run(self, header: Header) -> None:
-        """Begin another run of the server. The ticks that follow count their time from it."""
+        """Store the header of a restarted server.
+
+        The ticks that follow count time from its start.
+        """
         self._store(Segment({"header": header}, {}))
         self._settings = None
 
     def append(self, tick: Tick, known: Mapping[int, Context] | None = None) -> None:
-        """Store a tick. Any context that its rows need and the file lacks is taken from `known`."""
+        """Store a tick.
+
+        `known` has statements by context ID, for any that its rows need and that neither the tick
+        nor the file has.
+        """
         if len(self._contexts) > _MOST_KNOWN_CONTEXTS:
             self._contexts.clear()
         contexts = {n: each for n, each in tick.contexts.items() if n not in self._contexts}
@@ -187,11 +197,11 @@ class Writer:
         self._store(Segment({"episodes": episodes}, {}))
 
     def mark_complete(self) -> None:
-        """Note in the file that the recorder ended it in order."""
+        """Note in the file that the recorder ended it cleanly."""
         self._store(None, complete=True)
 
     def end_early(self, reason: str) -> None:
-        """Note in the file, if that is still possible, why it ends. The first reason stands.
+        """Note in the file, if that is still possible, why it ends. Only the first reason is kept.
 
         This works on a full disk, since it needs no journal file and no new page.
         """

@@ -28,9 +28,10 @@ def _head(path: str, size: int) -> bytes:
 
 
 def find_owner(server: Server, config_file: str) -> Owner | None:
-    """Return the tool that manages the server, by the marks that it leaves in its files.
+    """Return the tool that manages the server, by the marks that it leaves in the server's files.
 
-    Two of the operators run Patroni, and are recognised by where their images keep the data.
+    Crunchy's and Zalando's Kubernetes operators both run Patroni, and are told apart by the path of
+    the data directory.
     """
     if b"cnpg.config_sha256" in _head(f"{server.proc}/cwd/custom.conf", _MAX_BYTES):
         return Owner.CLOUDNATIVEPG

@@ -53,7 +53,7 @@ def _mounts(v1_controller: str | None) -> Iterator[tuple[PurePosixPath, Path]]:
 
 @functools.lru_cache(maxsize=16)  # a container host can have thousands of mounts
 def _locate(path: str, v1_controller: str | None) -> Cgroups:
-    """Return the fullest view that any mount gives of the cgroup at `path`."""
+    """Return the cgroup at `path` and its ancestors, from the mount that shows the most."""
     version = 1 if v1_controller else 2
     views = [Cgroups((), version, complete=False)]
     for top, point in _mounts(v1_controller):

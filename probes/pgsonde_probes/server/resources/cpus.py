@@ -16,9 +16,9 @@ class CpuLimit(NamedTuple):
     """The server's CPU limits."""
 
     affinity: int
-    """The number of CPUs that the server may run on, which allows for a cpuset."""
+    """The number of CPUs in the server's affinity mask, which reflects any cpuset."""
     quota: float | None
-    """The tightest visible quota, in CPUs, if that is less than `affinity`."""
+    """The tightest visible cgroup quota, in CPUs, if that is fewer than the server may run on."""
     seen: bool
     """False if no quota was found, but one may be set in a cgroup that is hidden."""
 

@@ -18,7 +18,10 @@ _STANDARD_ERROR = "0x2"
 
 
 def find_sleeps(server: Server, tables: Tables, interval_ns: int) -> tuple[Sleep, ...]:
-    """Return where the interval's longest such sleepers are now, if they took enough time."""
+    """Return the kernel functions of the processes that slept longest with no wait event.
+
+    Return () if such sleeps took only a small share of the interval.
+    """
     ns: Counter[int] = Counter()
     for row in (*tables.get(WAITS, ()), *tables.get(WAIT_SAMPLES, ())):
         if not row.event and row.pid:

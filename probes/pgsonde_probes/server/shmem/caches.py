@@ -50,7 +50,10 @@ def find_caches(memory: Memory, server: Server) -> dict[str, CacheAddresses]:
 
 
 def count_changes(memory: Memory, places: Mapping[str, CacheAddresses]) -> dict[str, int]:
-    """Return how many resizes of each cache have started or ended, which is odd during one."""
+    """Return a counter for each resizable SLRU cache, by name.
+
+    The counter goes up when a resize starts and when it ends, so it is odd during a resize.
+    """
     return {n: memory.unpack(_RESIZE, at.resize)[1] for n, at in places.items() if at.resize}
 
 

@@ -39,7 +39,7 @@ class ConnectionSlots:
         self._last: Connections | None = None
 
     def if_full(self) -> Connections | None:
-        """Return the connections at the latest scan, or None if unreserved slots were free."""
+        """Return the connections at the latest scan, or None if the server was not full."""
         if self._layout.entry_pointer and self._layout.connection_limit and self._limiter.is_due:
             with self._limiter.timed():
                 self._last = self._scan()

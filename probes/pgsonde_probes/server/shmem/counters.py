@@ -17,7 +17,10 @@ _MULTIXACT_STATE = {False: "II12xI?", True: "I4xQ16xQ"}
 
 
 def read_counters(server: Server, layout: Layout, before: Counters) -> Counters:
-    """Return the counters, given the previous interval's. An unreadable one is left empty."""
+    """Read the counters in shared memory.
+
+    A counter that can't be read is left empty. `before` has the previous interval's counters.
+    """
     counters = Counters()
     with suppress(*UNREADABLE), Memory(server.pid) as memory:
         counters = Counters(_overflows(memory, layout.procs) if layout.procs else ())

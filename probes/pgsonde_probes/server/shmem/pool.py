@@ -22,7 +22,7 @@ class BufferPool:
     descriptors: int
     clock: int
     clock_rounds: int
-    """The offset from `clock` of the count of the clock sweep's complete passes."""
+    """The byte offset, from the address `clock`, of the clock sweep's count of complete passes."""
     local_count: int
     """The address of NLocBuffer, the number of a session's temporary buffers."""
     uses_uring: bool

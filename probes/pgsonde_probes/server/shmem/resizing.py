@@ -14,7 +14,7 @@ __all__ = ["ResizeMonitor"]
 
 
 class ResizeMonitor:
-    """Tracks resizes. Create it before the header's caches are read.
+    """Detects resizes of SLRU caches. Create it before reading the caches' initial states.
 
     A cache counts as steady in an interval only if nothing changed from before the interval's start
     until after its end. So call before_end() and after_end() around each interval's end.

@@ -162,7 +162,7 @@ class Connection(psycopg.Connection[_Row]):
 
     @property
     def refused(self) -> set[str]:
-        """The refused functions and views, and the parts of a poll that have failed lately."""
+        """The names of refused functions and views, and of a poll's recently failed queries."""
         since = time.monotonic() - _FAILED_PART_SECONDS
         return {
             *self.refusals.reasons,

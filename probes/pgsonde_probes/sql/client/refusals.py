@@ -1,9 +1,9 @@
-"""Lets a poll continue when the server refuses one of its sources: a function or a view.
+"""Lets a poll continue when the server refuses one of the functions or views that it reads.
 
 A managed service may refuse a function outright, as Aurora does with pg_stat_get_wal(), and an
-administrator may revoke any of them. When a statement fails, each source that it names is tried
-alone. Those that fail are then replaced in every statement by NULL, or by an empty set with the
-same columns, so only their own figures go missing.
+administrator may revoke any of them. When a statement fails, each function and view that it names
+is tried alone. Those that fail are then replaced in every statement by NULL, or by an empty set
+with the same columns, so only their own figures go missing.
 """
 
 import re
@@ -25,7 +25,7 @@ class Source(NamedTuple):
     substitute: str
     """The SQL that takes the place of the view's name, or of a call of the function."""
     trial: str
-    """A statement that fails if the server refuses this source."""
+    """A statement that fails if the server refuses this function or view."""
 
 
 def _no_rows(view: str) -> str:
@@ -114,9 +114,9 @@ class Refusals:
         """Take `fails`, which runs a statement and returns the server's error message, if any."""
         self._fails = fails
         self._retries: dict[str, tuple[float, float]] = {}
-        """For each refused source, the time of its next trial and the pause before that."""
+        """For each refused function or view, the time of its next try and the seconds of pause."""
         self.reasons: dict[str, str] = {}
-        """The server's error message for each refused source."""
+        """The server's error message for each refused function or view, by its name."""
 
     def rewrite(self, statement: str) -> str:
         """Return the statement with a substitute for each refused function or view."""

@@ -36,7 +36,10 @@ def _rate(previous: Poll | None, poll: Poll, total: str) -> float:
 
 
 def _table_reasons(previous: Poll | None, poll: Poll) -> Iterator[tuple[str, float]]:
-    """Yield each reason to read the table statistics, with its strength."""
+    """Yield each reason to read the table statistics now, with a number for how strong it is.
+
+    The number is a counter's increase per second, or 1 for an old snapshot.
+    """
     for total, least in _HIGH_RATES.items():
         if (rate := _rate(previous, poll, total)) >= least:
             yield total, rate
@@ -69,7 +72,10 @@ class ConditionalQueries:
         self._may_list_files = False
 
     def add(self, connection: Connection, poll: Poll, previous: Poll | None) -> Poll:
-        """Return the poll with the results of the queries that it needs. Each may fail alone."""
+        """Return the poll with the results of the extra queries that its figures call for.
+
+        If one query fails, the others still run.
+        """
         rate, reasons = partial(_rate, previous, poll), dict(_table_reasons(previous, poll))
         uses_temp_files = poll.busy or rate("temp_bytes") > 0
         keeps_wal = poll.consumers or poll.archiver or rate("checkpoints_requested") > 0

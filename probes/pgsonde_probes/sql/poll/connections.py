@@ -43,7 +43,7 @@ def _server_limit(poll: Poll) -> int:
 
 
 def _with_usage(limit: Connections, groups: list[ConnectionGroup]) -> Connections:
-    """Return a role's or a database's limit, with the groups that count against it."""
+    """Return a role's or a database's connection limit, with the connections that use it up."""
     own = [
         group
         for group in groups

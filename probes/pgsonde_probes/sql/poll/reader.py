@@ -43,7 +43,11 @@ class PollReader:
     """Takes the consecutive polls of one server, and rate-limits their costlier queries."""
 
     def __init__(self, keep_literals: bool = False, skips_brief_waits: bool = False) -> None:
-        """With `skips_brief_waits`, read pg_locks seldom while it is large and no wait is long."""
+        """Prepare to poll.
+
+        With `keep_literals`, statements' texts keep their literal values. With `skips_brief_waits`,
+        pg_locks is read less often while it is large and no wait is long.
+        """
         self.watched_xids: Sequence[int] = ()
         """The XIDs of transactions that each poll describes, however young they are."""
         self._keep_literals, self._skips_brief_waits = keep_literals, skips_brief_waits
@@ -55,7 +59,11 @@ class PollReader:
         self._replicas, self._last_xid = ReplicaMonitor(), 0
 
     def _state(self, connection: Connection) -> dict[str, Any]:
-        """Run a poll's first query with the last poll's parts, and again if it calls for more."""
+        """Run a poll's first query, and return its fields.
+
+        The query has the optional parts that the previous poll needed. It is run again if its
+        result shows that more parts are needed.
+        """
         # If the query fails, perhaps because of one of its parts, the next poll starts with none.
         parts, self._parts = self._parts, frozenset()
         while True:

@@ -161,7 +161,10 @@ _SYNC_ERRORS = {False: "sync_error_count", True: "sync_table_error_count + sync_
 
 
 def sessions(prepared: bool) -> str:
-    """Return the CTEs `activity` and `sessions`. The latter has the fields of a Transaction."""
+    """Return the SQL of the CTEs `activity` and `sessions`.
+
+    The latter has a Transaction's fields.
+    """
     return _SESSIONS.format(_PREPARED if prepared else "")
 
 

@@ -79,10 +79,11 @@ class TableMonitor:
         self._last: tuple[TableUse, ...] = ()
 
     def take(self, connection: Connection, reasons: Mapping[str, float]) -> tuple[TableUse, ...]:
-        """Return the tables that stood out at the latest reading, after a new one if it is due.
+        """Return the busiest tables at the latest reading, after taking a new reading if one is
+        due.
 
-        `reasons` gives the strength of each reason. A new or much stronger reason brings the
-        readings back to one per second.
+        `reasons` maps each reason for reading the statistics to a number for how strong it is. A
+        new or much stronger reason brings the readings back to one per second.
         """
         now = time.monotonic()
         if now - self._needed_at > _MAX_PERIOD:

@@ -66,13 +66,16 @@ _TABLE_QUERIES = {
 
 
 class WraparoundMonitor:
-    """Reads the ages of all databases twice per minute, and more often while one is overdue."""
+    """Reads all databases' XID and multixact ages, to find those that are overdue for freezing.
+
+    It reads them twice per minute, and more often while a database is overdue.
+    """
 
     def __init__(self) -> None:
         self._limiter, self._visitor = RateLimiter(_HEALTHY_PERIOD), Visitor()
         self._last: tuple[Wraparound, ...] | None = None
         self._tables: dict[str, tuple[str, OldTable | None]] = {}
-        """For each counter, the database whose oldest table was last read, and that table."""
+        """For XIDs and for multixacts, the last database examined and its oldest table."""
         self._table_limiters = {counter: RateLimiter(_TABLE_PERIOD) for counter in _TABLE_QUERIES}
 
     def take(self, connection: Connection) -> tuple[Wraparound, ...] | None:

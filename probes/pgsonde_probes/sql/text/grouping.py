@@ -1,4 +1,7 @@
-"""Folds a query's lists to one form, and shortens long text so that distinct queries stay so."""
+"""Gives queries that differ only in their lists' lengths the same text, and shortens long text.
+
+Different queries still have different texts after shortening.
+"""
 
 import hashlib
 import re

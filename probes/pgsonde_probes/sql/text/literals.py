@@ -15,7 +15,10 @@ _MORE = " ..."
 
 
 def query_text(text: str, keep_literals: bool) -> str:
-    """Return the text of a statement that may be stored, up to where a password may begin."""
+    """Return the form of a statement's text that is safe to store.
+
+    It ends where a password may begin, has no literals unless `keep_literals`, and is shortened.
+    """
     if not keep_literals:
         return shortened(strip_literals(text))
     end = password_start(text, keep_literals=True)

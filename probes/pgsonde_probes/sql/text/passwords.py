@@ -1,8 +1,8 @@
 """Finds where a password may begin in query text.
 
 pg_stat_activity shows statements that failed to parse, so a password may have the wrong quotes or
-none, and the words around it may be misspelt. Nothing tells where such a one ends: callers drop all
-that follows. In doubt, these rules drop too much.
+none, and the words around it may be misspelt. Nothing tells where such a password ends, so callers
+drop all that follows its start. In doubt, these rules drop too much.
 """
 
 import re

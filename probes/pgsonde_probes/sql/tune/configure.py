@@ -113,7 +113,7 @@ class Configuration:
         return find_owner(self._server, config_file)
 
     def stored(self, key: Key) -> str | None:
-        """Return the key's stored value as it was written, or None if it is not set."""
+        """Return a setting's stored value as it was written, or None if it is not set there."""
         query = f"SELECT setting {_IN_AUTO_FILE}" if key.system else _IN_CATALOG
         return next((value for (value,) in self._rows(query, vars(key))), None)
 
@@ -122,7 +122,7 @@ class Configuration:
         return [began for (began,) in self._rows(_LOGINS, vars(key))]
 
     def write(self, key: Key, value: str | None) -> None:
-        """Store the key's value, or remove it if `value` is None. This is atomic and durable."""
+        """Store a setting's value, or remove it if `value` is None. This is atomic and durable."""
         with self.session() as session:
             session.execute(_FOR_WRITING)
             ((statement,),) = session.execute(_STATEMENT, vars(key) | {"value": value}).fetchall()
@@ -135,12 +135,12 @@ class Configuration:
         self._await(f"SELECT {LOADED_AT} >= %(at)s", {"at": asked_at}, "reload")
 
     def is_in_effect(self, key: Key) -> bool:
-        """Return False while the key's value in postgresql.auto.conf waits for a restart."""
+        """Return False while a setting's value in postgresql.auto.conf waits for a restart."""
         query = f"SELECT error IS NULL {_IN_AUTO_FILE}"
         return not key.system or self._rows(query, vars(key)) != [(False,)]
 
     def await_resize(self, key: Key) -> None:
-        """Wait until the key's cache has the size of its setting, if it can be resized online."""
+        """Wait until a setting's SLRU cache has the new size, if it can be resized online."""
         self._await(_IS_RESIZED, vars(key), f"resize the cache of {key.name}")
 
     def _await(self, query: str, values: dict[str, Any], what: str) -> None:

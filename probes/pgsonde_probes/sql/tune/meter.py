@@ -77,7 +77,7 @@ class _Session(NamedTuple):
 
 @dataclass
 class _Ended:
-    """The transactions and statement time that the samples saw end."""
+    """The transactions that the samples saw finish, and the time that their statements took."""
 
     transactions: int = 0
     seconds: float = 0.0
@@ -112,7 +112,10 @@ class _Tally:
 
 
 class Meter:
-    """Measures periods of one length, in stretches during which the settings stay as they are."""
+    """Measures the clients' work in periods of a fixed length, such as a few seconds.
+
+    Call measure() inside `with stretch()`, and begin a new stretch after changing a setting.
+    """
 
     def __init__(self, configuration: Configuration, seconds: float, signals: list[int]) -> None:
         """Measure periods of `seconds`. Raise MeterInterruptedError once `signals` is not empty."""
@@ -129,7 +132,10 @@ class Meter:
 
     @contextmanager
     def stretch(self) -> Iterator[None]:
-        """Begin measuring under the present settings, once earlier work has left the counters."""
+        """Open the connection that measure() uses, for a time in which no setting changes.
+
+        First wait until the server's counters include the work done under the earlier settings.
+        """
         with self._configuration.session() as connection:
             self._connection: Connection = connection
             connection.execute(_NO_TRANSACTION_TIMEOUTS)

@@ -1,4 +1,7 @@
-"""The polled views. Each module here defines a subclass of PolledView, and is found by itself."""
+"""The queries that fill declared tables on a schedule.
+
+Each module here defines a subclass of PolledView, and is imported automatically.
+"""
 
 import importlib
 import pkgutil

@@ -35,9 +35,12 @@ class PolledView:
     period = 10.0
     """The fewest seconds between two readings. A reading is part of a poll, so 1 is the least."""
     budget = 0.001
-    """The share of the time that the query may take. Past it, the period grows, up to a minute."""
+    """The share of elapsed time that the query may take.
+
+    If it takes more, it is run less often, but at least once per minute.
+    """
     is_cumulative = False
-    """Whether the summed columns are counters, of which the table gets each increase."""
+    """Whether the summed columns are cumulative counters. If so, their increases are stored."""
 
     def __init__(self) -> None:
         self._limiter = RateLimiter(self.period, self.budget, outliers=3)

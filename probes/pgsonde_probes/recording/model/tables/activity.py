@@ -47,7 +47,7 @@ class Wait(NamedTuple):
     times: Sum
     """The number of waits that began."""
     ns: Sum
-    """The time asleep."""
+    """The nanoseconds that the process slept in these waits."""
     histogram: Histogram
     """The lengths of the waits that ended."""
 
@@ -56,7 +56,7 @@ WAITS = Table("waits", Wait, KernelRows("WAIT", 0, _LOCK_FIELDS), feature="waits
 
 
 class ProcessCpu(NamedTuple):
-    """The CPU time of one process. Its context has no statement."""
+    """The CPU time of one process. `context` identifies its session's details, but no statement."""
 
     context: ContextId
     pid: Pid
@@ -79,7 +79,7 @@ PROCESS_CPU = Table(
 
 
 class Hold(NamedTuple):
-    """The holds of an LWLock that made another process sleep."""
+    """The times that one process held an LWLock while another process slept waiting for it."""
 
     context: ContextId
     pid: Pid
@@ -103,7 +103,7 @@ class CpuSample(NamedTuple):
     ns: Sum
     """The time that the samples stand for."""
     long_ns: Sum
-    """The part of the time in which the process's statements took 1 ms or more each."""
+    """The nanoseconds of `ns` during which the process's statements took 1 ms or more each."""
 
 
 _SAMPLE_FIELDS = {"client": "blocker", "samples": "times", "long_ns": "extra"}
@@ -144,7 +144,7 @@ class WaitSample(NamedTuple):
     ns: Sum
     """The time that the samples stand for."""
     long_ns: Sum
-    """The part of the time in which the wait had already lasted LONG_WAIT_NS."""
+    """The nanoseconds of `ns` in which the wait had already lasted 100 ms (LONG_WAIT_NS)."""
 
 
 WAIT_SAMPLES = Table(
@@ -165,8 +165,8 @@ CPU_TIME = Dataset("cpu_time", when_sampling=Method.COUNTED)
 STATEMENTS = Dataset(
     "statements", feature="queries", needs_host=False, when_sampling=Method.SAMPLED
 )
-"""The statement, role, database and application that a row's context stands for."""
+"""The dataset that tells the statement, role, database and application behind each row."""
 PROCESSES = Dataset("processes", needs_host=False, when_sampling=Method.COUNTED, rolled_up=False)
-"""The PIDs in rows, and so any figure for a single process or a chain of locks."""
+"""The dataset of the PIDs in rows. Figures for one process, and chains of locks, need it."""
 EXACT_PROBES = Dataset("exact_probes")
-"""Whatever the exact probes count. It is missing while pgsonde only samples."""
+"""The dataset for all that needs every event traced. It is missing while pgsonde only samples."""

@@ -40,7 +40,10 @@ SLRU_WRITES = Table(
     "slru_writes", SlruIo, KernelRows("SLRU_WRITE", 3, {"cache": "event"}), shed_with=("slru_io",)
 )
 SLRU_EVENTS = Dataset("slru_events", shed_with=("slru_io",), rolled_up=False)
-"""Each single read and write of an SLRU page, which sizing replays."""
+"""The dataset of each single read and write of an SLRU page.
+
+Cache sizing replays them in a simulated cache.
+"""
 SLRU_LOOKUPS = Dataset("slru_lookups", feature="hits", rolled_up=False)
 """Each single use of an SLRU page, hits included."""
 
@@ -68,7 +71,7 @@ class CsnEviction(NamedTuple):
     context: ContextId
     pid: Pid
     cache_size_kb: int
-    """The session's csn_cache_size, or 0 if that was not the cause."""
+    """The session's csn_cache_size in kB, or 0 if that limit did not cause the eviction."""
     times: Sum
     widest_snapshot_xids: Max
 
@@ -86,7 +89,7 @@ class DataRead(NamedTuple):
 
     context: ContextId
     sample_shift: int
-    """One page in 2 to the power of this was sampled."""
+    """The sampling rate, as an exponent: one page in 2**sample_shift was sampled."""
     file_database: DatabaseOid
     file: Annotated[int, Ref.FILE]
     samples: Sum
@@ -111,7 +114,7 @@ class TempRead(NamedTuple):
     context: ContextId
     pid: Pid
     sample_shift: int
-    """One page in 2 to the power of this was sampled."""
+    """The sampling rate, as an exponent: one page in 2**sample_shift was sampled."""
     temp_buffers: int
     samples: Sum
     file_pages: Max
@@ -128,4 +131,7 @@ TEMP_READS = Table(
 PAGE_EVENTS = Dataset(
     "page_events", feature="data_reads", shed_with=("slru_io", "waits"), rolled_up=False
 )
-"""The reads and evictions of a sample of the pages in shared_buffers, which sizing replays."""
+"""The dataset of the reads and evictions of a sample of the pages in shared_buffers.
+
+Cache sizing replays them in a simulated cache.
+"""

@@ -29,9 +29,12 @@ class SpillFiles(NamedTuple):
     pid: Pid
     slot: SlotId
     xid: Xid
-    """0 stands for the transactions that were too many to name."""
+    """The spilled transaction's XID, or 0 for the total of those that were too many to list."""
     is_top_level: int
-    """1 if the XID is known to be a top-level one. A stock server may name a subtransaction."""
+    """1 if the XID is known to be a top-level transaction's, or else 0.
+
+    On an unpatched server, the XID may be a subtransaction's.
+    """
     files: Sum
     ns: Sum
     """The time for which a spill file was open."""
@@ -45,7 +48,7 @@ class SpilledChanges(NamedTuple):
     slot: SlotId
     changes: Sum
     snapshot_bytes: Sum
-    """The size of the changes that were snapshots."""
+    """The bytes of those spilled changes that were snapshots."""
 
 
 class StreamedBlocks(NamedTuple):
@@ -80,7 +83,7 @@ class DecoderTime(NamedTuple):
 
 
 class SpillPeak(NamedTuple):
-    """The most that was spilled without any spill file being removed."""
+    """The most bytes that a logical decoder spilled to disk before it removed any spill file."""
 
     pid: Pid
     slot: SlotId

@@ -6,7 +6,7 @@ from ..declarations import ContextId, Dataset, KernelRows, Method, Pid, Sum, Tab
 
 
 class MultixactSample(NamedTuple):
-    """Sampled runs of one statement, and the multixacts that the whole server made during them."""
+    """Sampled executions of one statement, and the multixacts that the server made during them."""
 
     context: ContextId
     pid: Pid
@@ -55,7 +55,10 @@ MULTIXACTS_CREATED = Table(
 )
 
 POLLS = Dataset("polls", needs_host=False, when_sampling=Method.COUNTED)
-"""The polls of the statistics views. In --mode sql, a server that doesn't answer shows here."""
+"""The dataset of polls of the statistics views.
+
+In --mode sql, its coverage shows for how long the server did not answer.
+"""
 HOST = Dataset("host", when_sampling=Method.COUNTED)
 """What only the server's host can tell: its shared memory, /proc and its limits."""
 OPEN_OVERFLOWS = Dataset("open_overflows", sql_feature="overflows", when_sampling=Method.COUNTED)

@@ -34,7 +34,10 @@ class Frame(NamedTuple):
     """A node in the tree of calls."""
 
     caller: int
-    """The calling frame's number, which is lower. With 0, the name is that of a backend type."""
+    """The calling frame's number, which is lower than this frame's.
+
+    It is 0 for a root frame, whose name is a backend type and not a function.
+    """
     name: str
 
 
@@ -65,7 +68,11 @@ STACKS = {
 
 
 def stack_tables(weights: Iterable[Sequence[int]]) -> dict[Table[Any], list[StackWeight]]:
-    """Return the tables for tuples of a frame, context, PID, event or cache, kind and weight."""
+    """Convert tuples of stack weights to rows, and return those by the table for their kind.
+
+    Each tuple has a frame number, a context ID, a PID, a wait event (or a cache, for an SLRU
+    stack), a StackKind and a weight.
+    """
     tables = defaultdict(list)
     for frame, context, pid, detail, kind, weight in weights:
         event, cache = (0, detail) if kind == StackKind.SLRU else (detail, None)

@@ -113,6 +113,15 @@ def test_a_query_by_process_says_that_rollups_lack_it(tmp_path):
     assert seconds == {"counted": (times := own.rows[0]["times"]), "rolled_up": 620 - times}
 
 
+def test_no_column_has_a_name_that_queries_and_exports_add():
+    for table in TABLES.values():
+        names = {column.name for column in table.columns}
+        added = {"server", "day", "time", "seconds"}
+        if table.position(Ref.CONTEXT) is not None:
+            added |= {"query", "query_id", "database", "role", "application", "backend_type"}
+        assert not names & added, table.name
+
+
 def test_merging_never_overflows_a_histograms_bucket():
     wait = Wait(*[0] * 9, times=2**31 - 1, ns=1, histogram=2**31 - 1)
     rows = Aggregate(WAITS).add([wait] * 5).rows()

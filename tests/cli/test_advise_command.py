@@ -1,5 +1,6 @@
 """`pgsonde advise SOURCE`: its formats, its options, and files that are not what they should be."""
 
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -109,17 +110,34 @@ def test_newer(recording):
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE slru_events SET reads = reads + 1",
-        "UPDATE slru_events SET page = x'00'",
-        "UPDATE header SET json = '{}'",
-        'UPDATE header SET json = replace(json, \'"buffers":32\', \'"buffers": "x"\')',
-        "UPDATE samples SET json = '[1]'",
-        "DROP TABLE notes",
+        "UPDATE blobs SET data = x'00' WHERE name = 'subtransaction page'",
+        "UPDATE blobs SET data = 'text' WHERE name = 'tables'",
+        "UPDATE segments SET summary = '{}' WHERE id = 1",
+        "UPDATE seal SET json = '[1]'",
+        "DROP TABLE blobs",
     ],
 )
 def test_damaged(recording, damage):
     execute(recording, damage)
     assert "damaged" in refusal("advise", recording)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE slru_events SET reads = reads + 1",
+        "UPDATE slru_events SET page = x'00'",
+        "UPDATE header SET json = '{}'",
+        'UPDATE header SET json = replace(json, \'"buffers":16\', \'"buffers": "x"\')',
+        "UPDATE samples SET json = '[1]'",
+        "DROP TABLE notes",
+    ],
+)
+@pytest.mark.parametrize("version", [3, 4])
+def test_damaged_in_an_earlier_format(tmp_path, version, damage):
+    path = shutil.copy(ROOT / f"tests/data/format-{version}.sonde", tmp_path / "old.sonde")
+    execute(path, damage)
+    assert "damaged" in refusal("advise", path, "--run", "1")
 
 
 def test_random_damage_is_an_error_or_harmless(recording):
@@ -142,7 +160,7 @@ def test_a_commit_cut_short_is_undone(recording):
     script = """import os, sqlite3, sys
 db = sqlite3.connect(sys.argv[1])
 db.execute("PRAGMA cache_size = 1")
-db.execute("UPDATE slru_events SET page = zeroblob(200000)")
+db.execute("UPDATE blobs SET data = zeroblob(200000)")
 os.kill(os.getpid(), 9)"""
     size = recording.stat().st_size
     subprocess.run([sys.executable, "-c", script, recording])

@@ -131,7 +131,7 @@ def test_a_limit_that_was_not_reached_is_not_blamed(writer, monkeypatch):
         error.sqlite_errorname = "SQLITE_IOERR_WRITE"
         raise error
 
-    monkeypatch.setattr(writer, "_add_samples", fail)
+    monkeypatch.setattr("pgsonde_probes.recording.store.writer.pack_json", fail)
     monkeypatch.setattr(resource, "getrlimit", lambda _: (1 << 40, 1 << 40))
     with pytest.raises(RecordingError) as error:
         writer.append(tick(1))

@@ -1,12 +1,32 @@
 """Everything that pgsonde reads from a recording or a history, in a form that can be compared."""
 
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import asdict
 from hashlib import sha256
+
+import zstandard
 
 from pgsonde_probes.recording.model import STACKS
 from pgsonde_probes.recording.source import open_source
 from tests.helpers.kernel_rows import kernel_rows
+
+
+def stored_bytes(path):
+    """Return a file's bytes and, for a database, the contents of every compressed frame in it."""
+    parts = [data := path.read_bytes()]
+    if data.startswith(b"SQLite format 3"):
+        with closing(sqlite3.connect(path)) as db:
+            tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+            rows = [row for (name,) in tables for row in db.execute(f"SELECT * FROM {name}")]
+        for blob in (cell for row in rows for cell in row if isinstance(cell, bytes)):
+            rest = blob[max(0, blob.find(zstandard.FRAME_HEADER)) :]
+            while rest:
+                frame = zstandard.ZstdDecompressor().decompressobj()
+                parts.append(frame.decompress(rest))
+                rest = frame.unused_data
+    return b"\n".join(parts)
 
 
 def _digest(value):

@@ -7,6 +7,7 @@ import pytest
 
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
+from tests.helpers.contents import stored_bytes
 from tests.helpers.processes import cpu_seconds, hooks
 from tests.helpers.served import served
 from tests.helpers.shares import largest_gaps
@@ -122,7 +123,7 @@ def test_lists_comments_and_long_statements(server, path, mode):
         "WHERE id IN (...) AND id > $1;",
         "WHERE pad = $1",
     ]
-    assert b"secret" not in path.read_bytes()
+    assert b"secret" not in stored_bytes(path)
 
 
 def test_a_lock_wait_its_blocker_and_its_client_from_samples(path):

@@ -16,6 +16,7 @@ from pgsonde_probes.sql.poll.fallbacks import cloud_provider
 from pgsonde_tuner.findings.actions.services import parameter_step
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
+from tests.helpers.contents import stored_bytes
 from tests.helpers.managed import OUTSIDER, PASSWORD, add_monitor, front, slow_link
 from tests.helpers.pasting import finished, start
 from tests.helpers.served import served
@@ -106,7 +107,7 @@ def test_record_advise_and_report(busy, tmp_path):
         assert "from SQL alone" in shown and "On CPU" not in shown
     pgsonde("export", path, "-o", tmp_path / "r.csv")
     assert "Running" in (tmp_path / "r.csv").read_text()
-    for shown in (result.stderr, text, page, path.read_bytes().decode("latin-1")):
+    for shown in (result.stderr, text, page, stored_bytes(path).decode("latin-1")):
         assert PASSWORD not in shown and secret not in shown
 
 
@@ -131,7 +132,7 @@ def test_serve_and_its_history(busy, tmp_path):
     (flight,) = (tmp_path / "f").glob("*.sonde")
     for source in (tmp_path / "h", flight):
         assert "Timeout:PgSleep" in [wait["event"] for wait in advice(source)["idle_waits"]]
-    files = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+    files = [stored_bytes(path) for path in tmp_path.rglob("*") if path.is_file()]
     assert not any(PASSWORD.encode() in data for data in [*files, "".join(serve.log).encode()])
 
 

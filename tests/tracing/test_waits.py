@@ -14,6 +14,7 @@ from pgsonde_probes.server import layout
 from pgsonde_probes.server.offsets import offsets
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
+from tests.helpers.contents import stored_bytes
 from tests.helpers.support import (
     BINDIRS,
     SCAN,
@@ -269,7 +270,9 @@ def test_literals_are_stored_only_on_request(thrashing, path, keep):
         with recording_process(thrashing, path, *["--keep-literals"] * keep):
             session.execute(f"{SCAN} WHERE id::text <> 'hunter2'")
         session.execute("ROLLBACK")
-    assert path.read_bytes().count(b"hunter2") >= 2 if keep else b"hunter2" not in path.read_bytes()
+    assert (
+        stored_bytes(path).count(b"hunter2") >= 2 if keep else b"hunter2" not in stored_bytes(path)
+    )
 
 
 def test_hostile_text_stays_text(thrashing, path):

@@ -10,6 +10,7 @@ from pgsonde_probes.recording import open_recording
 from pgsonde_probes.sql.text import literals
 from pgsonde_probes.sql.text.literals import strip_literals
 from pgsonde_workloads.cluster import Cluster
+from tests.helpers.contents import stored_bytes
 from tests.helpers.kernel_rows import kernel_rows
 from tests.helpers.support import bindir, in_background, pgsonde, recording_process, wait_until
 
@@ -145,7 +146,7 @@ def test_neither_sql_nor_the_kernel_brings_one_into_a_recording(tmp_path, flags)
             finally:
                 blocker.execute("ROLLBACK")
                 thread.join()
-    assert b"s3cret" not in path.read_bytes()
+    assert b"s3cret" not in stored_bytes(path)
     assert "alter role bob password ..." in texts()[1]
     pgsonde("report", path, "-o", tmp_path / "r.html")
     shown = pgsonde("advise", path, "--format", "json").stdout + (tmp_path / "r.html").read_text()

@@ -103,7 +103,7 @@ class OngoingEpisode:
     def __init__(self, candidate: CandidateEpisode, start_ns: int, live: LiveState) -> None:
         self._candidate = candidate
         self._segment_ns = max(start_ns, live.now_ns - SEGMENT_NS // 2)
-        """The start of the current segment."""
+        """When the part of the episode began that is being described, of up to SEGMENT_NS."""
         self._start = live.window.time(start_ns) if start_ns < self._segment_ns else None
         """The episode's start in seconds since 1970, if it began before its first segment.
 

@@ -61,7 +61,7 @@ FUNCTIONS: dict[str, Any] = {
 
 
 def load(path: str) -> c.CDLL:
-    """The library, with the types of those functions that it has."""
+    """Load the shared library at `path`, and set the C types of the functions that it has."""
     library = c.CDLL(path)
     for name, types in FUNCTIONS.items():
         if function := getattr(library, name, None):

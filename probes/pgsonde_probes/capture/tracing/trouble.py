@@ -44,7 +44,7 @@ def _reason(event: str) -> str:
 
 
 class TroubleDetector:
-    """Checks the last two ticks and the last two polls against fixed thresholds."""
+    """Compares the last two seconds' sampled waits and SQL counters with fixed thresholds."""
 
     def __init__(self) -> None:
         self._loads: deque[Counter[str]] = deque(maxlen=_TICKS)

@@ -68,10 +68,10 @@ STACKS = {
 
 
 def stack_tables(weights: Iterable[Sequence[int]]) -> dict[Table[Any], list[StackWeight]]:
-    """Convert tuples of stack weights to rows, and return those by the table for their kind.
+    """Convert tuples of stack weights to rows, and return a list of rows for each table in STACKS.
 
-    Each tuple has a frame number, a context ID, a PID, a wait event (or a cache, for an SLRU
-    stack), a StackKind and a weight.
+    Each tuple has the number of the stack's innermost frame, a context ID, a PID, a wait event (or
+    a cache, for an SLRU stack), a StackKind and a weight.
     """
     tables = defaultdict(list)
     for frame, context, pid, detail, kind, weight in weights:

@@ -78,7 +78,7 @@ lint: build
 
 # Needs no root and no server.
 quick: lint
-	$(PYTEST) tests/unit -m 'not (server or slow or full)'
+	$(PYTEST) -n 2 tests/unit -m 'not (server or slow or full)'
 
 servers: build
 	@scripts/packages.sh pg test
@@ -89,8 +89,11 @@ test-setup: servers
 	$(PINNED) patched-pg/check.sh 15 patched
 	$(PINNED) patched-pg/check.sh 18 patched
 
+# Most tests of a server only wait, so they run side by side. pyproject.toml explains the markers.
 test: lint servers
-	$(AS_ROOT) $(PYTEST)
+	$(AS_ROOT) $(PYTEST) -n 3 --dist loadgroup -m 'not (server or full)'
+	$(AS_ROOT) $(PYTEST) -n 3 --dist loadgroup -m 'server and not (alone or full)'
+	$(AS_ROOT) $(PYTEST) -m 'server and alone and not full'
 
 # Each part can be run by itself.
 test-full: $(FULL_PARTS)

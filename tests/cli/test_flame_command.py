@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sqlite3
 import subprocess
 from contextlib import closing
 
@@ -12,6 +11,9 @@ from click.testing import CliRunner
 
 from pgsonde_cli.flames import style, svg
 from pgsonde_cli.main import main
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import Frame, Tick
+from pgsonde_probes.recording.store.writer import Writer
 from tests.helpers.browser import opened
 from tests.helpers.stack_model import HOSTILE, small
 from tests.helpers.support import ROOT, need, pgsonde, refusal
@@ -136,9 +138,12 @@ def test_refusals(recording, tmp_path):
     assert "must end in" in refusal("flame", recording, "-o", "a.png", status=2)
     assert "live server" in refusal("flame", recording, *out, "--", "true", status=2)
     assert "--stacks" in refusal("record", *out, "--rate", 10, status=2)
-    with closing(sqlite3.connect(recording)) as db, db:
-        db.execute("UPDATE frames SET caller = 3 WHERE id = 2")
-    assert "damaged" in refusal("flame", recording, *out)
+    with (
+        open_recording(recording) as opened,
+        closing(Writer(loop := tmp_path / "loop", opened.header)) as writer,
+    ):
+        writer.append(Tick(opened.intervals[0], frames=opened.frames() | {2: Frame(3, "main")}))
+    assert "damaged (a frame has no caller)" in refusal("flame", loop, *out)
 
 
 def test_make_build_installs_a_renderer(tmp_path):

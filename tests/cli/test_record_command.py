@@ -188,6 +188,7 @@ def test_peer_authentication_under_sudo(path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.alone
 def test_interrupted(thrashing, path, number):
     before = thrashing.slru_stats()["subtransaction"].reads
     with recording_process(thrashing, path) as process:

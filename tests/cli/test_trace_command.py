@@ -101,6 +101,7 @@ def test_locks(thrashing):
 
 @server
 @pytest.mark.parametrize("version", mostly(["15"], ["ours"]))
+@pytest.mark.alone
 def test_deep_mode_shows_holders_and_detaches(version):
     scenario = all_scenarios()["slru-lock-contention"]
     with (

@@ -68,6 +68,7 @@ def loaded(cluster, script=LOOKUP, clients=2, options=()):
         pgbench.stop()
 
 
+@pytest.mark.busy
 def test_it_asks_applies_checks_and_undoes(cluster, journal):
     with loaded(cluster):
         declined = tune(cluster, input="n\n")
@@ -257,6 +258,7 @@ def test_on_stock_a_size_is_staged_only_if_asked_and_verified_after_the_restart(
         assert "command line" in change["note"]
 
 
+@pytest.mark.alone
 def test_on_stock_15_it_stops_a_decoder_from_spilling():
     with Cluster(bindir("15"), {"wal_level": "logical"}) as cluster:
         cluster.sql("ALTER SYSTEM SET logical_decoding_work_mem = '1MB'")
@@ -279,7 +281,7 @@ def test_on_stock_15_it_stops_a_decoder_from_spilling():
 
 def test_bad_input_names_the_cause(cluster, journal):
     assert "only one of" in refusal("tune", "--yes", "--undo", status=2)
-    assert "takes 3 s" in refusal("tune", "--duration", "1s", status=2)
+    assert "at least 3 s" in refusal("tune", "--duration", "1s", status=2)
     cluster.sql("CREATE ROLE watcher LOGIN IN ROLE pg_monitor")
     assert "needs a superuser" in refused(cluster, "-d", "user=watcher")
     (folder,) = journal.iterdir()

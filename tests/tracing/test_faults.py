@@ -31,6 +31,7 @@ def bpf_objects():
 
 
 @pytest.mark.parametrize("cycles", [8, pytest.param(100, marks=pytest.mark.full)])
+@pytest.mark.alone
 def test_attach_and_kill_under_load(tmp_path, cycles):
     """Every other kill lands at a random moment of attaching."""
     chance = random.Random(cycles)

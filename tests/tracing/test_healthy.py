@@ -14,7 +14,7 @@ from tests.helpers.pasting import finished, start
 from tests.helpers.stage import kinds, watched
 from tests.helpers.support import bindir, mostly
 
-pytestmark = pytest.mark.server
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 
 TPCB, SELECTS = Load(), Load(options=["--select-only"])
 BLIPS = {"lock_wait", "decoding_spill"}

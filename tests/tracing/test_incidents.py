@@ -18,6 +18,7 @@ pytestmark = pytest.mark.server
 
 MB = 1 << 20
 INCIDENTS = []
+BUSY = {"cpu_heavy_query", "hot_row"}
 SIZED = {"wal_buffers_full": "wal_buffers", "data_cache_misses": "shared_buffers"}
 END = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = '{}'"
 
@@ -30,6 +31,7 @@ def incident(kind=None, seconds=5, usual=None, effects=(), after=()):
         for version in ("15", "18"):
             case = (name, kind or steps.__name__, seconds, set(effects), set(after), steps, version)
             marks = [] if version == usual else [pytest.mark.full]
+            marks += [pytest.mark.busy] * (steps.__name__ in BUSY)
             INCIDENTS.append(pytest.param(*case, id=f"{name}-{version}", marks=marks))
 
     return register
@@ -68,14 +70,14 @@ def deadlock(stage, finding, evidence):
     time.sleep(1.5)  # the old sessions' last one
 
 
-@incident(seconds=3)
+@incident(seconds=3, usual="15")
 def wraparound(stage, finding, evidence):
     assert (evidence["table"], finding["severity"]) == ("public.orders", "critical")
     yield
     stage.paste(finding)
 
 
-@incident(seconds=4)
+@incident(seconds=4, usual="18")
 def replica_lag(stage, finding, evidence):
     assert (evidence["cause"], finding["severity"]) == ("disconnected", "warning")
     yield
@@ -84,14 +86,14 @@ def replica_lag(stage, finding, evidence):
     stage.cluster.catch_up()
 
 
-@incident(seconds=3)
+@incident(seconds=3, usual="15")
 def idle_in_transaction(stage, finding, evidence):
     assert (evidence["application"], evidence["sessions"]) == ("checkout", 8)
     yield
     assert len(stage.paste(finding)) == 8
 
 
-@incident(seconds=3)
+@incident(seconds=3, usual="18")
 def sync_replication(stage, finding, evidence):
     assert (evidence["standbys"], evidence["waiting_commits"]) == ({"east": "not connected"}, 4)
     assert evidence["oldest_wait_seconds"] >= 2
@@ -172,7 +174,7 @@ def end_the_report(stage, finding):
     assert stage.paste(finding, "pg_terminate_backend") == ["t"]
 
 
-@incident(seconds=3, effects=["lock_wait"])
+@incident(seconds=3, effects=["lock_wait"], usual="15")
 def replay_blocked(stage, finding, evidence):
     assert (evidence["relation"], len(evidence["queued_pids"])) == ("public.products", 3)
     assert evidence["lag_bytes"] > 0 and evidence["lag_seconds"] > 1
@@ -181,7 +183,7 @@ def replay_blocked(stage, finding, evidence):
     stage.cluster.catch_up()
 
 
-@incident("replay_blocked", seconds=3)
+@incident("replay_blocked", seconds=3, usual="18")
 def replay_blocked_vacuum(stage, finding, evidence):
     assert evidence["event"] == "IPC:RecoveryConflictSnapshot" and evidence["lag_bytes"] > 0
     yield from end_the_report(stage, finding)
@@ -200,7 +202,7 @@ def slot_lag(stage, finding, evidence):
     )
 
 
-@incident(seconds=4)
+@incident(seconds=4, usual="18")
 def subscription_failing(stage, finding, evidence):
     assert (evidence["subscription"], evidence["sync_errors"]) == ("feed", 0)
     assert finding["severity"] == "warning"
@@ -216,7 +218,7 @@ def drop_the_slot(stage, finding):
     assert not stage.cluster.sql("SELECT * FROM pg_replication_slots")
 
 
-@incident("slot_lag")
+@incident("slot_lag", usual="18")
 def slot_lag_unread(stage, finding, evidence):
     yield from drop_the_slot(stage, finding)
 
@@ -276,7 +278,7 @@ def unexplained_wait(stage, finding, evidence):
     stage.reload(scripts=["SELECT pg_advisory_xact_lock(:client_id), pg_sleep(0.002);\n"])
 
 
-@incident(seconds=4)
+@incident(seconds=4, usual="15")
 def archive_lag(stage, finding, evidence):
     assert evidence["failing_file"] == f"{1:08}{1:016}" and finding["seconds_left"] > 0
     assert 16 * MB < evidence["lag_bytes"] < 48 * MB
@@ -310,7 +312,7 @@ def log_blocked(stage, finding, evidence):
     stage.reload()
 
 
-@incident("lock_wait", seconds=3)
+@incident("lock_wait", seconds=3, usual="15")
 def lock_wait_prepared(stage, finding, evidence):
     assert (evidence["gid"], evidence["blocker"], evidence["lock"]) == (
         "forgotten",
@@ -322,7 +324,7 @@ def lock_wait_prepared(stage, finding, evidence):
     stage.paste(finding, "ROLLBACK PREPARED")
 
 
-@incident("lock_wait", seconds=3)
+@incident("lock_wait", seconds=3, usual="18")
 def lock_wait_advisory(stage, finding, evidence):
     assert finding["pids"] == [stage.pid("pooled")] and "(pooled, idle)" in finding["summary"]
     assert "advisory key 42" in finding["summary"]

@@ -13,7 +13,7 @@ from pgsonde_workloads.pgbench import Load, Pgbench
 from tests.helpers.served import served
 from tests.helpers.support import SCAN, advice, bindir, in_background, pgsonde, recorded, wait_until
 
-pytestmark = pytest.mark.server
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 
 
 @pytest.fixture(autouse=True)

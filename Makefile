@@ -89,10 +89,10 @@ test-setup: servers
 	$(PINNED) patched-pg/check.sh 15 patched
 	$(PINNED) patched-pg/check.sh 18 patched
 
-# Most tests of a server only wait, so they run side by side. pyproject.toml explains the markers.
+# Most tests of a server only wait, so they run side by side.
 test: lint servers
-	$(AS_ROOT) $(PYTEST) -n 3 --dist loadgroup -m 'not (server or full)'
-	$(AS_ROOT) $(PYTEST) -n 3 --dist loadgroup -m 'server and not (alone or full)'
+	$(AS_ROOT) $(PYTEST) -n 3 --dist loadfile -m 'not (server or full)'
+	$(AS_ROOT) $(PYTEST) -n 4 --dist loadfile -m 'server and not (alone or full)'
 	$(AS_ROOT) $(PYTEST) -m 'server and alone and not full'
 
 # Each part can be run by itself.

@@ -35,14 +35,6 @@ def data_directory_templates(tmp_path_factory):
         yield
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Under --dist loadgroup, give all busy tests to one worker, and each other module to one."""
-    for item in items:
-        group = "busy" if item.get_closest_marker("busy") else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("server"):
         need(os.geteuid() == 0, "root")

@@ -88,7 +88,7 @@ def terminal(script, output, **options):
 
 
 @pytest.mark.server
-@pytest.mark.busy
+@pytest.mark.alone
 def test_the_tutorial_from_alert_to_fix(tmp_path, request):
     bindir("15")
     shared = Path(tempfile.mkdtemp())  # the server's user must be able to enter it

@@ -68,7 +68,7 @@ def loaded(cluster, script=LOOKUP, clients=2, options=()):
         pgbench.stop()
 
 
-@pytest.mark.busy
+@pytest.mark.alone
 def test_it_asks_applies_checks_and_undoes(cluster, journal):
     with loaded(cluster):
         declined = tune(cluster, input="n\n")

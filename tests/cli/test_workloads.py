@@ -48,7 +48,7 @@ def test_scenarios_run(name):
 
 @server
 @pytest.mark.full
-@pytest.mark.busy
+@pytest.mark.alone
 def test_plain_pgbench_gets_no_resize(tmp_path):
     path = tmp_path / "r"
     pgsonde("workload", "run", "pgbench", "--bindir", bindir(), "--duration", "5", "-o", path)
@@ -126,7 +126,7 @@ def test_a_build_that_only_root_can_reach(tmp_path):
 
 
 @server
-@pytest.mark.busy
+@pytest.mark.alone
 def test_the_readmes_make_lines():
     bindir()
     lines = re.findall(r"(?m)^make \w+", (ROOT / "README.md").read_text())
@@ -143,7 +143,7 @@ def test_the_readmes_make_lines():
 
 @server
 @pytest.mark.full
-@pytest.mark.busy
+@pytest.mark.alone
 def test_the_demo_on_stock_checks_the_advice_with_a_second_server():
     text = pgsonde("demo", "--bindir", bindir("18")).stdout
     rows = {

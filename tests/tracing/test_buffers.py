@@ -20,7 +20,7 @@ from tests.helpers.data_loads import LOADS, advised, loaded, lookups, measured, 
 from tests.helpers.served import served
 from tests.helpers.support import advice, bindir, mostly, pgsonde, recorded, wait_until
 
-pytestmark = [pytest.mark.server, pytest.mark.busy]
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 MB = 1 << 20
 THRASH = Load([lookups("random(1, 200000)", 8)], 4, seconds=4, options=["--protocol=prepared"])
 
@@ -187,7 +187,6 @@ def test_temp_buffers_for_the_role_that_needs_them(tmp_path, server):
 
 
 @pytest.mark.parametrize("server", mostly(["15"], ["18"]))
-@pytest.mark.alone
 def test_the_advised_wal_buffers_end_the_fills(tmp_path, server):
     scenario = all_scenarios()["wal-buffers-full"]
 

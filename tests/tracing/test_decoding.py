@@ -26,7 +26,7 @@ from tests.helpers.support import (
 )
 from tests.helpers.tmux import shows, terminal
 
-pytestmark = [pytest.mark.server, pytest.mark.busy]
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 SMALL = decoding.SETTINGS | {"logical_decoding_work_mem": "256kB"}
 VERSIONS = mostly(["15"], ["ours", "ours-15"])
 

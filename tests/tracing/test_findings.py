@@ -8,7 +8,7 @@ from pgsonde_workloads.runner import Variant, measure, prepared_cluster, warm_up
 from pgsonde_workloads.scenario import all_scenarios
 from tests.helpers.support import advice, bindir, mostly, pgsonde
 
-pytestmark = [pytest.mark.server, pytest.mark.busy]
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 
 READ = "SELECT count(*) FROM items WHERE id BETWEEN $1 AND $2 + $3;"
 

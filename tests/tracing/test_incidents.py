@@ -31,7 +31,7 @@ def incident(kind=None, seconds=5, usual=None, effects=(), after=()):
         for version in ("15", "18"):
             case = (name, kind or steps.__name__, seconds, set(effects), set(after), steps, version)
             marks = [] if version == usual else [pytest.mark.full]
-            marks += [pytest.mark.busy] * (steps.__name__ in BUSY)
+            marks += [pytest.mark.alone] * (steps.__name__ in BUSY)
             INCIDENTS.append(pytest.param(*case, id=f"{name}-{version}", marks=marks))
 
     return register

@@ -17,7 +17,7 @@ from tests.helpers.served import served
 from tests.helpers.stage import kinds, watched
 from tests.helpers.support import bindir, mostly, recorded
 
-pytestmark = [pytest.mark.server, pytest.mark.busy]
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 
 ROWS = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT generate_series(1, 9), 0"
 MANY = "CREATE TABLE big AS SELECT n, md5(n::text) FROM generate_series(1, 300000) n; ANALYZE big"

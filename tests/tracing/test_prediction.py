@@ -5,7 +5,7 @@ import pytest
 from tests.helpers.accuracy import FACTORS, LOADS, check_scenario
 from tests.helpers.support import bindir
 
-pytestmark = [pytest.mark.server, pytest.mark.busy]
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 
 QUICK = {"subtrans": 8}
 

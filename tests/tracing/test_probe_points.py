@@ -15,7 +15,7 @@ from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.steps import load_items, open_transaction, subtransactions
 from tests.helpers.support import PATCHED, advice, bindir, pgsonde, recorded, wait_for_more
 
-pytestmark = [pytest.mark.server, pytest.mark.busy]
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 CACHE = "subtransaction"
 
 

@@ -78,7 +78,7 @@ def behind_a_pooler(name, version, folder):
         if HOST not in KINDS[case[1]].needs
     ],
 )
-@pytest.mark.busy
+@pytest.mark.alone
 def test_the_first_finding(tmp_path, name, kind, seconds, version):
     with behind_a_pooler(name, version, tmp_path) as (_, pooler):
         advised = by_sql(pooler, tmp_path / "r", seconds + 1)
@@ -116,7 +116,7 @@ def test_a_healthy_load_has_no_finding(tmp_path, version, load):
         ),
     ],
 )
-@pytest.mark.busy
+@pytest.mark.alone
 def test_the_estimates_range_has_the_traced_advice(tmp_path, name, caches, seconds):
     with behind_a_pooler(name, "18", tmp_path) as (stage, pooler):
         if name == "multixact-long":

@@ -8,7 +8,7 @@ from pgsonde_workloads.steps import load_items, open_transaction, range_count
 from tests.helpers.support import advice, bindir, pgsonde, recorded
 from tests.helpers.visibility import CACHE_BYTES
 
-pytestmark = [pytest.mark.server, pytest.mark.busy]
+pytestmark = [pytest.mark.server, pytest.mark.alone]
 ROWS = 600_000
 READS = Load([range_count(ROWS)], clients=1, seconds=3)
 SCANS = "SET max_parallel_workers_per_gather = 0; "

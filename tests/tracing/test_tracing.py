@@ -72,7 +72,7 @@ def miss_in_every_cache(cluster):
 
 
 @pytest.mark.parametrize("version", BINDIRS)
-@pytest.mark.busy
+@pytest.mark.alone
 def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
     path = tmp_path / "r"
     with Cluster(bindir(version), SMALL) as cluster:

@@ -348,7 +348,7 @@ def test_no_waits(thrashing, path):
     assert result["slrus"]["subtransaction"]["recommended_buffers"] == 64
 
 
-@pytest.mark.busy
+@pytest.mark.alone
 def test_a_thousand_waiting_backends(path):
     with Cluster(bindir(), {"max_connections": "1100"}) as cluster:
         holder = cluster.session()

@@ -60,7 +60,7 @@ def run_subtransactions(bindir: Path) -> str:
     ]
     return "\n\n".join(
         [
-            table(["build, buffers", "reads a transaction", "TPS"], speeds),
+            table(["build, buffers", "reads per transaction", "TPS"], speeds),
             table(["speed of", "measured"], compared),
         ]
     )
@@ -81,4 +81,4 @@ def run_published(bindir: Path) -> str:
             shares = median_and_range(ratios(own_runs, runs["15-stock"]), ".2f")
             reads = f"{reads_a_transaction(own_runs, list(sizes)):.2f}"
             rows.append([name, build, reads, _tps(own_runs), "" if build == "15-stock" else shares])
-    return table(["workload", "build", "reads a transaction", "TPS", "over stock 15"], rows)
+    return table(["workload", "build", "reads per transaction", "TPS", "over stock 15"], rows)

@@ -158,7 +158,7 @@ def run_cost(bindir: Path) -> str:
     return table(
         ["", "uniform"],
         [
-            ["reads a second", f"{median(reads):,.0f}"],
+            ["reads per second", f"{median(reads):,.0f}"],
             ["throughput lost, against recording without them", lost(False)],
             ["throughput lost, against no recording", lost(None)],
             ["CPU time added, in BPF and the recorder", f"{added / reads[-1] * 1e9:.0f} ns a read"],

@@ -65,7 +65,7 @@ def _measure(bindir: Path, name: str, modes: Sequence[str]) -> dict[str, dict[st
     return {
         f"{name}, {mode}": {
             "TPS without recording": f"{median(speeds[None]):,.0f}",
-            "misses a second": f"{median(t.reads for t in totals[mode][:-1]) / _SECONDS:,.0f}",
+            "misses per second": f"{median(t.reads for t in totals[mode][:-1]) / _SECONDS:,.0f}",
             "**throughput lost**": median_and_interval(
                 (1 - b / a for a, b in zip(speeds[None], speeds[mode], strict=True)), ".1%"
             ),

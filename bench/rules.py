@@ -85,6 +85,6 @@ def _compare(bindir: Path, name: str) -> list[list[str]]:
 
 
 def run(bindir: Path) -> str:
-    headers = ["workload", "sized by", "buffers", "restarts", "reads a transaction", "TPS"]
+    headers = ["workload", "sized by", "buffers", "restarts", "reads per transaction", "TPS"]
     rows = [row for name in _LENGTHS for row in _compare(bindir, name)]
     return table([*headers, "of the largest's TPS"], rows)

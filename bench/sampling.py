@@ -179,7 +179,7 @@ def run_agreement(bindir: Path) -> str:
             replace(tpcb, clients=4),
             replace(tpcb, scripts=_MIXED, clients=4),
         ],
-        "the last three alone, 100 a second": [
+        "the last three alone, 100 per second": [
             replace(tpcb, scripts=_MIXED, options=["--rate=100"])
         ],
     }

@@ -52,7 +52,7 @@ def run(bindir: Path) -> str:
     return table(
         ["", f"over {_SECONDS} s"],
         [
-            ["new connections a second", f"{connections / _SECONDS:.0f}"],
+            ["new connections per second", f"{connections / _SECONDS:.0f}"],
             ["processes seen", f"{len(advice.activity.backends):,}"],
             ["distinct statements", f"{len(advice.activity.queries):,}"],
             ["resident memory after each third", ", ".join(f"{m / 2**20:.1f} MB" for m in memory)],

@@ -18,7 +18,7 @@ _SPANS, _SPAN_SECONDS = 5, 6
 _SETTINGS = {"max_connections": "200", "shared_preload_libraries": "pg_stat_statements"}
 _STUCK = "all stuck behind one lock"
 _LOADS = {
-    "TPC-B at 500 a second": Load(clients=100, seconds=10**6, options=["--rate=500"]),
+    "TPC-B at 500 per second": Load(clients=100, seconds=10**6, options=["--rate=500"]),
     "TPC-B, flat out": Load(clients=100, seconds=10**6),
     _STUCK: Load(clients=100, seconds=10**6),
 }

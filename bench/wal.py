@@ -92,4 +92,4 @@ def run_instructions(bindir: Path) -> str:
     for name, count in (("the backend", _inserting), ("replay", _replaying)):
         patched, compact = (count(sibling(bindir, f"18-{f}")) for f in ("patched", "compact-wal"))
         rows.append([name, f"{patched:,.0f}", f"{compact:,.0f}", f"{compact / patched - 1:+.2%}"])
-    return table(["instructions a transaction", "patched", "compact-wal", "difference"], rows)
+    return table(["instructions per transaction", "patched", "compact-wal", "difference"], rows)

@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 from dataclasses import replace
-from enum import IntEnum
+from types import SimpleNamespace
 
 from pgsonde_probes.recording.model import (
     HISTOGRAM_BYTES,
@@ -13,7 +13,7 @@ from pgsonde_probes.recording.model import (
     kernel_tables,
 )
 
-Kind = IntEnum("Kind", [table.kernel[:2] for table in TABLES.values() if table.kernel])
+Kind = SimpleNamespace(**dict(table.kernel[:2] for table in TABLES.values() if table.kernel))
 Row = namedtuple("Row", ROW_FIELDS)
 
 

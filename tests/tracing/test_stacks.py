@@ -31,6 +31,10 @@ pytestmark = pytest.mark.server
 MISS = ("XidInMVCCSnapshot", "SubTransGetTopmostTransaction", "SubTransGetParent")
 STOCK_READ = "SimpleLruReadPage"
 SPIN = "DO $$ BEGIN FOR i IN 1..{} LOOP PERFORM md5(i::text); END LOOP; END $$"
+RELEASE_TO_A_WAITER = """DO $$ BEGIN
+    WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP PERFORM pg_sleep(0.05); END LOOP;
+    PERFORM pg_sleep(0.2);
+END $$; COMMIT"""
 EVERYTHING = frozenset(StackKind)
 
 
@@ -197,10 +201,14 @@ def test_the_difference_shows_that_the_sort_is_gone(tmp_path):
 @pytest.mark.parametrize("kind", ["cpu", "offcpu", "slru"])
 @pytest.mark.whole_stacks
 def test_the_command_captures_each_kind(tmp_path, thrashing, kind):
-    work = f"{SCAN}; CHECKPOINT"
+    work, holder = f"{SCAN}; LOCK locked", thrashing.session()
+    holder.execute("CREATE TABLE IF NOT EXISTS locked ()")
+    holder.execute("BEGIN; LOCK locked")
+    release = in_background(holder, RELEASE_TO_A_WAITER)
     options = ["--kind", kind.upper(), "-o", tmp_path / "a.svg", "--group-by", "query"]
     stacks, messages = flame(thrashing, tmp_path / "a.folded", *options, command=work)
-    leaf = {"cpu": "SlruReadPageSlow", "offcpu": "RequestCheckpoint", "slru": "subtransaction"}
+    release.join()
+    leaf = {"cpu": "SlruReadPageSlow", "offcpu": "ProcSleep", "slru": "subtransaction"}
     assert weight(stacks, work, leaf[kind]) and not weight(stacks, INCOMPLETE, leaf[kind])
     assert "Wrote" in messages and "PostgresMain" in (tmp_path / "a.svg").read_text()
 

@@ -1,5 +1,6 @@
 """Stacks from real servers."""
 
+import re
 import shutil
 import subprocess
 import time
@@ -190,12 +191,17 @@ def test_the_difference_shows_that_the_sort_is_gone(tmp_path):
 
     lines = (line.rsplit(" ", 2) for line in (tmp_path / "d.folded").read_text().splitlines())
     sorting = [(int(a), int(b)) for s, a, b in lines if "SnapBuildCommitTxn" in s and "qsort" in s]
-    assert sum(a for a, _ in sorting) > 20 and not any(b for _, b in sorting)
+    was, left = map(sum, zip(*sorting, strict=True))
+    assert was > 20 and left <= was / 10  # the patched build sorts each commit's own few XIDs
     assert summary.partition("without callees:\n")[2].split("\n")[0].split()[-1] in (
         "pg_qsort",
         "xidComparator",
     )
-    assert "before, 0 samples after)" in (tmp_path / "d.svg").read_text().partition("pg_qsort (")[2]
+    drawn = re.findall(
+        r"pg_qsort \((\d+) samples before, (\d+) samples after", (tmp_path / "d.svg").read_text()
+    )
+    was, left = max((int(a), int(b)) for a, b in drawn)
+    assert left <= was / 10
 
 
 @pytest.mark.parametrize("kind", ["cpu", "offcpu", "slru"])

@@ -1,37 +1,33 @@
-"""What each tracepoint costs a busy server: with an empty program on it, and with ours.
-
-Hooks take turns several times per second under one load, so the host's drift affects all alike.
-"""
+"""What each hook costs a busy server, and what pgsonde's budget takes that cost to be."""
 
 import ctypes
 import os
-import random
 import subprocess
 import time
-from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import mean
 
 from pgsonde_probes.bpf.tracer import Hook, Tracer
 from pgsonde_probes.capture.programs import Setup
 from pgsonde_probes.capture.tracing import loading
+from pgsonde_probes.capture.tracing.budget import hook_seconds
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.server.layout import inspect_server
 from pgsonde_probes.server.sizes import cache_states
+from pgsonde_probes.server.storage import find_storage
 from pgsonde_workloads.cluster import Cluster
-from pgsonde_workloads.pgbench import Pgbench
-from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
+from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
 
+from .interleaving import Turn, interleave, prepared
 from .markdown import median_and_interval, table
 
-_ROUNDS, _TURN_SECONDS = 100, 0.15
-_TRACEPOINTS = ("sys_enter", "sched_switch", "sched_waking", "mm_filemap_get_pages")
-_Turn = Callable[[], AbstractContextManager[None]]
+_ROUNDS, _TURN_SECONDS = 200, 0.05
+_TRACEPOINTS = ("sys_enter", "sched_switch", "sched_waking")
 
 _libbpf = ctypes.CDLL("libbpf.so.1")
 for _name in ("bpf_object__open_file", "bpf_object__find_program_by_name", "bpf_program__attach"):
@@ -47,7 +43,7 @@ def _empty_programs(folder: Path) -> Iterator[object]:
     command = ["clang", "-O2", "-g", "-target", "bpf", "-c", "-xc", "-", "-o", f"{folder}/empty.o"]
     subprocess.run(command, input=source, text=True, check=True)
     programs = _libbpf.bpf_object__open_file(os.fsencode(command[-1]), None)
-    assert not _libbpf.bpf_object__load(programs), "this part needs Linux 6.12"
+    assert not _libbpf.bpf_object__load(programs)
     try:
         yield programs
     finally:
@@ -66,11 +62,14 @@ def _empty(programs: object, *names: str) -> Iterator[None]:
 
 
 @contextmanager
-def _ours(tracer: Tracer, *hooks: Hook) -> Iterator[None]:
-    for hook in hooks:
-        tracer.attach_hook(hook)
+def _ours(tracer: Tracer, attach: Callable[[], None], charged: list[float]) -> Iterator[None]:
+    """Attach hooks for a turn, and append the share of the CPUs that the budget is charged."""
+    attach()
+    before, began = sum(hook_seconds(tracer, hook) for hook in Hook), time.monotonic()
     yield
-    for hook in hooks:
+    seconds = sum(hook_seconds(tracer, hook) for hook in Hook) - before
+    charged.append(seconds / (time.monotonic() - began) / (os.cpu_count() or 1))
+    for hook in Hook:
         tracer.detach_hook(hook)
     tracer.drain()
     assert not any(counts.lost for counts in tracer.take(time.monotonic_ns()).counts.values())
@@ -78,65 +77,53 @@ def _ours(tracer: Tracer, *hooks: Hook) -> Iterator[None]:
 
 def _tracer(cluster: Cluster) -> Tracer:
     server = cluster.server
-    setup = Setup(Probes(max_cpu=None), inspect_server(server, None))
+    setup = Setup(Probes(), inspect_server(server, None), storage=find_storage(server))
     assert setup.layout.entry_pointer, setup.layout.problems
     tracer = Tracer(server, setup.layout, setup.probes, loading.programs(setup))
-    tracer.begin(time.monotonic_ns(), loading.hooks(setup))
+    loading.begin(tracer, setup, time.monotonic_ns(), lambda _, text: print(text))
     tracer.set_slots(cache_states(server, None)[0])
     return tracer
 
 
-def _losses(cluster: Cluster, name: str, turns: Mapping[str, _Turn]) -> dict[str, str]:
-    """Return each turn's loss of throughput against the unnamed turn, from pgbench's log."""
-    load, log = all_scenarios()[name].load, cluster.sandbox.path / "transactions"
-    warm_up(cluster, load, 5)
-    seconds = round(_ROUNDS * len(turns) * (_TURN_SECONDS + 0.04))
-    options = [*load.options, "--log", f"--log-prefix={log}"]
-    running = Pgbench(cluster, replace(load, seconds=seconds, transactions=None, options=options))
-    spans, chance, deadline = defaultdict(list), random.Random(1), time.time() + seconds - 5
-    time.sleep(2)
-    while time.time() < deadline:
-        for label in chance.sample(list(turns), len(turns)):
-            with turns[label]():
-                began = time.time() + 0.01
-                time.sleep(_TURN_SECONDS + 0.01)
-                spans[label].append((began, time.time()))
-    running.result()
-    lines = (line.split() for path in log.parent.glob(f"{log.name}.*") for line in path.open())
-    ends = sorted(int(words[4]) + int(words[5]) / 1e6 for words in lines)
-    speeds = {
-        label: [(bisect(ends, end) - bisect(ends, start)) / (end - start) for start, end in each]
-        for label, each in spans.items()
-    }
-    return {
-        label: median_and_interval(
-            (1 - b / a for a, b in zip(speeds[""], speeds[label], strict=True) if a), ".1%"
-        )
-        for label in turns
-        if label
-    }
+def _count_by_syscalls(tracer: Tracer) -> None:
+    tracer.count_io(by_syscalls=True)
+    tracer.detach_hook(Hook.FILES)
 
 
-def _measure(bindir: Path, name: str) -> dict[str, str]:
+def _measure(bindir: Path, name: str) -> dict[str, list[str]]:
+    scenario, charged = all_scenarios()[name], defaultdict[str, list[float]](list)
     with (
-        prepared_cluster(all_scenarios()[name], Variant(bindir)) as cluster,
+        prepared_cluster(scenario, Variant(bindir)) as cluster,
         _empty_programs(cluster.sandbox.path) as programs,
         closing(_tracer(cluster)) as tracer,
     ):
-        empty, ours = partial(_empty, programs), partial(_ours, tracer)
-        turns: dict[str, _Turn] = {
-            "": empty,
-            "system calls, empty": partial(empty, "sys_enter"),
-            "system calls, ours": partial(ours, Hook.SYSCALLS),
-            "scheduler, empty": partial(empty, "sched_switch", "sched_waking"),
-            "scheduler, ours": partial(ours, Hook.SCHEDULER),
-            "both, ours": partial(ours, *Hook),
-            "`mm_filemap_get_pages`, empty": partial(empty, "mm_filemap_get_pages"),
+        ours = {
+            "files": partial(tracer.count_io, by_syscalls=False),
+            "system calls": partial(_count_by_syscalls, tracer),
+            "scheduler": tracer.count_waits,
         }
-        return _losses(cluster, name, turns)
+        turns: dict[str, Turn] = {
+            **{label: partial(_ours, tracer, on, charged[label]) for label, on in ours.items()},
+            "system calls, empty": partial(_empty, programs, "sys_enter"),
+            "scheduler, empty": partial(_empty, programs, "sched_switch", "sched_waking"),
+        }
+        tps, shares = interleave(cluster, prepared(scenario.load), turns, _ROUNDS, _TURN_SECONDS)
+    return {
+        "TPS with no hook": [f"{tps:,.0f}", ""],
+        **{
+            label: [
+                median_and_interval(lost, ".1%"),
+                f"{mean(charged[label]):.1%}" if label in ours else "",
+            ]
+            for label, lost in shares.items()
+        },
+    }
 
 
 def run(bindir: Path) -> str:
-    columns = {name: _measure(bindir, name) for name in ("pgbench", "subtrans")}
-    rows = [[label, *(each[label] for each in columns.values())] for label in columns["pgbench"]]
-    return table(["hook and program", *columns], rows)
+    columns = {name: _measure(bindir, name) for name in ("pgbench", "pgbench-select", "subtrans")}
+    rows = [
+        [label, *(cell for each in columns.values() for cell in each[label])]
+        for label in columns["pgbench"]
+    ]
+    return table(["hook", *(word for name in columns for word in (name, "charged"))], rows)

@@ -15,21 +15,28 @@ SAMPLES_PER_SECOND = 99  # not 100, so that samples don't stay in step with time
 class Mode(StrEnum):
     """How pgsonde collects data.
 
-    EXACT always traces system calls and the scheduler, SAMPLE only takes samples, and AUTO samples
-    until there is trouble and then traces briefly. SQL uses nothing but a SQL connection.
+    STANDARD counts I/O, and samples waits until they pile up. EXACT always traces system calls and
+    the scheduler. SAMPLE only takes samples, and AUTO samples until there is trouble and then
+    traces briefly. SQL uses nothing but a SQL connection.
     """
 
+    STANDARD = "standard"
     EXACT = "exact"
     SAMPLE = "sample"
     AUTO = "auto"
     SQL = "sql"
+
+    @property
+    def always_traces(self) -> bool:
+        """Whether the mode may keep hooks attached all the time, as stacks and --hits need."""
+        return self in (Mode.STANDARD, Mode.EXACT)
 
 
 @dataclass(frozen=True)
 class Probes:
     """What a collector traces, and the limits on its overhead."""
 
-    mode: Mode = Mode.EXACT
+    mode: Mode = Mode.STANDARD
     waits: bool = True
     """Trace waits, and attribute waits and reads to queries."""
     keep_literals: bool = False
@@ -54,15 +61,24 @@ class Probes:
     hits_budget: float | None = None
     """End the recording once tracing hits costs this share of the CPUs."""
     slru: bool = True
-    """Trace system calls, which show SLRU reads and writes. `waits` needs this too."""
+    """Trace I/O on files, such as SLRU reads and writes. `waits` needs this too."""
+    every_latency: bool = False
+    """Time every SLRU read and write, as Mode.EXACT does, and not only a sample of them."""
     data_reads: bool = True
     """Trace reads into shared_buffers and of temporary tables. This needs `slru` and `waits`."""
     stacks: frozenset[StackKind] = frozenset()
+    every_miss: bool = False
+    """Take the stack of every SLRU read, and not only those of a sample."""
     samples_per_second: int = SAMPLES_PER_SECOND
     debug_folders: tuple[Path, ...] = ()
     """Further directories whose .build-id/ is searched for debug symbols."""
     unverified: bool = False
     """Trace even a PostgreSQL that is newer than any that pgsonde is verified on."""
+
+    @property
+    def needs_every_wait(self) -> bool:
+        """Whether single waits or their stacks were asked for, so that samples won't do."""
+        return self.stream_min_ns is not None or StackKind.OFFCPU in self.stacks
 
     @property
     def counts_causes(self) -> bool:

@@ -8,7 +8,7 @@ import pytest
 
 from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import EXACT_PROBES, HOST
+from pgsonde_probes.recording.model import HOST
 from pgsonde_tuner.findings import KINDS
 from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
@@ -90,7 +90,7 @@ def test_the_first_finding(tmp_path, name, kind, seconds, version):
 def test_the_docs_list_the_kinds_that_need_the_host():
     listed = (ROOT / "docs/sql-mode.md").read_text().partition("## What it can't see")[2]
     for kind, about in KINDS.items():
-        assert (f"`{kind}`" in listed) >= bool(about.needs & {HOST, EXACT_PROBES}), kind
+        assert (f"`{kind}`" in listed) >= bool(HOST in about.needs or about.counted), kind
 
 
 @pytest.mark.full

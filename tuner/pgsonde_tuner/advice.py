@@ -117,7 +117,16 @@ class CacheAdvice:
 
     @property
     def read_seconds(self) -> float | None:
-        return self.counts.read_ns / 1e9 if self.source == "traced" else None
+        """The time of the reads, or None if none of them was timed."""
+        return self._seconds(self.counts.reads, self.counts.read_ns)
+
+    @property
+    def write_seconds(self) -> float | None:
+        """The time of the writes, or None if none of them was timed."""
+        return self._seconds(self.counts.writes, self.counts.write_ns)
+
+    def _seconds(self, times: int, ns: int) -> float | None:
+        return ns / 1e9 if self.source == "traced" and (ns or not times) else None
 
     @property
     def growth(self) -> Recommendation | None:

@@ -20,7 +20,7 @@ from .evidence import (
     ReplicationSlot,
     SubtransactionLookups,
 )
-from .findings import EXACT_KINDS, KINDS
+from .findings import KINDS
 
 __all__ = ["arrange"]
 
@@ -183,7 +183,7 @@ def _explainers(wait: Finding, near: Iterable[tuple[int, Finding]]) -> list[int]
     parts = {}
     for at, each in near:
         is_parallel = each.kind == "cpu_heavy_query" and wait.events[0].startswith("IPC:")
-        if each.kind in EXACT_KINDS and {*wait.events} <= {*each.events}:
+        if each.kind in KINDS and KINDS[each.kind].counted and {*wait.events} <= {*each.events}:
             parts[at] = wait.seconds  # its cost is that of the exact seconds alone
         elif each.kind != wait.kind and (
             {*wait.events} <= {*each.events} or (is_parallel and _same_statement(each, wait))

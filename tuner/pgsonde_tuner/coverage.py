@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from pgsonde_probes.recording.model import (
+    COUNTED_IO,
     CPU_SAMPLES,
     CPU_TIME,
-    EXACT_PROBES,
     HOST,
     POLLS,
     PROCESSES,
     SLRU_READS,
+    WAIT_TIME,
     Dataset,
     Poll,
     Recording,
@@ -93,6 +94,8 @@ def _was_collected(recording: Recording, dataset: Dataset) -> bool:
     if dataset is POLLS:
         return _was_polled(recording)
     coverage, allowed = recording.coverage(dataset), (1 - MOST_OF_THE_TIME) * recording.seconds
+    if coverage.is_on_demand:  # samples would have called for it
+        return coverage.is_available and _was_collected(recording, WAIT_TIME)
     return coverage.has_data and coverage.missing_seconds <= allowed
 
 
@@ -134,7 +137,7 @@ def topics(recording: Recording) -> tuple[tuple[str, ...], tuple[str, ...]]:
     if not (coverage(CPU_TIME).is_available and coverage(CPU_SAMPLES).is_available):
         kinds.add("cpu_heavy_query")
     missed = {*_NEVER_CHECKED, *(KINDS[kind].topic for kind in kinds)}
-    untraced = coverage(EXACT_PROBES).missing_seconds
+    untraced = coverage(COUNTED_IO).missing_seconds
     if max(untraced, coverage(SLRU_READS).seconds(Status.OVER_BUDGET)) > allowed:
         missed.add(_SIZES)
     every = sorted({_SIZES, *missed, *(kind.topic for kind in KINDS.values())}, key=str.lower)

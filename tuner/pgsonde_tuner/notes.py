@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording.model import EXACT_PROBES, HOST, PROCESSES, Recording, resizes
+from pgsonde_probes.recording.model import COUNTED_IO, HOST, PROCESSES, Recording, resizes
 
 from .advice import Finding
 from .sizing.slru.agreement import disagreements
@@ -52,11 +52,17 @@ def gap_notes(recording: Recording) -> Iterator[str]:
             "since. --to shows an earlier size."
         )
     caches = f"the caches' figures those of {sized:.0f} s with no gap"
-    exact, has_host = recording.coverage(EXACT_PROBES), recording.coverage(HOST).is_available
+    exact, has_host = recording.coverage(COUNTED_IO), recording.coverage(HOST).is_available
     if exact.is_absent and not has_host:
         yield f"This is from SQL alone, which can't see {UNSEEN}."
     elif exact.is_absent:
         yield "Only samples were taken, so no wait was counted and no cache was sized."
+    elif exact.is_on_demand and exact.missing_seconds:
+        yield (
+            f"To spare the server, I/O was not traced for {exact.missing_seconds:.0f} s. SLRU I/O "
+            f"and decoding are those of the other {recording.seconds - exact.missing_seconds:.0f} s"
+            f"{f', and {caches}' if sized else ''}."
+        )
     elif sampled := exact.missing_seconds:
         yield (
             f"Only samples were taken for {sampled:.0f} s, so the number of waits is not known. "

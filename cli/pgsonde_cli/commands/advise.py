@@ -30,7 +30,7 @@ _MAX_SIZES = 256
 @options.server
 @options.duration(f"How long to record a live server.  [default: {_LIVE_SECONDS}s]")
 @click.option("-o", "--output", type=PATH, help="Keep the live server's recording in this file.")
-@options.mode
+@options.mode()
 @options.force
 @options.keep_literals
 @options.hits
@@ -80,8 +80,8 @@ def advise(
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
     if file:
         note_live_flags()
-    if hits and mode is not Mode.EXACT:
-        raise click.UsageError("--hits needs --mode exact")
+    if hits and not mode.always_traces:
+        raise click.UsageError("--hits needs --mode standard or exact")
     if not output:
         note_if_given("--force", "here: it is for replacing a live server's recording, given by -o")
     with ExitStack() as stack:

@@ -73,7 +73,7 @@ def _show(title: str, checks: list[Check]) -> None:
 
 @click.command()
 @options.server
-@options.mode
+@options.mode()
 @options.output_format("text", "json")
 def doctor(target: Target, mode: Mode, form: str) -> None:
     """Check that pgsonde will work here, and say how to fix it.

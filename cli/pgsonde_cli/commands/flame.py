@@ -117,13 +117,15 @@ def flame(
     """
     if file and (target.is_given or duration or command or sampling or keep_literals):
         raise click.UsageError(
-            "-D, --pid, -d, --duration, --rate, --debug-dir, --keep-literals and a command are "
-            "for a live server, not a SOURCE"
+            "-D, --pid, -d, --duration, --rate, --every-miss, --debug-dir, --keep-literals and a "
+            "command are for a live server, not a SOURCE"
         )
     if perf and file:
         raise click.UsageError("--perf captures from a live server; a SOURCE from perf needs none")
     if perf and (kind.lower() != "cpu" or "debug_folders" in sampling):
         raise click.UsageError("--perf is for --kind cpu, with no --debug-dir")
+    if "every_miss" in sampling and kind.lower() != "slru":
+        raise click.UsageError("--every-miss is for --kind slru")
     if perf and "query" in group_by:
         raise click.UsageError(NO_QUERIES)
     if run and (not file or holds_folded_stacks(file)):

@@ -22,7 +22,7 @@ from ..views.printing import say
 @options.server
 @click.option("-o", "--output", type=PATH, required=True, help="The recording to write.")
 @options.duration("How long to record. By default, until Ctrl-C.")
-@options.mode
+@options.mode()
 @options.force
 @options.keep_literals
 @click.option(
@@ -61,11 +61,11 @@ def record(
     if duration and command:
         raise click.UsageError("give either --duration or a command, not both")
     if sampling and not stacks:
-        raise click.UsageError("--rate and --debug-dir need --stacks")
+        raise click.UsageError("--rate, --every-miss and --debug-dir need --stacks")
     if hits and max_cpu:
         raise click.UsageError("--max-cpu does not cover --hits; use --hits-budget")
-    if mode is not Mode.EXACT and (hits or stacks or no_waits):
-        raise click.UsageError("--hits, --stacks and --no-waits need --mode exact")
+    if not mode.always_traces and (hits or stacks or no_waits):
+        raise click.UsageError("--hits, --stacks and --no-waits need --mode standard or exact")
     note_sql_flags(mode)
     recorder, status = capture(
         target,

@@ -89,7 +89,7 @@ _M_MMAP_THRESHOLD = -3
     show_default=True,
     help="Disk space for recordings and the history, half each if both. The oldest data goes.",
 )
-@options.mode
+@options.mode(Mode.AUTO)
 @options.max_cpu("20%")
 @options.keep_literals
 @click.pass_context
@@ -116,7 +116,7 @@ def serve(
 
     \b
     Examples:
-      sudo pgsonde serve --mode auto --history /var/lib/pgsonde/history
+      sudo pgsonde serve --history /var/lib/pgsonde/history
       sudo pgsonde serve --listen 0.0.0.0:9754 --recordings /var/lib/pgsonde --max-disk 2GB
       pgsonde serve --mode sql -d "host=db.example.com user=monitor" --history history
     """
@@ -131,8 +131,9 @@ def serve(
         )
     if not history and given & {"keep_seconds", "keep_minutes", "stacks"}:
         raise click.UsageError("--keep-seconds, --keep-minutes and --stacks need --history")
-    if stacks and mode is not Mode.EXACT:
-        raise click.UsageError("--stacks needs --mode exact")
+    mode = Mode.STANDARD if stacks and "mode" not in given else mode
+    if stacks and not mode.always_traces:
+        raise click.UsageError("--stacks needs --mode standard or exact")
     if min(keep_seconds, keep_minutes) < _LEAST_KEPT_SECONDS:
         raise click.UsageError("--keep-seconds and --keep-minutes must be at least 1min")
     if "keep_seconds" in given and keep_seconds > keep_minutes:

@@ -123,7 +123,7 @@ def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
     help="How many times as fast to replay a SOURCE on a terminal.",
 )
 @range_options
-@options.mode
+@options.mode()
 @options.keep_literals
 @options.max_cpu(None)
 def top(

@@ -160,6 +160,7 @@ def slru(
         target,
         keep_literals=keep_literals,
         interval_seconds=_INTERVAL_SECONDS,
+        every_latency=True,
         causes=False,
         decoding=False,
         data_reads=False,

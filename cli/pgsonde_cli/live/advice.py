@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 
-from pgsonde_probes.recording.model import EXACT_PROBES, Recording, Status, caches_now
+from pgsonde_probes.recording.model import COUNTED_IO, Recording, Status, caches_now
 from pgsonde_tuner import Advice, CacheAdvice
 from pgsonde_tuner.advisor import advise_with_sizes
 from pgsonde_tuner.buffer_advice import Buffers
@@ -59,7 +59,7 @@ class LiveAdvice:
 
         Sizes that came from traced reads are kept for five minutes after tracing stops.
         """
-        counted = (i for i in window.intervals if window.status(EXACT_PROBES, i) is Status.COUNTED)
+        counted = (i for i in window.intervals if window.status(COUNTED_IO, i) is Status.COUNTED)
         exact_ns = max((interval.end_ns for interval in counted), default=None)
         now = caches_now(window)
         if any(now[name].buffers != each.current_buffers for name, each in self.sizes.items()):
@@ -68,7 +68,10 @@ class LiveAdvice:
         if sized_ns and (exact_ns or sized_ns) == sized_ns and now_ns - sized_ns < _SIZES_KEPT_NS:
             return
         # In auto mode, a period of tracing is sized at its end: its start would tell too little.
-        due = window.coverage(EXACT_PROBES).is_continuous and time.monotonic() >= self._sizing_due
+        coverage = window.coverage(COUNTED_IO)
+        due = (
+            coverage.is_continuous or coverage.is_on_demand
+        ) and time.monotonic() >= self._sizing_due
         if due or exact_ns != now_ns or not sized_ns:
             began = time.process_time()  # the replay has a thread of its own
             self.sizes, self._sized_up_to_ns = size_slrus(window), exact_ns

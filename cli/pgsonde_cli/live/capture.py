@@ -50,9 +50,9 @@ def totals_line(recorder: Recorder) -> str:
     """Return a recording's length, SLRU I/O and lost events so far, on one line."""
     totals = recorder.totals
     counted = f"{totals.reads:,} SLRU reads, {totals.writes:,} writes"
-    if recorder.sampled_seconds:
-        exact = recorder.seconds - recorder.sampled_seconds
-        counted = f"{counted} in the {exact:.1f} s that were exact" if exact else "only samples"
+    if recorder.untraced_seconds:
+        exact = recorder.seconds - recorder.untraced_seconds
+        counted = f"{counted} in the {exact:.1f} s that were traced" if exact else "only samples"
     return f"{recorder.seconds:.1f} s: {counted}, {totals.lost:,} lost events" + (
         f", in {recorder.runs} runs of the server" if recorder.runs > 1 else ""
     )

@@ -140,7 +140,7 @@ def hits(command: Command) -> Command:
 
 
 def stacks(command: Command) -> Command:
-    """Add --rate and --debug-dir to a command.
+    """Add --rate, --every-miss and --debug-dir to a command.
 
     The command gets the given values in `sampling`, a dict of keyword arguments for Probes.
     """
@@ -152,14 +152,21 @@ def stacks(command: Command) -> Command:
         help=f"Stack samples per second, on each CPU.  [default: {SAMPLES_PER_SECOND}]",
     )
     @click.option(
+        "--every-miss",
+        is_flag=True,
+        help="Take the stack of every SLRU read, not of a sample. This slows a thrashing server.",
+    )
+    @click.option(
         "--debug-dir",
         type=click.Path(exists=True, file_okay=False, path_type=Path),
         multiple=True,
         help="A folder with debug files under .build-id/, besides /usr/lib/debug.",
     )
     @functools.wraps(command)
-    def with_sampling(rate: int | None, debug_dir: tuple[Path, ...], **rest: Any) -> Any:
-        given = {"samples_per_second": rate, "debug_folders": debug_dir}
+    def with_sampling(
+        rate: int | None, every_miss: bool, debug_dir: tuple[Path, ...], **rest: Any
+    ) -> Any:
+        given = {"samples_per_second": rate, "every_miss": every_miss, "debug_folders": debug_dir}
         return command(sampling={key: value for key, value in given.items() if value}, **rest)
 
     return with_sampling
@@ -211,16 +218,21 @@ def max_cpu(default: str | None) -> Decorator:
     )
 
 
-mode = click.option(
-    "--mode",
-    type=choice(each.value for each in Mode),
-    default=Mode.EXACT.value,
-    show_default=True,
-    callback=lambda _, __, value: Mode(value),
-    help="exact counts every wait and SLRU read. sample costs far less, and hooks nothing. auto "
-    "samples, and counts for a few seconds when there is trouble. sql needs only a connection: no "
-    "root, and no access to the host.",
-)
+def mode(default: Mode = Mode.STANDARD) -> Decorator:
+    """Return a --mode option with that default."""
+    return click.option(
+        "--mode",
+        type=choice(each.value for each in Mode),
+        default=default.value,
+        show_default=True,
+        callback=lambda _, __, value: Mode(value),
+        help="standard counts every SLRU read, and samples waits until they pile up. exact counts "
+        "every wait too, and slows a busy server. sample hooks nothing. auto samples, and counts "
+        "for a few seconds when there is trouble. sql needs only a connection: no root, and no "
+        "access to the host.",
+    )
+
+
 run = click.option(
     "--run",
     type=click.IntRange(1),

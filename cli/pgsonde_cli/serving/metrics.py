@@ -10,11 +10,13 @@ from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.recording.history.writer import HistoryWriter
 from pgsonde_probes.recording.model import (
     CACHES,
+    COUNTED_IO,
+    COUNTED_WAITS,
     CPU_TIME,
     DECODER_PHASES,
-    EXACT_PROBES,
     HOST,
     SLRU_READS,
+    TABLES,
     WAIT_TIME,
     Counts,
     Coverage,
@@ -23,12 +25,13 @@ from pgsonde_probes.recording.model import (
     Recording,
     Status,
     Tick,
+    Tracing,
 )
 from pgsonde_tuner import Advice, CacheAdvice, Severity, Verdict
 from pgsonde_tuner.activity import rates
 from pgsonde_tuner.activity.summary import Activity
 from pgsonde_tuner.buffer_advice import Buffers
-from pgsonde_tuner.findings import EXACT_KINDS, KINDS, beyond_sql
+from pgsonde_tuner.findings import KINDS, beyond_sql
 from pgsonde_tuner.sizing.slru.agreement import disagreements
 
 from .registry import Values
@@ -94,11 +97,11 @@ class Metrics:
                 self._begin_run(header)
             self.values.set("server_unverified", window.doubt is not None)
             self.values.set_each("slru_untrusted", {name: name in untrusted for name in CACHES})
-            self._count_slrus(header, tick, activity, coverage(EXACT_PROBES))
+            self._count_slrus(header, tick, activity, coverage(COUNTED_IO))
             if coverage(WAIT_TIME).is_available:
-                self._count_waits(activity, coverage(EXACT_PROBES), coverage(CPU_TIME))
+                self._count_waits(activity, coverage(COUNTED_WAITS), coverage(CPU_TIME))
             self._count_decoders(window, activity)
-            self._count_own(header, tick, coverage(EXACT_PROBES))
+            self._count_own(header, tick, coverage(COUNTED_WAITS))
             self._poll = tick.polls[-1] if tick.polls else self._poll
             if self._poll and tick.interval.end_ns - self._poll.time_ns > _SQL_SECONDS * 1e9:
                 self._poll = None
@@ -182,7 +185,11 @@ class Metrics:
         interval = tick.interval
         self.values.add("lost_events_total", interval.lost_events)
         sources = ("slru_io", *header.features) if exact.is_available else ()
-        tracing = {name: exact.has_data and name not in interval.shed for name in sources}
+        needs = {"slru_io": Tracing.IO} | {t.feature: t.tracing for t in TABLES.values()}
+        tracing = {
+            name: interval.traces(needs.get(name, Tracing.WAITS)) and name not in interval.shed
+            for name in sources
+        }
         self.values.set_each("tracing", tracing)
         self.values.set("sampling", not exact.has_data)
         self.values.add("exact_seconds_total", exact.seconds(Status.COUNTED))
@@ -213,9 +220,12 @@ class Metrics:
         gaps = Status.OVER_BUDGET, Status.NO_ANSWER
         has_gap = any(advice.coverage(each).seconds(*gaps) for each in (SLRU_READS, WAIT_TIME))
         kinds = list(loads if has_gap else KINDS)
-        if advice.coverage(EXACT_PROBES).missing_seconds:
-            unseen = EXACT_KINDS | beyond_sql(advice.header)
-            kinds = [kind for kind in kinds if kind in loads or kind not in unseen]
+        unseen = beyond_sql(advice.header)
+        for name, kind in KINDS.items():
+            counted = kind.counted and advice.coverage(kind.counted)
+            if counted and counted.missing_seconds and not counted.is_on_demand:
+                unseen.add(name)
+        kinds = [kind for kind in kinds if kind in loads or kind not in unseen]
         sizes = {name: _recommended(cache) for name, cache in advice.slrus.items()}
         memory = {
             s.name: kb << 10 for s in advice.slots[:MAX_SLOTS] if (kb := s.recommended_memory_kb)

@@ -2,7 +2,7 @@
 
 from pgsonde_probes.capture.flight.buffer import Moment
 from pgsonde_probes.capture.flight.recorder import FlightRecorder
-from pgsonde_probes.recording.model import EXACT_PROBES, Status
+from pgsonde_probes.recording.model import COUNTED_IO, Status
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.summary import summarise
 from pgsonde_tuner.sizing.slru.verdicts import size_slrus
@@ -44,11 +44,11 @@ class Watch:
         if self._archive:
             self._archive.store(update)
         tracker.feed(window, activity)
-        is_traced = window.coverage(EXACT_PROBES).has_data
+        is_traced = window.coverage(COUNTED_IO).has_data
         quiet = self._quiet and not is_traced and not tracker.has_signals(window)
         period_ns = _QUIET_PERIOD_NS if quiet else _ADVICE_PERIOD_NS
         due = interval.end_ns // period_ns > interval.start_ns // period_ns
-        counted = [window.status(EXACT_PROBES, i) is Status.COUNTED for i in window.intervals[-2:]]
+        counted = [window.status(COUNTED_IO, i) is Status.COUNTED for i in window.intervals[-2:]]
         due |= counted == [True, False]  # a period of tracing has just ended
         if (due or window.server_stopped) and (advice := self._advisor.renew(window)):
             if not window.server_stopped:

@@ -10,8 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from pgsonde_probes.recording.model import (
+    COUNTED_IO,
+    COUNTED_WAITS,
     DATA_READS,
-    EXACT_PROBES,
     HOST,
     PROCESSES,
     SLRU_EVENTS,
@@ -65,7 +66,7 @@ def status_line(frame: Frame) -> Text:
     if header.mode == "sql":
         line.append("  SQL only")
     elif header.mode != "exact":
-        now = frame.recording.status(EXACT_PROBES, frame.recording.intervals[-1])
+        now = frame.recording.status(COUNTED_WAITS, frame.recording.intervals[-1])
         line.append("  exact" if now is Status.COUNTED else "  sampling")
     if advice.sql_note:
         line.append("  no SQL", "red")
@@ -79,7 +80,7 @@ def status_line(frame: Frame) -> Text:
 def _caches(frame: Frame) -> Table:
     recording, seconds = frame.recording, frame.recording.seconds or 1.0
     traced = seconds - recording.coverage(SLRU_READS).seconds(Status.OVER_BUDGET)
-    has_trend = recording.coverage(EXACT_PROBES).is_complete
+    has_trend = recording.coverage(COUNTED_IO).is_complete
     result = table("cache", ">size", ">hits/s", ">miss/s", ">per miss", "trend", "advice")
     for name, cache in frame.advice.slrus.items():
         counts = recording.totals(name)
@@ -92,7 +93,7 @@ def _caches(frame: Frame) -> Table:
             str(cache.current_buffers or "?"),
             "?" if cache.hits is None else compact(cache.hits / seconds),
             "?" if cache.reads is None or traced <= 0.01 else compact(cache.reads / traced),
-            duration(counts.read_ns / counts.reads / 1e9) if counts.reads else "",
+            activity.per_read(frame.advice, counts),
             Text(sparkline(trend[-10:]) if has_trend else "", "cyan"),
             verdict_text(cache),
         )

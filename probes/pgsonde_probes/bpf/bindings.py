@@ -22,6 +22,8 @@ HELD_PAGES = 16384
 PAGE_EVENTS_AN_INTERVAL = 16384
 READERS_AN_INTERVAL = 1024
 READ_COUNTERS = 64
+EVENT_RINGS = 4
+MISS_STACKS_AN_INTERVAL = 4096
 MAX_LINKS = 8
 
 
@@ -138,7 +140,7 @@ class Options(c.Structure):
         ("proc_lock_lists", c.c_uint64),
         ("stream_min_ns", c.c_uint64),
         ("page_bytes", c.c_uint64),
-        ("trace_slru", c.c_uint32),
+        ("every_miss", c.c_uint32),
         ("stack_kinds", c.c_uint32),
         ("stream_waits", c.c_uint32),
         ("trace_holds", c.c_uint32),
@@ -154,6 +156,7 @@ class Options(c.Structure):
 class Hook(IntEnum):
     SYSCALLS = 0
     SCHEDULER = 1
+    FILES = 2
 
 
 class Row(c.Structure):
@@ -187,10 +190,18 @@ class LookupSums(c.Structure):
     )
 
 
+class HookCost(c.Structure):
+    _fields_ = (
+        ("calls", c.c_uint64),
+        ("ns", c.c_uint64),
+    )
+
+
 class ReadCounter(c.Structure):
     _fields_ = (
-        ("apart", c.c_uint64 * 7),
+        ("apart", c.c_uint64 * 6),
         ("pages", c.c_uint64),
+        ("from_disk", c.c_uint64),
     )
 
 
@@ -207,16 +218,22 @@ class Control(c.Structure):
         ("overflow_budget", c.c_int64),
         ("spill_budget", c.c_int64),
         ("syscall_gaps", c.c_uint32),
+        ("io_gaps", c.c_uint32),
+        ("syscalls_count", c.c_uint32),
+        ("device", c.c_uint32),
+        ("directories", c.c_uint64 * 8),
         ("forget_sleeps", c.c_uint32),
         ("slots", Slots * 8),
         ("usdt_hits", c.c_uint64 * 16),
         ("lost_rows", c.c_uint64),
         ("lost_slru", c.c_uint64 * 8),
         ("lookups", LookupSums * 8),
-        ("cost_ns", c.c_uint64 * 2),
+        ("costs", HookCost * 3),
+        ("timings", Row * 2 * 8),
         ("empty_row", Row),
         ("pages", Throttle),
         ("readers", Throttle),
+        ("miss_stacks", Throttle),
         ("lost_pages", c.c_uint64),
         ("hand", c.c_uint64),
         ("followed", c.c_uint64),
@@ -361,7 +378,7 @@ class Tracer(c.Structure):
         ("capacity", c.c_uint32),
         ("held", c.c_uint32),
         ("object", c.c_void_p),
-        ("links", c.c_void_p * 8 * 2),
+        ("links", c.c_void_p * 8 * 3),
         ("usdt_links", c.c_void_p * 8 * 16),
         ("sweep", c.c_void_p),
         ("look", c.c_void_p),
@@ -370,13 +387,14 @@ class Tracer(c.Structure):
         ("ring", c.c_void_p),
         ("last_us", c.c_int64 * 8),
         ("sums", c.c_void_p),
+        ("queues", c.c_void_p),
     )
 
 
 FUNCTIONS: dict[str, Any] = {
     "tracer_warning": (c.c_char_p, []),
     "tracer_open": (c.c_int, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_void_p, c.c_uint32, c.c_uint32]),
-    "tracer_attach_hook": (c.c_int, [c.c_void_p, c.c_int, c.c_char_p]),
+    "tracer_attach_hook": (c.c_int, [c.c_void_p, c.c_int, c.c_char_p, c.c_char_p]),
     "tracer_attach_sweep": (c.c_int, [c.c_void_p]),
     "tracer_attach_clocks": (c.c_int, [c.c_void_p, c.c_char_p, c.c_uint64]),
     "tracer_attach_usdt": (c.c_int, [c.c_void_p, c.c_uint32, c.c_char_p, c.c_char_p, c.c_char_p]),

@@ -35,7 +35,7 @@ class PageSample:
     def __init__(self, control: bindings.Control, buffers: int) -> None:
         self._control, self._buffers = control, buffers
         self._least_shift = ((buffers - 1) // _MAX_HELD).bit_length()
-        self._reads = self._lost = 0
+        self._reads = self._from_disk = self._lost = 0
         self._renew(0, 0)
 
     def take(self, state: bindings.Tracer) -> tuple[DataCache, bytes]:
@@ -43,8 +43,10 @@ class PageSample:
         control, events = self._control, state.page_event_count
         reads, lost = sum(each.pages for each in control.data_reads), control.lost_pages
         shift = control.pages.shift
-        cache = DataCache(self._buffers, reads - self._reads, shift, events, lost - self._lost)
-        self._reads, self._lost = reads, lost
+        from_disk = sum(each.from_disk for each in control.data_reads)
+        new = reads - self._reads, shift, events, lost - self._lost
+        cache = DataCache(self._buffers, *new, from_disk=from_disk - self._from_disk)
+        self._reads, self._from_disk, self._lost = reads, from_disk, lost
         self._renew(shift - (4 * events < bindings.PAGE_EVENTS_AN_INTERVAL), cache.reads)
         return cache, ctypes.string_at(state.page_events, events * PAGE_EVENT.size)
 

@@ -7,10 +7,12 @@ import os
 from collections.abc import Mapping, Sequence
 from ctypes import c_char_p, c_void_p
 from dataclasses import dataclass
+from operator import sub
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import PgsondeError
-from ..probes import Probes
+from ..probes import Mode, Probes
 from ..recording.model import (
     ALL_CACHES,
     BLOB_WIDTHS,
@@ -21,18 +23,20 @@ from ..recording.model import (
     Counts,
     DataCache,
     Lookups,
+    Op,
     Tables,
     kernel_tables,
     unpack_kernel_rows,
 )
 from ..server import Server, host
 from ..server.layout import Layout
+from ..server.storage import Storage
 from . import bindings
 from .bindings import Hook
 from .data_cache import PageSample, pool_options
 from .fingerprint import lexer_table
 
-__all__ = ["Batch", "Hook", "Tracer"]
+__all__ = ["Batch", "Hook", "Timing", "Tracer"]
 
 _CONTEXTS_PER_INTERVAL = 200
 _MULTIXACT_SAMPLES_PER_INTERVAL = 500
@@ -66,6 +70,14 @@ def _library() -> ctypes.CDLL:
         raise PgsondeError(f"cannot load libbpf ({error}); install libbpf1 or libbpf") from None
 
 
+class Timing(NamedTuple):
+    """The SLRU reads, or writes, of one cache that were timed as a sample of their latency."""
+
+    times: int
+    ns: int
+    histogram: int
+
+
 @dataclass(frozen=True)
 class Batch:
     """The rows, events and messages that the kernel and the loader gathered in one interval."""
@@ -79,6 +91,7 @@ class Batch:
     stack_keys: bytes
     stack_sums: bytes
     data_cache: DataCache | None
+    timings: Mapping[tuple[str, Op], Timing]
 
 
 class Tracer:
@@ -108,10 +121,10 @@ class Tracer:
             stream_min_ns=probes.stream_min_ns or 0,
             stream_waits=probes.stream_min_ns is not None,
             page_bytes=os.sysconf("SC_PAGE_SIZE"),
-            trace_slru=probes.slru,
+            every_miss=probes.every_miss,
             stack_kinds=sum(1 << kind for kind in probes.stacks),
             trace_holds="pgsonde_release" in programs,
-            time_hooks=probes.max_cpu is not None,
+            time_hooks=probes.max_cpu is not None or probes.mode is not Mode.EXACT,
             postmaster_pid=server.own_pid if server else 0,
             pid_namespace=server.pid_namespace if server else 0,
         )
@@ -136,6 +149,8 @@ class Tracer:
         self._hooks: Mapping[Hook, Sequence[str]] = {}
         self._attached: set[Hook] = set()
         self._lost = [0] * (len(ALL_CACHES) + 1)
+        self._timings: dict[tuple[str, Op], Timing] = {}
+        self._samples_misses = not probes.every_miss
         self._lookup_sums = dict.fromkeys(ALL_CACHES, (0, 0))
 
     def _check(self, result: int) -> int:
@@ -165,25 +180,33 @@ class Tracer:
     def begin(self, origin_ns: int, hooks: Mapping[Hook, Sequence[str]]) -> None:
         """Begin the first interval of tracing, at `origin_ns` on CLOCK_MONOTONIC.
 
-        `hooks` maps each hook (the scheduler or system calls) to the names of its BPF programs, in
-        the order in which to attach them.
+        `hooks` maps each hook to its BPF programs, as Tracepoints.programs has them.
         """
         self._hooks = hooks
         self._control.attached_ns = origin_ns
         self._begin(origin_ns)
 
-    def count_exactly(self) -> None:
-        """Attach the hooks on the scheduler and on system calls."""
+    def count_waits(self) -> None:
+        """Attach the hook on the scheduler, and stop sampling sleeps."""
         self._control.sampling = False
         self.attach_hook(Hook.SCHEDULER)
-        self.attach_hook(Hook.SYSCALLS)
 
-    def only_sample(self) -> None:
-        """Detach from the scheduler and system calls, so that sleeps are only sampled."""
-        for hook in Hook:
-            self.detach_hook(hook)
+    def sample_waits(self) -> None:
+        """Detach the hook on the scheduler, and sample sleeps instead."""
+        self.detach_hook(Hook.SCHEDULER)
         self._control.sampling = True
         self._check(self._library.tracer_attach_sweep(self._handle))
+
+    def count_io(self, by_syscalls: bool) -> None:
+        """Count the I/O on files: from system calls, or else from the hook on files alone."""
+        self._control.io_gaps += 1
+        self._control.syscalls_count = by_syscalls
+        for hook in (Hook.FILES, *[Hook.SYSCALLS] * by_syscalls):
+            self.attach_hook(hook)
+
+    def stop_counting_io(self) -> None:
+        for hook in (Hook.SYSCALLS, Hook.FILES):
+            self.detach_hook(hook)
 
     def sample_processes(self, period_ns: int) -> None:
         """Sample the processes that are not running. `period_ns` is the mean sampling period."""
@@ -195,7 +218,7 @@ class Tracer:
         self._control.clock_ns = period_ns
 
     def attach_hook(self, hook: Hook) -> None:
-        """Attach the BPF programs of one hook: the scheduler or system calls.
+        """Attach the BPF programs of one hook.
 
         They discard any sleep or system call that was in progress when they were last detached.
         """
@@ -203,24 +226,27 @@ class Tracer:
             self._control.forget_sleeps = True
             self._check(self._library.tracer_sweep(self._handle))
             self._control.forget_sleeps = False
-        else:
-            self._control.syscall_gaps += 1
-        for program in self._hooks.get(hook, ()):
-            self._check(self._library.tracer_attach_hook(self._handle, hook, program.encode()))
-        self._check(self._library.tracer_attach_sweep(self._handle))
+        self._control.syscall_gaps += hook is Hook.SYSCALLS
+        for each in self._hooks.get(hook, ()):
+            program, _, tracepoint = each.encode().partition(b"@")
+            attach = self._library.tracer_attach_hook
+            self._check(attach(self._handle, hook, program, tracepoint or None))
         self._attached.add(hook)
-        self.sweep()
+        if hook is Hook.SCHEDULER:
+            self._check(self._library.tracer_attach_sweep(self._handle))
+            self.sweep()
 
     def detach_hook(self, hook: Hook) -> None:
         self._library.tracer_detach_hook(self._handle, hook)
         self._attached.discard(hook)
 
-    def hook_seconds(self, hook: Hook) -> float:
-        """Return the CPU seconds that the programs on the scheduler, or on system calls, have used.
+    def hook_cost(self, hook: Hook) -> tuple[int, int]:
+        """Estimate how often a hook's programs have run, and the nanoseconds that they took.
 
-        The time is measured only if Probes.max_cpu is set.
+        Both are 0 in Mode.EXACT, unless Probes.max_cpu is set.
         """
-        return int(self._control.cost_ns[hook]) / 1e9
+        cost = self._control.costs[hook]
+        return cost.calls, cost.ns
 
     def attach_clocks(self, program: str, period_ns: int) -> None:
         """Run a program on a timer on every CPU."""
@@ -241,6 +267,11 @@ class Tracer:
         for slots, name in zip(self._control.slots, ALL_CACHES, strict=True):
             if name in caches and caches[name].first_slot is not None:
                 slots.first, slots.count = caches[name].first_slot, caches[name].buffers
+
+    def set_storage(self, storage: Storage) -> None:
+        """Tell the programs of Hook.FILES which directories are those of the SLRUs."""
+        self._control.device = storage.device
+        self._control.directories[:] = [storage.directories.get(name, 0) for name in ALL_CACHES]
 
     def time_uprobe(self) -> float:
         """Return the seconds that one hit of a USDT probe costs on this host."""
@@ -290,6 +321,17 @@ class Tracer:
         """The number of events that have been drained since the last take()."""
         return int(self._state.held)
 
+    @property
+    def held_slru_io(self) -> tuple[int, int]:
+        """The numbers of SLRU reads and of SLRU writes among the events that are held."""
+        batches = self._state.batches
+        return sum(each.reads for each in batches), sum(each.writes for each in batches)
+
+    @property
+    def slru_timings(self) -> int:
+        """The number of SLRU reads and writes that have been timed as a sample of their latency."""
+        return sum(row.count for rows in self._control.timings for row in rows)
+
     def take(self, next_origin_ns: int) -> Batch:
         """Return all that was drained and summed since the last call, and begin a new interval."""
         row_count = self._check(self._library.tracer_take_rows(self._handle))
@@ -317,7 +359,7 @@ class Tracer:
         )
         stack_sums = ctypes.string_at(state.stack_sums, state.stack_count * 8)
         data_cache, pages = self._pages.take(state) if self._pages else (None, b"")
-        self._begin(next_origin_ns)
+        self._begin(next_origin_ns, sum(each.reads for each in counts.values()))
         blobs |= lookup_blobs | ({"pages": pages} if pages else {})
         return Batch(
             counts,
@@ -329,7 +371,18 @@ class Tracer:
             stack_keys,
             stack_sums,
             data_cache,
+            self._take_timings(),
         )
+
+    def _take_timings(self) -> dict[tuple[str, Op], Timing]:
+        new = {}
+        for cache, rows in zip(ALL_CACHES, self._control.timings, strict=True):
+            for op, row in zip(Op, rows, strict=True):
+                if row.count > (before := self._timings.get((cache, op), Timing(0, 0, 0))).times:
+                    now = Timing(row.count, row.ns, int.from_bytes(row.histogram, "little"))
+                    self._timings[cache, op] = now
+                    new[cache, op] = Timing(*map(sub, now, before))
+        return new
 
     def _take_lookups(self) -> tuple[dict[str, Lookups], dict[str, bytes]]:
         lookups, values = {}, {}
@@ -343,13 +396,17 @@ class Tracer:
                 values[f"{cache} lookups"] = ctypes.string_at(batch.values, 8 * count)
         return lookups, values
 
-    def _begin(self, origin_ns: int) -> None:
+    def _begin(self, origin_ns: int, slru_reads: int = 0) -> None:
         self._library.tracer_begin(self._handle, origin_ns)
         self._control.interval_ns = origin_ns
         self._control.context_budget = _CONTEXTS_PER_INTERVAL
         self._control.multixact_budget = 0
         self._control.overflow_budget = _OVERFLOWS_PER_INTERVAL
         self._control.spill_budget = _SPILLED_XIDS_PER_INTERVAL
+        if self._samples_misses:
+            stacks = self._control.miss_stacks
+            stacks.left = bindings.MISS_STACKS_AN_INTERVAL
+            stacks.shift = (slru_reads // bindings.MISS_STACKS_AN_INTERVAL).bit_length()
 
     def skipped_calls(self) -> int:
         """Return how often the kernel skipped one of the programs, in any process of the host."""

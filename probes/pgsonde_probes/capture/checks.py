@@ -17,6 +17,7 @@ from ..server import Server, host
 from ..server.layout import Layout, inspect_server
 from ..server.remote import Peer
 from ..server.sizes import cache_states
+from ..server.storage import find_storage
 from ..server.verified import check_supported, version_doubt
 from ..sql.client.connect import LoginRejectedError, connect, first_line
 from ..sql.poll.reader import PollReader, describe_session
@@ -58,7 +59,8 @@ def _attach_to_nothing() -> None:
     setup = Setup(Probes(ring_bytes=1 << 16), layout)
     with closing(Tracer(None, setup.layout, setup.probes, loading.programs(setup))) as tracer:
         tracer.begin(time.monotonic_ns(), loading.hooks(setup))
-        tracer.count_exactly()
+        tracer.count_waits()
+        tracer.count_io(by_syscalls=True)
 
 
 def _try_uprobe() -> None:
@@ -123,6 +125,14 @@ def _check_features(layout: Layout) -> Iterator[Check]:
         yield Check("decoding", "ok", "spills and decoders' time can be traced")
 
 
+def _check_storage(server: Server) -> Check:
+    try:
+        find_storage(server)
+    except PgsondeError as error:
+        return Check("I/O", "ok", f"counted by hooking system calls, at more cost, since {error}")
+    return Check("I/O", "ok", "counted with no hook on system calls")
+
+
 def _check_usdt(server: Server) -> Iterator[Check]:
     groups = available_groups(server)
     if groups and (tried := _attempt("USDT", _try_uprobe, "")).status != "ok":
@@ -153,6 +163,7 @@ def check_server(server: Server, conninfo: str, unverified: bool = False) -> Ite
     sql, poll, layout = _check_sql(server, conninfo)
     yield sql
     yield from _check_features(layout)
+    yield _check_storage(server)
     yield from _check_usdt(server)
     try:
         caches, missing = cache_states(server, poll.settings if poll else None)

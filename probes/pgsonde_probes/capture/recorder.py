@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import PgsondeError
-from ..recording.model import Counts, Header
+from ..recording.model import Counts, Header, Tracing
 from ..recording.store.output import check_output
 from ..recording.store.writer import Writer
 from ..server import Server
@@ -59,7 +59,7 @@ class Recorder:
     ) -> None:
         self.path = path
         self.totals = Counts()
-        self.seconds = self.sampled_seconds = 0.0
+        self.seconds = self.untraced_seconds = 0.0
         self.runs = 1
         self._follower, self._overwrite = Follower(collector, follow), overwrite
 
@@ -90,7 +90,7 @@ class Recorder:
                 added = sum(interval.counts.values(), Counts())
                 self.totals += replace(added, lost=interval.lost_events)
                 self.seconds += (seconds := (interval.end_ns - interval.start_ns) / 1e9)
-                self.sampled_seconds += seconds * interval.sampled
+                self.untraced_seconds += seconds * (not interval.traces(Tracing.IO))
                 on_interval()
                 check_space(self.path, self._follower.server, self.seconds)
         self._writer.mark_complete()

@@ -1,8 +1,8 @@
 """When `auto` opens an exact window."""
 
 import pytest
-
 from pgsonde_probes.capture.tracing.tiers import WINDOW_SECONDS, Budget
+
 from pgsonde_probes.capture.tracing.trouble import TroubleDetector
 from pgsonde_probes.recording.model import Blocked, Slot, SlruStat
 from tests.helpers.by_hand import Scene, samples

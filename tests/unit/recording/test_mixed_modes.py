@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import EXACT_PROBES, POLLS, PROCESSES, SLRU_EVENTS, Status
+from pgsonde_probes.recording.model import COUNTED_WAITS, POLLS, PROCESSES, SLRU_EVENTS, Status
 from tests.helpers.by_hand import Scene
 
 
@@ -15,7 +15,7 @@ def ending_in_sql_mode(**last):
 
 def test_the_traced_seconds_still_count():
     recording = ending_in_sql_mode()
-    exact = recording.coverage(EXACT_PROBES)
+    exact = recording.coverage(COUNTED_WAITS)
     assert (exact.seconds(Status.COUNTED), exact.seconds(Status.NEEDS_HOST)) == (2, 1)
     assert recording.counted_part(SLRU_EVENTS).seconds == 2
 

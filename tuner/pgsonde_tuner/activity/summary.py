@@ -8,13 +8,14 @@ from itertools import compress
 
 from pgsonde_probes.recording.model import (
     CACHE_NAMES,
+    COUNTED_IO,
+    COUNTED_WAITS,
     CPU_SAMPLES,
     CPU_TIME,
     CSN_EVICTIONS,
     CSN_LOOKUPS,
     DATA_READS,
     DECODING_TABLES,
-    EXACT_PROBES,
     LWLOCK_HOLDS,
     MULTIXACT_SAMPLES,
     MULTIXACTS_CREATED,
@@ -82,9 +83,9 @@ class Activity:
     """The XID span of the widest snapshot that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, StatementKey, LockWait]] = field(default_factory=list)
     is_exact: bool = True
-    """Whether events were counted for the whole recording.
+    """Whether waits were counted for the whole recording.
 
-    If some of it was only sampled, the counts are incomplete.
+    If some were only sampled, the counts are incomplete.
     """
 
     def count(self, waits: int) -> int | None:
@@ -166,7 +167,7 @@ class _Summariser:
 
     def __init__(self, recording: Recording) -> None:
         self._recording, self._event_name = recording, cache(recording.header.wait_name)
-        self.activity = Activity(is_exact=not recording.coverage(EXACT_PROBES).missing_seconds)
+        self.activity = Activity(is_exact=not recording.coverage(COUNTED_WAITS).missing_seconds)
         self._query = cache(partial(_statement_usage, recording, self.activity))
         self._is_cpu_estimated = not Coverage.of(CPU_TIME, recording.header).is_available
         self.unswept_cpu_ns = self.unswept_queued_ns = 0
@@ -298,13 +299,14 @@ def summarise(recording: Recording) -> Activity:
     summariser, before = _Summariser(recording), None
     activity = summariser.activity
     for interval in recording.intervals:
-        is_sampled = recording.status(EXACT_PROBES, interval) is not Status.COUNTED
+        is_sampled = recording.status(COUNTED_WAITS, interval) is not Status.COUNTED
         summariser.add_waits(interval)
         summariser.add_processes(interval, is_sampled)
         summariser.add_cache_io(interval)
         summariser.add_causes(interval, _multixacts_per_ns(recording, before, interval))
         summariser.add_cpu_samples(interval, is_sampled)
-        for table in () if is_sampled else DECODING_TABLES:
+        has_io = recording.status(COUNTED_IO, interval) is Status.COUNTED
+        for table in DECODING_TABLES if has_io else ():
             for row in interval.rows(table):
                 activity.decoders[row.slot].add(row)
         before = interval

@@ -4,12 +4,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from pgsonde_probes.recording.model import EXACT_PROBES, Recording
+from pgsonde_probes.recording.model import Recording
 
 from ..activity.session_index import SessionIndex
 from ..advice import CacheAdvice, Finding, Peak
 from ..buffer_advice import Buffers
-from ..findings import EXACT_KINDS, find
+from ..findings import KINDS, find
 from ..findings.observations import Observations, observe
 from ..sizing.slru.untraced import with_counts
 from .candidate import CandidateEpisode
@@ -31,7 +31,8 @@ class Describer:
     def describe(self, candidate: CandidateEpisode, since_ns: int = 0) -> list[Finding]:
         """Return the findings on a candidate episode, from its intervals after `since_ns`."""
         part = self._part(max(candidate.start_ns, since_ns), candidate.end_ns)
-        measured = part.counted_part(EXACT_PROBES) if candidate.kind in EXACT_KINDS else part
+        counted = KINDS[candidate.kind].counted
+        measured = part.counted_part(counted) if counted else part
         if not measured.intervals:
             return []
         start, end = part.span

@@ -11,11 +11,11 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pgsonde_probes.recording.model import EXACT_PROBES, Recording, RecordingError
+from pgsonde_probes.recording.model import Recording, RecordingError
 
 from ..advice import CacheAdvice, Finding
 from ..buffer_advice import Buffers
-from ..findings import EXACT_KINDS
+from ..findings import KINDS
 from ..findings.kind import GAP_NS, GAP_SECONDS
 from ..policy import worst
 from ..sizing.budget import MemoryBudget
@@ -123,7 +123,7 @@ class OngoingEpisode:
     def advance(self, live: LiveState, counted_ns: int, is_over: bool) -> Iterator[Revision]:
         """Evaluate the episode if that is due, and yield the changes to its findings.
 
-        `counted_ns` is the end of the last interval whose events were counted, not just sampled.
+        `counted_ns` is the end of the last interval that has the data which this kind needs.
         """
         candidate, now_ns = self._candidate, live.now_ns
         until = live.window.time(min(candidate.end_ns, now_ns))
@@ -132,7 +132,7 @@ class OngoingEpisode:
         is_worse = self._evaluated_until and load > max(1.0, 4 * self._evaluated_load)
         if is_over or is_full or is_worse or now_ns >= self._due_ns:
             self._due_ns = now_ns + max(_FIRST_EVALUATION_NS, now_ns - self._segment_ns)
-            has_data = candidate.kind not in EXACT_KINDS or counted_ns > self._segment_ns
+            has_data = counted_ns > self._segment_ns
             if not (has_data and self._evaluate(live, until)):
                 self._found = self._continued(until)
             self._evaluated_until, self._evaluated_load = until, max(load, self._evaluated_load)
@@ -172,8 +172,8 @@ class OngoingEpisode:
             found = [_extended(f, start=self._start) if f.start <= first else f for f in found]
         self._found, self._evaluated_ns = _merge_all(self._earlier, found), live.now_ns
         # A segment that is short, or partly sampled, can't show that the episode has ended.
-        has_gap = recording.coverage(EXACT_PROBES).missing_seconds
-        is_blind = has_gap and self._candidate.kind in EXACT_KINDS
+        counted = KINDS[self._candidate.kind].counted
+        is_blind = counted and recording.coverage(counted).missing_seconds
         if not found and (is_blind or until - first < GAP_SECONDS):
             edge = first - _NEAR_SECONDS
             self._found = [_extended(f, end=until) if f.end >= edge else f for f in self._found]

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import EXACT_PROBES, Interval, Poll, Recording, Status
+from pgsonde_probes.recording.model import Interval, Poll, Recording, Status
 
 from .. import findings
 from ..activity.summary import Activity, summarise
@@ -40,8 +40,8 @@ class EpisodeTracker:
         """The candidates that had ended by this time have had their last revision."""
         self._cut_ns = -1
         """When all episodes were last ended by force. No later episode starts before then."""
-        self._counted_ns = -1
-        """The end of the last interval whose events were counted, and not only sampled."""
+        self._counted_ns = {kind.counted: -1 for kind in findings.KINDS.values()}
+        """The end of the last interval that has each dataset which samples can't give."""
 
     def feed(self, recording: Recording, last_activity: Activity | None = None) -> None:
         """Collect the signs of each kind of problem from the intervals that were not yet seen.
@@ -107,8 +107,12 @@ class EpisodeTracker:
         Call it after each interval has been fed.
         """
         now_ns = live.now_ns
-        if live.window.status(EXACT_PROBES, live.window.intervals[-1]) is Status.COUNTED:
-            self._counted_ns = now_ns
+        for counted in self._counted_ns:
+            if (
+                not counted
+                or live.window.status(counted, live.window.intervals[-1]) is Status.COUNTED
+            ):
+                self._counted_ns[counted] = now_ns
         for candidate in self._candidates:
             if candidate not in self._ongoing:
                 if candidate.end_ns <= self._closed_ns:
@@ -116,7 +120,8 @@ class EpisodeTracker:
                 start_ns = max(candidate.start_ns, self._cut_ns)
                 self._ongoing[candidate] = OngoingEpisode(candidate, start_ns, live)
             is_over = last or now_ns - candidate.end_ns > GAP_NS
-            yield from self._ongoing[candidate].advance(live, self._counted_ns, is_over)
+            counted_ns = self._counted_ns[findings.KINDS[candidate.kind].counted]
+            yield from self._ongoing[candidate].advance(live, counted_ns, is_over)
             if is_over:
                 del self._ongoing[candidate]
         self._cut_ns = now_ns if last else self._cut_ns
@@ -124,9 +129,9 @@ class EpisodeTracker:
 
     def has_signals(self, window: Recording) -> bool:
         """Return whether the window has any signal that could lead to a finding."""
-        unseen = () if window.coverage(EXACT_PROBES).has_data else findings.EXACT_KINDS
         start_ns = window.intervals[0].start_ns
-        return any(each.end_ns > start_ns and each.kind not in unseen for each in self._candidates)
+        needed = (findings.KINDS[c.kind].counted for c in self._candidates if c.end_ns > start_ns)
+        return any(not counted or window.coverage(counted).has_data for counted in needed)
 
     def forget(self) -> None:
         """Drop the signals that are over ten minutes old, to bound a live view's memory."""

@@ -12,19 +12,18 @@ import importlib
 import pkgutil
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import EXACT_PROBES, Coverage, Header, Status
+from pgsonde_probes.recording.model import Coverage, Header, Status
 
 from ..advice import Finding
 from .kind import FindingKind, Signal
 from .observations import IntervalObservations, Observations
 from .weighing import as_finding, weighed
 
-__all__ = ["EXACT_KINDS", "KINDS", "beyond_sql", "find", "signals"]
+__all__ = ["KINDS", "beyond_sql", "find", "signals"]
 
 _FOUND = (importlib.import_module(m.name) for m in pkgutil.walk_packages(__path__, f"{__name__}."))
 _MODULES = dict(sorted((m.__name__.rpartition(".")[2], m) for m in _FOUND if hasattr(m, "KIND")))
 KINDS: dict[str, FindingKind] = {name: module.KIND for name, module in _MODULES.items()}
-EXACT_KINDS = {name for name, kind in KINDS.items() if EXACT_PROBES in kind.needs}
 
 
 def beyond_sql(header: Header) -> set[str]:

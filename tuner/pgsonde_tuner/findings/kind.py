@@ -4,7 +4,14 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pgsonde_probes.recording.model import WAIT_TIME, Dataset, Transaction
+from pgsonde_probes.recording.model import (
+    COUNTED_IO,
+    COUNTED_WAITS,
+    PROBE_POINTS,
+    WAIT_TIME,
+    Dataset,
+    Transaction,
+)
 
 from ..advice import Peak
 from ..policy import Nature as Nature
@@ -32,11 +39,18 @@ class FindingKind(NamedTuple):
     needs: Set[Dataset] = {WAIT_TIME}
     """The datasets that are needed to detect this kind of finding reliably.
 
-    Without them, the advice lists the kind's topic as unchecked. A kind that needs EXACT_PROBES is
-    diagnosed only from the part of an episode in which events were counted, not just sampled.
+    Without them, the advice lists the kind's topic as unchecked.
     """
     is_state: bool = False
     """Whether this kind is a bad state that costs no time, and so is ranked by severity alone."""
+
+    @property
+    def counted(self) -> Dataset | None:
+        """The dataset in `needs` that samples can't give, if there is one.
+
+        Such a kind is diagnosed only from the part of an episode that has this dataset.
+        """
+        return next((d for d in (COUNTED_WAITS, COUNTED_IO, PROBE_POINTS) if d in self.needs), None)
 
 
 class Signal(NamedTuple):

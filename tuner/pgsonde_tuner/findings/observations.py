@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pgsonde_probes.recording.model import EXACT_PROBES, Dataset, Interval, Poll, Recording
+from pgsonde_probes.recording.model import Dataset, Interval, Poll, Recording
 
 from .. import policy
 from ..activity import rates
@@ -52,10 +52,9 @@ class Observations:
         """
         return max(self.recording.seconds, min(policy.SHORTEST_SECONDS, self.whole.seconds))
 
-    @property
-    def uncounted_seconds(self) -> float:
-        """The time in which waits were only sampled, as the probes that count them were off."""
-        return self.recording.coverage(EXACT_PROBES).missing_seconds
+    def missing_seconds(self, dataset: Dataset) -> float:
+        """Return the time for which this part of the recording lacks the dataset."""
+        return self.recording.coverage(dataset).missing_seconds
 
     def is_available(self, dataset: Dataset) -> bool:
         """Return whether the recording's run could collect the dataset at all."""

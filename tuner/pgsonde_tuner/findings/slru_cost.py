@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from pgsonde_probes.recording.model import ALL_CACHES
+from pgsonde_probes.recording.model import ALL_CACHES, COUNTED_IO
 
 from ..activity import rates
 from ..activity.summary import Usage
@@ -34,7 +34,7 @@ def _sampled_io_share(data: Observations, caches: Sequence[str]) -> float:
     A sample of SLRU I/O doesn't name its cache, so the share is 0 unless these caches did nearly
     all SLRU reads.
     """
-    if not (sampled := data.uncounted_seconds):
+    if not (sampled := data.missing_seconds(COUNTED_IO)):
         return 0.0
     polls, names = data.recording.polls, data.recording.header.caches
     reads = Counter({name: c.reads for name in names if (c := rates.reported(polls, name))})

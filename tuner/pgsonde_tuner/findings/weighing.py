@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import EXACT_PROBES
+from pgsonde_probes.recording.model import COUNTED_WAITS
 
 from .. import policy
 from ..activity.usage import error_seconds
@@ -16,7 +16,8 @@ from .observations import Observations
 def _sampling_error(cost: Cost, data: Observations) -> float | None:
     """Return a sampled cost's error, from the time that one sample of its events stands for."""
     activity = data.activity
-    if not (data.uncounted_seconds or cost.cpu_seconds):
+    is_sampled = data.missing_seconds(COUNTED_WAITS)
+    if not (is_sampled or cost.cpu_seconds):
         return None
     every = [*activity.total.waits.items(), *activity.total.busy.items()]
     own = [timing for event, timing in every if event in cost.events]
@@ -24,7 +25,7 @@ def _sampling_error(cost: Cost, data: Observations) -> float | None:
     sample_ns = [timing.variance / timing.ns for timing in timings if timing.ns]
     if cost.cpu_seconds and not own:
         sample_ns += [u.cpu_variance / u.cpu_ns for u in activity.queries.values() if u.cpu_ns]
-    seconds = cost.seconds if data.uncounted_seconds else cost.cpu_seconds
+    seconds = cost.seconds if is_sampled else cost.cpu_seconds
     return error_seconds(seconds * 1e9 * max(sample_ns, default=0))
 
 
@@ -82,7 +83,7 @@ def weighed(finding: Finding, kind: FindingKind, data: Observations) -> Finding 
         failures_per_second=finding.failures / judged,
         holds_up=not sessions or sessions["holds_sessions_up"],
         error_seconds=finding.error_seconds,
-        is_whole=EXACT_PROBES not in kind.needs and _is_whole(data),
+        is_whole=not kind.counted and _is_whole(data),
     )
     if not (severity := policy.severity(kind.nature, stakes)):
         return None

@@ -34,7 +34,7 @@ def _doubt(scope: str, traced_reads: int, all_reads: int | None) -> str | None:
         return f"{scope} Its reads in the rest of that time are not known."
     return (
         f"{scope} That part had {counted(traced_reads, 'read')}, and the server counted "
-        f"{all_reads:,} in all. To size it, record with --mode exact while it reads."
+        f"{all_reads:,} in all. To size it, run pgsonde record while it reads."
     )
 
 

@@ -7,11 +7,13 @@ from rich.table import Table
 from rich.text import Text
 
 from pgsonde_probes.recording.model import (
+    COUNTED_WAITS,
     CPU_SAMPLES,
     CPU_TIME,
-    EXACT_PROBES,
+    SAMPLED_LATENCY,
     WAIT_SAMPLES,
     WAIT_TIME,
+    Counts,
 )
 from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
@@ -71,6 +73,11 @@ def _sorted_table(columns: Sequence[str], rows: Iterable[_Row], order: str, limi
 def about(seconds: float, variance: float = 0) -> str:
     """Return a time, with ~ in front if it was sampled. Zero gives an empty string."""
     return f"{'~' * bool(variance)}{duration(seconds)}" if seconds else ""
+
+
+def per_read(advice: Advice, counts: Counts) -> str:
+    """Return the mean time of an SLRU's reads, or an empty string if none was timed."""
+    return about(counts.read_ns / max(1, counts.reads) / 1e9, advice.has(SAMPLED_LATENCY))
 
 
 def error(seconds: float, variance: float) -> str:
@@ -140,7 +147,7 @@ def waits(advice: Advice, limit: int, order: str = "time") -> Table:
     sampled = advice.coverage(WAIT_SAMPLES).has_data
     columns = ["*wait event", *([">time", ">on CPU", ">error"] if sampled else [">count", ">time"])]
     columns = [each for each in columns if advice.has(CPU_TIME) or each != ">on CPU"]
-    columns += [">99%", _LATENCY_SCALE] * advice.coverage(EXACT_PROBES).has_data
+    columns += [">99%", _LATENCY_SCALE] * advice.coverage(COUNTED_WAITS).has_data
     rows = (
         _Row(name, slept.seconds + ran.seconds * sampled, slept.count, _wait_row(name, slept, ran))
         for name, slept, ran in listed_waits(advice)
@@ -171,7 +178,7 @@ def _query_row(advice: Advice, usage: Usage, who: bool) -> _Row:
         ">waiting": about(usage.wait_seconds, usage.wait_variance),
         ">error": error(usage.seconds, usage.variance),
         ">SLRU reads": f"{usage.reads.total():,}" if usage.reads else "",
-        ">SLRU I/O": about(usage.io_seconds),
+        ">SLRU I/O": about(usage.io_seconds, advice.has(SAMPLED_LATENCY)),
         "*query": label,
     }
     return _Row(label, usage.seconds, usage.reads.total(), cells)

@@ -5,9 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from pgsonde_probes.recording.model import (
+    COUNTED_IO,
+    COUNTED_WAITS,
     CPU_SAMPLES,
     CPU_TIME,
-    EXACT_PROBES,
     MULTIXACTS_CREATED,
     PROCESS_CPU,
     PROCESSES,
@@ -39,7 +40,7 @@ _MAX_LISTED = 2000
 def advice_json(advice: Advice) -> dict[str, Any]:
     """Return the object that `advise --format json` prints."""
     header, oldest = advice.header, advice.oldest_transaction
-    activity, exact = advice.activity, advice.coverage(EXACT_PROBES)
+    activity, exact = advice.activity, advice.coverage(COUNTED_WAITS)
     queries = ranked_queries(activity) if advice.has(STATEMENTS) else []
     backends = sorted(
         activity.backends.items(), key=lambda b: -b[1].wait_seconds - b[1].cpu_ns / 1e9
@@ -128,13 +129,13 @@ def span_json(start: float, end: float) -> dict[str, str]:
 
 
 def _has_counts(advice: Advice) -> bool:
-    """Return whether waits and SLRU reads were counted at all. An empty range has counts of 0."""
-    return not advice.coverage(EXACT_PROBES).is_absent
+    """Return whether SLRU reads were counted at all. An empty range has counts of 0."""
+    return not advice.coverage(COUNTED_IO).is_absent
 
 
 def _wait_count(advice: Advice, count: int) -> int | None:
     """Return `count`, or None if waits were only sampled for part of the time."""
-    return None if advice.coverage(EXACT_PROBES).missing_seconds else count
+    return None if advice.coverage(COUNTED_WAITS).missing_seconds else count
 
 
 def _cpu(advice: Advice, usage: Usage, dataset: Dataset) -> dict[str, float | None]:
@@ -188,7 +189,7 @@ def _waits(
             "count": _wait_count(advice, slept.count),
             "seconds": slept.seconds,
             **({"cpu_seconds": ran.seconds} if ran.ns else {}),
-            "histogram_us": _histogram(slept) if _has_counts(advice) else None,
+            "histogram_us": None if advice.coverage(COUNTED_WAITS).is_absent else _histogram(slept),
             "sampled": _sampled(seconds=slept.variance, cpu_seconds=ran.variance),
         }
         for event, slept, ran in sorted(both, key=lambda item: (-item[1].ns, -item[2].ns))
@@ -253,7 +254,7 @@ def _cache(cache: CacheAdvice) -> dict[str, Any]:
         "writes": cache.writes,
         "source": cache.source,
         "read_seconds": cache.read_seconds,
-        "write_seconds": cache.counts.write_ns / 1e9 if cache.source == "traced" else None,
+        "write_seconds": cache.write_seconds,
         "lost_events": cache.counts.lost,
         "growth_pages_per_second": cache.growth_pages_per_second,
         "verdict": cache.verdict,

@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pgsonde_probes.recording.model import CPU_SAMPLES, CPU_TIME, EXACT_PROBES, HOST, STATEMENTS
+from pgsonde_probes.recording.model import COUNTED_IO, CPU_SAMPLES, CPU_TIME, HOST, STATEMENTS
 from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
 from pgsonde_tuner.activity.patch_probes import multixact_creators
 from pgsonde_tuner.activity.summary import ranked_queries
@@ -156,7 +156,7 @@ def _show_causes(out: Console, advice: Advice) -> None:
 
 
 def _overview(advice: Advice) -> Table:
-    timed = advice.coverage(EXACT_PROBES).has_data
+    timed = advice.coverage(COUNTED_IO).has_data
     result = table(
         "cache", ">buffers", ">hits", ">reads", ">writes", *[">per read"] * timed, "verdict"
     )
@@ -167,7 +167,7 @@ def _overview(advice: Advice) -> Table:
             str(cache.current_buffers or "?"),
             "?" if cache.hits is None else f"{cache.hits:,}",
             *("?" if count is None else f"{count:,}" for count in (cache.reads, cache.writes)),
-            *[duration(counts.read_ns / counts.reads / 1e9) if counts.read_ns else ""] * timed,
+            *[activity.per_read(advice, counts)] * timed,
             verdict_text(cache),
         )
     return result

@@ -44,7 +44,7 @@ def slot_json(slot: SlotReport, coverage: Callable[[Dataset], Coverage]) -> dict
         "wait_seconds": slot.wait_seconds,
         "spill_bytes": decoder.spill.bytes,
         "spill_files": decoder.spill.files,
-        "spill_seconds": decoder.spill.ns / 1e9,
+        "spill_seconds": decoder.spill.ns / 1e9 or decoder.seconds_in("spilling"),
         "spilled_changes": decoder.spilled_changes,
         "spilled_change_bytes": decoder.spilled_change_bytes,
         "spilled_snapshot_bytes": decoder.spilled_snapshot_bytes,

@@ -3,17 +3,19 @@
 #pragma once
 
 #include "kernel.h"
+#include "page_sample.h"
 #include "probes.h"
 
 const volatile struct options options = {};
 struct control control = {};
+__s32 postmaster_tgid = -1; /* in the host's PID namespace, once it is known */
 
 struct slru_state {
     struct slru_event event;
-    __u64 stack;
-    bool io_started; /* event is complete but for its latency */
-    bool vectored;   /* and came from pwritev2 */
-    bool opening;    /* the last call of interest opened this segment: */
+    __u64 stack, stack_weight; /* the weight is 0 if the read's stack was not taken */
+    bool io_started;           /* event is complete but for its latency */
+    bool vectored;             /* and came from pwritev2 */
+    bool opening;              /* the last call of interest opened this segment: */
     __u8 open_cache;
     __u64 open_segment;
     __u64 open_ns;
@@ -33,11 +35,11 @@ struct wait {
 
 struct decoder {
     __u32 slot, slot_era; /* the slot that was last announced, and when */
-    long last_call;       /* the last system call on a spill file, and what it was for: */
-    enum spill_io io;
-    bool spilling; /* a spill file is open for writing: */
+    enum spill_io io;     /* what it last did to a file, if that was a spill file */
+    bool spilling;        /* a spill file is open for writing: */
     bool created, in_blocks;
     __u32 fd, xid;
+    struct inode *inode; /* if its open was not seen */
     __u64 open_ns, bytes, changes, snapshot_bytes;
     __u32 probed_xid, top_xid; /* from the last firing of a patched server's probe */
     __u64 burst_bytes;         /* written since a spill file was last removed */
@@ -67,17 +69,20 @@ struct data_state {
     struct temp_file {
         __u32 id, pages;
     } temp_files[TEMP_FILES];
-    bool sees_clock;
+    __u64 storage_bytes; /* the process's, as of its last read */
+    bool sees_clock, from_disk;
 };
 
 #define MAX_HOLDS 16
 #define MAX_LIBRARIES 4
 
 struct backend {
-    __u32 pid;          /* in the server's namespace */
-    __u32 syscall_gaps; /* as of its last system call that was seen */
-    __u32 client;       /* the number of its client's address, as of its last context */
+    __u32 pid;                   /* in the server's namespace */
+    __u32 syscall_gaps, io_gaps; /* as of its last system call that was seen */
+    __u32 owner;                 /* of the scratch space that the program on that call uses */
+    __u32 client;                /* the number of its client's address, as of its last context */
     struct slru_state slru;
+    __u64 write_left, write_next; /* the bytes and the position of the rest of a write() */
 
     __u64 entry, proc;                             /* MyBEEntry and MyProc, once known */
     struct known_context running, on_cpu, off_cpu; /* for the hooks, the timer and the look */
@@ -101,7 +106,7 @@ struct backend {
     struct decoder decoder;
     struct data_state data;
 
-    __u64 sample_ns;
+    __u64 sample_ns, sample_switches;
     __u32 sample_multixact;
 
     struct hold {
@@ -146,13 +151,28 @@ static __always_inline bool is_postmaster(struct task_struct *task)
            BPF_CORE_READ(upid, ns, ns.inum) == options.pid_namespace;
 }
 
+/* Rules out nearly every other process of the host, without a call of a helper. */
+static __always_inline bool may_be_in_cluster(struct task_struct *task)
+{
+    return postmaster_tgid < 0 || task->real_parent->tgid == postmaster_tgid;
+}
+
+/* Does what backend_of() does, and is quicker for a process that is not one of the cluster's. */
+static __always_inline struct backend *known_backend(struct task_struct *task)
+{
+    return may_be_in_cluster(task) ? backend_of(task) : NULL;
+}
+
 /*
  * A process's other threads, such as io_uring's workers or an extension's, share its parent and its
  * memory. Each would seem to wait whenever the process does.
  */
 static __always_inline bool in_cluster(struct task_struct *task)
 {
-    return task->pid == task->tgid && is_postmaster(task->real_parent);
+    if (task->pid != task->tgid || !may_be_in_cluster(task) || !is_postmaster(task->real_parent))
+        return false;
+    postmaster_tgid = task->real_parent->tgid;
+    return true;
 }
 
 /*
@@ -174,6 +194,7 @@ static __always_inline struct backend *try_to_enrol(struct task_struct *task)
         backend->swept_queued_ns = queued_ns(task);
     }
     backend->sampled_queued_ns = backend->swept_queued_ns | 1;
+    backend->data.storage_bytes = storage_bytes(task);
     /* A timer's first sample allows for the processes that end before it has met them. */
     backend->sampled_cpu_ns = control.clock_ns ? 0 : backend->reported_cpu_ns | 1;
     return backend;
@@ -184,11 +205,27 @@ static __always_inline struct backend *enrol(struct task_struct *task)
     /*
      * If pgsonde_look and the process itself both allocate, one fails and finds the other's state.
      */
-    struct backend *backend = try_to_enrol(task) ?: backend_of(task);
+    struct backend *backend = try_to_enrol(task) ?: known_backend(task);
 
     if (!backend && in_cluster(task))
         __sync_fetch_and_add(&control.lost_rows, 1);
     return backend;
+}
+
+/* Forgets what the current process had under way when a hook was detached: it ended unseen. */
+static __always_inline void begin_call(struct backend *backend, __u32 owner)
+{
+    backend->owner = owner;
+    if (backend->syscall_gaps != control.syscall_gaps) {
+        backend->syscall_gaps = control.syscall_gaps;
+        backend->slru.io_started = backend->slru.opening = false;
+        backend->sample_ns = 0;
+    }
+    if (backend->io_gaps != control.io_gaps) {
+        backend->io_gaps = control.io_gaps;
+        backend->decoder.spilling = false;
+        __builtin_memset(backend->data.files, 0, sizeof(backend->data.files));
+    }
 }
 
 /* Reads the current process's memory or, from the sweep alone, that of another. */
@@ -212,7 +249,33 @@ static __always_inline void *filling_rows(void)
     return control.interval & 1 ? (void *)&odd_rows : (void *)&even_rows;
 }
 
+/*
+ * Charges a sample's budget. Each time that runs out, the rate is halved and half a budget is
+ * added.
+ */
+static __always_inline void spend(struct throttle *throttle, __s64 budget)
+{
+    if (__sync_fetch_and_add(&throttle->left, -1) != 1)
+        return;
+    throttle->shift += throttle->shift < TOP_LEVEL;
+    __sync_fetch_and_add(&throttle->left, budget / 2);
+}
+
 #define NO_DURATION (~0ULL)
+
+static __always_inline void add_to_histogram(struct row *row, __u64 duration_ns)
+{
+    __u64 rest = duration_ns / 1000, bucket = 0;
+
+#pragma unroll
+    for (int shift = 16; shift; shift >>= 1) {
+        if (rest >> shift) {
+            rest >>= shift;
+            bucket += shift;
+        }
+    }
+    row->histogram[bucket < HISTOGRAM_BUCKETS ? bucket : HISTOGRAM_BUCKETS - 1]++;
+}
 
 /*
  * Adds to a row, and enters a duration in its histogram. Functions like this one are not static
@@ -241,17 +304,7 @@ __noinline int account(const struct row_key *given, __u64 count, __u64 ns, __u64
         row->extra = extra > row->extra ? extra : row->extra; /* a race can lose only one */
     else if (extra)
         __sync_fetch_and_add(&row->extra, extra);
-    if (duration_ns != NO_DURATION) {
-        __u64 rest = duration_ns / 1000, bucket = 0;
-
-#pragma unroll
-        for (int shift = 16; shift; shift >>= 1) {
-            if (rest >> shift) {
-                rest >>= shift;
-                bucket += shift;
-            }
-        }
-        row->histogram[bucket < HISTOGRAM_BUCKETS ? bucket : HISTOGRAM_BUCKETS - 1]++;
-    }
+    if (duration_ns != NO_DURATION)
+        add_to_histogram(row, duration_ns);
     return 0;
 }

@@ -22,6 +22,7 @@
 #define MOST_USES 31
 #define MOST_PAGES_A_READ 128
 #define NEAR_THE_HAND 64 /* buffers that it can pass between choosing one and the read into it */
+#define NEAR_AFTER_DISK 1024 /* the same, if the read is seen only once the disk has answered */
 #define FOLLOWING_DISTANCE 16
 #define FOLLOWED_A_WRITE 32
 #define BULK_RUN 32
@@ -35,7 +36,7 @@ struct held_page {
     struct page_event event;
     __u64 hand;
     __u32 file, block; /* as in its buffer's tag */
-    __u32 syscall_gaps;
+    __u32 io_gaps;
     bool chosen; /* by the clock */
 };
 
@@ -53,18 +54,6 @@ struct {
 static __always_inline __u32 *held_near(__u32 buffer)
 {
     return &control.held_near[bounded(buffer, HELD_PAGES)];
-}
-
-/*
- * Charges a sample's budget. Each time that runs out, the rate is halved and half a budget is
- * added.
- */
-static __always_inline void spend(struct throttle *throttle, __s64 budget)
-{
-    if (__sync_fetch_and_add(&throttle->left, -1) != 1)
-        return;
-    throttle->shift += throttle->shift < TOP_LEVEL;
-    __sync_fetch_and_add(&throttle->left, budget / 2);
 }
 
 static __always_inline void emit(struct page_event *event)
@@ -114,7 +103,7 @@ __noinline int evict_page(__u32 buffer, __u32 surely)
     if (bpf_map_delete_elem(&held_pages, &buffer))
         return 0;
     __sync_fetch_and_add(held_near(buffer), -1);
-    if (held.syscall_gaps != control.syscall_gaps)
+    if (held.io_gaps != control.io_gaps)
         return 0;
     hand = clock_hand();
     halves = hand > held.hand ? 2 * (hand - held.hand) / (options.buffer_count ?: 1) : 0;
@@ -136,7 +125,7 @@ static __always_inline __u32 page_id(__u64 file, __u32 block)
     return mix(mix(file, block), 0);
 }
 
-__noinline int hold_page(__u64 file, __u32 block, __u32 level, __u32 buffer)
+__noinline int hold_page(__u64 file, __u32 block, __u32 level, __u32 buffer, __u32 near)
 {
     struct held_page held = {};
     struct buffer_tag tag;
@@ -146,8 +135,8 @@ __noinline int hold_page(__u64 file, __u32 block, __u32 level, __u32 buffer)
     held.hand = clock_hand();
     held.file = tag.file;
     held.block = tag.block;
-    held.syscall_gaps = control.syscall_gaps;
-    held.chosen = (held.hand - buffer - 1) % (options.buffer_count ?: 1) < NEAR_THE_HAND;
+    held.io_gaps = control.io_gaps;
+    held.chosen = (held.hand - buffer - 1) % (options.buffer_count ?: 1) < near;
     emit(&held.event);
     if (bpf_map_update_elem(&held_pages, &buffer, &held, BPF_NOEXIST))
         __sync_fetch_and_add(&control.lost_pages, 1);
@@ -175,7 +164,8 @@ __noinline int take_page(struct backend *backend)
     if (*held_near(buffer))
         evict_page(buffer, true);
     if ((level = level_of(read->file, read->block)) >= control.pages.shift)
-        hold_page(read->file, read->block, level, buffer);
+        hold_page(read->file, read->block, level, buffer,
+                  read->from_disk && !control.syscalls_count ? NEAR_AFTER_DISK : NEAR_THE_HAND);
     read->chance = mix(read->chance + backend->pid, read->block);
     if (!(read->chance & ((1U << read->shift) - 1))) {
         read->picked++;
@@ -215,19 +205,28 @@ __noinline int describe_read(struct backend *backend, __u32 fd, __u64 context)
     return 0;
 }
 
+static __always_inline bool is_shared_buffer(__u64 address)
+{
+    return address - options.buffer_blocks < (__u64)options.buffer_count * PAGE_BYTES;
+}
+
 /* With `vectored`, the address and the length are those of an array of struct iovec. */
 static __always_inline void on_read(struct backend *backend, __u32 fd, __u64 address, __u64 length,
                                     __u64 offset, bool vectored)
 {
     struct data_state *read = &backend->data;
     struct backend *argument = backend;
+    __u64 stored = storage_bytes(bpf_get_current_task_btf());
+    struct read_counter *counter;
 
+    read->from_disk = stored != read->storage_bytes;
+    read->storage_bytes = stored;
     read->part = (struct io_part){address, length};
     read->parts_left = vectored ? length - 1 : 0;
     read->next_part = address + sizeof(read->part);
     if (vectored && (!length || !peek(&read->part, sizeof(read->part), address, NULL)))
         return;
-    if (read->part.address - options.buffer_blocks >= (__u64)options.buffer_count * PAGE_BYTES) {
+    if (!is_shared_buffer(read->part.address)) {
         on_private_io(backend, fd, true);
         return;
     }
@@ -237,10 +236,12 @@ static __always_inline void on_read(struct backend *backend, __u32 fd, __u64 add
     read->pages = read->picked = 0;
     if (!take_page(backend))
         bpf_loop(MOST_PAGES_A_READ, take_next_page, &argument, 0);
-    __sync_fetch_and_add(
-        &control.data_reads[bounded(bpf_get_smp_processor_id(), READ_COUNTERS)].pages, read->pages);
+    counter = &control.data_reads[bounded(bpf_get_smp_processor_id(), READ_COUNTERS)];
+    __sync_fetch_and_add(&counter->pages, read->pages);
+    if (read->from_disk)
+        __sync_fetch_and_add(&counter->from_disk, 1);
     if (read->picked)
-        describe_read(backend, fd, own_context(backend, FOR_SYSCALL));
+        describe_read(backend, fd, own_context(backend, backend->owner));
 }
 
 static long follow_one(__u64 index, __u64 *first)
@@ -311,9 +312,11 @@ static __always_inline void on_submission(__u64 *arguments)
     struct io_rw *read = (struct io_rw *)request; /* it starts with that */
     __u8 opcode = BPF_CORE_READ(request, opcode);
 
-    if (backend && (opcode == URING_READ || opcode == URING_READV))
-        on_read(backend, BPF_CORE_READ(request, cqe.fd), BPF_CORE_READ(read, addr),
-                BPF_CORE_READ(read, len), BPF_CORE_READ(read, kiocb.ki_pos), opcode == URING_READV);
+    if (!backend || (opcode != URING_READ && opcode != URING_READV))
+        return;
+    begin_call(backend, FOR_URING);
+    on_read(backend, BPF_CORE_READ(request, cqe.fd), BPF_CORE_READ(read, addr),
+            BPF_CORE_READ(read, len), BPF_CORE_READ(read, kiocb.ki_pos), opcode == URING_READV);
 }
 
-TIMED_HOOK(io_uring_submit_req, pgsonde_uring, HOOK_SYSCALLS, on_submission)
+TIMED_HOOK(io_uring_submit_req, pgsonde_uring, HOOK_FILES, on_submission)

@@ -27,11 +27,8 @@ int pgsonde_sample(void *context)
     message->kind = MESSAGE_STACK;
     message->pid = backend->pid;
     message->slot = slot;
-    /* Outside a system call, the number in the saved registers is -1. */
-    message->spill_io = SPILL_NONE;
-    if ((long)BPF_CORE_READ((struct pt_regs *)bpf_task_pt_regs(task), SYSCALL_NUMBER) ==
-        backend->decoder.last_call)
-        message->spill_io = backend->decoder.io;
+    message->spill_io =
+        spill_io_of_call(&backend->decoder, (struct pt_regs *)bpf_task_pt_regs(task));
     peek(&pointer, sizeof(pointer), options.wait_event_pointer, NULL);
     peek(&message->wait_event, sizeof(message->wait_event), pointer, NULL);
     peek(&message->memory_kb, sizeof(message->memory_kb), options.decoding_memory, NULL);

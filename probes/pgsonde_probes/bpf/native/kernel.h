@@ -36,10 +36,19 @@ struct qstr {
     const unsigned char *name;
 };
 
+struct super_block {
+    __u32 s_dev;
+};
+
 struct inode {
+    struct super_block *i_sb;
     unsigned long i_ino;
     long long i_size;
     __u32 i_generation;
+};
+
+struct address_space {
+    struct inode *host;
 };
 
 struct dentry {
@@ -79,6 +88,10 @@ struct sched_info {
     __u64 run_delay;
 };
 
+struct task_io_accounting {
+    __u64 read_bytes;
+};
+
 #define OPEN_APPEND 02000
 #define TASK_RUNNING 0
 #define TASK_DEAD 0x80
@@ -88,6 +101,8 @@ struct task_struct {
     unsigned int on_cpu; /* its size varies, which libbpf allows for only if it is unsigned */
     int exit_state, pid, tgid;
     __u64 start_time;
+    unsigned long nvcsw, nivcsw;
+    struct task_io_accounting ioac;
     struct sched_entity se;
     struct sched_info sched_info;
     struct task_struct *real_parent;
@@ -192,10 +207,25 @@ static __always_inline __u64 bounded(__u64 index, __u64 count)
     return index & (count - 1);
 }
 
+static __always_inline bool is_open(long call)
+{
+#ifdef NR_OPEN
+    if (call == NR_OPEN)
+        return true;
+#endif
+    return call == NR_OPENAT;
+}
+
 /* How long the task has waited for a CPU. It stays 0 in a kernel without CONFIG_SCHED_INFO. */
 static __always_inline __u64 queued_ns(struct task_struct *task)
 {
     return bpf_core_field_exists(task->sched_info.run_delay) ? task->sched_info.run_delay : 0;
+}
+
+/* The bytes that the task has had read from storage, or 0 without CONFIG_TASK_IO_ACCOUNTING. */
+static __always_inline __u64 storage_bytes(struct task_struct *task)
+{
+    return bpf_core_field_exists(task->ioac.read_bytes) ? task->ioac.read_bytes : 0;
 }
 
 /* A task's PID in its own PID namespace, which is the number that PostgreSQL itself uses. */

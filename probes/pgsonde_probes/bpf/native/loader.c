@@ -17,6 +17,7 @@
 #include <linux/perf_event.h>
 
 #include "loader.h"
+#include "slru_merge.h"
 #include "slru_sums.h"
 #include "usdt_specs.h"
 
@@ -46,19 +47,12 @@ static bool is_full(const struct tracer *tracer)
            tracer->message_bytes + sizeof(struct frames_message) > MESSAGE_BYTES;
 }
 
-/*
- * In the next three callbacks, an error stops the drain after this record; the rest wait in the
- * ring.
- */
-static int on_event(void *context, void *data, size_t size)
+static void add_event(struct tracer *tracer, const struct slru_event *event)
 {
-    struct tracer *tracer = context;
-    const struct slru_event *event = data;
     struct slru_batch *batch = &tracer->batches[event->cache];
     __u64 at = batch->reads + batch->writes;
     __s64 start_us = event->start_ns / 1000;
 
-    (void)size;
     batch->step_us[at] = start_us - tracer->last_us[event->cache];
     tracer->last_us[event->cache] = start_us;
     batch->latency_ns[at] = event->latency_ns;
@@ -76,7 +70,18 @@ static int on_event(void *context, void *data, size_t size)
     }
     add_to_sums(tracer->sums, event);
     tracer->held++;
-    return is_full(tracer) ? -ENOSPC : 0;
+}
+
+/*
+ * In on_event(), on_lookup() and on_message(), an error stops the drain after this record; the rest
+ * wait in the ring.
+ */
+static int on_event(void *context, void *data, size_t size)
+{
+    struct event_queue *queue = context;
+
+    memcpy(&queue->events[queue->count++], data, size);
+    return queue->count < queue->room ? 0 : -ENOSPC;
 }
 
 static int on_lookup(void *context, void *data, size_t size)
@@ -136,8 +141,8 @@ void tracer_detach(struct tracer *tracer)
         tracer_detach_usdt(tracer, group);
     while (tracer->clock_count)
         bpf_link__destroy(tracer->clocks[--tracer->clock_count]);
-    tracer_detach_hook(tracer, HOOK_SCHEDULER);
-    tracer_detach_hook(tracer, HOOK_SYSCALLS);
+    for (int hook = HOOKS - 1; hook >= 0; hook--)
+        tracer_detach_hook(tracer, hook);
     bpf_link__destroy(tracer->sweep);
     bpf_link__destroy(tracer->look);
     tracer->sweep = tracer->look = NULL;
@@ -158,6 +163,9 @@ void tracer_close(struct tracer *tracer)
         free(tracer->batches[cache].latency_ns);
         free(tracer->lookups[cache].values);
     }
+    for (int ring = 0; tracer->queues && ring < EVENT_RINGS; ring++)
+        free(tracer->queues[ring].events);
+    free(tracer->queues);
     free(tracer->page_events);
     free(tracer->clocks);
     free(tracer->sums);
@@ -177,6 +185,31 @@ static struct bpf_map *map(const struct tracer *tracer, const char *name)
 static struct bpf_program *program(const struct tracer *tracer, const char *name)
 {
     return bpf_object__find_program_by_name(tracer->object, name);
+}
+
+static struct bpf_map *event_ring(const struct tracer *tracer, int ring)
+{
+    char name[16];
+
+    snprintf(name, sizeof(name), "events%d", ring);
+    return map(tracer, name);
+}
+
+/* Each queue has room for all that its ring can hold, twice over. */
+static int add_event_rings(struct tracer *tracer)
+{
+    int error = (tracer->queues = calloc(EVENT_RINGS, sizeof(*tracer->queues))) ? 0 : -ENOMEM;
+
+    for (int ring = 0; !error && ring < EVENT_RINGS; ring++) {
+        struct event_queue *queue = &tracer->queues[ring];
+        struct bpf_map *events = event_ring(tracer, ring);
+
+        queue->room = 2 * bpf_map__max_entries(events) / sizeof(*queue->events);
+        if (!(queue->events = malloc(queue->room * sizeof(*queue->events))))
+            return -ENOMEM;
+        error = ring_buffer__add(tracer->ring, bpf_map__fd(events), on_event, queue);
+    }
+    return error;
 }
 
 /* Only the part of each buffer that gets used becomes resident. */
@@ -254,8 +287,9 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
         size_stack_maps(tracer);
     if (bpf_program__autoload(program(tracer, "pgsonde_hit")))
         bpf_map__set_max_entries(map(tracer, "lookups"), ring_bytes);
+    for (int ring = 0; ring < EVENT_RINGS; ring++)
+        bpf_map__set_max_entries(event_ring(tracer, ring), ring_bytes / EVENT_RINGS);
     if ((error = bpf_map__set_initial_value(map(tracer, ".rodata"), options, sizeof(*options))) ||
-        (error = bpf_map__set_max_entries(map(tracer, "events"), ring_bytes)) ||
         (error = bpf_object__load(tracer->object)))
         return error;
     if (!(tracer->control = share(tracer, ".bss", sizeof(struct control))) ||
@@ -265,7 +299,7 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
     tracer->ring = ring_buffer__new(bpf_map__fd(map(tracer, "messages")), on_message, tracer, NULL);
     if (!tracer->ring)
         return -errno;
-    error = ring_buffer__add(tracer->ring, bpf_map__fd(map(tracer, "events")), on_event, tracer);
+    error = add_event_rings(tracer);
     error = error
                 ?: ring_buffer__add(tracer->ring, bpf_map__fd(map(tracer, "lookups")), on_lookup,
                                     tracer);
@@ -303,13 +337,17 @@ static struct bpf_link **free_link(struct bpf_link **links)
     return NULL;
 }
 
-int tracer_attach_hook(struct tracer *tracer, enum hook hook, const char *name)
+/* The tracepoint is NULL for a program whose section names it. */
+int tracer_attach_hook(struct tracer *tracer, enum hook hook, const char *name,
+                       const char *tracepoint)
 {
     struct bpf_link **link = free_link(tracer->links[hook]);
 
     if (!link)
         return -E2BIG;
-    return (*link = bpf_program__attach(program(tracer, name))) ? 0 : -errno;
+    *link = tracepoint ? bpf_program__attach_raw_tracepoint(program(tracer, name), tracepoint)
+                       : bpf_program__attach(program(tracer, name));
+    return *link ? 0 : -errno;
 }
 
 static int attach_iterator(struct bpf_program *iterator, struct bpf_link **link)
@@ -442,11 +480,33 @@ void tracer_begin(struct tracer *tracer, __u64 origin_ns)
     }
 }
 
-/* Moves records from the rings to the batches. Returns 1 if those are full, else 0. */
-int tracer_drain(struct tracer *tracer)
+static void consume(struct tracer *tracer)
 {
+    for (int ring = 0; ring < EVENT_RINGS; ring++)
+        if (tracer->queues[ring].count == tracer->queues[ring].room)
+            return;
     if (!is_full(tracer))
         ring_buffer__consume(tracer->ring);
+}
+
+/*
+ * Moves records from the rings to the batches. Returns 1 if those are full, else 0.
+ *
+ * The rings are read one after another. The second pass gets the events that entered an earlier
+ * ring before the last one that the first pass got. Any later events wait for the next call.
+ */
+int tracer_drain(struct tracer *tracer)
+{
+    const struct slru_event *event;
+    __u64 until_ns;
+
+    for (int ring = 0; ring < EVENT_RINGS; ring++)
+        compact_queue(&tracer->queues[ring]);
+    consume(tracer);
+    if ((until_ns = latest_queued_ns(tracer->queues)))
+        consume(tracer);
+    while (!is_full(tracer) && (event = next_event(tracer->queues, until_ns)))
+        add_event(tracer, event);
     return is_full(tracer);
 }
 

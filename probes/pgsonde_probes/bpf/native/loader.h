@@ -45,13 +45,15 @@ struct tracer {
     struct ring_buffer *ring;
     __s64 last_us[SLRU_CACHES];
     struct slru_sums *sums;
+    struct event_queue *queues; /* one for each of the EVENT_RINGS */
 };
 
 /* A function that returns int returns a negative errno on failure. */
 const char *tracer_warning(void);
 int tracer_open(struct tracer **result, const char *path, const struct options *options,
                 const char *const *programs, __u32 ring_bytes, __u32 capacity);
-int tracer_attach_hook(struct tracer *tracer, enum hook hook, const char *name);
+int tracer_attach_hook(struct tracer *tracer, enum hook hook, const char *name,
+                       const char *tracepoint);
 int tracer_attach_sweep(struct tracer *tracer);
 int tracer_attach_clocks(struct tracer *tracer, const char *name, __u64 period_ns);
 int tracer_attach_usdt(struct tracer *tracer, __u32 group, const char *binary, const char *probe,

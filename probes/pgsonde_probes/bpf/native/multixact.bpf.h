@@ -11,9 +11,17 @@
 #include "backend.bpf.h"
 #include "context.bpf.h"
 
+static __always_inline __u64 own_switches(void)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+
+    return task->nvcsw + task->nivcsw;
+}
+
 static __always_inline void begin_multixact_sample(struct backend *backend)
 {
     backend->sample_ns = 0;
+    backend->sample_switches = own_switches();
     if (peek(&backend->sample_multixact, sizeof(__u32), options.multixact_state, NULL))
         backend->sample_ns = bpf_ktime_get_ns();
 }
@@ -28,7 +36,7 @@ static __always_inline void end_multixact_sample(struct backend *backend)
         return;
     since_ns = __sync_lock_test_and_set(&backend->sample_ns, 0);
     /* A sample from before the budget last ran out may span other statements. */
-    if (since_ns < control.interval_ns)
+    if (since_ns < control.interval_ns || own_switches() != backend->sample_switches)
         return;
     __sync_fetch_and_add(&control.multixact_budget, -1);
     key.context = read_context(backend, FOR_SYSCALL, LAST_QUERY);

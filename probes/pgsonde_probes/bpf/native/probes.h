@@ -21,6 +21,8 @@
 #define PAGE_EVENTS_AN_INTERVAL 16384
 #define READERS_AN_INTERVAL 1024
 #define READ_COUNTERS 64
+#define EVENT_RINGS 4 /* for SLRU events; slru.bpf.h has a map for each */
+#define MISS_STACKS_AN_INTERVAL 4096
 
 /* Fixed before loading. A feature is off if its address in the server is 0. */
 struct options {
@@ -44,7 +46,7 @@ struct options {
     __u64 proc_wait_lock, proc_lock_wait;    /* offsets in PGPROC; see postgres.h */
     __u64 proc_lock_lists;
     __u64 stream_min_ns, page_bytes;
-    __u32 trace_slru;
+    __u32 every_miss;              /* take the stack of each SLRU read, and not of a sample */
     __u32 stack_kinds;             /* a bit for each stack_kind */
     __u32 stream_waits;            /* send a message for each wait of at least stream_min_ns */
     __u32 trace_holds;             /* the programs of holds.bpf.h will be attached */
@@ -52,12 +54,12 @@ struct options {
     __u32 pid_namespace;           /* that namespace's inode number */
     __u32 running_state;           /* STATE_RUNNING */
     __u32 lock_manager;            /* the wait event LWLock:LockManager */
-    __u64 time_hooks;              /* keep control.cost_ns */
+    __u64 time_hooks;              /* keep control.costs */
     __u8 lexer[LEXER_STATES][256]; /* see fingerprint.py */
 };
 
 /* Tracepoints that are attached and detached together. */
-enum hook { HOOK_SYSCALLS, HOOK_SCHEDULER, HOOKS };
+enum hook { HOOK_SYSCALLS, HOOK_SCHEDULER, HOOK_FILES, HOOKS };
 
 struct row {
     __u64 count, ns, extra;
@@ -81,7 +83,11 @@ struct control {
     __s64 overflow_budget;   /* how many more overflows it may report singly */
     __s64 spill_budget;      /* how many more XIDs of small spills it may name */
     __u32 syscall_gaps;      /* how often HOOK_SYSCALLS has been detached */
-    __u32 forget_sleeps;     /* this sweep is to forget what HOOK_SCHEDULER saw before a gap */
+    __u32 io_gaps;           /* how often the counting of I/O has been interrupted */
+    __u32 syscalls_count;    /* HOOK_SYSCALLS counts I/O; otherwise it only times that of SLRUs */
+    __u32 device;            /* of the SLRUs' directories, as the kernel numbers it */
+    __u64 directories[SLRU_CACHES]; /* their inode numbers, or 0 */
+    __u32 forget_sleeps; /* this sweep is to forget what HOOK_SCHEDULER saw before a gap */
     struct slots {
         __u32 first, count; /* 0 if unknown */
     } slots[SLRU_CACHES];
@@ -91,12 +97,15 @@ struct control {
     struct lookup_sums {
         __u64 total, lost, last_plus_one;
     } lookups[SLRU_CACHES];
-    __u64 cost_ns[HOOKS]; /* estimated from a sample of the calls */
-    struct row empty_row; /* too large for a program's stack */
-    struct throttle pages, readers;
+    struct hook_cost {
+        __u64 calls, ns;
+    } costs[HOOKS];                     /* estimated from a sample of the calls */
+    struct row timings[SLRU_CACHES][2]; /* by slru_op; see syscalls_count */
+    struct row empty_row;               /* too large for a program's stack */
+    struct throttle pages, readers, miss_stacks;
     __u64 lost_pages, hand, followed;
     struct read_counter {
-        __u64 apart[7], pages; /* so that no two CPUs need write to one cache line */
+        __u64 apart[6], pages, from_disk; /* so that no two CPUs need write to one cache line */
     } data_reads[READ_COUNTERS];
     __u32 held_near[HELD_PAGES];
 };

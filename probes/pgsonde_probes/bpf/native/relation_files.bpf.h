@@ -30,12 +30,13 @@ static __always_inline struct open_file *open_file(struct backend *backend, __u3
     return &backend->data.files[bounded(fd, OPEN_FILES)];
 }
 
-/* Finding the inode takes five reads of the kernel's memory, so the last few are remembered. */
+/* Finding the inode takes five reads of the kernel's memory, so the last few are remembered. Only
+ * HOOK_SYSCALLS sees the close that ends that. */
 static __always_inline __u64 known_file_id(struct backend *backend, __u32 fd)
 {
     struct open_file *file = open_file(backend, fd);
 
-    if (!file->id || file->fd != fd) {
+    if (!file->id || file->fd != fd || !control.syscalls_count) {
         file->fd = fd;
         file->id = file_id(own_inode(fd));
     }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * SLRU reads and writes of one PostgreSQL cluster, from system calls alone.
+ * SLRU reads and writes of one PostgreSQL cluster, from system calls alone. Where files.bpf.h
+ * counts them instead, this code only times them.
  *
  * A miss is open("pg_subtrans/00A3"), one pread of a page, and close; a write is the same with
  * pwrite. A checkpoint keeps its segments open and writes to them again. Only system-call entry
@@ -26,7 +27,7 @@
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 4096); /* the loader sets the real size */
-} events SEC(".maps");
+} events0 SEC(".maps"), events1 SEC(".maps"), events2 SEC(".maps"), events3 SEC(".maps");
 
 _Static_assert(!(SLRU_CACHES & (SLRU_CACHES - 1)), "bounded() needs a power of two");
 
@@ -93,23 +94,73 @@ static __always_inline int parse_path(const char *path, struct name *name)
     return -1;
 }
 
+/* Takes the stack of the current process's SLRU read, if that is in the sample. */
+static __always_inline void take_miss_stack(struct backend *backend)
+{
+    __u64 weight = 1ULL << control.miss_stacks.shift;
+
+    backend->slru.stack_weight = 0;
+    if (!wants_stacks(STACK_SLRU) || bpf_get_prandom_u32() & (weight - 1))
+        return;
+    if (!options.every_miss)
+        spend(&control.miss_stacks, MISS_STACKS_AN_INTERVAL);
+    backend->slru.stack = own_stack(backend, backend->owner);
+    backend->slru.stack_weight = weight;
+}
+
+/* Uses this CPU's ring or, if that is full, any other. Returns false if all are full. */
+static __always_inline bool put_in_ring(struct slru_event *event)
+{
+    __u32 own = bpf_get_smp_processor_id();
+
+    for (__u32 ring = own, tries = 0; tries < EVENT_RINGS; ring++, tries++) {
+        void *map = ring & 2   ? ring & 1 ? (void *)&events3 : (void *)&events2
+                    : ring & 1 ? (void *)&events1
+                               : (void *)&events0;
+
+        /* The loader drains on a timer; waking it for each event would cost more than the miss. */
+        if (!bpf_ringbuf_output(map, event, sizeof(*event), BPF_RB_NO_WAKEUP))
+            return true;
+    }
+    return false;
+}
+
+static __always_inline void send_slru_event(struct backend *backend, struct slru_event *event)
+{
+    __u32 cache = event->cache;
+
+    event->pid = backend->pid;
+    event->context = own_context(backend, backend->owner);
+    if (!put_in_ring(event)) {
+        __sync_fetch_and_add(&control.lost_slru[bounded(cache, SLRU_CACHES)], 1);
+    } else if (wants_stacks(STACK_SLRU) && event->op == SLRU_READ && backend->slru.stack_weight) {
+        struct stack_key key = {backend->slru.stack, event->context, event->pid, cache, STACK_SLRU};
+
+        add_to_stack(&key, backend->slru.stack_weight);
+    }
+}
+
+/* Adds to the sample of latencies. */
+__noinline int add_timing(__u32 cache, __u32 op, __u64 ns)
+{
+    struct row *timing = &control.timings[bounded(cache, SLRU_CACHES)][bounded(op, 2)];
+
+    __sync_fetch_and_add(&timing->ns, ns);
+    __sync_fetch_and_add(&timing->count, 1);
+    add_to_histogram(timing, ns);
+    return 0;
+}
+
 static __always_inline void finish_io(struct backend *backend)
 {
     struct slru_event *event = &backend->slru.event;
-    __u32 cache = event->cache;
 
     backend->slru.io_started = false;
     event->latency_ns = bpf_ktime_get_ns() - event->start_ns;
-    event->pid = backend->pid;
-    event->context = own_context(backend, FOR_SYSCALL);
-    /* The loader drains on a timer; waking it for each event would cost more than the miss. */
-    if (bpf_ringbuf_output(&events, event, sizeof(*event), BPF_RB_NO_WAKEUP)) {
-        __sync_fetch_and_add(&control.lost_slru[bounded(cache, SLRU_CACHES)], 1);
-    } else if (wants_stacks(STACK_SLRU) && event->op == SLRU_READ) {
-        struct stack_key key = {backend->slru.stack, event->context, event->pid, cache, STACK_SLRU};
-
-        add_to_stack(&key, 1);
-    }
+    if (control.syscalls_count)
+        send_slru_event(backend, event);
+    else
+        add_timing(event->cache, event->op, event->latency_ns);
 }
 
 /* Returns whether the path is in a replication slot's directory instead. */
@@ -129,16 +180,21 @@ static __always_inline bool on_open(struct slru_state *slru, const void *user_pa
     return false;
 }
 
+static __always_inline __u64 segment_of_file(struct dentry *file)
+{
+    struct name name = {};
+
+    bpf_probe_read_kernel_str(&name, sizeof(name), BPF_CORE_READ(file, d_name.name));
+    return parse_segment(&name);
+}
+
 /* Returns the SLRU segment that the descriptor refers to, if it is one. */
 static __always_inline __u64 segment_of_fd(struct task_struct *task, struct slru_state *slru,
                                            __u32 fd, enum slru_op op)
 {
     struct dentry *file = dentry_of_fd(task, fd), *directory;
-    struct name name = {};
-    __u64 segment, inode;
+    __u64 segment = segment_of_file(file), inode;
 
-    bpf_probe_read_kernel_str(&name, sizeof(name), BPF_CORE_READ(file, d_name.name));
-    segment = parse_segment(&name);
     if (slru->opening && segment != slru->open_segment)
         return NO_SEGMENT;
     if (op == SLRU_READ)

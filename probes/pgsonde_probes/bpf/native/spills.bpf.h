@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
- * Logical decoding's spill files, from system calls alone.
+ * Logical decoding's spill files, from the calls that write them.
  *
  * A spill opens "pg_replslot/SLOT/xid-N-lsn-X-Y.spill" to append, writes each change by itself, and
  * closes it. Nothing else in that directory is appended to. The writes are summed in the process's
- * own state, and reach a row at the close.
+ * own state, and reach a row at the close. HOOK_FILES sees no close, so there the process's next
+ * read, unlink or write to another file stands for it.
  *
  * A patched build has one such file for each top-level transaction, and writes it in blocks. Its
  * buffer for those begins with their counts.
@@ -14,6 +15,7 @@
 #include "backend.bpf.h"
 #include "context.bpf.h"
 #include "postgres.h"
+#include "relation_files.bpf.h"
 #include "slru.bpf.h"
 
 #define SPILL_WORTH_NAMING (1 << 20)
@@ -61,30 +63,45 @@ __noinline __u32 parse_xid(const struct name *name)
     return xid;
 }
 
-static __always_inline void on_slot_open(struct decoder *decoder, long call, __u64 flags)
+static __always_inline enum spill_io spill_io_of_open(__u64 flags)
+{
+    return flags & OPEN_APPEND ? SPILL_WRITING : flags & 3 ? SPILL_NONE : SPILL_READING;
+}
+
+static __always_inline bool is_slot_path(const void *user_path)
+{
+    char path[16] __attribute__((aligned(8))) = {};
+
+    bpf_probe_read_user_str(path, sizeof(path), user_path);
+    return starts_with(path, SLOTS_DIRECTORY, sizeof(SLOTS_DIRECTORY) - 1);
+}
+
+/* Returns the XID in the name of the spill file that the descriptor refers to, or 0. */
+static __always_inline __u32 spilled_xid(__u32 fd)
+{
+    struct dentry *file = own_dentry(fd);
+    struct name name = {};
+
+    bpf_probe_read_kernel_str(&name, sizeof(name), BPF_CORE_READ(file, d_name.name));
+    return parse_xid(&name);
+}
+
+static __always_inline void on_slot_open(struct decoder *decoder, __u64 flags, __u64 now_ns)
 {
     decoder->spilling = flags & OPEN_APPEND;
-    decoder->last_call = call;
-    decoder->io = decoder->spilling ? SPILL_WRITING : flags & 3 ? SPILL_NONE : SPILL_READING;
-    decoder->open_ns = bpf_ktime_get_ns();
+    decoder->io = spill_io_of_open(flags);
+    decoder->open_ns = now_ns;
     decoder->bytes = decoder->changes = decoder->snapshot_bytes = 0;
 }
 
 static __always_inline void on_unlink(struct decoder *decoder, const void *user_path)
 {
-    char path[16] __attribute__((aligned(8))) = {};
-
-    bpf_probe_read_user_str(path, sizeof(path), user_path);
-    decoder->last_call = NR_UNLINK;
     decoder->io = SPILL_NONE;
-    if (starts_with(path, SLOTS_DIRECTORY, sizeof(SLOTS_DIRECTORY) - 1)) {
-        decoder->io = SPILL_READING;
+    if (is_slot_path(user_path))
         decoder->burst_bytes = 0;
-    }
 }
 
-static __always_inline void on_spill_write(struct task_struct *task, struct decoder *decoder,
-                                           struct pt_regs *regs)
+static __always_inline void on_spill_write(struct decoder *decoder, struct pt_regs *regs)
 {
     __u64 size = SYSCALL_ARG2(regs);
     __u32 fd = SYSCALL_ARG0(regs);
@@ -94,19 +111,16 @@ static __always_inline void on_spill_write(struct task_struct *task, struct deco
     if (!decoder->changes || decoder->in_blocks)
         peek(&block, sizeof(block), SYSCALL_ARG1(regs) - sizeof(block), NULL);
     if (!decoder->changes) {
-        struct dentry *file = dentry_of_fd(task, fd);
-        struct name name = {};
+        struct inode *inode = own_inode(fd);
 
-        bpf_probe_read_kernel_str(&name, sizeof(name), BPF_CORE_READ(file, d_name.name));
-        if (!(decoder->xid = parse_xid(&name)))
+        if (!(decoder->xid = spilled_xid(fd)))
             return;
         decoder->fd = fd;
         decoder->in_blocks = block.magic == SPILLED_BLOCK_MAGIC;
-        decoder->created = !BPF_CORE_READ(file, d_inode, i_size);
+        decoder->created = !BPF_CORE_READ(inode, i_size);
     } else if (fd != decoder->fd) {
         return;
     }
-    decoder->last_call = NR_WRITE;
     decoder->bytes += size;
     if (decoder->in_blocks) {
         decoder->changes += block.changes;
@@ -119,11 +133,13 @@ static __always_inline void on_spill_write(struct task_struct *task, struct deco
         decoder->snapshot_bytes += size;
 }
 
-static __always_inline void on_spill_close(struct backend *backend)
+static __always_inline void end_spill(struct backend *backend)
 {
     struct decoder *decoder = &backend->decoder;
     struct row_key key = {.pid = backend->pid, .kind = ROW_SPILLED_CHANGES};
 
+    if (!decoder->spilling)
+        return;
     decoder->spilling = false;
     if (!decoder->changes || !(key.database = current_slot(backend)))
         return;
@@ -140,6 +156,46 @@ static __always_inline void on_spill_close(struct backend *backend)
         else
             key.object = key.mode = 0;
     }
-    account(&key, decoder->created, bpf_ktime_get_ns() - decoder->open_ns, decoder->bytes,
-            NO_DURATION);
+    account(&key, decoder->created, decoder->open_ns ? bpf_ktime_get_ns() - decoder->open_ns : 0,
+            decoder->bytes, NO_DURATION);
+}
+
+/* Handles a write() to a file whose open was not seen. */
+static __always_inline void on_unopened_write(struct backend *backend, struct pt_regs *regs)
+{
+    struct decoder *decoder = &backend->decoder;
+    __u32 fd = SYSCALL_ARG0(regs);
+    struct inode *inode = own_inode(fd);
+
+    if (inode != decoder->inode || fd != decoder->fd)
+        end_spill(backend);
+    if (!decoder->spilling)
+        on_slot_open(decoder, OPEN_APPEND, 0);
+    decoder->inode = inode;
+    on_spill_write(decoder, regs);
+    if (!(decoder->spilling = decoder->changes))
+        decoder->io = SPILL_NONE;
+}
+
+static __always_inline void on_decoder_read(struct backend *backend, __u32 fd)
+{
+    end_spill(backend);
+    backend->decoder.io = spilled_xid(fd) ? SPILL_READING : SPILL_NONE;
+}
+
+/* Returns what the system call that the current process is in does to a spill file, if anything. */
+static __always_inline enum spill_io spill_io_of_call(struct decoder *decoder, struct pt_regs *regs)
+{
+    __u64 first = SYSCALL_ARG0(regs), second = SYSCALL_ARG1(regs), third = SYSCALL_ARG2(regs);
+    __u64 removed = UNLINK_PATH(regs);
+    long call = regs->SYSCALL_NUMBER; /* -1 outside a system call */
+
+    asm volatile("" : "+r"(first), "+r"(second), "+r"(third), "+r"(removed)); /* for CO-RE */
+    if (is_open(call))
+        return is_slot_path((const void *)(call == NR_OPENAT ? second : first))
+                   ? spill_io_of_open(call == NR_OPENAT ? third : second)
+                   : SPILL_NONE;
+    if (call == NR_UNLINK)
+        return is_slot_path((const void *)removed) ? SPILL_READING : SPILL_NONE;
+    return call == NR_WRITE || call == NR_CLOSE ? decoder->io : SPILL_NONE;
 }

@@ -15,32 +15,25 @@ static __always_inline void on_syscall(__u64 *arguments)
 {
     struct pt_regs *regs = (struct pt_regs *)arguments[0];
     long call = arguments[1];
-    bool opens = call == NR_OPENAT, samples = call == NR_RECVFROM || call == NR_SENDTO;
+    bool opens = is_open(call), samples = call == NR_RECVFROM || call == NR_SENDTO;
     bool writes = call == NR_PWRITE || call == NR_PWRITEV2;
     bool reads = call == NR_PREAD || (options.buffer_blocks && call == NR_PREADV);
-    bool decodes = options.slot_pointer && call == NR_WRITE;
+    bool decodes = options.slot_pointer && call == NR_WRITE, counts;
     struct task_struct *task;
     struct backend *backend;
     struct decoder *decoder;
 
-#ifdef NR_OPEN
-    opens |= call == NR_OPEN;
-#endif
     if (samples ? control.multixact_budget <= 0
                 : !opens && !decodes && !writes && !reads && call != NR_CLOSE && call != NR_UNLINK)
         return;
 
     task = bpf_get_current_task_btf();
     /* A new backend opens files before it does anything else of interest. */
-    if (!(backend = backend_of(task)) && !(opens && (backend = enrol(task))))
+    if (!(backend = known_backend(task)) && !(opens && (backend = enrol(task))))
         return;
+    begin_call(backend, FOR_SYSCALL);
     decoder = &backend->decoder;
-    if (backend->syscall_gaps != control.syscall_gaps) { /* what was under way ended unseen */
-        backend->syscall_gaps = control.syscall_gaps;
-        backend->slru.io_started = backend->slru.opening = decoder->spilling = false;
-        backend->sample_ns = 0;
-        __builtin_memset(backend->data.files, 0, sizeof(backend->data.files));
-    }
+    counts = control.syscalls_count;
     if (backend->slru.io_started) {
         if (call == NR_PWRITE && is_second_try(&backend->slru, regs))
             return;
@@ -53,36 +46,35 @@ static __always_inline void on_syscall(__u64 *arguments)
         /* Keeps the compiler from choosing between two field addresses, which CO-RE forbids. */
         asm volatile("" : "+r"(first), "+r"(second), "+r"(third));
         if (on_open(&backend->slru, (const void *)(call == NR_OPENAT ? second : first)) &&
-            options.slot_pointer)
-            on_slot_open(decoder, call, call == NR_OPENAT ? third : second);
-        else
+            options.slot_pointer && counts)
+            on_slot_open(decoder, call == NR_OPENAT ? third : second, bpf_ktime_get_ns());
+        else if (counts)
             decoder->io = SPILL_NONE;
-    } else if (call == NR_UNLINK) {
-        forget_temp_files(backend);
-        if (options.slot_pointer)
-            on_unlink(decoder, (const void *)UNLINK_PATH(regs));
-    } else if (decodes) {
-        if (decoder->spilling)
-            on_spill_write(task, decoder, regs);
-        else
-            decoder->io = SPILL_NONE;
-    } else if (call == NR_CLOSE) {
-        backend->slru.opening = false;
-        open_file(backend, SYSCALL_ARG0(regs))->id = 0;
-        decoder->last_call = call;
-        if (options.slot_pointer && decoder->spilling)
-            on_spill_close(backend);
     } else if (call == NR_RECVFROM) {
         begin_multixact_sample(backend);
     } else if (call == NR_SENDTO) {
         end_multixact_sample(backend);
-    } else {
+    } else if (call == NR_CLOSE) {
+        backend->slru.opening = false;
+        open_file(backend, SYSCALL_ARG0(regs))->id = 0;
+        if (options.slot_pointer && counts)
+            end_spill(backend);
+    } else if (call == NR_UNLINK && counts) {
+        forget_temp_files(backend);
+        if (options.slot_pointer)
+            on_unlink(decoder, (const void *)UNLINK_PATH(regs));
+    } else if (decodes && counts) {
+        if (decoder->spilling)
+            on_spill_write(decoder, regs);
+        else
+            decoder->io = SPILL_NONE;
+    } else if (reads || writes) {
         if (call != NR_PREADV)
             on_io(task, &backend->slru, regs, call);
-        if (wants_stacks(STACK_SLRU) && backend->slru.io_started && call == NR_PREAD)
-            backend->slru.stack = own_stack(backend, FOR_SYSCALL);
         backend->slru.opening = false;
-        if (!options.buffer_blocks || backend->slru.io_started)
+        if (counts && backend->slru.io_started && call == NR_PREAD)
+            take_miss_stack(backend);
+        if (!counts || !options.buffer_blocks || backend->slru.io_started)
             return;
         if (reads)
             on_read(backend, SYSCALL_ARG0(regs), SYSCALL_ARG1(regs), SYSCALL_ARG2(regs),

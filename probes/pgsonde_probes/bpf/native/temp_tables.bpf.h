@@ -69,6 +69,6 @@ static __always_inline void on_private_io(struct backend *backend, __u32 fd, boo
     inode = own_inode(fd);
     pages = remember_temp_file(backend, file_id(inode), file_pages(inode));
     peek(&key.object, sizeof(key.object), options.local_buffers, NULL);
-    key.context = own_context(backend, FOR_SYSCALL);
+    key.context = own_context(backend, backend->owner);
     account(&key, reads ? pages_of_read(backend) : 0, 0, pages, NO_DURATION);
 }

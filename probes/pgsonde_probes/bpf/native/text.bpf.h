@@ -10,6 +10,9 @@
 /* Programs can interrupt each other, so each has its own scratch space. */
 enum scratch_owner {
     FOR_SYSCALL,
+    FOR_READ,
+    FOR_WRITE,
+    FOR_URING,
     FOR_SWITCH,
     FOR_WAKING,
     FOR_SWEEP,

@@ -166,7 +166,7 @@ static __always_inline void on_switch(__u64 *arguments)
 {
     bool preempted = arguments[0];
     struct task_struct *previous = (struct task_struct *)arguments[1];
-    struct backend *out = backend_of(previous), *in = backend_of((void *)arguments[2]);
+    struct backend *out = known_backend(previous), *in = known_backend((void *)arguments[2]);
     __u64 now_ns;
 
     if (!out) {
@@ -185,7 +185,6 @@ static __always_inline void on_switch(__u64 *arguments)
     if (!out)
         return;
     out->watched = true;
-    out->sample_ns = 0;
     out->asleep_ns = 0;
     if (previous->__state == TASK_DEAD) {
         if (out->lock.open)
@@ -204,7 +203,7 @@ TIMED_HOOK(sched_switch, pgsonde_switch, HOOK_SCHEDULER, on_switch)
 
 static __always_inline void on_waking(__u64 *arguments)
 {
-    struct backend *backend = backend_of((struct task_struct *)arguments[0]);
+    struct backend *backend = known_backend((struct task_struct *)arguments[0]);
 
     if (!backend || backend->runnable_ns)
         return;

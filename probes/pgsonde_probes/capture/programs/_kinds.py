@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from ...bpf.bindings import Hook
 from ...probes import Probes
 from ...server.layout import Layout
+from ...server.storage import Storage
 
 
-@dataclass(frozen=True)
+@dataclass
 class Setup:
     """The user's options and the server's memory layout, which decide the BPF programs to load."""
 
     probes: Probes
     layout: Layout
     has_csnlog: bool = False
+    storage: Storage | None = None
+    """The server's storage, if its I/O is to be counted with no hook on system calls."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,14 +32,17 @@ class Programs:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tracepoints(Programs):
-    """BPF programs on the kernel's tracepoints, for one hook: the scheduler or system calls.
+    """BPF programs on the kernel's tracepoints, for one hook, such as that on the scheduler.
 
     To keep pgsonde under its CPU limit, all of a hook's programs are timed and detached together.
     """
 
     hook: Hook
     programs: tuple[str, ...]
-    """The programs' names, in the order of attaching."""
+    """The programs' names, in the order of attaching.
+
+    A program whose section names no tracepoint is given as PROGRAM@TRACEPOINT.
+    """
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,6 +1,6 @@
 """Traces the reads into shared_buffers that go through io_uring.
 
-Other reads are system calls, which the programs in slru.py trace.
+The programs in files.py or in slru.py trace the other reads.
 """
 
 from ...bpf.bindings import Hook
@@ -10,7 +10,7 @@ ORDER = 20
 PROGRAMS = [
     Tracepoints(
         wanted=lambda setup: setup.layout.pool and setup.layout.pool.uses_uring,
-        hook=Hook.SYSCALLS,
+        hook=Hook.FILES,
         programs=("pgsonde_uring",),
     )
 ]

@@ -1,4 +1,4 @@
-"""Traces system calls, which show SLRU reads and writes, spill files and multixact samples."""
+"""Traces system calls, which show I/O and its latency, and when a statement begins and ends."""
 
 from ...bpf.bindings import Hook
 from ._kinds import Tracepoints

@@ -71,11 +71,6 @@ class TickBuilder:
     frames: dict[int, Frame] = field(default_factory=dict)
     wait_events: Sequence[WaitEvent] = ()
 
-    @property
-    def traces_syscalls(self) -> bool:
-        """Whether system calls were traced throughout the interval."""
-        return not self.interval.sampled and "slru_io" not in self.interval.shed
-
     def build(self, pending: Sequence[Poll | Note]) -> Tick:
         return Tick(
             replace(self.interval, counters=self.counters, tables=self.tables),

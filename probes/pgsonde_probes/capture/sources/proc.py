@@ -10,7 +10,7 @@ from .base import Source, TickBuilder
 
 __all__ = ["MemorySource", "SleepSource"]
 
-_HEADROOM_INTERVALS = 8  # while system calls are not traced
+_HEADROOM_INTERVALS = 8  # while I/O is not traced
 
 
 class MemorySource(Source):
@@ -24,7 +24,7 @@ class MemorySource(Source):
         self._growth = GrowthMonitor(server, self._limits, self.limiter())
 
     def fill(self, tick: TickBuilder) -> None:
-        is_due = tick.traces_syscalls or tick.interval.number % _HEADROOM_INTERVALS == 1
+        is_due = tick.interval.counts_io or tick.interval.number % _HEADROOM_INTERVALS == 1
         headroom = self._limits.headroom() if is_due else None
         tick.counters = replace(
             tick.counters, memory_headroom=headroom, growths=self._growth.growths()

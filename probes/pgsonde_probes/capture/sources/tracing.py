@@ -4,7 +4,7 @@ import platform
 import time
 from dataclasses import replace
 
-from ...recording.model import DECODER_TIME, TABLES, Header, Tick
+from ...recording.model import DECODER_TIME, TABLES, Header, Tick, Tracing
 from ...server import Server
 from ...server.layout import Session
 from ...server.resources.cpus import find_cpu_limit
@@ -13,10 +13,10 @@ from ..programs.causes import MULTIXACTS
 from ..programs.lookups import HITS
 from ..tracing import loading
 from ..tracing.cutoff import until
+from ..tracing.latency import LatencyEstimator
 from ..tracing.sampler import ProcessSampler
-from ..tracing.tiers import Tiers
+from ..tracing.scheduler import HookScheduler
 from ..tracing.usdt import Usdt
-from ..tracing.valve import Valve
 from .base import Capture, Source, TickBuilder
 
 __all__ = ["TracingSource"]
@@ -27,8 +27,8 @@ _DRAIN_SECONDS, _QUIET_DRAIN_SECONDS = 0.05, 0.125
 class TracingSource(Source):
     """Collects data from the BPF programs, and ends collection when the server stops or crashes.
 
-    `period` and `budget` limit only the sampling of all processes. Probes.max_cpu limits the
-    tracing of the scheduler and system calls, and each group of USDT probes has its own CPU limit.
+    `period` and `budget` limit only the sampling of all processes. The HookScheduler keeps the
+    tracing within its budget.
     """
 
     tables = tuple(t for t in TABLES.values() if t.kernel and t is not DECODER_TIME)
@@ -43,7 +43,7 @@ class TracingSource(Source):
         self.layout, self.phases = loading.inspect(server, session, probes)
         for feature, problem in self.layout.problems.items():
             capture.note(f"no_{feature}", problem)
-        self._setup = Setup(probes, self.layout, server.has_csnlog)
+        self._setup = Setup(probes, self.layout, server.has_csnlog, loading.storage(server, probes))
         self.tracer, budgets = loading.load(server, self._setup, capture.note)
         capture.cleanup.callback(self.tracer.close)
         self._cpu_limit, may_pause = find_cpu_limit(server), probes.max_cpu is not None
@@ -51,16 +51,18 @@ class TracingSource(Source):
             self.tracer, server, budgets, capture.note, may_pause, self._cpu_limit.cpus
         )
         self._usdt.note_costs()
-        self._tiers = Tiers(self.tracer, self._usdt, probes.mode, capture.tell)
+        self._latency = LatencyEstimator()
         self._sampler = ProcessSampler(self.tracer, self.period, self.budget)
-        self._valve: Valve | None = None
+        self._samples_multixacts = False
         self._held = self._alive_ns = 0
         self._is_stopping = self._is_detached = self._has_crashed = False
 
     def start(self, header: Header) -> Header:
-        self.tracer.begin(self._capture.origin_ns, loading.hooks(self._setup))
+        loading.begin(self.tracer, self._setup, self._capture.origin_ns, self._capture.note)
         loading.attach_timers(self.tracer, self._setup, self._capture.note)
-        self._tiers.start()
+        cpus, tell = self._cpu_limit.cpus, self._capture.tell
+        self._hooks = HookScheduler(self.tracer, self._usdt, self._setup, cpus, tell)
+        self._hooks.start()
         return replace(
             header,
             host=platform.node(),
@@ -76,14 +78,13 @@ class TracingSource(Source):
 
     def ready(self, header: Header) -> None:
         self.tracer.set_slots(header.caches)
-        if (limit := self._capture.probes.max_cpu) is not None:
-            cpus = self._cpu_limit.cpus
-            self._valve = Valve(self.tracer, self._usdt, limit, cpus, self._capture.tell)
+        self._hooks.begin_measuring()
 
     def sample_multixacts(self) -> None:
         """Sample who creates multixacts in this interval, unless a USDT probe counts them."""
-        if MULTIXACTS not in self._usdt and not (self._valve and self._valve.shed):
+        if MULTIXACTS not in self._usdt and not self._hooks.shed:
             self.tracer.sample_multixacts()
+            self._samples_multixacts = True
 
     def work(self, is_due: bool) -> float:
         probes, until_sample = self._capture.probes, self._sampler.sample_if_due()
@@ -95,23 +96,27 @@ class TracingSource(Source):
         else:
             self._alive_ns = now_ns - self._capture.origin_ns
             self.is_finished = probes.hits and HITS not in self._usdt
-        is_quiet = self._tiers.sampling or (probes.frugal and not is_busy)
-        return min(until_sample, _QUIET_DRAIN_SECONDS if is_quiet else _DRAIN_SECONDS)
+        until_turn = self._hooks.work(self._samples_multixacts)
+        is_quiet = Tracing.IO not in self._hooks.traced or (probes.frugal and not is_busy)
+        return min(until_sample, until_turn, _QUIET_DRAIN_SECONDS if is_quiet else _DRAIN_SECONDS)
 
     def flush(self) -> None:
         if not self._is_detached:
             self.tracer.sweep()
 
     def fill(self, tick: TickBuilder) -> None:
-        sampled, end_ns = self._tiers.sampling, tick.interval.end_ns
+        traced, shed, end_ns = self._hooks.traced, self._hooks.shed, tick.interval.end_ns
+        sampled = Tracing.WAITS not in traced
         if self._is_stopping:
             self._detach(end_ns)
             self.is_full = self.tracer.drain()
             tick.is_last = not self.is_full
-        shed = tuple(sorted(self._valve.shed)) if self._valve and not sampled else ()
-        if not self._is_stopping:
-            self._tiers.close_if_due(end_ns / 1e9)
+        else:
+            self._hooks.close_windows(end_ns / 1e9)
         self.batch, self._held = self.tracer.take(self._capture.origin_ns + end_ns), 0
+        self._samples_multixacts = False
+        if self._setup.storage:
+            self.batch = self._latency.with_times(self.batch, end_ns / 1e9)
         tick.tables |= self.batch.tables
         tick.interval = replace(
             tick.interval,
@@ -120,9 +125,10 @@ class TracingSource(Source):
             lookups=self.batch.lookups,
             shed=shed,
             sampled=sampled,
+            traced=tuple(sorted(map(str, traced))) if sampled else (),
             blobs=self.batch.blobs,
         )
-        if tick.traces_syscalls:
+        if tick.interval.counts_io:
             tick.counters = replace(tick.counters, data_cache=self.batch.data_cache)
         else:
             self.batch.blobs.pop("pages", None)
@@ -131,11 +137,7 @@ class TracingSource(Source):
         if self._is_stopping:
             # After a crash the postmaster has new children, which use new caches.
             return until(tick, self._alive_ns) if self._has_crashed else tick
-        if valve := self._valve:
-            costs = valve.stand_by() if self._tiers.sampling else valve.adjust()
-            tick = replace(tick, cost_seconds=costs)
-        self._tiers.open_if_needed(header, tick)
-        return tick
+        return replace(tick, cost_seconds=self._hooks.plan(header, tick))
 
     def stop(self) -> None:
         self._is_stopping, note = True, self._capture.note

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from ...bpf.tracer import Hook, Tracer
 from ...errors import PgsondeError
@@ -9,12 +10,13 @@ from ...probes import Mode, Probes
 from ...server import Server
 from ...server.layout import Layout, Session, inspect_server
 from ...server.memory import Image
+from ...server.storage import Storage, find_storage
 from ...stacks.decoder_time import Phases
 from ..programs import Setup, Timer, Tracepoints, UsdtProbes, of_kind
 from ..programs.samples import CLOCK
 from .usdt import Budgets, choose_groups
 
-__all__ = ["attach_timers", "features", "hooks", "inspect", "load", "programs"]
+__all__ = ["attach_timers", "begin", "features", "hooks", "inspect", "load", "programs", "storage"]
 
 _AddNote = Callable[[str, str], None]
 
@@ -30,9 +32,9 @@ def inspect(
     if not (probes.waits or probes.stacks):
         return Layout(), None
     layout, phases = inspect_server(server, session), None
-    if probes.mode is not Mode.EXACT and not layout.wait_event_pointer:
+    if probes.mode in (Mode.SAMPLE, Mode.AUTO) and not layout.wait_event_pointer:
         why = " ".join(layout.problems.values())
-        raise PgsondeError(f"this server can't be sampled. {why} Use --mode exact")
+        raise PgsondeError(f"this server can't be sampled. {why} Use --mode standard")
     if not probes.waits:
         layout.wait_event_pointer = layout.proc_pointer = layout.multixact_state = 0
     counts_waits = probes.waits and probes.mode is not Mode.SAMPLE
@@ -47,6 +49,14 @@ def inspect(
     if not phases:
         layout.slot_pointer = 0
     return layout, phases
+
+
+def storage(server: Server, probes: Probes) -> Storage | None:
+    """Return the server's storage, if its I/O can and should be counted without system calls."""
+    if probes.slru and probes.mode in (Mode.STANDARD, Mode.AUTO) and not probes.every_latency:
+        with suppress(PgsondeError):  # `pgsonde doctor` shows it
+            return find_storage(server)
+    return None
 
 
 def features(setup: Setup) -> list[str]:
@@ -71,7 +81,7 @@ def features(setup: Setup) -> list[str]:
 
 
 def hooks(setup: Setup) -> dict[Hook, list[str]]:
-    """Return the names of the BPF programs by hook (scheduler or system calls), in attach order."""
+    """Return the names of the BPF programs of each hook, in the order of attaching."""
     groups = [] if setup.probes.mode is Mode.SAMPLE else of_kind(Tracepoints, setup)
     return {hook: [p for g in groups if g.hook is hook for p in g.programs] for hook in Hook}
 
@@ -80,7 +90,7 @@ def programs(setup: Setup, groups: Iterable[UsdtProbes] = ()) -> list[str]:
     """Return the names of all the programs to load, including those of these USDT `groups`."""
     on_usdt = [name for group in groups for name in group.programs.values()]
     return [
-        *(name for names in hooks(setup).values() for name in names),
+        *(name.partition("@")[0] for names in hooks(setup).values() for name in names),
         *(timer.program for timer in of_kind(Timer, setup)),
         *([*on_usdt, "pgsonde_timing"] if on_usdt else []),
     ]
@@ -93,6 +103,11 @@ def load(server: Server, setup: Setup, note: _AddNote) -> tuple[Tracer, Budgets]
         return Tracer(server, layout, probes, programs(setup, budgets)), budgets
     except PgsondeError as error:
         refusal = error
+    if setup.storage:
+        with suppress(PgsondeError):
+            tracer = Tracer(server, layout, probes, programs(replace(setup, storage=None), budgets))
+            _use_syscalls(setup, refusal, note)
+            return tracer, budgets
     if (fewer := {g: budget for g, budget in budgets.items() if g.on_request}) != budgets:
         with suppress(PgsondeError):
             tracer = Tracer(server, layout, probes, programs(setup, fewer))
@@ -111,6 +126,24 @@ def load(server: Server, setup: Setup, note: _AddNote) -> tuple[Tracer, Budgets]
     loaded = load(server, setup, note)
     note("no_decoding", f"Logical decoding is not traced: {refusal}.")
     return loaded
+
+
+def _use_syscalls(setup: Setup, error: PgsondeError, note: _AddNote) -> None:
+    note("no_file_hooks", f"I/O is traced through system calls, which costs more: {error}.")
+    setup.storage = None
+
+
+def begin(tracer: Tracer, setup: Setup, origin_ns: int, note: _AddNote) -> None:
+    """Begin the first interval. If a tracepoint on files is missing, change to system calls."""
+    tracer.begin(origin_ns, hooks(setup))
+    if setup.storage:
+        tracer.set_storage(setup.storage)
+        try:
+            tracer.attach_hook(Hook.FILES)
+        except PgsondeError as error:
+            _use_syscalls(setup, error, note)
+            tracer.begin(origin_ns, hooks(setup))
+        tracer.detach_hook(Hook.FILES)
 
 
 def attach_timers(tracer: Tracer, setup: Setup, note: _AddNote) -> None:

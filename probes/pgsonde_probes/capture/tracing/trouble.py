@@ -1,26 +1,72 @@
-"""Tells from samples whether the server has trouble that tracing every event would explain."""
+"""Tells from a tick whether the server has trouble that more tracing would explain."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
-from ...recording.model import CPU_SAMPLES, WAIT_SAMPLES, CpuSample, Header, Poll, Tick, WaitSample
+from ...recording.model import (
+    CPU_SAMPLES,
+    DECODER_TIME,
+    CpuSample,
+    Header,
+    Poll,
+    Tick,
+    Tracing,
+    Wait,
+    WaitSample,
+)
 
-__all__ = ["TroubleDetector"]
+__all__ = ["AUTO_SIGNALS", "SLRU_MISSES", "STANDARD_SIGNALS", "Trouble", "TroubleDetector"]
 
+SLRU_MISSES = "SLRU misses"
 _TICKS = 2
-_SLRU_READS_PER_SECOND = 1000
 _SPILL_BYTES_PER_SECOND = 1 << 20
 _PILED_UP_SESSIONS = 3
 _PILED_UP_SECONDS = 1.0
-# For each reason, the endings of its wait events' names and the threshold for the mean number of
-# processes in them. Waits for rows and for WAL are not here: a healthy, busy server has plenty.
-_SIGNALS = {
-    "SLRU misses": (("IO:SlruRead", "IO:SlruWrite"), 0.03),
-    "a pile-up of waits": (("SLRU", "LWLock:LockManager", "Lock:object"), 0.5),
-    "a spilling decoder": (("IO:ReorderBufferRead", "IO:ReorderBufferWrite"), 0.03),
-    "reads into shared_buffers": (("IO:DataFileRead", "IO:AioIoUringSubmit"), 0.1),
-}
+_DECODING = "decoding"  # stands for a wait event in which decoders spend their CPU time
+
+
+class Trouble(NamedTuple):
+    """A few words that name some trouble, and the kind of tracing that would explain it."""
+
+    reason: str
+    tracing: Tracing
+
+
+class Signals(NamedTuple):
+    """The thresholds for trouble."""
+
+    loads: Sequence[tuple[Trouble, tuple[str, ...], float]]
+    """Each trouble, the endings of its wait events' names, and the mean processes in them."""
+    slru_reads_per_second: int
+
+
+_MISSES = Trouble(SLRU_MISSES, Tracing.IO)
+_CONTENTION = Trouble("a pile-up of waits", Tracing.WAITS)
+_BLOCKED = Trouble("a pile-up of waits for locks", Tracing.WAITS)
+_SPILLS = Trouble("a spilling decoder", Tracing.IO)
+_SLRU_IO = (_MISSES, ("IO:SlruRead", "IO:SlruWrite"), 0.03)
+_OTHER_IO = (
+    (_SPILLS, ("IO:ReorderBufferRead", "IO:ReorderBufferWrite"), 0.03),
+    (
+        Trouble("reads into shared_buffers", Tracing.IO),
+        ("IO:DataFileRead", "IO:AioIoUringSubmit"),
+        0.1,
+    ),
+)
+# Waits for rows and for WAL are not here: a healthy, busy server has plenty.
+_CONTENDED = ("SLRU", "LWLock:LockManager", "Lock:object")
+AUTO_SIGNALS = Signals((_SLRU_IO, (_CONTENTION, _CONTENDED, 0.5), *_OTHER_IO), 1000)
+STANDARD_SIGNALS = Signals(
+    (
+        _SLRU_IO,
+        (_CONTENTION, (*_CONTENDED, "LWLock:CommitTs", "LWLock:MultiXactGen"), 0.1),
+        *_OTHER_IO,
+        (Trouble("a busy decoder", Tracing.IO), (_DECODING,), 0.1),
+    ),
+    10,
+)
 
 
 def _rate(before: Poll, after: Poll, total: Callable[[Poll], int]) -> float:
@@ -36,41 +82,45 @@ def _spilled(poll: Poll) -> int:
 
 
 @cache
-def _reason(event: str) -> str:
-    for why, (ends, _) in _SIGNALS.items():
-        if any(event.lower().endswith(end.lower()) for end in ends):
-            return why
-    return ""
+def _ends_with(event: str, ends: tuple[str, ...]) -> bool:
+    return event.lower().endswith(tuple(map(str.lower, ends)))
 
 
 class TroubleDetector:
-    """Compares the last two seconds' sampled waits and SQL counters with fixed thresholds."""
+    """Compares the last two intervals' wait events and SQL counters with fixed thresholds."""
 
-    def __init__(self) -> None:
+    def __init__(self, signals: Signals) -> None:
+        self._signals = signals
         self._loads: deque[Counter[str]] = deque(maxlen=_TICKS)
         self._polls: deque[Poll] = deque(maxlen=2)
 
-    def find(self, header: Header, tick: Tick) -> str | None:
-        """Return a few words that name the trouble, or None if there is none."""
-        ns: Counter[str] = Counter()
-        rows = tick.interval.rows
-        samples: list[CpuSample | WaitSample] = [*rows(CPU_SAMPLES), *rows(WAIT_SAMPLES)]
-        for row in samples:
+    def find(self, header: Header, tick: Tick) -> list[Trouble]:
+        """Return the trouble that the tick shows, with any SLRU misses first."""
+        interval = tick.interval
+        ns = Counter({_DECODING: sum(row.ns for row in interval.rows(DECODER_TIME))})
+        rows: list[CpuSample | Wait | WaitSample] = [*interval.rows(CPU_SAMPLES), *interval.waits()]
+        for row in rows:
             if row.event:
-                ns[_reason(header.wait_name(row.event))] += row.ns
+                ns[header.wait_name(row.event)] += row.ns
         self._loads.append(ns)
         self._polls += tick.polls
-        span_ns = _TICKS * max(1, tick.interval.end_ns - tick.interval.start_ns)
-        for why, (_, least) in _SIGNALS.items():
-            if sum(each[why] for each in self._loads) >= least * span_ns:
-                return why
-        return self._from_sql(*self._polls) if tick.polls and len(self._polls) == 2 else None
+        recent, span_ns = sum(self._loads, Counter[str]()), _TICKS * max(1, interval.ns)
+        found = [
+            trouble
+            for trouble, ends, least in self._signals.loads
+            if sum(ns for e, ns in recent.items() if _ends_with(e, ends)) >= least * span_ns
+        ]
+        reads = sum(counts.reads for counts in interval.counts.values())
+        if reads and reads >= self._signals.slru_reads_per_second * interval.ns / 1e9:
+            found.append(_MISSES)
+        found += self._from_sql(*self._polls) if tick.polls and len(self._polls) == 2 else ()
+        return sorted(dict.fromkeys(found), key=lambda trouble: trouble is not _MISSES)
 
-    @staticmethod
-    def _from_sql(before: Poll, after: Poll) -> str | None:
-        if _rate(before, after, _reads) >= _SLRU_READS_PER_SECOND:
-            return "SLRU misses"
+    def _from_sql(self, before: Poll, after: Poll) -> Iterator[Trouble]:
+        if _rate(before, after, _reads) >= self._signals.slru_reads_per_second:
+            yield _MISSES
         if _rate(before, after, _spilled) >= _SPILL_BYTES_PER_SECOND:
-            return "a spilling decoder"
+            yield _SPILLS
         stuck = sum((waiter.seconds or 0) >= _PILED_UP_SECONDS for waiter in after.blocked)
-        return "a pile-up of waits for locks" if stuck >= _PILED_UP_SESSIONS else None
+        if stuck >= _PILED_UP_SESSIONS:
+            yield _BLOCKED

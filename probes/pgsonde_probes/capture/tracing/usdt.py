@@ -165,12 +165,14 @@ class Usdt:
             share = hits * self._hit_seconds / (seconds * self._cpus)
             self._note("hits_cost", f"Tracing hits took at least {share:.1%} of the CPUs.")
 
-    def attach(self) -> None:
-        """Attach every group. An optional group that fails is dropped, with a note."""
+    def attach_on_request(self) -> None:
+        """Attach the groups that the user asked for. The others wait for resume()."""
+        self.suspend()
         for group in list(self._budgets):
             self._attach(group)
 
     def _attach(self, group: UsdtProbes) -> None:
+        """Attach a group. An optional group that fails is dropped, with a note."""
         try:
             for probe, name in group.programs.items():
                 self._tracer.attach_usdt(_NUMBERS[group], self._binary, probe, name)

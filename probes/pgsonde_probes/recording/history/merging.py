@@ -6,7 +6,17 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
-from ..model import CONTEXT_OVER_BUDGET, TABLES, Aggregate, Column, Merge, Ref, Table, Tables
+from ..model import (
+    CONTEXT_OVER_BUDGET,
+    TABLES,
+    Aggregate,
+    Column,
+    Merge,
+    Ref,
+    Table,
+    Tables,
+    Tracing,
+)
 from ..store.segment import Summary
 
 __all__ = ["MergedTables", "busiest", "merged_summary"]
@@ -26,7 +36,10 @@ def _part(summary: Summary) -> _Part:
 
     Only such intervals are merged with each other.
     """
-    return ("sampled",) if summary.get("sampled") else ("exact", *summary.get("shed", ()))
+    shed, traced = summary.get("shed", ()), summary.get("traced", ())
+    if not summary.get("sampled"):
+        return ("exact", *shed)
+    return ("sampled", *traced, "without", *shed) if traced else ("sampled",)
 
 
 def _reads(second: Summary) -> int:
@@ -47,7 +60,8 @@ def busiest(seconds: Iterable[Summary]) -> tuple[int | None, int | None]:
     traced = (
         (_reads(each), each["end"])
         for each in seconds
-        if not each.get("sampled") and "slru_io" not in each.get("shed", ())
+        if (not each.get("sampled") or Tracing.IO in each.get("traced", ()))
+        and Tracing.IO not in each.get("shed", ())
     )
     reads, end_ns = max(traced, default=(None, None))
     return end_ns, reads
@@ -82,7 +96,7 @@ def merged_summary(pieces: Sequence[Summary]) -> Summary:
     parts: dict[_Part, Summary] = {}
     for piece in pieces:
         for each in piece.get("parts") or [piece | {"ns": piece["end"] - piece["start"]}]:
-            how = {key: each[key] for key in ("sampled", "shed") if key in each}
+            how = {key: each[key] for key in ("sampled", "traced", "shed") if key in each}
             part = parts.setdefault(_part(each), how | {"ns": 0, "lost": 0, "counts": {}})
             part["ns"] += each["ns"]
             part["lost"] += each.get("lost", 0)

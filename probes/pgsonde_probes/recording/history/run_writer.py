@@ -21,6 +21,7 @@ from ..model import (
     Setting,
     Tables,
     Tick,
+    Tracing,
 )
 from ..store.blocks import pack_block
 from ..store.compression import compact_json, pack_json
@@ -147,7 +148,11 @@ class RunWriter:
             file = self._folder.create((self.origin_ns + interval.start_ns) / 1e9, self.volume)
             self._seconds = file, file.write()
         numbers = {each: self._number(each, window) for each in interval.context_ids()}
-        tables = self._rounder.tables(interval.tables) if interval.sampled else interval.tables
+        tables = (
+            interval.tables
+            if interval.traces(Tracing.PROBES)
+            else self._rounder.tables(interval.tables)
+        )
         maps = {Ref.CONTEXT: numbers.__getitem__}
         tables = {table: table.renumbered(rows, maps) for table, rows in tables.items() if rows}
         for table, rows in tables.items():
@@ -182,7 +187,7 @@ class RunWriter:
 
     def _summary(self, tick: Tick, numbers: Mapping[int, int]) -> Summary:
         interval, counters, polls = tick.interval, tick.interval.counters, tick.polls
-        if interval.sampled:
+        if not interval.traces(Tracing.PROBES):
             polls = [self._rounder.poll(poll, counters) for poll in polls]
         events = tuple(replace(e, context=numbers[e.context]) for e in counters.overflow_events)
         caches = {name: replace(state, resident=None) for name, state in counters.caches.items()}

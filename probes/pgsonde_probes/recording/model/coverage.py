@@ -9,15 +9,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from .declarations import Dataset, Method
+from .declarations import Dataset, Method, Tracing
 from .header import Header
 from .intervals import Interval
-from .tables import CPU_TIME
+from .tables import CPU_TIME, SAMPLED_LATENCY
 
 EXACT_FEATURES = frozenset(
     {
         *("decoding", "decoding_events", "overflow_events", "multixact_creation"),
-        *("csn_lookups", "csn_evictions", "data_reads"),
+        *("csn_lookups", "csn_evictions", "data_reads", "sampled_latency"),
     }
 )
 """The names in Header.features that give data only while every event is traced, not sampled."""
@@ -57,18 +57,26 @@ def _obstacle(dataset: Dataset, header: Header, was_traced: bool = False) -> Sta
 def status(dataset: Dataset, header: Header, interval: Interval) -> Status:
     """Return how a dataset was collected in one interval, or why it was not."""
     # A history that ends in --mode sql can have earlier intervals that were traced.
-    if obstacle := _obstacle(dataset, header, was_traced=not interval.sampled):
+    if obstacle := _obstacle(dataset, header, was_traced=interval.traces(Tracing.PROBES)):
         return obstacle
     is_kept = dataset.rolled_up or not interval.is_rollup
-    if interval.shed and interval.sampled and header.mode == "sql":
+    if interval.shed and not interval.traces(Tracing.PROBES) and header.mode == "sql":
         return Status.NO_ANSWER if is_kept else Status.ROLLED_UP
     if interval.shed and not {dataset.feature, *dataset.shed_with}.isdisjoint(interval.shed):
         return Status.OVER_BUDGET
-    if not (method := dataset.when_sampling if interval.sampled else dataset.when_tracing):
-        return Status.ONLY_SAMPLING if interval.sampled else Status.SUPERSEDED
+    is_traced = interval.traces(dataset.tracing)
+    if not (method := dataset.when_tracing if is_traced else dataset.when_sampling):
+        return Status.SUPERSEDED if is_traced else Status.ONLY_SAMPLING
     if not is_kept:
         return Status.ROLLED_UP
     return Status.COUNTED if method is Method.COUNTED else Status.SAMPLED
+
+
+def _always(header: Header) -> set[Tracing]:
+    """Return the kinds of tracing that the header's mode keeps on all the time."""
+    if header.mode != "standard":
+        return set(Tracing if header.mode == "exact" else ())
+    return {Tracing.PROBES, *[Tracing.IO] * (SAMPLED_LATENCY.feature in header.features)}
 
 
 @dataclass(frozen=True)
@@ -83,14 +91,20 @@ class Coverage:
 
     In --mode auto, some datasets are collected only for a few seconds after trouble is seen.
     """
+    is_on_demand: bool = False
+    """Whether the dataset is missing mainly while samples show that it would tell nothing.
+
+    That is how --mode standard collects the datasets that it doesn't collect all the time.
+    """
 
     @classmethod
     def of(cls, dataset: Dataset, header: Header, intervals: Iterable[Interval] = ()) -> "Coverage":
         ns: Counter[Status] = Counter()
         for interval in intervals:
             ns[status(dataset, header, interval)] += interval.ns
-        is_continuous = header.mode == "exact" or dataset.when_sampling is not None
-        return cls(ns, _obstacle(dataset, header), is_continuous)
+        is_continuous = dataset.when_sampling is not None or dataset.tracing in _always(header)
+        is_on_demand = header.mode == "standard" and not is_continuous
+        return cls(ns, _obstacle(dataset, header), is_continuous, is_on_demand)
 
     def seconds(self, *statuses: Status) -> float:
         """Return the seconds for which the dataset had any of these statuses."""

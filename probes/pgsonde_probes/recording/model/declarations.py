@@ -8,7 +8,7 @@ work from these declarations, so a new table needs no code in any of them.
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from functools import cached_property, partial
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_args, get_type_hints
 
@@ -114,6 +114,17 @@ class Method(Enum):
     SAMPLED = auto()
 
 
+class Tracing(StrEnum):
+    """The kinds of tracing that pgsonde turns on and off. Recordings store the values."""
+
+    WAITS = "waits"
+    """The scheduler, which shows every wait. While it is on, so are the other kinds."""
+    IO = "slru_io"
+    """The I/O on files: those of SLRUs, of tables and of spills."""
+    PROBES = "probe_points"
+    """The USDT probes of a patched server."""
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """One kind of data, and the conditions under which pgsonde collects it."""
@@ -127,17 +138,19 @@ class Dataset:
     If Header.features lists this dataset's `sql_feature`, SQL is enough anyway.
     """
     sql_feature: str | None = field(default=None, kw_only=True)
+    tracing: Tracing = field(default=Tracing.WAITS, kw_only=True)
+    """The kind of tracing that decides between `when_tracing` and `when_sampling`."""
     when_tracing: Method | None = field(default=Method.COUNTED, kw_only=True)
-    """How the data is collected while pgsonde traces every event. None means not at all."""
+    """How the data is collected while that kind of tracing is on. None means not at all."""
     when_sampling: Method | None = field(default=None, kw_only=True)
-    """How the data is collected while pgsonde only samples, as in --mode sql.
+    """How the data is collected while that kind of tracing is off, as in --mode sql.
 
     None means not at all.
     """
     shed_with: tuple[str, ...] = field(default=(), kw_only=True)
     """The kinds of tracing, besides the dataset's own `feature`, that the data depends on.
 
-    They are "slru_io" (system calls) or "waits" (the scheduler). The data is missing while one of
+    They are values of Tracing. The data is missing while one of
     them is paused to keep pgsonde under its CPU limit.
     """
     rolled_up: bool = field(default=True, kw_only=True)

@@ -77,7 +77,7 @@ class Header:
     samples_per_second: int = 0
     """How many CPU stacks were sampled per second on each CPU."""
     mode: str = "exact"
-    """The --mode in which the data was collected: exact, sample, auto or sql."""
+    """The --mode in which the data was collected: standard, exact, sample, auto or sql."""
     cpus: int = 0
     """How many CPUs the server may use, with a quota rounded up. 0 if that is unknown."""
     shared_buffers: int = 0

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from .declarations import TABLES, R, Ref, Table, Tables
+from .declarations import TABLES, R, Ref, Table, Tables, Tracing
 from .header import CacheState, ObjectKey
 from .pages import PAGE_EVENT, DataCache, MemoryHeadroom
 from .polls import Poll
@@ -156,11 +156,11 @@ class Interval:
     shed: tuple[str, ...] = ()
     """The names of what was not traced in this interval, to keep pgsonde under its CPU limit.
 
-    Each is "slru_io" (system calls) or a name from Header.features. In --mode sql, any name here
+    Each is "slru_io" (I/O on files) or a name from Header.features. In --mode sql, any name here
     means that the server did not answer.
     """
     sampled: bool = False
-    """Whether pgsonde only took samples, and did not trace every event.
+    """Whether waits were only sampled. Nothing was traced then, except what `traced` lists.
 
     Recording.coverage() tells which data is missing as a result.
     """
@@ -172,6 +172,8 @@ class Interval:
     """
     tables: Tables = field(default_factory=dict, compare=False, repr=False)
     """The rows of each table. In a stored recording, they are read when they are asked for."""
+    traced: tuple[str, ...] = field(default=(), kw_only=True)
+    """The values of the kinds of Tracing that were on although waits were only sampled."""
     blobs: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
     """Packed little-endian arrays of single events, by name.
 
@@ -182,6 +184,15 @@ class Interval:
     def rows(self, table: Table[R]) -> Sequence[R]:
         """Return the rows that a table has for this interval."""
         return self.tables.get(table, ())
+
+    def traces(self, tracing: Tracing) -> bool:
+        """Return whether a kind of tracing was on, or would have been if it weren't in `shed`."""
+        return not self.sampled or tracing in self.traced
+
+    @property
+    def counts_io(self) -> bool:
+        """Whether the I/O on files was counted throughout the interval."""
+        return self.traces(Tracing.IO) and Tracing.IO not in self.shed
 
     def waits(self) -> list[Wait | WaitSample]:
         """Return the rows of waits, whether they were counted or sampled."""
@@ -244,7 +255,7 @@ class Tick:
     cost_seconds: Mapping[str, float] = field(default_factory=dict)
     """The CPU seconds that each part of pgsonde used, by the part's name.
 
-    They are measured only under a CPU limit, and are not stored.
+    They are not stored. In --mode exact, the hooks are measured only under a CPU limit.
     """
 
     def earlier(self, ns: int) -> "Tick":

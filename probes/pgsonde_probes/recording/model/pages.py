@@ -56,6 +56,8 @@ class DataCache:
     """An estimate of the buffers with a usage count of 0."""
     used_once: int | None = None
     """An estimate of the buffers with a usage count of 1."""
+    from_disk: int = 0
+    """The number of calls, each of one or more pages, for which the process read from storage."""
 
 
 @dataclass(frozen=True)

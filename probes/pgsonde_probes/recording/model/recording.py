@@ -13,7 +13,7 @@ from .declarations import Dataset, R, Table
 from .header import Header, ObjectKey
 from .intervals import BLOB_WIDTHS, COLUMNS, Context, Counts, Interval, Note
 from .polls import Poll, Setting
-from .tables import EXACT_PROBES, Frame
+from .tables import PROBE_POINTS, Frame
 
 
 class RecordingError(PgsondeError):
@@ -212,7 +212,7 @@ class Recording:
 
         That is the case if pgsonde only took samples throughout.
         """
-        if not self.coverage(EXACT_PROBES).is_absent:
+        if not self.coverage(PROBE_POINTS).is_absent:
             return self
         features = tuple(name for name in self.header.features if name not in EXACT_FEATURES)
         return replace(self, header=replace(self.header, features=features))

@@ -94,6 +94,7 @@ def summary_of(interval: Interval) -> Summary:
     """Return an interval's summary. What is empty or has its default value is left out."""
     optional = {
         "sampled": interval.sampled,
+        "traced": interval.traced,
         "rollup": interval.is_rollup,
         "shed": interval.shed,
         "lost": interval.lost_rows,
@@ -132,6 +133,7 @@ def interval_from(
         is_rollup,
         lazy_tables(rows),
         Lazy(() if is_rollup else names, blob),
+        traced=tuple(summary.get("traced", ())),
     )
 
 

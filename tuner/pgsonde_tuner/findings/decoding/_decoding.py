@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import HISTORIC_SNAPSHOTS
+from pgsonde_probes.recording.model import COUNTED_IO, HISTORIC_SNAPSHOTS
 
 from ...activity.decoder import Decoder
 from ...activity.slots import MAX_MEMORY_KB, SlotReport
@@ -64,7 +64,7 @@ def spill_signals(data: IntervalObservations, *phases: str) -> Iterator[Signal]:
         if decoder.spill.bytes or decoder.seconds_in(*phases) > _STRAY_SECONDS:
             yield Signal(decoder.seconds_in(*phases), name)
     polls = data.recording.polls
-    if not (polls and polls[-1].slots and data.uncounted_seconds):
+    if not (polls and polls[-1].slots and data.missing_seconds(COUNTED_IO)):
         return
     seconds = sampled_spill_seconds(data.activity)
     before = {slot.name: slot.spill_bytes or 0 for slot in polls[0].slots}

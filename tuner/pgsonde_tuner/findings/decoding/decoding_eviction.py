@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME, version
+from pgsonde_probes.recording.model import COUNTED_IO, WAIT_TIME, version
 
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
@@ -22,7 +22,7 @@ KIND = FindingKind(
     "a decoder spills many small transactions",
     Nature.HAZARD,
     "logical decoding",
-    {WAIT_TIME, EXACT_PROBES},
+    {WAIT_TIME, COUNTED_IO},
 )
 _MIN_SHARE = 0.25
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME
+from pgsonde_probes.recording.model import COUNTED_IO, WAIT_TIME
 
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
@@ -20,7 +20,7 @@ KIND = FindingKind(
     "a decoder keeps flushing its caches",
     Nature.HAZARD,
     "logical decoding",
-    {WAIT_TIME, EXACT_PROBES},
+    {WAIT_TIME, COUNTED_IO},
 )
 _MIN_SHARE = 0.4
 _PATCHED = " pgsonde's patched 15 and 18 avoid the part that grows with the number of tables."

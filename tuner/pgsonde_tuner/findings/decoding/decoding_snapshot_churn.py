@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME
+from pgsonde_probes.recording.model import COUNTED_IO, WAIT_TIME
 
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
@@ -21,7 +21,7 @@ KIND = FindingKind(
     "a decoder keeps building catalog snapshots",
     Nature.HAZARD,
     "logical decoding",
-    {WAIT_TIME, EXACT_PROBES},
+    {WAIT_TIME, COUNTED_IO},
 )
 _MIN_SHARE = 0.25
 _MIN_SNAPSHOT_SPILL_BYTES = 1 << 20

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from pgsonde_probes.recording.model import COUNTED_IO
+
 from ..kind import Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
 from ._decoding import (
@@ -35,7 +37,7 @@ def signals(data: IntervalObservations) -> Iterator[Signal]:
 
 def diagnose(data: Observations) -> Iterator[Diagnosis]:
     """Yield a diagnosis for each slot. Where spills were not traced, use the server's count."""
-    recorded, uncounted = data.recording.seconds, data.uncounted_seconds
+    recorded, uncounted = data.recording.seconds, data.missing_seconds(COUNTED_IO)
     reported = {s.name: s.reported_spill_bytes or 0 for s in data.slots if uncounted}
     for slot in data.slots:
         decoder, counted = slot.decoder, reported.get(slot.name, 0)

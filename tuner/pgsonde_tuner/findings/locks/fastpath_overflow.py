@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME, Recording, version
+from pgsonde_probes.recording.model import COUNTED_WAITS, WAIT_TIME, Recording, version
 
 from ...activity.summary import Usage
 from .. import actions
@@ -14,7 +14,7 @@ KIND = FindingKind(
     "statements take too many locks for the fast path",
     Nature.HAZARD,
     "the lock manager",
-    {WAIT_TIME, EXACT_PROBES},
+    {WAIT_TIME, COUNTED_WAITS},
 )
 _EVENT = "LWLock:LockManager"
 _GROUP_SLOTS = 16

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pgsonde_probes.recording.model import EXACT_PROBES, WAIT_TIME
+from pgsonde_probes.recording.model import PROBE_POINTS, WAIT_TIME
 
 from ...evidence import CsnSizes, MemoryDemand
 from ...sizing.demands import demand_evidence, demand_sentence, visibility_demand
@@ -15,7 +15,7 @@ KIND = FindingKind(
     "this standby's snapshots are too wide for its caches",
     Nature.HAZARD,
     "standby snapshots",
-    {WAIT_TIME, EXACT_PROBES},
+    {WAIT_TIME, PROBE_POINTS},
 )
 _MIN_LOOKUPS_PER_SECOND = 1000
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from pgsonde_probes.recording.model import ALL_CACHES, EXACT_PROBES, WAIT_TIME
+from pgsonde_probes.recording.model import ALL_CACHES, COUNTED_WAITS, WAIT_TIME
 
 from ...policy import is_noticeable
 from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
@@ -12,7 +12,7 @@ from ..phrases import sizing_doubt
 from ..slru_cost import lock_events, slru_cost
 
 KIND = FindingKind(
-    "sessions queue for an SLRU's lock", Nature.OVERHEAD, "SLRU locks", {WAIT_TIME, EXACT_PROBES}
+    "sessions queue for an SLRU's lock", Nature.OVERHEAD, "SLRU locks", {WAIT_TIME, COUNTED_WAITS}
 )
 _EVENTS = {name: [e for e in lock_events(name) if not e.endswith("Buffer")] for name in ALL_CACHES}
 

@@ -5,7 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pgsonde_probes.recording.model import OPEN_OVERFLOWS, SUBXACT_OVERFLOWS, WAIT_TIME
+from pgsonde_probes.recording.model import (
+    OPEN_OVERFLOWS,
+    PROBE_POINTS,
+    SUBXACT_OVERFLOWS,
+    WAIT_TIME,
+)
 
 from ...activity.patch_probes import TracedOverflow, overflows
 from ...evidence import PreparedTransaction, SubtransactionLookups
@@ -113,7 +118,7 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
         return
     session, event = transactions_by_xid(data.recording).get(culprit.xid), traced.get(culprit.xid)
     statement = event.query if event else session.query if session else None
-    counted = data.is_available(SUBXACT_OVERFLOWS) and not data.uncounted_seconds
+    counted = data.is_available(SUBXACT_OVERFLOWS) and not data.missing_seconds(PROBE_POINTS)
     sizing = larger_sizes(data, "subtransaction")
     action = culprit.action + (
         f"A resize helps only in part: {sizing}, avoids the reads but not the lookups."

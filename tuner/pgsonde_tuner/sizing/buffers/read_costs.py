@@ -57,10 +57,11 @@ class Costs:
         return self.cpu_seconds + self.write_seconds + self.disk_seconds
 
 
-def shared_costs(activity: Activity) -> Costs:
+def shared_costs(activity: Activity, from_disk: int) -> Costs:
     """Return the cost of the reads into shared_buffers.
 
-    A wait for an I/O worker is left out, since that worker's own time is counted.
+    A wait for an I/O worker is left out, since that worker's own time is counted. If waits were
+    not counted, `from_disk` stands for their number: it is the reads that went to storage.
     """
     cpu = writes = count = asleep = 0.0
     for usage in activity.queries.values():
@@ -70,7 +71,7 @@ def shared_costs(activity: Activity) -> Costs:
             writes += share * seconds_inside(usage, (_WRITE,))
         for timing in _timings(usage.waits, _READS):
             count, asleep = count + share * timing.count, asleep + share * timing.seconds
-    return Costs(cpu, writes, round(count), asleep)
+    return Costs(cpu, writes, round(count) if activity.is_exact else from_disk, asleep)
 
 
 class Savings:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from pgsonde_probes.recording.model import (
-    EXACT_PROBES,
+    COUNTED_IO,
     HOST,
     PAGE_BYTES,
     PAGE_EVENTS,
@@ -104,13 +104,13 @@ def _flat_curve(current: int, at: Sequence[int], reads: int | None) -> tuple[Buf
 
 def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> SharedAdvice:
     reads = rates.total(recording.polls, "blocks_read")
-    only_sampled = recording.coverage(EXACT_PROBES).is_absent
+    only_sampled = recording.coverage(COUNTED_IO).is_absent
     if recording.coverage(PAGE_EVENTS).is_available and not only_sampled:
         reason = "Sizing needs single reads at the current size, and this range has none."
     elif not recording.coverage(HOST).is_available:
         reason = "SQL doesn't show which pages are read, so only a trace on the host can size it."
     elif only_sampled:
-        reason = "Samples can't size it. If its reads matter, record with --mode exact."
+        reason = "Samples can't size it. If its reads matter, record with no --mode."
     else:
         reason = "Its reads were not traced."
     return SharedAdvice(
@@ -182,7 +182,8 @@ class _Sizer:
     ) -> None:
         self._window, self._traces, self._activity = window, traces, activity
         self._current = current = traces[-1].buffers
-        self._reads, self._costs = sum(each.reads for each in traces), shared_costs(activity)
+        self._reads = sum(each.reads for each in traces)
+        self._costs = shared_costs(activity, sum(each.from_disk for each in traces))
         self._curve = PageCurve(window, dict(_scan_limits(activity, current)))
         setting = window.settings.get("debug_io_direct")
         direct = bool(setting and "data" in setting.value)

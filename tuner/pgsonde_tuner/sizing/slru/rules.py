@@ -23,6 +23,7 @@ __all__ = [
     "with_headroom",
 ]
 
+_SLOW_READ_SECONDS = 0.005  # what a read that was not timed may have taken
 MIN_READS = 100
 MAX_UNSETTLED_SHARE = 0.1
 WORTH_ADDING = 0.1
@@ -122,6 +123,10 @@ def objection(recording: Recording, curve: Curve, min_load: float) -> tuple[Verd
             return unknown, TOO_SHORT
         if not reads:
             return Verdict.KEEP, "It had no reads, so a larger size would gain nothing."
+        if not curve.counts.read_ns:
+            if reads * _SLOW_READ_SECONDS < min_load * recording.seconds:
+                return Verdict.KEEP, f"It had too few reads to be worth a {step}."
+            return unknown, "Its reads were over before any was timed. Record with --mode exact."
         return Verdict.KEEP, (
             f"Its reads took {curve.counts.read_ns / 1e9:.3f} s in all; "
             f"avoiding them is not worth a {step}."

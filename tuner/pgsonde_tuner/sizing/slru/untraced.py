@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pgsonde_probes.recording.model import EXACT_PROBES, HOST, Counts, Recording
+from pgsonde_probes.recording.model import COUNTED_IO, HOST, Counts, Recording
 
 from ...activity import rates
 from ...advice import CacheAdvice, Verdict
@@ -24,7 +24,7 @@ def with_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
 
 def with_counts(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
     """Return the advice with this recording's counts: traced if possible, else pg_stat_slru's."""
-    if recording.coverage(EXACT_PROBES).missing_seconds:
+    if recording.coverage(COUNTED_IO).missing_seconds:
         return with_statistics(cache, recording)
     name = cache.cache.name
     hits = rates.hits(recording.polls, name)
@@ -37,12 +37,12 @@ def from_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
     pg_stat_slru can't show that a cache is large enough, since it lacks running statements' reads.
     """
     cache = with_statistics(cache, recording)
-    if not recording.coverage(EXACT_PROBES).is_absent:
+    if not recording.coverage(COUNTED_IO).is_absent:
         reason = "Sizing needs single reads at the current size, and this range has only rollups."
     elif cache.reads and not recording.coverage(HOST).is_available:
         reason = "It has too few reads for an estimate, and SQL doesn't show what they cost."
     elif cache.reads:
-        reason = "Samples can't size a cache. If its reads matter, record with --mode exact."
+        reason = "Samples can't size a cache. If its reads matter, record with no --mode."
     else:
         reason = "Its reads were not traced"
         reason += "." if cache.reads is None else ", and pg_stat_slru showed none."

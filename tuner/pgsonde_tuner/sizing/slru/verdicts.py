@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pgsonde_probes.recording.model import (
     ALL_CACHES,
-    EXACT_PROBES,
+    COUNTED_IO,
     HOST,
     MAX_BUFFERS,
     Recording,
@@ -48,7 +48,7 @@ def size_slrus(
         }
     traced = replayable_part(whole)
     only_rollups = recording.episodes is not None and not traced.intervals
-    if recording.coverage(EXACT_PROBES).is_absent or only_rollups:
+    if recording.coverage(COUNTED_IO).is_absent or only_rollups:
         caches = (_cache_advice(recording, n, None, None, ()) for n in recording.header.caches)
         counted = {each.cache.name: from_statistics(each, recording) for each in caches}
         only_sql = recording.polls and not recording.coverage(HOST).is_available

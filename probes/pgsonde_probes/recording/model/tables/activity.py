@@ -15,6 +15,7 @@ from ..declarations import (
     Ref,
     Sum,
     Table,
+    Tracing,
     WaitEventId,
 )
 
@@ -168,5 +169,12 @@ STATEMENTS = Dataset(
 """The dataset that tells the statement, role, database and application behind each row."""
 PROCESSES = Dataset("processes", needs_host=False, when_sampling=Method.COUNTED, rolled_up=False)
 """The dataset of the PIDs in rows. Figures for one process, and chains of locks, need it."""
-EXACT_PROBES = Dataset("exact_probes")
-"""The dataset for all that needs every event traced. It is missing while pgsonde only samples."""
+COUNTED_WAITS = Dataset("counted_waits")
+"""The dataset for all that needs every wait traced, such as the number of waits."""
+COUNTED_IO = Dataset("counted_io", tracing=Tracing.IO)
+"""The dataset for all that needs the I/O on files traced: SLRUs, shared_buffers and decoding."""
+PROBE_POINTS = Dataset("probe_points", tracing=Tracing.PROBES)
+"""The dataset for all that needs a patched server's probes.
+
+An interval has it whenever anything was traced.
+"""

@@ -11,10 +11,12 @@ from ..declarations import (
     Histogram,
     KernelRows,
     Max,
+    Method,
     Pid,
     Ref,
     Sum,
     Table,
+    Tracing,
 )
 
 CACHE_NAMES = tuple(ALL_CACHES)
@@ -34,17 +36,32 @@ class SlruIo(NamedTuple):
 
 
 SLRU_READS = Table(
-    "slru_reads", SlruIo, KernelRows("SLRU_READ", 2, {"cache": "event"}), shed_with=("slru_io",)
+    "slru_reads",
+    SlruIo,
+    KernelRows("SLRU_READ", 2, {"cache": "event"}),
+    tracing=Tracing.IO,
+    shed_with=("slru_io",),
 )
 SLRU_WRITES = Table(
-    "slru_writes", SlruIo, KernelRows("SLRU_WRITE", 3, {"cache": "event"}), shed_with=("slru_io",)
+    "slru_writes",
+    SlruIo,
+    KernelRows("SLRU_WRITE", 3, {"cache": "event"}),
+    tracing=Tracing.IO,
+    shed_with=("slru_io",),
 )
-SLRU_EVENTS = Dataset("slru_events", shed_with=("slru_io",), rolled_up=False)
+SLRU_EVENTS = Dataset("slru_events", tracing=Tracing.IO, shed_with=("slru_io",), rolled_up=False)
 """The dataset of each single read and write of an SLRU page.
 
 Cache sizing replays them in a simulated cache.
 """
-SLRU_LOOKUPS = Dataset("slru_lookups", feature="hits", rolled_up=False)
+SAMPLED_LATENCY = Dataset(
+    "sampled_latency", feature="sampled_latency", tracing=Tracing.IO, when_tracing=Method.SAMPLED
+)
+"""The timings of a sample of the SLRU reads and writes.
+
+A recording that has this dataset estimates the times of all its SLRU I/O from those.
+"""
+SLRU_LOOKUPS = Dataset("slru_lookups", feature="hits", tracing=Tracing.PROBES, rolled_up=False)
 """Each single use of an SLRU page, hits included."""
 
 
@@ -62,6 +79,7 @@ CSN_LOOKUPS = Table(
     CsnLookup,
     KernelRows("CSN_LOOKUPS", 15, {"widest_snapshot_xids": "extra"}),
     feature="csn_lookups",
+    tracing=Tracing.PROBES,
 )
 
 
@@ -81,6 +99,7 @@ CSN_EVICTIONS = Table(
     CsnEviction,
     KernelRows("CSN_EVICTIONS", 16, {"cache_size_kb": "object", "widest_snapshot_xids": "extra"}),
     feature="csn_evictions",
+    tracing=Tracing.PROBES,
 )
 
 
@@ -104,6 +123,7 @@ DATA_READS = Table(
     DataRead,
     KernelRows("DATA_READS", 20, _READ_FIELDS | _FILE_FIELDS),
     feature="data_reads",
+    tracing=Tracing.IO,
     shed_with=("slru_io",),
 )
 
@@ -126,10 +146,15 @@ TEMP_READS = Table(
     TempRead,
     KernelRows("TEMP_READS", 21, _READ_FIELDS | {"temp_buffers": "object", "file_pages": "extra"}),
     feature="data_reads",
+    tracing=Tracing.IO,
     shed_with=("slru_io",),
 )
 PAGE_EVENTS = Dataset(
-    "page_events", feature="data_reads", shed_with=("slru_io", "waits"), rolled_up=False
+    "page_events",
+    feature="data_reads",
+    tracing=Tracing.IO,
+    shed_with=("slru_io", "waits"),
+    rolled_up=False,
 )
 """The dataset of the reads and evictions of a sample of the pages in shared_buffers.
 

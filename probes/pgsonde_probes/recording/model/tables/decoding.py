@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple
 
-from ..declarations import KernelRows, Max, Merge, Pid, R, Ref, Sum, Table
+from ..declarations import KernelRows, Max, Merge, Pid, R, Ref, Sum, Table, Tracing
 
 DECODER_PHASES = (
     *("snapshots", "eviction", "spilling", "restoring", "invalidations", "plugin"),
@@ -19,7 +19,7 @@ def _table(
     name: str, row: type[R], kind: str, number: int, feature: str, **fields: str
 ) -> Table[R]:
     kernel = KernelRows(kind, number, {"slot": "database", **fields})
-    DECODING_TABLES.append(table := Table(name, row, kernel, feature=feature))
+    DECODING_TABLES.append(table := Table(name, row, kernel, feature=feature, tracing=Tracing.IO))
     return table
 
 
@@ -37,7 +37,7 @@ class SpillFiles(NamedTuple):
     """
     files: Sum
     ns: Sum
-    """The time for which a spill file was open."""
+    """The time for which a spill file was open. It is 0 unless system calls were traced."""
     bytes: Sum
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..declarations import ContextId, Dataset, KernelRows, Method, Pid, Sum, Table
+from ..declarations import ContextId, Dataset, KernelRows, Method, Pid, Sum, Table, Tracing
 
 
 class MultixactSample(NamedTuple):
@@ -20,6 +20,7 @@ MULTIXACT_SAMPLES = Table(
     MultixactSample,
     KernelRows("MULTIXACTS", 4, {"samples": "times", "multixacts": "extra"}),
     feature="multixacts",
+    tracing=Tracing.IO,
     when_tracing=Method.SAMPLED,
     shed_with=("slru_io",),
 )
@@ -34,7 +35,11 @@ class SubxactOverflow(NamedTuple):
 
 
 SUBXACT_OVERFLOWS = Table(
-    "subxact_overflows", SubxactOverflow, KernelRows("OVERFLOW", 6), feature="overflow_events"
+    "subxact_overflows",
+    SubxactOverflow,
+    KernelRows("OVERFLOW", 6),
+    feature="overflow_events",
+    tracing=Tracing.PROBES,
 )
 
 
@@ -52,6 +57,7 @@ MULTIXACTS_CREATED = Table(
     MultixactCreation,
     KernelRows("MULTIXACTS_CREATED", 7, {"members": "extra"}),
     feature="multixact_creation",
+    tracing=Tracing.PROBES,
 )
 
 POLLS = Dataset("polls", needs_host=False, when_sampling=Method.COUNTED)

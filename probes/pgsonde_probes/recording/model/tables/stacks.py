@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import Annotated, Any, NamedTuple
 
-from ..declarations import ContextId, Method, Pid, Ref, Sum, Table, WaitEventId
+from ..declarations import ContextId, Method, Pid, Ref, Sum, Table, Tracing, WaitEventId
 from .caches import CACHE_NAMES
 
 MAX_FRAMES = 600_000
@@ -22,7 +22,7 @@ class StackKind(IntEnum):
     OFFCPU = 1
     """When a process goes to sleep. The weight is the nanoseconds asleep."""
     SLRU = 2
-    """When an SLRU page is read. The weight is a number of reads."""
+    """When an SLRU page is read. The weight is a number of reads, scaled up from a sample."""
 
     @property
     def feature(self) -> str:
@@ -59,7 +59,8 @@ STACKS = {
         kind.feature,
         StackWeight,
         feature=kind.feature,
-        when_tracing=Method.SAMPLED if kind is StackKind.CPU else Method.COUNTED,
+        tracing=Tracing.IO if kind is StackKind.SLRU else Tracing.WAITS,
+        when_tracing=Method.COUNTED if kind is StackKind.OFFCPU else Method.SAMPLED,
         when_sampling=Method.SAMPLED if kind is StackKind.CPU else None,
         rolled_up=False,
     )

@@ -1,0 +1,72 @@
+"""Measures the CPU time that pgsonde takes from the host, and keeps its average within a budget."""
+
+import time
+from collections.abc import Mapping
+
+from ...bpf.tracer import Hook, Tracer
+from ...recording.model import Tracing
+from .usdt import Usdt
+
+__all__ = ["BUDGET", "PROCESS", "Costs", "CpuBudget", "hook_seconds"]
+
+PROCESS = "process"
+BUDGET = 0.03
+"""The share of the server's CPUs that all of pgsonde may take on average, unless asked for more."""
+
+# What one call loses besides the time in our program: the kernel's slower path to the hook, and the
+# caches that both pollute. No program can time that. `make bench BENCH=hooks` checks these.
+_REACH_NS = {Hook.SYSCALLS: 150, Hook.SCHEDULER: 150, Hook.FILES: 100}
+_SAVED_SECONDS = 30.0
+_LEAST_SPARE = 0.005
+
+
+def hook_seconds(tracer: Tracer, hook: Hook) -> float:
+    """Return the CPU seconds that a hook has cost all the host's processes so far."""
+    calls, ns = tracer.hook_cost(hook)
+    return (ns + calls * _REACH_NS[hook]) / 1e9
+
+
+class Costs:
+    """Measures the CPU time of pgsonde's process, and of each kind of tracing."""
+
+    def __init__(self, tracer: Tracer, usdt: Usdt) -> None:
+        self._tracer, self._usdt = tracer, usdt
+        self._before = self._totals()
+
+    def _totals(self) -> dict[str, float]:
+        files, syscalls = (hook_seconds(self._tracer, h) for h in (Hook.FILES, Hook.SYSCALLS))
+        return {
+            Tracing.IO.value: files + syscalls,
+            Tracing.WAITS.value: hook_seconds(self._tracer, Hook.SCHEDULER),
+            Tracing.PROBES.value: self._usdt.seconds(),
+            PROCESS: time.process_time(),
+        }
+
+    def take(self) -> dict[str, float]:
+        """Return the CPU seconds since the last call, by PROCESS or the value of a Tracing."""
+        before, self._before = self._before, self._totals()
+        return {name: total - before[name] for name, total in self._before.items()}
+
+
+class CpuBudget:
+    """A token bucket of CPU time, for the hooks that pgsonde can do without.
+
+    It fills at the rate of BUDGET, less what the rest of pgsonde takes. It always fills a little,
+    so that a server with many SLRU reads still has its waits counted now and then.
+    """
+
+    def __init__(self, cpus: float) -> None:
+        self._cpus = cpus
+        self._saved = self._capacity = _SAVED_SECONDS * BUDGET * cpus
+
+    @property
+    def level(self) -> float:
+        """The share of the bucket that is full. It is negative while the budget is overspent."""
+        return self._saved / self._capacity
+
+    def charge(self, seconds: float, costs: Mapping[str, float], optional: set[Tracing]) -> None:
+        """Account for `seconds` in which pgsonde had these costs, by Costs.take()'s names."""
+        spent = sum(costs[each] for each in optional)
+        available = seconds * self._cpus
+        spare = max(BUDGET * available - (sum(costs.values()) - spent), _LEAST_SPARE * available)
+        self._saved = min(self._capacity, self._saved + spare - spent)

@@ -1,0 +1,151 @@
+"""Decides for how long trouble is traced, in the modes that don't trace everything all the time.
+
+A window is a run of whole intervals in which some kind of tracing is on.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass
+
+from ...recording.model import Header, Tick, Tracing
+from .budget import CpuBudget
+from .trouble import AUTO_SIGNALS, SLRU_MISSES, STANDARD_SIGNALS, TroubleDetector
+
+__all__ = ["WINDOW_SECONDS", "DemandWindows", "Ration", "RationedWindows", "Windows"]
+
+WINDOW_SECONDS = 8.0
+_EXACT_SHARE = 0.05
+_WINDOWS_SAVED = 3
+_LINGER_SECONDS = 3.0
+_LEVEL_FOR_NEW_TROUBLE = 0.25
+_NEGLIGIBLE_CPUS = 0.01
+
+
+class Windows:
+    """The windows of a mode that has none."""
+
+    @property
+    def traced(self) -> set[Tracing]:
+        """The kinds of tracing that have an open window."""
+        return set()
+
+    def close(self, seconds: float, paused: Set[str]) -> None:
+        """Close the windows that are over, `seconds` after collection began.
+
+        `paused` has the kinds of tracing that may not run now, since they cost too much.
+        """
+
+    def open(
+        self, header: Header, tick: Tick, costs: Mapping[str, float], paused: Set[str]
+    ) -> None:
+        """Open or extend the windows that the tick calls for. `costs` are those of its interval."""
+
+
+class Ration:
+    """A token bucket that limits the windows of --mode auto to a share of the time.
+
+    Trouble of the same kind as last time gets a window only while the bucket is full.
+    """
+
+    def __init__(self) -> None:
+        self._saved, self._at = _WINDOWS_SAVED * WINDOW_SECONDS, 0.0
+        self._reason: str | None = None
+
+    def allows(self, reason: str, now: float) -> bool:
+        """Return whether a window may open, and if so, take WINDOW_SECONDS from the bucket.
+
+        `reason` names the trouble, and `now` is the seconds since collection began.
+        """
+        most = _WINDOWS_SAVED * WINDOW_SECONDS
+        self._saved, self._at = min(most, self._saved + (now - self._at) * _EXACT_SHARE), now
+        if self._saved < (most if reason == self._reason else WINDOW_SECONDS):
+            return False
+        self._saved -= WINDOW_SECONDS
+        self._reason = reason
+        return True
+
+
+class RationedWindows(Windows):
+    """The windows of --mode auto, in which everything is traced for WINDOW_SECONDS."""
+
+    def __init__(self, tell: Callable[[str, str], None]) -> None:
+        self._trouble, self._ration, self._tell = TroubleDetector(AUTO_SIGNALS), Ration(), tell
+        self._traced: set[Tracing] = set()
+        self._ends = math.inf
+
+    @property
+    def traced(self) -> set[Tracing]:
+        return self._traced
+
+    def close(self, seconds: float, paused: Set[str]) -> None:
+        if seconds >= self._ends:
+            self._traced, self._ends = set(), math.inf
+
+    def open(
+        self, header: Header, tick: Tick, costs: Mapping[str, float], paused: Set[str]
+    ) -> None:
+        trouble, seconds = self._trouble.find(header, tick), tick.interval.end_ns / 1e9
+        if trouble and tick.interval.sampled and self._ration.allows(trouble[0].reason, seconds):
+            self._traced, self._ends = set(Tracing), seconds + WINDOW_SECONDS
+            why = trouble[0].reason
+            self._tell("exact", f"Counting exactly for {WINDOW_SECONDS:.0f} s, because of {why}.")
+
+
+@dataclass
+class _Window:
+    reason: str
+    ends: float
+    is_essential: bool = False
+    """Whether the window stays open whatever it costs."""
+
+
+class DemandWindows(Windows):
+    """The windows of --mode standard, which last as long as their trouble and the CPU budget do.
+
+    Trouble that has used up the budget gets its next window when the budget is whole again. Other
+    trouble gets one sooner. SLRU misses are always traced.
+    """
+
+    def __init__(self, always: Set[Tracing], cpus: float) -> None:
+        """Leave alone the kinds of tracing in `always`. The budget is a share of `cpus`."""
+        self._always, self._budget = always, CpuBudget(cpus)
+        self._trouble = TroubleDetector(STANDARD_SIGNALS)
+        self._open: dict[Tracing, _Window] = {}
+        self._spent_on: set[str] = set()
+        if Tracing.IO not in always:  # only tracing shows at once whether there is any I/O
+            self._open[Tracing.IO] = _Window("the start", _LINGER_SECONDS, is_essential=True)
+
+    @property
+    def traced(self) -> set[Tracing]:
+        # The hooks on I/O are what finds a new process before its first wait.
+        return set(Tracing) if Tracing.WAITS in self._open else set(self._open)
+
+    def close(self, seconds: float, paused: Set[str]) -> None:
+        for tracing, window in list(self._open.items()):
+            is_too_costly = self._budget.level <= 0 and not window.is_essential
+            if is_too_costly:
+                self._spent_on.add(window.reason)
+            # Sampled waits are better than the gap that a paused window would be.
+            if is_too_costly or seconds >= window.ends or tracing in paused & {Tracing.WAITS}:
+                del self._open[tracing]
+
+    def open(
+        self, header: Header, tick: Tick, costs: Mapping[str, float], paused: Set[str]
+    ) -> None:
+        length, now = tick.interval.ns / 1e9, tick.interval.end_ns / 1e9
+        io = self._open.get(Tracing.IO)
+        essential = {*self._always, *[Tracing.IO] * bool(io and io.is_essential)}
+        self._budget.charge(length, costs, self.traced - essential)
+        if self._budget.level >= 1:
+            self._spent_on.clear()
+        if io and costs[Tracing.IO] < _NEGLIGIBLE_CPUS * length:
+            io.ends = now + _LINGER_SECONDS
+        extended = set(self._always)
+        for reason, tracing in self._trouble.find(header, tick):
+            is_essential = reason == SLRU_MISSES
+            is_affordable = tracing in self._open or (
+                reason not in self._spent_on and self._budget.level >= _LEVEL_FOR_NEW_TROUBLE
+            )
+            if tracing not in {*extended, *paused} and (is_essential or is_affordable):
+                self._open[tracing] = _Window(reason, now + _LINGER_SECONDS, is_essential)
+                extended.add(tracing)

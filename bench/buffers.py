@@ -27,7 +27,7 @@ from tests.helpers.processes import bpf_seconds
 from tests.helpers.support import recorded
 
 from .markdown import median_and_interval, median_and_range, table
-from .overhead import bpf_statistics
+from .recorder import bpf_statistics
 
 _MB = 1 << 20
 _LIMIT = 192 * _MB

@@ -209,7 +209,7 @@ def _tracing_row(bindir: Path, name: str) -> list[str]:
         _timed(cluster)
 
         def traced(_: int) -> float:
-            with recording(cluster):
+            with recording(cluster, "--mode=exact"):
                 return _timed(cluster)
 
         pairs = alternate(lambda _: _timed(cluster), traced, 20)

@@ -4,43 +4,24 @@ import os
 import resource
 import subprocess
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from pgsonde_workloads.cluster import Cluster
-from pgsonde_workloads.pairs import alternate
 from pgsonde_workloads.pgbench import Load, Pgbench
-from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
+from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
 from tests.helpers.processes import PGSONDE, bpf_programs
 
-from .markdown import median_and_interval, table
-from .overhead import bpf_statistics
-from .recorder import recording
+from .interleaving import interleave, prepared
+from .markdown import table
+from .overhead import commands
+from .recorder import bpf_statistics
 
 _CAPTURE_SECONDS = 30
-_CASES = {
-    "pgbench": {"flame --kind cpu": 30, "flame --kind offcpu": 12},
-    "subtrans": {"flame --kind slru": 12, "record --stacks": 12},
-}
-
-
-def losses(
-    cluster: Cluster, load: Load, tracing: Callable[[], AbstractContextManager[object]], pairs: int
-) -> Iterator[float]:
-    """Yield the share of throughput that tracing loses, in each pair of 2 s runs."""
-
-    def plain(seed: int) -> float:
-        return Pgbench(cluster, replace(load, seed=seed, seconds=2)).result().tps
-
-    def traced(seed: int) -> float:
-        with tracing():
-            return plain(seed)
-
-    return (1 - b / a for a, b in alternate(plain, traced, pairs))
+_ROUNDS, _TURN_SECONDS = 200, 0.05
+_COMMANDS = ("flame --kind cpu", "flame --kind offcpu")
 
 
 def _whole_capture(cluster: Cluster, load: Load) -> list[list[str]]:
@@ -55,8 +36,8 @@ def _whole_capture(cluster: Cluster, load: Load) -> list[list[str]]:
         ends = time.monotonic() + _CAPTURE_SECONDS
         time.sleep(_CAPTURE_SECONDS - 0.2)
         bpf_seconds = sum(bpf_programs(process.pid).values()) / 1e9
-        process.communicate()
-    drawing = time.monotonic() - ends
+        assert any(line.startswith("Wrote") for line in process.stderr)
+        drawing = time.monotonic() - ends
     used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
     pgbench.result()
     cpu = _CAPTURE_SECONDS * (os.cpu_count() or 1)
@@ -68,21 +49,12 @@ def _whole_capture(cluster: Cluster, load: Load) -> list[list[str]]:
 
 
 def run(bindir: Path) -> str:
-    rows, whole = [], []
-    for name, commands in _CASES.items():
-        scenario = all_scenarios()[name]
-        with prepared_cluster(scenario, Variant(bindir)) as cluster:
-            warm_up(cluster, scenario.load, 5)
-            for command, pairs in commands.items():
-                verb, *options = command.split()
-                tracing = partial(recording, cluster, *options, verb=verb)
-                lost = median_and_interval(losses(cluster, scenario.load, tracing, pairs), ".1%")
-                rows.append([f"`{command}`", name, str(pairs), lost])
-            if name == "pgbench":
-                whole = _whole_capture(cluster, scenario.load)
-    return "\n\n".join(
-        [
-            table(["command", "workload", "pairs", "throughput lost"], rows),
-            table(["one `flame` of 30 s, under pgbench", ""], whole),
-        ]
-    )
+    scenario = all_scenarios()["pgbench"]
+    load = prepared(scenario.load)
+    with prepared_cluster(scenario, Variant(bindir)) as cluster:
+        with ExitStack() as stack:
+            turns = commands(stack, cluster, *_COMMANDS)
+            tps, shares = interleave(cluster, load, turns, _ROUNDS, _TURN_SECONDS)
+        rows = [["TPS with nothing", f"{tps:,.0f}"]]
+        rows += [[f"throughput lost to {label}", lost] for label, lost in shares.items()]
+        return table(["", "pgbench"], rows + _whole_capture(cluster, load))

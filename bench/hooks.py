@@ -24,7 +24,7 @@ from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
 
 from .interleaving import Turn, interleave, prepared
-from .markdown import median_and_interval, table
+from .markdown import table
 
 _ROUNDS, _TURN_SECONDS = 200, 0.05
 _TRACEPOINTS = ("sys_enter", "sched_switch", "sched_waking")
@@ -112,7 +112,7 @@ def _measure(bindir: Path, name: str) -> dict[str, list[str]]:
         "TPS with no hook": [f"{tps:,.0f}", ""],
         **{
             label: [
-                median_and_interval(lost, ".1%"),
+                lost,
                 f"{mean(charged[label]):.1%}" if label in ours else "",
             ]
             for label, lost in shares.items()

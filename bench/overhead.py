@@ -1,104 +1,162 @@
-"""What recording costs a server that is using every core."""
+"""What pgsonde's commands cost a server that is using every core, and its neighbours."""
 
-import ctypes
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from statistics import median
+
+import psutil
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import CACHES, Counts
-from pgsonde_workloads.pgbench import Pgbench
-from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
+from pgsonde_probes.recording.model import CACHES, COUNTED_WAITS, Status
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.pgbench import Load, Pgbench
+from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
 
-from .markdown import median_and_interval, median_and_range, table
-from .recorder import Usage, recording
+from .interleaving import Turn, interleave, losses, prepared, take_turns
+from .markdown import table
+from .pausable import pausable
+from .recorder import recording
 
-_ROUNDS = 30
-_SECONDS = 2
-_ACCOUNTING_SECONDS = 8
-_MODES = {"default": (), "`--no-waits`": ("--no-waits",), "`--hits`": ("--hits",)}
-_USUAL = ("default", "`--no-waits`")
+_DEBIAN = Path("/usr/lib/postgresql/15/bin")
+_ROUNDS, _TURN_SECONDS = 250, 0.05
+_RECORDING_SECONDS = 10
+_COMMANDS = ("record", "record --mode exact", "serve")
+_STACKS = ("flame --kind slru", "flame --kind slru --every-miss", "record --stacks")
+_EXTENSIONS = {
+    "shared_preload_libraries": "pg_stat_statements,pg_wait_sampling",
+    "max_wal_size": "20GB",
+}
+_NEIGHBOURS = {
+    "reads 1 byte of /dev/zero": ("/dev/zero", 1),
+    "reads 4 kB of a cached file": ("/bin/sh", 4096),
+}
+_NEIGHBOUR = """
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    static char buffer[4096];
+    for (int file = open(words[1], O_RDONLY), size = atoi(words[2]); pread(file, buffer, size, 0);)
+        ;
+}
+"""
 
 
-@contextmanager
-def bpf_statistics() -> Iterator[None]:
-    descriptor = ctypes.CDLL("libbpf.so.1").bpf_enable_stats(0)
-    try:
+def commands(stack: ExitStack, cluster: Cluster, *lines: str) -> dict[str, Turn]:
+    """Start each pgsonde command on the cluster, paused, and return its Turn by its label."""
+    turns = {}
+    for number, line in enumerate(lines):
+        verb, *options = line.split()
+        output = cluster.sandbox.path / f"{number}.folded"
+        if verb == "serve":
+            options += ["--listen", "127.0.0.1:0", "--history", str(output)]
+        else:
+            options += ["-o", str(output), "--duration", "1h"]
+        command = pausable(verb, "-D", cluster.data_directory, *options)
+        turns[f"`{line}`"] = stack.enter_context(command)
+    return turns
+
+
+def _extensions(stack: ExitStack, cluster: Cluster) -> dict[str, Turn]:
+    """Return a Turn for each extension. Between turns they are loaded, but have nothing to do."""
+    session, children = cluster.session(), psutil.Process(cluster.postmaster.pid).children()
+    (collector,) = (each for each in children if "pg_wait_sampling" in each.cmdline()[0])
+    stack.callback(collector.resume)
+
+    def choose(extension: str) -> None:
+        tracks = "top" if extension == "pg_stat_statements" else "none"
+        session.execute(f"ALTER SYSTEM SET pg_stat_statements.track = {tracks}")
+        session.execute(f"ALTER SYSTEM SET compute_query_id = {'on' if extension else 'off'}")
+        session.execute("SELECT pg_reload_conf()")
+        collector.send_signal(signal.SIGCONT if extension == "pg_wait_sampling" else signal.SIGSTOP)
+        time.sleep(0.02)  # for every process to read the configuration
+
+    @contextmanager
+    def turn(extension: str) -> Iterator[None]:
+        choose(extension)
         yield
-    finally:
-        os.close(descriptor)
+        choose("")
+
+    choose("")
+    return {name: partial(turn, name) for name in ("pg_wait_sampling", "pg_stat_statements")}
 
 
-def _measure(bindir: Path, name: str, modes: Sequence[str]) -> dict[str, dict[str, str]]:
-    scenario = all_scenarios()[name]
-    usages: dict[str, list[Usage]] = {mode: [] for mode in modes}
-    totals: dict[str, list[Counts]] = {mode: [] for mode in modes}
-    speeds: dict[str | None, list[float]] = {mode: [] for mode in (*modes[:1], None, *modes[1:])}
-    with prepared_cluster(scenario, Variant(bindir)) as cluster:
-
-        def run_once(mode: str | None, seed: int, seconds: int) -> float:
-            load = replace(scenario.load, seed=seed, seconds=seconds)
-            if mode is None:
-                return Pgbench(cluster, load).result().tps
-            with recording(cluster, *_MODES[mode]) as usage:
-                tps = Pgbench(cluster, load).result().tps
-            with open_recording(usage.path) as recorded:
-                lost = sum(interval.lost_events for interval in recorded.intervals)
-                totals[mode].append(replace(sum(map(recorded.totals, CACHES), Counts()), lost=lost))
-            usage.file_bytes = usage.path.stat().st_size
-            usages[mode].append(usage)
-            return tps
-
-        warm_up(cluster, scenario.load, 5)
-        for number in range(_ROUNDS):  # the untraced run is next to each traced one
-            for mode in list(speeds)[:: -1 if number % 2 else 1]:
-                speeds[mode].append(run_once(mode, number, _SECONDS))
-        with bpf_statistics():
-            for mode in modes:
-                run_once(mode, 0, _ACCOUNTING_SECONDS)
-
-    cpu = _ACCOUNTING_SECONDS * (os.cpu_count() or 1)
+def _one_recording(cluster: Cluster, load: Load) -> dict[str, str]:
+    """Return the figures of `record` when it runs with no pause."""
+    with recording(cluster) as usage:
+        Pgbench(cluster, replace(load, seconds=_RECORDING_SECONDS, transactions=None)).result()
+    with open_recording(usage.path) as recorded:
+        seconds, counted = (
+            recorded.seconds,
+            recorded.coverage(COUNTED_WAITS).seconds(Status.COUNTED),
+        )
+        reads = sum(recorded.totals(cache).reads for cache in CACHES)
+        lost = sum(interval.lost_events for interval in recorded.intervals)
     return {
-        f"{name}, {mode}": {
-            "TPS without recording": f"{median(speeds[None]):,.0f}",
-            "misses per second": f"{median(t.reads for t in totals[mode][:-1]) / _SECONDS:,.0f}",
-            "**throughput lost**": median_and_interval(
-                (1 - b / a for a, b in zip(speeds[None], speeds[mode], strict=True)), ".1%"
-            ),
-            "CPU share: BPF programs": f"{runs[-1].bpf_seconds / cpu:.1%}",
-            "CPU share: recorder process": f"{runs[-1].cpu_seconds / cpu:.1%}",
-            "lost events": f"{sum(total.lost for total in totals[mode]):,}",
-            "peak resident memory": f"{max(run.peak_bytes for run in runs) / 2**20:.0f} MB",
-            "file, a minute": f"{runs[-1].file_bytes / _ACCOUNTING_SECONDS * 60 / 2**20:.1f} MB",
-            "seconds from launch to attached": median_and_range(
-                (r.attach_seconds for r in runs), ".2f"
-            ),
-        }
-        for mode, runs in usages.items()
+        "SLRU misses per second": f"{reads / seconds:,.0f}",
+        "share of the time with waits counted": f"{counted / seconds:.0%}",
+        "CPU share of the process": f"{usage.cpu_seconds / seconds / (os.cpu_count() or 1):.1%}",
+        "lost events": f"{lost:,}",
+        "peak resident memory": f"{usage.peak_bytes / 2**20:.0f} MB",
+        "file, per minute": f"{usage.path.stat().st_size / seconds * 60 / 2**20:.1f} MB",
+        "seconds from launch to attached": f"{usage.attach_seconds:.2f}",
     }
 
 
-def _table(columns: dict[str, dict[str, str]]) -> str:
-    labels = next(iter(columns.values()))
-    rows = [[label, *(column[label] for column in columns.values())] for label in labels]
-    return table(["", *columns], rows)
+def _measure(name: str, variant: Variant) -> tuple[dict[str, str], dict[str, str]]:
+    scenario, is_healthy = all_scenarios()[name], variant.bindir == _DEBIAN
+    load = prepared(scenario.load) if is_healthy else scenario.load
+    with prepared_cluster(scenario, variant) as cluster, ExitStack() as stack:
+        turns = _extensions(stack, cluster) if is_healthy else {}
+        with ExitStack() as running:
+            lines = _COMMANDS if is_healthy else (*_COMMANDS[:2], *_STACKS)
+            turns = commands(running, cluster, *lines) | turns
+            tps, shares = interleave(cluster, load, turns, _ROUNDS, _TURN_SECONDS)
+        return {"TPS with nothing": f"{tps:,.0f}", **shares}, _one_recording(cluster, load)
 
 
-def run_tpcb(bindir: Path) -> str:
-    return _table(_measure(bindir, "pgbench", _USUAL))
+def _table(title: str, columns: Mapping[str, Mapping[str, str]]) -> str:
+    labels = dict.fromkeys(label for column in columns.values() for label in column)
+    rows = [[label, *(column.get(label, "") for column in columns.values())] for label in labels]
+    return table([title, *columns], rows)
 
 
 def run(bindir: Path) -> str:
-    select = _measure(bindir, "pgbench-select", ["default"])
-    return _table(select | _measure(bindir, "subtrans", _USUAL))
+    variants = dict.fromkeys(("pgbench", "pgbench-select"), Variant(_DEBIAN, _EXTENSIONS))
+    results = {n: _measure(n, v) for n, v in (variants | {"subtrans": Variant(bindir)}).items()}
+    return "\n\n".join(
+        _table(title, {name: each[at] for name, each in results.items()})
+        for at, title in enumerate(("throughput lost to", "one `record` of 10 s"))
+    )
 
 
-def run_probes(bindir: Path) -> str:
-    columns = _measure(bindir, "multixact-churn", ["default"])
-    for name in ("pgbench", "subtrans"):
-        columns |= _measure(bindir, name, ["`--hits`"])
-    return _table(columns)
+def _neighbour(program: Path, path: str, size: int, turns: Mapping[str, Turn]) -> dict[str, str]:
+    with subprocess.Popen([program, path, str(size)]) as process:
+        try:
+            counters = psutil.Process(process.pid).io_counters
+            spans = take_turns(turns, _ROUNDS, _TURN_SECONDS, lambda: counters().read_count)
+        finally:
+            process.kill()
+    speed, shares = losses(spans, lambda first, last: last - first)
+    return {"calls per second with nothing": f"{speed:,.0f}", **shares}
+
+
+def run_neighbours(bindir: Path) -> str:
+    scenario = all_scenarios()["pgbench"]
+    with prepared_cluster(scenario, Variant(bindir)) as cluster, ExitStack() as stack:
+        program = cluster.sandbox.path / "neighbour"
+        subprocess.run(
+            ["cc", "-O2", "-xc", "-", "-o", program], input=_NEIGHBOUR, text=True, check=True
+        )
+        load = replace(prepared(scenario.load), seconds=10**6)
+        stack.callback(Pgbench(cluster, replace(load, options=[*load.options, "--rate=500"])).stop)
+        turns = commands(stack, cluster, *_COMMANDS[:2])
+        columns = {name: _neighbour(program, *how, turns) for name, how in _NEIGHBOURS.items()}
+    return _table("speed lost to", columns)

@@ -1,5 +1,7 @@
 """Runs the real `pgsonde record` beside a benchmark, and accounts for what it uses."""
 
+import ctypes
+import os
 import re
 import signal
 import subprocess
@@ -26,6 +28,16 @@ class Usage:
     """The run time of the BPF programs, counted only while the kernel's BPF statistics are on."""
     peak_bytes: int = 0
     file_bytes: int = 0
+
+
+@contextmanager
+def bpf_statistics() -> Iterator[None]:
+    """Have the kernel count the run time of every BPF program."""
+    descriptor = ctypes.CDLL("libbpf.so.1").bpf_enable_stats(0)
+    try:
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -18,13 +17,10 @@ from tests.helpers.processes import bpf_seconds, cpu_seconds, hooks
 from tests.helpers.served import Served, served
 from tests.helpers.shares import largest_gaps
 
-from .markdown import median_and_interval, median_and_range, table
-from .overhead import bpf_statistics
-from .recorder import recording
+from .markdown import median_and_range, table
+from .recorder import bpf_statistics, recording
 
-_DEBIAN = Path("/usr/lib/postgresql/15/bin")
 _SPANS, _SPAN_SECONDS = 5, 8
-_ROUNDS, _ROUND_SECONDS = 30, 2
 _BACKENDS = 1000
 _CHRONIC_SECONDS = 600
 _MIXED_SECONDS = 60
@@ -80,46 +76,6 @@ def run_own_cost(bindir: Path) -> str:
     return table(["load", "process", "BPF programs", "SQL backend", "all", "exact seconds"], rows)
 
 
-@contextmanager
-def _watched_by(cluster: Cluster, watcher: str) -> Iterator[None]:
-    libraries = watcher if watcher == "pg_wait_sampling" else ""
-    cluster.sql(
-        f"ALTER SYSTEM SET shared_preload_libraries = '{libraries}'"
-        if libraries
-        else "ALTER SYSTEM RESET shared_preload_libraries"
-    )
-    cluster.restart_on(cluster.bindir)
-    with ExitStack() as stack:
-        if watcher in ("auto", "exact"):
-            stack.enter_context(
-                served("--mode", watcher, "-D", cluster.data_directory, *_history(cluster))
-            )
-        yield
-
-
-def run_throughput(_: Path) -> str:
-    """Measure throughput on Debian's 15, which has pg_wait_sampling. Each run follows a restart."""
-    rows = []
-    for name in ("pgbench", "pgbench-select"):
-        scenario = all_scenarios()[name]
-        speeds: dict[str, list[float]] = {w: [] for w in ("exact", "auto", "", "pg_wait_sampling")}
-        with prepared_cluster(scenario, Variant(_DEBIAN)) as cluster:
-            for number in range(_ROUNDS):
-                for watcher in list(speeds)[:: -1 if number % 2 else 1]:
-                    with _watched_by(cluster, watcher):
-                        warm_up(cluster, scenario.load, 1)
-                        load = replace(scenario.load, seed=number, seconds=_ROUND_SECONDS)
-                        speeds[watcher].append(Pgbench(cluster, load).result().tps)
-        losses = (
-            median_and_interval(
-                (1 - b / a for a, b in zip(speeds[""], speeds[w], strict=True)), ".1%"
-            )
-            for w in ("auto", "pg_wait_sampling", "exact")
-        )
-        rows.append([name, f"{median(speeds['']):,.0f}", *losses])
-    return table(["load", "TPS unwatched", "`auto`", "pg_wait_sampling", "`exact`"], rows)
-
-
 def _recommended(serve: Served) -> float | None:
     size, now = (
         serve.value(name, cache="subtransaction")
@@ -131,7 +87,7 @@ def _recommended(serve: Served) -> float | None:
 def run_reaction(bindir: Path) -> str:
     scenario = all_scenarios()["subtrans"]
     with prepared_cluster(scenario, Variant(bindir)) as cluster, bpf_statistics():
-        with recording(cluster) as usage:
+        with recording(cluster, "--mode=exact") as usage:
             warm_up(cluster, scenario.load, 10)
         with open_recording(usage.path) as recorded:
             advised = advise(recorded).slrus["subtransaction"].recommendation
@@ -163,7 +119,7 @@ def run_reaction(bindir: Path) -> str:
 
 def _gaps(cluster: Cluster, loads: list[Load]) -> Mapping[str, float]:
     with (
-        recording(cluster) as exact,
+        recording(cluster, "--mode=exact") as exact,
         recording(cluster, "--mode", "sample", name="sampled") as sampled,
     ):
         for running in [Pgbench(cluster, load) for load in loads]:

@@ -36,7 +36,7 @@ def run(bindir: Path) -> str:
             (1000,)
         ]:
             time.sleep(1)
-        with recording(cluster) as usage:
+        with recording(cluster, "--mode=exact") as usage:
             done, memory = threading.Event(), []
             writer = threading.Thread(target=new_statements, args=[cluster, done])
             writer.start()

@@ -16,7 +16,7 @@ from tests.helpers.processes import bpf_seconds, cpu_seconds
 from tests.helpers.served import Served, served
 
 from .markdown import median_and_range, table
-from .overhead import bpf_statistics
+from .recorder import bpf_statistics
 from .scale import new_statements
 
 _SCRAPE_SECONDS = 15
@@ -67,7 +67,7 @@ def _soak(bindir: Path) -> list[list[str]]:
     scenario = all_scenarios()["subxact-overflow"]
     with prepared_cluster(scenario, Variant(bindir, {})) as cluster:
         options = ["-D", cluster.data_directory, "--recordings", cluster.sandbox.path / "flight"]
-        with served(*options) as serve:
+        with served("--mode=exact", *options) as serve:
             done, memory = threading.Event(), []
             writer = threading.Thread(target=new_statements, args=[cluster, done])
             writer.start()

@@ -1,18 +1,37 @@
 """What each stand-alone tool costs on a load that does little but fire its probes."""
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pgsonde_workloads.pgbench import Load
+from pgsonde_workloads.cluster import Cluster
+from pgsonde_workloads.pairs import alternate
+from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
 from pgsonde_workloads.scenario import Scenario, all_scenarios
 from pgsonde_workloads.steps import load_pgbench_tables, subtransactions
 from tests.helpers.tools import running_tool
 
-from .flames import losses
 from .markdown import median_and_range, table
 
 _PAIRS = 5
+
+
+def _losses(
+    cluster: Cluster, load: Load, tracing: Callable[[], AbstractContextManager[object]]
+) -> Iterator[float]:
+    """Yield the share of throughput that tracing loses, in each pair of 2 s runs."""
+
+    def plain(seed: int) -> float:
+        return Pgbench(cluster, replace(load, seed=seed, seconds=2)).result().tps
+
+    def traced(seed: int) -> float:
+        with tracing():
+            return plain(seed)
+
+    return (1 - b / a for a, b in alternate(plain, traced, _PAIRS))
 
 
 def _own(name: str, script: str) -> Scenario:
@@ -34,6 +53,6 @@ def run(bindir: Path) -> str:
             warm_up(cluster, scenario.load, 2)
             for name in names:
                 tracing = partial(running_tool, name, cluster, bindir.parents[2] / "kernel")
-                lost = losses(cluster, scenario.load, tracing, _PAIRS)
+                lost = _losses(cluster, scenario.load, tracing)
                 rows.append([name, scenario.name, median_and_range(lost, ".0%")])
     return table(["tool", "load", "throughput lost"], rows)

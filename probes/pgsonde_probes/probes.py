@@ -51,7 +51,7 @@ class Probes:
     max_cpu: float | None = None
     """The share of the server's CPUs that pgsonde may use. Past it, costly probes are paused."""
     frugal: bool = False
-    """Wake less often while the server is idle. This risks losing a sudden burst's first events."""
+    """Poll an idle server less often, and look up the names of objects only with each poll."""
     causes: bool = True
     """Use a patched server's probes on overflows, multixacts and CSNs. This needs `waits`."""
     decoding: bool = True

@@ -324,7 +324,7 @@ class Tracer:
     @property
     def held_slru_io(self) -> tuple[int, int]:
         """The numbers of SLRU reads and of SLRU writes among the events that are held."""
-        batches = self._state.batches
+        batches = self._state.batches if self._state.held else ()
         return sum(each.reads for each in batches), sum(each.writes for each in batches)
 
     @property

@@ -114,7 +114,8 @@ def _own_pid(pid: int) -> int:
 
 def _lock_file(pid: int) -> list[str]:
     """Return the lines of postmaster.pid, which is in each server process's working directory."""
-    lines = os.fsdecode(Path(f"/proc/{pid}/cwd/postmaster.pid").read_bytes()).split("\n")
+    with open(f"/proc/{pid}/cwd/postmaster.pid", "rb", buffering=0) as file:
+        lines = os.fsdecode(file.read()).split("\n")
     return lines + [""] * (_LOCK_FILE_LINES - len(lines))
 
 

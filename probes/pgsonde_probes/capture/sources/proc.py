@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ...recording.model import MemoryHeadroom
 from ...server import Server
 from ...server.resources.growth import GrowthMonitor
 from ...server.resources.headroom import MemoryLimits
@@ -10,7 +11,7 @@ from .base import Source, TickBuilder
 
 __all__ = ["MemorySource", "SleepSource"]
 
-_HEADROOM_INTERVALS = 8  # while I/O is not traced
+_HEADROOM_INTERVALS, _TRACED_HEADROOM_INTERVALS = 8, 4
 
 
 class MemorySource(Source):
@@ -21,13 +22,21 @@ class MemorySource(Source):
 
     def __init__(self, server: Server) -> None:
         self._limits = MemoryLimits(server)
+        self._headroom: MemoryHeadroom | None = None
         self._growth = GrowthMonitor(server, self._limits, self.limiter())
 
     def fill(self, tick: TickBuilder) -> None:
-        is_due = tick.interval.counts_io or tick.interval.number % _HEADROOM_INTERVALS == 1
-        headroom = self._limits.headroom() if is_due else None
+        # Every traced interval has a reading, since sizes can be advised from any one of them.
+        is_traced = tick.interval.counts_io
+        every = _TRACED_HEADROOM_INTERVALS if is_traced else _HEADROOM_INTERVALS
+        if tick.interval.number % every == 1 or (
+            is_traced and (tick.is_last or not self._headroom)
+        ):
+            self._headroom = self._limits.headroom()
+        elif not is_traced:
+            self._headroom = None
         tick.counters = replace(
-            tick.counters, memory_headroom=headroom, growths=self._growth.growths()
+            tick.counters, memory_headroom=self._headroom, growths=self._growth.growths()
         )
 
 

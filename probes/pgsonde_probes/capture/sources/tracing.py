@@ -97,7 +97,7 @@ class TracingSource(Source):
             self._alive_ns = now_ns - self._capture.origin_ns
             self.is_finished = probes.hits and HITS not in self._usdt
         until_turn = self._hooks.work(self._samples_multixacts)
-        is_quiet = Tracing.IO not in self._hooks.traced or (probes.frugal and not is_busy)
+        is_quiet = Tracing.IO not in self._hooks.traced or not (is_busy or probes.hits)
         return min(until_sample, until_turn, _QUIET_DRAIN_SECONDS if is_quiet else _DRAIN_SECONDS)
 
     def flush(self) -> None:

@@ -195,6 +195,8 @@ class Usdt:
 
         Call this several times per second.
         """
+        if not (self._budgets or self._paused):
+            return
         now, hits = time.monotonic(), {group: self._hits(group) for group in _NUMBERS}
         self._history.append((now, hits if self._history else {}))
         while now - self._history[0][0] > BUDGET_SECONDS:

@@ -1,6 +1,8 @@
 """Compresses arrays and JSON into Zstandard frames that carry their own checksums."""
 
 import json
+import threading
+from functools import lru_cache
 from typing import Any
 
 import zstandard
@@ -10,6 +12,12 @@ __all__ = ["compact_json", "compress", "decompress", "pack_json", "unpack_json"]
 _MOST_BYTES = 256 << 20
 
 
+@lru_cache(maxsize=8)
+def _compressor(level: int, thread: int) -> zstandard.ZstdCompressor:
+    """Return a thread's own compressor. Making one takes longer than compressing a small column."""
+    return zstandard.ZstdCompressor(level, write_checksum=True)
+
+
 def compress(data: bytes, width: int = 1, level: int = 3) -> bytes:
     """Compress an array whose elements have `width` bytes.
 
@@ -17,7 +25,7 @@ def compress(data: bytes, width: int = 1, level: int = 3) -> bytes:
     runs are constant, so the array compresses smaller and several times as fast.
     """
     shuffled = b"".join(data[at::width] for at in range(width))
-    frame = zstandard.ZstdCompressor(level, write_checksum=True).compress(shuffled)
+    frame = _compressor(level, threading.get_ident()).compress(shuffled)
     return bytes(memoryview(frame))  # the copy frees the room that the compressor had set aside
 
 

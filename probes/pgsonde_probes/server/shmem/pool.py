@@ -36,7 +36,7 @@ class BufferPool:
         step = self.count // places
         states: list[int] = []
         for start in range(0, places * step, step):
-            first = start + random.randint(0, step - _BUFFERS_PER_PLACE)
+            first = start + int(random.random() * (step - _BUFFERS_PER_PLACE + 1))
             data = memory.read(_BUFFERS_PER_PLACE * stride, self.descriptors + first * stride)
             states += memoryview(data).cast("I")[state // 4 :: stride // 4]
         mask, once = constants["BUF_USAGECOUNT_MASK"], constants["BUF_USAGECOUNT_ONE"]

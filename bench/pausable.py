@@ -1,0 +1,117 @@
+"""Runs a real pgsonde command that can be paused, so that it can take short turns with others.
+
+Launching pgsonde takes a second, in which the host's speed changes by more than pgsonde costs. So
+one process takes all the turns. While it is paused, its hooks and timers are off and its clock
+stands still. It therefore does each second's work once in each second of its own turns.
+"""
+
+import ctypes
+import os
+import select
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+from .interleaving import Turn
+
+_DISABLE_PERF_EVENTS, _ENABLE_PERF_EVENTS = 31, 32  # for prctl
+_monotonic_ns, _wait = time.monotonic_ns, threading.Event.wait
+
+
+@contextmanager
+def pausable(*arguments: object) -> Iterator[Turn]:
+    """Start pgsonde with these arguments, paused. Yield a function that gives it a turn."""
+    command = [sys.executable, "-m", "bench.pausable", *map(str, arguments)]
+    pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, bufsize=0, **pipes) as process:
+
+        def advance() -> None:
+            assert process.stdin and process.stdout and process.stderr
+            process.stdin.write(b".")
+            assert process.stdout.read(1), process.stderr.read().decode()
+
+        @contextmanager
+        def turn() -> Iterator[Callable[[], None]]:
+            advance()  # until it has attached
+            yield advance  # until it has finished any work that is under way
+            advance()  # until it has detached
+
+        try:
+            advance()
+            advance()
+            yield turn
+        finally:
+            process.kill()
+
+
+class _Clock:
+    """A monotonic clock that can be stopped."""
+
+    def __init__(self) -> None:
+        self.lag_ns, self.stopped_ns = 0, 0
+
+    def now_ns(self) -> int:
+        return (self.stopped_ns or _monotonic_ns()) - self.lag_ns
+
+    def now(self) -> float:
+        return self.now_ns() / 1e9
+
+    def wait(self, event: threading.Event, timeout: float | None = None) -> bool:
+        deadline = self.now() + (timeout or 0)
+        while not _wait(event, timeout) and (timeout := deadline - self.now()) > 0:
+            timeout = max(timeout, 0.05 if self.stopped_ns else 0)
+        return event.is_set()
+
+
+def _main() -> None:
+    clock, sources = _Clock(), []
+    time.monotonic, time.monotonic_ns = clock.now, clock.now_ns
+    threading.Event.wait = lambda self, timeout=None: clock.wait(self, timeout)  # type: ignore[method-assign]
+
+    from pgsonde_cli.main import main
+    from pgsonde_probes.bpf.tracer import Hook
+    from pgsonde_probes.capture import collector
+    from pgsonde_probes.capture.sources.tracing import TracingSource
+
+    def step(action: Callable[[], object] = lambda: None) -> None:
+        if not os.read(0, 1):
+            os._exit(1)
+        action()
+        os.write(1, b".")
+
+    def sleep(seconds: float) -> None:
+        if not select.select([0], [], [], seconds)[0]:
+            return
+        tracer, prctl = sources[0].tracer, ctypes.CDLL(None).prctl
+        hooks = sorted(tracer._attached)
+
+        def pause() -> None:
+            for hook in hooks:
+                tracer.detach_hook(hook)
+            prctl(_DISABLE_PERF_EVENTS)
+
+        def resume() -> None:
+            tracer.sample_processes(0)  # so that no sample stands for the pause
+            for hook in hooks:
+                tracer.attach_hook(Hook(hook))
+            prctl(_ENABLE_PERF_EVENTS)
+
+        step()
+        clock.stopped_ns = _monotonic_ns()
+        step(pause)
+        step(resume)
+        clock.lag_ns, clock.stopped_ns = clock.lag_ns + _monotonic_ns() - clock.stopped_ns, 0
+
+    ready = TracingSource.ready
+    TracingSource.ready = lambda self, header: (sources.append(self), ready(self, header))[1]  # type: ignore[method-assign, func-returns-value]
+    collector.time = SimpleNamespace(**vars(time) | {"sleep": sleep})  # type: ignore[attr-defined, assignment]
+    main()
+
+
+if __name__ == "__main__":
+    _main()

@@ -11,7 +11,7 @@ declare -A packages=(
         libldap-dev libpam0g-dev libsystemd-dev liburing-dev libnuma-dev"
     [test]="clang-format shellcheck git bpftool bpftrace tmux util-linux mount postgresql-15
         binutils chromium python3-bpfcc libc6-dev-arm64-cross pgbouncer
-        postgresql-15-wal2json linux-perf openssl strace"
+        postgresql-15-wal2json linux-perf openssl strace e2fsprogs xfsprogs"
     [deb]="debhelper dpkg-dev lintian"
     [pg-deb]="build-essential autoconf clang dh-exec docbook-xml docbook-xsl gettext libperl-dev llvm-dev
         libselinux1-dev libxml2-utils libcurl4-openssl-dev libldap2-dev lz4 mawk postgresql-common
@@ -23,7 +23,8 @@ declare -A packages=(
 declare -A tools=(
     [build]="cc clang python3"
     [pg]="cc bison flex perl pkg-config bzip2 patch curl dtrace"
-    [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium pgbouncer perf strace"
+    [test]="clang-format shellcheck git bpftool bpftrace tmux setpriv readelf chromium pgbouncer perf strace
+        mkfs.ext4 mkfs.xfs"
     [deb]="dpkg-buildpackage dh"
     [pg-deb]="dpkg-buildpackage dh"
     [full]="clang qemu-system-x86_64 qemu-system-aarch64 aarch64-linux-gnu-gcc cpio modprobe zsh fish

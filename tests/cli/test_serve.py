@@ -74,7 +74,7 @@ def incident(tmp_path_factory):
     options = ["--recordings", folder / "flight", "--after", "6s", "--max-cpu", "100%"]
     with (
         Cluster(bindir(), settings | {"logical_decoding_work_mem": "64kB"}) as cluster,
-        served("-D", cluster.data_directory, *options) as serve,
+        served("--mode=exact", "-D", cluster.data_directory, *options) as serve,
         prometheus(folder, serve.address) as api,
     ):
         before = cluster.slru_stats()["subtransaction"].reads

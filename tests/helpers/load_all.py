@@ -8,10 +8,13 @@ from pgsonde_probes.recording.model import StackKind
 from pgsonde_probes.server.layout import Layout
 from pgsonde_probes.server.offsets import offsets
 from pgsonde_probes.server.shmem.pool import BufferPool
+from pgsonde_probes.server.storage import FILE_SYSTEMS, Storage, has_read_tracepoint
 
 addresses = Layout(**dict.fromkeys(_ADDRESSES, 1), wait_events={1: "LWLock:LockManager"})
 addresses.pool = BufferPool(16384, 1, 1, 1, 1, 1, False, offsets(18))
+storage = Storage(frozenset(FILE_SYSTEMS), 0, {}) if has_read_tracepoint() else None
 everything = Probes(stream_min_ns=0, stacks=frozenset(StackKind), max_cpu=1)
 Tracer(None, Layout(), Probes(waits=False), programs(Setup(Probes(), Layout()))).close()
 for probes in (Probes(), Probes(max_cpu=1), everything):
-    Tracer(None, addresses, probes, programs(Setup(probes, addresses), of_kind(UsdtProbes))).close()
+    setup = Setup(probes, addresses, storage=storage)
+    Tracer(None, addresses, probes, programs(setup, of_kind(UsdtProbes))).close()

@@ -110,7 +110,7 @@ def record(name, take, folder):
         history = ["--mode", "auto", "--history", folder / "history"]
         stack.enter_context(served("-D", cluster.data_directory, *history))
         stack.enter_context(_by_sql(cluster, folder / "sql.sonde"))
-        for mode in (Mode.SAMPLE, Mode.AUTO, Mode.EXACT):
+        for mode in (Mode.SAMPLE, Mode.AUTO, Mode.STANDARD, Mode.EXACT):
             stack.enter_context(recorded(cluster, folder / f"{mode}.sonde", mode=mode))
         if take.during:
             take.during(cluster)

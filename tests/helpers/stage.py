@@ -1,4 +1,4 @@
-"""A scenario that goes on while a test looks at it, in both modes at once, and acts on it."""
+"""A scenario that goes on while a test looks at it, in several modes at once, and acts on it."""
 
 import time
 from contextlib import ExitStack, contextmanager
@@ -12,12 +12,12 @@ from pgsonde_workloads.scenario import all_scenarios
 from tests.helpers.pasting import Advised, paste
 from tests.helpers.support import bindir, recorded
 
-BOTH = (Mode.EXACT, Mode.AUTO)
+MODES = (Mode.EXACT, Mode.STANDARD, Mode.AUTO)
 _numbers = count()
 
 
 @contextmanager
-def watched(cluster, folder, modes=BOTH):
+def watched(cluster, folder, modes=MODES):
     """Yields a list, which has each mode's advice after the block."""
     paths, result = [folder / f"{next(_numbers)}-{mode}.sonde" for mode in modes], []
     with ExitStack() as stack:
@@ -39,7 +39,7 @@ class Stage:
         self.cluster, self._load, self._folder = cluster, replace(load, seconds=10**6), folder
         self._pgbench = Pgbench(cluster, self._load)
 
-    def watch(self, seconds, modes=BOTH):
+    def watch(self, seconds, modes=MODES):
         with watched(self.cluster, self._folder, modes) as result:
             time.sleep(seconds)
         assert not self._pgbench.is_done(), self._pgbench.result()

@@ -42,7 +42,7 @@ def test_attach_and_kill_under_load(tmp_path, cycles):
         options = ["-D", cluster.data_directory, "--recordings", tmp_path / "flight"]
         prefix = ["env", "-C", str(tmp_path), f"TMPDIR={tmp_path}"]
         for cycle in range(cycles):
-            with served(*options, prefix=prefix) as serve:
+            with served("--mode=exact", *options, prefix=prefix) as serve:
                 assert len(bpf_programs(serve.process.pid)) >= 7
                 time.sleep(chance.uniform(0, 0.3))
                 serve.process.kill()
@@ -63,7 +63,7 @@ def test_attach_and_kill_under_load(tmp_path, cycles):
 
 def test_a_server_that_hangs(thrashing):
     session = thrashing.session()
-    with served("-D", thrashing.data_directory) as serve:
+    with served("--mode=exact", "-D", thrashing.data_directory) as serve:
         wait_until(lambda: serve.value("sql_up"))
         frozen = [thrashing.postmaster.pid, *(pid for (pid,) in thrashing.sql(OURS))]
         try:
@@ -91,7 +91,7 @@ def test_a_full_server_and_then_a_smart_shutdown():
         sessions += [cluster.session() for _ in range(4)]
         with pytest.raises(psycopg.OperationalError, match="too many clients"):
             cluster.session()
-        with served("-D", cluster.data_directory) as serve:
+        with served("--mode=exact", "-D", cluster.data_directory) as serve:
             sessions[0].execute(SCAN)
             wait_until(lambda: serve.value("finding", kind="subxact_overflow") == 1)
             assert serve.value("sql_up") == 0

@@ -108,7 +108,7 @@ def test_promotion_and_restart_of_a_standby(tmp_path):
         command = [PGSONDE, "top", "-D", standby.data_directory, "--duration", "60s"]
         with (
             subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as top,
-            served("-D", standby.data_directory) as serve,
+            served("--mode=exact", "-D", standby.data_directory) as serve,
             recording_process(standby, tmp_path / "r") as record,
         ):
             try:
@@ -129,7 +129,10 @@ def test_promotion_and_restart_of_a_standby(tmp_path):
 
 
 def test_serve_through_a_crash_an_upgrade_and_a_new_directory():
-    with Cluster(bindir("15")) as cluster, served("-D", cluster.data_directory) as serve:
+    with (
+        Cluster(bindir("15")) as cluster,
+        served("--mode=exact", "-D", cluster.data_directory) as serve,
+    ):
         wait_until(lambda: serve.value("slru_configurable") == 0)
         crash(cluster)
         wait_until(lambda: serve.value("server_restarts_total") == 1 and serve.value("sql_up"))

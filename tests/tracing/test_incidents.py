@@ -1,4 +1,4 @@
-"""Each everyday incident yields its kind first and no stray, in both modes; its advice ends it.
+"""Each everyday incident yields its kind first and no stray, in each mode; its advice ends it.
 
 A function here checks one scenario's finding, in each mode. Then it yields, and acts on the advice.
 """

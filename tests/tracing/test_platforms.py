@@ -68,7 +68,7 @@ def test_on_debians_6_1_and_under_systemd(tmp_path):
         assert result["findings"][0]["kind"] == "subxact_overflow"
         assert {"waits", "queries", "query_cpu", "locks", "sql"} <= set(result["measured"])
         assert result["queries"][0]["text"] == SCAN and result["queries"][0]["cpu_seconds"] > 0
-    assert (seen["advice"]["mode"], seen["flight"]["mode"]) == ("exact", "auto")
+    assert (seen["advice"]["mode"], seen["flight"]["mode"]) == ("standard", "auto")
     assert set(seen["unit"]) == {"Result=success", "NRestarts=0"}
     traced, counted = seen["musl"]  # here each of its writes fails once, and is tried again
     assert traced == counted > 0

@@ -175,7 +175,10 @@ def test_a_load_with_the_looks_mean_period_does_not_alias(server, tmp_path):
         until.format(0.045) + "SELECT pg_advisory_xact_lock(1)",
     ]
     exact, sampled = tmp_path / "exact.sonde", tmp_path / "sampled.sonde"
-    with recording_process(server, exact), recording_process(server, sampled, "--mode", "sample"):
+    with (
+        recording_process(server, exact, "--mode=exact"),
+        recording_process(server, sampled, "--mode", "sample"),
+    ):
         for load in [Pgbench(server, Load([script], clients=1, seconds=8)) for script in scripts]:
             load.result()
     counted, found = (
@@ -192,19 +195,20 @@ def test_a_load_with_the_looks_mean_period_does_not_alias(server, tmp_path):
 def test_shares_are_near_those_of_exact_mode(server, tmp_path):
     server.run("pgbench", "--initialize", "--quiet", server.conninfo)
     exact, sampled = tmp_path / "exact.sonde", tmp_path / "sampled.sonde"
-    with recording_process(server, exact), recording_process(server, sampled, "--mode", "sample"):
+    with (
+        recording_process(server, exact, "--mode=exact"),
+        recording_process(server, sampled, "--mode", "sample"),
+    ):
         Pgbench(server, Load(seconds=8)).result()
     assert max(largest_gaps(exact, sampled).values()) < 0.08
 
 
 def test_auto_sizes_a_cache_in_one_window_and_detaches(thrashing, path):
-    with served("--mode", "auto", "-D", thrashing.data_directory) as serve:
+    with served("-D", thrashing.data_directory) as serve:
         wait_until(lambda: serve.value("sampling"))
         assert not hooks(serve.process.pid)
         load = Pgbench(thrashing, Load([SCAN], clients=2, seconds=20))
-        wait_until(
-            lambda: hooks(serve.process.pid) == ["sched_switch", "sched_waking", "sys_enter"]
-        )
+        wait_until(lambda: {"sched_switch", "mm_filemap_get_pages"} <= {*hooks(serve.process.pid)})
         wait_until(lambda: not hooks(serve.process.pid))
         pgsonde("record", "-D", thrashing.data_directory, "-o", path, "--duration", "3s")
         load.result()
@@ -234,5 +238,7 @@ def test_every_view_of_a_recording_with_both_tiers(thrashing, path, tmp_path):
 
 
 @pytest.mark.parametrize("flag", ["--hits", "--stacks", "--no-waits"])
-def test_what_needs_exact_mode_is_refused(path, flag):
-    assert "--mode exact" in refusal("record", "-o", path, "--mode", "auto", flag, status=2)
+def test_what_needs_constant_tracing_is_refused(path, flag):
+    assert "--mode standard or exact" in refusal(
+        "record", "-o", path, "--mode", "auto", flag, status=2
+    )

@@ -65,7 +65,7 @@ def flame(cluster, path, *options, command):
 @pytest.mark.whole_stacks
 def test_the_path_to_a_miss(tmp_path, thrashing_build):
     cluster, path = thrashing_build, tmp_path / "r"
-    with recording_process(cluster, path, "--stacks", "--rate", "499") as process:
+    with recording_process(cluster, path, "--stacks", "--every-miss", "--rate", "499") as process:
         Pgbench(cluster, Load([SCAN], clients=1, seconds=2)).result()
     cpu, slru = stacks_of(path, StackKind.CPU), stacks_of(path, StackKind.SLRU, ["query"])
     with open_recording(path) as recording:

@@ -10,6 +10,7 @@ import pytest
 
 from pgsonde_probes.capture.collector import Collector, Probes
 from pgsonde_probes.capture.recorder import Recorder
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import CACHES, Op
 from pgsonde_probes.server.sizes import sizes_from_settings
@@ -28,7 +29,7 @@ from tests.helpers.support import (
 )
 
 pytestmark = pytest.mark.server
-
+BOTH_HOOKS = pytest.mark.parametrize("mode", [Mode.STANDARD, Mode.EXACT])
 SMALL = {
     "shared_buffers": "16MB",
     "max_connections": "10",
@@ -74,7 +75,7 @@ def miss_in_every_cache(cluster):
 @pytest.mark.parametrize("version", BINDIRS)
 @pytest.mark.alone
 def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
-    path = tmp_path / "r"
+    path, standard = tmp_path / "r", tmp_path / "standard"
     with Cluster(bindir(version), SMALL) as cluster:
         cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE one AS SELECT 1 AS n")
         cluster.sql(
@@ -91,7 +92,7 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
         with connect(cluster.server) as connection:  # so that the recorder's own login can't miss
             settings = PollReader().take(connection, 0).settings
         before = cluster.slru_stats()
-        with recorded(cluster, path):
+        with recorded(cluster, path, mode=Mode.EXACT), recorded(cluster, standard):
             miss_in_every_cache(cluster)
             thrashing.sql("SELECT count(*) FROM items")  # another cluster, missing all the while
         after = cluster.slru_stats()
@@ -110,14 +111,17 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
         assert counts.writes == after[name].writes - before[name].writes, name
         assert counts.read_ns > 0
         assert counts.lost == 0
+        for op in Op:  # the default mode sees the same pages, with no hook on system calls
+            assert sorted(events(standard, name, op)) == sorted(events(path, name, op))
 
 
-def test_97_known_pages_from_a_later_backend(tmp_path):
+@BOTH_HOOKS
+def test_97_known_pages_from_a_later_backend(tmp_path, mode):
     path = tmp_path / "r"
     with Cluster(bindir(), SMALL) as cluster:
         cluster.sql("CREATE TABLE scratch (n int)")
         cluster.sql(subtransactions(819 * 120))
-        with recorded(cluster, path), cluster.session() as session:
+        with recorded(cluster, path, mode=mode), cluster.session() as session:
             pid, began = session.info.backend_pid, time.monotonic()
             session.execute(
                 "SELECT pg_xact_commit_timestamp((819 * n)::text::xid) "
@@ -135,10 +139,11 @@ def test_97_known_pages_from_a_later_backend(tmp_path):
         assert {page for _, page in state.resident} == set(range(105, 121))
         assert times == sorted(times)
         assert 0 < times[0] < times[-1] < recording.seconds * 1e6
-        assert 0 < sum(latencies) / 1e9 < elapsed
+        assert 0 < sum(latencies) / 1e9 < elapsed if mode is Mode.EXACT else not any(latencies)
 
 
-def test_a_checkpoint_with_many_open_segments(tmp_path):
+@BOTH_HOOKS
+def test_a_checkpoint_with_many_open_segments(tmp_path, mode):
     path = tmp_path / "r"
     count = "SELECT slru_written FROM pg_stat_checkpointer"
     with Cluster(bindir(), SMALL | {"commit_timestamp_buffers": "1024"}) as cluster:
@@ -146,7 +151,7 @@ def test_a_checkpoint_with_many_open_segments(tmp_path):
         with cluster.session() as session:
             for _ in range(50):  # 19 segments, and a checkpoint keeps only 16 open
                 session.execute(subtransactions(10_000))
-        with recorded(cluster, path):
+        with recorded(cluster, path, mode=mode):
             cluster.sql("CHECKPOINT")
         ((written,),) = wait_until(lambda: (rows := cluster.sql(count))[0][0] and rows)
     pages = {name: [page for page, _ in events(path, name, Op.WRITE)] for name in CACHES}

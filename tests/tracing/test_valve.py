@@ -5,7 +5,8 @@ from itertools import groupby
 
 import pytest
 
-from pgsonde_probes.capture.tracing import valve
+from pgsonde_probes.capture.tracing import budget, valve
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import WAITS
 from pgsonde_workloads.cluster import Cluster
@@ -14,6 +15,7 @@ from tests.helpers.served import served
 from tests.helpers.support import SCAN, advice, bindir, in_background, pgsonde, recorded, wait_until
 
 pytestmark = [pytest.mark.server, pytest.mark.alone]
+NO_COSTS = dict.fromkeys(("slru_io", "waits", "probe_points", "process"), 0.0)
 
 
 @pytest.fixture(autouse=True)
@@ -22,10 +24,11 @@ def short_rests(monkeypatch):
     monkeypatch.setattr(valve, "_SPAN_SECONDS", 1.0)
 
 
-def test_the_costliest_probe_is_shed_and_resumed(thrashing, tmp_path, monkeypatch):
+@pytest.mark.parametrize("mode", [Mode.STANDARD, Mode.EXACT])
+def test_the_costliest_probe_is_shed_and_resumed(thrashing, tmp_path, monkeypatch, mode):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0})
-    monkeypatch.setattr(valve.time, "process_time", lambda: 0.0)  # which is pytest's too
-    with recorded(thrashing, tmp_path / "r", max_cpu=0.02):
+    monkeypatch.setattr(budget.time, "process_time", lambda: 0.0)  # which is pytest's too
+    with recorded(thrashing, tmp_path / "r", mode=mode, max_cpu=0.02):
         Pgbench(thrashing, Load([SCAN], clients=1, seconds=7)).result()
     with open_recording(tmp_path / "r") as recording:
         stretches = [(shed, list(i)) for shed, i in groupby(recording.intervals, lambda i: i.shed)]
@@ -50,11 +53,11 @@ def test_the_costliest_probe_is_shed_and_resumed(thrashing, tmp_path, monkeypatc
 def test_no_wait_is_made_up_across_a_gap(tmp_path, monkeypatch):
     """The first wait ends inside the gap, and the second begins there."""
     cost = [0.0]
-    monkeypatch.setattr(valve.Valve, "_costs", lambda _: {"waits": cost[0], "process": 0.0})
+    monkeypatch.setattr(budget.Costs, "_totals", lambda _: NO_COSTS | {"waits": cost[0]})
     with Cluster(bindir()) as cluster:
         holder, waiter = cluster.session(), cluster.session()
         holder.execute("SELECT pg_advisory_lock(1), pg_advisory_lock(2)")
-        with recorded(cluster, tmp_path / "r", max_cpu=0.5):
+        with recorded(cluster, tmp_path / "r", mode=Mode.EXACT, max_cpu=0.5):
             thread = in_background(waiter, "SELECT pg_advisory_lock(1); SELECT pg_advisory_lock(2)")
             time.sleep(0.5)
             cost[0] = 1e6
@@ -81,7 +84,7 @@ def test_no_wait_is_made_up_across_a_gap(tmp_path, monkeypatch):
 
 def test_probe_points_rest_and_come_back(tmp_path, monkeypatch):
     cost = [0.0]
-    monkeypatch.setattr(valve.Valve, "_costs", lambda _: {"probe_points": cost[0], "process": 0.0})
+    monkeypatch.setattr(budget.Costs, "_totals", lambda _: NO_COSTS | {"probe_points": cost[0]})
     overflow = "BEGIN;" + "SAVEPOINT s; INSERT INTO t VALUES (1);" * 70 + "COMMIT"
     with Cluster(bindir()) as cluster, recorded(cluster, tmp_path / "r", max_cpu=0.5):
         cluster.sql("CREATE TABLE t (n int)")
@@ -95,7 +98,7 @@ def test_probe_points_rest_and_come_back(tmp_path, monkeypatch):
 
 
 def test_serve_claims_nothing_about_a_gap(thrashing):
-    with served("-D", thrashing.data_directory, "--max-cpu", "0.001%") as serve:
+    with served("--mode=exact", "-D", thrashing.data_directory, "--max-cpu", "0.001%") as serve:
         wait_until(lambda: (serve.value("shed_seconds_total", source="waits") or 0) > 4)
         assert serve.value("tracing", source="waits") == 0
         assert serve.value("finding", kind="lock_wait") is None

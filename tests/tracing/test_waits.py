@@ -1,19 +1,22 @@
-"""Wait tracing and attribution, against waits and reads that the test itself causes."""
+"""Tracing and attribution in --mode exact, against waits and reads that the test causes."""
 
 import shutil
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
 import psycopg
 import pytest
 
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.server import layout
 from pgsonde_probes.server.offsets import offsets
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
+from tests.helpers import support
 from tests.helpers.contents import stored_bytes
 from tests.helpers.support import (
     BINDIRS,
@@ -23,8 +26,6 @@ from tests.helpers.support import (
     in_background,
     mostly,
     pgsonde,
-    recorded,
-    recording_process,
     wait_for_more,
     wait_until,
 )
@@ -33,6 +34,11 @@ pytestmark = pytest.mark.server
 PROBED = ("data_reads", "query_cpu", "overflow_events", "multixact_creation")
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)"
+recorded = partial(support.recorded, mode=Mode.EXACT)
+
+
+def recording_process(cluster, path, *arguments):
+    return support.recording_process(cluster, path, "--mode=exact", *arguments)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from ..errors import PgsondeError
 from .memory import UNREADABLE, Image, Memory
 from .process import Server
 
-__all__ = ["FILE_SYSTEMS", "Storage", "find_storage"]
+__all__ = ["FILE_SYSTEMS", "Storage", "find_storage", "has_read_tracepoint"]
 
 FILE_SYSTEMS = ("ext4", "xfs")
 """The file systems that read through the page cache, and have a tracepoint on writes."""
@@ -40,13 +40,18 @@ class Storage:
     """The inode number of each SLRU's directory, by the cache's name."""
 
 
+def has_read_tracepoint() -> bool:
+    """Return whether the kernel's page cache has a tracepoint on reads."""
+    return b"\0btf_trace_mm_filemap_get_pages\0" in _BTF.read_bytes()
+
+
 def find_storage(server: Server) -> Storage:
     """Return the server's storage, or raise an error that says why tracepoints can't show its I/O.
 
     System calls have to be traced then.
     """
     try:
-        if b"\0btf_trace_mm_filemap_get_pages\0" not in _BTF.read_bytes():
+        if not has_read_tracepoint():
             raise PgsondeError("the page cache has a tracepoint on reads only from Linux 6.12")
         with Image(server.pid) as image, Memory(server.pid) as memory:
             if (flags := image.extent("io_direct_flags")) and memory.unpack("i", flags.start)[0]:

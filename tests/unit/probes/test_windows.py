@@ -1,7 +1,7 @@
-"""When `auto` opens an exact window."""
+"""When the modes `auto` and `standard` begin and end tracing."""
 
 import pytest
-from pgsonde_probes.capture.tracing.tiers import WINDOW_SECONDS, Budget
+from pgsonde_probes.capture.tracing.tiers import WINDOW_SECONDS
 
 from pgsonde_probes.capture.tracing.trouble import TroubleDetector
 from pgsonde_probes.recording.model import Blocked, Slot, SlruStat
@@ -41,12 +41,13 @@ def blocked(sessions, seconds):
     ],
 )
 def test_what_is_trouble(scene, reason):
-    trouble = TroubleDetector()
-    assert [trouble.find(scene.header(), tick) for tick in scene.ticks()][-1] == reason
+    trouble = TroubleDetector(AUTO_SIGNALS)
+    *_, last = (trouble.find(scene.header(), tick) for tick in scene.ticks())
+    assert [each.reason for each in last] == [reason] * bool(reason)
 
 
 def test_a_chronic_problem_gets_a_twentieth_of_the_time_and_leaves_room_for_a_new_one():
-    budget = Budget()
+    budget = Ration()
     opened = [second for second in range(3600) if budget.allows("old", second)]
     assert opened[0] == 0 and len(opened) * WINDOW_SECONDS == pytest.approx(
         3600 / 20, abs=WINDOW_SECONDS
@@ -55,5 +56,5 @@ def test_a_chronic_problem_gets_a_twentieth_of_the_time_and_leaves_room_for_a_ne
 
 
 def test_a_quiet_day_saves_up_only_three_windows():
-    budget = Budget()
+    budget = Ration()
     assert [budget.allows(why, 86400) for why in "abcd"] == [True, True, True, False]

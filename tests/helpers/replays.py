@@ -19,13 +19,18 @@ from tests.helpers.support import ROOT
 FOLDER = ROOT / "tests/data/replays"
 NAMES = sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob("*.tar.xz"))
 # Sentences may be rewritten. A finding's `statements` and a change's `statement` are SQL.
-_PROSE = {"notes", "summary", "action", "reason", "text", "meaning", "step", "then"}
+_PROSE = {"notes", "summary", "action", "reason", "meaning", "step", "then"}
 # In these lists, the order of entries that tie is that of the kernel's rows, which is arbitrary.
 _RANKED = (".attribution.", ".queries", ".backends")
+_COSTS = {
+    "queries": ("cpu_seconds", "run_queue_seconds", "running_seconds", "wait_seconds"),
+    "backends": ("cpu_seconds", "wait_seconds"),
+}
 _IDENTIFYING = (
     "name",
     "pid",
     "query",
+    "text",
     "query_id",
     "database",
     "role",
@@ -58,7 +63,7 @@ def _identity(entry):
     return [str(entry.get(key)) for key in _IDENTIFYING], json.dumps(entry)
 
 
-def in_fixed_order(entries, where):
+def _in_fixed_order(entries, where):
     """Return the entries of a list, sorted if the list is one whose ties have no order."""
     is_ranked = any(part in where for part in _RANKED) and all(isinstance(e, dict) for e in entries)
     return sorted(entries, key=_identity) if is_ranked else entries
@@ -70,12 +75,18 @@ def differences(then, now, where=""):
         for key, value in then.items():
             if key not in now:
                 yield f"{where}.{key} is gone"
-            elif key not in _PROSE:
+            elif key not in _PROSE and (key, where[-7:]) != ("text", "outlook"):
                 yield from differences(value, now[key], f"{where}.{key}")
             elif bool(value) != bool(now[key]) or (key == "notes" and len(value) != len(now[key])):
                 yield f"{where}.{key} was {value!r} and is {now[key]!r}"
     elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        then, now = in_fixed_order(then, where), in_fixed_order(now, where)
+        if costs := _COSTS.get(where.rpartition(".")[2]):  # only entries that tie may change places
+            ranked = (
+                [float(sum(e.get(k) or 0 for k in costs)) for e in each if isinstance(e, dict)]
+                for each in (then, now)
+            )
+            yield from differences(*ranked, f"{where} in order")
+        then, now = _in_fixed_order(then, where), _in_fixed_order(now, where)
         for number, pair in enumerate(zip(then, now, strict=True)):
             yield from differences(*pair, f"{where}[{number}]")
     elif isinstance(then, float) and isinstance(now, int | float):

@@ -30,6 +30,16 @@ def test_a_healthy_load_gets_no_warning(name):
         assert not advice["changes"]
 
 
+def test_only_queries_that_tie_may_change_places():
+    first, second, third = (
+        {"text": t, "cpu_seconds": s} for t, s in zip("abc", (2.0, 1.0, 1.0), strict=True)
+    )
+    then = {"queries": [first, second, third]}
+    assert not list(replays.differences(then, {"queries": [first, third, second]}))
+    assert list(replays.differences(then, {"queries": [second, first, third]}))
+    assert list(replays.differences(then, {"queries": [first | {"text": "d"}, second, third]}))
+
+
 def test_a_changed_figure_is_noticed_and_new_wording_is_not():
     then = {"start": 1.8e9, "seconds": 2.0, "summary": "Old words."}
     assert not list(replays.differences(then, then | {"summary": "New words.", "more": 1}))

@@ -12,31 +12,14 @@ from pgsonde_probes.recording.source import open_source
 from pgsonde_probes.recording.store.file_format import FORMAT_VERSION
 from tests.helpers import histories
 from tests.helpers.contents import contents
-from tests.helpers.replays import in_fixed_order
+from tests.helpers.replays import differences
 from tests.helpers.support import ROOT, advice, pgsonde
 
 DATA = ROOT / "tests/data"
-PROSE = {"notes", "summary", "action", "reason"}
 ADVISED = (
     *("recommended_buffers", "needed_buffers", "memory_bytes", "limited_by_max_memory"),
     "survives_transaction_seconds",
 )
-
-
-def differences(then, now, where=""):
-    """Keys may have been added, and sentences rewritten."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        for key, value in then.items():
-            if key not in now:
-                yield f"{where}.{key} is gone"
-            elif key not in PROSE:
-                yield from differences(value, now[key], f"{where}.{key}")
-    elif isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
-        then, now = in_fixed_order(then, where), in_fixed_order(now, where)
-        for number, pair in enumerate(zip(then, now, strict=True)):
-            yield from differences(*pair, f"{where}[{number}]")
-    elif now != (pytest.approx(then) if isinstance(then, float) else then):
-        yield f"{where} was {then!r} and is {now!r}"
 
 
 @pytest.mark.parametrize("version", range(1, files.FORMAT_VERSION + 1))

@@ -25,13 +25,12 @@ from .pausable import pausable
 from .recorder import recording
 
 _DEBIAN = Path("/usr/lib/postgresql/15/bin")
-_ROUNDS, _TURN_SECONDS = 250, 0.05
+_ROUNDS, _TURN_SECONDS = 300, 0.05
 _RECORDING_SECONDS = 10
 _COMMANDS = ("record", "record --mode exact", "serve")
 _STACKS = ("flame --kind slru", "flame --kind slru --every-miss", "record --stacks")
 _EXTENSIONS = {
     "shared_preload_libraries": "pg_stat_statements,pg_wait_sampling",
-    "max_wal_size": "20GB",
 }
 _NEIGHBOURS = {
     "reads 1 byte of /dev/zero": ("/dev/zero", 1),
@@ -88,8 +87,14 @@ def _extensions(stack: ExitStack, cluster: Cluster) -> dict[str, Turn]:
     return {name: partial(turn, name) for name in ("pg_wait_sampling", "pg_stat_statements")}
 
 
+def _reads(cluster: Cluster) -> int:
+    time.sleep(1)  # for the sessions that have ended to report
+    return sum(each.reads for each in cluster.slru_stats().values())
+
+
 def _one_recording(cluster: Cluster, load: Load) -> dict[str, str]:
     """Return the figures of `record` when it runs with no pause."""
+    before = _reads(cluster)
     with recording(cluster) as usage:
         Pgbench(cluster, replace(load, seconds=_RECORDING_SECONDS, transactions=None)).result()
     with open_recording(usage.path) as recorded:
@@ -101,6 +106,7 @@ def _one_recording(cluster: Cluster, load: Load) -> dict[str, str]:
         lost = sum(interval.lost_events for interval in recorded.intervals)
     return {
         "SLRU misses per second": f"{reads / seconds:,.0f}",
+        "those traced, less those in `pg_stat_slru`": f"{reads - (_reads(cluster) - before):,}",
         "share of the time with waits counted": f"{counted / seconds:.0%}",
         "CPU share of the process": f"{usage.cpu_seconds / seconds / (os.cpu_count() or 1):.1%}",
         "lost events": f"{lost:,}",

@@ -68,7 +68,7 @@ class Probes:
     """Trace reads into shared_buffers and of temporary tables. This needs `slru` and `waits`."""
     stacks: frozenset[StackKind] = frozenset()
     every_miss: bool = False
-    """Take the stack of every SLRU read, and not only those of a sample."""
+    """Take the stack of every SLRU read, as Mode.EXACT does, and not only those of a sample."""
     samples_per_second: int = SAMPLES_PER_SECOND
     debug_folders: tuple[Path, ...] = ()
     """Further directories whose .build-id/ is searched for debug symbols."""

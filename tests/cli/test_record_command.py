@@ -159,6 +159,7 @@ def test_without_sql(thrashing, path):
         "locks",
         "multixacts",
         "data_reads",
+        "sampled_latency",
         "query_cpu",
         "overflow_events",
         "multixact_creation",

@@ -68,7 +68,7 @@ def record_a_scan(container, path, *options, prefix=()):
 
 
 def test_from_the_host(container, tmp_path):
-    result = record_a_scan(container, tmp_path / "r", "--stacks")
+    result = record_a_scan(container, tmp_path / "r", "--stacks", "--every-miss")
     assert (result["server"]["pid"], result["notes"]) == (1, [])
     assert "overflow_events" in result["measured"]
     pgsonde("flame", tmp_path / "r", "--kind", "slru", "-o", tmp_path / "r.folded")

@@ -43,7 +43,7 @@ def test_record_keeps_each_run_apart(tmp_path):
     with Cluster(bindir(), {"subtransaction_buffers": "16", "autovacuum": "off"}) as cluster:
         make_thrash(cluster)
         before = cluster.slru_stats()["subtransaction"].reads
-        with recording_process(cluster, path, "--stacks") as process:
+        with recording_process(cluster, path, "--stacks", "--every-miss") as process:
             cluster.sql(SCAN)
             reads = cluster.slru_stats()["subtransaction"].reads - before
             crash(cluster)

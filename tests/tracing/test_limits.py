@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from pgsonde_probes.capture.collector import Collector, Probes
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.server.resources.headroom import MemoryLimits
 from pgsonde_tuner import advise
@@ -164,12 +165,12 @@ def test_a_cpu_quota_sets_the_threshold_of_a_costly_query(cluster, tmp_path):
 def test_the_valve_measures_against_the_cpu_quota(cluster, monkeypatch):
     """The probes cost 0.1 CPUs, which is 10% of one CPU, and 50% of the quota."""
     monkeypatch.setattr(
-        "pgsonde_probes.capture.tracing.valve.Valve._costs",
+        "pgsonde_probes.capture.tracing.budget.Costs._totals",
         lambda _: {"waits": 0.1 * time.monotonic(), "process": 0.0},
     )
 
     def sheds():
-        with Collector(cluster.server, "", Probes(max_cpu=0.15)) as collector:
+        with Collector(cluster.server, "", Probes(Mode.EXACT, max_cpu=0.15)) as collector:
             ticks = zip(range(3), collector.ticks(lambda: False), strict=False)
             return any(tick.interval.shed for _, tick in ticks)
 

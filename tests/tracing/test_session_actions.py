@@ -222,7 +222,7 @@ def test_a_role_that_sees_too_little_gets_no_statement(server, table, path):
     start(server, server.session(), f"TABLE {table}")
 
     def release():
-        time.sleep(1.5)
+        time.sleep(3.5)  # it takes up to two seconds until waits are counted
         holder.execute("COMMIT")
 
     it = advised(server, path, conninfo="user=watcher", meanwhile=release)

@@ -107,6 +107,7 @@ class Tracer:
         """Load the named BPF programs. If `server` is None, they trace nothing."""
         host.check_privileges()
         self._library, self._handle = _library(), c_void_p()
+        self._samples_misses = not probes.every_miss and probes.mode is not Mode.EXACT
         types = {name: number for number, name in layout.backend_types.items()}
         events = {name: number for number, name in layout.wait_events.items()}
         options = bindings.Options(
@@ -121,7 +122,7 @@ class Tracer:
             stream_min_ns=probes.stream_min_ns or 0,
             stream_waits=probes.stream_min_ns is not None,
             page_bytes=os.sysconf("SC_PAGE_SIZE"),
-            every_miss=probes.every_miss,
+            every_miss=not self._samples_misses,
             stack_kinds=sum(1 << kind for kind in probes.stacks),
             trace_holds="pgsonde_release" in programs,
             time_hooks=probes.max_cpu is not None or probes.mode is not Mode.EXACT,
@@ -150,7 +151,8 @@ class Tracer:
         self._attached: set[Hook] = set()
         self._lost = [0] * (len(ALL_CACHES) + 1)
         self._timings: dict[tuple[str, Op], Timing] = {}
-        self._samples_misses = not probes.every_miss
+        self.has_sampled_misses = False
+        """Whether the stack of any SLRU read has been left out, since there were too many."""
         self._lookup_sums = dict.fromkeys(ALL_CACHES, (0, 0))
 
     def _check(self, result: int) -> int:
@@ -405,6 +407,7 @@ class Tracer:
         self._control.spill_budget = _SPILLED_XIDS_PER_INTERVAL
         if self._samples_misses:
             stacks = self._control.miss_stacks
+            self.has_sampled_misses |= stacks.shift > 0
             stacks.left = bindings.MISS_STACKS_AN_INTERVAL
             stacks.shift = (slru_reads // bindings.MISS_STACKS_AN_INTERVAL).bit_length()
 

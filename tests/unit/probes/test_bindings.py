@@ -66,7 +66,7 @@ def test_every_program_and_map_that_is_named_exists_and_every_program_is_named()
     named = set(re.findall(r'"(\w+)"', lookups))
     assert {"odd_rows", "pgsonde_sweep"} <= named
     named |= {timer.program for timer in of_kind(Timer)}
-    named |= {name for source in of_kind(Tracepoints) for name in source.programs}
+    named |= {name.partition("@")[0] for each in of_kind(Tracepoints) for name in each.programs}
     named |= {name for source in of_kind(UsdtProbes) for name in source.programs.values()}
     assert {name for name in symbols if name.startswith("pgsonde_")} <= named <= symbols
     assert len(of_kind(UsdtProbes)) <= bindings.USDT_GROUPS

@@ -1,10 +1,13 @@
 """When the modes `auto` and `standard` begin and end tracing."""
 
-import pytest
-from pgsonde_probes.capture.tracing.tiers import WINDOW_SECONDS
+from dataclasses import replace
 
-from pgsonde_probes.capture.tracing.trouble import TroubleDetector
-from pgsonde_probes.recording.model import Blocked, Slot, SlruStat
+import pytest
+
+from pgsonde_probes.capture.tracing.budget import BUDGET
+from pgsonde_probes.capture.tracing.trouble import AUTO_SIGNALS, TroubleDetector
+from pgsonde_probes.capture.tracing.windows import WINDOW_SECONDS, DemandWindows, Ration
+from pgsonde_probes.recording.model import Blocked, Slot, SlruStat, Tracing
 from tests.helpers.by_hand import Scene, samples
 from tests.helpers.kernel_rows import Kind
 
@@ -58,3 +61,80 @@ def test_a_chronic_problem_gets_a_twentieth_of_the_time_and_leaves_room_for_a_ne
 def test_a_quiet_day_saves_up_only_three_windows():
     budget = Ration()
     assert [budget.allows(why, 86400) for why in "abcd"] == [True, True, True, False]
+
+
+CONTENDED = [samples(Kind.ASLEEP, 0.3, "LWLock:LockManager")]
+FREE = {Tracing.IO, Tracing.PROBES}
+
+
+def traced_by_second(scene, always=FREE, waits=0.0, io=0.0, process=0.01, paused=frozenset()):
+    """What --mode standard traces on one CPU, if the hooks cost so much per second while on."""
+    windows, result = DemandWindows(always, cpus=1), []
+    for tick in scene.ticks():
+        result.append(on := always | windows.traced)
+        costs = {"waits": waits * (Tracing.WAITS in on), "slru_io": io * (Tracing.IO in on)}
+        windows.close(tick.interval.end_ns / 1e9, paused)
+        interval = replace(tick.interval, sampled=Tracing.WAITS not in on, traced=tuple(on))
+        tick = replace(tick, interval=interval)
+        windows.open(scene.header(), tick, costs | {"probe_points": 0, "process": process}, paused)
+    return result
+
+
+def seconds_with(tracing, by_second):
+    return [second for second, on in enumerate(by_second) if tracing in on]
+
+
+def test_a_healthy_busy_server_never_has_its_waits_counted():
+    busy = [samples(Kind.ASLEEP, 3, event) for event in ("Lock:transactionid", "LWLock:WALWrite")]
+    assert not seconds_with(Tracing.WAITS, traced_by_second(Scene(busy)))
+
+
+@pytest.mark.parametrize(
+    ("sessions", "sql", "is_counted"),
+    [(1, blocked(1, 5.0).sql, False), (1, None, True), (3, blocked(1, 0.5).sql, True)],
+    ids=["SQL shows its holder", "no SQL", "three sessions"],
+)
+def test_long_waits_for_a_lock(sessions, sql, is_counted):
+    rows = [samples(Kind.ASLEEP, sessions, "Lock:relation", extra=sessions * 10**9)]
+    assert (Tracing.WAITS in traced_by_second(Scene(rows, sql=sql))[-1]) == is_counted
+
+
+def test_a_cheap_pile_up_is_counted_for_as_long_as_it_lasts():
+    scene = Scene(seconds=300, during=lambda second: CONTENDED * (10 < second <= 200))
+    assert seconds_with(Tracing.WAITS, traced_by_second(scene, waits=0.01)) == [*range(11, 204)]
+
+
+@pytest.mark.parametrize("cost", [0.05, 0.15, 0.6])
+def test_a_costly_pile_up_is_counted_at_once_and_then_within_the_budget(cost):
+    counted = seconds_with(
+        Tracing.WAITS, traced_by_second(Scene(CONTENDED, seconds=3600), waits=cost)
+    )
+    assert counted[:2] == [1, 2] and counted[-1] > 3400
+    assert 0.01 + cost * len(counted) / 3600 == pytest.approx(BUDGET, abs=0.001)
+
+
+def test_many_slru_reads_leave_a_little_of_the_budget_for_waits():
+    by_second = traced_by_second(Scene(CONTENDED, seconds=3600), waits=0.05, io=0.06)
+    assert len(seconds_with(Tracing.WAITS, by_second)) * 0.05 / 3600 == pytest.approx(
+        0.005, abs=5e-4
+    )
+
+
+def test_waits_are_sampled_while_the_valve_has_paused_their_hook():
+    assert not seconds_with(Tracing.WAITS, traced_by_second(Scene(CONTENDED), paused={"waits"}))
+
+
+@pytest.mark.parametrize(
+    ("scene", "cost", "seconds"),
+    [(Scene(), 0.05, 3), (Scene(), 0.001, 100), (reading(20), 0.5, 100)],
+    ids=["no I/O", "an idle host", "SLRU reads"],
+)
+def test_system_calls_stay_hooked_if_that_is_free_or_there_are_slru_reads(scene, cost, seconds):
+    by_second = traced_by_second(replace(scene, seconds=100), {Tracing.PROBES}, io=cost)
+    assert seconds_with(Tracing.IO, by_second) == [*range(seconds)]
+
+
+def test_system_calls_are_hooked_for_other_reads_only_within_the_budget():
+    scene = Scene([samples(Kind.ON_CPU, 0.2, "IO:DataFileRead")], seconds=3600)
+    hooked = seconds_with(Tracing.IO, traced_by_second(scene, {Tracing.PROBES}, io=0.1))
+    assert 0.01 + 0.1 * len(hooked) / 3600 == pytest.approx(BUDGET, abs=0.001)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from pgsonde_probes.recording.model import (
     HISTOGRAM_BUCKETS,
-    LONG_WAIT_NS,
     CpuSample,
     ProcessCpu,
     Wait,
@@ -52,8 +51,8 @@ class LockWait(NamedTuple):
         key = row.context, row.pid, row.event, row.lock_database, row.relation, row.lock_mode
         if isinstance(row, WaitSample):
             return cls(*key, row.ns, row.long_ns, variance(row))
-        long_ns = row.ns if row.ns >= LONG_WAIT_NS * max(1, row.times) else 0
-        return cls(*key, row.ns, long_ns, None, row.blocker, row.times, sum(buckets(row.histogram)))
+        ended = sum(buckets(row.histogram))
+        return cls(*key, row.ns, row.long_ns, None, row.blocker, row.times, ended)
 
 
 @dataclass(slots=True)

@@ -158,7 +158,7 @@ def _show_causes(out: Console, advice: Advice) -> None:
 def _overview(advice: Advice) -> Table:
     timed = advice.coverage(COUNTED_IO).has_data
     result = table(
-        "cache", ">buffers", ">hits", ">reads", ">writes", *[">per read"] * timed, "verdict"
+        "cache", ">size", ">hits", ">reads", ">writes", *[">per read"] * timed, "verdict"
     )
     for name, cache in advice.slrus.items():
         counts = cache.counts

@@ -82,7 +82,7 @@ struct backend {
     __u32 owner;                 /* of the scratch space that the program on that call uses */
     __u32 client;                /* the number of its client's address, as of its last context */
     struct slru_state slru;
-    __u64 write_left, write_next; /* the bytes and the position of the rest of a write() */
+    __u64 write_start, write_bytes; /* a write that has been counted, and is not finished */
 
     __u64 entry, proc;                             /* MyBEEntry and MyProc, once known */
     struct known_context running, on_cpu, off_cpu; /* for the hooks, the timer and the look */
@@ -224,6 +224,7 @@ static __always_inline void begin_call(struct backend *backend, __u32 owner)
     if (backend->io_gaps != control.io_gaps) {
         backend->io_gaps = control.io_gaps;
         backend->decoder.spilling = false;
+        backend->write_bytes = 0;
         __builtin_memset(backend->data.files, 0, sizeof(backend->data.files));
     }
 }

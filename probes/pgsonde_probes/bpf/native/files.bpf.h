@@ -166,26 +166,30 @@ static __always_inline void on_xfs_write(__u64 *arguments)
 
 TIMED_RAW_HOOK(pgsonde_xfs_write, HOOK_FILES, on_xfs_write)
 
-/* The tracepoints of ext4 fire for each folio of a call, and for an attempt that copied nothing. */
+/*
+ * The tracepoints of ext4 fire for each folio of a call. If a page of the source is not mapped yet,
+ * the copy falls short, and they fire again for the same position.
+ */
 static __always_inline void on_ext4_write(__u64 *arguments)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct backend *backend = backend_in_call(task, FOR_WRITE);
-    __u64 position = arguments[1], copied = arguments[3];
+    __u64 position = arguments[1], wanted = arguments[2], copied = arguments[3];
     struct pt_regs *regs;
-    bool is_first;
+    bool appends, is_first;
 
-    if (!backend || !copied)
+    if (!backend)
         return;
     regs = (struct pt_regs *)bpf_task_pt_regs(task);
-    if (regs->SYSCALL_NUMBER == NR_WRITE) { /* its arguments have no offset */
-        if ((is_first = !backend->write_left || position != backend->write_next))
-            backend->write_left = SYSCALL_ARG2(regs);
-        backend->write_left -= copied;
-        backend->write_next = position + copied;
-    } else {
-        is_first = position == SYSCALL_ARG3(regs);
+    appends = regs->SYSCALL_NUMBER == NR_WRITE; /* its arguments have no offset */
+    is_first = position - backend->write_start >= backend->write_bytes &&
+               (appends || position == SYSCALL_ARG3(regs));
+    if (is_first) {
+        backend->write_start = position;
+        backend->write_bytes = appends ? SYSCALL_ARG2(regs) : wanted;
     }
+    if (position + copied >= backend->write_start + backend->write_bytes)
+        backend->write_bytes = 0;
     if (is_first)
         on_file_write(backend, regs);
 }

@@ -72,4 +72,4 @@ class SharedMemorySource(Source):
         self._poller.reader.watched_xids = [overflow.xid for overflow in self._counters.overflows]
         now = self._counters.next_multixact
         if now and (before is None or (now - before) % 2**32 >= _MULTIXACTS_WORTH_SAMPLING):
-            self._tracing.sample_multixacts()
+            self._tracing.sample_multixacts(are_many=before is not None)

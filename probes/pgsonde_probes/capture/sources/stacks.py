@@ -23,6 +23,7 @@ class StackSource(Source):
         self, server: Server, capture: Capture, tracing: TracingSource, messages: MessageSource
     ) -> None:
         self._tracing, self._messages, self._kinds = tracing, messages, capture.probes.stacks
+        self._note, self._says_if_sampled = capture.note, StackKind.SLRU in self._kinds
         addresses = tracing.tracer.unwinder_addresses
         self._code = CodeTable(server, addresses, capture.probes.debug_folders, capture.note)
         with_kernel = StackKind.CPU in self._kinds
@@ -46,3 +47,7 @@ class StackSource(Source):
         batch, announced = self._tracing.batch, self._messages.latest.frames
         tick.frames, tables = self._namer.take(announced, batch.stack_keys, batch.stack_sums)
         tick.tables |= tables
+        if self._says_if_sampled and self._tracing.tracer.has_sampled_misses:
+            self._says_if_sampled = False
+            text = "The stacks of SLRU reads are sampled and scaled; --every-miss takes them all."
+            self._note("sampled_stacks", text)

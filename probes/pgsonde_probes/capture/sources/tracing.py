@@ -80,11 +80,14 @@ class TracingSource(Source):
         self.tracer.set_slots(header.caches)
         self._hooks.begin_measuring()
 
-    def sample_multixacts(self) -> None:
-        """Sample who creates multixacts in this interval, unless a USDT probe counts them."""
+    def sample_multixacts(self, are_many: bool) -> None:
+        """Sample who creates multixacts in this interval, unless a USDT probe counts them.
+
+        System calls are hooked for that only if there `are_many`.
+        """
         if MULTIXACTS not in self._usdt and not self._hooks.shed:
             self.tracer.sample_multixacts()
-            self._samples_multixacts = True
+            self._samples_multixacts = are_many
 
     def work(self, is_due: bool) -> float:
         probes, until_sample = self._capture.probes, self._sampler.sample_if_due()

@@ -21,10 +21,14 @@ __all__ = ["AUTO_SIGNALS", "SLRU_MISSES", "STANDARD_SIGNALS", "Trouble", "Troubl
 
 SLRU_MISSES = "SLRU misses"
 _TICKS = 2
+_STALE_NS = 3 * 10**9
 _SPILL_BYTES_PER_SECOND = 1 << 20
 _PILED_UP_SESSIONS = 3
 _PILED_UP_SECONDS = 1.0
-_DECODING = "decoding"  # stands for a wait event in which decoders spend their CPU time
+# These stand for wait events in the thresholds below.
+_DECODING = "decoders on a CPU"
+_LONG_LOCKS = "long waits for locks"
+_UNSEEN_LOCKS = "long waits for locks whose holders SQL doesn't show"
 
 
 class Trouble(NamedTuple):
@@ -62,6 +66,8 @@ STANDARD_SIGNALS = Signals(
     (
         _SLRU_IO,
         (_CONTENTION, (*_CONTENDED, "LWLock:CommitTs", "LWLock:MultiXactGen"), 0.1),
+        (_BLOCKED, (_LONG_LOCKS,), _PILED_UP_SESSIONS - 0.5),
+        (Trouble("a lock with an unknown holder", Tracing.WAITS), (_UNSEEN_LOCKS,), 0.25),
         *_OTHER_IO,
         (Trouble("a busy decoder", Tracing.IO), (_DECODING,), 0.1),
     ),
@@ -102,8 +108,13 @@ class TroubleDetector:
         for row in rows:
             if row.event:
                 ns[header.wait_name(row.event)] += row.ns
-        self._loads.append(ns)
+        locks = (row for row in interval.waits() if header.wait_name(row.event).startswith("Lock:"))
+        ns[_LONG_LOCKS] = sum(row.long_ns for row in locks)
         self._polls += tick.polls
+        is_answered = self._polls and self._polls[-1].time_ns > interval.start_ns - _STALE_NS
+        if not (is_answered and any(poll.blocked for poll in self._polls)):
+            ns[_UNSEEN_LOCKS] = ns[_LONG_LOCKS]
+        self._loads.append(ns)
         recent, span_ns = sum(self._loads, Counter[str]()), _TICKS * max(1, interval.ns)
         found = [
             trouble

@@ -16,7 +16,7 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.04, 0.2
 _ENOUGH_TIMINGS = 100
 _MOST_OF_THE_TIME = 0.1
 _MOST_OF_THE_CPUS = 0.004
-_MANY_WRITES = 20  # in one interval; a healthy server has a few
+_MANY_READS, _MANY_WRITES = 5, 20  # in one interval; a healthy server has a few
 
 
 class SyscallTurns:
@@ -42,7 +42,7 @@ class SyscallTurns:
             self.end()
         elif now >= self._due:
             reads, writes = tracer.held_slru_io
-            if reads or writes >= _MANY_WRITES or wants_statements:
+            if reads >= _MANY_READS or writes >= _MANY_WRITES or wants_statements:
                 self._began, self._timings_before = now, tracer.slru_timings
                 self._cost_before = hook_seconds(tracer, Hook.SYSCALLS)
                 tracer.attach_hook(Hook.SYSCALLS)

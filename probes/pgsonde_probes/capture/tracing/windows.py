@@ -135,7 +135,7 @@ class DemandWindows(Windows):
         length, now = tick.interval.ns / 1e9, tick.interval.end_ns / 1e9
         io = self._open.get(Tracing.IO)
         essential = {*self._always, *[Tracing.IO] * bool(io and io.is_essential)}
-        self._budget.charge(length, costs, self.traced - essential)
+        self._budget.charge(length, costs, set(filter(tick.interval.traces, Tracing)) - essential)
         if self._budget.level >= 1:
             self._spent_on.clear()
         if io and costs[Tracing.IO] < _NEGLIGIBLE_CPUS * length:

@@ -52,6 +52,11 @@ class Wait(NamedTuple):
     histogram: Histogram
     """The lengths of the waits that ended."""
 
+    @property
+    def long_ns(self) -> int:
+        """All of `ns` if these waits took 100 ms (LONG_WAIT_NS) or more on average, or else 0."""
+        return self.ns if self.ns >= LONG_WAIT_NS * max(1, self.times) else 0
+
 
 WAITS = Table("waits", Wait, KernelRows("WAIT", 0, _LOCK_FIELDS), feature="waits")
 

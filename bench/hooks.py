@@ -97,7 +97,7 @@ def _measure(bindir: Path, name: str) -> dict[str, list[str]]:
         _empty_programs(cluster.sandbox.path) as programs,
         closing(_tracer(cluster)) as tracer,
     ):
-        ours = {
+        ours: dict[str, Callable[[], None]] = {
             "files": partial(tracer.count_io, by_syscalls=False),
             "system calls": partial(_count_by_syscalls, tracer),
             "scheduler": tracer.count_waits,

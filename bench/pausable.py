@@ -62,19 +62,20 @@ class _Clock:
         return self.now_ns() / 1e9
 
     def wait(self, event: threading.Event, timeout: float | None = None) -> bool:
-        deadline = self.now() + (timeout or 0)
-        while not _wait(event, timeout) and (timeout := deadline - self.now()) > 0:
-            timeout = max(timeout, 0.05 if self.stopped_ns else 0)
+        if timeout is None:
+            return _wait(event)
+        deadline = self.now() + timeout
+        while not _wait(event, timeout) and (left := deadline - self.now()) > 0:
+            timeout = max(left, 0.05 if self.stopped_ns else 0)
         return event.is_set()
 
 
 def _main() -> None:
-    clock, sources = _Clock(), []
+    clock, sources = _Clock(), list[Any]()
     time.monotonic, time.monotonic_ns = clock.now, clock.now_ns
     threading.Event.wait = lambda self, timeout=None: clock.wait(self, timeout)  # type: ignore[method-assign]
 
     from pgsonde_cli.main import main
-    from pgsonde_probes.bpf.tracer import Hook
     from pgsonde_probes.capture import collector
     from pgsonde_probes.capture.sources.tracing import TracingSource
 
@@ -85,8 +86,11 @@ def _main() -> None:
         os.write(1, b".")
 
     def sleep(seconds: float) -> None:
-        if not select.select([0], [], [], seconds)[0]:
-            return
+        end = clock.now() + seconds
+        while select.select([0], [], [], max(0, end - clock.now()))[0]:
+            wait_for_a_turn()
+
+    def wait_for_a_turn() -> None:
         tracer, prctl = sources[0].tracer, ctypes.CDLL(None).prctl
         hooks = sorted(tracer._attached)
 
@@ -98,7 +102,7 @@ def _main() -> None:
         def resume() -> None:
             tracer.sample_processes(0)  # so that no sample stands for the pause
             for hook in hooks:
-                tracer.attach_hook(Hook(hook))
+                tracer.attach_hook(hook)
             prctl(_ENABLE_PERF_EVENTS)
 
         step()

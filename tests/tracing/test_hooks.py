@@ -168,6 +168,16 @@ def test_a_sample_of_the_reads_gives_their_latency(tmp_path, thrashing):
     assert "~" in row
 
 
+def test_the_reads_of_all_cpus_are_counted_and_put_in_order(tmp_path, thrashing):
+    before = thrashing.slru_stats()["subtransaction"].reads
+    with recorded(thrashing, path := tmp_path / "r"):
+        Pgbench(thrashing, Load([SCAN], clients=4, transactions=2)).result()
+    with open_recording(path) as recording:
+        steps = [us for each in recording.events("subtransaction") for us in each.column("step_us")]
+    wait_until(lambda: thrashing.slru_stats()["subtransaction"].reads - before == len(steps), 5)
+    assert sum(us < 0 for us in steps) < len(steps) / 1000
+
+
 def test_the_stacks_of_many_misses_are_sampled_and_scaled(tmp_path, thrashing):
     with recorded(thrashing, path := tmp_path / "r", stacks=frozenset([StackKind.SLRU])):
         Pgbench(thrashing, Load([SCAN], clients=1, transactions=10)).result()

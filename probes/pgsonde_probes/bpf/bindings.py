@@ -22,7 +22,7 @@ HELD_PAGES = 16384
 PAGE_EVENTS_AN_INTERVAL = 16384
 READERS_AN_INTERVAL = 1024
 READ_COUNTERS = 64
-EVENT_RINGS = 4
+RING_CPUS = 256
 MISS_STACKS_AN_INTERVAL = 4096
 MAX_LINKS = 8
 
@@ -197,6 +197,14 @@ class HookCost(c.Structure):
     )
 
 
+class RingEnds(c.Structure):
+    _fields_ = (
+        ("written", c.c_uint64),
+        ("taken", c.c_uint64),
+        ("apart", c.c_uint64 * 6),
+    )
+
+
 class ReadCounter(c.Structure):
     _fields_ = (
         ("apart", c.c_uint64 * 6),
@@ -228,6 +236,8 @@ class Control(c.Structure):
         ("lost_rows", c.c_uint64),
         ("lost_slru", c.c_uint64 * 8),
         ("lookups", LookupSums * 8),
+        ("ring_cpus", c.c_uint32),
+        ("ring_events", c.c_uint32),
         ("costs", HookCost * 3),
         ("timings", Row * 2 * 8),
         ("empty_row", Row),
@@ -237,6 +247,7 @@ class Control(c.Structure):
         ("lost_pages", c.c_uint64),
         ("hand", c.c_uint64),
         ("followed", c.c_uint64),
+        ("rings", RingEnds * 256),
         ("data_reads", ReadCounter * 64),
         ("held_near", c.c_uint32 * 16384),
     )
@@ -387,7 +398,9 @@ class Tracer(c.Structure):
         ("ring", c.c_void_p),
         ("last_us", c.c_int64 * 8),
         ("sums", c.c_void_p),
+        ("cpu_rings", c.c_void_p),
         ("queues", c.c_void_p),
+        ("queue_count", c.c_int),
     )
 
 

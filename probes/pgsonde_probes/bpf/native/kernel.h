@@ -207,6 +207,17 @@ static __always_inline __u64 bounded(__u64 index, __u64 count)
     return index & (count - 1);
 }
 
+/* Stores a number so that another CPU that sees it also sees all that was stored before it. */
+static __always_inline void publish(__u64 *to, __u64 value)
+{
+    asm volatile("" ::: "memory");
+#if defined(__TARGET_ARCH_x86)
+    *(volatile __u64 *)to = value;
+#else
+    __sync_lock_test_and_set(to, value);
+#endif
+}
+
 static __always_inline bool is_open(long call)
 {
 #ifdef NR_OPEN

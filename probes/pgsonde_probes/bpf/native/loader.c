@@ -23,6 +23,7 @@
 
 #define MESSAGE_BYTES (8 << 20)
 #define MAX_STACK_SUMS 65536
+#define MAX_CPU_RING_EVENTS 32768
 
 static char first_warning[4096];
 
@@ -80,8 +81,8 @@ static int on_event(void *context, void *data, size_t size)
 {
     struct event_queue *queue = context;
 
-    memcpy(&queue->events[queue->count++], data, size);
-    return queue->count < queue->room ? 0 : -ENOSPC;
+    memcpy(&queue->events[queue->end++ & queue->mask], data, size);
+    return queue->end - queue->next <= queue->mask ? 0 : -ENOSPC;
 }
 
 static int on_lookup(void *context, void *data, size_t size)
@@ -148,10 +149,22 @@ void tracer_detach(struct tracer *tracer)
     tracer->sweep = tracer->look = NULL;
 }
 
+static struct event_queue *shared_queue(const struct tracer *tracer)
+{
+    return &tracer->queues[tracer->queue_count - 1];
+}
+
+static size_t cpu_ring_bytes(const struct control *control)
+{
+    return (size_t)control->ring_cpus * control->ring_events * sizeof(struct slru_event);
+}
+
 void tracer_close(struct tracer *tracer)
 {
     tracer_detach(tracer);
     ring_buffer__free(tracer->ring);
+    if (tracer->cpu_rings)
+        munmap(tracer->cpu_rings, cpu_ring_bytes(tracer->control));
     if (tracer->control)
         munmap(tracer->control, sizeof(struct control));
     if (tracer->code)
@@ -163,8 +176,8 @@ void tracer_close(struct tracer *tracer)
         free(tracer->batches[cache].latency_ns);
         free(tracer->lookups[cache].values);
     }
-    for (int ring = 0; tracer->queues && ring < EVENT_RINGS; ring++)
-        free(tracer->queues[ring].events);
+    if (tracer->queue_count)
+        free(shared_queue(tracer)->events);
     free(tracer->queues);
     free(tracer->page_events);
     free(tracer->clocks);
@@ -185,31 +198,6 @@ static struct bpf_map *map(const struct tracer *tracer, const char *name)
 static struct bpf_program *program(const struct tracer *tracer, const char *name)
 {
     return bpf_object__find_program_by_name(tracer->object, name);
-}
-
-static struct bpf_map *event_ring(const struct tracer *tracer, int ring)
-{
-    char name[16];
-
-    snprintf(name, sizeof(name), "events%d", ring);
-    return map(tracer, name);
-}
-
-/* Each queue has room for all that its ring can hold, twice over. */
-static int add_event_rings(struct tracer *tracer)
-{
-    int error = (tracer->queues = calloc(EVENT_RINGS, sizeof(*tracer->queues))) ? 0 : -ENOMEM;
-
-    for (int ring = 0; !error && ring < EVENT_RINGS; ring++) {
-        struct event_queue *queue = &tracer->queues[ring];
-        struct bpf_map *events = event_ring(tracer, ring);
-
-        queue->room = 2 * bpf_map__max_entries(events) / sizeof(*queue->events);
-        if (!(queue->events = malloc(queue->room * sizeof(*queue->events))))
-            return -ENOMEM;
-        error = ring_buffer__add(tracer->ring, bpf_map__fd(events), on_event, queue);
-    }
-    return error;
 }
 
 /* Only the part of each buffer that gets used becomes resident. */
@@ -248,6 +236,38 @@ static void *share(const struct tracer *tracer, const char *name, size_t size)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
+/* Returns the size of each CPU's ring of events. Together they take at most `bytes`. */
+static __u32 cpu_ring_events(__u32 bytes, int cpus)
+{
+    __u32 events = MAX_CPU_RING_EVENTS;
+
+    while (events > 1 && events * cpus * sizeof(struct slru_event) > bytes)
+        events /= 2;
+    return events;
+}
+
+/* The queue for the shared ring has room for more than that ring holds. */
+static int add_queues(struct tracer *tracer, int cpus, __u32 events, __u32 ring_bytes)
+{
+    const __u64 shared_events = ring_bytes / 32;
+    struct event_queue *shared;
+
+    tracer->control->ring_cpus = cpus;
+    tracer->control->ring_events = events;
+    if (!(tracer->cpu_rings = share(tracer, "cpu_rings", cpu_ring_bytes(tracer->control))) ||
+        !(tracer->queues = calloc(cpus + 1, sizeof(*tracer->queues))))
+        return -errno;
+    tracer->queue_count = cpus + 1;
+    for (int cpu = 0; cpu < cpus; cpu++)
+        tracer->queues[cpu] =
+            (struct event_queue){tracer->cpu_rings + cpu * events, events - 1, 0, 0};
+    shared = shared_queue(tracer);
+    shared->mask = shared_events - 1;
+    if (!(shared->events = malloc(shared_events * sizeof(*shared->events))))
+        return -ENOMEM;
+    return ring_buffer__add(tracer->ring, bpf_map__fd(map(tracer, "events")), on_event, shared);
+}
+
 static void size_stack_maps(const struct tracer *tracer)
 {
     bpf_map__set_max_entries(map(tracer, "rules"), MAX_RULES);
@@ -269,8 +289,10 @@ static bool prepare_stacks(struct tracer *tracer)
 static int load(struct tracer *tracer, const char *path, const struct options *options,
                 const char *const *programs, __u32 ring_bytes)
 {
+    int possible = libbpf_num_possible_cpus(), error;
+    int cpus = possible < 1 ? 1 : possible < RING_CPUS ? possible : RING_CPUS;
+    __u32 cpu_events = cpu_ring_events(ring_bytes / 4, cpus);
     struct bpf_program *each;
-    int error;
 
     if (!(tracer->object = bpf_object__open_file(path, NULL)))
         return -errno;
@@ -287,8 +309,8 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
         size_stack_maps(tracer);
     if (bpf_program__autoload(program(tracer, "pgsonde_hit")))
         bpf_map__set_max_entries(map(tracer, "lookups"), ring_bytes);
-    for (int ring = 0; ring < EVENT_RINGS; ring++)
-        bpf_map__set_max_entries(event_ring(tracer, ring), ring_bytes / EVENT_RINGS);
+    bpf_map__set_max_entries(map(tracer, "events"), ring_bytes);
+    bpf_map__set_max_entries(map(tracer, "cpu_rings"), cpus * cpu_events);
     if ((error = bpf_map__set_initial_value(map(tracer, ".rodata"), options, sizeof(*options))) ||
         (error = bpf_object__load(tracer->object)))
         return error;
@@ -299,7 +321,7 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
     tracer->ring = ring_buffer__new(bpf_map__fd(map(tracer, "messages")), on_message, tracer, NULL);
     if (!tracer->ring)
         return -errno;
-    error = add_event_rings(tracer);
+    error = add_queues(tracer, cpus, cpu_events, ring_bytes);
     error = error
                 ?: ring_buffer__add(tracer->ring, bpf_map__fd(map(tracer, "lookups")), on_lookup,
                                     tracer);
@@ -480,12 +502,17 @@ void tracer_begin(struct tracer *tracer, __u64 origin_ns)
     }
 }
 
-static void consume(struct tracer *tracer)
+/* The CPUs' rings come first, so that the contexts of their events are among the messages. */
+static void fill_queues(struct tracer *tracer)
 {
-    for (int ring = 0; ring < EVENT_RINGS; ring++)
-        if (tracer->queues[ring].count == tracer->queues[ring].room)
-            return;
-    if (!is_full(tracer))
+    struct event_queue *shared = shared_queue(tracer);
+
+    for (__u32 cpu = 0; cpu < tracer->control->ring_cpus; cpu++)
+        tracer->queues[cpu].end =
+            __atomic_load_n(&tracer->control->rings[cpu].written, __ATOMIC_ACQUIRE);
+    if (shared->next == shared->end) /* so that little of it becomes resident */
+        shared->next = shared->end = 0;
+    if (!is_full(tracer) && shared->end - shared->next <= shared->mask)
         ring_buffer__consume(tracer->ring);
 }
 
@@ -498,15 +525,19 @@ static void consume(struct tracer *tracer)
 int tracer_drain(struct tracer *tracer)
 {
     const struct slru_event *event;
+    struct merge merge;
     __u64 until_ns;
 
-    for (int ring = 0; ring < EVENT_RINGS; ring++)
-        compact_queue(&tracer->queues[ring]);
-    consume(tracer);
-    if ((until_ns = latest_queued_ns(tracer->queues)))
-        consume(tracer);
-    while (!is_full(tracer) && (event = next_event(tracer->queues, until_ns)))
+    fill_queues(tracer);
+    if (!(until_ns = latest_ns(tracer->queues, tracer->queue_count)))
+        return is_full(tracer);
+    fill_queues(tracer);
+    begin_merge(&merge, tracer->queues, tracer->queue_count);
+    while (!is_full(tracer) && (event = next_event(&merge, until_ns)))
         add_event(tracer, event);
+    for (__u32 cpu = 0; cpu < tracer->control->ring_cpus; cpu++)
+        __atomic_store_n(&tracer->control->rings[cpu].taken, tracer->queues[cpu].next,
+                         __ATOMIC_RELEASE);
     return is_full(tracer);
 }
 

@@ -45,7 +45,9 @@ struct tracer {
     struct ring_buffer *ring;
     __s64 last_us[SLRU_CACHES];
     struct slru_sums *sums;
-    struct event_queue *queues; /* one for each of the EVENT_RINGS */
+    struct slru_event *cpu_rings;
+    struct event_queue *queues; /* one for each CPU's ring, and the last for the shared ring */
+    int queue_count;
 };
 
 /* A function that returns int returns a negative errno on failure. */

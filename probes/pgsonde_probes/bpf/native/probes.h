@@ -21,7 +21,7 @@
 #define PAGE_EVENTS_AN_INTERVAL 16384
 #define READERS_AN_INTERVAL 1024
 #define READ_COUNTERS 64
-#define EVENT_RINGS 4 /* for SLRU events; slru.bpf.h has a map for each */
+#define RING_CPUS 256 /* that can have a ring of SLRU events of their own */
 #define MISS_STACKS_AN_INTERVAL 4096
 
 /* Fixed before loading. A feature is off if its address in the server is 0. */
@@ -97,6 +97,7 @@ struct control {
     struct lookup_sums {
         __u64 total, lost, last_plus_one;
     } lookups[SLRU_CACHES];
+    __u32 ring_cpus, ring_events; /* how many CPUs have a ring, and its size, a power of two */
     struct hook_cost {
         __u64 calls, ns;
     } costs[HOOKS];                     /* estimated from a sample of the calls */
@@ -104,6 +105,9 @@ struct control {
     struct row empty_row;               /* too large for a program's stack */
     struct throttle pages, readers, miss_stacks;
     __u64 lost_pages, hand, followed;
+    struct ring_ends {
+        __u64 written, taken, apart[6];
+    } rings[RING_CPUS];
     struct read_counter {
         __u64 apart[6], pages, from_disk; /* so that no two CPUs need write to one cache line */
     } data_reads[READ_COUNTERS];

@@ -27,7 +27,16 @@
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 4096); /* the loader sets the real size */
-} events0 SEC(".maps"), events1 SEC(".maps"), events2 SEC(".maps"), events3 SEC(".maps");
+} events SEC(".maps");
+
+/* The rings of single CPUs, one after another. The loader sets the real size. */
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct slru_event);
+} cpu_rings SEC(".maps");
 
 _Static_assert(!(SLRU_CACHES & (SLRU_CACHES - 1)), "bounded() needs a power of two");
 
@@ -108,21 +117,27 @@ static __always_inline void take_miss_stack(struct backend *backend)
     backend->slru.stack_weight = weight;
 }
 
-/* Uses this CPU's ring or, if that is full, any other. Returns false if all are full. */
-static __always_inline bool put_in_ring(struct slru_event *event)
+/*
+ * Adds an event to this CPU's own ring, or returns false if that is full. The shared ring's lock
+ * would be a third of a miss's cost to us.
+ *
+ * Only the one program that counts reads may call this. The kernel never runs a program twice at
+ * once on a CPU, so each ring then has one writer, and needs no lock.
+ */
+static __always_inline bool put_in_own_ring(const struct slru_event *event)
 {
-    __u32 own = bpf_get_smp_processor_id();
+    __u32 cpu = bpf_get_smp_processor_id(), size = control.ring_events, place;
+    struct ring_ends *ends = &control.rings[bounded(cpu, RING_CPUS)];
+    __u64 written = ends->written;
+    struct slru_event *slot;
 
-    for (__u32 ring = own, tries = 0; tries < EVENT_RINGS; ring++, tries++) {
-        void *map = ring & 2   ? ring & 1 ? (void *)&events3 : (void *)&events2
-                    : ring & 1 ? (void *)&events1
-                               : (void *)&events0;
-
-        /* The loader drains on a timer; waking it for each event would cost more than the miss. */
-        if (!bpf_ringbuf_output(map, event, sizeof(*event), BPF_RB_NO_WAKEUP))
-            return true;
-    }
-    return false;
+    place = cpu * size + (written & (size - 1));
+    if (cpu >= control.ring_cpus || written - *(volatile __u64 *)&ends->taken >= size ||
+        !(slot = bpf_map_lookup_elem(&cpu_rings, &place)))
+        return false;
+    *slot = *event;
+    publish(&ends->written, written + 1);
+    return true;
 }
 
 static __always_inline void send_slru_event(struct backend *backend, struct slru_event *event)
@@ -131,7 +146,9 @@ static __always_inline void send_slru_event(struct backend *backend, struct slru
 
     event->pid = backend->pid;
     event->context = own_context(backend, backend->owner);
-    if (!put_in_ring(event)) {
+    /* The loader drains on a timer; waking it for each event would cost more than the miss. */
+    if (!(event->op == SLRU_READ && put_in_own_ring(event)) &&
+        bpf_ringbuf_output(&events, event, sizeof(*event), BPF_RB_NO_WAKEUP)) {
         __sync_fetch_and_add(&control.lost_slru[bounded(cache, SLRU_CACHES)], 1);
     } else if (wants_stacks(STACK_SLRU) && event->op == SLRU_READ && backend->slru.stack_weight) {
         struct stack_key key = {backend->slru.stack, event->context, event->pid, cache, STACK_SLRU};

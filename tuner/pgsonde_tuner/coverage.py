@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from pgsonde_probes.recording.model import (
     COUNTED_IO,
+    COUNTED_WAITS,
     CPU_SAMPLES,
     CPU_TIME,
     HOST,
@@ -18,7 +19,9 @@ from pgsonde_probes.recording.model import (
     Status,
 )
 
-from .findings import KINDS
+from .activity.summary import Activity
+from .findings import KINDS, has_signal
+from .findings.observations import IntervalObservations
 from .policy import MOST_OF_THE_TIME
 
 __all__ = ["topics", "unanswered_seconds"]
@@ -124,13 +127,23 @@ def _missed_by_polls(recording: Recording) -> Iterator[str]:
         )
 
 
-def topics(recording: Recording) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _seen_but_not_counted(recording: Recording, activity: Activity) -> Iterator[str]:
+    """Yield the kinds that need counted waits, and whose waits showed only in samples."""
+    coverage, data = recording.coverage(COUNTED_WAITS), IntervalObservations(recording, activity)
+    if coverage.is_on_demand and not coverage.has_data:
+        yield from (
+            n for n, k in KINDS.items() if k.counted is COUNTED_WAITS and has_signal(n, data)
+        )
+
+
+def topics(recording: Recording, activity: Activity) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the topics that were checked, and those that were not, or only in part."""
     coverage, allowed = recording.coverage, (1 - MOST_OF_THE_TIME) * recording.seconds
     needed = {dataset for kind in KINDS.values() for dataset in kind.needs}
     lacking = {dataset for dataset in needed if not _was_collected(recording, dataset)}
     kinds = {
         *_missed_by_polls(recording),
+        *_seen_but_not_counted(recording, activity),
         *(n for n, kind in KINDS.items() if kind.needs & lacking),
     }
     # SQL alone can find a heavy statement, but can't rule one out.

@@ -79,7 +79,7 @@ def outlook(
     buffers: Buffers,
 ) -> Outlook:
     """Return the overall verdict. `findings` must be in the order of causes.arrange()."""
-    checked, unchecked = topics(recording)
+    checked, unchecked = topics(recording, activity)
     severity = worst(*(each.severity for each in findings)) if findings else None
     small = ", ".join(name for name, cache in slrus.items() if cache.growth)
     total, coverage = activity.total, recording.coverage

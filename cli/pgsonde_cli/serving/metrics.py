@@ -15,6 +15,7 @@ from pgsonde_probes.recording.model import (
     CPU_TIME,
     DECODER_PHASES,
     HOST,
+    SAMPLED_LATENCY,
     SLRU_READS,
     TABLES,
     WAIT_TIME,
@@ -185,7 +186,8 @@ class Metrics:
         interval = tick.interval
         self.values.add("lost_events_total", interval.lost_events)
         sources = ("slru_io", *header.features) if exact.is_available else ()
-        needs = {"slru_io": Tracing.IO} | {t.feature: t.tracing for t in TABLES.values()}
+        needs = {each.feature: each.tracing for each in (SAMPLED_LATENCY, *TABLES.values())}
+        needs["slru_io"] = Tracing.IO
         tracing = {
             name: interval.traces(needs.get(name, Tracing.WAITS)) and name not in interval.shed
             for name in sources
@@ -223,7 +225,8 @@ class Metrics:
         unseen = beyond_sql(advice.header)
         for name, kind in KINDS.items():
             counted = kind.counted and advice.coverage(kind.counted)
-            if counted and counted.missing_seconds and not counted.is_on_demand:
+            is_ruled_out = counted and counted.is_on_demand and kind.topic in advice.outlook.checked
+            if counted and counted.missing_seconds and not is_ruled_out:
                 unseen.add(name)
         kinds = [kind for kind in kinds if kind in loads or kind not in unseen]
         sizes = {name: _recommended(cache) for name, cache in advice.slrus.items()}

@@ -1,8 +1,13 @@
 """How the few SLRU reads that were timed give a time to all that were counted."""
 
+from dataclasses import replace
+
+import pytest
+
 from pgsonde_probes.bpf.tracer import Batch, Timing
 from pgsonde_probes.capture.tracing.latency import LatencyEstimator
 from pgsonde_probes.recording.model import CACHE_NAMES, SLRU_READS, Counts, Op, SlruIo, buckets
+from tests.helpers.by_hand import Scene
 
 TIMED = {("notify", Op.READ): Timing(4, 40_000, 3 << 32 | 1 << 4 * 32)}
 
@@ -26,6 +31,21 @@ def test_a_latency_is_kept_for_a_minute():
     estimator.with_times(batch(TIMED), 1)
     later = [estimator.with_times(batch({}, notify=10), now) for now in (60, 62)]
     assert [each.counts["notify"].read_ns for each in later] == [100_000, 0]
+
+
+def test_a_few_slow_reads_say_nothing_of_a_burst():
+    estimator = LatencyEstimator()
+    estimator.with_times(batch(TIMED, notify=6), 1)
+    assert estimator.with_times(batch({}, notify=30_000), 2).counts["notify"] == Counts(30_000, 7)
+
+
+@pytest.mark.parametrize(("untimed", "read_ns"), [(0, 5000), (50, 7500), (101, 0)])
+def test_a_total_allows_for_the_seconds_that_were_not_timed(untimed, read_ns):
+    recording = Scene(seconds=2).recording()
+    counts = Counts(100, read_ns=5000), Counts(untimed)
+    pairs = zip(recording.intervals, counts, strict=True)
+    recording = replace(recording, intervals=[replace(i, counts={"notify": c}) for i, c in pairs])
+    assert recording.totals("notify") == Counts(100 + untimed, read_ns=read_ns)
 
 
 def test_it_follows_a_disk_that_becomes_slow():

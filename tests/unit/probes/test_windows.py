@@ -8,6 +8,7 @@ from pgsonde_probes.capture.tracing.budget import BUDGET
 from pgsonde_probes.capture.tracing.trouble import AUTO_SIGNALS, TroubleDetector
 from pgsonde_probes.capture.tracing.windows import WINDOW_SECONDS, DemandWindows, Ration
 from pgsonde_probes.recording.model import Blocked, Slot, SlruStat, Tracing
+from pgsonde_tuner import advise
 from tests.helpers.by_hand import Scene, samples
 from tests.helpers.kernel_rows import Kind
 
@@ -138,3 +139,12 @@ def test_system_calls_are_hooked_for_other_reads_only_within_the_budget():
     scene = Scene([samples(Kind.ON_CPU, 0.2, "IO:DataFileRead")], seconds=3600)
     hooked = seconds_with(Tracing.IO, traced_by_second(scene, {Tracing.PROBES}, io=0.1))
     assert 0.01 + 0.1 * len(hooked) / 3600 == pytest.approx(BUDGET, abs=0.001)
+
+
+@pytest.mark.parametrize(("seconds", "is_checked"), [(0.0, True), (0.05, False)])
+def test_contention_too_slight_to_be_counted_is_not_said_to_be_checked(seconds, is_checked):
+    recording = Scene(
+        [samples(Kind.ASLEEP, seconds, "LWLock:LockManager")], sampled=True
+    ).recording()
+    recording = replace(recording, header=replace(recording.header, mode="standard"))
+    assert ("the lock manager" in advise(recording).outlook.checked) == is_checked

@@ -67,6 +67,10 @@ class SessionIndex:
         """Return whether the process waits for a synchronous standby, by SQL or else by tracing."""
         if session and session.backend_start:
             return session.wait_event == SYNC_REP
+        if not self.activity.is_exact:  # a sampled wait has no count
+            rows = (row for each in self.recording.intervals for row in each.waits() if row.long_ns)
+            name = self.recording.header.wait_name
+            return any(row.pid == pid and name(row.event) == SYNC_REP for row in rows)
         backend = self.activity.backends.get(pid)
         timing = backend.waits.get(SYNC_REP) if backend else None
         return bool(timing and timing.seconds >= _LONG_SYNC_REP_SECONDS * max(1, timing.count))

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from pgsonde_probes.recording.model import Recording
+from pgsonde_probes.recording.model import COUNTED_WAITS, Recording
 
 from ..activity.session_index import SessionIndex
 from ..advice import CacheAdvice, Finding, Peak
@@ -32,7 +32,11 @@ class Describer:
         """Return the findings on a candidate episode, from its intervals after `since_ns`."""
         part = self._part(max(candidate.start_ns, since_ns), candidate.end_ns)
         counted = KINDS[candidate.kind].counted
-        measured = part.counted_part(counted) if counted else part
+        measured = part
+        if counted is COUNTED_WAITS:
+            measured = part.counted_part(counted, weight=lambda each: each.ns)
+        elif counted:
+            measured = part.counted_part(counted)
         if not measured.intervals:
             return []
         start, end = part.span

@@ -19,7 +19,7 @@ from .kind import FindingKind, Signal
 from .observations import IntervalObservations, Observations
 from .weighing import as_finding, weighed
 
-__all__ = ["KINDS", "beyond_sql", "find", "signals"]
+__all__ = ["KINDS", "beyond_sql", "find", "has_signal", "signals"]
 
 _FOUND = (importlib.import_module(m.name) for m in pkgutil.walk_packages(__path__, f"{__name__}."))
 _MODULES = dict(sorted((m.__name__.rpartition(".")[2], m) for m in _FOUND if hasattr(m, "KIND")))
@@ -43,6 +43,11 @@ def signals(data: IntervalObservations) -> Iterator[tuple[str, Signal]]:
     for name, module in _MODULES.items():
         for signal in module.signals(data):
             yield name, signal
+
+
+def has_signal(name: str, data: IntervalObservations) -> bool:
+    """Return whether one kind of finding has any signal."""
+    return any(True for _ in _MODULES[name].signals(data))
 
 
 def find(name: str, data: Observations) -> list[Finding]:

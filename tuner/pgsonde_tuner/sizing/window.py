@@ -15,6 +15,7 @@ __all__ = [
     "MAX_LOST_SHARE",
     "MIN_SECONDS",
     "TOO_SHORT",
+    "how_to_trace",
     "no_load_reason",
     "replayable_part",
 ]
@@ -36,6 +37,12 @@ def replayable_part(recording: Recording) -> Recording:
     miss the evictions in the gap.
     """
     return at_last_sizes(recording).counted_part(SLRU_EVENTS)
+
+
+def how_to_trace(recording: Recording) -> str:
+    """Return a sentence on how to get the single reads that this recording lacks."""
+    mode = "--mode exact" if recording.coverage(SLRU_EVENTS).is_on_demand else "no --mode"
+    return f"If its reads matter, record with {mode}."
 
 
 def _saw_no_work(recording: Recording) -> bool:

@@ -204,7 +204,7 @@ def _usage(advice: Advice, usage: Usage) -> dict[str, Any]:
     slru = {
         "slru_reads": usage.reads.total(),
         "slru_reads_by_cache": usage.reads,
-        "slru_seconds": usage.io_seconds,
+        "slru_seconds": usage.io_seconds if usage.io_seconds or not usage.reads.total() else None,
     }
     return {
         **(slru if _has_counts(advice) else dict.fromkeys(slru)),

@@ -116,6 +116,8 @@ class TracingSource(Source):
             tick.is_last = not self.is_full
         else:
             self._hooks.close_windows(end_ns / 1e9)
+            if traced != self._hooks.traced:
+                self.tracer.drain()  # the window's last events
         self.batch, self._held = self.tracer.take(self._capture.origin_ns + end_ns), 0
         self._samples_multixacts = False
         if self._setup.storage:

@@ -9,7 +9,9 @@ from ...recording.model import CACHE_NAMES, SLRU_READS, SLRU_WRITES, Op, SlruIo,
 __all__ = ["LatencyEstimator"]
 
 _DECAY = 0.7  # the weight that older timings keep when new ones come
+_LEAST_OLD_TIMINGS = 20  # older timings weigh at most as much as this, or twice the new ones
 _KEPT_SECONDS = 60.0
+_BURST = 10  # so many times the I/O is of another kind than that which was timed
 
 
 @dataclass
@@ -17,15 +19,18 @@ class _Latency:
     """A moving average of some timings, and of their histogram."""
 
     at: float = 0.0
+    counted: int = 0
+    """The events that were counted, timed or not, in the interval of the latest timings."""
     times: float = 0.0
     ns: float = 0.0
     by_bucket: dict[int, float] = field(default_factory=dict)
 
-    def add(self, timing: Timing, now: float) -> None:
-        self.at = now
-        self.times, self.ns = _DECAY * self.times + timing.times, _DECAY * self.ns + timing.ns
+    def add(self, timing: Timing, counted: int, now: float) -> None:
+        kept = min(_DECAY, max(_LEAST_OLD_TIMINGS, 2 * timing.times) / (self.times or 1))
+        self.at, self.counted = now, counted
+        self.times, self.ns = kept * self.times + timing.times, kept * self.ns + timing.ns
         older = Counter(self.by_bucket)
-        each = (_DECAY * older[at] + new for at, new in enumerate(buckets(timing.histogram)))
+        each = (kept * older[at] + new for at, new in enumerate(buckets(timing.histogram)))
         self.by_bucket = {at: count for at, count in enumerate(each) if count > 0.01}
 
     def total_ns(self, times: int) -> int:
@@ -50,12 +55,18 @@ class LatencyEstimator:
     def with_times(self, batch: Batch, now: float) -> Batch:
         """Return the batch with estimated times and histograms in its SLRU counts and rows.
 
-        A time stays 0 if none of its kind was timed in the last minute. `now` is the seconds since
-        collection began.
+        A time stays 0 if none of its kind was timed in the last minute, or since a burst began.
+        `now` is the seconds since collection began.
         """
-        self._latencies = {k: e for k, e in self._latencies.items() if now - e.at < _KEPT_SECONDS}
+        counted = Counter({(cache, Op.READ): each.reads for cache, each in batch.counts.items()})
+        counted.update({(cache, Op.WRITE): each.writes for cache, each in batch.counts.items()})
+        self._latencies = {
+            key: old
+            for key, old in self._latencies.items()
+            if now - old.at < _KEPT_SECONDS and counted[key] <= _BURST * max(_BURST, old.counted)
+        }
         for key, timing in batch.timings.items():
-            self._latencies.setdefault(key, _Latency()).add(timing, now)
+            self._latencies.setdefault(key, _Latency()).add(timing, counted[key], now)
         counts = {
             cache: replace(
                 each,

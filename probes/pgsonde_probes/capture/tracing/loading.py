@@ -136,14 +136,14 @@ def _use_syscalls(setup: Setup, error: PgsondeError, note: _AddNote) -> None:
 def begin(tracer: Tracer, setup: Setup, origin_ns: int, note: _AddNote) -> None:
     """Begin the first interval. If a tracepoint on files is missing, change to system calls."""
     tracer.begin(origin_ns, hooks(setup))
-    if setup.storage:
-        tracer.set_storage(setup.storage)
+    if storage := setup.storage:
         try:
             tracer.attach_hook(Hook.FILES)
         except PgsondeError as error:
             _use_syscalls(setup, error, note)
             tracer.begin(origin_ns, hooks(setup))
         tracer.detach_hook(Hook.FILES)
+        tracer.set_storage(storage)
 
 
 def attach_timers(tracer: Tracer, setup: Setup, note: _AddNote) -> None:

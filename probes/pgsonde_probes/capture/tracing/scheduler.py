@@ -99,6 +99,7 @@ class HookScheduler:
         costs = self._costs.take()
         if self._valve:
             self._valve.adjust(costs, self._attached)
+            self._windows.close(0, self._paused)  # no window ends at 0, so only the paused close
         self._windows.open(header, tick, costs, self._paused)
         self._apply()
         return costs

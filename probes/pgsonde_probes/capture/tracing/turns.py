@@ -14,6 +14,7 @@ __all__ = ["SyscallTurns"]
 
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.04, 0.2
 _ENOUGH_TIMINGS = 100
+_BURST = 10  # so many times the usual reads end a pause
 _MOST_OF_THE_TIME = 0.1
 _MOST_OF_THE_CPUS = 0.004
 _MANY_READS, _MANY_WRITES = 5, 20  # in one interval; a healthy server has a few
@@ -23,30 +24,34 @@ class SyscallTurns:
     """Begins a turn when there is something to sample, and then pauses for a random time.
 
     The pause keeps the turns to a tenth of the time, and their cost to 0.4% of the server's CPUs.
+    Only a sudden burst of reads cuts it short.
     """
 
     def __init__(self, tracer: Tracer, cpus: float) -> None:
         self._tracer, self._cpus = tracer, cpus
         self._began: float | None = None
         self._due = self._cost_before = 0.0
-        self._timings_before = 0
+        self._timings_before = self._most_reads = self._usual_reads = 0
 
     def work(self, wants_statements: bool) -> float:
         """Begin or end a turn if that is due, and return the seconds until the next call."""
         tracer, now = self._tracer, time.monotonic()
+        reads, writes = tracer.held_slru_io
+        self._most_reads = max(self._most_reads, reads)
         if self._began is not None:
             has_enough = tracer.slru_timings - self._timings_before >= _ENOUGH_TIMINGS
             length = _SHORTEST_SECONDS if has_enough and not wants_statements else _LONGEST_SECONDS
             if now < self._began + length:
                 return min(_SHORTEST_SECONDS, self._began + length - now)
             self.end()
-        elif now >= self._due:
-            reads, writes = tracer.held_slru_io
-            if reads >= _MANY_READS or writes >= _MANY_WRITES or wants_statements:
-                self._began, self._timings_before = now, tracer.slru_timings
-                self._cost_before = hook_seconds(tracer, Hook.SYSCALLS)
-                tracer.attach_hook(Hook.SYSCALLS)
-                return _SHORTEST_SECONDS
+            return math.inf
+        is_due = now >= self._due or reads > _BURST * max(_BURST, self._usual_reads)
+        if is_due and (reads >= _MANY_READS or writes >= _MANY_WRITES or wants_statements):
+            self._usual_reads, self._most_reads = self._most_reads, reads
+            self._began, self._timings_before = now, tracer.slru_timings
+            self._cost_before = hook_seconds(tracer, Hook.SYSCALLS)
+            tracer.attach_hook(Hook.SYSCALLS)
+            return _SHORTEST_SECONDS
         return math.inf
 
     def end(self) -> None:

@@ -138,7 +138,7 @@ class DemandWindows(Windows):
         self._budget.charge(length, costs, set(filter(tick.interval.traces, Tracing)) - essential)
         if self._budget.level >= 1:
             self._spent_on.clear()
-        if io and costs[Tracing.IO] < _NEGLIGIBLE_CPUS * length:
+        if io and tick.interval.counts_io and costs[Tracing.IO] < _NEGLIGIBLE_CPUS * length:
             io.ends = now + _LINGER_SECONDS
         extended = set(self._always)
         for reason, tracing in self._trouble.find(header, tick):

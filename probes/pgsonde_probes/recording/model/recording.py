@@ -165,8 +165,15 @@ class Recording:
         return self.names.get(ObjectKey(kind, database, oid), f"OID {oid}") if oid else None
 
     def totals(self, cache: str) -> Counts:
-        """Return one SLRU cache's counts over all intervals."""
-        return sum((i.counts[cache] for i in self.intervals if cache in i.counts), Counts())
+        """Return one SLRU cache's counts over all intervals.
+
+        If the reads of some intervals were not timed, they are taken to be as slow as the others.
+        If those are most of the reads, the time is 0, which stands for unknown.
+        """
+        counts = [i.counts[cache] for i in self.intervals if cache in i.counts]
+        total, timed = sum(counts, Counts()), sum(each.reads for each in counts if each.read_ns)
+        is_known = timed and 2 * timed >= total.reads
+        return replace(total, read_ns=total.read_ns * total.reads // timed if is_known else 0)
 
     def between(self, start_ns: int, end_ns: int) -> "Recording":
         """Return the part whose intervals end after `start_ns` and no later than `end_ns`."""

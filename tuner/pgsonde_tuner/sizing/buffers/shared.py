@@ -24,7 +24,14 @@ from ...advice import Verdict
 from ...buffer_advice import BufferPoint, Limit, Reader, RelationReads, SharedAdvice
 from ...words import amount, span
 from ..budget import NO_SIZE_WITHOUT_LIMITS, MemoryBudget
-from ..window import FIRST_DOUBLINGS, MAX_LOST_SHARE, MIN_SECONDS, TOO_SHORT, no_load_reason
+from ..window import (
+    FIRST_DOUBLINGS,
+    MAX_LOST_SHARE,
+    MIN_SECONDS,
+    TOO_SHORT,
+    how_to_trace,
+    no_load_reason,
+)
 from .clock import PageCurve, Size
 from .read_costs import Costs, Savings, seconds_reading, shared_costs, temp_share
 
@@ -110,7 +117,7 @@ def _untraced(recording: Recording, current: int | None, at: Sequence[int]) -> S
     elif not recording.coverage(HOST).is_available:
         reason = "SQL doesn't show which pages are read, so only a trace on the host can size it."
     elif only_sampled:
-        reason = "Samples can't size it. If its reads matter, record with no --mode."
+        reason = f"Samples can't size it. {how_to_trace(recording)}"
     else:
         reason = "Its reads were not traced."
     return SharedAdvice(

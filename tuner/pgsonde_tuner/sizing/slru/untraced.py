@@ -6,6 +6,7 @@ from pgsonde_probes.recording.model import COUNTED_IO, HOST, Counts, Recording
 
 from ...activity import rates
 from ...advice import CacheAdvice, Verdict
+from ..window import how_to_trace
 
 __all__ = ["from_statistics", "with_counts", "with_statistics"]
 
@@ -42,7 +43,7 @@ def from_statistics(cache: CacheAdvice, recording: Recording) -> CacheAdvice:
     elif cache.reads and not recording.coverage(HOST).is_available:
         reason = "It has too few reads for an estimate, and SQL doesn't show what they cost."
     elif cache.reads:
-        reason = "Samples can't size a cache. If its reads matter, record with no --mode."
+        reason = f"Samples can't size a cache. {how_to_trace(recording)}"
     else:
         reason = "Its reads were not traced"
         reason += "." if cache.reads is None else ", and pg_stat_slru showed none."

@@ -152,7 +152,7 @@ def test_in_a_cgroup_reads_reach_the_disk_and_no_more_is_advised_than_it_holds()
         found = advised(cluster, load)
     assert 0.2 * found.reads < found.disk_reads < 0.9 * found.reads
     assert found.most_buffers * 8192 < 72 * MB
-    assert found.verdict == "keep" and "more RAM" in found.reason
+    assert found.verdict == "keep" and "more RAM" in found.reason, found.reason
 
 
 @pytest.mark.parametrize("server", mostly(["18"], ["16", "17"]))

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from pgsonde_workloads.runner import Variant, measure, prepared_cluster, warm_up
+from pgsonde_probes.probes import Mode
+from pgsonde_workloads.pgbench import Pgbench
+from pgsonde_workloads.runner import Variant, prepared_cluster, warm_up
 from pgsonde_workloads.scenario import all_scenarios
-from tests.helpers.support import advice, bindir, mostly, pgsonde
+from tests.helpers.support import advice, bindir, mostly, pgsonde, recorded
 
 pytestmark = [pytest.mark.server, pytest.mark.alone]
 
@@ -16,12 +18,13 @@ READ = "SELECT count(*) FROM items WHERE id BETWEEN $1 AND $2 + $3;"
 class Incident:
     """The recorded workload's advice, its finding, and the PIDs of its named sessions."""
 
-    def __init__(self, path, name, kind=None, version="ours", seconds=6):
+    def __init__(self, path, name, kind=None, version="ours", seconds=6, mode=Mode.STANDARD):
         scenario = all_scenarios()[name]
         load = replace(scenario.load, seconds=seconds)
         with prepared_cluster(scenario, Variant(bindir(version))) as cluster:
             warm_up(cluster, load, 2)
-            measure(cluster, load, path / "r")
+            with recorded(cluster, path / "r", mode=mode):
+                Pgbench(cluster, load).result()
             self.pids = dict(cluster.sql("SELECT application_name, pid FROM pg_stat_activity"))
             if primary := cluster.primary:
                 query = "SELECT backend_xid::text::int FROM pg_stat_activity "
@@ -129,7 +132,8 @@ def test_ddl_behind_a_reader(tmp_path):
 
 @pytest.mark.parametrize("version", mostly(["15", "ours"], ["17"]))
 def test_fastpath_overflow(tmp_path, version):
-    it = Incident(tmp_path, "fastpath-overflow", version=version)
+    # Its waits come in rare bursts, and the only sure one is in the first second.
+    it = Incident(tmp_path, "fastpath-overflow", version=version, mode=Mode.EXACT)
     assert it.finding["queries"] == ["SELECT c1 FROM wide WHERE c0 = $1;"]
     assert (
         it.evidence["fast_path_slots"] == 16 < it.evidence["locks"] < 40

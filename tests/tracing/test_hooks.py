@@ -130,6 +130,16 @@ def test_waits_are_counted_only_while_they_pile_up(tmp_path):
 
 
 @pytest.mark.alone
+def test_locks_beyond_the_fast_path_have_waits_counted(tmp_path):
+    with Cluster(bindir("15")) as cluster, recording_process(cluster, tmp_path / "r") as recorder:
+        session = cluster.session()
+        session.execute("".join(f"CREATE TABLE t{n} (); " for n in range(20)))
+        session.execute("BEGIN; " + "".join(f"TABLE t{n}; " for n in range(20)))
+        busy = "SELECT count(*) FROM generate_series(1, 300000)"
+        wait_until(lambda: session.execute(busy) and "sched_switch" in hooks(recorder.pid), 60)
+
+
+@pytest.mark.alone
 def test_without_the_tracepoints_system_calls_are_hooked_while_there_is_io(tmp_path, monkeypatch):
     with cluster_on("tmpfs", monkeypatch, tmp_path) as cluster:
         make_thrash(cluster)

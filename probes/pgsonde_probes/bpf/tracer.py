@@ -123,6 +123,7 @@ class Tracer:
             stream_waits=probes.stream_min_ns is not None,
             page_bytes=os.sysconf("SC_PAGE_SIZE"),
             every_miss=not self._samples_misses,
+            finds_slow_path=probes.mode is Mode.STANDARD,
             stack_kinds=sum(1 << kind for kind in probes.stacks),
             trace_holds="pgsonde_release" in programs,
             time_hooks=probes.max_cpu is not None or probes.mode is not Mode.EXACT,
@@ -151,6 +152,7 @@ class Tracer:
         self._attached: set[Hook] = set()
         self._lost = [0] * (len(ALL_CACHES) + 1)
         self._timings: dict[tuple[str, Op], Timing] = {}
+        self._slow_path_ns = 0
         self.has_sampled_misses = False
         """Whether the stack of any SLRU read has been left out, since there were too many."""
         self._lookup_sums = dict.fromkeys(ALL_CACHES, (0, 0))
@@ -328,6 +330,11 @@ class Tracer:
         """The numbers of SLRU reads and of SLRU writes among the events that are held."""
         batches = self._state.batches if self._state.held else ()
         return sum(each.reads for each in batches), sum(each.writes for each in batches)
+
+    def take_slow_path_ns(self) -> int:
+        """Return the sampled CPU time, since the last call, of processes with slow-path locks."""
+        before, self._slow_path_ns = self._slow_path_ns, int(self._control.slow_path_ns)
+        return self._slow_path_ns - before
 
     @property
     def slru_timings(self) -> int:

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause OR GPL-2.0-only */
 /*
  * Counts the locks that a process would have put on its fast path, had there been room. This runs
- * only when it goes to sleep on the lock manager, so nobody has to read pg_locks at such a time.
+ * when it goes to sleep on the lock manager and when a timer samples it, so nobody has to read
+ * pg_locks at such a time.
  */
 #pragma once
 
@@ -51,7 +52,7 @@ static long walk_lock(__u64 step, struct lock_walk **state)
     return walk->partition >= LOCK_PARTITIONS;
 }
 
-/* Call this only from sched_switch, which nothing interrupts. */
+/* Call this only from sched_switch or a timer, which nothing interrupts. */
 __noinline int count_slow_locks(__u64 proc)
 {
     __u32 first = 0;

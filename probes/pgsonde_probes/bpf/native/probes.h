@@ -47,6 +47,7 @@ struct options {
     __u64 proc_lock_lists;
     __u64 stream_min_ns, page_bytes;
     __u32 every_miss;              /* take the stack of each SLRU read, and not of a sample */
+    __u32 finds_slow_path;         /* keep control.slow_path_ns */
     __u32 stack_kinds;             /* a bit for each stack_kind */
     __u32 stream_waits;            /* send a message for each wait of at least stream_min_ns */
     __u32 trace_holds;             /* the programs of holds.bpf.h will be attached */
@@ -104,6 +105,7 @@ struct control {
     struct row timings[SLRU_CACHES][2]; /* by slru_op; see syscalls_count */
     struct row empty_row;               /* too large for a program's stack */
     struct throttle pages, readers, miss_stacks;
+    __u64 slow_path_ns; /* sampled CPU time of processes whose locks overflow the fast path */
     __u64 lost_pages, hand, followed;
     struct ring_ends {
         __u64 written, taken, apart[6];

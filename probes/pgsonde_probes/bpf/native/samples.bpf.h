@@ -51,6 +51,9 @@ int pgsonde_running(void *context)
     key.context = backend->on_cpu.id;
     key.blocker = backend->client;
     ns = gain(&backend->sampled_cpu_ns, task->se.sum_exec_runtime, control.clock_ns);
+    /* Waits for the lock manager can be too rare for samples, so this is the sign to count them. */
+    if (options.finds_slow_path && has_proc(backend, NULL) && count_slow_locks(backend->proc))
+        __sync_fetch_and_add(&control.slow_path_ns, ns);
     changes = backend->on_cpu.version - backend->sampled_changes;
     backend->sampled_changes += changes;
     account(&key, 1, ns, backend->sampled_changes && changes * COSTLY_NS_A_CHANGE <= ns ? ns : 0,

@@ -48,12 +48,17 @@ static __always_inline void add_sleep(struct wait *wait, __u64 since_ns, __u64 n
     }
 }
 
-static __always_inline bool peek_lock_wait(struct lock_wait *state, struct backend *backend,
-                                           struct task_struct *other)
+static __always_inline bool has_proc(struct backend *backend, struct task_struct *other)
 {
     if (options.proc_pointer && !backend->proc)
         peek(&backend->proc, sizeof(backend->proc), options.proc_pointer, other);
-    return backend->proc &&
+    return backend->proc;
+}
+
+static __always_inline bool peek_lock_wait(struct lock_wait *state, struct backend *backend,
+                                           struct task_struct *other)
+{
+    return has_proc(backend, other) &&
            peek(state, sizeof(*state), backend->proc + options.proc_lock_wait, other) &&
            (options.proc_wait_lock == options.proc_lock_wait ||
             peek(&state->lock, sizeof(state->lock), backend->proc + options.proc_wait_lock, other));

@@ -56,6 +56,7 @@ class SharedMemorySource(Source):
             data_cache=with_idle_buffers(
                 tick.counters.data_cache, self._server, self._tracing.layout
             ),
+            slow_path_ns=tick.counters.slow_path_ns,
             connections=self._slots.if_full() if self._poller.is_failing else None,
             caches=caches,
             resizing=resizing,

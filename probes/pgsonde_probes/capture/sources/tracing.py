@@ -133,6 +133,7 @@ class TracingSource(Source):
             traced=tuple(sorted(map(str, traced))) if sampled else (),
             blobs=self.batch.blobs,
         )
+        tick.counters = replace(tick.counters, slow_path_ns=self.tracer.take_slow_path_ns() or None)
         if tick.interval.counts_io:
             tick.counters = replace(tick.counters, data_cache=self.batch.data_cache)
         else:

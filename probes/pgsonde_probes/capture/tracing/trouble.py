@@ -21,12 +21,15 @@ __all__ = ["AUTO_SIGNALS", "SLRU_MISSES", "STANDARD_SIGNALS", "Trouble", "Troubl
 
 SLRU_MISSES = "SLRU misses"
 _TICKS = 2
+_DISK_READ_NS = 200_000  # of a typical solid-state disk
 _STALE_NS = 3 * 10**9
 _SPILL_BYTES_PER_SECOND = 1 << 20
 _PILED_UP_SESSIONS = 3
 _PILED_UP_SECONDS = 1.0
 # These stand for wait events in the thresholds below.
 _DECODING = "decoders on a CPU"
+_SLOW_PATH = "on a CPU with locks beyond the fast path"
+_FROM_DISK = "reads from storage"
 _LONG_LOCKS = "long waits for locks"
 _UNSEEN_LOCKS = "long waits for locks whose holders SQL doesn't show"
 
@@ -66,6 +69,9 @@ STANDARD_SIGNALS = Signals(
     (
         _SLRU_IO,
         (_CONTENTION, (*_CONTENDED, "LWLock:CommitTs", "LWLock:MultiXactGen"), 0.1),
+        (Trouble("locks beyond the fast path", Tracing.WAITS), (_SLOW_PATH,), 0.2),
+        # Samples miss many of the short sleeps on a fast disk, and sizing needs their time.
+        (Trouble("reads from the disk", Tracing.WAITS), (_FROM_DISK,), 0.1),
         (_BLOCKED, (_LONG_LOCKS,), _PILED_UP_SESSIONS - 0.5),
         (Trouble("a lock with an unknown holder", Tracing.WAITS), (_UNSEEN_LOCKS,), 0.25),
         *_OTHER_IO,
@@ -104,6 +110,9 @@ class TroubleDetector:
         """Return the trouble that the tick shows, with any SLRU misses first."""
         interval = tick.interval
         ns = Counter({_DECODING: sum(row.ns for row in interval.rows(DECODER_TIME))})
+        ns[_SLOW_PATH] = interval.counters.slow_path_ns or 0
+        if data := interval.counters.data_cache:
+            ns[_FROM_DISK] = data.from_disk * _DISK_READ_NS
         rows: list[CpuSample | Wait | WaitSample] = [*interval.rows(CPU_SAMPLES), *interval.waits()]
         for row in rows:
             if row.event:

@@ -136,6 +136,11 @@ class Counters:
 
     Only for these does the state in `caches` list the cached pages.
     """
+    slow_path_ns: int | None = None
+    """The sampled CPU time of processes that had more relation locks than fit on the fast path.
+
+    Only --mode standard measures it. None stands for 0.
+    """
     last_listeners: tuple[int, ...] = ()
     """From PostgreSQL 19, the PIDs of the listeners furthest behind a long NOTIFY queue."""
 

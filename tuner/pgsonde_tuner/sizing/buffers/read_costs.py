@@ -1,14 +1,20 @@
 """What reads of pages cost, and what a larger shared_buffers would save of that."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
-from pgsonde_probes.recording.model import PAGE_BYTES, MemoryHeadroom
+from pgsonde_probes.recording.model import (
+    COUNTED_WAITS,
+    PAGE_BYTES,
+    Interval,
+    MemoryHeadroom,
+    Recording,
+)
 
 from ...activity.summary import Activity, Timing, Usage
 from .clock import PageCurve, ReadShare, Size
 
-__all__ = ["Costs", "Savings", "seconds_inside", "seconds_reading", "shared_costs", "temp_share"]
+__all__ = ["Costs", "Savings", "seconds_inside", "seconds_reading", "temp_share", "window_costs"]
 
 # Wait events, in lower case. A read from the page cache stays on a CPU, and one from disk sleeps.
 _READS = ("io:datafileread", "io:aioiouringsubmit", "io:aioiouringexecution")
@@ -57,11 +63,32 @@ class Costs:
         return self.cpu_seconds + self.write_seconds + self.disk_seconds
 
 
-def shared_costs(activity: Activity, from_disk: int) -> Costs:
+def window_costs(window: Recording, activity_of: Callable[[Recording], Activity]) -> Costs:
+    """Return the cost of the reads into shared_buffers, whether waits were counted or sampled.
+
+    Samples don't give the number of waits for the disk, and understate the time of short ones. So
+    both are scaled up from a part in which waits were counted, by the reads that went to storage.
+    """
+    costs = _shared_costs(activity := activity_of(window))
+    if activity.is_exact:
+        return costs
+    counted = window.counted_part(COUNTED_WAITS, weight=_from_disk)
+    whole, part = (sum(map(_from_disk, each.intervals)) for each in (window, counted))
+    if part < _MIN_DISK_READS:
+        return replace(costs, disk_reads=whole)
+    known, scale = _shared_costs(activity_of(counted)), whole / part
+    reads, seconds = round(scale * known.disk_reads), scale * known.disk_seconds
+    return replace(costs, disk_reads=reads, disk_seconds=seconds)
+
+
+def _from_disk(interval: Interval) -> int:
+    return interval.counters.data_cache.from_disk if interval.counters.data_cache else 0
+
+
+def _shared_costs(activity: Activity) -> Costs:
     """Return the cost of the reads into shared_buffers.
 
-    A wait for an I/O worker is left out, since that worker's own time is counted. If waits were
-    not counted, `from_disk` stands for their number: it is the reads that went to storage.
+    A wait for an I/O worker is left out, since that worker's own time is counted.
     """
     cpu = writes = count = asleep = 0.0
     for usage in activity.queries.values():
@@ -71,7 +98,7 @@ def shared_costs(activity: Activity, from_disk: int) -> Costs:
             writes += share * seconds_inside(usage, (_WRITE,))
         for timing in _timings(usage.waits, _READS):
             count, asleep = count + share * timing.count, asleep + share * timing.seconds
-    return Costs(cpu, writes, round(count) if activity.is_exact else from_disk, asleep)
+    return Costs(cpu, writes, round(count), asleep)
 
 
 class Savings:

@@ -33,7 +33,7 @@ from ..window import (
     no_load_reason,
 )
 from .clock import PageCurve, Size
-from .read_costs import Costs, Savings, seconds_reading, shared_costs, temp_share
+from .read_costs import Costs, Savings, seconds_reading, temp_share, window_costs
 
 __all__ = ["size_shared_buffers"]
 
@@ -86,7 +86,7 @@ def size_shared_buffers(
     if reads < _MIN_READS:
         reason = f"It had {reads or 'no'} reads, so a larger size would gain nothing."
         return _kept(advice, window, traces, reason)
-    return _Sizer(window, traces, activity_of(window), budget).advise(advice, at)
+    return _Sizer(window, traces, activity_of, budget).advise(advice, at)
 
 
 def _first_sizes(current: int, at: Sequence[int]) -> list[int]:
@@ -184,13 +184,14 @@ class _Sizer:
         self,
         window: Recording,
         traces: Sequence[DataCache],
-        activity: Activity,
+        activity_of: Callable[[Recording], Activity],
         budget: MemoryBudget,
     ) -> None:
+        activity = activity_of(window)
         self._window, self._traces, self._activity = window, traces, activity
         self._current = current = traces[-1].buffers
         self._reads = sum(each.reads for each in traces)
-        self._costs = shared_costs(activity, sum(each.from_disk for each in traces))
+        self._costs = window_costs(window, activity_of)
         self._curve = PageCurve(window, dict(_scan_limits(activity, current)))
         setting = window.settings.get("debug_io_direct")
         direct = bool(setting and "data" in setting.value)

@@ -15,6 +15,7 @@ from statistics import median
 
 import psutil
 
+from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import MemoryHeadroom
 from pgsonde_probes.recording.store.writer import Writer
@@ -133,7 +134,11 @@ def run_cost(bindir: Path) -> str:
 
         def run_once(traced: bool | None, seconds: int) -> tuple[float, float]:
             path.unlink(missing_ok=True)
-            with nullcontext() if traced is None else recorded(cluster, path, data_reads=traced):
+            with (
+                nullcontext()
+                if traced is None
+                else recorded(cluster, path, mode=Mode.EXACT, data_reads=traced)
+            ):
                 began = time.process_time()
                 tps = Pgbench(cluster, replace(load, seconds=seconds)).result().tps
                 used = time.process_time() - began + bpf_seconds(os.getpid())

@@ -25,6 +25,7 @@ from tests.helpers.support import (
     advice,
     bindir,
     make_thrash,
+    need_file_hooks,
     pgsonde,
     recording_process,
     refusal,
@@ -149,6 +150,7 @@ with Cluster(Path({str(bindir())!r})) as one:
 
 
 def test_without_sql(thrashing, path):
+    need_file_hooks()
     server = ["-D", thrashing.data_directory, "-d", "user=absent"]
     assert "No SQL connection" in pgsonde("record", *server, "-o", path, *psql(thrashing)).stderr
     result = advice(path)
@@ -191,6 +193,7 @@ def test_peer_authentication_under_sudo(path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.alone
 def test_interrupted(thrashing, path, number):
+    need_file_hooks()
     before = thrashing.slru_stats()["subtransaction"].reads
     with recording_process(thrashing, path) as process:
         began = time.monotonic()

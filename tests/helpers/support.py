@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import pytest
 from pgsonde_probes.capture.collector import Collector, Probes
 from pgsonde_probes.capture.recorder import Recorder
 from pgsonde_probes.recording import open_recording
+from pgsonde_probes.server.storage import FILE_SYSTEMS, has_read_tracepoint
 from pgsonde_workloads.steps import open_transaction
 from tests.helpers import processes
 
@@ -55,6 +57,13 @@ UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 def need(condition, what):
     if not condition:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+def need_file_hooks():
+    """The default mode of an older kernel or another file system hooks system calls instead."""
+    command = ["findmnt", "-no", "FSTYPE", "--target", tempfile.gettempdir()]
+    is_known = subprocess.check_output(command, text=True).split()[-1] in FILE_SYSTEMS
+    need(has_read_tracepoint() and is_known, "Linux 6.12, and temporary files on ext4 or XFS")
 
 
 def mostly(usual, others):

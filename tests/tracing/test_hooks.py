@@ -24,6 +24,7 @@ from tests.helpers.support import (
     in_background,
     make_thrash,
     mostly,
+    need_file_hooks,
     pgsonde,
     recorded,
     recording_process,
@@ -35,6 +36,11 @@ pytestmark = pytest.mark.server
 COSTLY = {"sys_enter", "sched_switch", "sched_waking"}
 SMALL = decoding.SETTINGS | {"logical_decoding_work_mem": "256kB", "shared_buffers": "2MB"}
 SMALL |= {"autovacuum": "off"}
+
+
+@pytest.fixture(autouse=True)
+def file_hooks():
+    need_file_hooks()
 
 
 @contextmanager
@@ -86,11 +92,13 @@ def test_each_file_system_gives_the_counts_of_exact_mode(tmp_path, monkeypatch, 
             result["notes"],
             reference["notes"],
         )
-        assert reads[0] == pytest.approx(reads[1], abs=300) and reads[0] > 10_000
+        # Each recorder's own session reads the catalogs just outside the other's window.
+        assert reads[0] == pytest.approx(reads[1], rel=0.03) and reads[0] > 10_000
 
 
 def test_a_missing_tracepoint_leaves_the_counting_to_system_calls(tmp_path, thrashing, monkeypatch):
-    monkeypatch.setitem(vars(files.PROGRAMS[1]), "programs", ("pgsonde_ext4_write@nothing",))
+    for each in files.PROGRAMS[1:]:
+        monkeypatch.setitem(vars(each), "programs", ("pgsonde_file_unlink@nothing",))
     before = thrashing.slru_stats()["subtransaction"].reads
     with recorded(thrashing, tmp_path / "r"):
         thrashing.sql(SCAN)

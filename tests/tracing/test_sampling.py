@@ -16,6 +16,7 @@ from tests.helpers.support import (
     advice,
     bindir,
     in_background,
+    need_file_hooks,
     pgsonde,
     recording_process,
     refusal,
@@ -204,6 +205,7 @@ def test_shares_are_near_those_of_exact_mode(server, tmp_path):
 
 
 def test_auto_sizes_a_cache_in_one_window_and_detaches(thrashing, path):
+    need_file_hooks()
     with served("-D", thrashing.data_directory) as serve:
         wait_until(lambda: serve.value("sampling"))
         assert not hooks(serve.process.pid)

@@ -22,6 +22,7 @@ from tests.helpers.support import (
     BINDIRS,
     advice,
     bindir,
+    need_file_hooks,
     recorded,
     recording_process,
     wait_for_more,
@@ -75,6 +76,7 @@ def miss_in_every_cache(cluster):
 @pytest.mark.parametrize("version", BINDIRS)
 @pytest.mark.alone
 def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
+    need_file_hooks()
     path, standard = tmp_path / "r", tmp_path / "standard"
     with Cluster(bindir(version), SMALL) as cluster:
         cluster.sql("CREATE TABLE scratch (n int); CREATE TABLE one AS SELECT 1 AS n")
@@ -117,6 +119,8 @@ def test_reads_equal_the_servers_own_count(tmp_path, thrashing, version):
 
 @BOTH_HOOKS
 def test_97_known_pages_from_a_later_backend(tmp_path, mode):
+    if mode is Mode.STANDARD:
+        need_file_hooks()
     path = tmp_path / "r"
     with Cluster(bindir(), SMALL) as cluster:
         cluster.sql("CREATE TABLE scratch (n int)")

@@ -12,13 +12,19 @@ HEALTHY = ["idle", "pgbench", "pgbench-select", "blips"]
 @pytest.mark.parametrize("name", replays.NAMES)
 def test_the_advice_is_as_expected(tmp_path, name):
     now = replays.replay(replays.unpack(name, tmp_path))
-    assert list(now) == ["auto", "exact", "history", "sample", "sql"]
+    assert list(now) == ["auto", "exact", "history", "sample", "sql", "standard"]
     assert "\n".join(replays.differences(replays.expected(name), now)) == ""
 
 
 def test_every_kind_is_the_first_finding_of_some_recording():
     findings = (replays.expected(name)["exact"]["findings"] for name in replays.NAMES)
     assert {each[0]["kind"] for each in findings if each} == set(KINDS)
+
+
+@pytest.mark.parametrize("name", replays.NAMES)
+def test_the_default_mode_has_the_first_finding_of_exact_mode(name):
+    standard, exact = (replays.expected(name)[mode]["findings"] for mode in ("standard", "exact"))
+    assert [each["kind"] for each in standard[:1]] == [each["kind"] for each in exact[:1]]
 
 
 @pytest.mark.parametrize("name", HEALTHY)

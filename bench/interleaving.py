@@ -74,7 +74,7 @@ def losses(spans: Mapping[str, Sequence[_Span]], work: Callable[[float, float], 
     rounds = (speeds[""][at : at + step] for at in range(0, len(speeds[""]), step))
     plain = [mean([s for s in each if s > least[""]] or [0]) for each in rounds]
     shares = {}
-    for label in filter(None, spans):
+    for label in sorted(filter(None, spans)):
         every = zip(plain, speeds[label], spans[label], strict=True)
         kept = [(a, b, span.seconds) for a, b, span in every if a and b > least[label]]
         usual = mean(a * seconds for a, _, seconds in kept)

@@ -21,13 +21,13 @@ from pgsonde_workloads.scenario import all_scenarios
 
 from .interleaving import Turn, interleave, losses, prepared, take_turns
 from .markdown import table
-from .pausable import pausable
+from .pausable import NO_FILE_HOOK, pausable
 from .recorder import recording
 
 _DEBIAN = Path("/usr/lib/postgresql/15/bin")
 _ROUNDS, _TURN_SECONDS = 300, 0.05
 _RECORDING_SECONDS = 10
-_COMMANDS = ("record", "record --mode exact", "serve")
+_COMMANDS = ("record", "record --mode exact", f"record {NO_FILE_HOOK}", "serve")
 _STACKS = ("flame --kind slru", "flame --kind slru --every-miss", "record --stacks")
 _EXTENSIONS = {
     "shared_preload_libraries": "pg_stat_statements,pg_wait_sampling",
@@ -59,7 +59,8 @@ def commands(stack: ExitStack, cluster: Cluster, *lines: str) -> dict[str, Turn]
         else:
             options += ["-o", str(output), "--duration", "1h"]
         command = pausable(verb, "-D", cluster.data_directory, *options)
-        turns[f"`{line}`"] = stack.enter_context(command)
+        label = f"`{line}`".replace(f" {NO_FILE_HOOK}`", "`, as before Linux 6.12")
+        turns[label] = stack.enter_context(command)
     return turns
 
 
@@ -122,7 +123,7 @@ def _measure(name: str, variant: Variant) -> tuple[dict[str, str], dict[str, str
     with prepared_cluster(scenario, variant) as cluster, ExitStack() as stack:
         turns = _extensions(stack, cluster) if is_healthy else {}
         with ExitStack() as running:
-            lines = _COMMANDS if is_healthy else (*_COMMANDS[:2], *_STACKS)
+            lines = _COMMANDS if is_healthy else (*_COMMANDS[:3], *_STACKS)
             turns = commands(running, cluster, *lines) | turns
             tps, shares = interleave(cluster, load, turns, _ROUNDS, _TURN_SECONDS)
         return {"TPS with nothing": f"{tps:,.0f}", **shares}, _one_recording(cluster, load)

@@ -19,6 +19,9 @@ from typing import Any
 
 from .interleaving import Turn
 
+NO_FILE_HOOK = "--no-file-hook"
+"""An option of this module alone, which makes pgsonde trace as it does before Linux 6.12."""
+
 _DISABLE_PERF_EVENTS, _ENABLE_PERF_EVENTS = 31, 32  # for prctl
 _monotonic_ns, _wait = time.monotonic_ns, threading.Event.wait
 
@@ -78,6 +81,7 @@ def _main() -> None:
     from pgsonde_cli.main import main
     from pgsonde_probes.capture import collector
     from pgsonde_probes.capture.sources.tracing import TracingSource
+    from pgsonde_probes.capture.tracing import loading
 
     def step(action: Callable[[], object] = lambda: None) -> None:
         if not os.read(0, 1):
@@ -111,6 +115,9 @@ def _main() -> None:
         step(resume)
         clock.lag_ns, clock.stopped_ns = clock.lag_ns + _monotonic_ns() - clock.stopped_ns, 0
 
+    if NO_FILE_HOOK in sys.argv:
+        sys.argv.remove(NO_FILE_HOOK)
+        loading.storage = lambda server, probes: None
     ready = TracingSource.ready
     TracingSource.ready = lambda self, header: (sources.append(self), ready(self, header))[1]  # type: ignore[method-assign, func-returns-value]
     collector.time = SimpleNamespace(**vars(time) | {"sleep": sleep})  # type: ignore[attr-defined, assignment]

@@ -154,14 +154,16 @@ def _with_blockers(
     """Yield each row of lock waits with the PID of its blocker, the latest first.
 
     A long wait is split into several rows, by a timer or by an interval's end. Only the last of
-    those rows names the blocker, and in that row more waits ended than began.
+    those rows names the blocker, and in that row more waits ended than began. Samples name no
+    blocker, but a long wait that was sampled until counting began has that of its counted part.
     """
     ended_by: dict[tuple[int, int, int], int] = {}
+    blocked_since: dict[tuple[object, ...], int | None] = {}
     rows = sorted(activity.lock_rows, key=lambda each: (each[0].end_ns, each[2].blocker))
     for interval, key, row in reversed(rows):
         wait, began, ended = (row.pid, row.context, row.event), row.began, row.ended
         if row.variance is not None:
-            blocker = None
+            blocker = blocked_since.get((wait, interval.end_ns))
         elif row.blocker:
             blocker = row.blocker
             if ended > began:
@@ -170,6 +172,8 @@ def _with_blockers(
             blocker = ended_by.pop(wait, None) if began else ended_by.get(wait)
             if began and row.ns < _NAMED_NS * ended:  # mostly other, short waits
                 blocker = None
+        if blocker and row.long_ns:
+            blocked_since[wait, interval.start_ns] = blocker
         yield interval, key, row, blocker
 
 

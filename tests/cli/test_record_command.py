@@ -65,6 +65,7 @@ def test_a_failing_command(thrashing, path):
     assert advice(path)["complete"]
 
 
+@pytest.mark.alone
 def test_live_advice_changes_nothing_and_can_be_applied():
     with Cluster(bindir(), {"autovacuum": "off"}) as cluster:
         # Not on the command line, which ALTER SYSTEM can't override.

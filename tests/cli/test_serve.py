@@ -94,6 +94,7 @@ def incident(tmp_path_factory):
         yield Incident(serve, api, folder / "flight", began, reads, alerts, serve.text())
 
 
+@pytest.mark.alone
 def test_an_alert_fires(incident):
     states = {(a["labels"]["alertname"], a["state"]): a["labels"] for a in incident.alerts}
     assert states["PostgresSlowdown", "firing"]["kind"] == "subxact_overflow"
@@ -102,6 +103,7 @@ def test_an_alert_fires(incident):
     assert {rule["health"] for rule in rules} == {"ok"}
 
 
+@pytest.mark.alone
 def test_promtool_accepts_the_metrics_and_the_rules(incident):
     promtool = [TOOLS / "promtool", "check"]
     subprocess.run([*promtool, "metrics"], input=incident.metrics, text=True, check=True)
@@ -114,6 +116,7 @@ def test_each_severity_fires_its_rule():
     subprocess.run([TOOLS / "promtool", "test", "rules", cases], check=True)
 
 
+@pytest.mark.alone
 def test_the_metrics_are_right(incident):
     value, cache = incident.serve.value, {"cache": "subtransaction"}
     wait_until(lambda: value("slru_reads_total", **cache) == incident.reads)
@@ -130,6 +133,7 @@ def test_the_metrics_are_right(incident):
     assert "items" not in incident.metrics
 
 
+@pytest.mark.alone
 def test_every_dashboard_query_runs(incident):
     dashboard = json.loads((ROOT / "deploy/dashboard.json").read_text())
     targets = [target for panel in dashboard["panels"] for target in panel.get("targets", ())]
@@ -150,6 +154,7 @@ def test_every_dashboard_query_runs(incident):
     }
 
 
+@pytest.mark.alone
 def test_the_incident_leaves_a_recording_of_its_start(incident):
     (path,) = incident.folder.glob("*-subxact_overflow.sonde")
     result = advice(path)
@@ -164,6 +169,7 @@ def test_the_incident_leaves_a_recording_of_its_start(incident):
     assert sum(overflowed) >= 6
 
 
+@pytest.mark.alone
 def test_a_signal_writes_one_too(incident):
     incident.serve.process.send_signal(signal.SIGUSR1)
     (path,) = wait_until(lambda: list(incident.folder.glob("*-signal.sonde")))
@@ -171,6 +177,7 @@ def test_a_signal_writes_one_too(incident):
     assert advice(path)["slrus"]["subtransaction"]["reads"] > 100_000
 
 
+@pytest.mark.alone
 def test_refusals(incident, thrashing, tmp_path):
     serve = ["serve", "-D", thrashing.data_directory, "--listen"]
     assert "already in use" in refusal(*serve, incident.serve.address)

@@ -93,6 +93,7 @@ def test_the_path_to_a_miss(tmp_path, thrashing_build):
     ("version", "asleep_first"), [("ours", False), ("15", False), ("15", True), ("18", True)]
 )
 @pytest.mark.whole_stacks
+@pytest.mark.alone
 def test_a_lock_wait_of_two_seconds(tmp_path, version, asleep_first):
     with Cluster(bindir(version)) as cluster:
         holder, waiter, napper = (cluster.session() for _ in range(3))

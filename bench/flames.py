@@ -20,7 +20,7 @@ from .overhead import commands
 from .recorder import bpf_statistics
 
 _CAPTURE_SECONDS = 30
-_ROUNDS, _TURN_SECONDS = 200, 0.05
+_ROUNDS, _TURN_SECONDS = 100, 0.05
 _COMMANDS = ("flame --kind cpu", "flame --kind offcpu")
 
 

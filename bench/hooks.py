@@ -26,7 +26,7 @@ from pgsonde_workloads.scenario import all_scenarios
 from .interleaving import Turn, interleave, prepared
 from .markdown import table
 
-_ROUNDS, _TURN_SECONDS = 200, 0.05
+_ROUNDS, _TURN_SECONDS = 100, 0.05
 _TRACEPOINTS = ("sys_enter", "sched_switch", "sched_waking")
 
 _libbpf = ctypes.CDLL("libbpf.so.1")

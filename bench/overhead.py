@@ -148,7 +148,7 @@ def _neighbour(program: Path, path: str, size: int, turns: Mapping[str, Turn]) -
     with subprocess.Popen([program, path, str(size)]) as process:
         try:
             counters = psutil.Process(process.pid).io_counters
-            spans = take_turns(turns, _ROUNDS, _TURN_SECONDS, lambda: counters().read_count)
+            spans = take_turns(turns, _ROUNDS // 3, _TURN_SECONDS, lambda: counters().read_count)
         finally:
             process.kill()
     speed, shares = losses(spans, lambda first, last: last - first)

@@ -15,7 +15,7 @@ BUDGET = 0.03
 
 # What one call loses besides the time in our program: the kernel's slower path to the hook, and the
 # caches that both pollute. No program can time that. `make bench BENCH=hooks` checks these.
-_REACH_NS = {Hook.SYSCALLS: 150, Hook.SCHEDULER: 150, Hook.FILES: 100}
+_REACH_NS = {Hook.SYSCALLS: 320, Hook.SCHEDULER: 150, Hook.FILES: 100}
 _SAVED_SECONDS = 30.0
 _LEAST_SPARE = 0.005
 

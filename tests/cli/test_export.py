@@ -157,20 +157,20 @@ def test_cpu_time_that_was_counted_by_process_has_no_statement(tmp_path):
 
 
 def test_a_new_table_needs_no_code_in_the_export(tmp_path, request):
-    class Errors(NamedTuple):
+    class Failure(NamedTuple):
         sqlstate: str
         share: float | None
         times: Sum
 
-    table = Table("errors", Errors)
-    request.addfinalizer(lambda: TABLES.pop("errors"))
-    tables = {table: [Errors("23505", None, 97), Errors("40001", 0.5, 3)]}
+    table = Table("failures", Failure)
+    request.addfinalizer(lambda: TABLES.pop("failures"))
+    tables = {table: [Failure("23505", None, 97), Failure("40001", 0.5, 3)]}
     (tick,) = histories.BusyServer(1, 1).ticks(1)
     with closing(histories.writer(tmp_path / "h")) as history:
         ticks = [replace(tick, interval=replace(tick.interval, tables=tables))]
         histories.store(history, histories.header(), ticks)
     export(tmp_path / "h", tmp_path / "p")
-    query = f"SELECT sqlstate, share, times FROM '{tmp_path}/p/errors/**/*.parquet' ORDER BY ALL"
+    query = f"SELECT sqlstate, share, times FROM '{tmp_path}/p/failures/**/*.parquet' ORDER BY ALL"
     assert sql(query) == tables[table]
 
 

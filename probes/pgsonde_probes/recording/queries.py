@@ -120,7 +120,7 @@ def _namer(recording: Recording, table: Table[Any], column: Column) -> Callable[
     if column.ref in (Ref.RELATION, Ref.FILE):
         return relation
     if column.merge is Merge.HISTOGRAM:
-        return lambda row: list(buckets(row[at]))
+        return lambda row: list(buckets(row[at], column.buckets))
     if column.ref or labels:
         name = cache(by_ref.get(column.ref, labels.get))
         return lambda row: name(row[at])

@@ -8,6 +8,8 @@ from itertools import compress
 
 from pgsonde_probes.recording.model import (
     CACHE_NAMES,
+    CALL_PERIODS,
+    CALLS,
     COUNTED_IO,
     COUNTED_WAITS,
     CPU_SAMPLES,
@@ -16,6 +18,7 @@ from pgsonde_probes.recording.model import (
     CSN_LOOKUPS,
     DATA_READS,
     DECODING_TABLES,
+    ERRORS,
     LWLOCK_HOLDS,
     MULTIXACT_SAMPLES,
     MULTIXACTS_CREATED,
@@ -44,7 +47,9 @@ from pgsonde_probes.recording.model import (
 )
 from pgsonde_probes.recording.queries import identify
 
+from .calls import Calls
 from .decoder import Decoder
+from .errors import ErrorCount, ErrorKey
 from .page_reads import PageReads
 from .usage import LockWait, StatementKey, Timing, Usage, variance
 
@@ -82,6 +87,13 @@ class Activity:
     widest_csn_snapshot: int = 0
     """The XID span of the widest snapshot that had to read pg_csnlog."""
     lock_rows: list[tuple[Interval, StatementKey, LockWait]] = field(default_factory=list)
+    errors: defaultdict[ErrorKey, ErrorCount] = field(
+        default_factory=lambda: defaultdict(ErrorCount)
+    )
+    call_seconds: float = 0.0
+    """The length of time that the statements' calls stand for. It is 0 if none were measured."""
+    sampled_call_seconds: float = 0.0
+    """The part of `call_seconds` in which quick calls were only sampled."""
     is_exact: bool = True
     """Whether waits were counted for the whole recording.
 
@@ -248,6 +260,21 @@ class _Summariser:
                 query.queued_ns += row.ns
                 query.queued_variance += variance(row)
 
+    def add_calls(self, interval: Interval) -> None:
+        activity = self.activity
+        for period in interval.rows(CALL_PERIODS):
+            activity.call_seconds += period.ns / 1e9
+            activity.sampled_call_seconds += period.sampled_ns / 1e9
+        for row in interval.rows(CALLS):
+            query = self._query(row.context)
+            query.calls = (query.calls or Calls()).add(row)
+        for error in interval.rows(ERRORS):
+            query = self._query(error.context)
+            query.errors += 0 if error.caught else error.times
+            group = activity.errors[ErrorKey.of(error, query.key, self._recording)]
+            group.times += error.times
+            group.variance += error.variance
+
     def add_cache_io(self, interval: Interval) -> None:
         activity = self.activity
         for table in (SLRU_READS, SLRU_WRITES):
@@ -302,6 +329,7 @@ def summarise(recording: Recording) -> Activity:
         is_sampled = recording.status(COUNTED_WAITS, interval) is not Status.COUNTED
         summariser.add_waits(interval)
         summariser.add_processes(interval, is_sampled)
+        summariser.add_calls(interval)
         summariser.add_cache_io(interval)
         summariser.add_causes(interval, _multixacts_per_ns(recording, before, interval))
         summariser.add_cpu_samples(interval, is_sampled)

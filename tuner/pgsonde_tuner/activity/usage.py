@@ -15,6 +15,8 @@ from pgsonde_probes.recording.model import (
 )
 from pgsonde_probes.recording.queries import StatementKey
 
+from .calls import Calls
+
 __all__ = ["LockWait", "StatementKey", "Timing", "Usage", "error_seconds", "variance"]
 
 
@@ -84,6 +86,10 @@ class Usage:
 
     key: StatementKey
     query_ids: set[int] = field(default_factory=set)
+    calls: Calls | None = None
+    """A statement's calls, or None if none was seen."""
+    errors: int = 0
+    """The number of a statement's errors that no exception handler caught."""
     waits: defaultdict[str, Timing] = field(default_factory=lambda: defaultdict(Timing))
     reads: Counter[str] = field(default_factory=Counter)
     io_ns: Counter[str] = field(default_factory=Counter)

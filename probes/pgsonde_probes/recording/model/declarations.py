@@ -66,9 +66,9 @@ ClientId = Annotated[int, Ref.CLIENT, Merge.MINOR_KEY]
 DatabaseOid = Annotated[int, Ref.DATABASE]
 
 
-def buckets(histogram: int) -> Sequence[int]:
-    """Return the count in each bucket of a Histogram."""
-    return memoryview(histogram.to_bytes(HISTOGRAM_BYTES, "little")).cast("I")
+def buckets(histogram: int, count: int = HISTOGRAM_BUCKETS) -> Sequence[int]:
+    """Return the number of events in each bucket of a Histogram that has `count` buckets."""
+    return memoryview(histogram.to_bytes(4 * count, "little")).cast("I")
 
 
 class Column(NamedTuple):
@@ -80,6 +80,8 @@ class Column(NamedTuple):
     ref: Ref | None
     labels: tuple[str, ...]
     """The names of the values 0, 1, 2 and so on, if the annotation lists them in a tuple."""
+    buckets: int
+    """The number of a histogram's buckets, which its annotation may give."""
 
     @property
     def is_key(self) -> bool:
@@ -193,7 +195,8 @@ class Table(Dataset, Generic[R]):
             base, *marks = get_args(hint) if hasattr(hint, "__metadata__") else (hint,)
             found = {type(mark): mark for mark in marks}
             merge, labels = found.get(Merge, Merge.KEY), found.get(tuple, ())
-            columns.append(Column(name, base, merge, found.get(Ref), labels))
+            size = found.get(int, HISTOGRAM_BUCKETS)
+            columns.append(Column(name, base, merge, found.get(Ref), labels, size))
         return tuple(columns)
 
     def position(self, ref: Ref) -> int | None:

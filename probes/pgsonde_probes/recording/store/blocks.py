@@ -11,7 +11,7 @@ from itertools import accumulate, chain, repeat
 from operator import itemgetter, le, sub
 from typing import Any
 
-from ..model import HISTOGRAM_BYTES, TABLES, Column, ColumnarRows, Merge, R, Ref, Table, Tables
+from ..model import TABLES, Column, ColumnarRows, Merge, R, Ref, Table, Tables
 from .compression import compress, decompress, pack_json, unpack_json
 
 __all__ = ["Block", "pack_block", "read_index", "unpack_integers"]
@@ -33,7 +33,7 @@ def _pack_column(column: Column, values: Sequence[Any], frames: list[bytes]) -> 
         return most
     modulus, factor = 0, 1
     if column.merge is Merge.HISTOGRAM:
-        width = HISTOGRAM_BYTES
+        width = 4 * column.buckets
         data = b"".join([value.to_bytes(width, "little") for value in values])
     else:
         if column.is_key and sum(map(le, values, values[1:])) > _MOSTLY * len(values):
@@ -78,7 +78,7 @@ def read_index(block: bytes) -> tuple[Any, int]:
 def unpack_integers(frame: bytes, width: int, factor: int, modulus: int) -> Iterable[int]:
     """Return the values of an integer column, given its compressed bytes and its index entry."""
     data = decompress(frame, width)
-    if width == HISTOGRAM_BYTES:
+    if width not in _TYPE_CODES:  # a histogram
         starts = range(0, len(data), width)
         return [int.from_bytes(data[at : at + width], "little") for at in starts]
     values = array(_TYPE_CODES[width], data)

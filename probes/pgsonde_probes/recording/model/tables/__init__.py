@@ -2,6 +2,7 @@
 
 from .activity import *
 from .caches import *
+from .calls import *
 from .decoding import *
 from .server import *
 from .stacks import *

@@ -1,0 +1,94 @@
+"""The number and latency of a statement's calls, and the ID by which users name a statement."""
+
+import hashlib
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import compress
+
+from pgsonde_probes.recording.model import CALL_BUCKETS, Call, buckets, call_bucket_start_us
+
+__all__ = ["Calls", "statement_id"]
+
+_ID_BYTES = 5
+_MOST_IN_A_HISTOGRAM = 1 << 31
+
+
+def statement_id(text: str) -> str:
+    """Return a statement's short ID, which is the same on every server and in every recording."""
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=_ID_BYTES).hexdigest()
+
+
+def _middle_seconds(bucket: int) -> float:
+    return (call_bucket_start_us(bucket) + call_bucket_start_us(bucket + 1)) / 2e6
+
+
+@dataclass(slots=True)
+class Calls:
+    """The sum of some rows of the table `calls`, whose columns have the same meanings."""
+
+    times: int = 0
+    ns: int = 0
+    variance: int = 0
+    repeats: int = 0
+    switches: int = 0
+    gap_ns: int = 0
+    _histogram: int = 0
+    _in_histogram: int = 0
+    _unpacked: Counter[int] = field(default_factory=Counter)
+    """The buckets that were moved out of `_histogram` before one of them could overflow."""
+
+    def add(self, other: "Call | Calls") -> "Calls":
+        """Add a row, or another sum, to this sum and return it."""
+        self.times += other.times
+        self.ns += other.ns
+        self.variance += other.variance
+        self.repeats += other.repeats
+        self.switches += other.switches
+        self.gap_ns += other.gap_ns
+        if isinstance(other, Calls):
+            histogram, count = other._histogram, other._in_histogram
+            self._unpacked.update(other._unpacked)
+        else:
+            histogram, count = other.histogram, other.times
+        if self._in_histogram + count > _MOST_IN_A_HISTOGRAM:
+            self._unpacked, self._histogram, self._in_histogram = self.by_bucket(), 0, 0
+        self._histogram += histogram
+        self._in_histogram += count
+        return self
+
+    def by_bucket(self) -> Counter[int]:
+        """Return the number of calls in each bucket of the histogram that has any."""
+        counts = buckets(self._histogram, CALL_BUCKETS)
+        return Counter(dict(compress(enumerate(counts), counts))) + self._unpacked
+
+    @property
+    def seconds(self) -> float:
+        return self.ns / 1e9
+
+    @property
+    def mean_seconds(self) -> float | None:
+        return self.seconds / self.times if self.times else None
+
+    @property
+    def error(self) -> float:
+        """The margin of error of `times`, at about 95% confidence. It is 0 if all were counted."""
+        return 2 * math.sqrt(self.variance)
+
+    def quantile_seconds(self, share: float) -> float | None:
+        """Return the latency that this share of the calls did not exceed, to within 7%.
+
+        Return None if there is no histogram, as in --mode sql.
+        """
+        counts = self.by_bucket()
+        left = share * counts.total()
+        for bucket in sorted(counts):
+            if (left := left - counts[bucket]) <= 0:
+                return _middle_seconds(bucket)
+        return None
+
+    def slower_than(self, seconds: float) -> int | None:
+        """Return how many calls took longer than `seconds`, or None if there is no histogram."""
+        if not (counts := self.by_bucket()):
+            return None
+        return sum(count for bucket, count in counts.items() if _middle_seconds(bucket) > seconds)

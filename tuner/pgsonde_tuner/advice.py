@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, TypeVar, cast
 
 from pgsonde_probes.recording.model import (
+    ERRORS,
     Cache,
     Counts,
     Coverage,
@@ -14,10 +16,13 @@ from pgsonde_probes.recording.model import (
     Transaction,
 )
 
+from .activity.calls import statement_id
+from .activity.errors import ErrorCount, ErrorKey
 from .activity.locks import Blockage
 from .activity.patch_probes import TracedOverflow
 from .activity.slots import SlotReport
-from .activity.summary import Activity, StatementKey
+from .activity.statements import PolledCalls, Statement, merged_by_id, statements
+from .activity.summary import Activity
 from .activity.visibility import VisibilityReport
 from .buffer_advice import Buffers
 from .evidence import DecodingSize
@@ -201,6 +206,12 @@ class Finding:
         return self.measured or (self.start, self.end)
 
     @property
+    def statement_ids(self) -> list[str]:
+        """The IDs of the finding's statements, with the culprits' first."""
+        texts = *self.culprit_queries, *self.victim_queries, *self.queries
+        return list(dict.fromkeys(filter(None, map(statement_id, texts))))
+
+    @property
     def decoding_memory_kb(self) -> int | None:
         """The logical_decoding_work_mem that this finding advises, if any."""
         size = self.evidence_as(DecodingSize)
@@ -299,8 +310,29 @@ class Advice:
     """
     outlook: Outlook = field(default_factory=Outlook)
     buffers: Buffers = field(default_factory=Buffers)
-    calls: Mapping[StatementKey, tuple[float, float]] = field(default_factory=dict)
-    """Each statement's calls per second and mean seconds per call, from pg_stat_statements."""
+    polled_calls: PolledCalls = field(default_factory=dict)
+    """The calls in a recording that has pg_stat_statements' figures only in its polls."""
+
+    @cached_property
+    def queries(self) -> list[Statement]:
+        """Each statement's figures for each role, database and application, costliest first."""
+        return statements(self.activity, self.polled_calls, self.errors is not None)
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        """Each statement's figures whoever ran it, those with the most time in calls first."""
+        return merged_by_id(self.queries, self.activity.call_seconds)
+
+    def statement(self, wanted: str) -> Statement | None:
+        """Return the statement that has this ID, or None if it was not seen."""
+        return next((each for each in self.statements if each.has_id(wanted)), None)
+
+    @cached_property
+    def errors(self) -> list[tuple[ErrorKey, ErrorCount]] | None:
+        """The groups of errors, commonest first and caught ones last. None means not measured."""
+        if not self.coverage(ERRORS).has_data:
+            return None
+        return sorted(self.activity.errors.items(), key=lambda e: (e[0].caught, -e[1].times))
 
     def has(self, dataset: Dataset) -> bool:
         """Return whether the recording could collect the dataset. Some intervals may lack it."""

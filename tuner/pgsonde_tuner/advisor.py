@@ -8,7 +8,8 @@ from .activity import rates
 from .activity.locks import blockages
 from .activity.patch_probes import overflows
 from .activity.slots import SlotReport
-from .activity.summary import Activity, StatementKey
+from .activity.statements import PolledCalls
+from .activity.summary import Activity
 from .advice import Advice, CacheAdvice, Change, Finding, Verdict
 from .buffer_advice import Buffers
 from .causes import arrange
@@ -94,11 +95,11 @@ def advise_with_sizes(
         summed=recording.coverage(PROCESSES).is_rolled_up,
         outlook=outlook(recording, activity, findings, slrus, buffers),
         buffers=buffers,
-        calls=_calls(recording, activity),
+        polled_calls=_polled_calls(recording, activity),
     )
 
 
-def _calls(recording: Recording, activity: Activity) -> dict[StatementKey, tuple[float, float]]:
+def _polled_calls(recording: Recording, activity: Activity) -> PolledCalls:
     polls = [poll for poll in recording.polls if poll.statements]
     listed = {use.query_id for poll in polls for use in poll.statements}
     return {

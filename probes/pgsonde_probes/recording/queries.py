@@ -23,9 +23,9 @@ from .model import (
     buckets,
     client_name,
 )
+from .statement_ids import OTHER_STATEMENTS, statement_id
 
 __all__ = [
-    "OTHER_STATEMENTS",
     "QueryResult",
     "StatementKey",
     "identify",
@@ -34,7 +34,6 @@ __all__ = [
     "query",
 ]
 
-OTHER_STATEMENTS = "(other statements: too many distinct ones to keep)"
 # In these tables, the wait event 0 is a sleep that has no wait event. Elsewhere it is no sleep.
 _SLEEPS = (WAITS, WAIT_SAMPLES, STACKS[StackKind.OFFCPU])
 _PLACE_COLUMNS = {"server": str, "time": float, "seconds": float}
@@ -45,6 +44,7 @@ _CONTEXT_COLUMNS = {
     "application": str,
     "backend_type": str,
     "query_id": int,
+    "statement_id": str,
 }
 
 
@@ -131,7 +131,12 @@ def named_rows(recording: Recording, table: Table[Any]) -> Iterator[tuple[Any, .
     """Yield a table's rows in each interval of a recording, with the columns of named_columns()."""
     at = table.position(Ref.CONTEXT)
     namers = [_namer(recording, table, c) for c in table.columns if c.ref is not Ref.CONTEXT]
-    statement = cache(lambda context: (*(found := identify(recording, context))[0], found[1]))
+
+    @cache
+    def statement(context: int) -> tuple[Any, ...]:
+        key, query_id = identify(recording, context)
+        return *key, query_id, statement_id(key.text)
+
     for interval in recording.intervals:
         place = recording.header.server, recording.time(interval.start_ns), interval.ns / 1e9
         for row in interval.rows(table):

@@ -1,22 +1,16 @@
 """The number and latency of a statement's calls, and the ID by which users name a statement."""
 
-import hashlib
 import math
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import compress
 
 from pgsonde_probes.recording.model import CALL_BUCKETS, Call, buckets, call_bucket_start_us
+from pgsonde_probes.recording.statement_ids import statement_id
 
 __all__ = ["Calls", "statement_id"]
 
-_ID_BYTES = 5
 _MOST_IN_A_HISTOGRAM = 1 << 31
-
-
-def statement_id(text: str) -> str:
-    """Return a statement's short ID, which is the same on every server and in every recording."""
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=_ID_BYTES).hexdigest()
 
 
 def _middle_seconds(bucket: int) -> float:
@@ -61,6 +55,11 @@ class Calls:
         """Return the number of calls in each bucket of the histogram that has any."""
         counts = buckets(self._histogram, CALL_BUCKETS)
         return Counter(dict(compress(enumerate(counts), counts))) + self._unpacked
+
+    @property
+    def has_histogram(self) -> bool:
+        """Whether the calls' latencies are known, and not just their sum."""
+        return bool(self._histogram or self._unpacked)
 
     @property
     def seconds(self) -> float:

@@ -1,6 +1,7 @@
 """Adds up a recording's errors, by their kind and by who got them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +42,12 @@ class ErrorCount:
 
     times: int = 0
     variance: int = 0
+
+    @classmethod
+    def total(cls, counts: Iterable["ErrorCount"]) -> "ErrorCount":
+        """Return the sum of some groups' counts."""
+        groups = list(counts)
+        return cls(sum(each.times for each in groups), sum(each.variance for each in groups))
 
     @property
     def error(self) -> float:

@@ -169,7 +169,7 @@ def _query_row(advice: Advice, usage: Usage, who: bool) -> _Row:
     if who:
         names = (usage.key.role, usage.key.database, usage.key.application)
         label += f"\n  {plain(' / '.join(filter(None, names)) or usage.key.backend_type or '')}"
-        if counted := advice.calls.get(usage.key):
+        if counted := advice.polled_calls.get(usage.key):
             label += f", {compact(counted[0])}/s of {duration(counted[1])}"
     cells = {
         ">CPU": about(usage.cpu_ns / 1e9, usage.cpu_variance),

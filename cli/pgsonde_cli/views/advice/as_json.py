@@ -20,16 +20,17 @@ from pgsonde_probes.recording.model import (
 from pgsonde_tuner import Advice, CacheAdvice, Finding
 from pgsonde_tuner.activity.locks import Blockage
 from pgsonde_tuner.activity.patch_probes import multixact_creators
+from pgsonde_tuner.activity.statements import Statement
 from pgsonde_tuner.activity.summary import (
     StatementKey,
     Timing,
     Usage,
     by_dimension,
-    ranked_queries,
 )
 from pgsonde_tuner.activity.usage import error_seconds
 from pgsonde_tuner.words import iso
 
+from .calls_json import calls_json, error_json, sampling_errors
 from .decoding import slot_json
 
 __all__ = ["advice_json", "finding_json", "span_json"]
@@ -41,7 +42,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
     """Return the object that `advise --format json` prints."""
     header, oldest = advice.header, advice.oldest_transaction
     activity, exact = advice.activity, advice.coverage(COUNTED_WAITS)
-    queries = ranked_queries(activity) if advice.has(STATEMENTS) else []
+    queries = advice.queries if advice.has(STATEMENTS) else []
     backends = sorted(
         activity.backends.items(), key=lambda b: -b[1].wait_seconds - b[1].cpu_ns / 1e9
     )
@@ -88,7 +89,10 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         "sampled": _sampled(**_cpu_errors(advice, activity.total)),
         "waits": _waits(advice, activity.total.waits, activity.total.busy),
         "idle_waits": _waits(advice, activity.idle, {}),
-        "queries": [_query(advice, usage) for usage in queries[:_MAX_LISTED]],
+        "queries": [_query(advice, each) for each in queries[:_MAX_LISTED]],
+        "call_seconds": activity.call_seconds or None,
+        "sampled_call_seconds": activity.sampled_call_seconds if activity.call_seconds else None,
+        "errors": advice.errors and [error_json(*each) for each in advice.errors[:_MAX_LISTED]],
         "backends": [
             {
                 "pid": pid,
@@ -170,6 +174,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
     error, measured, peak = fields.pop("error_seconds"), finding.measured, finding.peak
     return fields | {
         **span_json(finding.start, finding.end),
+        "statement_ids": finding.statement_ids,
         "peak": peak and {"time": iso(peak.time), "load": peak.load},
         "measured": measured and span_json(*measured),
         "sampled": {} if error is None else {"seconds": error},
@@ -214,15 +219,19 @@ def _usage(advice: Advice, usage: Usage) -> dict[str, Any]:
     }
 
 
-def _query(advice: Advice, usage: Usage) -> dict[str, Any]:
-    counted = advice.calls.get(usage.key, ())
+def _query(advice: Advice, statement: Statement) -> dict[str, Any]:
+    (usage,) = statement.usages
+    times = _usage(advice, usage)
     return {
+        "id": statement.id,
         "query_id": next(iter(usage.query_ids)) if len(usage.query_ids) == 1 else None,
         "text": usage.key.text or "",
         **_who(usage),
         **_cpu(advice, usage, CPU_SAMPLES),
-        **_usage(advice, usage),
-        **dict(zip(("calls_per_second", "mean_seconds"), counted, strict=False)),
+        **times,
+        **calls_json(statement),
+        "has_shared_calls": statement.has_shared_calls,
+        "sampled": times["sampled"] | sampling_errors(statement),
     }
 
 

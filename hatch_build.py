@@ -20,6 +20,7 @@ TUNER = "tuner/pgsonde_tuner/sizing/native"
 RECORDING = "probes/pgsonde_probes/recording"
 MACHINES = runpy.run_path(str(Path(__file__).parent / RECORDING / "model/versions.py"))["MACHINES"]
 _MODELS = ("replay", "lookups", "clock")
+_LOADER = ("loader", "uprobes")
 _TRACES = "#include <bpf/bpf_helpers.h>"
 NEEDS = "Building pgsonde needs a C compiler and, for tracing, clang and libbpf 1.0 or later with "
 NEEDS += "its headers (Debian: apt-get install gcc libc6-dev clang libbpf-dev)."
@@ -63,7 +64,7 @@ def commands(machine: str, tracing: bool = True) -> dict[str, list[str]]:
             "-Wl,-Ttext-segment=0x70000000",
             f"{SERVER}/wait_names.c",
         ],
-        f"{PROBES}/libloader.so": [*library, f"{PROBES}/loader.c", "-lbpf"],
+        f"{PROBES}/libloader.so": [*library, *(f"{PROBES}/{c}.c" for c in _LOADER), "-lbpf"],
         f"{STACKS}/libehframe.so": [*library, f"{STACKS}/eh_frame.c"],
     }
 

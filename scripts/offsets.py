@@ -14,14 +14,17 @@ from typing import Any
 from pgsonde_probes.recording.model import MACHINES
 
 OUTPUT = Path(__file__).parent.parent / "probes/pgsonde_probes/server/offsets"
-_HEADERS = """postgres.h access/xlog.h replication/reorderbuffer.h replication/slot.h
-    storage/buf_internals.h storage/pg_shmem.h storage/proc.h utils/backend_status.h
-    utils/wait_event.h"""
+_HEADERS = """access/xlog.h libpq/libpq-be.h miscadmin.h replication/reorderbuffer.h
+    replication/slot.h storage/buf_internals.h storage/pg_shmem.h storage/proc.h
+    utils/backend_status.h utils/wait_event.h"""
 _FIELDS = {
     "PgBackendStatus": "st_changecount st_procpid st_backendType st_databaseid st_userid "
-    "st_clientaddr st_state st_appname st_activity_raw st_query_id",
+    "st_xact_start_timestamp st_activity_start_timestamp st_state_start_timestamp "
+    "st_clientaddr st_state st_appname st_activity_raw st_progress_command st_query_id",
     "PGPROC": "xid pid waitLock waitLockMode waitStart myProcLocks subxidStatus.overflowed "
     "wait_event_info",
+    "ErrorData": "elevel sqlerrcode message message_id table_name constraint_name assoc_context",
+    "Port": "raddr database_name user_name application_name",
     "PROC_HDR": "allProcs allProcCount",
     "PROCLOCK": "tag.myLock tag.myProc holdMask procLink",
     "LOCKTAG": "locktag_field1 locktag_field2 locktag_type",
@@ -35,7 +38,8 @@ _CONSTANTS = """STATE_IDLE STATE_RUNNING WAL_LEVEL_LOGICAL PGShmemMagic NUM_LOCK
     AccessShareLock RowShareLock RowExclusiveLock PG_WAIT_LWLOCK PG_WAIT_LOCK PG_WAIT_ACTIVITY
     WAIT_EVENT_CLIENT_READ REORDER_BUFFER_CHANGE_INTERNAL_SNAPSHOT LOCKTAG_RELATION LOCKTAG_TUPLE
     LOCKTAG_TRANSACTION LOCKTAG_OBJECT sizeof(MultiXactOffset) sizeof(PgBackendStatus)
-    sizeof(BufferDescPadded) BM_TAG_VALID BUF_USAGECOUNT_MASK BUF_USAGECOUNT_ONE"""
+    sizeof(BufferDescPadded) BM_TAG_VALID BUF_USAGECOUNT_MASK BUF_USAGECOUNT_ONE
+    sizeof(ErrorData) ERROR NormalProcessing"""
 
 
 def major_of(headers: Path) -> int:
@@ -49,7 +53,9 @@ def measure(headers: Path, machine: str) -> dict[str, Any]:
     if major_of(headers) >= 19:
         fields = [(struct, _FROM_19.get(name, name)) for struct, name in fields]
     values = [f"offsetof({s}, {name}), sizeof((({s} *)0)->{name})" for s, name in fields]
-    source = "".join(f'#include "{name}"\n' for name in _HEADERS.split())
+    # What needs OpenSSL's or Kerberos's headers comes after the fields that we read.
+    source = '#include "postgres.h"\n#undef USE_OPENSSL\n#undef ENABLE_GSS\n'
+    source += "".join(f'#include "{name}"\n' for name in _HEADERS.split())
     source += f"const long values[] = {{{', '.join([*values, *_CONSTANTS.split()])}}};"
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "xlocale.h").touch()  # conda-forge builds on a C library that still has it

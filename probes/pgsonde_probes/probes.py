@@ -54,6 +54,8 @@ class Probes:
     """Poll an idle server less often, and look up the names of objects only with each poll."""
     causes: bool = True
     """Use a patched server's probes on overflows, multixacts and CSNs. This needs `waits`."""
+    calls: bool = True
+    """Time statements' calls, and count errors. This needs `waits`."""
     decoding: bool = True
     """Trace logical decoding, if the server's wal_level allows it. This needs `waits`."""
     hits: bool = False
@@ -79,6 +81,11 @@ class Probes:
     def needs_every_wait(self) -> bool:
         """Whether single waits or their stacks were asked for, so that samples won't do."""
         return self.stream_min_ns is not None or StackKind.OFFCPU in self.stacks
+
+    @property
+    def counts_calls(self) -> bool:
+        """Whether calls will be timed, and errors counted."""
+        return self.calls and self.waits and self.mode is not Mode.SAMPLE
 
     @property
     def counts_causes(self) -> bool:

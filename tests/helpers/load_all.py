@@ -2,9 +2,11 @@
 
 from pgsonde_probes.bpf.tracer import _ADDRESSES, Tracer
 from pgsonde_probes.capture.programs import Setup, UsdtProbes, of_kind
+from pgsonde_probes.capture.programs.calls import SOCKET_CALLS
 from pgsonde_probes.capture.tracing.loading import programs
 from pgsonde_probes.probes import Probes
 from pgsonde_probes.recording.model import StackKind
+from pgsonde_probes.server.error_stack import ErrorStack
 from pgsonde_probes.server.layout import Layout
 from pgsonde_probes.server.offsets import offsets
 from pgsonde_probes.server.shmem.pool import BufferPool
@@ -12,9 +14,11 @@ from pgsonde_probes.server.storage import FILE_SYSTEMS, Storage, has_read_tracep
 
 addresses = Layout(**dict.fromkeys(_ADDRESSES, 1), wait_events={1: "LWLock:LockManager"})
 addresses.pool = BufferPool(16384, 1, 1, 1, 1, 1, False, offsets(18))
+addresses.error_stack, addresses.backend_types = ErrorStack(1, 1, 1), {1: "client backend"}
 storage = Storage(frozenset(FILE_SYSTEMS), 0, {}) if has_read_tracepoint() else None
-everything = Probes(stream_min_ns=0, stacks=frozenset(StackKind), max_cpu=1)
+everything = Probes(stream_min_ns=0, stacks=frozenset(StackKind), max_cpu=1, keep_literals=True)
 Tracer(None, Layout(), Probes(waits=False), programs(Setup(Probes(), Layout()))).close()
 for probes in (Probes(), Probes(max_cpu=1), everything):
     setup = Setup(probes, addresses, storage=storage)
-    Tracer(None, addresses, probes, programs(setup, of_kind(UsdtProbes))).close()
+    names = [*programs(setup, of_kind(UsdtProbes)), *SOCKET_CALLS.programs]
+    Tracer(None, addresses, probes, names).close()

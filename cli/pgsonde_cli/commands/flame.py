@@ -213,6 +213,7 @@ def _capture(
         stacks=frozenset([kind]),
         slru=kind is not StackKind.CPU,
         waits=kind is StackKind.OFFCPU,
+        calls=False,
         causes=False,
         decoding=False,
         keep_literals=keep_literals,

@@ -161,6 +161,7 @@ def slru(
         keep_literals=keep_literals,
         interval_seconds=_INTERVAL_SECONDS,
         every_latency=True,
+        calls=False,
         causes=False,
         decoding=False,
         data_reads=False,
@@ -210,6 +211,7 @@ def locks(
         keep_literals=keep_literals,
         interval_seconds=_INTERVAL_SECONDS,
         stream_min_ns=round(min_latency * 1e9),
+        calls=False,
         causes=False,
         decoding=False,
         data_reads=False,
@@ -260,7 +262,7 @@ def decoding(target: Target, slot: Sequence[str], duration: float | None, form: 
             if any(fnmatchcase(report.name, each.strip().lower()) for each in slot or ["*"]):
                 yield slot_event(report, part)
 
-    with collector(target, causes=False, data_reads=False) as running:
+    with collector(target, calls=False, causes=False, data_reads=False) as running:
         if not Coverage.of(SPILL_FILES, running.header).is_available:
             raise PgsondeError(
                 "this server has no logical decoding to trace: its wal_level is not logical, or "

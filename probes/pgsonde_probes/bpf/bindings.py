@@ -24,6 +24,13 @@ READERS_AN_INTERVAL = 1024
 READ_COUNTERS = 64
 RING_CPUS = 256
 MISS_STACKS_AN_INTERVAL = 4096
+RESERVED_CONTEXTS = 200
+CALL_BUCKETS = 256
+CALLED_STATEMENTS = 2048
+ERROR_GROUPS = 256
+MESSAGE_TEXT_BYTES = 256
+IDENTIFIER_BYTES = 64
+UPROBE_LINK = 48
 MAX_LINKS = 8
 
 
@@ -140,6 +147,20 @@ class Options(c.Structure):
         ("proc_lock_lists", c.c_uint64),
         ("stream_min_ns", c.c_uint64),
         ("page_bytes", c.c_uint64),
+        ("error_stack", c.c_uint64),
+        ("error_depth", c.c_uint64),
+        ("error_memory", c.c_uint64),
+        ("image_start", c.c_uint64),
+        ("image_end", c.c_uint64),
+        ("port_pointer", c.c_uint64),
+        ("processing_mode", c.c_uint64),
+        ("port_address", c.c_uint32),
+        ("port_role", c.c_uint32),
+        ("port_database", c.c_uint32),
+        ("port_application", c.c_uint32),
+        ("times_calls", c.c_uint32),
+        ("keeps_messages", c.c_uint32),
+        ("has_uprobe_links", c.c_uint64),
         ("every_miss", c.c_uint32),
         ("finds_slow_path", c.c_uint32),
         ("stack_kinds", c.c_uint32),
@@ -158,6 +179,66 @@ class Hook(IntEnum):
     SYSCALLS = 0
     SCHEDULER = 1
     FILES = 2
+    SOCKETS = 3
+    SOCKET_CALLS = 4
+    COMMANDS = 5
+    ERRORS = 6
+    CAUGHT = 7
+
+
+class Probe(IntEnum):
+    CALLS = 0
+    ERRORS = 1
+    CAUGHT = 2
+
+
+class Turn(c.Structure):
+    _fields_ = (
+        ("number", c.c_uint32),
+        ("is_sampled", c.c_uint32),
+        ("has_sampled", c.c_uint32),
+        ("takes", c.c_uint32),
+        ("groups", c.c_uint32),
+        ("processes", c.c_uint32),
+    )
+
+
+class CallKey(c.Structure):
+    _fields_ = (
+        ("context", c.c_uint64),
+        ("is_counted", c.c_uint64),
+    )
+
+
+class CallSums(c.Structure):
+    _fields_ = (
+        ("times", c.c_uint64),
+        ("ns", c.c_uint64),
+        ("repeats", c.c_uint64),
+        ("switches", c.c_uint64),
+        ("gap_ns", c.c_uint64),
+        ("histogram", c.c_uint32 * 256),
+    )
+
+
+class ErrorKey(c.Structure):
+    _fields_ = (
+        ("context", c.c_uint64),
+        ("sqlstate", c.c_uint32),
+        ("client", c.c_uint32),
+        ("severity", c.c_uint32),
+        ("is_counted", c.c_uint16),
+        ("is_login", c.c_uint16),
+        ("format", c.c_char * 256),
+        ("names", c.c_char * 64 * 3),
+    )
+
+
+class ErrorSums(c.Structure):
+    _fields_ = (
+        ("times", c.c_uint64),
+        ("message", c.c_char * 256),
+    )
 
 
 class Row(c.Structure):
@@ -198,6 +279,14 @@ class HookCost(c.Structure):
     )
 
 
+class Changes(c.Structure):
+    _fields_ = (
+        ("sampled", c.c_uint64),
+        ("timed", c.c_uint64),
+        ("timed_and_sampled", c.c_uint64),
+    )
+
+
 class RingEnds(c.Structure):
     _fields_ = (
         ("written", c.c_uint64),
@@ -223,6 +312,12 @@ class Control(c.Structure):
         ("clock_ns", c.c_uint64),
         ("look_ns", c.c_uint64),
         ("context_budget", c.c_int64),
+        ("call_budget", c.c_int64),
+        ("clock_offset_ns", c.c_uint64),
+        ("sees_commands", c.c_uint32),
+        ("only_calls", c.c_uint32),
+        ("sweeps", c.c_uint64),
+        ("turns", Turn * 3),
         ("multixact_budget", c.c_int64),
         ("overflow_budget", c.c_int64),
         ("spill_budget", c.c_int64),
@@ -239,9 +334,11 @@ class Control(c.Structure):
         ("lookups", LookupSums * 8),
         ("ring_cpus", c.c_uint32),
         ("ring_events", c.c_uint32),
-        ("costs", HookCost * 3),
+        ("costs", HookCost * 8),
         ("timings", Row * 2 * 8),
         ("empty_row", Row),
+        ("no_calls", CallSums),
+        ("changes", Changes),
         ("pages", Throttle),
         ("readers", Throttle),
         ("miss_stacks", Throttle),
@@ -391,7 +488,7 @@ class Tracer(c.Structure):
         ("capacity", c.c_uint32),
         ("held", c.c_uint32),
         ("object", c.c_void_p),
-        ("links", c.c_void_p * 8 * 3),
+        ("links", c.c_void_p * 8 * 8),
         ("usdt_links", c.c_void_p * 8 * 16),
         ("sweep", c.c_void_p),
         ("look", c.c_void_p),
@@ -413,12 +510,14 @@ FUNCTIONS: dict[str, Any] = {
     "tracer_attach_sweep": (c.c_int, [c.c_void_p]),
     "tracer_attach_clocks": (c.c_int, [c.c_void_p, c.c_char_p, c.c_uint64]),
     "tracer_attach_usdt": (c.c_int, [c.c_void_p, c.c_uint32, c.c_char_p, c.c_char_p, c.c_char_p]),
+    "tracer_attach_uprobe": (c.c_int, [c.c_void_p, c.c_char_p, c.c_char_p, c.c_uint64]),
     "tracer_time_uprobe": (c.c_int, [c.c_void_p, c.c_char_p]),
     "tracer_sweep": (c.c_int, [c.c_void_p]),
     "tracer_look": (c.c_int, [c.c_void_p]),
     "tracer_begin": (None, [c.c_void_p, c.c_uint64]),
     "tracer_drain": (c.c_int, [c.c_void_p]),
     "tracer_take_rows": (c.c_int, [c.c_void_p]),
+    "tracer_empty_map": (c.c_int, [c.c_void_p, c.c_char_p, c.c_void_p, c.c_void_p]),
     "tracer_skipped": (c.c_uint64, [c.c_void_p]),
     "tracer_detach_usdt": (None, [c.c_void_p, c.c_uint32]),
     "tracer_detach_hook": (None, [c.c_void_p, c.c_int]),

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import functools
 import os
+import time
 from collections.abc import Mapping, Sequence
 from ctypes import c_char_p, c_void_p
 from dataclasses import dataclass
@@ -29,16 +30,16 @@ from ..recording.model import (
     unpack_kernel_rows,
 )
 from ..server import Server, host
-from ..server.layout import Layout
+from ..server.layout import POSTGRES_EPOCH, Layout
 from ..server.storage import Storage
 from . import bindings
-from .bindings import Hook
+from .bindings import Hook, Probe
 from .data_cache import PageSample, pool_options
 from .fingerprint import lexer_table
 
-__all__ = ["Batch", "Hook", "Timing", "Tracer"]
+__all__ = ["Batch", "Changes", "Hook", "Timing", "Tracer"]
 
-_CONTEXTS_PER_INTERVAL = 200
+_CONTEXTS_PER_INTERVAL = bindings.RESERVED_CONTEXTS + 200
 _MULTIXACT_SAMPLES_PER_INTERVAL = 500
 _OVERFLOWS_PER_INTERVAL = 200
 _SPILLED_XIDS_PER_INTERVAL = 200
@@ -54,6 +55,8 @@ _ADDRESSES = (
     "whole_text_pointer",
     "own_number",
     "leader_number",
+    "port_pointer",
+    "processing_mode",
 )
 _CONSTANTS = (
     *("running_state", "entry_bytes", "entry_text_bytes", "slot_has_number"),
@@ -68,6 +71,24 @@ def _library() -> ctypes.CDLL:
         return bindings.load(str(_NATIVE / "libloader.so"))
     except OSError as error:
         raise PgsondeError(f"cannot load libbpf ({error}); install libbpf1 or libbpf") from None
+
+
+def _error_options(layout: Layout) -> dict[str, int]:
+    names = ["error_stack", "error_depth", "error_memory"]
+    names += ["port_address", "port_role", "port_database", "port_application"]
+    values = *(layout.error_stack or (0, 0, 0)), *layout.port_offsets
+    span = {"image_start": layout.image.start, "image_end": layout.image.stop}
+    return dict(zip(names, values, strict=True)) | span
+
+
+class Changes(NamedTuple):
+    """How often sessions changed their status entries while calls were sampled."""
+
+    sampled: int
+    """The changes between two samples of a session. A brief session's are missed."""
+    timed: int
+    """The changes in the calls that a turn timed."""
+    timed_and_sampled: int
 
 
 class Timing(NamedTuple):
@@ -119,6 +140,10 @@ class Tracer:
             write_event=events.get("IO:DataFileWrite", -1),
             extend_event=events.get("IO:DataFileExtend", -1),
             **pool_options(layout.pool),
+            **_error_options(layout),
+            times_calls=probes.counts_calls and bool(layout.entry_pointer),
+            keeps_messages=probes.keep_literals,
+            has_uprobe_links=host.kernel_has("bpf_uprobe_multi_link"),
             stream_min_ns=probes.stream_min_ns or 0,
             stream_waits=probes.stream_min_ns is not None,
             page_bytes=os.sysconf("SC_PAGE_SIZE"),
@@ -217,6 +242,12 @@ class Tracer:
         self._control.look_ns = period_ns
         self._check(self._library.tracer_look(self._handle))
 
+    def sample_calls(self) -> None:
+        """Sample the sessions only to find slow calls, and those that have ended."""
+        self._control.only_calls = True
+        self._check(self._library.tracer_look(self._handle))
+        self._control.only_calls = False
+
     def set_clock(self, period_ns: int) -> None:
         """Tell the BPF programs that timers sample the running processes every `period_ns`."""
         self._control.clock_ns = period_ns
@@ -296,6 +327,43 @@ class Tracer:
             )
         self._check_event(result)
 
+    def attach_uprobe(self, program: str, binary: Path, offset: int) -> int:
+        """Attach a program to the code at a file offset. Close the result to detach it."""
+        attach = self._library.tracer_attach_uprobe
+        return self._check_event(
+            attach(self._handle, program.encode(), os.fsencode(binary), offset)
+        )
+
+    def turn(self, probe: Probe) -> ctypes.Structure:
+        """Return the `struct turn` that a probe's programs go by. It is valid until close()."""
+        return self._control.turns[probe]  # type: ignore[no-any-return]
+
+    def empty_map(self, name: str, keys: object, values: object) -> int:
+        """Move a BPF map's entries to two ctypes arrays, and return how many there were."""
+        return self._check(
+            self._library.tracer_empty_map(self._handle, name.encode(), keys, values)
+        )
+
+    def set_sees_commands(self, is_probed: bool) -> None:
+        """Tell the programs on sockets whether the uprobe on EndCommand() runs beside them."""
+        self._control.sees_commands = is_probed
+
+    def allow_new_statements(self, count: int) -> None:
+        """Let calls announce that many more statements. The others then share one context."""
+        self._control.call_budget = count
+
+    @property
+    def new_statements_left(self) -> int:
+        """How many more statements calls may announce."""
+        return max(0, int(self._control.call_budget))
+
+    def take_changes(self) -> Changes:
+        """Return the changes to the sessions' status entries since the last call."""
+        counts = self._control.changes
+        taken = Changes(counts.sampled, counts.timed, counts.timed_and_sampled)
+        self._control.changes = bindings.Changes()
+        return taken
+
     def detach_usdt(self, group: int) -> None:
         self._library.tracer_detach_usdt(self._handle, group)
 
@@ -310,6 +378,7 @@ class Tracer:
     def sweep(self) -> None:
         """Add each process's CPU time and unfinished sleep to the interval's totals."""
         if Hook.SCHEDULER in self._attached or self._control.sampling:
+            self._control.sweeps += 1
             self._check(self._library.tracer_sweep(self._handle))
 
     def detach(self) -> None:
@@ -408,6 +477,9 @@ class Tracer:
     def _begin(self, origin_ns: int, slru_reads: int = 0) -> None:
         self._library.tracer_begin(self._handle, origin_ns)
         self._control.interval_ns = origin_ns
+        self._control.clock_offset_ns = (
+            time.time_ns() - time.monotonic_ns() - POSTGRES_EPOCH * 10**9
+        )
         self._control.context_budget = _CONTEXTS_PER_INTERVAL
         self._control.multixact_budget = 0
         self._control.overflow_budget = _OVERFLOWS_PER_INTERVAL

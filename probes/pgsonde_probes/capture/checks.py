@@ -3,7 +3,7 @@
 import platform
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,8 +23,10 @@ from ..sql.client.connect import LoginRejectedError, connect, first_line
 from ..sql.poll.reader import PollReader, describe_session
 from ..sql.poller import MISSING_WITHOUT_SQL
 from .programs import Setup
+from .programs.calls import COMMANDS
 from .programs.holds import HOLDS
 from .tracing import loading
+from .tracing.uprobes import Uprobes
 from .tracing.usdt import available_groups
 
 __all__ = ["Check", "check_host", "check_server", "check_version"]
@@ -113,6 +115,7 @@ def _check_features(layout: Layout) -> Iterator[Check]:
         ("waits", "waits, CPU time and run-queue time can be traced"),
         ("wait_names", f"the server names {len(layout.wait_events)} wait events"),
         ("queries", "reads and waits can be attributed"),
+        ("errors", "errors can be counted"),
         ("locks", "lock details and subtransaction overflow can be read"),
         ("multixacts", "members can be counted"),
         ("data_reads", "reads into shared_buffers can be traced"),
@@ -131,6 +134,23 @@ def _check_storage(server: Server) -> Check:
     except PgsondeError as error:
         return Check("I/O", "ok", f"counted by hooking system calls, at more cost, since {error}")
     return Check("I/O", "ok", "counted with no hook on system calls")
+
+
+def _check_uprobes(server: Server, layout: Layout) -> Check:
+    """Attach the uprobe that tells a pipeline's calls apart. Errors need uprobes too."""
+    probes = Probes(slru=False, ring_bytes=1 << 16)
+    try:
+        with ExitStack() as stack:
+            tracer = stack.enter_context(
+                closing(Tracer(None, Layout(), probes, [COMMANDS.program]))
+            )
+            Uprobes(tracer, server, stack).attach(COMMANDS, stack)
+    except PgsondeError as error:
+        detail = f"errors are not counted, and a pipeline counts as one call: {error}"
+        return Check("calls", "warning", detail)
+    if not COMMANDS.wanted(Setup(probes, layout)):
+        return Check("calls", "warning", "calls are not timed, since queries can't be read")
+    return Check("calls", "ok", "every statement's calls can be timed")
 
 
 def _check_usdt(server: Server) -> Iterator[Check]:
@@ -163,6 +183,7 @@ def check_server(server: Server, conninfo: str, unverified: bool = False) -> Ite
     sql, poll, layout = _check_sql(server, conninfo)
     yield sql
     yield from _check_features(layout)
+    yield _check_uprobes(server, layout)
     yield _check_storage(server)
     yield from _check_usdt(server)
     try:

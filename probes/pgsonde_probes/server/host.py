@@ -14,14 +14,23 @@ __all__ = [
     "check_privileges",
     "is_administrator",
     "kernel_doubt",
+    "kernel_has",
 ]
 
 _BTF = Path("/sys/kernel/btf/vmlinux")
 _LOCKDOWN = Path("/sys/kernel/security/lockdown")
 # The last BPF helper that Linux 6.1 added. That is the oldest kernel that is tested.
-_HELPER_OF_6_1 = b"\0BPF_FUNC_user_ringbuf_drain\0"
+_HELPER_OF_6_1 = "BPF_FUNC_user_ringbuf_drain"
 _BUILT_FOR_TRACING = Path(__file__).with_name("native") / "wait-names"
 _CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 1 << 21, 1 << 38, 1 << 39
+
+
+@functools.cache
+def kernel_has(name: str) -> bool:
+    """Return whether the kernel's type information has a name, such as that of a tracepoint."""
+    with suppress(OSError):
+        return f"\0{name}\0".encode() in _BTF.read_bytes()
+    return False
 
 
 @functools.cache
@@ -30,9 +39,8 @@ def kernel_doubt() -> str | None:
 
     Vendors backport BPF, so the kernel's type information decides, and its version number doesn't.
     """
-    with suppress(OSError):
-        if _HELPER_OF_6_1 in _BTF.read_bytes():
-            return None
+    if kernel_has(_HELPER_OF_6_1):
+        return None
     return (
         "pgsonde is verified on kernels with the BPF features of Linux 6.1, and "
         f"{platform.release()} does not show them"

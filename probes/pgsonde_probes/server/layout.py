@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from ..recording.model import NEWEST_MAJOR, Version, version
+from .error_stack import ErrorStack, find_error_stack
 from .memory import UNREADABLE, Image, Memory
 from .offsets import Offsets, offsets
 from .process import Server
@@ -18,11 +19,13 @@ from .shmem.index import read_index
 from .shmem.pool import BufferPool, find_buffers
 from .wait_names import read_names
 
-__all__ = ["Layout", "ProcArray", "Session", "inspect_server"]
+__all__ = ["POSTGRES_EPOCH", "Layout", "ProcArray", "Session", "inspect_server"]
 
+POSTGRES_EPOCH = 946_684_800
+"""The time from which PostgreSQL's timestamps count, in seconds since 1970."""
 _PURGES_OFFSETS = {False: 48, True: 168}  # after a pointer to its lock, or after the lock itself
 _BEFORE_MODE = 16  # bytes of struct lock_wait
-_EPOCH = 946_684_800  # PostgreSQL's, in seconds since 1970
+_PORT_FIELDS = ("raddr", "user_name", "database_name", "application_name")
 _TEN_YEARS = 10 * 365 * 86_400
 
 
@@ -66,6 +69,8 @@ class Layout:
     whole_text_pointer: int = 0
     own_number: int = 0
     leader_number: int = 0
+    entries: int = 0
+    """The address of the array of status entries. The first `backends` are those of sessions."""
     entry_bytes: int = 0
     entry_text_bytes: int = 0
     running_state: int = 0
@@ -83,6 +88,13 @@ class Layout:
     backends: int = 0
     shared_buffers: int = 0
     """The number of shared buffers. It stays known when `pool` is turned off."""
+    image: range = range(0)
+    """The addresses at which the server's binary is loaded."""
+    error_stack: ErrorStack | None = None
+    port_pointer: int = 0
+    processing_mode: int = 0
+    port_offsets: tuple[int, ...] = (0, 0, 0, 0)
+    """The offsets in Port of the client's address, role, database and application."""
     conflict_pool: ConflictPool | None = None
     pool: BufferPool | None = None
     procs: ProcArray | None = None
@@ -147,6 +159,12 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
             layout.proc_pointer = image.address("MyProc")
         with layout.trying("multixacts", "Multixact members are not counted"):
             layout.multixact_state = _check_multixacts(server, session, memory)
+        with layout.trying("errors", "Errors are not counted"):
+            layout.image, layout.error_stack = image.span, find_error_stack(image, memory, known)
+        with layout.trying("logins", "Refused logins lack their role and address"):
+            layout.port_offsets = tuple(known.of(f"Port.{name}") for name in _PORT_FIELDS)
+            layout.processing_mode = image.address("Mode")
+            layout.port_pointer = _check_port(server, session, image, known)
         with layout.trying("decoding", "Logical decoding is not traced"):
             # No slot need exist to try its offsets on.
             _require(server.major_version <= NEWEST_MAJOR, "a replication slot's owner")
@@ -180,11 +198,11 @@ def _find_limits(
         # Its struct is in no header. It ends with this counter and the time of its last reset.
         counter = state + _PURGES_OFFSETS[traits.embeds_locks]
         purges, reset_at = memory.unpack("qq", counter)
-        if 0 <= purges < 2**40 and 0 <= time.time() - _EPOCH - reset_at / 1e6 < _TEN_YEARS:
+        if 0 <= purges < 2**40 and 0 <= time.time() - POSTGRES_EPOCH - reset_at / 1e6 < _TEN_YEARS:
             layout.statement_purges = counter
     if traits.wakes_listeners_once:
         layout.notify_queue = index.get("Async Queue Control", 0)
-        layout.backends = total("MaxBackends")
+    layout.entries, layout.backends = index.get("Backend Status Array", 0), total("MaxBackends")
     processes = total("MaxBackends", "max_prepared_xacts")
     layout.conflict_pool = find_pool(memory, index, processes)
     _require(layout.conflict_pool, "the pool of conflicts")
@@ -229,6 +247,16 @@ def _check_entry(server: Server, session: Session | None, image: Image, known: O
         if not session.tracks_activities:
             raise ValueError("track_activities is off")
         _require(state == idle, "a backend's state")
+    return pointer
+
+
+def _check_port(server: Server, session: Session | None, image: Image, known: Offsets) -> int:
+    pointer = image.address("MyProcPort")
+    _require(session or server.major_version <= NEWEST_MAJOR, "a client's name")
+    if session:
+        with _witness(server, session, pointer) as (memory, _):
+            (name,) = known.read(memory, memory.pointer(pointer), "Port", "application_name")
+            _require(name and memory.text(name) == session.application, "a client's name")
     return pointer
 
 

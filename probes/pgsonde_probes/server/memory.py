@@ -4,7 +4,7 @@ import os
 import re
 import struct
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from .elf import MAX_BYTES, Elf
 
@@ -44,29 +44,36 @@ class Memory:
         return self.read(limit, address).partition(b"\0")[0].decode(errors="backslashreplace")
 
 
+class Region(NamedTuple):
+    """Some bytes, and the address at which they are loaded."""
+
+    address: int
+    contents: bytes
+
+
 class Image:
     """The binary that a process runs, even if it has since been replaced or deleted."""
 
     def __init__(self, pid: int) -> None:
-        self._descriptor = os.open(f"/proc/{pid}/exe", os.O_RDONLY)
+        self.descriptor = os.open(f"/proc/{pid}/exe", os.O_RDONLY)
         try:
             self._read_tables(
                 dict(struct.iter_unpack("<QQ", Path(f"/proc/{pid}/auxv").read_bytes()))
             )
         except BaseException:
-            os.close(self._descriptor)
+            os.close(self.descriptor)
             raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._descriptor)
+        os.close(self.descriptor)
 
     def _read_tables(self, auxiliary: dict[int, int]) -> None:
         if _AT_ENTRY not in auxiliary:
             raise ValueError("the server is not running")
-        self._elf = elf = Elf(self._descriptor)
+        self._elf = elf = Elf(self.descriptor)
         self._bias: int = auxiliary[_AT_ENTRY] - elf.entry
         self._segments = elf.segments
         probes = re.findall(rb"postgresql\0(\w+)\0", elf.notes)
@@ -93,6 +100,17 @@ class Image:
         """The range of addresses at which the binary is loaded."""
         end = max(address + size for _, _, address, _, size in self._segments)
         return range(self._bias + self._segments[0][2], self._bias + end)
+
+    def file_offset(self, function: str) -> int:
+        """Return where an exported function starts in the binary's file, as a uprobe needs it."""
+        at = self.address(function) - self._bias
+        holders = [each for each in self._segments if each.address <= at]
+        return at - holders[-1].address + holders[-1].offset
+
+    def initial_variables(self) -> Region:
+        """Return the first values of the variables, in whole words. The zeroed ones follow them."""
+        last = self._segments[-1]
+        return Region(self._bias + last.address, self._elf.read(last.offset, last.file_size & -4))
 
     def copy(self, memory: Memory) -> tuple[int, bytearray]:
         """Return the address and contents of the loaded binary.

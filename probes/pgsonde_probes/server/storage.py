@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import PgsondeError
+from . import host
 from .memory import UNREADABLE, Image, Memory
 from .process import Server
 
@@ -14,7 +15,6 @@ __all__ = ["FILE_SYSTEMS", "Storage", "find_storage", "has_read_tracepoint"]
 FILE_SYSTEMS = ("ext4", "xfs")
 """The file systems that read through the page cache, and have a tracepoint on writes."""
 
-_BTF = Path("/sys/kernel/btf/vmlinux")
 _MINOR_BITS = 20
 _SLRU_DIRECTORIES = {
     "commit_timestamp": "pg_commit_ts",
@@ -42,7 +42,7 @@ class Storage:
 
 def has_read_tracepoint() -> bool:
     """Return whether the kernel's page cache has a tracepoint on reads."""
-    return b"\0btf_trace_mm_filemap_get_pages\0" in _BTF.read_bytes()
+    return host.kernel_has("btf_trace_mm_filemap_get_pages")
 
 
 def find_storage(server: Server) -> Storage:

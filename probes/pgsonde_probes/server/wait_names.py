@@ -1,21 +1,17 @@
-"""Gets the names of wait events and backend types from the server's own code: see wait_names.c."""
+"""Gets the names of wait events and backend types from the server's own code."""
 
-import struct
-import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 from ..recording.model import WAIT_CLASSES, version
 from .memory import UNREADABLE, Image, Memory
 from .process import Server
+from .sandbox import call_in_copy
 from .shmem.index import read_index
 
 __all__ = ["read_names"]
 
-_HELPER = Path(__file__).with_name("native") / "wait-names"
 _EVENTS_PER_CLASS = 200
 _BACKEND_TYPES = 32
-_TIMEOUT_SECONDS = 60  # the helper needs milliseconds of CPU, but the host may be saturated
 _LWLOCK, _BUFFER, _EXTENSION, _CLIENT_READ = 0x01 << 24, 0x04 << 24, 0x07 << 24, 0x06 << 24
 _TRANCHES, _TRANCHE_BYTES = 256, 68
 _NO_NAME = ("", "???", "extension", "unknown wait event", "unknown process type")
@@ -36,19 +32,10 @@ def read_names(
     ]
     name_event, name_type = map(image.address, ("pgstat_get_wait_event", "GetBackendTypeDesc"))
     calls = [(name_event, e) for e in events] + [(name_type, n) for n in range(_BACKEND_TYPES)]
-    address, request = image.copy(memory)
-    request[:0] = struct.pack("<QQ", address, len(request))
-    request += b"".join(struct.pack("<QQ", *call) for call in [(0, 0), *calls])
-    try:
-        result = subprocess.run(
-            [_HELPER], input=request, capture_output=True, timeout=_TIMEOUT_SECONDS, env={}
-        )
-    except subprocess.TimeoutExpired:
-        raise ValueError("the server's code did not return") from None
-    answers = result.stdout.decode(errors="replace").split("\n")
+    answers = call_in_copy(*image.copy(memory), calls)
     names = {e: name for e, name in zip(events, answers, strict=False) if name not in _NO_NAME}
     if names.get(_CLIENT_READ) != "ClientRead":
-        raise ValueError(result.stderr.decode(errors="replace").strip() or "they make no sense")
+        raise ValueError("they make no sense")
     # Up to 16, a class with one event gives its name to every number.
     names = {e: n for e, n in names.items() if not e & 0xFFFF or n != names.get(e & ~0xFFFF)}
     known = version(server.major_version)

@@ -17,7 +17,13 @@ STRUCTS = {
     ("backend_status", "PgBackendStatus"): "change_count=st_changecount pid=st_procpid "
     "backend_type=st_backendType database=st_databaseid role=st_userid state=st_state "
     "client_address=st_clientaddr application=st_appname query=st_activity_raw "
-    "query_id=st_query_id",
+    "progress_command=st_progress_command query_id=st_query_id",
+    ("status_start", "PgBackendStatus"): "backend_type=st_backendType "
+    "timestamps[TRANSACTION_START]=st_xact_start_timestamp "
+    "timestamps[STATEMENT_START]=st_activity_start_timestamp "
+    "timestamps[STATE_START]=st_state_start_timestamp",
+    ("error_data", "ErrorData"): "level=elevel sqlstate=sqlerrcode message=message "
+    "format=message_id table=table_name constraint=constraint_name memory=assoc_context",
     ("lock_wait", "PGPROC"): "@{lock_wait} mode=waitLockMode started_at=waitStart",
     ("proc_lock", "PROCLOCK"): "lock=tag.myLock proc=tag.myProc held=holdMask proc_link=procLink",
     ("lock_tag", "LOCKTAG"): "field1=locktag_field1 field2=locktag_field2 type=locktag_type",
@@ -28,6 +34,9 @@ STRUCTS = {
 }
 CONSTANTS = {
     "DESCRIPTOR_BYTES": "{sizeof(BufferDescPadded)}",
+    "sizeof(struct error_data)": "{sizeof(ErrorData)}",
+    "LEVEL_ERROR": "{ERROR}",
+    "NORMAL_PROCESSING": "{NormalProcessing}",
     "LOCK_PARTITIONS": "{NUM_LOCK_PARTITIONS}",
     "WEAK_MODES": "1 << {AccessShareLock} | 1 << {RowShareLock} | 1 << {RowExclusiveLock}",
     "WAIT_CLIENT_READ": "{WAIT_EVENT_CLIENT_READ}",
@@ -43,7 +52,7 @@ def equalities(known):
     for (ours, theirs), fields in STRUCTS.items():
         fields = fields.format(lock_wait=known.of("PGPROC.waitLockMode") - 16, owner=owner)
         start = "".join(re.findall(r"@(\S+)", fields)) or 0
-        for our, their in re.findall(r"(\w+)=(\S+)", fields):
+        for our, their in re.findall(r"(\S+)=(\S+)", fields):
             offset, size = known.fields[f"{theirs}.{their}"]
             yield f"{start} + __builtin_offsetof(struct {ours}, {our})", offset
             yield f"sizeof(((struct {ours} *)0)->{our})", size

@@ -73,6 +73,24 @@ struct data_state {
     bool sees_clock, from_disk;
 };
 
+/* What the current turn has seen of a session's calls. A stamp is a statement's timestamp. */
+struct call_state {
+    __u32 turn, changes;
+    __u64 start_ns, end_ns; /* the end is 0 unless a call is held back */
+    __u64 stamp, context;
+    __u64 carried_context, carried_ns; /* of the round trips that completed no statement */
+    __u64 last_context, last_end_ns;
+    bool has_failed;
+};
+
+/* What the samples have seen of a session's calls. */
+struct call_pace {
+    __u64 seen_ns, cpu_ns, changed_ns, stamp;
+    __u64 ns_a_change, timed_changes;
+    __u32 changes, usual_changes;
+    bool is_running, reports_progress, is_followed, has_executed;
+};
+
 #define MAX_HOLDS 16
 #define MAX_LIBRARIES 4
 
@@ -103,6 +121,8 @@ struct backend {
     __u32 sampled_changes; /* of its status entry, at the timer's last sample */
     struct wait sampled;
 
+    struct call_state call;
+    struct call_pace pace;
     struct decoder decoder;
     struct data_state data;
 

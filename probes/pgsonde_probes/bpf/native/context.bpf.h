@@ -110,12 +110,16 @@ static __always_inline __u64 announce(struct scratch *scratch, __u64 entry,
 {
     struct context_message *message = &scratch->message;
     __u64 id = context_id(scratch), era = ERA(), *known = bpf_map_lookup_elem(&announced, &id);
-    __u32 changes;
+    __u32 changes, owner = message->sender & 0xff;
+    bool is_for_call = owner == FOR_COMMAND || owner == FOR_REPLY;
 
     if (known && *known == era)
         return id;
-    if (control.context_budget <= 0)
+    /* Every statement is called, so calls leave a part of the budget to those that take time. */
+    if (control.context_budget <= (is_for_call ? RESERVED_CONTEXTS : 0))
         return known ? id : CONTEXT_OVER_BUDGET;
+    if (is_for_call && !known && __sync_fetch_and_add(&control.call_budget, -1) <= 0)
+        return CONTEXT_OVER_BUDGET;
     __sync_fetch_and_add(&control.context_budget, -1 - (__s64)message->piece);
     if (message->piece && !read_text(scratch, scratch->address, true, other))
         return CONTEXT_NONE;
@@ -227,4 +231,18 @@ static __always_inline __u64 own_context(struct backend *backend, __u32 owner)
     if (is_stale(backend, &backend->running, NULL))
         backend->running.id = read_context(backend, owner, RUNNING_QUERY);
     return backend->running.id;
+}
+
+/* Does what own_context() does, for a uprobe's program, which may have preempted itself. */
+static __always_inline __u64 probed_context(struct backend *backend, __u32 owner)
+{
+    __u32 key = owner;
+    struct scratch *scratch = bpf_map_lookup_elem(&scratches, &key);
+    __u64 context;
+
+    if (!scratch || __sync_lock_test_and_set(&scratch->busy, 1))
+        return CONTEXT_NONE;
+    context = own_context(backend, owner);
+    scratch->busy = 0;
+    return context;
 }

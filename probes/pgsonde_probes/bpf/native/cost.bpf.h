@@ -9,9 +9,9 @@
 
 #define TIME_ONE_IN 128
 
-static __always_inline __u64 start_timing(void)
+static __always_inline __u64 start_timing(enum hook hook)
 {
-    if (!options.time_hooks || bpf_get_prandom_u32() % TIME_ONE_IN)
+    if ((!options.time_hooks && hook < HOOK_SOCKETS) || bpf_get_prandom_u32() % TIME_ONE_IN)
         return 0;
     return bpf_ktime_get_ns();
 }
@@ -32,7 +32,7 @@ static __always_inline void charge(enum hook hook, __u64 start_ns)
 #define TIMED_PROGRAM(section, name, hook, function)                                               \
     SEC(section) int name(__u64 *arguments)                                                        \
     {                                                                                              \
-        __u64 start_ns = start_timing();                                                           \
+        __u64 start_ns = start_timing(hook);                                                       \
         function(arguments);                                                                       \
         charge(hook, start_ns);                                                                    \
         return 0;                                                                                  \

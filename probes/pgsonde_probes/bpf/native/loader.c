@@ -304,6 +304,9 @@ static int load(struct tracer *tracer, const char *path, const struct options *o
             return -ENOENT;
         }
         bpf_program__set_autoload(each, true);
+        if (options->has_uprobe_links && !strcmp(bpf_program__section_name(each), "uprobe") &&
+            strcmp(*programs, "pgsonde_timing"))
+            bpf_program__set_expected_attach_type(each, UPROBE_LINK);
     }
     if (options->stack_kinds)
         size_stack_maps(tracer);
@@ -541,8 +544,10 @@ int tracer_drain(struct tracer *tracer)
     return is_full(tracer);
 }
 
-static int empty_map(struct bpf_map *sums, void *keys, void *values)
+/* Moves all entries of a map to two arrays that have room for them. Returns their count. */
+int tracer_empty_map(struct tracer *tracer, const char *name, void *keys, void *values)
 {
+    struct bpf_map *sums = map(tracer, name);
     __u32 count = bpf_map__max_entries(sums), position;
     int error = bpf_map_lookup_and_delete_batch(bpf_map__fd(sums), NULL, &position, keys, values,
                                                 &count, NULL);
@@ -558,13 +563,13 @@ int tracer_take_rows(struct tracer *tracer)
 
     usleep(1000); /* for programs that are in the middle of adding to them */
     if (tracer->stack_sums) {
-        count = empty_map(map(tracer, odd ? "odd_stacks" : "even_stacks"), tracer->stack_keys,
-                          tracer->stack_sums);
+        count = tracer_empty_map(tracer, odd ? "odd_stacks" : "even_stacks", tracer->stack_keys,
+                                 tracer->stack_sums);
         if (count < 0)
             return count;
         tracer->stack_count = count;
     }
-    count = empty_map(map(tracer, odd ? "odd_rows" : "even_rows"), tracer->keys, tracer->rows);
+    count = tracer_empty_map(tracer, odd ? "odd_rows" : "even_rows", tracer->keys, tracer->rows);
     if (count < 0)
         return count;
     tracer_drain(tracer); /* for the contexts and stacks that those name */

@@ -4,7 +4,8 @@
 
 #include "probes.h"
 
-#define MAX_LINKS 8 /* of one hook, or one group of USDT probes */
+#define UPROBE_LINK 48 /* BPF_TRACE_UPROBE_MULTI */
+#define MAX_LINKS 8    /* of one hook, or one group of USDT probes */
 
 /* One cache's events in this interval. The arrays are the recording's columns. */
 struct slru_batch {
@@ -60,12 +61,14 @@ int tracer_attach_sweep(struct tracer *tracer);
 int tracer_attach_clocks(struct tracer *tracer, const char *name, __u64 period_ns);
 int tracer_attach_usdt(struct tracer *tracer, __u32 group, const char *binary, const char *probe,
                        const char *name);
+int tracer_attach_uprobe(struct tracer *tracer, const char *name, const char *binary, __u64 offset);
 int tracer_time_uprobe(struct tracer *tracer, const char *library);
 int tracer_sweep(struct tracer *tracer);
 int tracer_look(struct tracer *tracer);
 void tracer_begin(struct tracer *tracer, __u64 origin_ns);
 int tracer_drain(struct tracer *tracer);
 int tracer_take_rows(struct tracer *tracer);
+int tracer_empty_map(struct tracer *tracer, const char *name, void *keys, void *values);
 __u64 tracer_skipped(struct tracer *tracer);
 void tracer_detach_usdt(struct tracer *tracer, __u32 group);
 void tracer_detach_hook(struct tracer *tracer, enum hook hook);

@@ -14,6 +14,14 @@
 #define WAIT_ACTIVITY 0x05
 #define WAIT_CLIENT_READ 0x06000000
 
+enum timestamp { PROCESS_START, TRANSACTION_START, STATEMENT_START, STATE_START };
+
+/* The start of PgBackendStatus. */
+struct status_start {
+    __u32 change_count, pid, backend_type;
+    __u64 timestamps[4];
+};
+
 /* PgBackendStatus */
 struct backend_status {
     __u32 change_count;
@@ -25,8 +33,23 @@ struct backend_status {
     char connection[40];
     __u32 state;
     __u64 application, query; /* pointers */
-    char progress[168];
+    __u32 progress_command;   /* 0 unless it reports its progress, as COPY does */
+    char progress[164];
     __s64 query_id;
+};
+
+#define LEVEL_ERROR 21
+#define NORMAL_PROCESSING 2
+
+/* ErrorData. Its 64-bit fields are pointers. */
+struct error_data {
+    __u32 level;
+    __u64 source[5];
+    __u32 sqlstate;
+    __u64 message, other_texts[5];
+    __u64 format, schema, table, column, type, constraint;
+    __u64 positions[3];
+    __u64 memory;
 };
 
 /* The part of PGPROC around waitLockMode. From 19, waitLock is apart from the rest. */

@@ -23,6 +23,12 @@
 #define READ_COUNTERS 64
 #define RING_CPUS 256 /* that can have a ring of SLRU events of their own */
 #define MISS_STACKS_AN_INTERVAL 4096
+#define RESERVED_CONTEXTS 200 /* of an interval's, which calls leave to the other programs */
+#define CALL_BUCKETS 256
+#define CALLED_STATEMENTS 2048 /* that are told apart between two takes */
+#define ERROR_GROUPS 256
+#define MESSAGE_TEXT_BYTES 256
+#define IDENTIFIER_BYTES 64
 
 /* Fixed before loading. A feature is off if its address in the server is 0. */
 struct options {
@@ -46,6 +52,14 @@ struct options {
     __u64 proc_wait_lock, proc_lock_wait;    /* offsets in PGPROC; see postgres.h */
     __u64 proc_lock_lists;
     __u64 stream_min_ns, page_bytes;
+    __u64 error_stack, error_depth;      /* errordata and &errordata_stack_depth */
+    __u64 error_memory;                  /* ErrorContext */
+    __u64 image_start, image_end;        /* of the server's binary */
+    __u64 port_pointer, processing_mode; /* &MyProcPort and &Mode */
+    __u32 port_address, port_role, port_database, port_application; /* offsets in Port */
+    __u32 times_calls;
+    __u32 keeps_messages;          /* an error's whole message is kept beside its format */
+    __u64 has_uprobe_links;        /* see uprobes.c */
     __u32 every_miss;              /* take the stack of each SLRU read, and not of a sample */
     __u32 finds_slow_path;         /* keep control.slow_path_ns */
     __u32 stack_kinds;             /* a bit for each stack_kind */
@@ -59,8 +73,55 @@ struct options {
     __u8 lexer[LEXER_STATES][256]; /* see fingerprint.py */
 };
 
-/* Tracepoints that are attached and detached together. */
-enum hook { HOOK_SYSCALLS, HOOK_SCHEDULER, HOOK_FILES, HOOKS };
+/* Programs whose time is measured together. Those on tracepoints are also attached together. */
+enum hook {
+    HOOK_SYSCALLS,
+    HOOK_SCHEDULER,
+    HOOK_FILES,
+    HOOK_SOCKETS,
+    HOOK_SOCKET_CALLS,
+    HOOK_COMMANDS,
+    HOOK_ERRORS,
+    HOOK_CAUGHT,
+    HOOKS
+};
+
+/* What is counted while that is cheap, and otherwise sampled in turns. */
+enum probe { PROBE_CALLS, PROBE_ERRORS, PROBE_CAUGHT, PROBES };
+
+struct turn {
+    __u32 number; /* 0 while nothing is to be recorded */
+    __u32 is_sampled, has_sampled;
+    __u32 takes;     /* its lowest bit says which map of sums is being filled */
+    __u32 groups;    /* that have been added to that map */
+    __u32 processes; /* that have had an error in this turn */
+};
+
+struct call_key {
+    __u64 context;
+    __u64 is_counted; /* the others are a sample */
+};
+
+/* recording/model/tables/calls.py says what these count. */
+struct call_sums {
+    __u64 times, ns, repeats, switches, gap_ns;
+    __u32 histogram[CALL_BUCKETS];
+};
+
+struct error_key {
+    __u64 context;
+    __u32 sqlstate, client;
+    __u32 severity; /* 0 for ERROR */
+    __u16 is_counted, is_login;
+    char format[MESSAGE_TEXT_BYTES];
+    char names[3][IDENTIFIER_BYTES]; /* a table and a constraint; or a role, database and
+                                        application */
+};
+
+struct error_sums {
+    __u64 times;
+    char message[MESSAGE_TEXT_BYTES]; /* of the first error */
+};
 
 struct row {
     __u64 count, ns, extra;
@@ -80,13 +141,19 @@ struct control {
     __u64 sampling; /* whether sleeps are sampled, since HOOK_SCHEDULER is not counting them */
     __u64 clock_ns, look_ns; /* the time between samples; the first is 0 if there are no timers */
     __s64 context_budget;    /* how many more new contexts this interval may announce */
-    __s64 multixact_budget;  /* how many more statements it may sample */
-    __s64 overflow_budget;   /* how many more overflows it may report singly */
-    __s64 spill_budget;      /* how many more XIDs of small spills it may name */
-    __u32 syscall_gaps;      /* how often HOOK_SYSCALLS has been detached */
-    __u32 io_gaps;           /* how often the counting of I/O has been interrupted */
-    __u32 syscalls_count;    /* HOOK_SYSCALLS counts I/O; otherwise it only times that of SLRUs */
-    __u32 device;            /* of the SLRUs' directories, as the kernel numbers it */
+    __s64 call_budget;       /* how many of those may be statements that only a call has shown */
+    __u64 clock_offset_ns;   /* PostgreSQL's timestamps, in nanoseconds, less CLOCK_MONOTONIC */
+    __u32 sees_commands;     /* the uprobe on EndCommand() is attached with the hook on sockets */
+    __u32 only_calls;        /* this run of pgsonde_look is an extra one, for slow calls */
+    __u64 sweeps;
+    struct turn turns[PROBES];
+    __s64 multixact_budget; /* how many more statements it may sample */
+    __s64 overflow_budget;  /* how many more overflows it may report singly */
+    __s64 spill_budget;     /* how many more XIDs of small spills it may name */
+    __u32 syscall_gaps;     /* how often HOOK_SYSCALLS has been detached */
+    __u32 io_gaps;          /* how often the counting of I/O has been interrupted */
+    __u32 syscalls_count;   /* HOOK_SYSCALLS counts I/O; otherwise it only times that of SLRUs */
+    __u32 device;           /* of the SLRUs' directories, as the kernel numbers it */
     __u64 directories[SLRU_CACHES]; /* their inode numbers, or 0 */
     __u32 forget_sleeps; /* this sweep is to forget what HOOK_SCHEDULER saw before a gap */
     struct slots {
@@ -104,6 +171,10 @@ struct control {
     } costs[HOOKS];                     /* estimated from a sample of the calls */
     struct row timings[SLRU_CACHES][2]; /* by slru_op; see syscalls_count */
     struct row empty_row;               /* too large for a program's stack */
+    struct call_sums no_calls;
+    struct changes {
+        __u64 sampled, timed, timed_and_sampled;
+    } changes; /* see slow_calls.bpf.h */
     struct throttle pages, readers, miss_stacks;
     __u64 slow_path_ns; /* sampled CPU time of processes whose locks overflow the fast path */
     __u64 lost_pages, hand, followed;

@@ -16,6 +16,7 @@
 #include "backend.bpf.h"
 #include "context.bpf.h"
 #include "postgres.h"
+#include "slow_calls.bpf.h"
 #include "waits.bpf.h"
 
 /* A sleep's clock also gains what interrupts and a hypervisor take from a running process. */
@@ -86,6 +87,10 @@ int pgsonde_look(struct bpf_iter__task *iterator)
     bool moved = true;
 
     if (!task || task->exit_state || !((backend = backend_of(task)) || (backend = enrol(task))))
+        return 0;
+    if (sample_calls(backend, task))
+        begin_following(backend, task);
+    if (control.only_calls)
         return 0;
     cpu_ns = task->se.sum_exec_runtime;
     if (task->on_cpu || task->__state == TASK_RUNNING) {

@@ -18,6 +18,10 @@ enum scratch_owner {
     FOR_SWEEP,
     FOR_USDT,
     FOR_CLOCK,
+    FOR_COMMAND,
+    FOR_REPLY,
+    FOR_ERROR,
+    FOR_CAUGHT,
     FOR_PROFILE
 };
 
@@ -27,7 +31,7 @@ struct scratch {
     struct context_message message; /* has the last piece that was read */
     __u64 address, hash, state, bytes;
     __u64 sending, failed;
-    __u64 busy; /* a USDT program can be preempted, and run again on the same CPU */
+    __u64 busy; /* a uprobe's program can be preempted, and run again on the same CPU */
 };
 
 struct {

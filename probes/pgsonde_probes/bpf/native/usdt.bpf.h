@@ -17,17 +17,12 @@ static __always_inline bool who_fired(struct pt_regs *registers, struct row_key 
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct backend *backend = backend_of(task) ?: enrol(task);
-    __u32 owner = FOR_USDT;
-    struct scratch *scratch = bpf_map_lookup_elem(&scratches, &owner);
 
     count_hit(registers);
-    if (!backend || !scratch)
+    if (!backend)
         return false;
     key->pid = backend->pid;
-    if (!__sync_lock_test_and_set(&scratch->busy, 1)) {
-        key->context = own_context(backend, FOR_USDT);
-        scratch->busy = 0;
-    }
+    key->context = probed_context(backend, FOR_USDT);
     return true;
 }
 

@@ -15,6 +15,7 @@
 #include "fastpath.bpf.h"
 #include "holds.bpf.h"
 #include "postgres.h"
+#include "slow_calls.bpf.h"
 #include "stacks.bpf.h"
 
 /* The blocker is part of a row's key only from this length on, which keeps hot rows to few keys. */
@@ -226,8 +227,11 @@ int pgsonde_sweep(struct bpf_iter__task *iterator)
     struct backend *backend;
     __u64 since_ns, now_ns;
 
+    if (!task)
+        end_orphaned_calls();
     if (!task || task->exit_state || !((backend = backend_of(task)) || (backend = enrol(task))))
         return 0;
+    sample_calls(backend, task);
     /* An I/O worker never touches the clock, and a hook can't read a page that is not mapped. */
     if (options.buffer_clock && !backend->data.sees_clock)
         backend->data.sees_clock = peek(&now_ns, sizeof(now_ns), options.buffer_clock, task);

@@ -1,4 +1,4 @@
-"""The three ways in which a BPF program is run: by tracepoints, by a timer, or by USDT probes."""
+"""The ways in which a BPF program is run: by tracepoints, a timer, a uprobe or USDT probes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -56,6 +56,15 @@ class Timer(Programs):
 
     None means that tracing can't go on without the timer.
     """
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Uprobe(Programs):
+    """A program on the start of one of the server's exported functions."""
+
+    hook: Hook
+    program: str
+    function: str
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,10 @@ def _sql_sources(server: Remote, capture: Capture) -> list[Source]:
 
 def _host_sources(server: Server, capture: Capture) -> list[Source]:
     # SQL mode, which also runs without Linux or libbpf, has no use for these modules.
+    from ..programs.calls import COMMANDS
+    from ..programs.errors import REPORTED
+    from .calls import CallSource
+    from .errors import ErrorSource
     from .messages import MessageSource
     from .proc import MemorySource, SleepSource
     from .shared_memory import SharedMemorySource
@@ -41,11 +45,14 @@ def _host_sources(server: Server, capture: Capture) -> list[Source]:
 
     poll = PollSource(server, capture)
     tracing = TracingSource(server, capture, poll.poller.session)
-    messages = MessageSource(capture, tracing, poll.poller.encodings)
+    setup, encodings = tracing.setup, poll.poller.encodings
+    messages = MessageSource(capture, tracing, encodings)
     return [
         tracing,
         SharedMemorySource(server, capture, tracing, poll.poller),
         messages,
+        *([CallSource(server, capture, tracing)] if COMMANDS.wanted(setup) else []),
+        *([ErrorSource(capture, tracing, messages, encodings)] if REPORTED.wanted(setup) else []),
         *([StackSource(server, capture, tracing, messages)] if capture.probes.stacks else []),
         MemorySource(server),
         SleepSource(server),

@@ -1,8 +1,9 @@
 """The source for the BPF programs' messages: statements, single events and decoders' stacks."""
 
+from collections import OrderedDict
 from dataclasses import replace
 
-from ...recording.model import DECODER_TIME, OverflowEvent
+from ...recording.model import DECODER_TIME, Context, OverflowEvent
 from ...sql.client.encodings import DatabaseEncodings
 from ..tracing.messages import Pieces, decode_messages
 from .base import Capture, Source, TickBuilder
@@ -11,6 +12,7 @@ from .tracing import TracingSource
 __all__ = ["MessageSource"]
 
 _OVERFLOWS_KEPT = 10
+_CONTEXTS_KEPT = 10_000
 
 
 class MessageSource(Source):
@@ -21,6 +23,8 @@ class MessageSource(Source):
     def __init__(self, capture: Capture, tracing: TracingSource, encodings: DatabaseEncodings):
         self._capture, self._tracing, self._encodings = capture, tracing, encodings
         self._unfinished: Pieces = {}
+        self.contexts: OrderedDict[int, Context] = OrderedDict()
+        """The contexts that were announced most recently, by ID."""
 
     def fill(self, tick: TickBuilder) -> None:
         self.latest = messages = decode_messages(
@@ -30,7 +34,13 @@ class MessageSource(Source):
             self._capture.probes.keep_literals,
             self._unfinished,
             self._encodings,
+            self.contexts,
         )
+        for number, context in messages.contexts.items():
+            self.contexts[number] = context
+            self.contexts.move_to_end(number)
+        while len(self.contexts) > _CONTEXTS_KEPT:
+            self.contexts.popitem(last=False)
         tick.contexts |= messages.contexts
         tick.names |= messages.names
         tick.wait_events = messages.waits

@@ -1,9 +1,14 @@
 """The source that runs the BPF programs, and takes the rows and events that they produce."""
 
+import math
 import platform
 import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
+from ...bpf.bindings import Hook, Probe
 from ...recording.model import DECODER_TIME, TABLES, Header, Tick, Tracing
 from ...server import Server
 from ...server.layout import Session
@@ -12,10 +17,13 @@ from ..programs import Setup
 from ..programs.causes import MULTIXACTS
 from ..programs.lookups import HITS
 from ..tracing import loading
+from ..tracing.budget import BUDGET, hook_seconds
 from ..tracing.cutoff import until
 from ..tracing.latency import LatencyEstimator
+from ..tracing.probe_turns import ProbeTurns
 from ..tracing.sampler import ProcessSampler
 from ..tracing.scheduler import HookScheduler
+from ..tracing.uprobes import Uprobes
 from ..tracing.usdt import Usdt
 from .base import Capture, Source, TickBuilder
 
@@ -43,14 +51,16 @@ class TracingSource(Source):
         self.layout, self.phases = loading.inspect(server, session, probes)
         for feature, problem in self.layout.problems.items():
             capture.note(f"no_{feature}", problem)
-        self._setup = Setup(probes, self.layout, server.has_csnlog, loading.storage(server, probes))
-        self.tracer, budgets = loading.load(server, self._setup, capture.note)
+        self.setup = Setup(probes, self.layout, server.has_csnlog, loading.storage(server, probes))
+        self.tracer, budgets = loading.load(server, self.setup, capture.note)
         capture.cleanup.callback(self.tracer.close)
         self._cpu_limit, may_pause = find_cpu_limit(server), probes.max_cpu is not None
         self._usdt = Usdt(
             self.tracer, server, budgets, capture.note, may_pause, self._cpu_limit.cpus
         )
         self._usdt.note_costs()
+        self.uprobes = Uprobes(self.tracer, server, capture.cleanup)
+        self._turns: list[ProbeTurns] = []
         self._latency = LatencyEstimator()
         self._sampler = ProcessSampler(self.tracer, self.period, self.budget)
         self._samples_multixacts = False
@@ -58,17 +68,17 @@ class TracingSource(Source):
         self._is_stopping = self._is_detached = self._has_crashed = False
 
     def start(self, header: Header) -> Header:
-        loading.begin(self.tracer, self._setup, self._capture.origin_ns, self._capture.note)
-        loading.attach_timers(self.tracer, self._setup, self._capture.note)
+        loading.begin(self.tracer, self.setup, self._capture.origin_ns, self._capture.note)
+        loading.attach_timers(self.tracer, self.setup, self._capture.note)
         cpus, tell = self._cpu_limit.cpus, self._capture.tell
-        self._hooks = HookScheduler(self.tracer, self._usdt, self._setup, cpus, tell)
+        self._hooks = HookScheduler(self.tracer, self._usdt, self.setup, cpus, tell)
         self._hooks.start()
         return replace(
             header,
             host=platform.node(),
             kernel=platform.release(),
             postmaster_pid=self._server.own_pid,
-            features=(*loading.features(self._setup), *self._usdt.features, *self._usdt.paused),
+            features=(*loading.features(self.setup), *self._usdt.features, *self._usdt.paused),
             wait_events={f"{event:x}": name for event, name in self.layout.wait_events.items()},
             samples_per_second=self._capture.probes.samples_per_second,
             cpus=self._cpu_limit.whole_cpus,
@@ -79,6 +89,24 @@ class TracingSource(Source):
     def ready(self, header: Header) -> None:
         self.tracer.set_slots(header.caches)
         self._hooks.begin_measuring()
+
+    def take_turns(
+        self,
+        probe: Probe,
+        attach: Callable[[ExitStack], None],
+        hooks: Sequence[Hook],
+        most_cpus: float = math.inf,
+    ) -> ProbeTurns:
+        """Attach a probe on calls or errors, and keep the cost of its `hooks` within a budget.
+
+        The budget is a share of the server's CPUs, or of `most_cpus` if that is less.
+        """
+        limit = self._capture.probes.max_cpu or BUDGET
+        cpus = min(self._cpu_limit.cpus, most_cpus) * min(1.0, limit / BUDGET)
+        cost = partial(hook_seconds, self.tracer, *hooks)
+        self._turns.append(turns := ProbeTurns(self.tracer, probe, attach, cost, cpus))
+        self._capture.cleanup.callback(turns.close)
+        return turns
 
     def sample_multixacts(self, are_many: bool) -> None:
         """Sample who creates multixacts in this interval, unless a USDT probe counts them.
@@ -92,6 +120,8 @@ class TracingSource(Source):
     def work(self, is_due: bool) -> float:
         probes, until_sample = self._capture.probes, self._sampler.sample_if_due()
         self._usdt.enforce_budgets()
+        for turns in self._turns:
+            turns.enforce_budget()
         self.is_full, now_ns = self.tracer.drain(), time.monotonic_ns()
         is_busy, self._held = self.tracer.held > self._held, self.tracer.held
         if (is_busy or is_due or self.is_full) and not self._server.is_unchanged():
@@ -120,7 +150,7 @@ class TracingSource(Source):
                 self.tracer.drain()  # the window's last events
         self.batch, self._held = self.tracer.take(self._capture.origin_ns + end_ns), 0
         self._samples_multixacts = False
-        if self._setup.storage:
+        if self.setup.storage:
             self.batch = self._latency.with_times(self.batch, end_ns / 1e9)
         tick.tables |= self.batch.tables
         tick.interval = replace(
@@ -147,6 +177,8 @@ class TracingSource(Source):
 
     def stop(self) -> None:
         self._is_stopping, note = True, self._capture.note
+        for turns in self._turns:
+            turns.stop()
         if not self._server.is_unchanged():
             self._capture.server_ended = True
             note("server_stopped", "The server stopped or crashed at the end of this window.")
@@ -156,6 +188,8 @@ class TracingSource(Source):
 
     def _detach(self, end_ns: int) -> None:
         if not self._is_detached:
+            for turns in self._turns:
+                turns.close()
             self.tracer.detach()
             self._usdt.note_total_cost(end_ns / 1e9)
             self._is_detached, self._has_crashed = True, self._server.has_crashed()

@@ -16,14 +16,22 @@ BUDGET = 0.03
 # What one call loses besides the time in our program: the kernel's slower path to the hook, and the
 # caches that both pollute. No program can time that. `make bench BENCH=hooks` checks these.
 _REACH_NS = {Hook.SYSCALLS: 320, Hook.SCHEDULER: 150, Hook.FILES: 100}
+_REACH_NS |= {Hook.SOCKETS: 50, Hook.SOCKET_CALLS: _REACH_NS[Hook.SYSCALLS]}
+_REACH_NS |= dict.fromkeys((Hook.COMMANDS, Hook.ERRORS, Hook.CAUGHT), 1500)
+_HOOKS = {
+    Tracing.IO.value: (Hook.FILES, Hook.SYSCALLS),
+    Tracing.WAITS.value: (Hook.SCHEDULER,),
+    "calls": (Hook.SOCKETS, Hook.SOCKET_CALLS, Hook.COMMANDS),
+    "errors": (Hook.ERRORS, Hook.CAUGHT),
+}
 _SAVED_SECONDS = 30.0
 _LEAST_SPARE = 0.005
 
 
-def hook_seconds(tracer: Tracer, hook: Hook) -> float:
-    """Return the CPU seconds that a hook has cost all the host's processes so far."""
-    calls, ns = tracer.hook_cost(hook)
-    return (ns + calls * _REACH_NS[hook]) / 1e9
+def hook_seconds(tracer: Tracer, *hooks: Hook) -> float:
+    """Return the CPU seconds that some hooks have cost all the host's processes so far."""
+    costs = ((hook, *tracer.hook_cost(hook)) for hook in hooks)
+    return sum(ns + calls * _REACH_NS[hook] for hook, calls, ns in costs) / 1e9
 
 
 class Costs:
@@ -34,16 +42,14 @@ class Costs:
         self._before = self._totals()
 
     def _totals(self) -> dict[str, float]:
-        files, syscalls = (hook_seconds(self._tracer, h) for h in (Hook.FILES, Hook.SYSCALLS))
         return {
-            Tracing.IO.value: files + syscalls,
-            Tracing.WAITS.value: hook_seconds(self._tracer, Hook.SCHEDULER),
+            **{name: hook_seconds(self._tracer, *hooks) for name, hooks in _HOOKS.items()},
             Tracing.PROBES.value: self._usdt.seconds(),
             PROCESS: time.process_time(),
         }
 
     def take(self) -> dict[str, float]:
-        """Return the CPU seconds since the last call, by PROCESS or the value of a Tracing."""
+        """Return the CPU seconds since the last call, by the name of pgsonde's part."""
         before, self._before = self._before, self._totals()
         return {name: total - before[name] for name, total in self._before.items()}
 

@@ -4,7 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from ...bpf.tracer import Batch, Timing
-from ...recording.model import CACHE_NAMES, SLRU_READS, SLRU_WRITES, Op, SlruIo, buckets
+from ...recording.model import (
+    CACHE_NAMES,
+    SLRU_READS,
+    SLRU_WRITES,
+    Op,
+    SlruIo,
+    buckets,
+    histogram_of,
+)
 
 __all__ = ["LatencyEstimator"]
 
@@ -35,15 +43,6 @@ class _Latency:
 
     def total_ns(self, times: int) -> int:
         return round(times * self.ns / self.times) if self.times else 0
-
-    def histogram(self, times: int) -> int:
-        """Return a Histogram of `times` events that has the shape of the timed ones."""
-        result, below, given, total = 0, 0.0, 0, sum(self.by_bucket.values())
-        for at, count in self.by_bucket.items():
-            below += count
-            own = round(times * below / total) - given
-            result, given = result | own << 32 * at, given + own
-        return result
 
 
 class LatencyEstimator:
@@ -86,4 +85,5 @@ class LatencyEstimator:
 
     def _timed(self, row: SlruIo, op: Op) -> SlruIo:
         latency = self._of(CACHE_NAMES[row.cache], op)
-        return row._replace(ns=latency.total_ns(row.times), histogram=latency.histogram(row.times))
+        histogram = histogram_of(latency.by_bucket, row.times)
+        return row._replace(ns=latency.total_ns(row.times), histogram=histogram)

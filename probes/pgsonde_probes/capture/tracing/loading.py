@@ -12,7 +12,7 @@ from ...server.layout import Layout, Session, inspect_server
 from ...server.memory import Image
 from ...server.storage import Storage, find_storage
 from ...stacks.decoder_time import Phases
-from ..programs import Setup, Timer, Tracepoints, UsdtProbes, of_kind
+from ..programs import Setup, Timer, Tracepoints, Uprobe, UsdtProbes, of_kind
 from ..programs.samples import CLOCK
 from .usdt import Budgets, choose_groups
 
@@ -92,6 +92,7 @@ def programs(setup: Setup, groups: Iterable[UsdtProbes] = ()) -> list[str]:
     return [
         *(name.partition("@")[0] for names in hooks(setup).values() for name in names),
         *(timer.program for timer in of_kind(Timer, setup)),
+        *(uprobe.program for uprobe in of_kind(Uprobe, setup)),
         *([*on_usdt, "pgsonde_timing"] if on_usdt else []),
     ]
 
@@ -113,6 +114,15 @@ def load(server: Server, setup: Setup, note: _AddNote) -> tuple[Tracer, Budgets]
             tracer = Tracer(server, layout, probes, programs(setup, fewer))
             note("no_usdt", f"The server's USDT probes are not used: {refusal}.")
             return tracer, fewer
+    if probes.counts_calls:
+        with suppress(PgsondeError):
+            without = replace(probes, calls=False)
+            tracer = Tracer(
+                server, layout, without, programs(replace(setup, probes=without), budgets)
+            )
+            setup.probes = without
+            note("no_calls", f"Calls and errors are not counted: {refusal}.")
+            return tracer, budgets
     if layout.pool:
         pool, layout.pool = layout.pool, None
         with suppress(PgsondeError):

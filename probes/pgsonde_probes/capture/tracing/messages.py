@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 from ...bpf import bindings
 from ...bpf.bindings import MessageKind
@@ -74,8 +75,12 @@ def decode_messages(
     keep_literals: bool,
     unfinished: Pieces,
     encodings: DatabaseEncodings,
+    known: Mapping[int, Context] = MappingProxyType({}),
 ) -> Messages:
-    """Decode the messages that lie end to end in `data`, with times relative to `origin_ns`."""
+    """Decode the messages that lie end to end in `data`, with times relative to `origin_ns`.
+
+    A statement in `known` is not parsed again, unless its database's encoding could matter.
+    """
     messages, at = Messages(), 0
     while at < len(data):
         kind = MessageKind(data[at])
@@ -99,6 +104,8 @@ def decode_messages(
             )
         elif (pieces := _text_so_far(got, unfinished)) and kind is MessageKind.TEXT:
             unfinished[got.sender] = pieces
+        elif pieces and got.id in known and known[got.id].query and all(map(bytes.isascii, pieces)):
+            messages.contexts[got.id] = known[got.id]
         elif pieces:
             text = _text(b"".join(pieces), encodings.codec(got.database))
             if address := socket_address(bytes(got.address)):

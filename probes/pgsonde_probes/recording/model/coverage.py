@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from .declarations import Dataset, Method, Tracing
+from .declarations import Dataset, Method, Table, Tracing
 from .header import Header
 from .intervals import Interval
 from .tables import CPU_TIME, SAMPLED_LATENCY
@@ -69,6 +69,8 @@ def status(dataset: Dataset, header: Header, interval: Interval) -> Status:
         return Status.SUPERSEDED if is_traced else Status.ONLY_SAMPLING
     if not is_kept:
         return Status.ROLLED_UP
+    if isinstance(dataset, Table) and dataset.is_estimate(interval.rows):
+        return Status.SAMPLED
     return Status.COUNTED if method is Method.COUNTED else Status.SAMPLED
 
 

@@ -71,6 +71,16 @@ def buckets(histogram: int, count: int = HISTOGRAM_BUCKETS) -> Sequence[int]:
     return memoryview(histogram.to_bytes(4 * count, "little")).cast("I")
 
 
+def histogram_of(shape: Mapping[int, float], times: int) -> int:
+    """Return a Histogram of `times` events, shared out in proportion to `shape`'s buckets."""
+    result, below, given, total = 0, 0.0, 0, sum(shape.values())
+    for at, count in shape.items():
+        below += count
+        own = round(times * below / total) - given
+        result, given = result | own << 32 * at, given + own
+    return result
+
+
 class Column(NamedTuple):
     """One field of a table's rows."""
 
@@ -202,6 +212,11 @@ class Table(Dataset, Generic[R]):
     def position(self, ref: Ref) -> int | None:
         """Return the position of the column that holds `ref`, such as a PID, if there is one."""
         return next((at for at, column in enumerate(self.columns) if column.ref is ref), None)
+
+    def is_estimate(self, rows_of: Callable[["Table[R]"], Sequence[R]]) -> bool:
+        """Return whether an interval's rows were scaled up from a sample, as a variance shows."""
+        names = [column.name for column in self.columns]
+        return "variance" in names and any(self.by_column(rows_of(self))[names.index("variance")])
 
     def by_column(self, rows: Sequence[R]) -> Sequence[Sequence[Any]]:
         """Return the values of each column of the rows."""

@@ -7,8 +7,8 @@ from ..model import Context, Header, Note, ObjectKey, Recording, Tick
 
 __all__ = ["Window", "standing"]
 
-# The kernel announces a context that is in use at least every 64 intervals, 200 in each at most.
-_MAX_CONTEXTS = 20_000
+# The kernel announces a context that is in use at least every 64 intervals, 400 in each at most.
+_MAX_CONTEXTS = 26_000
 _MAX_NAMES = 20_000
 # A note of each of these kinds withdraws the earlier notes of the kinds that it lists.
 _UNDOES = {"sql_restored": ("no_sql", "sql_lost", "sql_slow")}

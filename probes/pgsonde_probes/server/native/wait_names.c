@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: PostgreSQL
 /*
- * Asks a copy of the server's own code for the names of its wait events and backend types. Their
- * numbers differ between versions and between builds, so no table of ours could be trusted.
+ * Calls functions in a copy of the server's own code, such as those that name its wait events.
+ * Their numbers differ between versions and between builds, so no table of ours could be trusted.
  *
  * stdin has memory regions, each as an address, a length and its bytes; a zero address and length;
  * and then calls, each as a function's address and its argument. For each call, stdout gets a line
- * with the string that it returned, which is empty if it failed. The server's code runs here with
- * no privileges and no system call but write, and never in the server.
+ * with the string that it returned, which is empty if it failed. An argument of RETURNS_INT asks
+ * for the int that it returned instead. The server's code runs here with no privileges and no
+ * system call but write, and never in the server.
  */
 #define _GNU_SOURCE
 #include <grp.h>
@@ -32,6 +33,7 @@
 #define NOBODY 65534
 #define MAX_CALLS 8192
 #define MAX_NAME 63
+#define RETURNS_INT (1ULL << 32)
 
 static struct pair {
     uint64_t address, value;
@@ -74,6 +76,8 @@ static size_t call(const struct pair *request, char *to)
 
     if (sigsetjmp(failed, 0))
         return 0;
+    if (request->value == RETURNS_INT)
+        return snprintf(to, MAX_NAME, "%d", ((int (*)(void))request->address)());
     name = ((const char *(*)(uint32_t))request->address)(request->value);
     for (length = 0; name && length < MAX_NAME && name[length] >= ' '; length++)
         to[length] = name[length];

@@ -1,0 +1,39 @@
+"""Takes the sums of calls and of errors from the BPF maps that hold them."""
+
+import ctypes
+import mmap
+from collections.abc import Iterator
+
+from . import bindings
+from .bindings import Probe
+from .tracer import Tracer
+
+__all__ = ["SumReader"]
+
+_ERRORS = bindings.ErrorKey, bindings.ErrorSums, bindings.ERROR_GROUPS
+_MAPS = {
+    Probe.CALLS: (bindings.CallKey, bindings.CallSums, bindings.CALLED_STATEMENTS),
+    Probe.ERRORS: _ERRORS,
+    Probe.CAUGHT: _ERRORS,
+}
+
+
+class SumReader:
+    """Empties whichever of a probe's two maps its programs have stopped filling."""
+
+    def __init__(self, tracer: Tracer, probe: Probe) -> None:
+        self._tracer, self._probe = tracer, probe
+        *structs, entries = _MAPS[probe]
+        # Only the part of an anonymous mapping that gets used becomes resident.
+        self._keys, self._values = (
+            (each * entries).from_buffer(mmap.mmap(-1, ctypes.sizeof(each) * entries))
+            for each in structs
+        )
+
+    def take(self) -> Iterator[tuple[ctypes.Structure, ctypes.Structure]]:
+        """Return each entry's key and value, which are valid until the next call."""
+        state = self._tracer.turn(self._probe)
+        state.groups = 0
+        name = f"{'even' if state.takes & 1 else 'odd'}_{self._probe.name.lower()}"
+        count = self._tracer.empty_map(name, self._keys, self._values)
+        return zip(self._keys[:count], self._values[:count], strict=True)

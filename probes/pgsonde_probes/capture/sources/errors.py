@@ -1,0 +1,107 @@
+"""The source for the errors that clients get, and those that exception handlers catch."""
+
+import ctypes
+from dataclasses import replace
+from functools import partial
+
+from ...bpf.bindings import Probe
+from ...bpf.sums import SumReader
+from ...errors import PgsondeError
+from ...recording.model import ERRORS, Aggregate, Context, Error, Header
+from ...sql.client.encodings import DatabaseEncodings, decode_text
+from ...sql.text.passwords import password_start
+from ..programs.errors import CAUGHT, REPORTED
+from ..tracing.probe_turns import ProbeTurns, Reading
+from .base import Capture, Source, TickBuilder
+from .messages import MessageSource
+from .tracing import TracingSource
+
+__all__ = ["ErrorSource"]
+
+_UPROBES = {Probe.ERRORS: REPORTED, Probe.CAUGHT: CAUGHT}
+_SEVERITIES = ("ERROR", "FATAL", "PANIC")
+_MOST_SLOWDOWN = 0.5
+
+
+def _sqlstate(code: int) -> str:
+    """Unpack the six bits that PostgreSQL keeps of each of an SQLSTATE's characters."""
+    return "".join(chr((code >> shift & 0x3F) + ord("0")) for shift in range(0, 30, 6))
+
+
+def _may_quote_password(message: str, context: Context | None) -> bool:
+    """Return whether a whole message, which --keep-literals asks for, could have a password."""
+    is_cut = context is None or " ..." in context.query
+    return is_cut or password_start(message, keep_literals=True) is not None
+
+
+class ErrorSource(Source):
+    """Counts every error while that is cheap, and samples a storm of them."""
+
+    tables = (ERRORS,)
+
+    def __init__(
+        self,
+        capture: Capture,
+        tracing: TracingSource,
+        messages: MessageSource,
+        encodings: DatabaseEncodings,
+    ) -> None:
+        self._encodings = encodings
+        self._capture, self._tracing, self._messages = capture, tracing, messages
+        self._sums = {probe: SumReader(tracing.tracer, probe) for probe in _UPROBES}
+        self._turns: dict[Probe, ProbeTurns] = {}
+        self._readings: dict[Probe, Reading | None] = {}
+
+    def start(self, header: Header) -> Header:
+        try:
+            for probe, uprobe in _UPROBES.items():
+                attach = partial(self._tracing.uprobes.attach, uprobe)
+                # One session can have a whole storm of errors, so more CPUs are no excuse.
+                self._turns[probe] = self._tracing.take_turns(probe, attach, [uprobe.hook], 2)
+        except PgsondeError as error:
+            self._capture.note("no_errors", f"Errors are not counted: {error}.")
+            return header
+        return replace(header, features=(*header.features, "errors"))
+
+    def flush(self) -> None:
+        self._readings = {probe: turns.end_reading() for probe, turns in self._turns.items()}
+
+    def _scale(self, probe: Probe, reading: Reading) -> tuple[float, float]:
+        """Return how many errors each one in a turn stands for, and the doubt about that.
+
+        The probe slows a tight loop of errors, so the time that it took is left out of the turn.
+        That time is only an estimate, and so is also the relative standard deviation.
+        """
+        if not reading.turn_seconds:
+            return 1.0, 0.0
+        processes = max(1, self._tracing.tracer.turn(probe).processes)
+        slowdown = min(_MOST_SLOWDOWN, reading.turn_cost / processes / reading.turn_seconds)
+        return max(1.0, reading.sampled_seconds / reading.turn_seconds / (1 - slowdown)), slowdown
+
+    def _row(self, key: ctypes.Structure, sums: ctypes.Structure, is_caught: bool) -> Error:
+        context = self._messages.contexts.get(key.context)
+        codec = self._encodings.codec(context.database if context else None)
+        first, second, third = (decode_text(bytes(n.value), codec) for n in key.names)
+        message = decode_text(sums.message, codec)
+        if not message or _may_quote_password(message, context):
+            message = decode_text(key.format, codec)
+        severity = _SEVERITIES[min(key.severity, len(_SEVERITIES) - 1)]
+        row = Error(key.context, _sqlstate(key.sqlstate), severity, is_caught, message, "", "", 0)
+        if not key.is_login:
+            return row._replace(table_name=first, constraint_name=second)
+        return row._replace(
+            login_role=first, login_database=second, login_application=third, client=key.client
+        )
+
+    def fill(self, tick: TickBuilder) -> None:
+        rows = []
+        for probe, reading in self._readings.items():
+            for key, sums in self._sums[probe].take() if reading else ():
+                assert reading
+                weight, doubt = (1.0, 0.0) if key.is_counted else self._scale(probe, reading)
+                times = round(sums.times * weight)
+                variance = round(times * (weight - 1) + (times * doubt) ** 2)
+                row = self._row(key, sums, probe is Probe.CAUGHT)
+                rows.append(row._replace(times=times, variance=variance))
+        if rows:
+            tick.tables[ERRORS] = Aggregate(ERRORS).add(rows).rows()

@@ -1,0 +1,55 @@
+"""Finds the server's stack of ErrorData and the variable with its depth, which have no symbols.
+
+The exported geterrcode() returns a field of the stack's top entry. It is run in a copy of the
+binary whose zeroed variables each hold their own place, so its result is the place of that field.
+That works with any compiler and processor.
+"""
+
+from array import array
+from typing import NamedTuple
+
+from .memory import Image, Memory
+from .offsets import Offsets
+from .sandbox import RETURNS_INT, call_in_copy
+
+__all__ = ["ErrorStack", "find_error_stack"]
+
+_EMPTY = -1  # the depth's first value
+
+
+class ErrorStack(NamedTuple):
+    """The addresses of `errordata`, of `errordata_stack_depth` and of ErrorContext."""
+
+    entries: int
+    depth: int
+    memory_context: int
+
+
+def find_error_stack(image: Image, memory: Memory, known: Offsets) -> ErrorStack:
+    """Return the server's stack of errors. Raises one of UNREADABLE if it can't be found."""
+    start, contents = image.copy(memory)
+    entry_bytes, data = known.constants["sizeof(ErrorData)"], image.initial_variables()
+    first, zeroed = (data.address - start) // 4, (data.address + len(data.contents) - start) // 4
+    values = array("i", data.contents)
+    candidates = [at for at, value in enumerate(values, first) if value == _EMPTY]
+    end = (len(contents) + (len(candidates) + 1) * entry_bytes) // 4
+    contents[4 * zeroed :] = array("i", range(zeroed, end)).tobytes()
+    words = memoryview(contents).cast("i")
+
+    def field_offset(step: int) -> int:
+        """Return the field's offset in the copy, if each candidate's depth is its number * step."""
+        for number, at in enumerate(candidates, 1):
+            words[at] = number * step
+        call = image.address("geterrcode"), RETURNS_INT
+        return 4 * int(call_in_copy(start, contents, [call])[0] or 0)
+
+    bottom = field_offset(0)
+    number, rest = divmod(field_offset(1) - bottom, entry_bytes)
+    if rest or not 1 <= number <= len(candidates):
+        raise ValueError("the stack of errors is not where pgsonde expects it in this build")
+    entries = start + bottom - known.of("ErrorData.sqlerrcode")
+    context = memory.pointer(image.address("ErrorContext"))
+    # The postmaster's first entry has its last log message, if it has ever logged one.
+    if known.read(memory, entries, "ErrorData", "assoc_context") not in ([0], [context]):
+        raise ValueError("an error's fields are not where pgsonde expects them in this build")
+    return ErrorStack(entries, start + 4 * candidates[number - 1], context)

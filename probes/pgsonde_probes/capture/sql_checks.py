@@ -33,7 +33,7 @@ def _checks(server: Remote, connection: Connection) -> Iterator[Check]:
         yield Check("sessions", "warning", "track_activities is off, so waits have no statements")
     else:
         yield Check("sessions", "ok", "every session's statement and wait event can be sampled")
-    if fallbacks.statements.schema:
+    if fallbacks.statements.extension:
         yield Check("statements", "ok", "pg_stat_statements gives calls and mean times")
     else:
         obstacle = fallbacks.statements.obstacle or "pg_stat_statements can't be read"

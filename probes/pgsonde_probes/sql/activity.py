@@ -12,6 +12,9 @@ from ..rate_limiter import RateLimiter
 from ..recording.model import LOCK_MODES, LONG_WAIT_NS, Context
 from .client.connection import Connection
 from .client.encodings import decode_text
+from .client.marking import MARK
+from .statements.counts import EntryKey
+from .statements.texts import StatementTexts
 from .text.literals import hides_query_id, query_text
 
 __all__ = [
@@ -30,7 +33,6 @@ SERVER_BUDGET, _OWN_BUDGET, _LOCKS_BUDGET = 0.003, 0.05, 0.0005
 _ENOUGH_SAMPLES = 150  # per second, counting each active session in a sample
 MAX_GAP_NS = 2 * 10**9
 """The longest gap between two samples that the later sample may stand for."""
-_MAX_QUERY_IDS = 10_000
 _LOCKS_KEPT_NS = 10 * 10**9
 _MAX_REREADS, _REREAD_NS = 4, 5 * 10**8
 _MODES = {name.encode(): number for number, name in enumerate(LOCK_MODES)}
@@ -94,16 +96,14 @@ def _statement(query: bytes | None, codec: str, keep_literals: bool) -> tuple[st
 class ActivitySampler:
     """Samples pg_stat_activity in one thread. Another thread may collect the samples."""
 
-    def __init__(self, keep_literals: bool) -> None:
-        self._keep_literals = keep_literals
+    def __init__(self, keep_literals: bool, texts: StatementTexts) -> None:
+        self._keep_literals, self._texts = keep_literals, texts
         self._taken: deque[ActivitySample] = deque(maxlen=100)
         self._costs: deque[float] = deque(maxlen=15)
         self._round_trips: deque[float] = deque(maxlen=15)
         self._last_ns = 0
         self.limiter = RateLimiter()
         """The schedule of samples. It is randomised, so that no workload stays in step with it."""
-        self.query_ids: set[int] = set()
-        """The query IDs that were sampled, and are known not to be hashes of a password."""
         self._waits: Mapping[tuple[Any, ...], int] = {}
         self._locks: dict[tuple[int | None, str], AwaitedLock] = {}
         self._locks_limiter = RateLimiter(budget=_LOCKS_BUDGET, outliers=3)
@@ -171,10 +171,9 @@ class ActivitySampler:
         pid, event, _, is_costly, query, query_id, database, role, name, kind, address, port = row
         codec = connection.encodings.codec(database)
         text, has_secret = _statement(query, codec, self._keep_literals)
-        if query_id := query_id if text and not has_secret else None:
-            if len(self.query_ids) >= _MAX_QUERY_IDS:
-                self.query_ids.clear()
-            self.query_ids.add(query_id)
+        query_id = query_id if text and not has_secret else None
+        if query_id and MARK.encode() not in query:
+            text = self._texts.sampled(EntryKey(role or 0, database or 0, query_id), text)
         context = Context(
             text, query_id or None, database or 0, role or 0, _text(name), _text(kind)
         )

@@ -209,7 +209,9 @@ class Poller:
             poll = self.reader.take(connection, time.monotonic_ns())
             try:
                 if self._fallbacks:
-                    poll = self._fallbacks.add(connection, poll)
+                    poll = self._fallbacks.add(connection, poll, self._stopping.is_set())
+                    for key in self._fallbacks.statements.mentioned:
+                        self.names.request(key)
                 poll = self._conditional.add(connection, poll, self.latest)
                 for view in self.views:
                     connection.optional(view.table.name, partial(view.poll, connection))

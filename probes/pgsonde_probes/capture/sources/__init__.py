@@ -7,6 +7,7 @@ from .activity import ActivitySource
 from .base import Capture, Source, TickBuilder
 from .fallbacks import FallbackSource
 from .poll import PollSource
+from .statements import StatementSource
 
 __all__ = ["Capture", "Source", "TickBuilder", "open_sources"]
 
@@ -14,7 +15,7 @@ __all__ = ["Capture", "Source", "TickBuilder", "open_sources"]
 def open_sources(server: Peer, capture: Capture) -> list[Source]:
     """Prepare the data sources for a server, and return them in the order in which to call them.
 
-    The SQL poll comes last, since it looks up the names of the objects that the others mention.
+    The SQL poll comes after those that mention objects whose names it has to look up.
     """
     if isinstance(server, Remote):
         return _sql_sources(server, capture)
@@ -28,6 +29,7 @@ def _sql_sources(server: Remote, capture: Capture) -> list[Source]:
         ActivitySource(poll.poller, fallbacks.activity),
         FallbackSource(server, capture, poll.poller, fallbacks),
         poll,
+        StatementSource(fallbacks.statements),  # the last poll, which `poll` waits for, adds to it
     ]
 
 

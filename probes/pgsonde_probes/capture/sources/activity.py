@@ -37,7 +37,7 @@ from ...sql.activity import (
 from ...sql.poller import Poller
 from .base import Source, TickBuilder
 
-__all__ = ["ActivitySource"]
+__all__ = ["ActivitySource", "context_id"]
 
 _MAX_CONTEXTS = 200
 _CLASSES = {name: number for number, name in WAIT_CLASSES.items()}
@@ -45,7 +45,7 @@ _HASHED_EVENTS = 0x400000  # within a class: above the server's own numbers, and
 
 
 @lru_cache(maxsize=4096)
-def _context_id(context: Context) -> int:
+def context_id(context: Context) -> int:
     """Return a hash of a statement and its session's details, for use as their ID.
 
     The ID stays the same across restarts of pgsonde and the server, as a history needs.
@@ -77,7 +77,7 @@ def _add_rows(tick: TickBuilder, samples: Sequence[ActivitySample]) -> None:
     weights: Counter[Context] = Counter()
     for ns, process in seen:
         weights[process.context] += ns
-    ids = {context: _context_id(context) for context, _ in weights.most_common(_MAX_CONTEXTS)}
+    ids = {context: context_id(context) for context, _ in weights.most_common(_MAX_CONTEXTS)}
     rows: dict[Table[Any], list[Any]] = {table: [] for table in ActivitySource.tables}
     for ns, process in seen:
         context = ids.get(process.context, CONTEXT_OVER_BUDGET)
@@ -91,7 +91,7 @@ def _add_rows(tick: TickBuilder, samples: Sequence[ActivitySample]) -> None:
             session = replace(
                 process.context, query="", query_id=None, client_address=process.address
             )
-            context = ids.setdefault(session, _context_id(session))
+            context = ids.setdefault(session, context_id(session))
             rows[PROCESS_CPU].append(ProcessCpu(context, process.pid, client, 1, ns, 0))
     tick.tables |= {table: Aggregate(table).add(own).rows() for table, own in rows.items()}
     tick.contexts |= {number: context for context, number in ids.items()}

@@ -220,7 +220,7 @@ class Poll:
     statements: tuple[StatementUse, ...] = ()
     """The costliest few statements in pg_stat_statements.
 
-    Only some polls of --mode sql have them.
+    Only recordings from before the table `calls` have them, in some polls of --mode sql.
     """
     cloud_provider: str | None = None
     """In --mode sql without a superuser, the provider: rds, cloudsql, azure, neon or other."""

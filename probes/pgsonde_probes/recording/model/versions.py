@@ -30,6 +30,8 @@ class Version:
     has_checkpointer_view: bool = False
     evicts_from_a_heap: bool = False
     """Whether logical decoding picks the transaction to spill from a heap, and not by a scan."""
+    resets_statement_extremes: bool = False
+    """Whether the minimum and maximum times in pg_stat_statements can be reset on their own."""
     has_fast_path_groups: bool = False
     """Whether max_locks_per_transaction decides the number of fast-path slots."""
     counts_wal_syncs_as_io: bool = False
@@ -68,6 +70,7 @@ VERSIONS[17] = replace(
     has_checkpointer_view=True,
     process_number="ProcNumber",
     evicts_from_a_heap=True,
+    resets_statement_extremes=True,
 )
 VERSIONS[18] = replace(
     VERSIONS[17],

@@ -13,6 +13,7 @@ from ...recording.model import version
 from ...server import Server
 from ...server.remote import Peer, Remote
 from .encodings import DatabaseEncodings, codec_of, decode_text
+from .marking import marked
 from .refusals import Refusals
 
 __all__ = ["Connection", "NoAnswerError", "WrongServerError"]
@@ -96,7 +97,7 @@ class _PooledCursor(psycopg.ClientCursor[_Row]):
     """
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
-        super().execute("; ".join((*_POOLED_PREAMBLE, query)), params, **options)
+        super().execute("; ".join((*map(marked, _POOLED_PREAMBLE), query)), params, **options)
         for _ in _POOLED_PREAMBLE[1:]:
             self.nextset()
         assert isinstance(self.connection, Connection)
@@ -151,6 +152,10 @@ class Connection(psycopg.Connection[_Row]):
                 f"With {setting}, the server logs each of pgsonde's polls, up to 5 kB per second. "
                 "A superuser can turn that off for pgsonde's role alone."
             )
+
+    def execute(self, query: Any, params: Any = None, **options: Any) -> psycopg.Cursor[_Row]:
+        """Run a message's statements as psycopg does, with each marked as one of pgsonde's."""
+        return super().execute(marked(query), params, **options)
 
     @property
     def major_version(self) -> int:

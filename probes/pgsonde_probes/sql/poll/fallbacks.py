@@ -6,7 +6,8 @@ from ...rate_limiter import RateLimiter
 from ...recording.model import Counters, Overflow, Poll, version
 from ..activity import ActivitySampler
 from ..client.connection import Connection
-from .statements import StatementMonitor
+from ..statements.monitor import StatementMonitor
+from ..statements.texts import StatementTexts
 
 __all__ = ["SqlFallbacks", "cloud_provider"]
 
@@ -35,7 +36,9 @@ class SqlFallbacks:
     """The queries that only SQL mode runs. Any thread may read `counters`."""
 
     def __init__(self, keep_literals: bool) -> None:
-        self.activity, self.statements = ActivitySampler(keep_literals), StatementMonitor()
+        texts = StatementTexts(keep_literals)
+        self.activity = ActivitySampler(keep_literals, texts)
+        self.statements = StatementMonitor(texts)
         self.counters = Counters()
         self._provider: str | None = None
         self._provider_limiter = RateLimiter(_PROVIDER_PERIOD)
@@ -52,16 +55,14 @@ class SqlFallbacks:
         ages = [each.seconds or 0 for each in poll.oldest if each.xid and each.pid]
         return bool(ages) and (before != self._subtransaction_hits or max(ages) >= 1)
 
-    def add(self, connection: Connection, poll: Poll) -> Poll:
+    def add(self, connection: Connection, poll: Poll, is_last: bool = False) -> Poll:
         """Return the poll with the fields that only SQL mode has, and update `counters`."""
         if self._provider_limiter.acquire():
             self._provider = cloud_provider(connection)
         rows = None
         if version(connection.major_version).shows_overflows and self._may_overflow(poll):
             rows = connection.optional("overflows", lambda: connection.read(_OVERFLOWS))
-        statements = connection.optional(
-            "pg_stat_statements", lambda: self.statements.take(connection, self.activity.query_ids)
-        )
+        connection.optional("pg_stat_statements", lambda: self.statements.take(connection, is_last))
         overflows = tuple(Overflow(*row) for row in rows or ())
         self.counters = Counters(overflows, statement_purges=self.statements.purges)
-        return replace(poll, statements=statements or (), cloud_provider=self._provider)
+        return replace(poll, cloud_provider=self._provider)

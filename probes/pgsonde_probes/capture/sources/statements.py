@@ -1,0 +1,53 @@
+"""The source of each statement's calls in --mode sql, which is pg_stat_statements."""
+
+from dataclasses import replace
+
+from ...recording.model import (
+    CALL_PERIODS,
+    CALLS,
+    CONTEXT_OVER_BUDGET,
+    Aggregate,
+    Call,
+    CallPeriod,
+    Header,
+)
+from ...sql.statements.monitor import StatementMonitor
+from .activity import context_id
+from .base import Source, TickBuilder
+
+__all__ = ["StatementSource"]
+
+_KEPT_BITS = 10
+
+
+def _rounded(ns: int) -> int:
+    """Return a time to within 0.1%, in which form it takes much less room to store."""
+    dropped = max(0, ns.bit_length() - _KEPT_BITS)
+    return (ns + (1 << dropped >> 1)) >> dropped << dropped
+
+
+class StatementSource(Source):
+    """Adds the calls between two readings to the interval in which the later one was taken."""
+
+    tables = CALLS, CALL_PERIODS
+
+    def __init__(self, monitor: StatementMonitor) -> None:
+        self._monitor = monitor
+
+    def start(self, header: Header) -> Header:
+        features = ("calls",) if self._monitor.extension else ()
+        return replace(header, features=(*header.features, *features))
+
+    def fill(self, tick: TickBuilder) -> None:
+        if not (reports := self._monitor.collect()):
+            return
+        rows = []
+        for report in reports:
+            for context, counted in report.calls.items():
+                number = context_id(context) if context else CONTEXT_OVER_BUDGET
+                rows.append(Call(number, counted.calls, _rounded(counted.ns)))
+                if context:  # each time, since a live window forgets the longest idle
+                    tick.contexts[number] = context
+        tick.tables[CALL_PERIODS] = [CallPeriod(sum(report.ns for report in reports))]
+        if rows:
+            tick.tables[CALLS] = Aggregate(CALLS).add(rows).rows()

@@ -1,0 +1,1 @@
+"""Counts each statement's calls from pg_stat_statements, and finds its text."""

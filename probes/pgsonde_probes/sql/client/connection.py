@@ -154,8 +154,12 @@ class Connection(psycopg.Connection[_Row]):
             )
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> psycopg.Cursor[_Row]:
-        """Run a message's statements as psycopg does, with each marked as one of pgsonde's."""
-        return super().execute(marked(query), params, **options)
+        """Run a message's statements as psycopg does, with each marked as one of pgsonde's.
+
+        A message in bytes, which the server has written for us, is sent as it is.
+        """
+        message = marked(query) if isinstance(query, str) else query
+        return super().execute(message, params, **options)
 
     @property
     def major_version(self) -> int:

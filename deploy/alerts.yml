@@ -32,6 +32,15 @@ groups:
           summary: "{{ $labels.instance }} has had {{ $labels.kind }} for 15 minutes"
           description: "It may cost little so far. pgsonde advise names the sessions and the remedy."
 
+      # Disk full, out of memory, I/O error, corrupted data and corrupted index. One is enough.
+      - alert: PostgresStorageOrMemoryError
+        expr: increase(pgsonde_errors_total{sqlstate=~"53100|53200|58030|XX001|XX002"}[10m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} had an error with SQLSTATE {{ $labels.sqlstate }}"
+          description: "pgsonde advise on the history names the statement; the server's log has the details."
+
       - alert: PostgresSlruTooSmall
         expr: pgsonde_slru_recommended_buffers > pgsonde_slru_buffers
         for: 5m

@@ -34,3 +34,18 @@ tests:
             exp_annotations:
               summary: "db1 is mostly stalled, or about to hit a limit: hot_row"
               description: "pgsonde's log names the sessions and the remedy; so does pgsonde advise."
+  # One corrupted page after five minutes, among a steady rate of unique violations.
+  - interval: 10s
+    input_series:
+      - series: pgsonde_errors_total{instance="db1", sqlstate="XX001", caught="false"}
+        values: 0x29 1x120
+      - series: pgsonde_errors_total{instance="db1", sqlstate="23505", caught="false"}
+        values: 0+50x150
+    promql_expr_test:
+      - expr: count by (alertname, sqlstate) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="PostgresStorageOrMemoryError", sqlstate="XX001"}', value: 1}
+      - expr: ALERTS
+        eval_time: 20m
+        exp_samples: []

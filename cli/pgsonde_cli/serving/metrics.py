@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from importlib.metadata import version
 
 import psutil
@@ -10,10 +11,12 @@ from pgsonde_probes.capture.flight.recorder import FlightRecorder
 from pgsonde_probes.recording.history.writer import HistoryWriter
 from pgsonde_probes.recording.model import (
     CACHES,
+    CALLS,
     COUNTED_IO,
     COUNTED_WAITS,
     CPU_TIME,
     DECODER_PHASES,
+    ERRORS,
     HOST,
     SAMPLED_LATENCY,
     SLRU_READS,
@@ -21,6 +24,7 @@ from pgsonde_probes.recording.model import (
     WAIT_TIME,
     Counts,
     Coverage,
+    Dataset,
     Header,
     Poll,
     Recording,
@@ -35,13 +39,13 @@ from pgsonde_tuner.buffer_advice import Buffers
 from pgsonde_tuner.findings import KINDS, beyond_sql
 from pgsonde_tuner.sizing.slru.agreement import disagreements
 
-from .registry import Values
+from .call_metrics import CallMetrics
+from .registry import OTHER, Values
 
-__all__ = ["MAX_EVENTS", "MAX_SLOTS", "OTHER", "SIGNAL", "Metrics"]
+__all__ = ["MAX_EVENTS", "MAX_SLOTS", "SIGNAL", "Metrics"]
 
 MAX_EVENTS = 200
 MAX_SLOTS = 50
-OTHER = "(other)"
 SIGNAL = "signal"
 _SLOT_MEMORY_SECONDS = 600
 _SQL_SECONDS = 5
@@ -67,6 +71,7 @@ class Metrics:
         self, max_cpu: float, flight: FlightRecorder | None, history: HistoryWriter | None = None
     ) -> None:
         self.values = values = Values()
+        self._calls = CallMetrics(values)
         self._header: Header | None = None
         self._events: set[str] = set()
         self._slots_seen_at: dict[str, float] = {}
@@ -102,7 +107,8 @@ class Metrics:
             if coverage(WAIT_TIME).is_available:
                 self._count_waits(activity, coverage(COUNTED_WAITS), coverage(CPU_TIME))
             self._count_decoders(window, activity)
-            self._count_own(header, tick, coverage(COUNTED_WAITS))
+            self._calls.count(activity, coverage(ERRORS).has_data)
+            self._count_own(header, tick, coverage)
             self._poll = tick.polls[-1] if tick.polls else self._poll
             if self._poll and tick.interval.end_ns - self._poll.time_ns > _SQL_SECONDS * 1e9:
                 self._poll = None
@@ -182,8 +188,10 @@ class Metrics:
                     "decoding_cpu_seconds_total", decoder.seconds_in(phase), slot, phase
                 )
 
-    def _count_own(self, header: Header, tick: Tick, exact: Coverage) -> None:
-        interval = tick.interval
+    def _count_own(
+        self, header: Header, tick: Tick, coverage: Callable[[Dataset], Coverage]
+    ) -> None:
+        interval, exact = tick.interval, coverage(COUNTED_WAITS)
         self.values.add("lost_events_total", interval.lost_events)
         sources = ("slru_io", *header.features) if exact.is_available else ()
         needs = {each.feature: each.tracing for each in (SAMPLED_LATENCY, *TABLES.values())}
@@ -192,6 +200,9 @@ class Metrics:
             name: interval.traces(needs.get(name, Tracing.WAITS)) and name not in interval.shed
             for name in sources
         }
+        for table in (CALLS, ERRORS):  # their probes are on whether or not waits are traced
+            if table.feature in tracing:
+                tracing[table.feature] = coverage(table).has_data
         self.values.set_each("tracing", tracing)
         self.values.set("sampling", not exact.has_data)
         self.values.add("exact_seconds_total", exact.seconds(Status.COUNTED))

@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -19,11 +20,27 @@ from pgsonde_tuner.activity.summary import Timing
 
 from .families import FAMILIES
 
-__all__ = ["Labels", "Values"]
+__all__ = ["OTHER", "Buckets", "Labels", "Values"]
 
+OTHER = "(other)"
+"""The label value for all that a label has no room for."""
 Labels = tuple[str, ...]
 # Every other one of the kernel's buckets: 4 µs, 16 µs, and so on to 67 s.
 _BUCKETS = range(1, HISTOGRAM_BUCKETS - 1, 2)
+
+
+class Buckets(NamedTuple):
+    """One series of a histogram."""
+
+    below: Mapping[float, int]
+    """The number of events under each edge, in seconds."""
+    times: int
+    seconds: float
+
+
+def _buckets(timing: Timing) -> Buckets:
+    below = list(accumulate(timing.histogram))
+    return Buckets({(2 << n) / 1e6: below[n] for n in _BUCKETS}, below[-1], timing.seconds)
 
 
 class Values(Collector):
@@ -39,6 +56,11 @@ class Values(Collector):
             lambda: defaultdict(Timing)
         )
         self._readers: dict[str, Callable[[], Mapping[Labels, float]]] = {}
+        self._histogram_readers: dict[str, Callable[[], Mapping[Labels, Buckets]]] = {}
+
+    def has(self, name: str) -> bool:
+        """Return whether a counter or gauge has any series."""
+        return bool(self._numbers[name])
 
     def add(self, name: str, amount: float, *labels: str) -> None:
         """Increase a counter."""
@@ -62,6 +84,12 @@ class Values(Collector):
         """Have `reader` called for the metric's series at each scrape."""
         self._readers[name] = reader
 
+    def read_histogram_at_scrape(
+        self, name: str, reader: Callable[[], Mapping[Labels, Buckets]]
+    ) -> None:
+        """Have `reader` called for a histogram's series at each scrape, with the lock held."""
+        self._histogram_readers[name] = reader
+
     def forget(self, label: str, value: str) -> None:
         """Remove every series whose first label has that name and value."""
         for name, series in self._numbers.items():
@@ -78,10 +106,11 @@ class Values(Collector):
         for name, (kind, labels, text) in FAMILIES.items():
             if kind == "histogram":
                 histogram = HistogramMetricFamily(f"pgsonde_{name}", text, labels=labels)
-                for key, timing in self._timings[name].items():
-                    below = list(accumulate(timing.histogram))
-                    buckets = [(floatToGoString((2 << n) / 1e6), below[n]) for n in _BUCKETS]  # type: ignore[no-untyped-call]
-                    histogram.add_metric(key, [*buckets, ("+Inf", below[-1])], timing.seconds)
+                series = {key: _buckets(timing) for key, timing in self._timings[name].items()}
+                series |= self._histogram_readers.get(name, dict)()
+                for key, (below, times, seconds) in series.items():
+                    buckets = [(floatToGoString(edge), n) for edge, n in below.items()]  # type: ignore[no-untyped-call]
+                    histogram.add_metric(key, [*buckets, ("+Inf", times)], seconds)
                 yield histogram
             else:
                 make = CounterMetricFamily if kind == "counter" else GaugeMetricFamily

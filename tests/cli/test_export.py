@@ -89,7 +89,7 @@ def test_the_manuals_queries_on_a_fleet_agree_with_advise(
     export(real, tmp_path / "fleet")
     monkeypatch.chdir(tmp_path)
     queries = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
-    states, locks, episodes = map(sql, queries)
+    states, locks, episodes = map(sql, queries[:3])
 
     advised = {
         "{host}:{data_directory}".format(**each["server"]): each

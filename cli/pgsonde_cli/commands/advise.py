@@ -13,12 +13,14 @@ from pgsonde_probes.recording.source import open_source
 from ..params import options
 from ..params.options import PATH, Target
 from ..params.ranges import Range, range_options
+from ..params.statements import query_option, unknown_statement
 from ..params.units import BUFFERS, MEMORY
 from ..params.unused_flags import note_if_given, note_live_flags
 from ..views.advice.as_json import advice_json
 from ..views.advice.as_text import show_advice
 from ..views.advice.settings import advice_conf, advice_sql
 from ..views.printing import print_json
+from ..views.statement import narrowed_json, show_statement
 from ..views.terminal import console
 
 _LIVE_SECONDS = 10
@@ -36,6 +38,7 @@ _MAX_SIZES = 256
 @options.hits
 @options.run
 @range_options
+@query_option("Show only this statement, in full.")
 @options.output_format("text", "json", "sql", "conf")
 @click.option("--at", type=BUFFERS, multiple=True, help="Also predict at this size: 1024 or 8MB.")
 @click.option("--max-memory", type=MEMORY, help="The most that all resized caches may take.")
@@ -51,6 +54,7 @@ def advise(
     hits_budget: float | None,
     run: int | None,
     when: Range,
+    query: str | None,
     form: str,
     at: tuple[int, ...],
     max_memory: int | None,
@@ -65,6 +69,7 @@ def advise(
     \b
     Examples:
       pgsonde advise slow.sonde --at 8MB
+      pgsonde advise slow.sonde --query 3f9c2a71be
       pgsonde advise slow.sonde --max-memory 64MB --format sql
       sudo pgsonde advise /var/lib/pgsonde/history --from 03:05 --to 03:20
       sudo pgsonde advise --duration 1min
@@ -76,6 +81,8 @@ def advise(
     if run and not file:
         raise click.UsageError("--run is for a SOURCE")
     when.needs(file)
+    if query and (form in ("sql", "conf") or at or max_memory):
+        raise click.UsageError("--at, --max-memory and --format sql or conf are not for --query")
     if len(at) > _MAX_SIZES:
         raise click.UsageError(f"--at can be given at most {_MAX_SIZES} times")
     if file:
@@ -103,7 +110,14 @@ def advise(
         source = stack.enter_context(open_source(file, run))
         advice = pgsonde_tuner.advise(source.recording(when.of(source)), at, max_memory)
 
-    if form == "text":
+    if query:
+        if not (statement := advice.statement(query)):
+            raise unknown_statement(query)
+        if form == "json":
+            print_json(narrowed_json(advice, statement))
+        else:
+            show_statement(console(), advice, statement)
+    elif form == "text":
         show_advice(console(), advice)
     elif form == "json":
         print_json(advice_json(advice))

@@ -11,6 +11,7 @@ from pgsonde_tuner.series.comparison import compare
 from ..params import options
 from ..params.options import PATH
 from ..params.ranges import FROM_HELP, Range
+from ..params.statements import query_option, unknown_statement
 from ..params.times import TIME, Time
 from ..params.units import TIME_AGO
 from ..views.comparison import comparison_json, show_comparison
@@ -44,6 +45,7 @@ def _ranges(starts: Sequence[Time], ends: Sequence[Time]) -> tuple[Range, Range]
 )
 @click.option("--to", "ends", type=TIME, multiple=True, help="As --from.")
 @click.option("--earlier", type=TIME_AGO, help="BEFORE's range is AFTER's, this much earlier.")
+@query_option("Compare only this statement.")
 @options.output_format("text", "json")
 def diff(
     before: Path,
@@ -52,18 +54,21 @@ def diff(
     starts: tuple[Time, ...],
     ends: tuple[Time, ...],
     earlier: float | None,
+    query: str | None,
     form: str,
 ) -> None:
     """Compare two recordings, or two ranges of time.
 
-    Each side is a recording or a history's folder. With one, both ranges are from it. Where a
-    cache's size changed, it checks what the first predicted against the second.
+    Each side is a recording or a history's folder. With one, both ranges are from it. It says
+    which statements are slower, and which are only called more often. Where a cache's size
+    changed, it checks what the first predicted against the second.
 
     \b
     Examples:
       pgsonde diff slow.sonde resized.sonde
       pgsonde diff restart.sonde --runs 1 2
       pgsonde diff history --from -1h --earlier 1d
+      pgsonde diff history --from -1h --earlier 1d --query 3f9c2a71be
       pgsonde diff history --from 02:00 --to 02:30 --from 03:00 --to 03:30
     """
     ranges, two = _ranges(starts, ends), max(len(starts), len(ends)) == 2
@@ -85,7 +90,13 @@ def diff(
             ranges = Range(Time("", start - earlier), Time("", end - earlier)), ranges[1]
         spans = ranges[0].of(first, "Before"), ranges[1].of(second, "After")
         comparison = compare(first.recording(spans[0]), second.recording(spans[1]))
+    statement = None
+    if query:
+        statement = comparison.after.statement(query) or comparison.before.statement(query)
+        if not statement:
+            raise unknown_statement(query)
+        comparison = comparison.of_statement(statement.id)
     if form == "json":
         print_json(comparison_json(comparison))
     else:
-        show_comparison(console(), comparison)
+        show_comparison(console(), comparison, statement)

@@ -17,6 +17,7 @@ from ..exporting.spreadsheet import write_csv
 from ..params import options
 from ..params.options import PATH
 from ..params.ranges import Range, range_options
+from ..params.statements import query_option
 from ..views.outputs import check_outputs, writing
 from ..views.printing import say
 
@@ -37,9 +38,16 @@ _MAX_DAYS = 7
 @click.option(
     "--server", metavar="NAME", help="The server's name in the tables. By default, HOST:DATADIR."
 )
+@query_option("Write only this statement's lines of a CSV file.")
 @click.option("--force", is_flag=True, help="Replace the file, or the same range in the folder.")
 def export(
-    path: Path, when: Range, output: Path, form: str | None, server: str | None, force: bool
+    path: Path,
+    when: Range,
+    output: Path,
+    form: str | None,
+    server: str | None,
+    query: str | None,
+    force: bool,
 ) -> None:
     """Write a range as a recording, CSV, Parquet or JSON.
 
@@ -59,6 +67,11 @@ def export(
     form = form or output.suffix.lower()[1:]
     if server is not None and form not in FORMATS:
         raise click.UsageError("--server is for --format parquet and json")
+    if query and form != "csv":
+        raise click.UsageError(
+            "--query is for CSV. The other formats hold whole ranges; in Parquet and JSON, select "
+            "by the column statement_id"
+        )
     if server is not None and not (server := click.format_filename(server).strip()):
         raise click.BadParameter("the name is empty", param_hint="--server")
     if form not in FORMATS:
@@ -70,13 +83,13 @@ def export(
             when.among(spans := recorded_spans(source), path)
             seconds = export_tables(source, when.asked(spans), output, FORMATS[form], server, force)
         else:
-            seconds = _write_file(source, when, output, form)
+            seconds = _write_file(source, when, output, form, query)
         for note in source.damage_notes if isinstance(source, History) else ():
             say(f"Note: {note}")
     say(f"Wrote {duration(seconds)} to {output}.")
 
 
-def _write_file(source: Source, when: Range, output: Path, form: str) -> float:
+def _write_file(source: Source, when: Range, output: Path, form: str, query: str | None) -> float:
     """Write the range as a recording or as CSV, and return its recorded seconds."""
     start, end = span = when.within(source)
     if sum(max(0, min(b, end) - max(a, start)) for a, b in source.spans) > _MAX_DAYS * 86401:
@@ -88,4 +101,4 @@ def _write_file(source: Source, when: Range, output: Path, form: str) -> float:
         return write_recording(source.parts(span), output)
     # The byte order mark tells Excel that the file is UTF-8.
     with draft_of(output) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
-        return write_csv(source.parts(span), file)
+        return write_csv(source.parts(span), file, query)

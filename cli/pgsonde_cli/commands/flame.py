@@ -24,6 +24,7 @@ from ..live.child import ending
 from ..params import options
 from ..params.options import PATH, FileThenCommand, Target
 from ..params.ranges import Range, range_options
+from ..params.statements import query_option, unknown_statement
 from ..params.unused_flags import note_if_given, note_live_flags
 from ..views.outputs import check_outputs, write_output
 from ..views.printing import say
@@ -64,6 +65,7 @@ _CHANGES_SHOWN = 8
 @click.option(
     "--backend", "pids", type=click.IntRange(1), multiple=True, metavar="PID", help="Only this PID."
 )
+@query_option("Only this statement's stacks.")
 @click.option("--before", type=PATH, help="Draw the change since this recording or .folded file.")
 @click.option(
     "--widths",
@@ -88,6 +90,7 @@ def flame(
     duration: float | None,
     group_by: tuple[str, ...],
     pids: tuple[int, ...],
+    query: str | None,
     before: Path | None,
     widths: str | None,
     normalize: bool,
@@ -126,7 +129,7 @@ def flame(
         raise click.UsageError("--perf is for --kind cpu, with no --debug-dir")
     if "every_miss" in sampling and kind.lower() != "slru":
         raise click.UsageError("--every-miss is for --kind slru")
-    if perf and "query" in group_by:
+    if perf and (query or "query" in group_by):
         raise click.UsageError(NO_QUERIES)
     if run and (not file or holds_folded_stacks(file)):
         raise click.UsageError("--run is for a recording")
@@ -145,7 +148,7 @@ def flame(
     program = svg.find_renderer(renderer)
     chosen = StackKind[kind.upper()]
     groups = [name for name in dict.fromkeys(group_by) if name != "none"]
-    earlier = read_stacks(before, chosen, groups, (), True).profile if before else None
+    earlier = read_stacks(before, chosen, groups, (), True, query=query).profile if before else None
 
     status = 0
     with ExitStack() as stack:
@@ -161,7 +164,9 @@ def flame(
                 status = capture_with_perf(target, file, seconds, command, **sampling)
             else:
                 status = _capture(target, file, chosen, seconds, command, keep_literals, sampling)
-        source = read_stacks(file, chosen, groups, pids, not live, run, when)
+        source = read_stacks(file, chosen, groups, pids, not live, run, when, query)
+    if query and not source.profile.total and not (earlier and earlier.total):
+        raise unknown_statement(query, f"statement with {kind.lower()} stacks")
 
     _summarise(source.profile)
     if earlier:

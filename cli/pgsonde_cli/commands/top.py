@@ -43,7 +43,7 @@ class _State:
     quit: bool = False
 
     def press(self, key: str) -> None:
-        if key in "12345678":
+        if key in "123456789":
             self.view = VIEWS[int(key) - 1]
         elif key == "\t":
             self.view = VIEWS[(VIEWS.index(self.view) + 1) % len(VIEWS)]
@@ -142,7 +142,7 @@ def top(
 
     SOURCE is a recording or a history's folder. It shows ten seconds at a time.
 
-    Keys: 1 to 8 or Tab for a view, s to sort, p or Space to pause, q to quit. Into a pipe it
+    Keys: 1 to 9 or Tab for a view, s to sort, p or Space to pause, q to quit. Into a pipe it
     prints one plain block each second.
 
     \b

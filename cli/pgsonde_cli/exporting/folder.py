@@ -134,7 +134,7 @@ class TableWriter:
     ) -> None:
         self._folder, self._table, self._day, self._drafts = folder, table, day, drafts
         self._columns = {"server": str, **columns}
-        self._is_text = [kind in (str, Raw) for kind in columns.values()]
+        self._has_length = [kind in (str, Raw, list[int]) for kind in columns.values()]
         self._rows: list[Row] = []
         self._text_length = 0
         self.paths: list[Path] = []
@@ -144,7 +144,7 @@ class TableWriter:
             if len(self._rows) == _ROWS_PER_FILE or self._text_length > _TEXT_PER_FILE:
                 self.flush()
             self._rows.append((self._folder.server, *row))
-            self._text_length += sum(map(len, filter(None, compress(row, self._is_text))))
+            self._text_length += sum(map(len, filter(None, compress(row, self._has_length))))
 
     def flush(self) -> None:
         """Write the buffered rows to a new file. With no rows, the file has just the columns."""

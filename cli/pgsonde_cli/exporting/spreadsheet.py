@@ -9,6 +9,7 @@ from typing import TextIO
 from pgsonde_probes.recording.model import Recording
 from pgsonde_tuner.words import iso
 
+from ..params.statements import unknown_statement
 from ..views.printing import one_line
 from .tables import ACTIVITY_COLUMNS, activity_rows
 
@@ -19,6 +20,7 @@ _NOT_TEXT = re.compile(
     r"\W|\d|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W*\d",
     re.IGNORECASE,
 )
+_NUMERIC_ID = re.compile(r"\d+(e\d+)?|\d*(feb|dec)\d*")
 _ADDRESS = re.compile(r"\d+(\.\d+){3}|\([a-z :]+\)")
 
 
@@ -29,12 +31,26 @@ def _text(value: str | None) -> str:
     return f"'{text}" if _NOT_TEXT.match(text) and not _ADDRESS.fullmatch(text) else text
 
 
-def write_csv(parts: Iterable[Recording], file: TextIO) -> float:
-    """Write the activity as CSV, and return the seconds that it covers."""
+def _id(value: str | None) -> str:
+    """Return a statement's ID, with an apostrophe in front only if it reads as a number or date."""
+    return f"'{value}" if value and _NUMERIC_ID.fullmatch(value) else value or ""
+
+
+def write_csv(parts: Iterable[Recording], file: TextIO, query: str | None = None) -> float:
+    """Write the activity as CSV, and return the seconds that it covers.
+
+    With `query`, write only the lines of the statement that has this ID.
+    """
     writer, seconds = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC), 0.0
     writer.writerow(ACTIVITY_COLUMNS)
+    is_empty = True
     for part in parts:
-        for start, length, state, time, error, *names in activity_rows(part):
-            writer.writerow([iso(start), length, _text(state), time, error, *map(_text, names)])
+        for start, length, state, time, error, *names, own_id in activity_rows(part):
+            if query in (None, own_id):
+                texts = *map(_text, names), _id(own_id)
+                writer.writerow([iso(start), length, _text(state), time, error, *texts])
+                is_empty = False
         seconds += part.seconds
+    if query and is_empty:
+        raise unknown_statement(query, "statement that was seen running or waiting")
     return seconds

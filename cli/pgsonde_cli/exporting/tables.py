@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
 from datetime import datetime
 from functools import partial
-from itertools import groupby
+from itertools import compress, groupby
 from types import NoneType
 from typing import Any, NamedTuple, get_args, get_type_hints
 
@@ -12,8 +12,17 @@ from msgspec import Raw
 from msgspec.json import encode
 
 from pgsonde_probes.recording import model
-from pgsonde_probes.recording.model import TABLES, Dataset, Poll, Recording
+from pgsonde_probes.recording.model import (
+    CALL_BUCKETS,
+    CALLS,
+    TABLES,
+    Dataset,
+    Poll,
+    Recording,
+    call_bucket_start_us,
+)
 from pgsonde_probes.recording.queries import named_columns, named_rows
+from pgsonde_probes.recording.statement_ids import statement_id
 from pgsonde_tuner import Finding
 from pgsonde_tuner.activity.usage import error_seconds
 from pgsonde_tuner.series.sessions import READS, Splitter
@@ -29,6 +38,7 @@ ACTIVITY_COLUMNS = {
     "seconds": float,
     "error_seconds": float,
     **dict.fromkeys(["database", "role", "application", "client", "backend_type", "query"], str),
+    "statement_id": str,
 }
 EVENT_COLUMNS = {"time": datetime, "kind": str, "text": str, "details": Raw}
 EPISODE_COLUMNS = {
@@ -61,7 +71,15 @@ def activity_rows(recording: Recording) -> Iterator[Row]:
             if state != READS:
                 error = round(error_seconds(variance), 6) if sampled else None
                 names = key.database, key.role, key.application, client, key.backend_type
-                yield *when, state, round(ns / 1e9, 6), error, *names, key.text
+                yield (
+                    *when,
+                    state,
+                    round(ns / 1e9, 6),
+                    error,
+                    *names,
+                    key.text,
+                    statement_id(key.text),
+                )
 
 
 def episode_row(finding: Finding) -> Row:
@@ -127,9 +145,25 @@ def _declared_table(table: model.Table[Any]) -> ExportedTable:
     return ExportedTable(columns, lambda part: (row[1:] for row in named_rows(part, table)))
 
 
+def _calls_table() -> ExportedTable:
+    """Return the table of calls, with each histogram as its used buckets' edges and counts."""
+    declared = _declared_table(CALLS)
+    at = list(declared.columns).index("histogram")
+    edges = [call_bucket_start_us(bucket + 1) for bucket in range(CALL_BUCKETS)]
+
+    def rows(recording: Recording) -> Iterator[Row]:
+        for row in declared.rows(recording):
+            used = list(compress(edges, row[at])), list(filter(None, row[at]))
+            yield *row[:at], *row[at + 1 :], *used
+
+    columns = {name: kind for name, kind in declared.columns.items() if name != "histogram"}
+    return ExportedTable(columns | {"bucket_us": list[int], "bucket_calls": list[int]}, rows)
+
+
 def interval_tables() -> dict[str, ExportedTable]:
     """Return each table whose rows come from a recording's intervals or polls, by name."""
     return {name: _declared_table(table) for name, table in TABLES.items()} | {
+        CALLS.name: _calls_table(),
         "activity": ExportedTable(ACTIVITY_COLUMNS, activity_rows),
         "coverage": ExportedTable(_COVERAGE_COLUMNS, _coverage_rows),
         "polls": _polls_table(),

@@ -1,7 +1,8 @@
 """Reads stacks from a recording, a history, folded stacks or one of perf's files."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -9,6 +10,7 @@ import click
 from pgsonde_probes.errors import PgsondeError
 from pgsonde_probes.recording.model import STACKS, StackKind
 from pgsonde_probes.recording.source import open_source
+from pgsonde_tuner.activity.calls import statement_id
 from pgsonde_tuner.activity.flames import UNITS, Profile, profile
 from pgsonde_tuner.notes import gap_notes
 from pgsonde_tuner.words import duration, moment
@@ -21,7 +23,7 @@ from .style import TITLES
 
 __all__ = ["NO_QUERIES", "Stacks", "holds_folded_stacks", "read_stacks"]
 
-NO_QUERIES = "perf doesn't know a sample's statement, so it can't --group-by query"
+NO_QUERIES = "perf doesn't know a sample's statement, so it can't --group-by query or take --query"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,15 @@ def _from_perf(path: Path, kind: StackKind, groups: Sequence[str], pids: Sequenc
     return Stacks(stacks, f"perf's samples of {event}: {path.name}")
 
 
+def _of_statement(stacks: Profile, wanted: str) -> Profile:
+    """Return one statement's stacks, given stacks whose outermost frame is a statement's text."""
+    weights: Counter[tuple[str, ...]] = Counter()
+    for path, weight in stacks.weights.items():
+        if statement_id(path[0]) == wanted:
+            weights[path[1:]] += weight
+    return replace(stacks, weights=weights)
+
+
 def read_stacks(
     path: Path,
     kind: StackKind,
@@ -54,15 +65,20 @@ def read_stacks(
     show_notes: bool,
     run: int | None = None,
     when: Range = Range(),  # noqa: B008
+    query: str | None = None,
 ) -> Stacks:
     """Read one kind of stack from any supported file or folder, and print notes on gaps."""
     if holds_folded_stacks(path):
         if pids:
             raise click.UsageError("folded stacks have no PIDs; --backend needs a recording")
+        if query:
+            raise click.UsageError("folded stacks have no IDs; --query needs a recording")
         return Stacks(read_folded(path, UNITS[kind]), path.name)
     if is_perf_file(path):
         if run or when or kind is StackKind.SLRU:
             raise click.UsageError("--kind slru, --run, --from and --to are not for perf's files")
+        if query:
+            raise click.UsageError(NO_QUERIES)
         return _from_perf(path, kind, groups, pids)
     with open_source(path, run) as source:
         recording = source.recording(when.of(source))
@@ -71,7 +87,8 @@ def read_stacks(
             raise PgsondeError(f"{path} has no stacks in that range; serve --stacks keeps them")
         if coverage.is_rolled_up and path.is_dir():
             say("Note: a history keeps stacks only for as long as it keeps single seconds.")
-        result, header = profile(recording, kind, groups, pids), recording.header
+        result = profile(recording, kind, ["query", *groups] if query else groups, pids)
+        result, header = _of_statement(result, query) if query else result, recording.header
         notes = dict.fromkeys([*gap_notes(recording), *(note.text for note in recording.notes)])
     shown = set() if show_notes else {note.text for note in recording.notes}
     for note in (note for note in notes if note not in shown):
@@ -80,4 +97,5 @@ def read_stacks(
         say(f"Note: {lost:,} events were lost, and the graph may lack as many.")
     window = f"{duration(recording.seconds)} from {moment(recording.span[0])}"
     server = f"PostgreSQL {header.major_version}{' (unverified)' if recording.doubt else ''}"
-    return Stacks(result, f"{TITLES[kind]}: {server}, {window}")
+    title = TITLES[kind] + f", statement {query}" * bool(query)
+    return Stacks(result, f"{title}: {server}, {window}")

@@ -2,24 +2,28 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle, groupby, pairwise
 
 from pgsonde_probes.recording.model import PAGE_BYTES
 from pgsonde_tuner import CacheAdvice, CurvePoint
 from pgsonde_tuner.activity.summary import Timing
 from pgsonde_tuner.buffer_advice import BufferPoint, SharedAdvice
+from pgsonde_tuner.series.calls import CallStep
 from pgsonde_tuner.series.heat import Heat
 from pgsonde_tuner.series.timeline import Timeline
 from pgsonde_tuner.words import amount, duration, local, zone
 
+from ..views.advice.calls import latency
 from ..views.printing import plain
 from .plot import Plot, Ticks, round_steps
 
-__all__ = ["heat_map", "histogram", "misses", "shared_curve", "sizing_curve"]
+__all__ = ["calls", "heat_map", "histogram", "misses", "shared_curve", "sizing_curve"]
 
 _BLUE, _GREEN, _GREY, _UNTRACED = "#2563c9", "#15803d", "#6b7280", "#6b72804d"
 _SERIES = ("#2563c9", "#e07b00", "#9333ea", "#dc2626", "#0e9aa7", "#a16207", "#db2777")
+_CALL_COLOURS = {"calls per second": _BLUE, "errors per second": _SERIES[3]}
+_CALL_COLOURS |= {"p99": _SERIES[1], "p50": _GREEN, "mean": _SERIES[2]}
 _MOST_TICKS = 9
 _WIDE, _LEGEND = 960, 160
 _CLOCK_STEPS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, *(3600 * n for n in (1, 2, 3, 6, 12, 24)))
@@ -122,11 +126,61 @@ def misses(started_at: float, timeline: Timeline) -> str:
         if untraced and (gap := list(steps)):
             plot.box((edges[gap[0]], edges[gap[-1] + 1]), (plot.top, plot.bottom), _UNTRACED)
             legend["not traced throughout"] = _UNTRACED
-    for number, (name, colour) in enumerate(legend.items()):
+    _legend(plot, legend)
+    return plot.svg()
+
+
+def _legend(plot: Plot, colours: Mapping[str, str]) -> None:
+    for number, (name, colour) in enumerate(colours.items()):
         x, y = plot.right + 8, plot.top + 18 * number
         plot.box((x, x + 12), (y, y + 12), colour)
         plot.text(x + 16, y + 10, name)
+
+
+def _lines(
+    steps: Sequence[CallStep],
+    series: Mapping[str, Sequence[float | None]],
+    ys: tuple[float, float],
+    ticks: Ticks,
+) -> str:
+    """Return a chart with a stepped line for each series, which breaks where a value is None."""
+    edges_ns = [round(time * 1e9) for time in (steps[0].start, *(step.end for step in steps))]
+    plot, edges = _over_time(0, edges_ns, 150, ys)
+    plot.y_axis(ticks)
+    colours = {name: _CALL_COLOURS[name] for name in series}
+    for name, values in series.items():
+        pairs = zip(pairwise(edges), values, strict=True)
+        for _, run in groupby(pairs, lambda pair: pair[1] is None):
+            points = [(x, plot.y(value)) for ends, value in run if value is not None for x in ends]
+            if points:
+                plot.path(points, fill="none", stroke=colours[name], stroke_width=2)
+    _legend(plot, colours)
     return plot.svg()
+
+
+def calls(steps: Sequence[CallStep]) -> str:
+    """Return a chart of a statement's calls and errors per second, and one of its latency."""
+    each = [step.statement for step in steps]
+    rates = {"calls per second": [statement.calls_per_second for statement in each]}
+    if any(statement.errors and statement.errors.times for statement in each):
+        rates["errors per second"] = [
+            errors.times / (step.end - step.start) if (errors := step.statement.errors) else None
+            for step in steps
+        ]
+    high = 1.05 * max(rate or 0 for values in rates.values() for rate in values) or 1
+    result = _lines(steps, rates, (0, high), _counts(high, 4, whole=False))
+    times = {f"p{n}": [s.quantile_seconds(n / 100) for s in each] for n in (99, 50)}
+    times["mean"] = [statement.mean_seconds for statement in each]
+    logs = {
+        name: [math.log10(seconds) if seconds else None for seconds in values]
+        for name, values in times.items()
+        if any(values)
+    }
+    if not (known := [log for values in logs.values() for log in values if log is not None]):
+        return result
+    low, top = math.floor(min(known)), math.floor(max(known)) + 1
+    ticks = [(power, latency(10.0**power)) for power in range(low, top + 1)]
+    return result + _lines(steps, logs, (low, top), ticks)
 
 
 def heat_map(started_at: float, edges_ns: Sequence[int], heat: Heat) -> str:

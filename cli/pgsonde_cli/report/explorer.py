@@ -10,8 +10,9 @@ from typing import Any
 
 from pgsonde_probes.recording.model import CPU_TIME, Recording
 from pgsonde_tuner import Finding
+from pgsonde_tuner.activity.calls import statement_id
 from pgsonde_tuner.activity.summary import StatementKey, Usage
-from pgsonde_tuner.series.sessions import CPU, QUEUED, READS, RUNNING, Slice, sessions
+from pgsonde_tuner.series.sessions import CPU, OTHER, QUEUED, READS, RUNNING, Slice, sessions
 from pgsonde_tuner.words import local, zone
 
 from ..views.advice.activity import query_label
@@ -32,6 +33,9 @@ def chart_library() -> str:
 @cache
 def _query(statement: StatementKey) -> tuple[str, str]:
     names = " / ".join(filter(None, (statement.role, statement.database)))
+    names = ", ".join(
+        filter(None, (statement_id(statement.text) if statement.text != OTHER else None, names))
+    )
     return one_line(statement.text or query_label(Usage(statement))), one_line(names)
 
 

@@ -21,15 +21,17 @@ from pgsonde_probes.recording.model import (
 )
 from pgsonde_probes.recording.source import RecordingFile, Source, Span
 from pgsonde_tuner import Advice, advise, words
+from pgsonde_tuner.activity.calls import statement_id
 from pgsonde_tuner.activity.flames import GROUPINGS, Profile, profile, tree
 from pgsonde_tuner.activity.summary import Timing
 from pgsonde_tuner.series.heat import heat
 from pgsonde_tuner.series.timeline import step_ns, steps, timeline
 
 from ..flames import style
-from ..views.advice import activity, as_text, buffers, decoding, findings, outlook, settings
+from ..views.advice import activity, as_text, buffers, calls, decoding, findings, outlook, settings
 from ..views.printing import one_line
 from . import charts
+from .calls import calls_section
 from .explorer import STEPS, chart_library, explorer_data
 
 __all__ = ["page"]
@@ -146,6 +148,9 @@ def page(source: Source, span: Span | None) -> str:
         time_summary=activity.time_summary(advice),
         visibility=activity.visibility(advice),
         findings=advice.findings[:_MOST_ROWS],
+        calls=calls,
+        called=calls_section(advice, in_steps, _MOST_ROWS),
+        statement_id=statement_id,
         checks=outlook.checks,
         standing=findings.standing,
         labelled_queries=findings.labelled_queries,

@@ -10,12 +10,14 @@ from rich.console import Console
 from pgsonde_probes.recording.model import CPU_SAMPLES, CPU_TIME, WAIT_TIME
 from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
+from pgsonde_tuner.activity.statements import Statement
 from pgsonde_tuner.activity.usage import Usage
 from pgsonde_tuner.series.comparison import Comparison, PredictionCheck
 from pgsonde_tuner.words import compact, duration
 
 from .advice.as_json import span_json
 from .printing import plain
+from .statement_changes import changes_json, changes_text, one_statement
 from .terminal import show_notes, table
 
 __all__ = ["comparison_json", "show_comparison"]
@@ -138,7 +140,8 @@ def comparison_json(comparison: Comparison) -> dict[str, Any]:
         for group, rows in _side_by_side(comparison).items()
     }
     checks = [asdict(check) for check in comparison.predictions]
-    return {"before": before, "after": after, "predictions": checks, "rates": rates}
+    result = {"before": before, "after": after, "predictions": checks, "rates": rates}
+    return result | changes_json(comparison)
 
 
 def prediction_sentence(check: PredictionCheck) -> str:
@@ -165,14 +168,18 @@ def _cells(a: float | None, b: float | None, show: Callable[[float], str]) -> li
     return [*("?" if value is None else show(value) for value in (a, b)), change]
 
 
-def show_comparison(out: Console, comparison: Comparison) -> None:
-    """Print the comparison as `diff` does by default."""
+def show_comparison(out: Console, comparison: Comparison, only: Statement | None = None) -> None:
+    """Print the comparison as `diff` does by default, or that of `only` one statement."""
     for label, advice in (("Before", comparison.before), ("After", comparison.after)):
         header = advice.header
         lost = f"{advice.lost_events:,} lost events"
         where = f"PostgreSQL {header.major_version} on {header.host}"
         out.print(plain(f"{label}: {duration(advice.seconds)} of {where}, {lost}"))
         show_notes(out, advice.notes, indent="  ")
+    for content in one_statement(comparison, only) if only else changes_text(comparison):
+        out.print(content)
+    if only:
+        return
     out.print()
     for check in comparison.predictions:
         out.print(prediction_sentence(check), style="bold green" if check.held else "bold")

@@ -3,20 +3,28 @@
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from textwrap import wrap
+from textwrap import shorten, wrap
 from typing import Any
+
+from rich.console import Console
 
 from pgsonde_probes.recording.history.outages import Outage
 from pgsonde_tuner import Finding
+from pgsonde_tuner.activity.statements import Statement
+from pgsonde_tuner.series.calls import CallStep
 from pgsonde_tuner.words import counted, duration, iso, local, period, zone
 
+from .advice import calls
 from .advice.as_json import finding_json, span_json
-from .advice.findings import cost, peak, standing
+from .advice.calls_json import calls_json, sampling_errors, statement_json
+from .advice.findings import cost, labelled_queries, peak, standing
 from .printing import one_line
+from .terminal import table
 
-__all__ = ["Listing", "listing_json", "listing_lines"]
+__all__ = ["Listing", "listing_json", "listing_lines", "show_steps", "steps_json"]
 
 _INDENT = " " * 12
+_LEAST_GAP_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,41 @@ def listing_json(listing: Listing) -> dict[str, Any]:
     }
 
 
+def steps_json(statement: Statement, steps: Sequence[CallStep]) -> dict[str, Any]:
+    """Return the key `statement` of `history --query --format json`."""
+    return statement_json(statement) | {
+        "steps": [
+            {
+                **span_json(step.start, step.end),
+                **calls_json(step.statement),
+                "sampled": sampling_errors(step.statement),
+            }
+            for step in steps
+        ]
+    }
+
+
+def show_steps(out: Console, statement: Statement, steps: Sequence[CallStep]) -> None:
+    """Print a statement's text, and a row of its figures for each step of time."""
+    out.print(f"Statement {statement.id}", style="bold")
+    out.print(one_line(statement.text or ""), style="cyan", soft_wrap=True)
+    out.print()
+    cells = [calls.figures(step.statement) for step in steps]
+    if not (columns := calls.measured_columns(cells, "p95")):
+        out.print("Its calls were not measured.\n")
+        return
+    result = table("from", *(f">{name}" for name in columns))
+    for step, row in zip(steps, cells, strict=True):
+        if any(row.values()) or step.end - step.start >= _LEAST_GAP_SECONDS:
+            result.add_row(f"{local(round(step.start)):%Y-%m-%d %H:%M:%S}", *map(row.get, columns))
+    out.print(result)
+    out.print()
+
+
+def _width() -> int:
+    return max(40, shutil.get_terminal_size().columns)
+
+
 def _until(start: float, end: float) -> str:
     first, last = local(round(start)), local(round(end))
     return "until " + f"{last:%Y-%m-%d} " * (first.date() != last.date()) + f"{last:%H:%M:%S}"
@@ -83,7 +126,13 @@ def _entries(listing: Listing) -> Iterator[tuple[float, list[str]]]:
         yield each.start, [f"{each.kind} {until} was logged. Another episode accounts for it."]
     for each in listing.episodes:
         figures = ", ".join(filter(None, [f"cost {cost(each)}", standing(each), peak(each)]))
-        yield each.start, [f"{each.kind} {_until(each.start, each.end)}: {figures}", each.summary]
+        title = f"{each.kind} {_until(each.start, each.end)}: {figures}"
+        room = _width() - len(_INDENT)
+        named = [f"{label}: {calls.short_text(text)}" for label, text in labelled_queries(each)]
+        yield (
+            each.start,
+            [title, each.summary, *(shorten(n, room, placeholder=" ...") for n in named[:1])],
+        )
 
 
 def listing_lines(listing: Listing) -> Iterator[str]:
@@ -93,7 +142,7 @@ def listing_lines(listing: Listing) -> Iterator[str]:
         count += f" and {counted(len(listing.outages), 'outage')}"
     yield f"{count} from {period(*listing.span)}."
     yield from (f"Note: {one_line(note)}" for note in listing.notes)
-    width, heading = max(40, shutil.get_terminal_size().columns), None
+    width, heading = _width(), None
     for time, paragraphs in sorted(_entries(listing), key=lambda entry: entry[0]):
         when = local(round(time))
         if heading != (heading := f"{when:%Y-%m-%d}, {zone(time)}"):

@@ -27,15 +27,25 @@ from pgsonde_tuner.activity import rates
 from pgsonde_tuner.series.heat import heat
 from pgsonde_tuner.words import compact, duration, local
 
-from .advice import activity, buffers, decoding, findings
+from .advice import activity, buffers, calls, decoding, findings
 from .advice.as_text import verdict_text
 from .printing import plain
 from .terminal import clipped, shades, sparkline, table
 
 __all__ = ["LABELS", "VIEWS", "Frame", "status_line", "view"]
 
-VIEWS = ("overview", "heat", "waits", "queries", "blockers", "findings", "decoding", "buffers")
-LABELS = ("over", "heat", "waits", "query", "block", "find", "decode", "buf")
+VIEWS = (
+    "overview",
+    "heat",
+    "waits",
+    "queries",
+    "blockers",
+    "findings",
+    "decoding",
+    "buffers",
+    "calls",
+)
+LABELS = ("over", "heat", "wait", "query", "block", "find", "dec", "buf", "call")
 _SQL_NOTE_LINES = 3
 _BEYOND_SQL = {
     "waits": "CPU use, or the number and length of waits",
@@ -43,6 +53,7 @@ _BEYOND_SQL = {
     "blockers": "who ended a wait that was over between two polls",
     "decoding": "where a decoder's time goes, or which transaction spills",
     "buffers": "which pages are read, or what another size would do",
+    "calls": "percentiles or errors, and has calls only with pg_stat_statements",
 }
 
 
@@ -137,12 +148,31 @@ def _overview(frame: Frame, width: int, height: int, order: str) -> Iterator[Ren
     news += [clipped(note, style="yellow") for note in notes]
     if line := activity.visibility(advice):
         news.append(clipped(line))
+    if line := calls.summary(advice):
+        news.append(clipped(line, style="bold"))
     rows = max(2, height - len(news) - len(advice.slrus) - 8)
     yield from news
     yield _caches(frame)
     yield Text(activity.time_summary(advice), "bold")
     yield activity.waits(advice, rows - rows // 2, order)
     yield activity.queries(advice, rows // 2, order)
+
+
+def _calls(advice: Advice, height: int, order: str) -> Iterator[RenderableType]:
+    """Yield the statements' calls, and the errors, which take up to about half of the lines."""
+    groups = advice.errors or []
+    sizes = [n for caught in (False, True) if (n := sum(k.caught == caught for k, _ in groups))]
+    limit = max(1, (height // 2 // max(1, len(sizes)) - 3) // 2)
+    error_lines = sum(2 + 2 * min(limit, size) + (size > limit) for size in sizes)
+    legend = calls.legend(advice) if advice.has(HOST) else ""
+    if line := calls.summary(advice):
+        yield clipped(line, style="bold")
+    if calls.called(advice):
+        yield calls.statements(advice, max(1, height - 3 - error_lines - bool(legend)), order)
+        yield from [clipped(legend, style="dim")] * bool(legend)
+    elif not advice.activity.call_seconds:
+        yield "Calls were not measured in this window."
+    yield from calls.error_tables(groups, limit)
 
 
 def _why_no_pages(coverage: Coverage) -> str:
@@ -206,6 +236,8 @@ def view(frame: Frame, name: str, order: str, width: int, height: int) -> Group:
         parts = [*islice(activity.blockers(advice), height)] or [none]
     elif name == "buffers":
         parts = list(_buffers(advice, height))
+    elif name == "calls":
+        parts = list(_calls(advice, height, order))
     elif name == "decoding":
         about_slots = [item for item in advice.findings if "slot" in item.evidence]
         parts = [findings.finding(item, brief=True) for item in about_slots[:2]]

@@ -12,6 +12,7 @@ from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import Blocked, Consumer, TableUse
 from pgsonde_probes.recording.source import open_source
 from pgsonde_tuner import advise
+from pgsonde_tuner.activity.calls import statement_id
 from tests.helpers import histories, model
 from tests.helpers.by_hand import SLOT, Scene, decoder, samples, session, wait
 from tests.helpers.kernel_rows import Kind
@@ -181,7 +182,8 @@ def test_when_nothing_is_wrong_it_says_what_was_checked():
 def test_a_lock_is_named_in_plain_words(kind, relation, words, sort):
     finding = only(scene := blocked(1, kind=kind, relation=relation))
     assert f"which wanted {words}" in finding.summary and finding.evidence["lock"] == sort
-    assert "Culprit: LOCK t" in (shown := text(scene)) and "Victim: SELECT * FROM orders" in shown
+    assert f"Culprit {statement_id('LOCK t')}: LOCK t" in (shown := text(scene))
+    assert f"Victim {statement_id('SELECT * FROM orders')}: SELECT * FROM orders" in shown
 
 
 @pytest.mark.parametrize("kind", ["autovacuum worker", "startup", "walsender"])

@@ -74,6 +74,15 @@ class Calls:
         """The margin of error of `times`, at about 95% confidence. It is 0 if all were counted."""
         return 2 * math.sqrt(self.variance)
 
+    @property
+    def relative_variance(self) -> float | None:
+        """The variance of the latency over its squared mean, or None if there is no histogram."""
+        if not (counts := self.by_bucket()):
+            return None
+        total = sum(count * _middle_seconds(bucket) for bucket, count in counts.items())
+        squares = sum(count * _middle_seconds(bucket) ** 2 for bucket, count in counts.items())
+        return squares * counts.total() / total**2 - 1
+
     def quantile_seconds(self, share: float) -> float | None:
         """Return the latency that this share of the calls did not exceed, to within 7%.
 

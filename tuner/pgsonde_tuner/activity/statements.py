@@ -41,14 +41,14 @@ class Statement:
     def id(self) -> str | None:
         return statement_id(self.text)
 
+    @cached_property
+    def texts(self) -> set[str]:
+        """Every text under which the statement was recorded."""
+        return {*filter(None, (usage.key.text for usage in self.usages)), *self.other_texts}
+
     def has_id(self, wanted: str) -> bool:
         """Return whether any of the statement's texts has that ID."""
         return wanted == self.id or wanted in map(statement_id, self.other_texts)
-
-    @property
-    def active_seconds(self) -> float:
-        """The statement's time on a CPU, queued for one and in waits."""
-        return sum(usage.seconds for usage in self.usages)
 
     @property
     def load(self) -> float:
@@ -64,13 +64,16 @@ class Statement:
         """Return the latency that this share of the calls did not exceed, if that is known."""
         return self.calls.quantile_seconds(share) if self.calls else None
 
-    def _add_calls(self, calls: Calls, seconds: float) -> None:
+    def add_calls(self, calls: Calls, seconds: float) -> None:
+        """Add some calls. `seconds` is the length of time that all of the calls stand for."""
         self.calls = (self.calls or Calls()).add(calls)
         self.calls_per_second = self.calls.times / seconds
         self.mean_seconds = self.calls.mean_seconds
 
 
-def _sampled_twins(sampled: Iterable[Usage]) -> dict[tuple[object, ...], list[Usage]]:
+def _sampled_twins(
+    sampled: Iterable[Usage],
+) -> Mapping[tuple[int, str | None, str | None], list[Usage]]:
     """Return the clients' sampled statements by query ID, role and database."""
     twins = defaultdict(list)
     for usage in sampled:
@@ -98,7 +101,7 @@ def statements(activity: Activity, polled: PolledCalls, has_errors: bool) -> lis
             found = [u for n in usage.query_ids for u in twins.get((n, key.role, key.database), ())]
         owner = max(found, key=lambda each: each.seconds, default=usage)
         row = rows.setdefault(owner.key, Statement([owner]))
-        row._add_calls(usage.calls, seconds)
+        row.add_calls(usage.calls, seconds)
         row.has_shared_calls |= len({each.key.application for each in found}) > 1
         row.other_texts += [key.text] if key.text and key.text != row.text else []
     for group, count in activity.errors.items():
@@ -111,7 +114,7 @@ def statements(activity: Activity, polled: PolledCalls, has_errors: bool) -> lis
         if not seconds and key in polled:
             row.calls_per_second, row.mean_seconds = polled[key]
         elif has_every_call and key.text and key.backend_type == "client backend":
-            row._add_calls(Calls(), seconds)
+            row.add_calls(Calls(), seconds)
     return list(rows.values())
 
 
@@ -121,7 +124,7 @@ def _merged(rows: Sequence[Statement], call_seconds: float) -> Statement:
         whole.error_groups += row.error_groups
         whole.other_texts += row.other_texts
         if row.calls:
-            whole._add_calls(row.calls, call_seconds)
+            whole.add_calls(row.calls, call_seconds)
     if rows[0].errors:
         whole.errors = ErrorCount.total(row.errors for row in rows if row.errors)
     # A poll's figures are those of a query ID, so each application's row repeats them.

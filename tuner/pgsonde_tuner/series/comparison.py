@@ -1,17 +1,19 @@
 """Checks one recording's predictions against another recording at the new size."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from pgsonde_probes.recording.model import BANK_SLOTS, Recording, caches_now
 
 from ..activity import rates
+from ..activity.calls import statement_id
 from ..advice import Advice
 from ..advisor import advise, advise_with_sizes
 from ..buffer_advice import SharedAdvice
 from ..sizing.buffers import size_buffers
 from ..sizing.slru.verdicts import size_slrus
 from ..sizing.window import replayable_part
+from .statement_changes import ErrorChange, StatementChange, error_changes, statement_changes
 
 __all__ = ["TOLERANCE", "Comparison", "PredictionCheck", "compare"]
 
@@ -36,11 +38,19 @@ class PredictionCheck:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two recordings' advice, with a check for each cache whose size changed."""
+    """Two recordings' advice, what changed in their statements, and a check of each resize."""
 
     before: Advice
     after: Advice
     predictions: tuple[PredictionCheck, ...]
+    statements: Sequence[StatementChange] = ()
+    errors: Sequence[ErrorChange] = ()
+
+    def of_statement(self, wanted: str | None) -> "Comparison":
+        """Return the comparison with only one statement's changes, given its ID."""
+        statements = [each for each in self.statements if each.statement.id == wanted]
+        errors = [each for each in self.errors if statement_id(each.key.statement.text) == wanted]
+        return replace(self, statements=statements, errors=errors)
 
 
 def _miss_ratio(recording: Recording, cache: str) -> float | None:
@@ -100,4 +110,5 @@ def compare(before: Recording, after: Recording) -> Comparison:
         predicted = None if reads is None else first * reads / cache.counts.reads
         held = None if unused else _held(first, predicted, second)
         checks.append(PredictionCheck(name, old, new, basis, first, predicted, second, held))
-    return Comparison(earlier, later, tuple(checks))
+    changes = statement_changes(earlier, later), error_changes(earlier, later)
+    return Comparison(earlier, later, tuple(checks), *changes)

@@ -17,12 +17,14 @@ from pgsonde_probes.recording.model import (
 )
 from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
+from pgsonde_tuner.activity.statements import Statement
 from pgsonde_tuner.activity.summary import Timing, Usage, ranked_queries
 from pgsonde_tuner.activity.usage import error_seconds
 from pgsonde_tuner.words import compact, duration
 
 from ..printing import plain
 from ..terminal import clipped, sparkline, table
+from . import calls
 
 __all__ = [
     "LEGEND",
@@ -164,13 +166,15 @@ def query_label(usage: Usage) -> str:
     )
 
 
-def _query_row(advice: Advice, usage: Usage, who: bool) -> _Row:
+def _query_row(advice: Advice, statement: Statement, who: bool) -> _Row:
+    (usage,) = statement.usages
     label = query_label(usage)
     if who:
-        names = (usage.key.role, usage.key.database, usage.key.application)
-        label += f"\n  {plain(' / '.join(filter(None, names)) or usage.key.backend_type or '')}"
-        if counted := advice.polled_calls.get(usage.key):
-            label += f", {compact(counted[0])}/s of {duration(counted[1])}"
+        label += f"\n  {' '.join(filter(None, (statement.id, calls.who(usage.key))))}"
+        if statement.calls_per_second and statement.mean_seconds:
+            label += (
+                f", {compact(statement.calls_per_second)}/s of {duration(statement.mean_seconds)}"
+            )
     cells = {
         ">CPU": about(usage.cpu_ns / 1e9, usage.cpu_variance),
         ">queued": about(usage.queued_ns / 1e9, usage.queued_variance),
@@ -185,12 +189,13 @@ def _query_row(advice: Advice, usage: Usage, who: bool) -> _Row:
 
 
 def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) -> Table:
-    """Return the table of queries. `who` adds a line with the role, database and application."""
+    """Return the table of queries. `who` adds a line with the ID and who ran the query."""
     columns = [">SLRU reads", ">SLRU I/O", ">waiting", "*query"]
     if advice.has(CPU_SAMPLES):
         reads = [">SLRU reads"] * bool(advice.activity.total.reads)
         columns = [*_cpu_columns(advice), ">waiting", ">error", *reads, "*query"]
-    ranked = ranked_queries(advice.activity)[: limit if order == "time" else 1000]
+    timed = advice.queries[: len(ranked_queries(advice.activity))]
+    ranked = timed[: limit if order == "time" else 1000]
     return _sorted_table(columns, (_query_row(advice, each, who) for each in ranked), order, limit)
 
 

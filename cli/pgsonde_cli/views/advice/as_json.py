@@ -38,11 +38,17 @@ __all__ = ["advice_json", "finding_json", "span_json"]
 _MAX_LISTED = 2000
 
 
-def advice_json(advice: Advice) -> dict[str, Any]:
-    """Return the object that `advise --format json` prints."""
+def advice_json(advice: Advice, only: Statement | None = None) -> dict[str, Any]:
+    """Return the object that `advise --format json` prints.
+
+    With `only`, the lists `queries` and `errors` have just that statement.
+    """
     header, oldest = advice.header, advice.oldest_transaction
     activity, exact = advice.activity, advice.coverage(COUNTED_WAITS)
-    queries = advice.queries if advice.has(STATEMENTS) else []
+    queries, errors = advice.queries if advice.has(STATEMENTS) else [], advice.errors
+    if only:
+        queries = [each for each in queries if each.text in only.texts]
+        errors = errors and [each for each in errors if each[0].statement.text in only.texts]
     backends = sorted(
         activity.backends.items(), key=lambda b: -b[1].wait_seconds - b[1].cpu_ns / 1e9
     )
@@ -92,7 +98,7 @@ def advice_json(advice: Advice) -> dict[str, Any]:
         "queries": [_query(advice, each) for each in queries[:_MAX_LISTED]],
         "call_seconds": activity.call_seconds or None,
         "sampled_call_seconds": activity.sampled_call_seconds if activity.call_seconds else None,
-        "errors": advice.errors and [error_json(*each) for each in advice.errors[:_MAX_LISTED]],
+        "errors": errors and [error_json(*each) for each in errors[:_MAX_LISTED]],
         "backends": [
             {
                 "pid": pid,

@@ -1,5 +1,6 @@
 """Advice for a person: the findings, where the time went, each cache's curve, and what to do."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 from rich.console import Console, Group, RenderableType
@@ -8,22 +9,29 @@ from rich.table import Table
 from rich.text import Text
 
 from pgsonde_probes.recording.model import COUNTED_IO, CPU_SAMPLES, CPU_TIME, HOST, STATEMENTS
-from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Verdict
+from pgsonde_tuner import Advice, CacheAdvice, CurvePoint, Finding, Verdict
 from pgsonde_tuner.activity.patch_probes import multixact_creators
 from pgsonde_tuner.activity.summary import ranked_queries
 from pgsonde_tuner.words import amount, duration, moment
 
 from ..printing import plain
 from ..terminal import indented, show_notes, table
-from . import activity, buffers, decoding, findings
+from . import activity, buffers, calls, decoding, findings
 from .buffers import VERDICT_STYLES
 from .outlook import STYLES, checks, where_time_went
 from .settings import steps, way_back
 
-__all__ = ["consequences", "has_curve", "server_title", "show_advice", "verdict_text"]
+__all__ = [
+    "consequences",
+    "has_curve",
+    "server_title",
+    "show_advice",
+    "show_findings",
+    "verdict_text",
+]
 
 _BAR_WIDTH = 22
-_ROWS_SHOWN = 5
+_ROWS_SHOWN, _STATEMENTS_SHOWN = 5, 8
 _FINDINGS_IN_FULL, _FINDINGS_LISTED = 12, 100
 
 
@@ -111,10 +119,10 @@ def verdict_text(cache: CacheAdvice) -> Text:
     return verdict
 
 
-def _show_findings(out: Console, advice: Advice) -> None:
+def show_findings(out: Console, found: Sequence[Finding]) -> None:
     """Print the first findings in full. Later ones, and repeated effects, get one line each."""
     in_full, before = 0, None
-    for finding in advice.findings[:_FINDINGS_LISTED]:
+    for finding in found[:_FINDINGS_LISTED]:
         repeats = bool(finding.effect_of and before and before.effect_of)
         before = finding
         if repeats or in_full == _FINDINGS_IN_FULL:
@@ -127,12 +135,26 @@ def _show_findings(out: Console, advice: Advice) -> None:
                 out.print(f"    {part.plain}", style="cyan", soft_wrap=True)
             else:
                 out.print(indented(part))
-    if (more := len(advice.findings) - _FINDINGS_LISTED) > 0:
+    if (more := len(found) - _FINDINGS_LISTED) > 0:
         out.print(f"\n{more:,} smaller ones are not shown. Narrow the range, or use --format json.")
 
 
+def _show_calls(out: Console, advice: Advice) -> None:
+    if line := calls.summary(advice):
+        _paragraph(out, Text(line, "bold"))
+    if calls.called(advice):
+        if not line:
+            out.print()
+        out.print(calls.statements(advice, _STATEMENTS_SHOWN))
+        for text in filter(None, (calls.legend(advice), "--query ID shows a statement in full.")):
+            out.print(text, style="dim")
+    for part in calls.error_tables(advice.errors or (), _ROWS_SHOWN):
+        _paragraph(out, part)
+
+
 def _show_causes(out: Console, advice: Advice) -> None:
-    _show_findings(out, advice)
+    show_findings(out, advice.findings)
+    _show_calls(out, advice)
     out.print()
     out.print(activity.time_summary(advice), style="bold")
     if activity.listed_waits(advice):

@@ -8,7 +8,7 @@ from pgsonde_tuner.activity.errors import ErrorCount, ErrorKey
 from pgsonde_tuner.activity.statements import Statement
 from pgsonde_tuner.sqlstates import sqlstate_name
 
-__all__ = ["calls_json", "error_json", "error_key_json", "histogram_json", "sampling_errors"]
+__all__ = ["calls_json", "error_json", "error_key_json", "sampling_errors", "statement_json"]
 
 _QUANTILES = {"p50_seconds": 0.5, "p95_seconds": 0.95, "p99_seconds": 0.99, "max_seconds": 1.0}
 
@@ -36,10 +36,21 @@ def sampling_errors(statement: Statement) -> dict[str, float]:
     return margins
 
 
-def histogram_json(calls: Calls | None) -> dict[str, int] | None:
+def _histogram(calls: Calls | None) -> dict[str, int] | None:
     """Return the number of calls in each bucket, by its upper edge in microseconds."""
     counts = sorted(calls.by_bucket().items()) if calls else []
     return {str(call_bucket_start_us(bucket + 1)): count for bucket, count in counts} or None
+
+
+def statement_json(statement: Statement) -> dict[str, Any]:
+    """Return a statement's figures whoever ran it, with its histogram."""
+    return {
+        "id": statement.id,
+        "text": statement.text,
+        **calls_json(statement),
+        "histogram_us": _histogram(statement.calls),
+        "sampled": sampling_errors(statement),
+    }
 
 
 def error_key_json(key: ErrorKey) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from pgsonde_tuner import Finding
+from pgsonde_tuner.activity.calls import statement_id
 from pgsonde_tuner.words import duration, local, period
 
 from ..printing import plain
@@ -30,10 +31,17 @@ def standing(item: Finding) -> str:
 
 
 def labelled_queries(item: Finding) -> list[tuple[str, str]]:
-    """Return a few statements of the culprits and then of the victims, each with a label."""
+    """Return a few statements of the culprits and then of the victims, each with a label.
+
+    The label has the statement's ID.
+    """
     victims = item.victim_queries if item.victim_queries or item.culprit_queries else item.queries
     groups = ("Culprit", item.culprit_queries), ("Victim", victims)
-    return [(label, text) for label, texts in groups for text in texts[:_QUERIES_SHOWN]]
+    return [
+        (f"{label} {statement_id(text) or ''}".strip(), text)
+        for label, texts in groups
+        for text in texts[:_QUERIES_SHOWN]
+    ]
 
 
 def peak(item: Finding) -> str:

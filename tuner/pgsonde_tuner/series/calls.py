@@ -1,0 +1,59 @@
+"""Statements' calls, latency and errors over time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from pgsonde_probes.recording.model import CALL_PERIODS, CALLS, ERRORS, Recording, Status
+
+from ..activity.calls import Calls
+from ..activity.errors import ErrorCount
+from ..activity.statements import Statement
+from ..activity.summary import identify
+from .timeline import Step, steps
+
+__all__ = ["CallStep", "calls_over_time"]
+
+
+@dataclass(frozen=True)
+class CallStep:
+    """One statement's figures in one step of time. They are None where nothing was measured."""
+
+    start: float
+    end: float
+    statement: Statement
+
+
+def calls_over_time(
+    recording: Recording, statements: Sequence[Statement], max_steps: int
+) -> list[list[CallStep]]:
+    """Return the steps of each of these statements, whoever ran it."""
+    positions = {text: at for at, each in enumerate(statements) for text in each.texts}
+    position = cache(lambda context: positions.get(identify(recording, context)[0].text or ""))
+
+    def figures(step: Step) -> list[Statement]:
+        calls, errors = [Calls() for _ in statements], [ErrorCount() for _ in statements]
+        periods = [period for each in step.intervals for period in each.rows(CALL_PERIODS)]
+        seconds, is_sampled = sum(p.ns for p in periods) / 1e9, any(p.sampled_ns for p in periods)
+        has_errors = any(recording.status(ERRORS, i) is Status.COUNTED for i in step.intervals)
+        for interval in step.intervals:
+            for row in interval.rows(CALLS):
+                if (at := position(row.context)) is not None:
+                    calls[at].add(row)
+            for error in interval.rows(ERRORS):
+                if not error.caught and (at := position(error.context)) is not None:
+                    errors[at].times += error.times
+                    errors[at].variance += error.variance
+        result = [Statement(each.usages) for each in statements]
+        for statement, called, failed in zip(result, calls, errors, strict=True):
+            statement.errors = failed if has_errors else None
+            if seconds and (called.times or not is_sampled):  # a sample can miss a rare statement
+                statement.add_calls(called, seconds)
+        return result
+
+    series: list[list[CallStep]] = [[] for _ in statements]
+    for step in steps(recording, max_steps) if statements else ():
+        span = recording.time(step.start_ns), recording.time(step.end_ns)
+        for own, statement in zip(series, figures(step), strict=True):
+            own.append(CallStep(*span, statement))
+    return series

@@ -51,6 +51,8 @@ def test_what_was_not_measured_is_null_and_no_calls_are_zero():
     advice = as_json(rows)
     assert advice["errors"] == []
     assert [advice["queries"][0][key] for key in FIGURES] == [0, 0, 0, None, None, None]
+    own = {LOOKUP: replace(shop.CONTEXTS[LOOKUP], application="pgsonde")}
+    assert as_json(rows, contexts=own)["queries"][0]["calls"] is None
 
 
 def test_the_calls_from_pg_stat_statements_join_the_sampled_statement_once():
@@ -92,6 +94,7 @@ def verdict(before, after, seconds=10, **options):
         ({0.001: 50}, {0.0015: 150}, "slower"),
         ({0.001: 50}, {0.001: 45, 0.1: 5}, "slower"),
         ({0.001: 50}, {0.00105: 100}, "more_calls"),
+        ({0.001: 50}, {0.0005: 150}, "more_calls"),
         ({0.001: 50}, {0.001: 20}, "fewer_calls"),
         ({0.065: 50}, {0.001: 50}, "faster"),
         ({0.001: 5000}, {0.0011: 5500}, "same"),

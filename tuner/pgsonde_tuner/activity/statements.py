@@ -82,6 +82,11 @@ def _sampled_twins(
     return twins
 
 
+def _is_timed(key: StatementKey) -> bool:
+    """Return whether tracing times a statement's calls. It leaves out pgsonde's own session."""
+    return bool(key.text) and key.backend_type == "client backend" and key.application != "pgsonde"
+
+
 def statements(activity: Activity, polled: PolledCalls, has_errors: bool) -> list[Statement]:
     """Return a Statement for each StatementKey with time, calls or errors, the costliest first.
 
@@ -113,7 +118,7 @@ def statements(activity: Activity, polled: PolledCalls, has_errors: bool) -> lis
             row.errors = ErrorCount.total(n for group, n in row.error_groups if not group.caught)
         if not seconds and key in polled:
             row.calls_per_second, row.mean_seconds = polled[key]
-        elif has_every_call and key.text and key.backend_type == "client backend":
+        elif has_every_call and _is_timed(key):
             row.add_calls(Calls(), seconds)
     return list(rows.values())
 

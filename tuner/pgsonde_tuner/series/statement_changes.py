@@ -59,8 +59,12 @@ class StatementChange:
 
     @property
     def verdict(self) -> str:
-        """The change that matters most: slower, faster, more_calls, new, same and so on."""
-        if self.latency in (Trend.SLOWER, Trend.FASTER):
+        """The change that matters most: slower, more_calls, faster, new, same and so on.
+
+        More calls matter more than quicker ones, which a busier server's warm caches often give.
+        """
+        is_only_faster = self.latency is Trend.FASTER and self.rate is not Trend.MORE
+        if self.latency is Trend.SLOWER or is_only_faster:
             return self.latency
         if self.rate in (Trend.MORE, Trend.FEWER):
             return f"{self.rate}_calls"

@@ -166,11 +166,11 @@ def query_label(usage: Usage) -> str:
     )
 
 
-def _query_row(advice: Advice, statement: Statement, who: bool) -> _Row:
+def _query_row(advice: Advice, statement: Statement, who: bool, first_column: str) -> _Row:
     (usage,) = statement.usages
     label = query_label(usage)
     if who:
-        label += f"\n  {' '.join(filter(None, (statement.id, calls.who(usage.key))))}"
+        label += f"\n  {calls.who(usage.key)}"
         if statement.calls_per_second and statement.mean_seconds:
             label += (
                 f", {compact(statement.calls_per_second)}/s of {duration(statement.mean_seconds)}"
@@ -185,6 +185,8 @@ def _query_row(advice: Advice, statement: Statement, who: bool) -> _Row:
         ">SLRU I/O": about(usage.io_seconds, advice.has(SAMPLED_LATENCY)),
         "*query": label,
     }
+    if who:
+        cells[first_column] += f"\n{statement.id or ''}"
     return _Row(label, usage.seconds, usage.reads.total(), cells)
 
 
@@ -196,7 +198,8 @@ def queries(advice: Advice, limit: int, order: str = "time", who: bool = False) 
         columns = [*_cpu_columns(advice), ">waiting", ">error", *reads, "*query"]
     timed = advice.queries[: len(ranked_queries(advice.activity))]
     ranked = timed[: limit if order == "time" else 1000]
-    return _sorted_table(columns, (_query_row(advice, each, who) for each in ranked), order, limit)
+    rows = (_query_row(advice, each, who, columns[0]) for each in ranked)
+    return _sorted_table(columns, rows, order, limit)
 
 
 def _cpu_columns(advice: Advice) -> list[str]:

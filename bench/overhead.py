@@ -32,6 +32,7 @@ _STACKS = ("flame --kind slru", "flame --kind slru --every-miss", "record --stac
 _EXTENSIONS = {
     "shared_preload_libraries": "pg_stat_statements,pg_wait_sampling",
 }
+_LOGGING = "`log_min_duration_statement = 0`"
 _NEIGHBOURS = {
     "reads 1 byte of /dev/zero": ("/dev/zero", 1),
     "reads 4 kB of a cached file": ("/bin/sh", 4096),
@@ -65,15 +66,21 @@ def commands(stack: ExitStack, cluster: Cluster, *lines: str) -> dict[str, Turn]
 
 
 def _extensions(stack: ExitStack, cluster: Cluster) -> dict[str, Turn]:
-    """Return a Turn for each extension. Between turns they are loaded, but have nothing to do."""
+    """Return a Turn for each extension, and one for logging every statement's duration.
+
+    Between turns the extensions are loaded, but have nothing to do.
+    """
     session, children = cluster.session(), psutil.Process(cluster.postmaster.pid).children()
     (collector,) = (each for each in children if "pg_wait_sampling" in each.cmdline()[0])
     stack.callback(collector.resume)
 
     def choose(extension: str) -> None:
         tracks = "top" if extension == "pg_stat_statements" else "none"
+        needs_ids = extension not in ("", _LOGGING)
         session.execute(f"ALTER SYSTEM SET pg_stat_statements.track = {tracks}")
-        session.execute(f"ALTER SYSTEM SET compute_query_id = {'on' if extension else 'off'}")
+        session.execute(f"ALTER SYSTEM SET compute_query_id = {'on' if needs_ids else 'off'}")
+        least = 0 if extension == _LOGGING else -1
+        session.execute(f"ALTER SYSTEM SET log_min_duration_statement = {least}")
         session.execute("SELECT pg_reload_conf()")
         collector.send_signal(signal.SIGCONT if extension == "pg_wait_sampling" else signal.SIGSTOP)
         time.sleep(0.02)  # for every process to read the configuration
@@ -85,7 +92,8 @@ def _extensions(stack: ExitStack, cluster: Cluster) -> dict[str, Turn]:
         choose("")
 
     choose("")
-    return {name: partial(turn, name) for name in ("pg_wait_sampling", "pg_stat_statements")}
+    names = "pg_wait_sampling", "pg_stat_statements", _LOGGING
+    return {name: partial(turn, name) for name in names}
 
 
 def _reads(cluster: Cluster) -> int:

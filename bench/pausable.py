@@ -79,9 +79,11 @@ def _main() -> None:
     threading.Event.wait = lambda self, timeout=None: clock.wait(self, timeout)  # type: ignore[method-assign]
 
     from pgsonde_cli.main import main
+    from pgsonde_probes.bpf.bindings import Hook
     from pgsonde_probes.capture import collector
     from pgsonde_probes.capture.sources.tracing import TracingSource
     from pgsonde_probes.capture.tracing import loading
+    from pgsonde_probes.capture.tracing.probe_turns import ProbeTurns
 
     def step(action: Callable[[], object] = lambda: None) -> None:
         if not os.read(0, 1):
@@ -96,9 +98,13 @@ def _main() -> None:
 
     def wait_for_a_turn() -> None:
         tracer, prctl = sources[0].tracer, ctypes.CDLL(None).prctl
-        hooks = sorted(tracer._attached)
+        running.acquire()  # once any turn of the probes on calls and errors is over
+        counting = [each for each in sources[0]._turns if each._state.number]
+        hooks = sorted(tracer._attached - {Hook.SOCKETS, Hook.SOCKET_CALLS})
 
         def pause() -> None:
+            for each in counting:
+                each._detach()
             for hook in hooks:
                 tracer.detach_hook(hook)
             prctl(_DISABLE_PERF_EVENTS)
@@ -107,6 +113,8 @@ def _main() -> None:
             tracer.sample_processes(0)  # so that no sample stands for the pause
             for hook in hooks:
                 tracer.attach_hook(hook)
+            for each in counting:
+                each._attach()
             prctl(_ENABLE_PERF_EVENTS)
 
         step()
@@ -114,6 +122,17 @@ def _main() -> None:
         step(pause)
         step(resume)
         clock.lag_ns, clock.stopped_ns = clock.lag_ns + _monotonic_ns() - clock.stopped_ns, 0
+        running.release()
+
+    def take_turn(turns: ProbeTurns, delay: float, length: float) -> None:
+        with running:
+            turns._detach()
+        turns._stopped.wait(delay)
+        with running:
+            take_turn_at_once(turns, 0, length)
+
+    running, take_turn_at_once = threading.Lock(), ProbeTurns._take_turn
+    ProbeTurns._take_turn = take_turn  # type: ignore[method-assign, assignment]
 
     if NO_FILE_HOOK in sys.argv:
         sys.argv.remove(NO_FILE_HOOK)

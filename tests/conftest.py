@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from pgsonde_probes.capture.tracing import probe_turns
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.night import write as write_night
 from tests.helpers.support import bindir, make_thrash, need
@@ -73,3 +74,9 @@ def thrashing_build(request):
 def night(tmp_path_factory):
     """The folder of the history in tests/helpers/night.py."""
     return write_night(tmp_path_factory.mktemp("night"))
+
+
+@pytest.fixture
+def always_counted(monkeypatch):
+    """Calls and errors stay counted, although other tests' servers set off the same probes."""
+    monkeypatch.setattr(probe_turns, "_COUNTING_SHARE", 1.0)

@@ -127,7 +127,7 @@ def test_deep_mode_needs_usdt_probes():
 
 
 def test_the_budget_is_for_any_ten_seconds(monkeypatch):
-    tracer = Mock(time_uprobe=lambda: 1.1e-6)
+    tracer = Mock(time_hit=lambda: 1100)
     note = Mock()
     budgets = {HOLDS: 0.05}  # 1 s, or 454,545 hits
     usdt = Usdt(tracer, Mock(proc=Path()), budgets, note, may_pause=False, cpus=2)

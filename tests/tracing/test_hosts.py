@@ -108,7 +108,7 @@ def test_probes_whose_cost_cannot_be_measured_are_detached(tmp_path, own_thrashi
         tries.append(time.monotonic())
         raise PgsondeError("the kernel refused a BPF program")
 
-    monkeypatch.setattr(tracer.Tracer, "time_uprobe", refuse)
+    monkeypatch.setattr(tracer.Tracer, "time_hit", refuse)
     with recorded(own_thrashing, tmp_path / "r", max_cpu=1), own_thrashing.session() as session:
         session.execute("CREATE TEMP TABLE scratch (n int)")
         wait_until(lambda: [session.execute(subtransactions(65)) for _ in range(50)] and tries)

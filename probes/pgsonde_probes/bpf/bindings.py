@@ -150,6 +150,7 @@ class Options(c.Structure):
         ("error_stack", c.c_uint64),
         ("error_depth", c.c_uint64),
         ("error_memory", c.c_uint64),
+        ("worker_number", c.c_uint64),
         ("image_start", c.c_uint64),
         ("image_end", c.c_uint64),
         ("port_pointer", c.c_uint64),
@@ -276,6 +277,7 @@ class HookCost(c.Structure):
     _fields_ = (
         ("calls", c.c_uint64),
         ("ns", c.c_uint64),
+        ("hit_ns", c.c_uint64),
     )
 
 
@@ -511,7 +513,7 @@ FUNCTIONS: dict[str, Any] = {
     "tracer_attach_clocks": (c.c_int, [c.c_void_p, c.c_char_p, c.c_uint64]),
     "tracer_attach_usdt": (c.c_int, [c.c_void_p, c.c_uint32, c.c_char_p, c.c_char_p, c.c_char_p]),
     "tracer_attach_uprobe": (c.c_int, [c.c_void_p, c.c_char_p, c.c_char_p, c.c_uint64]),
-    "tracer_time_uprobe": (c.c_int, [c.c_void_p, c.c_char_p]),
+    "tracer_time_uprobe": (c.c_int, [c.c_void_p, c.c_char_p, c.c_int]),
     "tracer_sweep": (c.c_int, [c.c_void_p]),
     "tracer_look": (c.c_int, [c.c_void_p]),
     "tracer_begin": (None, [c.c_void_p, c.c_uint64]),

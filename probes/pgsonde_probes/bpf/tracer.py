@@ -55,6 +55,7 @@ _ADDRESSES = (
     "whole_text_pointer",
     "own_number",
     "leader_number",
+    "worker_number",
     "port_pointer",
     "processing_mode",
 )
@@ -281,7 +282,7 @@ class Tracer:
         Both are 0 in Mode.EXACT, unless Probes.max_cpu is set.
         """
         cost = self._control.costs[hook]
-        return cost.calls, cost.ns
+        return cost.calls, cost.ns + cost.calls * cost.hit_ns
 
     def attach_clocks(self, program: str, period_ns: int) -> None:
         """Run a program on a timer on every CPU."""
@@ -308,10 +309,14 @@ class Tracer:
         self._control.device = storage.device
         self._control.directories[:] = [storage.directories.get(name, 0) for name in ALL_CACHES]
 
-    def time_uprobe(self) -> float:
-        """Return the seconds that one hit of a USDT probe costs on this host."""
-        library = os.fsencode(_NATIVE / "libloader.so")
-        return self._check_event(self._library.tracer_time_uprobe(self._handle, library)) / 1e9
+    def time_hit(self, program: str = "pgsonde_timing", is_emulated: bool = True) -> int:
+        """Return the nanoseconds that one hit of a uprobe, by default a USDT probe, costs here."""
+        time_uprobe = self._library.tracer_time_uprobe
+        return self._check_event(time_uprobe(self._handle, program.encode(), is_emulated))
+
+    def set_hit_ns(self, hook: Hook, ns: int) -> None:
+        """Add what it takes to reach a uprobe's program to the hook's cost."""
+        self._control.costs[hook].hit_ns = ns
 
     def attach_usdt(self, group: int, binary: Path, probe: str, program: str) -> None:
         """Attach a BPF program to one of the binary's USDT probes.

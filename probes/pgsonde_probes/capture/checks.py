@@ -68,7 +68,7 @@ def _attach_to_nothing() -> None:
 def _try_uprobe() -> None:
     probes = Probes(slru=False, ring_bytes=1 << 16)
     with closing(Tracer(None, Layout(), probes, ["pgsonde_timing"])) as tracer:
-        tracer.time_uprobe()
+        tracer.time_hit()
 
 
 def check_host() -> list[Check]:

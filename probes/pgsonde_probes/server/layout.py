@@ -91,6 +91,7 @@ class Layout:
     image: range = range(0)
     """The addresses at which the server's binary is loaded."""
     error_stack: ErrorStack | None = None
+    worker_number: int = 0
     port_pointer: int = 0
     processing_mode: int = 0
     port_offsets: tuple[int, ...] = (0, 0, 0, 0)
@@ -160,6 +161,7 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
         with layout.trying("multixacts", "Multixact members are not counted"):
             layout.multixact_state = _check_multixacts(server, session, memory)
         with layout.trying("errors", "Errors are not counted"):
+            layout.worker_number = image.address("ParallelWorkerNumber")
             layout.image, layout.error_stack = image.span, find_error_stack(image, memory, known)
         with layout.trying("logins", "Refused logins lack their role and address"):
             layout.port_offsets = tuple(known.of(f"Port.{name}") for name in _PORT_FIELDS)

@@ -109,8 +109,8 @@ class Image:
 
     def initial_variables(self) -> Region:
         """Return the first values of the variables, in whole words. The zeroed ones follow them."""
-        last = self._segments[-1]
-        return Region(self._bias + last.address, self._elf.read(last.offset, last.file_size & -4))
+        data = max(self._segments, key=lambda each: each.size - each.file_size)
+        return Region(self._bias + data.address, self._elf.read(data.offset, data.file_size & -4))
 
     def copy(self, memory: Memory) -> tuple[int, bytearray]:
         """Return the address and contents of the loaded binary.

@@ -50,6 +50,8 @@ static __always_inline void finish_call(struct backend *backend, __u64 end_ns)
     call.is_counted =
         take_slow_call(backend, state->stamp, &start_ns) || !control.turns[PROBE_CALLS].is_sampled;
     call.ns = end_ns > start_ns ? end_ns - start_ns : 0;
+    if (!call.is_counted && call.ns > control.costs[HOOK_COMMANDS].hit_ns)
+        call.ns -= control.costs[HOOK_COMMANDS].hit_ns; /* the calls that it stands for have none */
     if (state->carried_context == call.context)
         call.ns += state->carried_ns;
     if (state->last_end_ns) {

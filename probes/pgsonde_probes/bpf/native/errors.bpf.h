@@ -59,7 +59,8 @@ static __always_inline bool is_constant(__u64 address)
 
 static __always_inline void read_name(char *to, __u64 address)
 {
-    bpf_probe_read_user_str(to, IDENTIFIER_BYTES, (void *)address);
+    if (address) /* a read that faults takes a microsecond */
+        bpf_probe_read_user_str(to, IDENTIFIER_BYTES, (void *)address);
 }
 
 static __always_inline void read_port_name(char *to, __u64 field)
@@ -90,10 +91,9 @@ static __always_inline bool describe_login(struct error_key *key)
 /* A parallel worker passes its error on to its leader, which raises it again. */
 static __always_inline bool is_parallel_worker(void)
 {
-    __s32 leader;
+    __s32 number;
 
-    return options.leader_number && peek(&leader, sizeof(leader), options.leader_number, NULL) &&
-           leader >= 0;
+    return peek(&number, sizeof(number), options.worker_number, NULL) && number >= 0;
 }
 
 static __always_inline bool read_error(struct error_data *data)

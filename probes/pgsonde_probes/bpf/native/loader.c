@@ -9,7 +9,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include <bpf/bpf.h>
@@ -422,30 +421,6 @@ int tracer_attach_clocks(struct tracer *tracer, const char *name, __u64 period_n
         tracer->clocks[tracer->clock_count++] = link;
     }
     return 0;
-}
-
-/* A USDT probe is a nop, which the kernel need not single-step. */
-void pgsonde_nop(void);
-__asm__(".pushsection .text\n.globl pgsonde_nop\n.type pgsonde_nop, %function\n"
-        "pgsonde_nop: nop\nret\n.popsection");
-
-/* Returns the nanoseconds of one hit, from a probe in this library and for this process alone. */
-int tracer_time_uprobe(struct tracer *tracer, const char *library)
-{
-    const int hits = 5000;
-    LIBBPF_OPTS(bpf_uprobe_opts, where, .func_name = "pgsonde_nop");
-    struct bpf_link *link =
-        bpf_program__attach_uprobe_opts(program(tracer, "pgsonde_timing"), 0, library, 0, &where);
-    struct timespec start, end;
-
-    if (!link)
-        return -errno;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
-    for (int i = 0; i < hits; i++)
-        pgsonde_nop();
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
-    bpf_link__destroy(link);
-    return ((end.tv_sec - start.tv_sec) * 1000000000L + end.tv_nsec - start.tv_nsec) / hits;
 }
 
 /* Uprobes belong to the file, so these fire in every process that runs this binary. */

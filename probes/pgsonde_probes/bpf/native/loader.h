@@ -62,7 +62,7 @@ int tracer_attach_clocks(struct tracer *tracer, const char *name, __u64 period_n
 int tracer_attach_usdt(struct tracer *tracer, __u32 group, const char *binary, const char *probe,
                        const char *name);
 int tracer_attach_uprobe(struct tracer *tracer, const char *name, const char *binary, __u64 offset);
-int tracer_time_uprobe(struct tracer *tracer, const char *library);
+int tracer_time_uprobe(struct tracer *tracer, const char *name, int is_emulated);
 int tracer_sweep(struct tracer *tracer);
 int tracer_look(struct tracer *tracer);
 void tracer_begin(struct tracer *tracer, __u64 origin_ns);

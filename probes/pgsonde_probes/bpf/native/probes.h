@@ -54,6 +54,7 @@ struct options {
     __u64 stream_min_ns, page_bytes;
     __u64 error_stack, error_depth;      /* errordata and &errordata_stack_depth */
     __u64 error_memory;                  /* ErrorContext */
+    __u64 worker_number;                 /* &ParallelWorkerNumber */
     __u64 image_start, image_end;        /* of the server's binary */
     __u64 port_pointer, processing_mode; /* &MyProcPort and &Mode */
     __u32 port_address, port_role, port_database, port_application; /* offsets in Port */
@@ -168,7 +169,8 @@ struct control {
     __u32 ring_cpus, ring_events; /* how many CPUs have a ring, and its size, a power of two */
     struct hook_cost {
         __u64 calls, ns;
-    } costs[HOOKS];                     /* estimated from a sample of the calls */
+        __u64 hit_ns; /* that a uprobe takes to reach its program, as user space has measured it */
+    } costs[HOOKS];   /* estimated from a sample of the calls */
     struct row timings[SLRU_CACHES][2]; /* by slru_op; see syscalls_count */
     struct row empty_row;               /* too large for a program's stack */
     struct call_sums no_calls;

@@ -20,7 +20,7 @@ __all__ = ["ErrorSource"]
 
 _UPROBES = {Probe.ERRORS: REPORTED, Probe.CAUGHT: CAUGHT}
 _SEVERITIES = ("ERROR", "FATAL", "PANIC")
-_MOST_SLOWDOWN = 0.5
+_MOST_SLOWDOWN = 0.7
 
 
 def _sqlstate(code: int) -> str:

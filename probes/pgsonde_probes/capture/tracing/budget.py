@@ -17,7 +17,6 @@ BUDGET = 0.03
 # caches that both pollute. No program can time that. `make bench BENCH=hooks` checks these.
 _REACH_NS = {Hook.SYSCALLS: 320, Hook.SCHEDULER: 150, Hook.FILES: 100}
 _REACH_NS |= {Hook.SOCKETS: 50, Hook.SOCKET_CALLS: _REACH_NS[Hook.SYSCALLS]}
-_REACH_NS |= dict.fromkeys((Hook.COMMANDS, Hook.ERRORS, Hook.CAUGHT), 1500)
 _HOOKS = {
     Tracing.IO.value: (Hook.FILES, Hook.SYSCALLS),
     Tracing.WAITS.value: (Hook.SCHEDULER,),
@@ -31,7 +30,7 @@ _LEAST_SPARE = 0.005
 def hook_seconds(tracer: Tracer, *hooks: Hook) -> float:
     """Return the CPU seconds that some hooks have cost all the host's processes so far."""
     costs = ((hook, *tracer.hook_cost(hook)) for hook in hooks)
-    return sum(ns + calls * _REACH_NS[hook] for hook, calls, ns in costs) / 1e9
+    return sum(ns + calls * _REACH_NS.get(hook, 0) for hook, calls, ns in costs) / 1e9
 
 
 class Costs:

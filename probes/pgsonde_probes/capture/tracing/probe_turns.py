@@ -100,12 +100,12 @@ class ProbeTurns:
 
     def _take_turn(self, delay: float, length: float) -> None:
         self._detach()
-        if self._stopped.wait(delay):
-            return
+        self._stopped.wait(delay)  # when collection ends, a short turn stands for its last part
         thread_time, before = time.thread_time(), self._cost()
         self._attach()
         began, at_start = time.monotonic(), self._cost()
-        self._stopped.wait(length)
+        time.sleep(_SHORTEST_TURN)
+        self._stopped.wait(length - _SHORTEST_TURN)
         self._state.number = 0
         self._turn = turn = time.monotonic() - began, self._cost() - at_start
         self._detach()
@@ -149,7 +149,7 @@ class ProbeTurns:
         self._submit(self._take_turn, pause, length)
 
     def stop(self) -> None:
-        """End any turn, record no more events, and begin to detach the programs."""
+        """Finish any turn that is due, record no more events, and begin to detach the programs."""
         if not self._stopped.is_set():
             self._stopped.set()
             wait([self._job])

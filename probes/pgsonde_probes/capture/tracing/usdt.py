@@ -141,7 +141,7 @@ class Usdt:
     @cached_property
     def _hit_seconds(self) -> float:
         """The least time that one firing of a probe costs on this host."""
-        return self._tracer.time_uprobe()
+        return self._tracer.time_hit() / 1e9
 
     def note_costs(self) -> None:
         """Note what one hit costs on this host, for each group that the user asked for."""

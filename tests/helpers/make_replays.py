@@ -18,6 +18,7 @@ from pgsonde_probes.probes import Mode
 from pgsonde_workloads.pgbench import Pgbench
 from pgsonde_workloads.runner import Variant, prepared_cluster
 from pgsonde_workloads.scenario import all_scenarios
+from pgsonde_workloads.scenarios.statements import DROP_INDEX
 from tests.helpers.replays import FOLDER
 from tests.helpers.served import served
 from tests.helpers.support import PGSONDE, bindir, recorded
@@ -36,6 +37,8 @@ class Take:
     """Transactions per second, for a load whose SLRU reads would make large files."""
     scenario: str = ""
     during: Callable | None = None
+    options: tuple = ()
+    """More options for pgbench."""
 
 
 def _temporary_table(cluster):
@@ -45,6 +48,11 @@ def _temporary_table(cluster):
     )
     for _ in range(30):
         session.execute("SELECT count(*), pg_sleep(0.1) FROM t")
+
+
+def _drop_the_index(cluster):
+    time.sleep(8)
+    cluster.sql(DROP_INDEX)
 
 
 def _blips(cluster):
@@ -82,6 +90,12 @@ TAKES |= {
     "subtrans": Take("ours", 5, {"subtransaction_buffers": "32"}, 300),
     "subxact-overflow": Take("14", 7, rate=600),
     "temporary-table": Take("18", 0, scenario="idle", during=_temporary_table),
+    "query-regression": Take("18", 10, during=_drop_the_index, options=("-Ddrop_at=0",)),
+    "error-burst": Take("15", 5),
+    "error-burst-logins": Take("15", 5),
+    "chatty-queries": Take("15"),
+    "cpu-heavy-query-short": Take("18"),
+    "shop-duplicates": Take("15", 10),
     "idle": Take("17", 4),
     "pgbench": Take("18", 8, {"fsync": "on"}, 400),
     "pgbench-select": Take("15", 8, rate=4000),
@@ -102,7 +116,7 @@ def _by_sql(cluster, path):
 
 def record(name, take, folder):
     scenario = all_scenarios()[take.scenario or name]
-    options = [*scenario.load.options, *[f"--rate={take.rate}"] * bool(take.rate)]
+    options = [*scenario.load.options, *take.options, *[f"--rate={take.rate}"] * bool(take.rate)]
     load = replace(scenario.load, seconds=10**6, options=options)
     variant = Variant(bindir(take.version), take.settings)
     with prepared_cluster(scenario, variant) as cluster, ExitStack() as stack:

@@ -5,7 +5,7 @@ import pytest
 from pgsonde_tuner.findings import KINDS
 from tests.helpers import replays
 
-HEALTHY = ["idle", "pgbench", "pgbench-select", "blips"]
+HEALTHY = ["idle", "pgbench", "pgbench-select", "blips", "shop-duplicates"]
 
 
 @pytest.mark.slow

@@ -13,7 +13,9 @@ from .activity.locks import LONG_HOLD_SECONDS
 from .advice import Finding
 from .episodes.stored import EDGE_SECONDS
 from .evidence import (
+    AddedTime,
     AwaitedStandbys,
+    FailureCode,
     LaggingStandby,
     LockHold,
     PreparedTransaction,
@@ -108,6 +110,45 @@ def _is_the_awaited_standby(cause: Finding, effect: Finding) -> bool:
     )
 
 
+def _is_own_work(finding: Finding) -> bool:
+    added = finding.evidence_as(AddedTime)
+    return added is not None and added["is_own_work"]
+
+
+def _does_more_work(cause: Finding, effect: Finding) -> bool:
+    """Return whether a statement's regression is what makes it costly."""
+    return _is_own_work(cause) and _same_statement(cause, effect)
+
+
+def _holds_it_up(cause: Finding, effect: Finding) -> bool:
+    """Return whether a statement is slower because of the waits that the cause accounts for."""
+    if not (added := effect.evidence_as(AddedTime)) or added["is_own_work"]:
+        return False
+    return bool({*cause.events} & {*added["time_shares"]}) or _same_statement(cause, effect)
+
+
+def _slows_it(rule: _Rule) -> _Rule:
+    return lambda cause, effect: rule(cause, effect) or _holds_it_up(cause, effect)
+
+
+def _has_code(finding: Finding, *sqlstates: str) -> bool:
+    code = finding.evidence_as(FailureCode)
+    return code is not None and code["sqlstate"] in sqlstates
+
+
+def _fails_with(*sqlstates: str) -> _Rule:
+    return lambda _, effect: _has_code(effect, *sqlstates)
+
+
+def _times_out_waiting(cause: Finding, effect: Finding) -> bool:
+    waiting = {*cause.queries, *cause.victim_queries}
+    return _has_code(effect, "55P03", "57014") and bool(waiting & {*effect.queries})
+
+
+def _runs_until_cancelled(cause: Finding, effect: Finding) -> bool:
+    return _has_code(cause, "57014") and bool({*effect.queries[:1]} & {*cause.queries})
+
+
 def _each(rule: _Rule, *kinds: str) -> dict[str, _Rule]:
     return dict.fromkeys(kinds, rule)
 
@@ -136,11 +177,24 @@ _CAUSES: dict[str, dict[str, _Rule]] = {
     "old_snapshot": _each(_same_culprit, "subxact_overflow", "long_transaction")
     | {"serializable_pressure": _same_culprit, "slot_lag": _same_slot}
     | _each(_holds_up_culprits, "sync_replication", "lock_wait"),
-    "data_cache_misses": _each(_same_statement, "old_snapshot", "cpu_heavy_query"),
-    "cpu_heavy_query": {"fastpath_overflow": _same_statement},
+    "data_cache_misses": _each(_same_statement, "old_snapshot", "cpu_heavy_query")
+    | {"query_regression": _does_more_work},
+    "cpu_heavy_query": {"fastpath_overflow": _same_statement, "query_regression": _does_more_work}
+    | {"error_burst": _runs_until_cancelled},
+    "query_regression": {"temp_spill": _same_statement},
+    "error_burst": _each(_times_out_waiting, "lock_wait", "hot_row")
+    | {"replay_blocked": _fails_with("40001", "40P01")},
     "wal_flush": _each(_same_time_lost, "wal_buffers_full", "checkpoint_pressure"),
     "slot_lag": _each(_same_slot, *_DECODING),
 }
+# The kinds that make a statement take more CPU time, with the test of whether they do so to one.
+_ADD_CPU_TIME: dict[str, _Rule] = (
+    _each(_looks_up, "subxact_overflow", "standby_overflow", "standby_visibility")
+    | _each(_same_statement, "old_snapshot", "wal_buffers_full", "long_transaction")
+    | _each(_same_statement, "multixact_churn", "multixact_member_growth", "notify_queue_stuck")
+    | _each(_same_statement, "slru_lock_contention", "serializable_pressure")
+)
+_ON_STATEMENTS = ("chatty_queries", "error_burst", "query_regression")
 # Effects that say nothing that their cause doesn't, and so are left out. The keys are as above.
 _ACCOUNTED_FOR: dict[str, dict[str, _Rule]] = {
     "lock_wait": {"hot_row": _is_a_brief_row_wait, "deadlock": _is_the_cycle},
@@ -148,12 +202,12 @@ _ACCOUNTED_FOR: dict[str, dict[str, _Rule]] = {
     "idle_in_transaction": _each(_names_the_sessions, *_HOLDERS),
     "replica_lag": {"replay_blocked": _is_this_standby, "slot_lag": _same_culprit}
     | {"sync_replication": _is_the_awaited_standby},
-    "cpu_heavy_query": _each(
-        _looks_up, "subxact_overflow", "standby_overflow", "standby_visibility"
-    )
-    | _each(_same_statement, "old_snapshot", "temp_spill", "wal_buffers_full", "long_transaction")
-    | _each(_same_statement, "multixact_churn", "multixact_member_growth", "notify_queue_stuck")
-    | _each(_same_statement, "slru_lock_contention", "serializable_pressure"),
+    "cpu_heavy_query": _ADD_CPU_TIME | _each(_same_statement, "temp_spill", "chatty_queries"),
+    "query_regression": _each(_holds_it_up, *(kind for kind in KINDS if kind not in _ON_STATEMENTS))
+    | {kind: _slows_it(rule) for kind, rule in _ADD_CPU_TIME.items()}
+    | _each(_slows_it(_same_statement), "fastpath_overflow", "extension_lock_contention"),
+    "error_burst": {"deadlock": _fails_with("40P01"), "connections_exhausted": _fails_with("53300")}
+    | {"serializable_pressure": _fails_with("40001", "53200"), "wraparound": _fails_with("54000")},
 }
 
 
@@ -208,7 +262,9 @@ def _links(found: Sequence[Finding]) -> Iterator[tuple[int, int, bool]]:
             for rules in (_ACCOUNTED_FOR, _CAUSES)
             for kind, rule in rules.get(effect.kind, {}).items()
             for n, cause in near
-            if cause.kind == kind and _covers(cause, effect) and rule(cause, effect)
+            if cause.kind == kind and rule(cause, effect)
+            # Errors such as deadlocks come and go, and their SQLSTATE leaves no doubt of the cause.
+            if _covers(cause, effect) or (effect.kind == "error_burst" and rules is _ACCOUNTED_FOR)
         )
         yield from filter(None, [next(candidates, None)])
 

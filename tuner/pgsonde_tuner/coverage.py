@@ -27,11 +27,12 @@ from .policy import MOST_OF_THE_TIME
 __all__ = ["topics", "unanswered_seconds"]
 
 _LONGEST_POLL_PERIOD_NS = 5 * 10**9
+_MOSTLY_CALLED = 0.5  # readings of calls can lag by several seconds
 _SIZES = "SLRU sizes"
 # The topics for which no mode collects any evidence.
 _NEVER_CHECKED = (
-    *("dead rows and bloat", "failed statements", "free disk space", "plans", "sequences"),
-    *("standbys that are not connected", "statements' latency"),
+    *("dead rows and bloat", "free disk space", "plans", "sequences"),
+    "standbys that are not connected",
 )
 _FROM_TOTALS = (
     *("archive_lag", "connections_exhausted", "deadlock", "log_blocked", "memory_growth"),
@@ -149,6 +150,8 @@ def topics(recording: Recording, activity: Activity) -> tuple[tuple[str, ...], t
     # SQL alone can find a heavy statement, but can't rule one out.
     if not (coverage(CPU_TIME).is_available and coverage(CPU_SAMPLES).is_available):
         kinds.add("cpu_heavy_query")
+    if activity.call_seconds < _MOSTLY_CALLED * recording.seconds:
+        kinds |= {"chatty_queries", "query_regression"}
     missed = {*_NEVER_CHECKED, *(KINDS[kind].topic for kind in kinds)}
     untraced = coverage(COUNTED_IO).missing_seconds
     if max(untraced, coverage(SLRU_READS).seconds(Status.OVER_BUDGET)) > allowed:

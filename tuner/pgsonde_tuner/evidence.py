@@ -32,6 +32,19 @@ class SubtransactionLookups(TypedDict):
     subtransaction_hits: int | None
 
 
+class AddedTime(TypedDict):
+    """Whether a slower statement does more work itself, and its time's share in each state."""
+
+    is_own_work: bool
+    time_shares: dict[str, float]
+
+
+class FailureCode(TypedDict):
+    """The SQLSTATE of the errors that a finding concerns."""
+
+    sqlstate: str
+
+
 class LockHold(TypedDict):
     """The longest time for which the blocker is known to have held the lock."""
 

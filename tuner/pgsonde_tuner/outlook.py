@@ -1,8 +1,9 @@
 """Makes the opening of the advice: where the time went, and a verdict in a sentence or two."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from pgsonde_probes.recording.model import CPU_TIME, HOST, WAIT_TIME, Recording
+from pgsonde_probes.recording.model import CPU_TIME, ERRORS, HOST, WAIT_TIME, Recording
 
 from .activity import rates
 from .activity.summary import Activity
@@ -11,11 +12,12 @@ from .buffer_advice import Buffers
 from .coverage import topics, unanswered_seconds
 from .findings import KINDS
 from .policy import MOST_OF_THE_TIME, Severity, cpus_are_full, worst
-from .words import listed, span
+from .sqlstates import sqlstate_name
+from .words import CPU, QUEUED, counted, listed, span
 
 __all__ = ["outlook"]
 
-CPU, QUEUED, RUNNING = "CPU", "queued for a CPU", "running"
+RUNNING = "running"
 _MANY_ROLLBACKS_PER_SECOND, _ROLLED_BACK = 5, 0.1
 _STARVED_QUEUE, _STARVED_TIMES = 0.5, 3
 
@@ -52,6 +54,21 @@ def _worst_trouble(findings: Sequence[Finding]) -> str:
     return f"{text}. {second[0].upper()}{second[1:]}." if more else f"{text}."
 
 
+def _failures(activity: Activity) -> str | None:
+    """Return a remark if any client got an error, or else None."""
+    times: Counter[str] = Counter()
+    for key, count in activity.errors.items():
+        if not key.caught and key.statement.backend_type in (None, "client backend"):
+            times[key.sqlstate] += count.times
+    if not times.total():
+        return None
+    ((code, _),) = times.most_common(1)
+    return (
+        f"clients got {counted(times.total(), 'error')}{', most often' if len(times) > 1 else ':'} "
+        f"{sqlstate_name(code)} ({code})."
+    )
+
+
 def _rollbacks(recording: Recording) -> str | None:
     """Return a remark if many transactions are rolled back, or else None.
 
@@ -65,10 +82,10 @@ def _rollbacks(recording: Recording) -> str | None:
     if rate < _MANY_ROLLBACKS_PER_SECOND or rollbacks < _ROLLED_BACK * (rollbacks + commits):
         return None
     share = rollbacks / (rollbacks + commits)
-    return (
-        f"{rate:,.0f} transactions per second are rolled back, {share:.0%} of all. "
-        "If those are errors, the server's log has them."
-    )
+    text = f"{rate:,.0f} transactions per second are rolled back, {share:.0%} of all."
+    if recording.coverage(ERRORS).is_complete:
+        return f"{text} No client got an error."
+    return f"{text} If those are errors, the server's log has them."
 
 
 def outlook(
@@ -123,8 +140,8 @@ def outlook(
                 f"{faults}, but on average {queue:.1f} processes queue for a CPU while only "
                 f"{running:.1f} run. {hint}"
             )
-        elif rollbacks := _rollbacks(recording):
-            text = f"{faults}, but {rollbacks}"
+        elif remark := _failures(activity) or _rollbacks(recording):
+            text = f"{faults}, but {remark}"
         elif findings:
             text = f"Nothing is urgent. What follows is for information so far: {kinds}."
     time = _active_seconds(recording, activity) if coverage(WAIT_TIME).is_available else {}

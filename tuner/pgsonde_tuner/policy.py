@@ -15,9 +15,11 @@ __all__ = [
     "Severity",
     "Stakes",
     "Verdict",
+    "by_failures",
     "by_idle_share",
     "by_lag",
     "by_share_of_limit",
+    "by_slowdown",
     "cpus_are_full",
     "holds_up",
     "is_costly",
@@ -47,6 +49,8 @@ _ONE_PROCESS = 1.25  # with room for the sampling error
 _CRITICAL_SHARE_OF_LIMIT, _WARNING_SHARE_OF_LIMIT = 0.95, 0.5
 _CRITICAL_LAG_SECONDS, _WARNING_LAG_SECONDS = 3600, 30
 _WARNING_IDLE_SHARE = 0.5
+_WARNING_TIMES_SLOWER, _WARNING_ADDED_SECONDS = 5, 0.1
+_WARNING_ROUTINE_FAILURES, _CRITICAL_FAILURES, _CRITICAL_FAILURES_PER_SECOND = 0.05, 0.9, 1.0
 
 
 class Severity(StrEnum):
@@ -165,6 +169,26 @@ def by_lag(seconds: float, is_unbounded: bool = False) -> Severity:
 def by_idle_share(share: float) -> Severity:
     """Rate an application by the share of its connections that sit idle in a transaction."""
     return Severity.WARNING if share >= _WARNING_IDLE_SHARE else Severity.INFO
+
+
+def by_slowdown(times: float, added_seconds: float, load: float) -> Severity:
+    """Rate a statement that takes `times` as long, and so `added_seconds` more for each call.
+
+    Its users notice that even on an idle server, where the `load` that it adds is low.
+    """
+    is_much = times >= _WARNING_TIMES_SLOWER or added_seconds >= _WARNING_ADDED_SECONDS
+    return Severity.WARNING if is_much or load >= _COSTLY_LOAD else Severity.INFO
+
+
+def by_failures(rate: float, share: float | None, is_routine: bool, is_grave: bool) -> Severity:
+    """Rate unusual errors by their number per second, and their share of a statement's calls.
+
+    Applications handle routine errors, so those matter only in a good share of the calls.
+    """
+    if is_grave or ((share or 0) >= _CRITICAL_FAILURES and rate >= _CRITICAL_FAILURES_PER_SECOND):
+        return Severity.CRITICAL
+    is_minor = is_routine and (share or 0) < _WARNING_ROUTINE_FAILURES
+    return Severity.INFO if is_minor or rate < _FAILURES_PER_SECOND else Severity.WARNING
 
 
 def _cost(nature: Nature, stakes: Stakes) -> Severity:

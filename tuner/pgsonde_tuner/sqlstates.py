@@ -1,12 +1,16 @@
-"""SQLSTATEs in words."""
+"""SQLSTATEs in words, and how normal each is on a healthy server."""
 
 import re
 from functools import lru_cache
 
-__all__ = ["sqlstate_name"]
+__all__ = ["is_grave", "is_routine", "sqlstate_name"]
 
 _WORD = re.compile(r"[A-Z][a-z_]*")
 _UPPER_CASE = {"fdw", "io", "json", "plpgsql", "sql", "sqlclient", "sqlserver", "srf", "xml"}
+_USER_DEFINED = "user-defined error"
+_ROUTINE = ("21", "22", "23", "40001", "55P03", "P0")
+_OVERFLOWS = ("22003", "2200H")
+_GRAVE = ("53100", "58030", "XX001", "XX002")
 
 
 @lru_cache(maxsize=512)
@@ -25,4 +29,15 @@ def sqlstate_name(code: str) -> str:
         except KeyError:
             continue
         return " ".join(word.upper() if word in _UPPER_CASE else word for word in words)
-    return "user-defined error"
+    return _USER_DEFINED
+
+
+def is_routine(code: str) -> bool:
+    """Return whether applications commonly cause this error on purpose, and handle it."""
+    is_own = sqlstate_name(code) == _USER_DEFINED
+    return is_own or (code.startswith(_ROUTINE) and code not in _OVERFLOWS)
+
+
+def is_grave(code: str) -> bool:
+    """Return whether even one such error shows damaged data, or a full or failing disk."""
+    return code in _GRAVE

@@ -10,6 +10,8 @@ UNSEEN = (
     "CPU use, the number and length of waits, single reads, stacks, or the host's memory and disks"
 )
 """The measurements that SQL mode lacks."""
+CPU, QUEUED = "CPU", "queued for a CPU"
+"""The names of the two states in which an active process has no wait event."""
 
 
 def amount(count: float) -> str:
@@ -47,6 +49,11 @@ def compact(number: float) -> str:
         if number >= 10 * scale:
             return f"{number / scale:,.0f}{suffix}"
     return f"{number:.1f}" if 0 < number < 10 else f"{number:.0f}"
+
+
+def per_second(rate: float) -> str:
+    """Return a rate for a sentence, such as "1,200 per second" or "0.25 per second"."""
+    return f"{rate:,.0f} per second" if rate >= 10 else f"{rate:.2g} per second"
 
 
 def local(time: float) -> datetime:

@@ -1,7 +1,11 @@
 """Set-up steps that several scenarios share."""
 
+import shlex
+import subprocess
 import time
 from collections.abc import Callable
+
+from psycopg.conninfo import make_conninfo
 
 from pgsonde_probes.errors import PgsondeError
 
@@ -10,6 +14,8 @@ from .pgbench import Load, Pgbench
 
 __all__ = [
     "IDLE",
+    "keep_logging_in",
+    "keep_sending",
     "load_items",
     "load_pgbench_tables",
     "named_session",
@@ -113,3 +119,27 @@ def load_items(cluster: Cluster, rows: int, indexed: str = "id", savepoints: boo
         END $$"""
     )
     cluster.sql(f"CREATE INDEX ON items ({indexed}); ANALYZE items")
+
+
+def _psql(cluster: Cluster, application: str, user: str) -> str:
+    conninfo = make_conninfo(cluster.conninfo, application_name=application, user=user)
+    return shlex.join([str(cluster.bindir / "psql"), "-Xq", conninfo])
+
+
+def keep_sending(
+    cluster: Cluster,
+    application: str,
+    statement: str,
+    user: str = "postgres",
+    pause_seconds: float = 0.02,
+) -> None:
+    """Send a statement again and again until its session ends. pgbench would stop at an error."""
+    loop = f"while printf '%s;\\n' {shlex.quote(statement)}; do sleep {pause_seconds}; done"
+    command = f"{loop} | {_psql(cluster, application, user)}"
+    cluster.sandbox.spawn(["sh", "-c", command], subprocess.DEVNULL)
+
+
+def keep_logging_in(cluster: Cluster, application: str, user: str) -> None:
+    """Try to log in a few times per second, for as long as the cluster lives."""
+    command = f"while sleep 0.25; do {_psql(cluster, application, user)} -c ''; done"
+    cluster.sandbox.spawn(["sh", "-c", command], subprocess.DEVNULL)

@@ -7,6 +7,7 @@ from pgsonde_probes.recording.model import COUNTED_IO, Recording, Status, caches
 from pgsonde_tuner import Advice, CacheAdvice
 from pgsonde_tuner.advisor import advise_with_sizes
 from pgsonde_tuner.buffer_advice import Buffers
+from pgsonde_tuner.episodes.baselines.server import Baselines
 from pgsonde_tuner.episodes.tracker import EpisodeTracker
 from pgsonde_tuner.sizing.buffers import size_buffers
 from pgsonde_tuner.sizing.slru.untraced import with_counts
@@ -28,7 +29,8 @@ class LiveAdvice:
         self._sizing_share, self._advice_share = sizing_share, advice_share
         self.sizes: Mapping[str, CacheAdvice] = {}
         self.buffers = Buffers()
-        self._tracker = EpisodeTracker()
+        self.baselines = Baselines()
+        self._tracker = EpisodeTracker(self.baselines)
         self._sizing_due = self._advice_due = 0.0
         self._run: float | None = None
         self._sized_up_to_ns: int | None = None
@@ -37,8 +39,8 @@ class LiveAdvice:
         """Return the EpisodeTracker for the window, starting afresh if the server has restarted."""
         if window.header.started_at != self._run:
             self._run, self._sizing_due, self._advice_due = window.header.started_at, 0.0, 0.0
-            self._sized_up_to_ns, self._tracker, self.sizes = None, EpisodeTracker(), {}
-            self.buffers = Buffers()
+            self._sized_up_to_ns, self.sizes, self.buffers = None, {}, Buffers()
+            self._tracker = EpisodeTracker(self.baselines)
         return self._tracker
 
     def renew(self, window: Recording) -> Advice | None:

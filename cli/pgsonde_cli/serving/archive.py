@@ -1,10 +1,13 @@
 """Writes each interval, and the findings on its episodes, to a history."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
 from pgsonde_probes.capture.recorder import check_space
+from pgsonde_probes.recording.history.files import MINUTE
+from pgsonde_probes.recording.history.reader import History
 from pgsonde_probes.recording.history.writer import HistoryWriter
 from pgsonde_probes.recording.model import Header, Recording
 from pgsonde_tuner import CacheAdvice, Finding
@@ -38,6 +41,16 @@ class Archive:
         self._header = update.header
         check = partial(check_space, server=update.server)
         self.writer.append(update.header, update.tick, update.window, check)
+
+    @contextmanager
+    def past(self, start: float, end: float) -> Iterator[Recording]:
+        """Give the stored minutes between two times, in seconds since 1970.
+
+        Raise RecordingError if there are none, or they can't be read.
+        """
+        folder = self.writer.folder
+        with closing(History(folder.path, list(folder.recorded))) as history:
+            yield history.recording((start, end), MINUTE)
 
     def log(self, finding: Finding, is_alarm: bool) -> None:
         """Log a finding on the live window, and make sure that the history has it too."""

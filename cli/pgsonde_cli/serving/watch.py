@@ -32,11 +32,14 @@ class Watch:
     ) -> None:
         self._metrics, self._flight, self._archive = metrics, flight, archive
         self._advisor, self._alarms = LiveAdvice(_SIZING_SHARE, _ADVICE_SHARE), Alarms()
-        self._quiet = False
+        self._quiet = self._has_begun = False
 
     def update(self, update: Update) -> None:
         """Count and store the update, and renew the advice if that is due."""
         window, interval = update.window, update.tick.interval
+        if self._archive and not self._has_begun:
+            self._advisor.baselines.recall(self._archive.past, window.time(interval.start_ns))
+        self._has_begun = True
         activity, tracker = summarise(window.only(interval)), self._advisor.tracker(window)
         self._metrics.count(update.header, update.tick, window, activity)
         if self._flight:

@@ -18,7 +18,7 @@ from tests.helpers.by_hand import (
 )
 from tests.helpers.kernel_rows import Kind, row
 from tests.unit.tuner import everyday as day
-from tests.unit.tuner import states
+from tests.unit.tuner import statements, states
 
 MB = 1 << 20
 PG_DATABASE = 1262
@@ -181,6 +181,11 @@ CASES = [
     Case("slot_creation_blocked", creating_slot, 1, 0.99, "belongs to PID 60", "sql"),
     Case("cpu_heavy_query", day.scanning, 0.25, 0.24, "scans public.orders", "rows names"),
     Case("cpu_heavy_query", lambda n: day.scanning(costly=n), 0.3, 0.29, QUERY, "rows names"),
+    Case("query_regression", lambda n: statements.slowing(n, 1), 3.2, 2.9, QUERY, "names"),
+    Case("query_regression", statements.slowing, 1.1, 0.9, "11 times as long", "names"),
+    Case("error_burst", lambda n: statements.failing(n, 100), 38, 37, "orders_pkey", "names"),
+    Case("error_burst", lambda n: statements.failing(1, n, "57014"), 100, 101, "timeout", ""),
+    Case("chatty_queries", lambda n: statements.chatting(n, 100), 20, 19, "20 times", "names"),
     Case("hot_row", day.taking_turns, 0.21, 0.19, "6 sessions take turns", "rows"),
     Case("deadlock", day.deadlocks, 1, 0, "1 deadlock,", "sql"),
     Case("deadlock", day.ring, 0.5, 0.49, "PIDs 50 and 51", "sql"),

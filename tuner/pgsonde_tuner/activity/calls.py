@@ -61,6 +61,10 @@ class Calls:
         """Whether the calls' latencies are known, and not just their sum."""
         return bool(self._histogram or self._unpacked)
 
+    def latencies(self) -> list[tuple[float, int]]:
+        """Return the histogram as pairs of a latency in seconds and its calls, in rising order."""
+        return [(_middle_seconds(bucket), n) for bucket, n in sorted(self.by_bucket().items())]
+
     @property
     def seconds(self) -> float:
         return self.ns / 1e9

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..activity.departures import Departure
+
 
 class Load(NamedTuple):
     """The mean number of processes that lost time in one interval."""
@@ -23,3 +25,5 @@ class CandidateEpisode:
     start_ns: int
     end_ns: int
     loads: list[Load] = field(default_factory=list)
+    departures: tuple[Departure, ...] = ()
+    """The comparisons with a baseline that came with the latest signal."""

@@ -40,7 +40,9 @@ class Describer:
         if not measured.intervals:
             return []
         start, end = part.span
-        found = find(candidate.kind, replace(self._observe(measured), subject=candidate.subject))
+        data = self._observe(measured)
+        data = replace(data, subject=candidate.subject, departures=candidate.departures)
+        found = find(candidate.kind, data)
         first, last = (
             bisect_right(candidate.loads, ns, key=lambda load: load.end_ns)
             for ns in (part.intervals[0].start_ns, part.intervals[-1].end_ns)

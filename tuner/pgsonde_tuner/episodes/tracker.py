@@ -11,6 +11,7 @@ from ..activity.summary import Activity, summarise
 from ..advice import Finding
 from ..findings.kind import GAP_NS, Signal
 from ..findings.observations import IntervalObservations, Observations
+from .baselines.server import Baselines
 from .candidate import CandidateEpisode, Load
 from .describer import Describer
 from .ongoing import LiveState, OngoingEpisode, Revision
@@ -29,7 +30,9 @@ class EpisodeTracker:
     that a recording or a live window holds, and `revisions` follows each one from start to end.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, baselines: Baselines | None = None) -> None:
+        """`baselines` has what is known of the server from before this run, if anything is."""
+        self._baselines = baselines or Baselines()
         self._candidates: list[CandidateEpisode] = []
         self._latest: dict[tuple[str, str | None], CandidateEpisode] = {}
         self._ongoing: dict[CandidateEpisode, OngoingEpisode] = {}
@@ -60,7 +63,11 @@ class EpisodeTracker:
             )
             activity = last_activity if is_last and last_activity else summarise(part)
             data = IntervalObservations(
-                part, activity, previous_interval=self._interval, new_polls=polls
+                part,
+                activity,
+                previous_interval=self._interval,
+                departures=self._baselines.feed(part, activity),
+                new_polls=polls,
             )
             for kind, signal in findings.signals(data):
                 self._add(kind, signal, interval)
@@ -83,7 +90,7 @@ class EpisodeTracker:
             candidate = CandidateEpisode(kind, signal.subject, start_ns, end_ns)
             self._latest[kind, signal.subject] = candidate
             self._candidates.append(candidate)
-        candidate.end_ns = end_ns
+        candidate.end_ns, candidate.departures = end_ns, signal.departures
         seconds = max(_SHORTEST_INTERVAL_SECONDS, interval.ns / 1e9)
         candidate.loads.append(Load(interval.end_ns, signal.seconds / seconds))
 

@@ -52,5 +52,8 @@ def has_signal(name: str, data: IntervalObservations) -> bool:
 
 def find(name: str, data: Observations) -> list[Finding]:
     """Return the findings of one kind on an episode, leaving out those that the policy drops."""
-    found = (as_finding(name, each, data) for each in _MODULES[name].diagnose(data))
-    return [finding for each in found if (finding := weighed(each, KINDS[name], data))]
+    found = (
+        weighed(as_finding(name, each, data), KINDS[name], data, each.highest_severity)
+        for each in _MODULES[name].diagnose(data)
+    )
+    return [finding for finding in found if finding]

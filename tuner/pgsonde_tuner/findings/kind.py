@@ -13,6 +13,8 @@ from pgsonde_probes.recording.model import (
     Transaction,
 )
 
+from ..activity.calls import Calls
+from ..activity.departures import Departure
 from ..advice import Peak
 from ..policy import Nature as Nature
 from ..policy import Severity
@@ -67,6 +69,8 @@ class Signal(NamedTuple):
     """The episode's start, if that is known to be before the interval."""
     until_ns: int | None = None
     """The episode's end, if that is known to be after the interval."""
+    departures: tuple[Departure, ...] = ()
+    """The comparisons with a baseline that the signal rests on. Its diagnosis gets the latest."""
 
 
 class Cost(NamedTuple):
@@ -91,6 +95,8 @@ class Diagnosis:
     """An instance of the module's TypedDict `Evidence`."""
     action: Action | str
     cost: Cost = Cost()  # noqa: RUF009
+    cost_calls: Calls | None = None
+    """The calls whose time the cost is, if it comes from calls and not from waits or CPU time."""
     culprit: Transaction | None = None
     """The one session that is responsible. It supplies `pids` and `culprit_queries`."""
     pids: tuple[int, ...] = ()
@@ -103,6 +109,8 @@ class Diagnosis:
     """The object that the finding concerns, such as a slot. By default, its signals' subject."""
     severity: Severity = Severity.INFO
     """The lowest severity to give the finding. It is for bad states that cost no time."""
+    highest_severity: Severity = Severity.CRITICAL
+    """The highest severity that the finding's cost may raise it to."""
     seconds_left: float | None = None
     failures: int = 0
     span: tuple[float, float] = (0.0, 0.0)

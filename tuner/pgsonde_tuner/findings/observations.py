@@ -8,12 +8,15 @@ from pgsonde_probes.recording.model import Dataset, Interval, Poll, Recording
 
 from .. import policy
 from ..activity import rates
+from ..activity.departures import Departure
 from ..activity.session_index import SessionIndex
 from ..activity.slots import SlotReport, slot_reports
 from ..activity.summary import Activity, summarise
 from ..activity.visibility import VisibilityReport, visibility_report
 from ..advice import CacheAdvice
 from ..buffer_advice import Buffers
+
+_JITTER_NS = 10**8  # calls are not read at the very edge of an interval
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Observations:
     """The interval just before this part."""
     subject: str | None = None
     """The object that the episode concerns, such as a replication slot's name, if any."""
+    departures: Sequence[Departure] = ()
+    """The slowdowns and rises in errors that go on in an interval, or that an episode is about."""
 
     @cached_property
     def sessions(self) -> SessionIndex:
@@ -112,6 +117,10 @@ class IntervalObservations(Observations):
     @property
     def interval(self) -> Interval:
         return self.recording.intervals[0]
+
+    def start_ns(self, time: float) -> int:
+        """Return a timestamp inside the interval that began at `time`, in seconds since 1970."""
+        return round((time - self.recording.time(0)) * 1e9) + _JITTER_NS
 
 
 def observe(

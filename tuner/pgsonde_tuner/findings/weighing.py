@@ -29,6 +29,12 @@ def _sampling_error(cost: Cost, data: Observations) -> float | None:
     return error_seconds(seconds * 1e9 * max(sample_ns, default=0))
 
 
+def _cost_error(diagnosis: Diagnosis, data: Observations) -> float | None:
+    if (calls := diagnosis.cost_calls) is None:
+        return _sampling_error(diagnosis.cost, data)
+    return diagnosis.cost.seconds * calls.error / calls.times if calls.variance else None
+
+
 def as_finding(name: str, diagnosis: Diagnosis, data: Observations) -> Finding:
     """Return the diagnosis as a finding of that kind, with its defaults filled in."""
     cost, culprit, action = diagnosis.cost, diagnosis.culprit, diagnosis.action
@@ -38,7 +44,7 @@ def as_finding(name: str, diagnosis: Diagnosis, data: Observations) -> Finding:
     return Finding(
         kind=name,
         **cost._replace(queries=queries)._asdict(),
-        error_seconds=_sampling_error(cost, data),
+        error_seconds=_cost_error(diagnosis, data),
         pids=(culprit.pid,) if culprit and culprit.pid else diagnosis.pids,
         culprit_queries=culprits,
         victim_queries=diagnosis.victim_queries or tuple(q for q in queries if q not in culprits),
@@ -67,7 +73,9 @@ def _is_whole(data: Observations) -> bool:
     return has_begun and (end < last or data.whole.seconds >= policy.SHORTEST_SECONDS)
 
 
-def weighed(finding: Finding, kind: FindingKind, data: Observations) -> Finding | None:
+def weighed(
+    finding: Finding, kind: FindingKind, data: Observations, highest: policy.Severity
+) -> Finding | None:
     """Return the finding with its share and severity, or None if the policy doesn't report it."""
     observed = data.recording.seconds
     duration = min(observed, finding.end - finding.start) or observed
@@ -87,5 +95,5 @@ def weighed(finding: Finding, kind: FindingKind, data: Observations) -> Finding 
     )
     if not (severity := policy.severity(kind.nature, stakes)):
         return None
-    severity = policy.worst(severity, finding.severity)
+    severity = policy.worst(min(severity, highest, key=lambda each: each.level), finding.severity)
     return replace(finding, severity=severity, share=round(share, 4))

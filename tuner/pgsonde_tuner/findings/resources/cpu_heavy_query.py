@@ -1,14 +1,16 @@
 """Statements that each take much CPU time, as a scan does where an index is missing."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from pgsonde_probes.recording.model import CPU_TIME, TableUse
 
 from ...activity import rates
+from ...activity.calls import Calls, statement_id
 from ...activity.summary import Usage
 from ...evidence import SessionsHeldUp
-from ...words import span
+from ...words import per_second, span
 from .. import table_stats
 from ..kind import Cost, Diagnosis, FindingKind, Nature, Signal
 from ..observations import IntervalObservations, Observations
@@ -20,6 +22,9 @@ _MOST_SHARE_OF_CPUS = 0.5  # a quota can be less than _LEAST_CPUS
 # The share of a statement's CPU samples that must be marked as costly. It is low because the mark
 # is by session, so quick statements hide some costly ones.
 _COSTLY_PART = 0.3
+# A statement with shorter calls counts if it takes most of the server's CPU time and much of its
+# CPUs. Its calls must still cost several times what a lookup by an index does.
+_SHORT_CALL_SECONDS, _MOST_OF_THE_CPU_TIME, _MUCH_OF_THE_CPUS = 0.15e-3, 0.5, 0.4
 _MANY_ROWS_PER_SECOND = 100_000
 _FEW_PAGES_PER_CPU_SECOND = 20_000
 _DELETE = re.compile(r"\s*DELETE\b", re.IGNORECASE)
@@ -44,7 +49,40 @@ def _least_seconds(data: Observations) -> float:
     return max(least, _LEAST_SHARE_OF_CPUS * limit) * data.recording.seconds
 
 
+def _calls(usages: Iterable[Usage]) -> Calls:
+    calls = Calls()
+    for usage in usages:
+        calls.add(usage.calls or Calls())
+    return calls
+
+
+def _dominant(data: Observations) -> list[Usage]:
+    """Return the usages of the one statement that takes most of the CPUs in short calls, if any."""
+    activity, cpus = data.activity, data.recording.header.cpu_limit
+    least_load = _MUCH_OF_THE_CPUS * cpus if cpus else 1.0
+    least_ns = max(
+        least_load * data.recording.seconds * 1e9, _MOST_OF_THE_CPU_TIME * activity.total.cpu_ns
+    )
+    if not activity.call_seconds or activity.total.cpu_ns < least_ns:
+        return []
+    by_id: defaultdict[str, list[Usage]] = defaultdict(list)
+    for key, usage in activity.queries.items():
+        if is_foreground(key) and (found := statement_id(key.text)):
+            by_id[found].append(usage)
+    own = max(by_id.values(), key=lambda each: sum(u.cpu_ns for u in each), default=[])
+    cpu_ns, calls = sum(usage.cpu_ns for usage in own), _calls(own)
+    if cpu_ns < least_ns or not calls.times:
+        return []
+    cpu_per_call = data.load(cpu_ns / 1e9) * activity.call_seconds / calls.times
+    is_costly = min(cpu_per_call, calls.seconds / calls.times) >= _SHORT_CALL_SECONDS
+    return [usage for usage in own if usage.cpu_ns and is_costly]
+
+
 def _heavy(data: Observations) -> list[Usage]:
+    return _costly(data) or _dominant(data)
+
+
+def _costly(data: Observations) -> list[Usage]:
     """Return the costly statements, if together they take a good part of the server's CPUs."""
     if data.activity.total.costly_cpu_ns < _COSTLY_PART * _least_seconds(data) * 1e9:
         return []
@@ -121,7 +159,14 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
             "CPU, queued for one, or held up in the kernel."
         )
     ids = {n for usage in heavy if usage.key.text == queries[0] for n in usage.query_ids}
-    if counted := rates.calls(data.recording.polls, ids):
+    top_id, every = statement_id(queries[0]), data.activity.queries.values()
+    calls = _calls(u for u in every if u.calls and statement_id(u.key.text) == top_id)
+    if calls.mean_seconds and data.activity.call_seconds:
+        summary += (
+            f" Its calls come at {per_second(calls.times / data.activity.call_seconds)}, and take "
+            f"{span(calls.mean_seconds)} each."
+        )
+    elif counted := rates.calls(data.recording.polls, ids):
         summary += (
             f" pg_stat_statements has {counted[0]:,.1f} calls per second, of {span(counted[1])}."
         )

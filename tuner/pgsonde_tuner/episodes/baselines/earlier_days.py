@@ -1,0 +1,107 @@
+"""The latency and the errors at the same time of day on earlier days, from a history."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+from pgsonde_probes.recording.model import Recording, RecordingError
+
+from ...activity.calls import Calls
+from .reading import ErrorKind, Reading, Statement, stored_readings
+
+__all__ = ["EarlierDays", "ReadPast", "past_readings"]
+
+ReadPast = Callable[[float, float], AbstractContextManager[Recording | None]]
+"""A function that opens a history's minutes between two times, in seconds since 1970."""
+
+_DAYS_AGO = (1, 2, 7)
+_SLOT_SECONDS = 600
+_MARGIN_SECONDS = 300
+_MOST_KEPT = 2000
+_AS_BAD = 0.5  # the part of today's latency or errors that an earlier day must have reached
+
+
+def past_readings(read: ReadPast, start: float, end: float) -> Iterator[Reading]:
+    """Yield the stored minutes between two times, as far as they can be read."""
+    try:
+        with read(start, end) as recording:
+            if recording:
+                yield from stored_readings(recording)
+    except RecordingError:
+        return
+
+
+@dataclass
+class _Day:
+    """Twenty minutes of one earlier day."""
+
+    seconds: float = 0.0
+    calls: dict[Statement, Calls] = field(default_factory=dict)
+    slowest: dict[Statement, float] = field(default_factory=dict)
+    """Each statement's mean latency in its slowest minute, unless outliers make that up."""
+    errors: dict[ErrorKind, tuple[float, float]] = field(default_factory=dict)
+    """The most errors per second, and the most per call, in any minute."""
+
+    def add(self, reading: Reading) -> None:
+        self.seconds += reading.activity.call_seconds
+        for statement, usages in reading.statements.items():
+            if statement in self.calls or len(self.calls) < _MOST_KEPT:
+                for calls in (usage.calls for usage in usages if usage.calls):
+                    self._add_calls(statement, calls)
+        for kind, groups in reading.errors.items():
+            if kind in self.errors or len(self.errors) < _MOST_KEPT:
+                times, (rate, share) = sum(groups.values()), self.errors.get(kind, (0.0, 0.0))
+                self.errors[kind] = (
+                    max(rate, times / (reading.recording.seconds or 1)),
+                    max(share, times / max(times, reading.calls(kind.statement_id, kind))),
+                )
+
+    def _add_calls(self, statement: Statement, calls: Calls) -> None:
+        self.calls.setdefault(statement, Calls()).add(calls)
+        if (mean := calls.mean_seconds or 0.0) > self.slowest.setdefault(statement, 0.0):
+            level = min(mean, calls.quantile_seconds(0.9) or mean)
+            self.slowest[statement] = max(level, self.slowest[statement])
+
+
+def _mostly(votes: list[bool]) -> bool:
+    return 2 * sum(votes) > len(votes)
+
+
+class EarlierDays:
+    """Answers questions about this time yesterday, the day before, and a week ago.
+
+    The history is read only when a question is asked, and at most once in ten minutes.
+    """
+
+    def __init__(self) -> None:
+        self.read: ReadPast | None = None
+        self._slot: float | None = None
+        self._days: list[_Day] = []
+
+    def _at(self, now: float) -> list[_Day]:
+        if self.read and (slot := now - now % _SLOT_SECONDS) != self._slot:
+            self._slot, self._days = slot, []
+            for days in _DAYS_AGO:
+                day, start = _Day(), slot - days * 86_400 - _MARGIN_SECONDS
+                end = start + _SLOT_SECONDS + 2 * _MARGIN_SECONDS
+                for reading in past_readings(self.read, start, end):
+                    day.add(reading)
+                self._days += [day] * bool(day.seconds or day.errors)
+        return self._days
+
+    def calls(self, statement: Statement, now: float) -> tuple[Calls, float] | None:
+        """Return a statement's calls on its median day, and the seconds that they cover."""
+        days = [day for day in self._at(now) if statement in day.calls]
+        days.sort(key=lambda day: day.calls[statement].mean_seconds or 0.0)
+        day = days[(len(days) - 1) // 2] if days else None
+        return (day.calls[statement], day.seconds) if day else None
+
+    def is_usually_as_slow(self, statement: Statement, seconds: float, now: float) -> bool:
+        """Return whether a statement took about that long on most of the days when it ran."""
+        levels = (day.slowest[statement] for day in self._at(now) if statement in day.slowest)
+        return _mostly([level >= _AS_BAD * seconds for level in levels])
+
+    def usually_fails(self, kind: ErrorKind, level: float, per_call: bool, now: float) -> bool:
+        """Return whether most days had about `level` such errors, per call or per second."""
+        levels = (day.errors.get(kind, (0.0, 0.0))[per_call] for day in self._at(now))
+        return _mostly([each >= _AS_BAD * level for each in levels])

@@ -1,0 +1,37 @@
+"""All the baselines of one server."""
+
+from pgsonde_probes.recording.model import Recording
+
+from ...activity.departures import Departure
+from ...activity.summary import Activity
+from .earlier_days import EarlierDays, ReadPast, past_readings
+from .errors import ErrorBaselines
+from .reading import Reading
+from .statements import StatementBaselines
+
+__all__ = ["Baselines"]
+
+_RECALLED_SECONDS = 1800
+
+
+class Baselines:
+    """A server's usual latencies and errors, in bounded memory. They outlast its restarts."""
+
+    def __init__(self) -> None:
+        self._earlier = EarlierDays()
+        self._statements = StatementBaselines(self._earlier)
+        self._errors = ErrorBaselines(self._earlier, self._statements.times)
+
+    def recall(self, read: ReadPast, now: float) -> None:
+        """Learn from a history's last half hour, and consult its earlier days from now on."""
+        for reading in past_readings(read, now - _RECALLED_SECONDS, now):
+            self._errors.feed(reading)
+            self._statements.feed(reading)
+        self._statements.forget_stored_runs()
+        self._errors.forget_stored_runs()
+        self._earlier.read = read
+
+    def feed(self, interval: Recording, activity: Activity) -> list[Departure]:
+        """Take in a recording of the next interval, and return the departures that go on in it."""
+        reading = Reading(interval, activity)
+        return [*self._errors.feed(reading), *self._statements.feed(reading)]

@@ -1,0 +1,1 @@
+"""The findings that come from statements' calls, latency and errors."""

@@ -38,7 +38,8 @@ def _recorded(cluster: Cluster, *loads: Load) -> Activity:
     with recording(cluster) as usage:
         for running in [Pgbench(cluster, load) for load in loads]:
             running.result()
-    return summed(usage.path)
+    activity: Activity = summed(usage.path)
+    return activity
 
 
 def _server_calls(cluster: Cluster, words: str) -> int:

@@ -16,14 +16,15 @@ from pgsonde_probes.recording.model import MACHINES
 OUTPUT = Path(__file__).parent.parent / "probes/pgsonde_probes/server/offsets"
 _HEADERS = """access/xlog.h libpq/libpq-be.h miscadmin.h replication/reorderbuffer.h
     replication/slot.h storage/buf_internals.h storage/pg_shmem.h storage/proc.h
-    utils/backend_status.h utils/wait_event.h"""
+    utils/backend_status.h utils/portal.h utils/wait_event.h"""
 _FIELDS = {
     "PgBackendStatus": "st_changecount st_procpid st_backendType st_databaseid st_userid "
     "st_xact_start_timestamp st_activity_start_timestamp st_state_start_timestamp "
-    "st_clientaddr st_state st_appname st_activity_raw st_progress_command st_query_id",
+    "st_clientaddr st_state st_appname st_activity_raw st_query_id",
     "PGPROC": "xid pid waitLock waitLockMode waitStart myProcLocks subxidStatus.overflowed "
     "wait_event_info",
     "ErrorData": "elevel sqlerrcode message message_id table_name constraint_name assoc_context",
+    "PortalData": "atStart creation_time",
     "Port": "raddr database_name user_name application_name",
     "PROC_HDR": "allProcs allProcCount",
     "PROCLOCK": "tag.myLock tag.myProc holdMask procLink",

@@ -1,5 +1,6 @@
 """Every statement's calls are counted and timed, however its client sends them."""
 
+import os
 import socket
 import statistics
 import time
@@ -9,6 +10,7 @@ import psycopg
 import pytest
 
 from pgsonde_probes.probes import Mode
+from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import CALLS, Status
 from pgsonde_probes.server import host
 from pgsonde_workloads.cluster import Cluster
@@ -80,6 +82,38 @@ def test_with_no_tracepoints_on_sockets_and_no_links_for_uprobes(cluster, tmp_pa
     has, lacking = host.kernel_has, ("btf_trace_sock_send_length", "bpf_uprobe_multi_link")
     monkeypatch.setattr(host, "kernel_has", lambda name: name not in lacking and has(name))
     check_every_protocol(cluster, tmp_path / "r", cluster.session())
+
+
+def exchange(wire, *messages):
+    """Send messages of the protocol, and read up to the end of the reply to Sync or Flush."""
+    wire.sendall(b"".join(m[:1] + (len(m) + 3).to_bytes(4) + m[1:] for m in messages))
+    reply = wire.recv(9999)
+    while messages[-1] == b"S" and reply[-6:-5] != b"Z":
+        reply += wire.recv(9999)
+    assert b"SERROR" not in reply
+
+
+@pytest.mark.usefixtures("always_counted")
+def test_row_limits_and_flush_as_asyncpg_and_jdbc_use_them(cluster, tmp_path):
+    def parse(text):
+        return b"P\0" + text.encode() + bytes(3)
+
+    bind, one_row = b"B" + bytes(8), b"E\0" + (1).to_bytes(4)
+    wire = socket.socket(fileno=os.dup(cluster.session().pgconn.socket))
+    wire.settimeout(30)
+    with wire, recorded(cluster, tmp_path / "r"):
+        exchange(wire, parse("SELECT 1 AS limited"), b"H")
+        time.sleep(0.5)
+        for _ in range(13):
+            exchange(wire, bind, one_row, b"S")
+        fetched = parse("SELECT pg_sleep(0.02) AS fetched FROM generate_series(1, 5)")
+        exchange(wire, parse("BEGIN"), bind, one_row, fetched, bind, one_row, b"S")
+        for _ in range(5):
+            exchange(wire, one_row, b"S")
+    activity = summed(tmp_path / "r")
+    limited, fetched = calls_of(activity, "limited"), calls_of(activity, "fetched")
+    assert (limited.times, fetched.times, calls_of(activity, "BEGIN").times) == (13, 1, 1)
+    assert limited.seconds < 0.4 and fetched.seconds > 0.1
 
 
 class TcpCluster(Cluster):
@@ -165,12 +199,14 @@ def test_a_saturated_server_is_sampled_and_no_slow_call_is_missed(cluster, tmp_p
         load = Pgbench(cluster, Load([script], seconds=60, options=["-M", "prepared"]))
         wait_for_more(path, intervals=3)
         cluster.sql("SELECT pg_sleep(0.3) AS leaves")
+        cluster.sql("DO $$ BEGIN FOR i IN 1..300000 LOOP PERFORM FROM pg_am; END LOOP; END $$")
         wait_for_more(path, intervals=2)
         load.finish()
     activity = summed(path)
     quick, slow = calls_of(activity, LOOKUP), calls_of(activity, "pg_sleep($1);")
     expected = counts[f"{LOOKUP}$1"]
-    assert stored(path).coverage(CALLS).seconds(Status.SAMPLED) and quick.error
+    with open_recording(path) as recording:
+        assert recording.coverage(CALLS).seconds(Status.SAMPLED) > 3 and quick.error
     assert abs(quick.times - expected) < max(0.05 * expected, 2 * quick.error) < 0.15 * expected
     assert slow.times == counts["SELECT pg_sleep($1)"] > 0
     assert 0.12 < slow.mean_seconds < 0.18

@@ -6,6 +6,8 @@ from contextlib import suppress
 import psycopg
 import pytest
 
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.model import ERRORS, Status
 from pgsonde_workloads.cluster import Cluster
 from tests.helpers.calls import calls_of, summed
 from tests.helpers.contents import stored_bytes
@@ -19,6 +21,9 @@ CREATE SEQUENCE used MAXVALUE 2 START 2; SELECT nextval('used');
 CREATE TABLE wide AS SELECT generate_series(0, 9999) AS n;
 CREATE ROLE guest LOGIN;
 CREATE FUNCTION only_in_workers(n int) RETURNS int PARALLEL SAFE RETURN 1 / (n - n);
+CREATE FUNCTION miss() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    BEGIN PERFORM sqrt(-1); EXCEPTION WHEN unique_violation THEN END;
+EXCEPTION WHEN OTHERS THEN RAISE; END $$;
 CREATE FUNCTION catch(times int, value text) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     FOR i IN 1..times LOOP
         BEGIN PERFORM value::date; EXCEPTION WHEN data_exception THEN RAISE NOTICE 'no'; END;
@@ -40,6 +45,7 @@ KINDS = {
     "42P01": (67, f"SELECT '{PLANTED}'::regclass", None, None),
     "2200H": (61, "SELECT nextval('used')", None, None),
     "P0001": (59, f"DO $$ BEGIN RAISE 'no {PLANTED}'; END $$", None, None),
+    "2201F": (53, "SELECT miss()", None, None),
     "57014": (3, "SET LOCAL statement_timeout = 50; SELECT pg_sleep(9)", None, None),
 }
 PARALLEL = "-c parallel_setup_cost=0 -c parallel_tuple_cost=0 -c min_parallel_table_scan_size=0"
@@ -133,6 +139,8 @@ def test_a_storm_of_caught_errors_is_sampled_while_the_others_are_still_counted(
                 fail(session, "SELECT nothing")
         doctor = pgsonde("doctor", "-D", cluster.data_directory, env={"COLUMNS": "200"}).stdout
     counts = {key.caught: count for key, count in summed(path).errors.items()}
+    with open_recording(path) as recording:
+        assert recording.coverage(ERRORS).seconds(Status.SAMPLED) > 3
     assert (counts[False].times, counts[False].variance) == (5, 0)
     assert counts[True].error and 0.5 * caught < counts[True].times < 1.5 * caught
     assert "errors can be counted" in doctor and "calls can be timed" in doctor

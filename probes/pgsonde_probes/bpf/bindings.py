@@ -159,6 +159,8 @@ class Options(c.Structure):
         ("port_role", c.c_uint32),
         ("port_database", c.c_uint32),
         ("port_application", c.c_uint32),
+        ("portal_at_start", c.c_uint32),
+        ("portal_created", c.c_uint32),
         ("times_calls", c.c_uint32),
         ("keeps_messages", c.c_uint32),
         ("has_uprobe_links", c.c_uint64),
@@ -182,9 +184,10 @@ class Hook(IntEnum):
     FILES = 2
     SOCKETS = 3
     SOCKET_CALLS = 4
-    COMMANDS = 5
+    PORTALS = 5
     ERRORS = 6
     CAUGHT = 7
+    RETHROWN = 8
 
 
 class Probe(IntEnum):
@@ -237,7 +240,7 @@ class ErrorKey(c.Structure):
 
 class ErrorSums(c.Structure):
     _fields_ = (
-        ("times", c.c_uint64),
+        ("times", c.c_int64),
         ("message", c.c_char * 256),
     )
 
@@ -316,7 +319,7 @@ class Control(c.Structure):
         ("context_budget", c.c_int64),
         ("call_budget", c.c_int64),
         ("clock_offset_ns", c.c_uint64),
-        ("sees_commands", c.c_uint32),
+        ("sees_portals", c.c_uint32),
         ("only_calls", c.c_uint32),
         ("sweeps", c.c_uint64),
         ("turns", Turn * 3),
@@ -336,7 +339,7 @@ class Control(c.Structure):
         ("lookups", LookupSums * 8),
         ("ring_cpus", c.c_uint32),
         ("ring_events", c.c_uint32),
-        ("costs", HookCost * 8),
+        ("costs", HookCost * 9),
         ("timings", Row * 2 * 8),
         ("empty_row", Row),
         ("no_calls", CallSums),
@@ -490,7 +493,7 @@ class Tracer(c.Structure):
         ("capacity", c.c_uint32),
         ("held", c.c_uint32),
         ("object", c.c_void_p),
-        ("links", c.c_void_p * 8 * 8),
+        ("links", c.c_void_p * 8 * 9),
         ("usdt_links", c.c_void_p * 8 * 16),
         ("sweep", c.c_void_p),
         ("look", c.c_void_p),

@@ -62,6 +62,7 @@ _ADDRESSES = (
 _CONSTANTS = (
     *("running_state", "entry_bytes", "entry_text_bytes", "slot_has_number"),
     *("proc_wait_lock", "proc_lock_wait", "proc_lock_lists"),
+    *("portal_at_start", "portal_created"),
 )
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
 
@@ -349,9 +350,9 @@ class Tracer:
             self._library.tracer_empty_map(self._handle, name.encode(), keys, values)
         )
 
-    def set_sees_commands(self, is_probed: bool) -> None:
-        """Tell the programs on sockets whether the uprobe on EndCommand() runs beside them."""
-        self._control.sees_commands = is_probed
+    def set_sees_portals(self, is_probed: bool) -> None:
+        """Tell the programs on sockets whether the uprobe on PortalRun() runs beside them."""
+        self._control.sees_portals = is_probed
 
     def allow_new_statements(self, count: int) -> None:
         """Let calls announce that many more statements. The others then share one context."""
@@ -482,9 +483,8 @@ class Tracer:
     def _begin(self, origin_ns: int, slru_reads: int = 0) -> None:
         self._library.tracer_begin(self._handle, origin_ns)
         self._control.interval_ns = origin_ns
-        self._control.clock_offset_ns = (
-            time.time_ns() - time.monotonic_ns() - POSTGRES_EPOCH * 10**9
-        )
+        leap_seconds = round(time.clock_gettime(time.CLOCK_TAI) - time.time())
+        self._control.clock_offset_ns = -(POSTGRES_EPOCH + leap_seconds) * 10**9
         self._control.context_budget = _CONTEXTS_PER_INTERVAL
         self._control.multixact_budget = 0
         self._control.overflow_budget = _OVERFLOWS_PER_INTERVAL

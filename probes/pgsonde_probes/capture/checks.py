@@ -23,7 +23,7 @@ from ..sql.client.connect import LoginRejectedError, connect, first_line
 from ..sql.poll.reader import PollReader, describe_session
 from ..sql.poller import MISSING_WITHOUT_SQL
 from .programs import Setup
-from .programs.calls import COMMANDS
+from .programs.calls import PORTALS
 from .programs.holds import HOLDS
 from .tracing import loading
 from .tracing.uprobes import Uprobes
@@ -141,14 +141,12 @@ def _check_uprobes(server: Server, layout: Layout) -> Check:
     probes = Probes(slru=False, ring_bytes=1 << 16)
     try:
         with ExitStack() as stack:
-            tracer = stack.enter_context(
-                closing(Tracer(None, Layout(), probes, [COMMANDS.program]))
-            )
-            Uprobes(tracer, server, stack).attach(COMMANDS, stack)
+            tracer = stack.enter_context(closing(Tracer(None, Layout(), probes, [PORTALS.program])))
+            Uprobes(tracer, server, stack).attach([PORTALS], stack)
     except PgsondeError as error:
         detail = f"errors are not counted, and a pipeline counts as one call: {error}"
         return Check("calls", "warning", detail)
-    if not COMMANDS.wanted(Setup(probes, layout)):
+    if not PORTALS.wanted(Setup(probes, layout)):
         return Check("calls", "warning", "calls are not timed, since queries can't be read")
     return Check("calls", "ok", "every statement's calls can be timed")
 

@@ -78,6 +78,9 @@ class Layout:
     proc_wait_lock: int = 0
     proc_lock_wait: int = 0
     proc_lock_lists: int = 0
+    portal_at_start: int = 0
+    portal_created: int = 0
+    """The offset of creation_time in PortalData, as `portal_at_start` is that of atStart."""
     slot_has_number: bool = False
     """Whether a replication slot names its owner by process number, and not by PID."""
     has_wide_members: bool = False
@@ -128,6 +131,8 @@ def inspect_server(server: Server, session: Session | None) -> Layout:
         proc_wait_lock=known.of("PGPROC.waitLock"),
         proc_lock_wait=known.of("PGPROC.waitLockMode") - _BEFORE_MODE,
         proc_lock_lists=known.of("PGPROC.myProcLocks"),
+        portal_at_start=known.of("PortalData.atStart"),
+        portal_created=known.of("PortalData.creation_time"),
         slot_has_number="ReplicationSlot.active_proc" in known.fields,
         has_wide_members=traits.has_wide_members,
     )

@@ -56,7 +56,7 @@ def test_the_last_turn_stands_in_for_one_that_came_after_the_load():
     estimator.estimate([timed(2, 2000)], TURN, Changes(500_000, 20_000, 20_000))
     (row,) = estimator.estimate([], TURN, Changes(100_000, 0, 0))
     assert (row.context, row.times) == (2, 10_000)
-    assert estimator.estimate([], TURN, Changes(0, 0, 0)) == []
+    assert estimator.estimate([], TURN, Changes(100_000, 0, 0)) == []  # but only once
 
 
 class Server:
@@ -89,7 +89,7 @@ def test_a_costly_probe_takes_turns_and_is_counted_again_once_it_is_cheap(monkey
     monkeypatch.setattr("pgsonde_probes.capture.tracing.probe_turns._SAMPLING_SHARE", 1.0)
     server = Server(load=0.0)
     server.turns.enforce_budget()
-    assert server.turns.end_reading()[1:] == (0, 0, 0) and server.since
+    assert server.turns.end_reading()[1:] == (0, 0, 0, 0) and server.since
     server.load = 0.4
     server.until_sampled()
     server.load = 0.0

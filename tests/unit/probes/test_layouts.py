@@ -17,7 +17,7 @@ STRUCTS = {
     ("backend_status", "PgBackendStatus"): "change_count=st_changecount pid=st_procpid "
     "backend_type=st_backendType database=st_databaseid role=st_userid state=st_state "
     "client_address=st_clientaddr application=st_appname query=st_activity_raw "
-    "progress_command=st_progress_command query_id=st_query_id",
+    "query_id=st_query_id",
     ("status_start", "PgBackendStatus"): "backend_type=st_backendType "
     "timestamps[TRANSACTION_START]=st_xact_start_timestamp "
     "timestamps[STATEMENT_START]=st_activity_start_timestamp "

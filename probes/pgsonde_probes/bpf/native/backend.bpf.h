@@ -76,19 +76,19 @@ struct data_state {
 /* What the current turn has seen of a session's calls. A stamp is a statement's timestamp. */
 struct call_state {
     __u32 turn, changes;
-    __u64 start_ns, end_ns; /* the end is 0 unless a call is held back */
+    __u64 start_ns; /* of the open call, or else of the round trip; 0 if that was not seen */
     __u64 stamp, context;
-    __u64 carried_context, carried_ns; /* of the round trips that completed no statement */
+    __u64 prepared_context, prepared_ns; /* of a round trip that only prepared a statement */
     __u64 last_context, last_end_ns;
-    bool has_failed;
+    bool is_open, is_continued, has_failed;
 };
 
 /* What the samples have seen of a session's calls. */
 struct call_pace {
-    __u64 seen_ns, cpu_ns, changed_ns, stamp;
+    __u64 seen_ns, cpu_ns, changed_ns, stamp, start_ns;
     __u64 ns_a_change, timed_changes;
     __u32 changes, usual_changes;
-    bool is_running, reports_progress, is_followed, has_executed;
+    bool is_running, is_followed, has_executed;
 };
 
 #define MAX_HOLDS 16
@@ -255,6 +255,14 @@ static __always_inline bool peek(void *to, __u32 size, __u64 address, struct tas
     if (!other)
         return !bpf_probe_read_user(to, size, (void *)address);
     return !bpf_copy_from_user_task(to, size, (void *)address, other, 0);
+}
+
+static __always_inline bool peek_wait_event(__u32 *event, struct task_struct *other)
+{
+    __u64 pointer = 0;
+
+    peek(&pointer, sizeof(pointer), options.wait_event_pointer, other);
+    return peek(event, sizeof(*event), pointer, other);
 }
 
 static __always_inline bool send(void *message, __u32 size)

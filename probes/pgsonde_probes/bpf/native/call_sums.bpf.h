@@ -18,12 +18,22 @@ struct {
 struct ended_call {
     __u64 context, ns, gap_ns;
     bool is_counted, is_repeat, is_switch;
+    bool is_continued; /* it only adds its time to that of an earlier call */
 };
 
 /* Converts one of PostgreSQL's timestamps to the clock of bpf_ktime_get_ns(). */
 static __always_inline __u64 monotonic_ns(__u64 timestamp)
 {
-    return timestamp * 1000 - control.clock_offset_ns;
+    /* This clock makes every step that the system's clock makes. */
+    return timestamp * 1000 - control.clock_offset_ns - bpf_ktime_get_tai_ns() + bpf_ktime_get_ns();
+}
+
+/* Returns whether a process is handling a message that has a statement. */
+static __always_inline bool is_in_message(struct task_struct *other)
+{
+    __u64 text;
+
+    return !peek(&text, sizeof(text), options.whole_text_pointer, other) || text;
 }
 
 /* Returns whether a session, given the address of its application's name, is one of our own. */
@@ -93,9 +103,11 @@ __noinline int add_call(const struct ended_call *call)
         __sync_fetch_and_add(&control.lost_rows, 1);
         return 0;
     }
+    __sync_fetch_and_add(&sums->ns, call->ns);
+    if (call->is_continued)
+        return 0;
     __sync_fetch_and_add(&sums->histogram[bounded(call_bucket(call->ns), CALL_BUCKETS)], 1);
     __sync_fetch_and_add(&sums->times, 1);
-    __sync_fetch_and_add(&sums->ns, call->ns);
     if (call->is_switch)
         __sync_fetch_and_add(&sums->switches, 1);
     if (call->is_repeat) {

@@ -2,10 +2,10 @@
 /*
  * Times each call of a statement, from the server's reading of the request to the end of its reply.
  *
- * The reads and writes of the client's socket mark a round trip, with or without TLS: it ends with
- * the write that finds the session idle. A uprobe on EndCommand() says how many calls the round
- * trip had: several in a pipeline, and none if it only prepared a statement or fetched a part of a
- * result.
+ * The reads and writes of the client's socket mark a round trip, with or without TLS. Those that
+ * come while a message is being handled, as for COPY or a large result, are ignored. A uprobe on
+ * PortalRun() says what the round trip ran: several calls in a pipeline, none if it only prepared a
+ * statement, and the rest of an earlier call if it fetched more rows.
  *
  * While calls are sampled, these programs run only in turns. A call counts if it ends in a turn,
  * since that favours no length. slow_calls.bpf.h counts the slow ones.
@@ -19,6 +19,7 @@
 #include "slow_calls.bpf.h"
 
 #define REPEAT_GAP_NS 10000000
+#define JUST_NOW_NS 1000000
 
 /* Returns the current process's state if it is being timed, without what an earlier turn saw. */
 static __always_inline struct backend *timed_backend(void)
@@ -40,21 +41,27 @@ static __always_inline bool is_client(struct backend *backend, const struct stat
     return status->backend_type == options.client_type && !is_pgsonde(backend);
 }
 
-/* Adds the call that has been held back, now that its end is known. */
-static __always_inline void finish_call(struct backend *backend, __u64 end_ns)
+/* Adds the open call, now that its end is known. */
+__noinline int end_call(struct backend *backend, __u64 end_ns)
 {
-    struct call_state *state = &backend->call;
-    struct ended_call call = {.context = state->context};
-    __u64 start_ns = state->start_ns;
+    struct ended_call call = {};
+    struct call_state *state;
+    __u64 start_ns;
 
-    call.is_counted =
-        take_slow_call(backend, state->stamp, &start_ns) || !control.turns[PROBE_CALLS].is_sampled;
+    if (!backend || !backend->call.is_open)
+        return 0;
+    state = &backend->call;
+    start_ns = state->start_ns;
+    call.context = state->context;
+    call.is_continued = state->is_continued;
+    call.is_counted = take_slow_call(backend, state->stamp, &start_ns, end_ns) ||
+                      !control.turns[PROBE_CALLS].is_sampled;
     call.ns = end_ns > start_ns ? end_ns - start_ns : 0;
-    if (!call.is_counted && call.ns > control.costs[HOOK_COMMANDS].hit_ns)
-        call.ns -= control.costs[HOOK_COMMANDS].hit_ns; /* the calls that it stands for have none */
-    if (state->carried_context == call.context)
-        call.ns += state->carried_ns;
-    if (state->last_end_ns) {
+    if (!call.is_counted && call.ns > control.costs[HOOK_PORTALS].hit_ns)
+        call.ns -= control.costs[HOOK_PORTALS].hit_ns; /* the calls that it stands for have none */
+    if (state->prepared_context == call.context)
+        call.ns += state->prepared_ns;
+    if (state->last_end_ns && !call.is_continued) {
         call.gap_ns = start_ns > state->last_end_ns ? start_ns - state->last_end_ns : 0;
         call.is_switch = state->last_context != call.context;
         call.is_repeat = !call.is_switch && call.gap_ns && call.gap_ns < REPEAT_GAP_NS;
@@ -62,65 +69,89 @@ static __always_inline void finish_call(struct backend *backend, __u64 end_ns)
     add_call(&call);
     state->last_context = call.context;
     state->last_end_ns = state->start_ns = end_ns;
-    state->end_ns = state->carried_ns = 0;
+    state->is_open = state->prepared_ns = 0;
+    return 0;
 }
 
-/* Holds back a call until the reply is sent, since the commit of its transaction may follow. */
-static __always_inline void hold_call(struct backend *backend, __u64 stamp, __u64 context,
-                                      __u64 now_ns)
+static __always_inline void open_call(struct call_state *state, __u64 stamp, __u64 context,
+                                      bool is_continued)
 {
-    struct call_state *state = &backend->call;
-
-    if (state->end_ns)
-        finish_call(backend, state->end_ns);
-    if (!state->start_ns) /* its request was read before the turn, or with an earlier one */
-        state->start_ns = monotonic_ns(stamp);
     state->stamp = stamp;
     state->context = context;
-    state->end_ns = now_ns;
+    state->is_continued = is_continued;
+    state->is_open = true;
 }
 
-static __always_inline void on_command(__u64 *arguments)
+static __always_inline void on_portal(__u64 *registers)
 {
+    __u64 portal = FIRST_ARGUMENT((struct pt_regs *)registers), stamp, bound, start_ns;
     struct backend *backend = timed_backend();
     struct status_start status;
+    struct call_state *state;
+    __u8 is_new;
 
-    (void)arguments;
+    if (!backend || !peek(&status, sizeof(status), backend->entry, NULL))
+        return;
+    state = &backend->call;
     /* The statements of one simple query have one timestamp, and are one call. */
-    if (backend && peek(&status, sizeof(status), backend->entry, NULL) &&
-        status.timestamps[STATEMENT_START] != backend->call.stamp && is_client(backend, &status))
-        hold_call(backend, status.timestamps[STATEMENT_START], probed_context(backend, FOR_COMMAND),
-                  bpf_ktime_get_ns());
+    if ((stamp = status.timestamps[STATEMENT_START]) == state->stamp ||
+        !is_client(backend, &status) ||
+        !peek(&is_new, sizeof(is_new), portal + options.portal_at_start, NULL))
+        return;
+    if (state->is_open || !state->start_ns) {
+        /* No read marks the start of a call in a pipeline, so its Bind message does. */
+        if (!is_new || !peek(&bound, sizeof(bound), portal + options.portal_created, NULL) ||
+            bound > stamp || bound <= state->stamp || bound < status.timestamps[TRANSACTION_START])
+            bound = stamp;
+        end_call(backend, start_ns = monotonic_ns(bound));
+        state->start_ns = start_ns;
+    }
+    open_call(state, stamp, probed_context(backend, FOR_PORTAL), !is_new);
 }
 
-TIMED_PROGRAM("uprobe", pgsonde_command, HOOK_COMMANDS, on_command)
+TIMED_PROGRAM("uprobe", pgsonde_portal, HOOK_PORTALS, on_portal)
 
-static __always_inline bool is_running(struct backend *backend)
-{
-    __u32 state;
-
-    return !peek(&state, sizeof(state),
-                 backend->entry + __builtin_offsetof(struct backend_status, state), NULL) ||
-           state == options.running_state;
-}
-
-static __always_inline void on_request(void)
+/* `has_data` is false for a read that is known to have found nothing. */
+static __always_inline void on_request(bool has_data)
 {
     struct backend *backend = timed_backend();
+    __u64 now_ns;
 
-    if (backend && !is_running(backend))
-        backend->call.start_ns = bpf_ktime_get_ns();
+    if (!backend || !(has_data || backend->call.is_open) || is_in_message(NULL))
+        return;
+    end_call(backend, now_ns = bpf_ktime_get_ns()); /* a pipeline can take several reads */
+    backend->call.start_ns = now_ns;
 }
 
 /* Notes how far the round trip has moved its entry's count of changes; see slow_calls.bpf.h. */
 static __always_inline void note_changes(struct backend *backend, __u32 changes)
 {
-    if (backend->call.changes)
-        backend->pace.usual_changes = changes - backend->call.changes;
+    __u32 before = backend->call.changes;
+
     backend->call.changes = changes;
-    if (control.turns[PROBE_CALLS].is_sampled && !backend->pace.reports_progress) {
+    if (before && !backend->pace.is_followed)
+        backend->pace.usual_changes = changes - before;
+    if (control.turns[PROBE_CALLS].is_sampled) {
         __sync_fetch_and_add(&backend->pace.timed_changes, backend->pace.usual_changes);
         __sync_fetch_and_add(&control.changes.timed, backend->pace.usual_changes);
+    }
+}
+
+/* Handles a round trip whose last statement has not been seen to run. */
+static __always_inline void on_unrun(struct backend *backend, __u64 stamp, __u64 now_ns)
+{
+    struct call_state *state = &backend->call;
+    bool is_whole = state->start_ns;
+
+    if (state->is_open)
+        end_call(backend, monotonic_ns(stamp));
+    if (!is_whole) /* its request was read before the turn */
+        state->start_ns = monotonic_ns(stamp);
+    open_call(state, stamp, replied_context(backend), false);
+    if (is_whole && control.sees_portals && !state->has_failed) { /* it was only prepared */
+        state->prepared_context = state->context;
+        state->prepared_ns = now_ns > state->start_ns ? now_ns - state->start_ns : 0;
+        state->is_open = false;
     }
 }
 
@@ -131,40 +162,27 @@ __noinline int on_reply(void)
     struct call_state *state;
     __u64 now_ns, stamp;
 
-    if (!backend || is_running(backend) || !peek(&status, sizeof(status), backend->entry, NULL))
+    if (!backend || is_in_message(NULL) || !peek(&status, sizeof(status), backend->entry, NULL))
         return 0;
     state = &backend->call;
     now_ns = bpf_ktime_get_ns();
     stamp = status.timestamps[STATEMENT_START];
     note_changes(backend, status.change_count);
-    /* A session that is idle also writes: at its login, for a notification, and when it is ended.
-     */
+    /* An idle session also writes: at its login, for a notification, and when it is ended. */
     if (stamp && stamp != state->stamp &&
-        (state->start_ns || monotonic_ns(status.timestamps[STATE_START]) + 1000000 > now_ns) &&
-        is_client(backend, &status)) {
-        hold_call(backend, stamp, replied_context(backend), now_ns);
-        /* Unless it has failed, the statement is yet to complete. */
-        if (control.sees_commands && control.turns[PROBE_ERRORS].number && !state->has_failed) {
-            if (state->carried_context != state->context)
-                state->carried_ns = 0;
-            state->carried_context = state->context;
-            state->carried_ns += now_ns > state->start_ns ? now_ns - state->start_ns : 0;
-            state->end_ns = 0;
-        }
-    }
-    if (state->end_ns) {
-        if (state->context == CONTEXT_NONE)
-            state->context = replied_context(backend);
-        finish_call(backend, now_ns);
-    }
+        (state->start_ns || monotonic_ns(status.timestamps[STATE_START]) + JUST_NOW_NS > now_ns) &&
+        is_client(backend, &status))
+        on_unrun(backend, stamp, now_ns);
+    else if (state->is_open && state->context == CONTEXT_NONE)
+        state->context = replied_context(backend);
+    end_call(backend, now_ns);
     state->start_ns = state->has_failed = 0;
     return 0;
 }
 
 static __always_inline void on_receive(__u64 *arguments)
 {
-    if ((int)arguments[1] > 0)
-        on_request();
+    on_request((int)arguments[1] > 0);
 }
 
 static __always_inline void on_send(__u64 *arguments)
@@ -180,7 +198,7 @@ TIMED_HOOK(sock_send_length, pgsonde_send, HOOK_SOCKETS, on_send)
 static __always_inline void on_socket_call(__u64 *arguments)
 {
     if (arguments[1] == NR_RECVFROM)
-        on_request();
+        on_request(true);
     else if (arguments[1] == NR_SENDTO)
         on_reply();
 }

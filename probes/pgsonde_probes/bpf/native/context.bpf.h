@@ -111,7 +111,7 @@ static __always_inline __u64 announce(struct scratch *scratch, __u64 entry,
     struct context_message *message = &scratch->message;
     __u64 id = context_id(scratch), era = ERA(), *known = bpf_map_lookup_elem(&announced, &id);
     __u32 changes, owner = message->sender & 0xff;
-    bool is_for_call = owner == FOR_COMMAND || owner == FOR_REPLY;
+    bool is_for_call = owner == FOR_PORTAL || owner == FOR_REPLY;
 
     if (known && *known == era)
         return id;

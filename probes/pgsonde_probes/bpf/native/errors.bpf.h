@@ -3,8 +3,9 @@
  * Counts errors, from the top of the server's stack of ErrorData.
  *
  * An error that reaches a client or ends a process passes EmitErrorReport(), whether or not it is
- * logged. One that an exception handler catches passes CopyErrorData() instead. So each error
- * passes one probe, and a storm of caught errors doesn't keep the others from being counted.
+ * logged. A block with exception handlers calls CopyErrorData(), and then ReThrowError() unless one
+ * of them handles the error. So a storm of caught errors doesn't keep the others from being
+ * counted.
  */
 #pragma once
 
@@ -31,6 +32,7 @@ struct error_scratch {
     struct error_key key;
     struct error_sums first;
     __u32 turns[2]; /* the last in which it had a reported error, and a caught one */
+    bool is_caught; /* the key is that of a caught error, which has been counted */
 };
 
 struct {
@@ -105,7 +107,8 @@ static __always_inline bool read_error(struct error_data *data)
            data->level >= LEVEL_ERROR;
 }
 
-static __always_inline void add_error(void *map, struct error_scratch *scratch, __u32 *groups)
+static __always_inline void add_error(void *map, struct error_scratch *scratch, __u32 *groups,
+                                      __s64 times)
 {
     struct error_key *key = &scratch->key;
     struct error_sums *sums = bpf_map_lookup_elem(map, key);
@@ -125,7 +128,10 @@ static __always_inline void add_error(void *map, struct error_scratch *scratch, 
         bpf_map_update_elem(map, key, &scratch->first, BPF_NOEXIST);
         sums = bpf_map_lookup_elem(map, key);
     }
-    __sync_fetch_and_add(sums ? &sums->times : &control.lost_rows, 1);
+    if (sums)
+        __sync_fetch_and_add(&sums->times, times);
+    else
+        __sync_fetch_and_add(&control.lost_rows, 1);
 }
 
 /* Describes the current process's error in its scratch space. Returns NULL if none is to count. */
@@ -150,6 +156,7 @@ static __always_inline struct error_scratch *describe_error(struct turn *turn, _
     if (scratch->turns[owner == FOR_CAUGHT] != turn->number)
         __sync_fetch_and_add(&turn->processes, 1);
     scratch->turns[owner == FOR_CAUGHT] = turn->number;
+    scratch->is_caught = false;
     key = &scratch->key;
     __builtin_memset(key, 0, sizeof(*key));
     key->sqlstate = scratch->data.sqlstate;
@@ -175,19 +182,37 @@ static __always_inline void on_error(__u64 *arguments)
     (void)arguments;
     if (scratch)
         add_error(turn->takes & 1 ? (void *)&odd_errors : (void *)&even_errors, scratch,
-                  &turn->groups);
+                  &turn->groups, 1);
+}
+
+static __always_inline void add_caught(struct error_scratch *scratch, __s64 times)
+{
+    struct turn *turn = &control.turns[PROBE_CAUGHT];
+
+    scratch->is_caught = times > 0;
+    add_error(turn->takes & 1 ? (void *)&odd_caught : (void *)&even_caught, scratch, &turn->groups,
+              times);
 }
 
 static __always_inline void on_caught(__u64 *arguments)
 {
-    struct turn *turn = &control.turns[PROBE_CAUGHT];
-    struct error_scratch *scratch = describe_error(turn, FOR_CAUGHT);
+    struct error_scratch *scratch = describe_error(&control.turns[PROBE_CAUGHT], FOR_CAUGHT);
 
     (void)arguments;
     if (scratch)
-        add_error(turn->takes & 1 ? (void *)&odd_caught : (void *)&even_caught, scratch,
-                  &turn->groups);
+        add_caught(scratch, 1);
+}
+
+static __always_inline void on_rethrown(__u64 *arguments)
+{
+    struct error_scratch *scratch =
+        bpf_task_storage_get(&error_scratches, bpf_get_current_task_btf(), 0, 0);
+
+    (void)arguments;
+    if (scratch && scratch->is_caught && scratch->turns[1] == control.turns[PROBE_CAUGHT].number)
+        add_caught(scratch, -1);
 }
 
 TIMED_PROGRAM("uprobe", pgsonde_error, HOOK_ERRORS, on_error)
 TIMED_PROGRAM("uprobe", pgsonde_caught, HOOK_CAUGHT, on_caught)
+TIMED_PROGRAM("uprobe", pgsonde_rethrown, HOOK_RETHROWN, on_rethrown)

@@ -140,6 +140,7 @@ struct bpf_iter__task {
 struct pt_regs {
     unsigned long di, si, dx, r10, ip, sp, bp, orig_ax;
 };
+#define FIRST_ARGUMENT(r) ((r)->di)
 #define INSTRUCTION_POINTER ip
 #define FRAME_POINTER bp
 #define ALWAYS_FRAME_POINTERS false
@@ -166,6 +167,7 @@ struct pt_regs {
     __u64 regs[31], sp, pc;
     int syscallno;
 };
+#define FIRST_ARGUMENT(r) ((r)->regs[0])
 #define INSTRUCTION_POINTER pc
 #define FRAME_POINTER regs[29]
 #define ALWAYS_FRAME_POINTERS true

@@ -33,8 +33,7 @@ struct backend_status {
     char connection[40];
     __u32 state;
     __u64 application, query; /* pointers */
-    __u32 progress_command;   /* 0 unless it reports its progress, as COPY does */
-    char progress[164];
+    char progress[168];
     __s64 query_id;
 };
 

@@ -58,6 +58,7 @@ struct options {
     __u64 image_start, image_end;        /* of the server's binary */
     __u64 port_pointer, processing_mode; /* &MyProcPort and &Mode */
     __u32 port_address, port_role, port_database, port_application; /* offsets in Port */
+    __u32 portal_at_start, portal_created;                          /* offsets in PortalData */
     __u32 times_calls;
     __u32 keeps_messages;          /* an error's whole message is kept beside its format */
     __u64 has_uprobe_links;        /* see uprobes.c */
@@ -81,9 +82,10 @@ enum hook {
     HOOK_FILES,
     HOOK_SOCKETS,
     HOOK_SOCKET_CALLS,
-    HOOK_COMMANDS,
+    HOOK_PORTALS,
     HOOK_ERRORS,
     HOOK_CAUGHT,
+    HOOK_RETHROWN,
     HOOKS
 };
 
@@ -120,7 +122,7 @@ struct error_key {
 };
 
 struct error_sums {
-    __u64 times;
+    __s64 times;
     char message[MESSAGE_TEXT_BYTES]; /* of the first error */
 };
 
@@ -143,8 +145,8 @@ struct control {
     __u64 clock_ns, look_ns; /* the time between samples; the first is 0 if there are no timers */
     __s64 context_budget;    /* how many more new contexts this interval may announce */
     __s64 call_budget;       /* how many of those may be statements that only a call has shown */
-    __u64 clock_offset_ns;   /* PostgreSQL's timestamps, in nanoseconds, less CLOCK_MONOTONIC */
-    __u32 sees_commands;     /* the uprobe on EndCommand() is attached with the hook on sockets */
+    __u64 clock_offset_ns;   /* PostgreSQL's timestamps, in nanoseconds, less CLOCK_TAI */
+    __u32 sees_portals;      /* the uprobe on PortalRun() is attached with the hook on sockets */
     __u32 only_calls;        /* this run of pgsonde_look is an extra one, for slow calls */
     __u64 sweeps;
     struct turn turns[PROBES];

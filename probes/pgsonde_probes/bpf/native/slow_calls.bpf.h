@@ -31,13 +31,14 @@ struct {
 } slow_calls SEC(".maps");
 
 /* Returns whether the current process's call was being followed. If so, it no longer is. */
-static __always_inline bool take_slow_call(struct backend *backend, __u64 stamp, __u64 *start_ns)
+static __always_inline bool take_slow_call(struct backend *backend, __u64 stamp, __u64 *start_ns,
+                                           __u64 end_ns)
 {
     __u32 pid = backend->pid;
     struct slow_call *slow;
 
     if (!backend->pace.is_followed || !(slow = bpf_map_lookup_elem(&slow_calls, &pid)) ||
-        (slow->stamp != stamp && slow->start_ns < *start_ns))
+        (slow->stamp != stamp && (slow->start_ns < *start_ns || slow->start_ns >= end_ns)))
         return false;
     if (slow->start_ns < *start_ns)
         *start_ns = slow->start_ns;
@@ -78,8 +79,11 @@ static __always_inline bool follow(struct backend *backend, const struct backend
 
     if (!slow)
         return false;
+    slow->sweep = control.sweeps;
+    if (status->change_count % 2) /* the entry is half written */
+        return true;
     /* Parse, Bind and Execute each have a timestamp. A new transaction shows another call. */
-    if (status->state != options.running_state ||
+    if (!backend->pace.is_running ||
         (stamp != slow->stamp && (changes > CHANGES_A_MESSAGE / 2 || backend->pace.has_executed ||
                                   status->timestamps[TRANSACTION_START] > slow->stamp))) {
         end_slow_call(pid, slow, end_of(slow, &backend->pace, status, changes));
@@ -88,15 +92,42 @@ static __always_inline bool follow(struct backend *backend, const struct backend
     backend->pace.has_executed |= stamp != slow->stamp;
     slow->stamp = stamp;
     slow->seen_ns = now_ns;
-    slow->sweep = control.sweeps;
     return true;
+}
+
+/* Returns whether a session that seems active only waits for its client, as it does after Flush. */
+static __always_inline bool awaits_client(struct task_struct *task)
+{
+    __u32 event;
+
+    return !is_in_message(task) && peek_wait_event(&event, task) && event == WAIT_CLIENT_READ;
+}
+
+/*
+ * Returns how many of a session's changes since the last sample were those of quick calls. A slow
+ * call can make any number, by its progress or its functions' statements, so beside one the
+ * session's usual pace limits them.
+ */
+static __always_inline __u64 quick_changes(struct call_pace *pace, __u64 changes, bool has_slow)
+{
+    __u64 ns = pace->start_ns > pace->changed_ns ? pace->start_ns - pace->changed_ns : 0, most;
+
+    if (has_slow) {
+        most = pace->ns_a_change && pace->start_ns > pace->seen_ns
+                   ? 2 * (pace->start_ns - pace->seen_ns) / pace->ns_a_change
+                   : 0;
+        return changes < most ? changes : most;
+    }
+    if (changes > 2 * CHANGES_A_MESSAGE && ns)
+        pace->ns_a_change = (3 * (pace->ns_a_change ?: ns / changes) + ns / changes) / 4;
+    return changes;
 }
 
 /* Reads another process's status entry. Returns whether it runs a slow call that is new. */
 static __always_inline bool sample_calls(struct backend *backend, struct task_struct *task)
 {
     struct call_pace *pace = &backend->pace;
-    bool is_sampled = control.turns[PROBE_CALLS].is_sampled, is_steady;
+    bool is_sampled = control.turns[PROBE_CALLS].is_sampled, is_slow;
     __u64 cpu_ns = task->se.sum_exec_runtime, now_ns, timed;
     __u32 owner = FOR_SWEEP, changes;
     struct backend_status *status;
@@ -111,33 +142,31 @@ static __always_inline bool sample_calls(struct backend *backend, struct task_st
     if (!(scratch = bpf_map_lookup_elem(&scratches, &owner)) || !has_entry(backend, task))
         return false;
     status = &scratch->status;
-    if (!peek(status, __builtin_offsetof(struct backend_status, progress), backend->entry, task) ||
+    if (!peek(status, __builtin_offsetof(struct backend_status, query), backend->entry, task) ||
         status->pid != backend->pid || status->backend_type != options.client_type)
         return false;
     now_ns = bpf_ktime_get_ns();
     changes = status->change_count - pace->changes;
     timed = __sync_lock_test_and_set(&pace->timed_changes, 0);
-    is_steady = pace->seen_ns && !pace->is_followed;
-    if (pace->seen_ns && !pace->reports_progress && !status->progress_command) {
-        control.changes.sampled += changes;
+    if (!pace->seen_ns || status->timestamps[STATEMENT_START] != pace->stamp) {
+        pace->stamp = status->timestamps[STATEMENT_START];
+        pace->start_ns = monotonic_ns(pace->stamp);
+    }
+    pace->is_running = status->state == options.running_state;
+    is_slow = pace->is_running && pace->start_ns + SLOW_CALL_NS < now_ns;
+    if (is_slow && awaits_client(task))
+        is_slow = pace->is_running = false;
+    if (pace->seen_ns) {
+        control.changes.sampled += quick_changes(pace, changes, is_slow || pace->is_followed);
         control.changes.timed_and_sampled += timed;
     }
-    pace->reports_progress = status->progress_command; /* each report is a change too */
-    if (pace->is_followed && status->change_count % 2 == 0)
+    if (pace->is_followed)
         pace->is_followed = follow(backend, status, changes, now_ns);
-    pace->is_running = status->state == options.running_state;
-    if (is_steady && changes > 2 * CHANGES_A_MESSAGE) {
-        __u64 ns = (monotonic_ns(status->timestamps[STATE_START]) - pace->changed_ns) / changes;
-
-        pace->ns_a_change = pace->ns_a_change ? (3 * pace->ns_a_change + ns) / 4 : ns;
-    }
-    pace->changed_ns = monotonic_ns(status->timestamps[STATE_START]);
+    pace->changed_ns = pace->start_ns;
     pace->changes = status->change_count;
     pace->cpu_ns = cpu_ns;
     pace->seen_ns = now_ns;
-    pace->stamp = status->timestamps[STATEMENT_START];
-    return is_sampled && pace->is_running && !pace->is_followed && status->change_count % 2 == 0 &&
-           monotonic_ns(pace->stamp) + SLOW_CALL_NS < now_ns &&
+    return is_sampled && is_slow && !pace->is_followed && status->change_count % 2 == 0 &&
            !is_named_pgsonde(status->application, task);
 }
 
@@ -148,7 +177,7 @@ static __always_inline void begin_following(struct backend *backend, struct task
     struct slow_call slow = {.stamp = pace->stamp, .seen_ns = pace->seen_ns};
     __u32 pid = backend->pid;
 
-    slow.start_ns = monotonic_ns(slow.stamp);
+    slow.start_ns = pace->start_ns;
     slow.sweep = control.sweeps;
     slow.context = find_context(backend, FOR_SWEEP, LAST_QUERY, task);
     pace->has_executed = false;

@@ -18,7 +18,7 @@ enum scratch_owner {
     FOR_SWEEP,
     FOR_USDT,
     FOR_CLOCK,
-    FOR_COMMAND,
+    FOR_PORTAL,
     FOR_REPLY,
     FOR_ERROR,
     FOR_CAUGHT,

@@ -82,14 +82,6 @@ static __always_inline void describe_lock(struct wait *wait, const struct lock_w
     }
 }
 
-static __always_inline bool peek_wait_event(__u32 *event, struct task_struct *other)
-{
-    __u64 pointer = 0;
-
-    peek(&pointer, sizeof(pointer), options.wait_event_pointer, other);
-    return peek(event, sizeof(*event), pointer, other);
-}
-
 static __always_inline bool is_idle(__u32 event)
 {
     return event == WAIT_CLIENT_READ || WAIT_CLASS(event) == WAIT_ACTIVITY;

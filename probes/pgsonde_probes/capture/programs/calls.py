@@ -10,7 +10,9 @@ def _has_tracepoints() -> bool:
 
 
 def _wanted(setup: Setup) -> object:
-    return setup.probes.counts_calls and setup.layout.entry_pointer and setup.layout.backend_types
+    layout = setup.layout
+    is_readable = layout.entry_pointer and layout.whole_text_pointer and layout.backend_types
+    return setup.probes.counts_calls and is_readable
 
 
 SOCKETS = Tracepoints(
@@ -25,7 +27,5 @@ SOCKET_CALLS = Tracepoints(
     hook=Hook.SOCKET_CALLS,
     programs=("pgsonde_socket_call",),
 )
-COMMANDS = Uprobe(
-    wanted=_wanted, hook=Hook.COMMANDS, program="pgsonde_command", function="EndCommand"
-)
-PROGRAMS = [SOCKETS, SOCKET_CALLS, COMMANDS]
+PORTALS = Uprobe(wanted=_wanted, hook=Hook.PORTALS, program="pgsonde_portal", function="PortalRun")
+PROGRAMS = [SOCKETS, SOCKET_CALLS, PORTALS]

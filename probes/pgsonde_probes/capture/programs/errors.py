@@ -14,4 +14,7 @@ REPORTED = Uprobe(
 CAUGHT = Uprobe(
     wanted=_wanted, hook=Hook.CAUGHT, program="pgsonde_caught", function="CopyErrorData"
 )
-PROGRAMS = [REPORTED, CAUGHT]
+RETHROWN = Uprobe(
+    wanted=_wanted, hook=Hook.RETHROWN, program="pgsonde_rethrown", function="ReThrowError"
+)
+PROGRAMS = [REPORTED, CAUGHT, RETHROWN]

@@ -35,7 +35,7 @@ def _sql_sources(server: Remote, capture: Capture) -> list[Source]:
 
 def _host_sources(server: Server, capture: Capture) -> list[Source]:
     # SQL mode, which also runs without Linux or libbpf, has no use for these modules.
-    from ..programs.calls import COMMANDS
+    from ..programs.calls import PORTALS
     from ..programs.errors import REPORTED
     from .calls import CallSource
     from .errors import ErrorSource
@@ -53,7 +53,7 @@ def _host_sources(server: Server, capture: Capture) -> list[Source]:
         tracing,
         SharedMemorySource(server, capture, tracing, poll.poller),
         messages,
-        *([CallSource(server, capture, tracing)] if COMMANDS.wanted(setup) else []),
+        *([CallSource(server, capture, tracing)] if PORTALS.wanted(setup) else []),
         *([ErrorSource(capture, tracing, messages, encodings)] if REPORTED.wanted(setup) else []),
         *([StackSource(server, capture, tracing, messages)] if capture.probes.stacks else []),
         MemorySource(server),

@@ -18,6 +18,7 @@ from ...recording.model import (
     Note,
     ObjectKey,
     Poll,
+    R,
     Table,
     Tick,
     WaitEvent,
@@ -70,6 +71,10 @@ class TickBuilder:
     names: dict[ObjectKey, str] = field(default_factory=dict)
     frames: dict[int, Frame] = field(default_factory=dict)
     wait_events: Sequence[WaitEvent] = ()
+
+    def add_rows(self, table: Table[R], *rows: R) -> None:
+        """Add rows to a table that other data sources may fill too."""
+        self.tables[table] = [*self.tables.get(table, ()), *rows]
 
     def build(self, pending: Sequence[Poll | Note]) -> Tick:
         return Tick(

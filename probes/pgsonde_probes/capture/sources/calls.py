@@ -10,16 +10,18 @@ from ...errors import PgsondeError
 from ...recording.model import (
     CALL_PERIODS,
     CALLS,
+    SAMPLED_TABLES,
     Aggregate,
     Call,
     CallPeriod,
     Header,
+    SampledTable,
 )
 from ...server import Server
 from ...server.memory import Memory
 from ...server.offsets import offsets
 from ..programs import Tracepoints, of_kind
-from ..programs.calls import COMMANDS, SOCKET_CALLS, SOCKETS
+from ..programs.calls import PORTALS, SOCKET_CALLS, SOCKETS
 from ..tracing.call_sample import CallEstimator
 from ..tracing.probe_turns import ProbeTurns, Reading
 from ..tracing.slow_calls import SlowCallWatch
@@ -53,26 +55,26 @@ class CallSource(Source):
         self._watch = SlowCallWatch(
             self._tracer, memory, tracing.layout, offsets(server.major_version)
         )
-        self._estimator, self._sees_commands = CallEstimator(), True
+        self._estimator, self._sees_portals = CallEstimator(), True
         self._reading: Reading | None = None
         self._new_statements = float(_NEW_STATEMENTS_SAVED)
 
     def _attach(self, links: ExitStack) -> None:
-        if self._sees_commands:
+        if self._sees_portals:
             try:
-                self._tracing.uprobes.attach(COMMANDS, links)
+                self._tracing.uprobes.attach([PORTALS], links)
             except PgsondeError as error:
-                self._sees_commands = False
+                self._sees_portals = False
                 text = "Each round trip counts as one call, even that of a pipeline"
                 self._capture.note("no_pipelines", f"{text}: {error}.")
-        self._tracer.set_sees_commands(self._sees_commands)
-        self._tracer.attach_hook(self._hook)
+        self._tracer.set_sees_portals(self._sees_portals)
         links.callback(self._tracer.detach_hook, self._hook)
+        self._tracer.attach_hook(self._hook)
 
     def start(self, header: Header) -> Header:
         self._tracer.allow_new_statements(_NEW_STATEMENTS_SAVED)
         self._turns: ProbeTurns = self._tracing.take_turns(
-            Probe.CALLS, self._attach, (self._hook, COMMANDS.hook)
+            Probe.CALLS, self._attach, (self._hook, PORTALS.hook)
         )
         return header
 
@@ -90,12 +92,14 @@ class CallSource(Source):
 
     def fill(self, tick: TickBuilder) -> None:
         self._allow_new_statements(tick.interval.ns / 1e9)
+        if not self._reading or self._reading.sampled_seconds:
+            tick.add_rows(SAMPLED_TABLES, SampledTable(CALLS.name, 1))
         if not (reading := self._reading):
             return
         rows: list[Call] = []
         timed: list[Call] = []
         for key, sums in self._sums.take():
-            if sums.times:
+            if sums.ns:
                 (rows if key.is_counted else timed).append(_row(key.context, sums))
         estimated = None
         if reading.sampled_seconds:

@@ -7,10 +7,18 @@ from functools import partial
 from ...bpf.bindings import Probe
 from ...bpf.sums import SumReader
 from ...errors import PgsondeError
-from ...recording.model import ERRORS, Aggregate, Context, Error, Header
+from ...recording.model import (
+    ERRORS,
+    SAMPLED_TABLES,
+    Aggregate,
+    Context,
+    Error,
+    Header,
+    SampledTable,
+)
 from ...sql.client.encodings import DatabaseEncodings, decode_text
 from ...sql.text.passwords import password_start
-from ..programs.errors import CAUGHT, REPORTED
+from ..programs.errors import CAUGHT, REPORTED, RETHROWN
 from ..tracing.probe_turns import ProbeTurns, Reading
 from .base import Capture, Source, TickBuilder
 from .messages import MessageSource
@@ -18,8 +26,9 @@ from .tracing import TracingSource
 
 __all__ = ["ErrorSource"]
 
-_UPROBES = {Probe.ERRORS: REPORTED, Probe.CAUGHT: CAUGHT}
+_UPROBES = {Probe.ERRORS: [REPORTED], Probe.CAUGHT: [RETHROWN, CAUGHT]}
 _SEVERITIES = ("ERROR", "FATAL", "PANIC")
+_SYNTAX_ERROR = "42601"  # its message can quote a function's dynamic SQL, with any password in it
 _MOST_SLOWDOWN = 0.7
 
 
@@ -54,10 +63,11 @@ class ErrorSource(Source):
 
     def start(self, header: Header) -> Header:
         try:
-            for probe, uprobe in _UPROBES.items():
-                attach = partial(self._tracing.uprobes.attach, uprobe)
+            for probe, uprobes in _UPROBES.items():
+                attach = partial(self._tracing.uprobes.attach, uprobes)
+                hooks = [each.hook for each in uprobes]
                 # One session can have a whole storm of errors, so more CPUs are no excuse.
-                self._turns[probe] = self._tracing.take_turns(probe, attach, [uprobe.hook], 2)
+                self._turns[probe] = self._tracing.take_turns(probe, attach, hooks, 2)
         except PgsondeError as error:
             self._capture.note("no_errors", f"Errors are not counted: {error}.")
             return header
@@ -66,7 +76,7 @@ class ErrorSource(Source):
     def flush(self) -> None:
         self._readings = {probe: turns.end_reading() for probe, turns in self._turns.items()}
 
-    def _scale(self, probe: Probe, reading: Reading) -> tuple[float, float]:
+    def _scale(self, reading: Reading) -> tuple[float, float]:
         """Return how many errors each one in a turn stands for, and the doubt about that.
 
         The probe slows a tight loop of errors, so the time that it took is left out of the turn.
@@ -74,7 +84,7 @@ class ErrorSource(Source):
         """
         if not reading.turn_seconds:
             return 1.0, 0.0
-        processes = max(1, self._tracing.tracer.turn(probe).processes)
+        processes = max(1, reading.processes)
         slowdown = min(_MOST_SLOWDOWN, reading.turn_cost / processes / reading.turn_seconds)
         return max(1.0, reading.sampled_seconds / reading.turn_seconds / (1 - slowdown)), slowdown
 
@@ -83,7 +93,11 @@ class ErrorSource(Source):
         codec = self._encodings.codec(context.database if context else None)
         first, second, third = (decode_text(bytes(n.value), codec) for n in key.names)
         message = decode_text(sums.message, codec)
-        if not message or _may_quote_password(message, context):
+        if (
+            not message
+            or _sqlstate(key.sqlstate) == _SYNTAX_ERROR
+            or _may_quote_password(message, context)
+        ):
             message = decode_text(key.format, codec)
         severity = _SEVERITIES[min(key.severity, len(_SEVERITIES) - 1)]
         row = Error(key.context, _sqlstate(key.sqlstate), severity, is_caught, message, "", "", 0)
@@ -98,10 +112,13 @@ class ErrorSource(Source):
         for probe, reading in self._readings.items():
             for key, sums in self._sums[probe].take() if reading else ():
                 assert reading
-                weight, doubt = (1.0, 0.0) if key.is_counted else self._scale(probe, reading)
+                weight, doubt = (1.0, 0.0) if key.is_counted else self._scale(reading)
                 times = round(sums.times * weight)
                 variance = round(times * (weight - 1) + (times * doubt) ** 2)
-                row = self._row(key, sums, probe is Probe.CAUGHT)
-                rows.append(row._replace(times=times, variance=variance))
+                if times > 0:  # an error that was thrown again has been taken off
+                    row = self._row(key, sums, probe is Probe.CAUGHT)
+                    rows.append(row._replace(times=times, variance=variance))
+        if any(not each or each.sampled_seconds for each in self._readings.values()):
+            tick.add_rows(SAMPLED_TABLES, SampledTable(ERRORS.name, 1))
         if rows:
             tick.tables[ERRORS] = Aggregate(ERRORS).add(rows).rows()

@@ -20,8 +20,8 @@ _REACH_NS |= {Hook.SOCKETS: 50, Hook.SOCKET_CALLS: _REACH_NS[Hook.SYSCALLS]}
 _HOOKS = {
     Tracing.IO.value: (Hook.FILES, Hook.SYSCALLS),
     Tracing.WAITS.value: (Hook.SCHEDULER,),
-    "calls": (Hook.SOCKETS, Hook.SOCKET_CALLS, Hook.COMMANDS),
-    "errors": (Hook.ERRORS, Hook.CAUGHT),
+    "calls": (Hook.SOCKETS, Hook.SOCKET_CALLS, Hook.PORTALS),
+    "errors": (Hook.ERRORS, Hook.CAUGHT, Hook.RETHROWN),
 }
 _SAVED_SECONDS = 30.0
 _LEAST_SPARE = 0.005

@@ -19,18 +19,19 @@ _MISSED_LOAD = 3  # so many times the changes that the turn's length predicts
 _TOTAL_DEVIATION = 0.03  # of the number of all calls, as one reading's changes give it
 
 
-def _scaled(row: Call, weight: float, all_timed: int) -> Call:
+def _scaled(row: Call, weight: float, all_timed: int, deviation: float) -> Call:
     """Return a statement's calls, given timed ones that each stand for `weight` calls.
 
     `all_timed` is the number of every statement's timed calls if their total is known, or else 0.
+    `deviation` is the relative standard deviation of the weight.
     """
     times, counts = round(row.times * weight), buckets(row.histogram, CALL_BUCKETS)
     # The calls of one burst are timed or missed together.
     burst = min(row.times, 1 + row.repeats / row.switches) if row.switches else 1
     others = 1 - row.times / all_timed if all_timed else 1
-    variance = times * max(1, weight - 1) * burst * others + (_TOTAL_DEVIATION * times) ** 2
+    variance = times * max(1, weight - 1) * burst * others + (deviation * times) ** 2
     sums = row.ns, row.repeats, row.switches, row.gap_ns
-    ns, repeats, switches, gap_ns = (round(each * times / row.times) for each in sums)
+    ns, repeats, switches, gap_ns = (round(each * weight) for each in sums)
     histogram = histogram_of(dict(compress(enumerate(counts), counts)), times)
     return Call(row.context, times, ns, math.ceil(variance), repeats, switches, gap_ns, histogram)
 
@@ -56,9 +57,16 @@ class CallEstimator:
         elif self._last[1] and changes.sampled > _MISSED_LOAD * by_time * changes.timed:
             # The load or the recording ended before the turn, so the last turn has to stand in.
             timed, timed_changes = [*self._last[0], *timed], self._last[1] + changes.timed
+            self._last = (), 0
         seen_share = median_high(self._seen_shares)
         if timed_changes < _ENOUGH_CHANGES or seen_share < _LEAST_SEEN_SHARE:
-            return [_scaled(row, max(1.0, by_time), 0) for row in timed] if by_time else None
+            return (
+                [_scaled(row, max(1.0, by_time), 0, _TOTAL_DEVIATION) for row in timed]
+                if by_time
+                else None
+            )
         weight = max(float(is_enough), changes.sampled / seen_share / timed_changes)
         total = sum(row.times for row in timed)
-        return [scaled for row in timed if (scaled := _scaled(row, weight, total)).times]
+        # The two ways to a weight differ when the load is uneven, and then neither is certain.
+        doubt = abs(math.log(weight / by_time)) / 2 if is_enough and by_time else 0.0
+        return [_scaled(row, weight, total, max(doubt, _TOTAL_DEVIATION)) for row in timed]

@@ -31,6 +31,8 @@ class Reading(NamedTuple):
     """The length of the turn that stands for all of `sampled_seconds`, or 0 if none does."""
     turn_cost: float
     """The CPU seconds that the probe took from the server in that turn."""
+    processes: int = 0
+    """The number of processes that had an error in that turn."""
 
 
 class ProbeTurns:
@@ -57,8 +59,8 @@ class ProbeTurns:
         self._thread = ThreadPoolExecutor(1, f"pgsonde {probe.name.lower()}")
         self._saved = self._capacity = _SAVED_SECONDS * _COUNTING_SHARE * cpus
         self._counted = self._sampled = self._spent = 0.0
-        self._turn: tuple[float, float] | None = None
-        """The length and the cost of the turn that has ended since the last reading."""
+        self._turn: tuple[float, float, int] | None = None
+        """The length, cost and processes of the turn that has ended since the last reading."""
         self._overhead = 0.0
         """The CPU seconds that a turn takes to begin and end. They grow with the processes."""
         self._number, self._job = 0, Future[None]()
@@ -107,7 +109,7 @@ class ProbeTurns:
         time.sleep(_SHORTEST_TURN)
         self._stopped.wait(length - _SHORTEST_TURN)
         self._state.number = 0
-        self._turn = turn = time.monotonic() - began, self._cost() - at_start
+        self._turn = turn = time.monotonic() - began, self._cost() - at_start, self._state.processes
         self._detach()
         self._overhead = time.thread_time() - thread_time + self._cost() - before - turn[1]
 

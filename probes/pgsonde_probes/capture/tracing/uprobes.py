@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -48,10 +49,11 @@ class Uprobes:
         self._tracer.set_hit_ns(uprobe.hook, self._hit_ns[is_emulated])
         self._offsets[uprobe] = start + skipped
 
-    def attach(self, uprobe: Uprobe, links: ExitStack) -> None:
-        """Attach a uprobe's program, and add its detaching to `links`."""
-        if uprobe not in self._offsets:
-            self._prepare(uprobe)
-        assert self._image
-        binary, offset = Path(f"/proc/self/fd/{self._image.descriptor}"), self._offsets[uprobe]
-        links.callback(os.close, self._tracer.attach_uprobe(uprobe.program, binary, offset))
+    def attach(self, uprobes: Sequence[Uprobe], links: ExitStack) -> None:
+        """Attach the uprobes' programs in order, and add their detaching to `links`."""
+        for uprobe in uprobes:
+            if uprobe not in self._offsets:
+                self._prepare(uprobe)
+            assert self._image
+            binary, offset = Path(f"/proc/self/fd/{self._image.descriptor}"), self._offsets[uprobe]
+            links.callback(os.close, self._tracer.attach_uprobe(uprobe.program, binary, offset))

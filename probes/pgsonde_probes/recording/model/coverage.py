@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
-from .declarations import Dataset, Method, Table, Tracing
+from .declarations import Dataset, Method, Tracing
 from .header import Header
 from .intervals import Interval
-from .tables import CPU_TIME, SAMPLED_LATENCY
+from .tables import CPU_TIME, SAMPLED_LATENCY, SAMPLED_TABLES
 
 EXACT_FEATURES = frozenset(
     {
@@ -69,7 +69,7 @@ def status(dataset: Dataset, header: Header, interval: Interval) -> Status:
         return Status.SUPERSEDED if is_traced else Status.ONLY_SAMPLING
     if not is_kept:
         return Status.ROLLED_UP
-    if isinstance(dataset, Table) and dataset.is_estimate(interval.rows):
+    if dataset.takes_turns and any(r.name == dataset.name for r in interval.rows(SAMPLED_TABLES)):
         return Status.SAMPLED
     return Status.COUNTED if method is Method.COUNTED else Status.SAMPLED
 

@@ -165,6 +165,8 @@ class Dataset:
     They are values of Tracing. The data is missing while one of
     them is paused to keep pgsonde under its CPU limit.
     """
+    takes_turns: bool = field(default=False, kw_only=True)
+    """Whether the data is sampled, and not counted, in the intervals that SAMPLED_TABLES says."""
     rolled_up: bool = field(default=True, kw_only=True)
     """Whether a history's rollups keep the data. Otherwise it expires with the per-second data."""
 
@@ -212,11 +214,6 @@ class Table(Dataset, Generic[R]):
     def position(self, ref: Ref) -> int | None:
         """Return the position of the column that holds `ref`, such as a PID, if there is one."""
         return next((at for at, column in enumerate(self.columns) if column.ref is ref), None)
-
-    def is_estimate(self, rows_of: Callable[["Table[R]"], Sequence[R]]) -> bool:
-        """Return whether an interval's rows were scaled up from a sample, as a variance shows."""
-        names = [column.name for column in self.columns]
-        return "variance" in names and any(self.by_column(rows_of(self))[names.index("variance")])
 
     def by_column(self, rows: Sequence[R]) -> Sequence[Sequence[Any]]:
         """Return the values of each column of the rows."""

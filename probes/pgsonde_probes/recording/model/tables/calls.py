@@ -41,7 +41,9 @@ class Call(NamedTuple):
     """The calls' latencies. It is empty in --mode sql, which knows only their sum."""
 
 
-CALLS = Table("calls", Call, feature="calls", needs_host=False, when_sampling=Method.COUNTED)
+CALLS = Table(
+    "calls", Call, feature="calls", needs_host=False, when_sampling=Method.COUNTED, takes_turns=True
+)
 
 
 class CallPeriod(NamedTuple):
@@ -83,4 +85,14 @@ class Error(NamedTuple):
     client: ClientId = 0
 
 
-ERRORS = Table("errors", Error, feature="errors", when_sampling=Method.COUNTED)
+ERRORS = Table("errors", Error, feature="errors", when_sampling=Method.COUNTED, takes_turns=True)
+
+
+class SampledTable(NamedTuple):
+    """The intervals in which the table of calls, or of errors, is only an estimate."""
+
+    name: str
+    intervals: Sum
+
+
+SAMPLED_TABLES = Table("sampled_tables", SampledTable, when_sampling=Method.COUNTED)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -40,8 +41,9 @@ def _megabytes(folder: Path, pattern: str = "*") -> float:
 
 def _write_day(folder: Path) -> None:
     with closing(histories.writer(folder)) as history:
-        ticks = histories.BusyServer().ticks(86400, distinct=1009)
-        histories.store(history, histories.header(), ticks)
+        ticks = histories.BusyServer(calls=5000).ticks(86400, distinct=1009)
+        header = histories.header()
+        histories.store(history, replace(header, features=(*header.features, "calls")), ticks)
 
 
 def _repeat_day(day: Path, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Histories made without a server: from ticks built by hand, or from a seeded busy server."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -17,7 +18,13 @@ from pgsonde_cli.serving.watch import Watch
 from pgsonde_probes.recording.history.writer import HistoryWriter, Limits
 from pgsonde_probes.recording.model import (
     CACHES,
+    CALL_BUCKETS,
+    CALL_PERIODS,
+    CALLS,
+    Aggregate,
     CacheState,
+    Call,
+    CallPeriod,
     Context,
     Counters,
     Header,
@@ -30,6 +37,7 @@ from pgsonde_probes.recording.model import (
     Tick,
     Totals,
     Transaction,
+    call_bucket_start_us,
     client_number,
     kernel_tables,
 )
@@ -58,7 +66,11 @@ _RATES = (10**4, 9, 900, 10**6, 10**5, 10**4, 0, 0, 0, 2, 10**7, 0, 2000, 500, 0
 class BusyServer:
     """What sampling finds when that many sessions are always active, in any query alike."""
 
-    def __init__(self, sessions: int = 50, queries: int = 500, seed: int = 1) -> None:
+    def __init__(
+        self, sessions: int = 50, queries: int = 500, seed: int = 1, calls: int = 0
+    ) -> None:
+        """`calls` is the number of calls per second, of any query alike."""
+        self._calls = calls
         self._random = random = Random(seed)
         self._pids = [random.randrange(20_000, 24_000) for _ in range(sessions)]
         self._queries = [random.getrandbits(62) | 2 for _ in range(queries)]
@@ -94,7 +106,15 @@ class BusyServer:
         for pid in self._pids:
             cpu, queued = random.randrange(2 * 10**8, 4 * 10**8), random.randrange(3 * 10**8)
             rows.append((_IDENTITY + pid % 4, pid, 0, 0, 0, 0, 0, Kind.CPU, 0, cpu, queued, b""))
-        return kernel_tables(rows)
+        return {**kernel_tables(rows), **self._call_tables()}
+
+    def _call_tables(self) -> Tables:
+        calls = Aggregate(CALLS)
+        for query in self._random.choices(self._queries, k=self._calls):
+            us = round(self._random.lognormvariate(6 + query % 5, 0.5))
+            bucket = bisect(range(CALL_BUCKETS), us, key=call_bucket_start_us) - 1
+            calls.add([Call(query, 1, us * 1000, 0, 0, 1, 0, 1 << 32 * bucket)])
+        return {CALLS: calls.rows(), CALL_PERIODS: [CallPeriod(10**9)]} if self._calls else {}
 
     def ticks(self, seconds: int, distinct: int = 0) -> Iterator[Tick]:
         """After `distinct` seconds the rows come round again, which saves time."""

@@ -13,6 +13,7 @@ from .probe_turns import Reading
 __all__ = ["CallEstimator"]
 
 _ENOUGH_CHANGES = 1000
+_MOST_SLOWDOWN = 0.35  # of a saturated server while its calls are timed
 _TURNS_KEPT = 5
 _LEAST_SEEN_SHARE = 0.7  # below this, sessions are so brief that the turn's length tells more
 _MISSED_LOAD = 3  # so many times the changes that the turn's length predicts
@@ -67,6 +68,8 @@ class CallEstimator:
             )
         weight = max(float(is_enough), changes.sampled / seen_share / timed_changes)
         total = sum(row.times for row in timed)
-        # The two ways to a weight differ when the load is uneven, and then neither is certain.
-        doubt = abs(math.log(weight / by_time)) / 2 if is_enough and by_time else 0.0
+        # If the two ways to a weight differ by more than timing explains, neither is certain.
+        doubt = (
+            (abs(math.log(weight / by_time)) - _MOST_SLOWDOWN) / 2 if is_enough and by_time else 0.0
+        )
         return [_scaled(row, weight, total, max(doubt, _TOTAL_DEVIATION)) for row in timed]

@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from ..model import (
+    CALLS,
     CONTEXT_OVER_BUDGET,
     Frame,
     Header,
@@ -26,6 +27,7 @@ from ..model import (
 from ..store.blocks import pack_block
 from ..store.compression import compact_json, pack_json
 from ..store.segment import CompressedBlobs, Summary, summary_of
+from .call_groups import with_grouped_calls
 from .consistency import create_row_counts, store_row_counts
 from .events import Event
 from .files import DAY, SECOND, File, seal
@@ -37,8 +39,9 @@ from .volume import LEVELS, Volume
 __all__ = ["RunWriter", "finish_runs"]
 
 _FLUSH_NS = 19 * SECOND // 10
-_BLOCK_ROWS = 20_000
+_BLOCK_ROWS, _UNGROUPED_CALLS = 20_000, 50_000
 _KNOWN_CONTEXTS = 20_000
+_DETAILED_NS = 60 * SECOND  # from an episode's start
 
 
 def finish_runs(
@@ -79,6 +82,8 @@ class RunWriter:
         self._small_blocks: list[int] = []
         self._periods: list[int] | None = None
         self._blob_id = 0
+        self._detailed_until_ns = 0
+        """Until when, in nanoseconds since 1970, each second keeps its own calls."""
         try:
             create_row_counts(self._db)
             row = (origin_ns, first_ns, first_ns, pack_json(header.later()))
@@ -127,6 +132,7 @@ class RunWriter:
 
         If `text` is None, withdraw the episode that has this key, even from an earlier day's file.
         """
+        self._detailed_until_ns = max(self._detailed_until_ns, round(start * 1e9) + _DETAILED_NS)
         self._db.execute(
             "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?)", (key, start, end, text)
         )
@@ -229,13 +235,16 @@ class RunWriter:
         file, db = self._seconds
         full = self._folder.limits.is_full(file, self._folder.recorded.get(file, 0))
         waiting = sum(len(rows) for _, tables in self._block for rows in tables.values())
-        whole = whole or full or waiting > _BLOCK_ROWS
+        calls = sum(len(tables.get(CALLS, ())) for _, tables in self._block)
+        whole = whole or full or waiting - calls > _BLOCK_ROWS or calls > _UNGROUPED_CALLS
         with db:
             if whole:
                 query = "DELETE FROM blocks WHERE rowid IN (SELECT value FROM json_each(?))"
                 db.execute(query, [json.dumps(self._small_blocks)])
             if seconds := self._block[0 if whole else self._stored :]:
                 summaries, tables = zip(*seconds, strict=True)
+                if whole and self.origin_ns + summaries[0]["start"] > self._detailed_until_ns:
+                    tables = tuple(with_grouped_calls(tables))
                 span = summaries[0]["start"], summaries[-1]["end"]
                 row = (self._run, *span, pack_json(summaries), pack_block(tables))
                 added = db.execute("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)", row)

@@ -6,12 +6,12 @@ names every table and column, so a later release can add both without a new form
 
 import math
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, repeat
 from operator import itemgetter, le, sub
 from typing import Any
 
-from ..model import TABLES, Column, ColumnarRows, Merge, R, Ref, Table, Tables
+from ..model import HISTOGRAM_BUCKETS, TABLES, Column, ColumnarRows, Merge, R, Ref, Table, Tables
 from .compression import compress, decompress, pack_json, unpack_json
 
 __all__ = ["Block", "pack_block", "read_index", "unpack_integers"]
@@ -19,6 +19,23 @@ __all__ = ["Block", "pack_block", "read_index", "unpack_integers"]
 _TYPE_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 _LENGTH_BYTES = 4
 _MOSTLY = 0.75
+_SPANS = 0  # in place of a width
+
+
+def _pack_spans(histograms: Sequence[int]) -> bytes:
+    """Pack wide histograms: their number, each one's first bucket and length, and those buckets."""
+    firsts = [max(0, (each & -each).bit_length() - 1) // 32 for each in histograms]
+    used = [each >> 32 * first for each, first in zip(histograms, firsts, strict=True)]
+    lengths = [-(-each.bit_length() // 32) for each in used]
+    counts = (each.to_bytes(4 * n, "little") for each, n in zip(used, lengths, strict=True))
+    return b"".join([array("I", [len(used), *firsts, *lengths]).tobytes(), *counts])
+
+
+def _unpack_spans(data: bytes) -> Iterator[int]:
+    words = memoryview(data).cast("I")
+    at = 1 + 2 * (count := words[0])
+    for first, length in zip(words[1 : 1 + count], words[1 + count : at], strict=True):
+        yield int.from_bytes(words[at : (at := at + length)], "little") << 32 * first
 
 
 def _pack_column(column: Column, values: Sequence[Any], frames: list[bytes]) -> object:
@@ -29,8 +46,11 @@ def _pack_column(column: Column, values: Sequence[Any], frames: list[bytes]) -> 
     if column.type is not int or (least := min(values)) < 0:
         frames.append(pack_json(values))
         return [len(frames[-1])]
-    if (most := max(values)) == least:
+    if (most := max(values)) == least < 1 << 32 * HISTOGRAM_BUCKETS:
         return most
+    if column.buckets > HISTOGRAM_BUCKETS:
+        frames.append(compress(_pack_spans(values), 4))
+        return [len(frames[-1]), _SPANS, 1, 0]
     modulus, factor = 0, 1
     if column.merge is Merge.HISTOGRAM:
         width = 4 * column.buckets
@@ -77,6 +97,8 @@ def read_index(block: bytes) -> tuple[Any, int]:
 
 def unpack_integers(frame: bytes, width: int, factor: int, modulus: int) -> Iterable[int]:
     """Return the values of an integer column, given its compressed bytes and its index entry."""
+    if width == _SPANS:
+        return _unpack_spans(decompress(frame, 4))
     data = decompress(frame, width)
     if width not in _TYPE_CODES:  # a histogram
         starts = range(0, len(data), width)

@@ -1,0 +1,47 @@
+"""Merges the calls of consecutive seconds, so that a history doesn't grow with every statement.
+
+A group's calls are stored in its first second, with the length of time that they stand for. So
+every rate and percentile stays right, and trouble that begins later is not diluted by them.
+"""
+
+from collections.abc import Sequence
+
+from ..model import CALL_PERIODS, CALLS, Aggregate, Call, Tables
+
+__all__ = ["with_grouped_calls"]
+
+_GROUP_SECONDS = (1, 5, 15)
+_ROWS_PER_SECOND = 2
+_SIGNIFICANT_BITS = 9
+
+
+def _rounded(number: int) -> int:
+    """Round a number to within 0.2%, which makes it compress to half the size."""
+    dropped = max(0, number.bit_length() - _SIGNIFICANT_BITS)
+    return (number + (1 << dropped >> 1)) >> dropped << dropped
+
+
+def _merged(seconds: Sequence[Tables]) -> Tables:
+    calls, periods = Aggregate(CALLS), Aggregate(CALL_PERIODS)
+    for tables in seconds:
+        calls.add(tables.get(CALLS, ()))
+        periods.add(tables.get(CALL_PERIODS, ()))
+    rows: list[Call] = [
+        row._replace(
+            ns=_rounded(row.ns), variance=_rounded(row.variance), gap_ns=_rounded(row.gap_ns)
+        )
+        for row in calls.rows()
+    ]
+    return {CALLS: rows, CALL_PERIODS: periods.rows()}
+
+
+def with_grouped_calls(seconds: Sequence[Tables]) -> list[Tables]:
+    """Return the tables of about a minute, with their calls in the shortest affordable groups."""
+    most = max(len(tables.get(CALLS, ())) for tables in seconds)
+    length = next((n for n in _GROUP_SECONDS if most <= n * _ROWS_PER_SECOND), len(seconds))
+    if length == 1:
+        return list(seconds)
+    result: list[Tables] = [{**tables, CALLS: (), CALL_PERIODS: ()} for tables in seconds]
+    for first in range(0, len(seconds), length):
+        result[first] = {**result[first], **_merged(seconds[first : first + length])}
+    return result

@@ -1,15 +1,16 @@
 """Every statement's calls are counted and timed, however its client sends them."""
 
 import os
+import re
 import socket
 import statistics
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
 
-from pgsonde_probes.probes import Mode
 from pgsonde_probes.recording import open_recording
 from pgsonde_probes.recording.model import CALLS, Status
 from pgsonde_probes.server import host
@@ -18,7 +19,7 @@ from pgsonde_workloads.pgbench import Load, Pgbench
 from pgsonde_workloads.steps import load_pgbench_tables
 from tests.helpers.calls import calls_of, summed
 from tests.helpers.managed import PASSWORD, front
-from tests.helpers.support import bindir, mostly, recorded, stored, wait_for_more
+from tests.helpers.support import bindir, mostly, recorded, recording_process, stored, wait_for_more
 
 pytestmark = pytest.mark.server
 LOOKUP = "SELECT abalance FROM pgbench_accounts WHERE aid = "
@@ -177,8 +178,11 @@ def test_a_call_has_its_own_time_and_not_its_clients(cluster, tmp_path):
     assert [calls_of(activity, f"pg_am {name}").times for name in ("one", "other")] == [2, 3]
 
 
-def test_sample_mode_attaches_nothing_for_calls(cluster, tmp_path):
-    with recorded(cluster, tmp_path / "r", mode=Mode.SAMPLE):
+@pytest.mark.parametrize("option", ["--mode=sample", "--no-calls"])
+def test_nothing_is_attached_for_calls_if_they_are_not_wanted(cluster, tmp_path, option):
+    with recording_process(cluster, tmp_path / "r", option) as process:
+        links = Path(f"/proc/{process.pid}/fdinfo").iterdir()
+        assert not [each for each in links if re.search("uprobe|sock_", each.read_text())]
         cluster.sql("SELECT 1")
     assert not {"calls", "errors"} & {*stored(tmp_path / "r").header.features}
     assert summed(tmp_path / "r").call_seconds == 0

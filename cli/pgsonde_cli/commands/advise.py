@@ -35,6 +35,7 @@ _MAX_SIZES = 256
 @options.mode()
 @options.force
 @options.keep_literals
+@options.no_calls
 @options.hits
 @options.run
 @range_options
@@ -50,6 +51,7 @@ def advise(
     mode: Mode,
     force: bool,
     keep_literals: bool,
+    no_calls: bool,
     hits: bool,
     hits_budget: float | None,
     run: int | None,
@@ -103,6 +105,7 @@ def advise(
                 (),
                 force,
                 keep_literals=keep_literals,
+                calls=not no_calls,
                 mode=mode,
                 hits=hits,
                 hits_budget=hits_budget,

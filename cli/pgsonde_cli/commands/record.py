@@ -25,6 +25,7 @@ from ..views.printing import say
 @options.mode()
 @options.force
 @options.keep_literals
+@options.no_calls
 @click.option(
     "--no-waits", is_flag=True, help="Trace only SLRU I/O, which is all that sizing needs."
 )
@@ -40,6 +41,7 @@ def record(
     mode: Mode,
     force: bool,
     keep_literals: bool,
+    no_calls: bool,
     no_waits: bool,
     stacks: bool,
     sampling: dict[str, Any],
@@ -78,6 +80,7 @@ def record(
         max_cpu=max_cpu,
         waits=not no_waits,
         keep_literals=keep_literals,
+        calls=not no_calls,
         hits=hits,
         hits_budget=hits_budget,
         stacks=frozenset(StackKind if stacks else ()),

@@ -92,6 +92,7 @@ _M_MMAP_THRESHOLD = -3
 @options.mode(Mode.AUTO)
 @options.max_cpu("20%")
 @options.keep_literals
+@options.no_calls
 @click.pass_context
 def serve(
     context: click.Context,
@@ -108,6 +109,7 @@ def serve(
     mode: Mode,
     max_cpu: float,
     keep_literals: bool,
+    no_calls: bool,
 ) -> None:
     """Run as a service, with metrics and a history.
 
@@ -153,6 +155,7 @@ def serve(
             target,
             mode=mode,
             keep_literals=keep_literals,
+            calls=not no_calls,
             max_cpu=max_cpu,
             frugal=True,
             stacks=frozenset(StackKind if stacks else ()),

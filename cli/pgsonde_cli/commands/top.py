@@ -125,6 +125,7 @@ def _a_number(_: click.Context, __: click.Parameter, value: float) -> float:
 @range_options
 @options.mode()
 @options.keep_literals
+@options.no_calls
 @options.max_cpu(None)
 def top(
     file: Path | None,
@@ -136,6 +137,7 @@ def top(
     when: Range,
     mode: Mode,
     keep_literals: bool,
+    no_calls: bool,
     max_cpu: float | None,
 ) -> None:
     """Watch a live server, or replay a recording.
@@ -176,7 +178,12 @@ def top(
             from ..live.feed import Feed
 
             first = collector(
-                target, show_notes=False, mode=mode, keep_literals=keep_literals, max_cpu=max_cpu
+                target,
+                show_notes=False,
+                mode=mode,
+                keep_literals=keep_literals,
+                calls=not no_calls,
+                max_cpu=max_cpu,
             )
             feed = stack.enter_context(Feed(first, only_latest=True))
             say(f"Watching {first.server}.")

@@ -245,6 +245,9 @@ bindir = click.option(
     type=PATH,
     help="PostgreSQL's bin folder. By default the build from make pg, else an installed server.",
 )
+no_calls = click.option(
+    "--no-calls", is_flag=True, help="Don't time calls or count errors, which takes uprobes."
+)
 keep_literals = click.option(
     "--keep-literals", is_flag=True, help="Keep the constants and comments in query text."
 )

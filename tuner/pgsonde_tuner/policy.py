@@ -50,7 +50,7 @@ _CRITICAL_SHARE_OF_LIMIT, _WARNING_SHARE_OF_LIMIT = 0.95, 0.5
 _CRITICAL_LAG_SECONDS, _WARNING_LAG_SECONDS = 3600, 30
 _WARNING_IDLE_SHARE = 0.5
 _WARNING_TIMES_SLOWER, _WARNING_ADDED_SECONDS = 5, 0.1
-_WARNING_ROUTINE_FAILURES, _CRITICAL_FAILURES, _CRITICAL_FAILURES_PER_SECOND = 0.05, 0.9, 1.0
+_WARNING_ROUTINE_FAILURES, _CRITICAL_FAILURES, _MANY_FAILURES_PER_SECOND = 0.05, 0.9, 1.0
 
 
 class Severity(StrEnum):
@@ -185,9 +185,12 @@ def by_failures(rate: float, share: float | None, is_routine: bool, is_grave: bo
 
     Applications handle routine errors, so those matter only in a good share of the calls.
     """
-    if is_grave or ((share or 0) >= _CRITICAL_FAILURES and rate >= _CRITICAL_FAILURES_PER_SECOND):
+    if is_grave or ((share or 0) >= _CRITICAL_FAILURES and rate >= _MANY_FAILURES_PER_SECOND):
         return Severity.CRITICAL
-    is_minor = is_routine and (share or 0) < _WARNING_ROUTINE_FAILURES
+    is_rare = (
+        rate < _MANY_FAILURES_PER_SECOND if share is None else share < _WARNING_ROUTINE_FAILURES
+    )
+    is_minor = is_routine and is_rare
     return Severity.INFO if is_minor or rate < _FAILURES_PER_SECOND else Severity.WARNING
 
 

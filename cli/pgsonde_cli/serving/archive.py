@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from pgsonde_probes.capture.recorder import check_space
-from pgsonde_probes.recording.history.files import MINUTE
+from pgsonde_probes.recording.history.files import SECOND
 from pgsonde_probes.recording.history.reader import History
 from pgsonde_probes.recording.history.writer import HistoryWriter
 from pgsonde_probes.recording.model import Header, Recording
@@ -43,14 +43,14 @@ class Archive:
         self.writer.append(update.header, update.tick, update.window, check)
 
     @contextmanager
-    def past(self, start: float, end: float) -> Iterator[Recording]:
-        """Give the stored minutes between two times, in seconds since 1970.
+    def past(self, start: float, end: float, step: int) -> Iterator[Recording]:
+        """Give the history between two times since 1970, in intervals of `step` seconds.
 
-        Raise RecordingError if there are none, or they can't be read.
+        Raise RecordingError if it has nothing then, or can't be read.
         """
         folder = self.writer.folder
         with closing(History(folder.path, list(folder.recorded))) as history:
-            yield history.recording((start, end), MINUTE)
+            yield history.recording((start, end), step * SECOND)
 
     def log(self, finding: Finding, is_alarm: bool) -> None:
         """Log a finding on the live window, and make sure that the history has it too."""

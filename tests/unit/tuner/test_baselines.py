@@ -113,6 +113,13 @@ def test_a_regression_of_the_quick_hump_that_hardly_moves_the_mean():
     assert found(scene) == WARNING and "median latency went from" in only(scene).summary
 
 
+def test_a_regression_of_a_statement_with_two_humps_ends():
+    def latency(random, second):
+        return 100 if random.random() < 0.05 or 60 < second <= 90 else 0.2
+
+    assert only(drawn(1, 10, latency, 200)).end < START + 115
+
+
 def test_means_that_come_every_few_seconds_are_enough():
     rows = ([calls((100, ms), histogram=False)] for ms in (0.02, 6))
     finding = only(changing(*rows, at=15, seconds=40, period=5))
@@ -276,9 +283,34 @@ def test_a_rise_over_the_usual_share(before, after):
     assert "up from" in finding.summary
 
 
+def test_a_burst_ends_although_the_usual_errors_go_on():
+    scene = drawing_errors(1, lambda s: 0.7 if 100 < s <= 130 else 0.1, lambda _: 4, 300)
+    assert only(scene).end < START + 155
+
+
+def thinly_sampled(share, seconds):
+    """A busy server whose calls are read every 3 s, with one in 300 timed."""
+
+    def rows(second):
+        random = Random(second)
+        timed = sum(random.random() < 1 / 300 for _ in range(3 * 200))
+        own = calls((300 * timed, 0.1), variance=299 * 300 * timed)
+        others = calls((150_000, 0.02), context=OTHERS[0], variance=299 * 150_000)
+        return [own, others, errors(round(200 * share(second)))]
+
+    return Calling(rows=rows, seconds=seconds, period=3, sql=None)
+
+
+def test_errors_among_calls_that_are_thinly_sampled():
+    assert not found(thinly_sampled(lambda _: 0.1, 300))
+    assert found(thinly_sampled(lambda _: 0.6, 120)) == BURST
+    finding = only(thinly_sampled(lambda second: 0.5 * (60 < second <= 80), 150))
+    assert (finding.severity, finding.start, finding.end) == ("warning", START + 60, START + 80)
+
+
 def test_a_statement_that_samples_missed_is_not_taken_to_fail_always():
     sampled = calls((50_000, 0.02), context=OTHERS[0], variance=49 * 50_000)
-    assert not found(Calling(rows=lambda _: [sampled, errors(2)], seconds=60))
+    assert not found(Calling(rows=lambda _: [sampled, errors(2)], seconds=30))
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,11 @@ class IntervalObservations(Observations):
     def interval(self) -> Interval:
         return self.recording.intervals[0]
 
+    @property
+    def calls_since_ns(self) -> int:
+        """The start of the time that the calls stand for, which can be before the interval."""
+        return self.interval.end_ns - round(self.activity.call_seconds * 1e9) + _JITTER_NS
+
     def start_ns(self, time: float) -> int:
         """Return a timestamp inside the interval that began at `time`, in seconds since 1970."""
         return round((time - self.recording.time(0)) * 1e9) + _JITTER_NS

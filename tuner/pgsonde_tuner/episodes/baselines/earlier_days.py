@@ -11,8 +11,11 @@ from .reading import ErrorKind, Reading, Statement, stored_readings
 
 __all__ = ["EarlierDays", "ReadPast", "past_readings"]
 
-ReadPast = Callable[[float, float], AbstractContextManager[Recording | None]]
-"""A function that opens a history's minutes between two times, in seconds since 1970."""
+ReadPast = Callable[[float, float, int], AbstractContextManager[Recording | None]]
+"""A function that opens a history between two times, in seconds since 1970.
+
+Its third argument is the number of seconds to merge into each interval.
+"""
 
 _DAYS_AGO = (1, 2, 7)
 _SLOT_SECONDS = 600
@@ -21,10 +24,10 @@ _MOST_KEPT = 2000
 _AS_BAD = 0.5  # the part of today's latency or errors that an earlier day must have reached
 
 
-def past_readings(read: ReadPast, start: float, end: float) -> Iterator[Reading]:
-    """Yield the stored minutes between two times, as far as they can be read."""
+def past_readings(read: ReadPast, start: float, end: float, step: int = 60) -> Iterator[Reading]:
+    """Yield a history between two times in steps of seconds, as far as it can be read."""
     try:
-        with read(start, end) as recording:
+        with read(start, end, step) as recording:
             if recording:
                 yield from stored_readings(recording)
     except RecordingError:

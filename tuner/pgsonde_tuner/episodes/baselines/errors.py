@@ -29,9 +29,10 @@ _ESTABLISHED = 30  # so many errors in a baseline show that they are normal
 _SHARE_TIMES, _SHARE_STEP, _RATE_TIMES = 3, 0.25, 5
 # With no baseline to go by, errors count from these shares of their statement's calls.
 _ROUTINE_SHARE, _OTHER_SHARE = 1 / 3, 0.01
-_DEVIATIONS = 2.5
+_DEVIATIONS, _STILL_UNSURE = 2.5, 1.3
 _LONE_SECONDS, _QUIET_SECONDS = 10, 30
 _MOST_UNDECIDED_READINGS = 30
+_LEAST_TIMED, _ENOUGH_CALLS = 10, 30
 _DESCRIBED_SECONDS = 300
 
 
@@ -62,6 +63,8 @@ class _Run:
     """The intervals up to the last one with more errors than usual."""
     calm: _Tally = field(default_factory=_Tally)
     """The intervals since then."""
+    recent: _Tally = field(default_factory=_Tally)
+    """The intervals since the last check of whether the rise goes on."""
     bad_readings: int = 0
     times: Counter[ErrorKey] = field(default_factory=Counter)
     calls: Counter[str | None] = field(default_factory=Counter)
@@ -74,6 +77,10 @@ class _Run:
     def most_calls(self, calls: int) -> float:
         """Return how many calls there can have been, if they were estimated from samples."""
         return calls + 3 * math.sqrt(calls * self.calls_per_sample) + 5 * self.calls_per_sample
+
+    def is_measured(self, calls: int) -> bool:
+        """Return whether enough of these calls were timed for their number to be of use."""
+        return calls >= _LEAST_TIMED * self.calls_per_sample
 
     def failing(self) -> tuple[int, int]:
         """Return the errors and the calls of the statement with the most errors."""
@@ -140,9 +147,24 @@ class _Baseline:
         errors, of_calls = run.failing()
         return is_new and not is_routine(kind.sqlstate) and errors >= _OTHER_SHARE * of_calls
 
+    def has_recovered(self, run: _Run) -> bool:
+        """Return whether the last ten seconds or more were normal, if not in every interval."""
+        recent = run.recent
+        if recent.seconds < (_LONE_SECONDS if self.per_call else _QUIET_SECONDS):
+            return False
+        if self.per_call and not run.is_measured(recent.calls):
+            run.recent = _Tally()
+            return recent.level(False) < _STILL_UNSURE * self.usual.level(False)
+        if self.per_call and recent.calls < _ENOUGH_CALLS:
+            return False
+        run.recent = _Tally()
+        return not self.is_high(recent)
+
     def is_normal(self, run: _Run) -> bool:
         """Return whether an undecided run has turned out to be the usual variation."""
         whole, usual = run.bad + run.calm, self.usual
+        if self.per_call and run.most_calls(whole.calls) > _STILL_UNSURE * whole.calls:
+            return whole.seconds >= _DESCRIBED_SECONDS
         if run.bad_readings >= _MOST_UNDECIDED_READINGS or not self.is_high(whole):
             return True
         # A few calls without an error don't show that the statement usually has none.
@@ -202,6 +224,8 @@ class ErrorBaselines:
                 return None
             run = baseline.run = _Run(reading.span[0], began_earlier=not self._clock)
         self._count(run, kind, reading)
+        if run.rise:
+            run.recent += tally
         if is_high:
             run.bad, run.calm = run.bad + run.calm + tally, _Tally()
             run.bad_readings += 1
@@ -239,7 +263,7 @@ class ErrorBaselines:
             seconds=bad.seconds,
             times=dict(run.times),
             total=bad.errors,
-            share=min(1.0, errors / calls) if calls else None,
+            share=min(1.0, errors / calls) if calls and run.is_measured(calls) else None,
             before_per_second=usual.level(False) if usual.seconds else None,
             is_routine=is_routine(kind.sqlstate),
             is_grave=is_grave(kind.sqlstate),
@@ -253,7 +277,7 @@ class ErrorBaselines:
         if run.rise and now - run.since >= NEW_NORMAL_SECONDS and not run.rise.is_grave:
             baseline.older, baseline.newer, baseline.run = run.bad, _Tally(), None
         elif run.rise:
-            baseline.run = None if is_over else run
+            baseline.run = None if is_over or baseline.has_recovered(run) else run
             if run.bad.seconds >= _DESCRIBED_SECONDS:  # the older errors then count for half
                 bad = run.bad
                 run.bad = _Tally(-(-bad.errors // 2), bad.calls // 2, bad.seconds / 2)

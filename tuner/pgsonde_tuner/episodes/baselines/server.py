@@ -1,5 +1,7 @@
 """All the baselines of one server."""
 
+from itertools import chain
+
 from pgsonde_probes.recording.model import Recording
 
 from ...activity.departures import Departure
@@ -11,7 +13,7 @@ from .statements import StatementBaselines
 
 __all__ = ["Baselines"]
 
-_RECALLED_SECONDS = 1800
+_RECALLED_SECONDS, _DETAILED_SECONDS = 1800, 120
 
 
 class Baselines:
@@ -24,7 +26,10 @@ class Baselines:
 
     def recall(self, read: ReadPast, now: float) -> None:
         """Learn from a history's last half hour, and consult its earlier days from now on."""
-        for reading in past_readings(read, now - _RECALLED_SECONDS, now):
+        # A minute's rollup would mix the calls from before and after a change that has just come.
+        recent = (now - _DETAILED_SECONDS) // 60 * 60
+        minutes = past_readings(read, now - _RECALLED_SECONDS, recent)
+        for reading in chain(minutes, past_readings(read, recent, now, step=1)):
             self._errors.feed(reading)
             self._statements.feed(reading)
         self._statements.forget_stored_runs()

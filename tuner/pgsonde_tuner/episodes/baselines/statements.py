@@ -42,6 +42,8 @@ class _Run:
     """The later intervals, up to the last slow one."""
     calm: Profile = field(default_factory=Profile)
     """The intervals since the last slow one."""
+    recent: Profile = field(default_factory=Profile)
+    """The intervals since the last check of whether the slowdown goes on."""
     states: States = field(default_factory=States)
     slow_readings: int = 0
     slowdown: Slowdown | None = None
@@ -104,6 +106,14 @@ class _Baseline:
         if newer.seconds >= WINDOW_SECONDS and newer.calls.times >= _CALM_CALLS:
             self.older, self.newer, self.is_from_earlier_days = newer, Profile(), False
 
+    def _has_recovered(self, run: _Run, calls: Calls, seconds: float) -> bool:
+        """Return whether the last ten seconds or more were quick, if not in every interval."""
+        (recent := run.recent).add_reading(calls, seconds, None)
+        if recent.seconds < _CALM_SECONDS or recent.calls.times < _CALM_CALLS:
+            return False
+        run.recent = Profile()
+        return not self.looks_slow(recent.calls, run.before.usual_seconds)
+
     def follow(self, run: _Run, calls: Calls, seconds: float, now: float) -> None:
         """Add an interval's calls to the run, and end the run if it has been settled."""
         usual = run.before.usual_seconds
@@ -121,7 +131,9 @@ class _Baseline:
                 self.older, self.newer, self.median = Profile(), Profile(), None
                 self.older.add_reading(after.calls, after.seconds, None)
                 self.run, self.is_from_earlier_days = None, False
-            elif is_calm and calm.seconds >= _CALM_SECONDS:
+            elif self._has_recovered(run, calls, seconds) or (
+                is_calm and calm.seconds >= _CALM_SECONDS
+            ):
                 self.run = None
         elif run.is_excused:
             self.run = None if is_calm or after.readings >= _MOST_EXCUSED_READINGS else run

@@ -97,7 +97,8 @@ def _costly(data: Observations) -> list[Usage]:
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
     if heavy := _heavy(data):
-        yield Signal(sum(usage.cpu_ns + usage.queued_ns for usage in heavy) / 1e9)
+        seconds = sum(usage.cpu_ns + usage.queued_ns for usage in heavy) / 1e9
+        yield Signal(seconds, since_ns=None if _costly(data) else data.calls_since_ns)
 
 
 def _bloated(data: Observations, text: str) -> TableUse | None:

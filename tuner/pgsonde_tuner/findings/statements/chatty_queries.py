@@ -23,7 +23,7 @@ KIND = FindingKind(
 _LEAST_BURST = 20
 # A longer burst is a stream of separate requests, which another statement interrupts now and then.
 _MOST_BURST, _MOST_BURST_SECONDS = 5000, 2.0
-_LEAST_BURSTS_SEEN, _LEAST_SECONDS = 5, 2.5
+_LEAST_BURSTS_SEEN, _LEAST_SECONDS = 3, 2.5
 _LEAST_GAP_SHARE = 0.1  # of a call with its gap; a pipeline has less, and a slow call too
 _READ = re.compile(r"(\s|\(|/\*.*?\*/)*(SELECT|WITH|TABLE|EXECUTE)\b", re.IGNORECASE | re.DOTALL)
 _FETCH = re.compile(r"\s*(FETCH|MOVE)\b", re.IGNORECASE)
@@ -61,23 +61,28 @@ def _chatty(data: Observations) -> list[tuple[StatementKey, Calls]]:
 
 def signals(data: IntervalObservations) -> Iterator[Signal]:
     if found := _chatty(data):
-        yield Signal(sum(calls.gap_ns for _, calls in found) / 1e9)
+        share = data.recording.seconds / (data.activity.call_seconds or 1)
+        yield Signal(
+            sum(calls.gap_ns for _, calls in found) / 1e9 * share, since_ns=data.calls_since_ns
+        )
 
 
 def diagnose(data: Observations) -> Iterator[Diagnosis]:
-    found = [
-        (key, calls)
-        for key, calls in _chatty(data)
-        if calls.switches >= _LEAST_BURSTS_SEEN * (1 + calls.variance / calls.times)
-    ]
+    # Where calls were sampled, this is about how many calls each timed one stands for.
+    every = (usage.calls for usage in data.activity.queries.values())
+    scale = 1 + min(
+        (c.variance / c.times for c in every if c and c.variance and c.times), default=0
+    )
+    found = [pair for pair in _chatty(data) if pair[1].switches >= _LEAST_BURSTS_SEEN * scale]
     if not found or (seconds := data.activity.call_seconds) < _LEAST_SECONDS:
         return
     key, calls = found[0]
     text, burst, gap = str(key.text), _burst(calls), calls.gap_ns / calls.repeats / 1e9
     queries = tuple(dict.fromkeys(str(each.text) for each, _ in found))[:5]
+    load = sum(each.gap_ns for _, each in found) / 1e9 / seconds
     is_read = bool(_READ.match(text))
     yield Diagnosis(
-        cost=Cost(sum(each.gap_ns for _, each in found) / 1e9, queries=queries),
+        cost=Cost(load * data.recording.seconds, queries=queries),
         cost_calls=calls,
         culprit_queries=queries,
         # Writing row by row is how many bulk loads work, and nobody waits for those.

@@ -1,6 +1,7 @@
 """Has the running kernel verify every BPF program, with the options off and with them on."""
 
-from pgsonde_probes.bpf.tracer import _ADDRESSES, Tracer
+from pgsonde_probes.bpf.options import ADDRESSES
+from pgsonde_probes.bpf.tracer import Tracer
 from pgsonde_probes.capture.programs import Setup, UsdtProbes, of_kind
 from pgsonde_probes.capture.programs.calls import SOCKET_CALLS
 from pgsonde_probes.capture.tracing.loading import programs
@@ -12,7 +13,7 @@ from pgsonde_probes.server.offsets import offsets
 from pgsonde_probes.server.shmem.pool import BufferPool
 from pgsonde_probes.server.storage import FILE_SYSTEMS, Storage, has_read_tracepoint
 
-addresses = Layout(**dict.fromkeys(_ADDRESSES, 1), wait_events={1: "LWLock:LockManager"})
+addresses = Layout(**dict.fromkeys(ADDRESSES, 1), wait_events={1: "LWLock:LockManager"})
 addresses.pool = BufferPool(16384, 1, 1, 1, 1, 1, False, offsets(18))
 addresses.error_stack, addresses.backend_types = ErrorStack(1, 1, 1), {1: "client backend"}
 storage = Storage(frozenset(FILE_SYSTEMS), 0, {}) if has_read_tracepoint() else None

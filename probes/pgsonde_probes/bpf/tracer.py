@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import PgsondeError
-from ..probes import Mode, Probes
+from ..probes import Probes
 from ..recording.model import (
     ALL_CACHES,
     BLOB_WIDTHS,
@@ -34,8 +34,8 @@ from ..server.layout import POSTGRES_EPOCH, Layout
 from ..server.storage import Storage
 from . import bindings
 from .bindings import Hook, Probe
-from .data_cache import PageSample, pool_options
-from .fingerprint import lexer_table
+from .data_cache import PageSample
+from .options import bpf_options
 
 __all__ = ["Batch", "Changes", "Hook", "Timing", "Tracer"]
 
@@ -44,26 +44,6 @@ _MULTIXACT_SAMPLES_PER_INTERVAL = 500
 _OVERFLOWS_PER_INTERVAL = 200
 _SPILLED_XIDS_PER_INTERVAL = 200
 _NATIVE = Path(__file__).with_name("native")
-_ADDRESSES = (
-    "wait_event_pointer",
-    "proc_pointer",
-    "entry_pointer",
-    "multixact_state",
-    "slot_pointer",
-    "decoding_memory",
-    "backend_type",
-    "whole_text_pointer",
-    "own_number",
-    "leader_number",
-    "worker_number",
-    "port_pointer",
-    "processing_mode",
-)
-_CONSTANTS = (
-    *("running_state", "entry_bytes", "entry_text_bytes", "slot_has_number"),
-    *("proc_wait_lock", "proc_lock_wait", "proc_lock_lists"),
-    *("portal_at_start", "portal_created"),
-)
 _SUMS = ("reads", "writes", "read_ns", "write_ns")
 
 
@@ -73,14 +53,6 @@ def _library() -> ctypes.CDLL:
         return bindings.load(str(_NATIVE / "libloader.so"))
     except OSError as error:
         raise PgsondeError(f"cannot load libbpf ({error}); install libbpf1 or libbpf") from None
-
-
-def _error_options(layout: Layout) -> dict[str, int]:
-    names = ["error_stack", "error_depth", "error_memory"]
-    names += ["port_address", "port_role", "port_database", "port_application"]
-    values = *(layout.error_stack or (0, 0, 0)), *layout.port_offsets
-    span = {"image_start": layout.image.start, "image_end": layout.image.stop}
-    return dict(zip(names, values, strict=True)) | span
 
 
 class Changes(NamedTuple):
@@ -130,34 +102,8 @@ class Tracer:
         """Load the named BPF programs. If `server` is None, they trace nothing."""
         host.check_privileges()
         self._library, self._handle = _library(), c_void_p()
-        self._samples_misses = not probes.every_miss and probes.mode is not Mode.EXACT
-        types = {name: number for number, name in layout.backend_types.items()}
-        events = {name: number for number, name in layout.wait_events.items()}
-        options = bindings.Options(
-            **{name: getattr(layout, name) for name in (*_ADDRESSES, *_CONSTANTS)},
-            worker_type=types.get("background worker", -1),
-            client_type=types.get("client backend", -1),
-            checkpointer_type=types.get("checkpointer", -1),
-            lock_manager=events.get("LWLock:LockManager", 0),
-            write_event=events.get("IO:DataFileWrite", -1),
-            extend_event=events.get("IO:DataFileExtend", -1),
-            **pool_options(layout.pool),
-            **_error_options(layout),
-            times_calls=probes.counts_calls and bool(layout.entry_pointer),
-            keeps_messages=probes.keep_literals,
-            has_uprobe_links=host.kernel_has("bpf_uprobe_multi_link"),
-            stream_min_ns=probes.stream_min_ns or 0,
-            stream_waits=probes.stream_min_ns is not None,
-            page_bytes=os.sysconf("SC_PAGE_SIZE"),
-            every_miss=not self._samples_misses,
-            finds_slow_path=probes.mode is Mode.STANDARD,
-            stack_kinds=sum(1 << kind for kind in probes.stacks),
-            trace_holds="pgsonde_release" in programs,
-            time_hooks=probes.max_cpu is not None or probes.mode is not Mode.EXACT,
-            postmaster_pid=server.own_pid if server else 0,
-            pid_namespace=server.pid_namespace if server else 0,
-        )
-        memoryview(options.lexer).cast("B")[:] = lexer_table()
+        options = bpf_options(server, layout, probes, programs)
+        self._samples_misses = not options.every_miss
         program = os.fsencode(_NATIVE / "probes.bpf.o")
         sweep = ["pgsonde_sweep", "pgsonde_look"] if layout.wait_event_pointer else []
         wanted = [name.encode() for name in (*programs, *sweep)]

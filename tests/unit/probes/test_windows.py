@@ -74,7 +74,8 @@ def traced_by_second(scene, always=FREE, waits=0.0, io=0.0, process=0.01, paused
     for tick in scene.ticks():
         result.append(on := always | windows.traced)
         costs = {"waits": waits * (Tracing.WAITS in on), "slru_io": io * (Tracing.IO in on)}
-        windows.close(tick.interval.end_ns / 1e9, paused)
+        windows.close(tick.interval.end_ns / 1e9)
+        windows.close_paused(paused)
         interval = replace(tick.interval, sampled=Tracing.WAITS not in on, traced=tuple(on))
         tick = replace(tick, interval=interval)
         windows.open(scene.header(), tick, costs | {"probe_points": 0, "process": process}, paused)

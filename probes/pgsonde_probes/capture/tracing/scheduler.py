@@ -88,7 +88,8 @@ class HookScheduler:
 
         `seconds` is the time since collection began.
         """
-        self._windows.close(seconds, self._paused)
+        self._windows.close(seconds)
+        self._windows.close_paused(self._paused)
         self._apply()
 
     def plan(self, header: Header, tick: Tick) -> Mapping[str, float]:
@@ -99,7 +100,7 @@ class HookScheduler:
         costs = self._costs.take()
         if self._valve:
             self._valve.adjust(costs, self._attached)
-            self._windows.close(0, self._paused)  # no window ends at 0, so only the paused close
+            self._windows.close_paused(self._paused)
         self._windows.open(header, tick, costs, self._paused)
         self._apply()
         return costs

@@ -29,11 +29,11 @@ class Windows:
         """The kinds of tracing that have an open window."""
         return set()
 
-    def close(self, seconds: float, paused: Set[str]) -> None:
-        """Close the windows that are over, `seconds` after collection began.
+    def close(self, seconds: float) -> None:
+        """Close the windows that are over, `seconds` after collection began."""
 
-        `paused` has the kinds of tracing that may not run now, since they cost too much.
-        """
+    def close_paused(self, paused: Set[str]) -> None:
+        """Close the windows that are of no use while these kinds of tracing may not run."""
 
     def open(
         self, header: Header, tick: Tick, costs: Mapping[str, float], paused: Set[str]
@@ -77,7 +77,7 @@ class RationedWindows(Windows):
     def traced(self) -> set[Tracing]:
         return self._traced
 
-    def close(self, seconds: float, paused: Set[str]) -> None:
+    def close(self, seconds: float) -> None:
         if seconds >= self._ends:
             self._traced, self._ends = set(), math.inf
 
@@ -120,14 +120,17 @@ class DemandWindows(Windows):
         # The hooks on I/O are what finds a new process before its first wait.
         return set(Tracing) if Tracing.WAITS in self._open else set(self._open)
 
-    def close(self, seconds: float, paused: Set[str]) -> None:
+    def close(self, seconds: float) -> None:
         for tracing, window in list(self._open.items()):
             is_too_costly = self._budget.level <= 0 and not window.is_essential
             if is_too_costly:
                 self._spent_on.add(window.reason)
-            # Sampled waits are better than the gap that a paused window would be.
-            if is_too_costly or seconds >= window.ends or tracing in paused & {Tracing.WAITS}:
+            if is_too_costly or seconds >= window.ends:
                 del self._open[tracing]
+
+    def close_paused(self, paused: Set[str]) -> None:
+        if Tracing.WAITS in paused:  # sampled waits are better than a gap
+            self._open.pop(Tracing.WAITS, None)
 
     def open(
         self, header: Header, tick: Tick, costs: Mapping[str, float], paused: Set[str]

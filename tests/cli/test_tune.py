@@ -11,6 +11,7 @@ import pytest
 from pgsonde_cli.params.options import Target
 from pgsonde_cli.tuning.journal import Entry, Journal, Step
 from pgsonde_cli.tuning.procedure import Procedure
+from pgsonde_probes.recording.statement_ids import statement_id
 from pgsonde_probes.sql.tune.configure import Configuration, Key
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.pgbench import Load, Pgbench
@@ -80,6 +81,7 @@ def test_it_asks_applies_checks_and_undoes(cluster, journal):
     assert auto_conf(cluster) == [f"{SETTING} = '{size}'"]
     for part in (f"16 -> {size}, which takes a reload", "the prediction held", "take less time"):
         assert part in " ".join(text.split())
+    assert f"{statement_id(LOOKUP.splitlines()[1].replace(':id', '1'))}*" in text
     assert not list(journal.glob("*/*.sonde*"))
     assert "nothing to verify" in refused(cluster, "--verify")
 

@@ -39,13 +39,13 @@ def open_journal(cluster, folder):
     return Journal(folder, os.path.realpath(data), data.stat().st_ino)
 
 
-def try_change(cluster, folder, name, value, role=None, seconds=1, **options):
+def try_change(cluster, folder, name, value, role=None, seconds=1, targets=(), **options):
     """Do what `tune --yes` does, for a change that it would not advise. Return the report."""
     takes = "reconnect" if role else "reload"
     change = Change(name, f"{name} = '{value}'", "", takes=takes, role=role)
     with open_journal(cluster, folder) as journal:
         procedure = Procedure(Target(cluster.data_directory, None, ""), journal, seconds, **options)
-        procedure.propose(False, lambda *_: [Proposal(change, None, "")])
+        procedure.propose(False, lambda *_: [Proposal(change, None, "", targets=tuple(targets))])
         procedure.apply(lambda _: True)
     return procedure.report
 

@@ -49,6 +49,8 @@ class Step:
 
     A value for a role applies only to sessions that began after this time.
     """
+    targets: tuple[str, ...] = ()
+    """The IDs of the statements that the change is meant to help."""
 
 
 @dataclass

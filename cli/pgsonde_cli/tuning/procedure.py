@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from ..live.signals import stop_signals
 from ..params.options import Target
 from ..views.printing import say
 from ..views.tuning import Line, Outcome, Report
+from .calls import CallMeter
 from .journal import KEPT, UNDOING, UNDONE, WRITING, WRITTEN, Entry, Journal, Step
 from .reloads import Ask, PendingEditError, ReloadGuard
 from .trial import PERIODS_PER_DURATION, alternate, compare_with, measure_baseline
@@ -51,6 +52,10 @@ def _line(step: Step, status: str, note: str = "") -> Line:
 
 def _system_names(steps: Sequence[Step]) -> list[str]:
     return [step.key.name for step in steps if step.key.system]
+
+
+def _targets(steps: Sequence[Step]) -> set[str]:
+    return {target for step in steps for target in step.targets}
 
 
 def _is_for(key: Key, login: Login) -> bool:
@@ -117,7 +122,13 @@ class Procedure:
     def apply(self, chosen: Callable[[Line], bool]) -> None:
         """Make the chosen changes. Those that take only a reload are tried and judged first."""
         steps = [
-            Step(key := _key(each), self._configuration.stored(key), line.after, line.takes)
+            Step(
+                key := _key(each),
+                self._configuration.stored(key),
+                line.after,
+                line.takes,
+                targets=each.targets,
+            )
             for each, line in zip(self._proposals, self.report.lines, strict=True)
             if chosen(line)
         ]
@@ -135,7 +146,7 @@ class Procedure:
             self._try(entry, now)
         if later and self.report.outcome in (Outcome.WAITING, Outcome.KEPT):
             say("Measuring the clients' transactions, for --verify to compare with.")
-            with self._meter() as meter:
+            with self._meter() as meter, self._counting(meter):
                 entry.periods = measure_baseline(meter)
             self._write(entry, later)
             self._report(later, "waiting")
@@ -178,10 +189,13 @@ class Procedure:
         return recorder.seconds >= self._seconds
 
     @contextmanager
-    def _meter(self) -> Iterator[Meter]:
+    def _meter(self) -> Iterator[CallMeter]:
         """Yield a meter. Inside the block, a signal ends the next measurement and nothing else."""
         with stop_signals() as signals:
-            yield Meter(self._configuration, self._seconds / PERIODS_PER_DURATION, signals)
+            yield CallMeter(self._configuration, self._seconds / PERIODS_PER_DURATION, signals)
+
+    def _counting(self, meter: CallMeter) -> AbstractContextManager[None]:
+        return meter.counting(self._server, self._target.conninfo, self._target.unverified)
 
     def _switch(self, steps: list[Step], to_new: bool) -> None:
         """Put the new or the old values in effect. The journal must have the steps as WRITING."""
@@ -241,7 +255,8 @@ class Procedure:
             with self._undoing_on_failure(steps), self._noting_a_crash():
                 for step in steps:
                     say(f"Trying {step.key.name} = {step.after}, in turns with its old value.")
-                self.report.judgement = alternate(meter, switch)
+                with self._counting(meter):
+                    self.report.judgement = alternate(meter, switch, _targets(steps))
                 self._require_same_server()
                 if self.report.judgement.effect in _HARMLESS:
                     self._switch(steps, to_new=True)
@@ -254,8 +269,8 @@ class Procedure:
         with self._noting_a_crash():
             if entry.periods:
                 say("Measuring the clients' transactions.")
-                with self._meter() as meter:
-                    judgement, periods = compare_with(entry.periods, meter)
+                with self._meter() as meter, self._counting(meter):
+                    judgement, periods = compare_with(entry.periods, meter, _targets(steps))
                 notes = [self._stale_sessions_note(entry, step, meter) for step in steps]
                 if any(notes) and not judgement.needs_rollback:
                     for step, note in zip(steps, notes, strict=True):

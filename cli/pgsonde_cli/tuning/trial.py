@@ -1,7 +1,7 @@
 """Measures the server under the old and the new value of a setting, until the effect is clear."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 
 from pgsonde_probes.recording.model import Period
@@ -26,7 +26,7 @@ def _order() -> Iterator[bool]:
         yield from (first, not first, not first, first)
 
 
-def alternate(meter: Meter, switch: Callable[[bool], None]) -> Judgement:
+def alternate(meter: Meter, switch: Callable[[bool], None], targets: Collection[str]) -> Judgement:
     """Judge a change by turning it on and off. `switch(True)` puts the new value in effect."""
     periods: dict[bool, list[Period]] = {False: [], True: []}
     order, current = _order(), None
@@ -38,7 +38,7 @@ def alternate(meter: Meter, switch: Callable[[bool], None]) -> Judgement:
                     switch(current := is_new)
                     measuring.enter_context(meter.stretch())
                 periods[is_new].append(meter.measure())
-            judgement = judge(periods[False], periods[True], alternated=True)
+            judgement = judge(periods[False], periods[True], alternated=True, targets=targets)
             say(f"Measured {len(periods[True])} rounds of the old and the new value.")
             if judgement.is_final:
                 return judgement
@@ -50,10 +50,14 @@ def measure_baseline(meter: Meter) -> tuple[Period, ...]:
         return tuple(meter.measure() for _ in range(PERIODS_PER_DURATION))
 
 
-def compare_with(baseline: Sequence[Period], meter: Meter) -> tuple[Judgement, tuple[Period, ...]]:
+def compare_with(
+    baseline: Sequence[Period], meter: Meter, targets: Collection[str]
+) -> tuple[Judgement, tuple[Period, ...]]:
     """Judge a change against the periods from before it, and return the new periods too."""
     with meter.stretch():
         periods = [meter.measure() for _ in range(PERIODS_PER_DURATION)]
-        while not (judgement := judge(baseline, periods, alternated=False)).is_final:
+        while not (
+            judgement := judge(baseline, periods, alternated=False, targets=targets)
+        ).is_final:
             periods += meter.measure(), meter.measure()
     return judgement, tuple(periods)

@@ -15,11 +15,12 @@ from pgsonde_probes.server.config.owner import Owner
 from pgsonde_tuner import Advice
 from pgsonde_tuner.tuning.judgement import Effect, Judgement, Performance
 from pgsonde_tuner.tuning.review import Review
+from pgsonde_tuner.tuning.statements import StatementChange, StatementEffect, StatementFigures
 from pgsonde_tuner.words import compact, duration
 
 from .advice.outlook import checks
 from .comparison import prediction_sentence
-from .printing import plain
+from .printing import one_line, plain
 from .terminal import show_notes, table
 
 __all__ = ["Line", "Outcome", "Report", "report_json", "show_proposal", "show_result"]
@@ -91,6 +92,20 @@ _MANIFESTS = {
     Owner.CRUNCHY: ("PostgresCluster", "spec.patroni.dynamicConfiguration.postgresql.parameters"),
     Owner.ZALANDO: ("postgresql", "spec.postgresql.parameters"),
 }
+_STATEMENTS_SHOWN, _STATEMENTS_IN_JSON = 8, 100
+_EFFECTS = {
+    StatementEffect.FAILS_MORE: "fails more",
+    StatementEffect.SLOWER: "slower",
+    StatementEffect.SUSPECT: "may be worse",
+    StatementEffect.FASTER: "faster",
+    StatementEffect.UNCLEAR: "no clear change",
+    StatementEffect.TOO_FEW_CALLS: "too few calls",
+}
+_SOURCE_NOTES = {
+    None: "No calls of statements could be compared, so only the totals were judged. That takes "
+    "tracing or pg_stat_statements, both before and after the change.",
+    "pg_stat_statements": "The statements' times are from pg_stat_statements, which has no errors.",
+}
 _WAITS = {
     "restart": "It waits for a restart, which tune never does. Once the server is warm again",
     "reconnect": "Only new sessions get it. Once they have reconnected",
@@ -156,6 +171,42 @@ def _performance_cells(performance: Performance) -> list[str]:
     return [rate(performance.transactions_per_second), rate(performance.failures_per_second), each]
 
 
+def _statement_cells(change: StatementChange) -> list[str]:
+    def mean(figures: StatementFigures) -> str:
+        return "?" if figures.mean_seconds is None else duration(figures.mean_seconds)
+
+    def errors(figures: StatementFigures) -> str:
+        return "?" if figures.errors is None else compact(figures.errors)
+
+    sides = change.before, change.after
+    name = change.id + "*" * change.is_target
+    return [name, *map(mean, sides), *map(errors, sides), _EFFECTS[change.effect]]
+
+
+def _show_statements(out: Console, judgement: Judgement) -> None:
+    """Print the latency and errors of the statements that matter most to the verdict."""
+    if shown := judgement.statements[:_STATEMENTS_SHOWN]:
+        headers = "statement", ">old mean", ">new mean", ">old errors", ">new errors", ""
+        out.print(table(*headers, rows=map(_statement_cells, shown)))
+        out.print()
+    for each in shown:
+        out.print(f"{each.id}  {one_line(each.text)}", no_wrap=True, overflow="ellipsis")
+    notes = []
+    if any(each.is_target for each in shown):
+        notes.append("A * marks a statement that the change was meant to help.")
+    if len(judgement.statements) > len(shown):
+        notes.append(f"In all, {len(judgement.statements):,} statements were compared.")
+    notes += filter(None, [_SOURCE_NOTES.get(judgement.calls_source)])
+    if notes:
+        out.print(" ".join(notes), style="dim")
+    if notes or shown:
+        out.print()
+
+
+def _statement_json(change: StatementChange) -> dict[str, Any]:
+    return asdict(change) | {"time_ratio": change.time_ratio and change.time_ratio._asdict()}
+
+
 def _show_judgement(out: Console, judgement: Judgement, review: Review) -> None:
     for check in review.predictions:
         out.print(f"{prediction_sentence(check)}\n")
@@ -172,6 +223,8 @@ def _show_judgement(out: Console, judgement: Judgement, review: Review) -> None:
     if rows.row_count:
         out.print(rows)
         out.print()
+    if judgement.before:
+        _show_statements(out, judgement)
     style = {Effect.BETTER: "bold green", Effect.WORSE: "bold red"}.get(judgement.effect, "bold")
     out.print(judgement.reason, style=style)
 
@@ -212,6 +265,8 @@ def show_result(out: Console, report: Report, notes_shown: int = 0) -> None:
 def report_json(report: Report) -> dict[str, Any]:
     """Return the object that `tune --format json` prints."""
     judgement, owned = report.judgement, report.having("owned")
+    compared = judgement.statements[:_STATEMENTS_IN_JSON] if judgement else ()
+    source = judgement and judgement.calls_source
     return {
         "outcome": report.outcome,
         "changes": [asdict(line) for line in report.lines],
@@ -223,6 +278,8 @@ def report_json(report: Report) -> dict[str, Any]:
         "before": judgement and to_builtins(judgement.before),
         "after": judgement and to_builtins(judgement.after),
         "time_ratio": judgement and judgement.time_ratio and judgement.time_ratio._asdict(),
+        "calls_source": source,
+        "statements": [*map(_statement_json, compared)] if source else None,
         "predictions": [*map(asdict, report.review.predictions)],
         "figures": [*map(asdict, report.review.figures)],
         "withheld": report.withheld,

@@ -3,10 +3,13 @@
 The main measure is the time that sessions are active, per committed transaction. It rises when a
 fixed number of clients get less done, and also when a fixed rate of work takes longer. A change is
 harmless only if a confidence interval excludes harm, both in that time and in failures.
+
+Each statement's own latency and errors then revise that verdict. They can condemn a change, and
+can show that a harmless one is a gain, but they never excuse one that the totals left in doubt.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean, median
@@ -14,7 +17,9 @@ from typing import NamedTuple
 
 from pgsonde_probes.recording.model import Period
 
+from ..words import duration
 from .intervals import Interval, difference, ratio
+from .statements import StatementChange, StatementEffect, compare_statements
 
 __all__ = ["MAX_ROUNDS", "Effect", "Judgement", "Performance", "judge"]
 
@@ -27,6 +32,7 @@ _FAILURE_SLACK, _FAILURE_SLACK_SHARE = 0.001, 0.25
 _ENOUGH_TRANSACTIONS = 500  # so many would hardly all succeed if 1% failed
 _AGE_FLOOR_SECONDS, _SUSPECT_AGE = 0.05, 1.5
 _LIGHTER_LOAD, _HEAVIER_LOAD, _SUSPECT_THROUGHPUT = 0.85, 1.25, 0.75
+_ALL_FAILED, _FEW_FAILED = 0.95, 0.05  # a login or a vacuum commits even while all else fails
 _MORE_WORKERS = 1.25
 _WORKERS_DIFFER = (
     "{} parallel workers ran with the change. The server counts their commits with the clients', "
@@ -78,6 +84,10 @@ class Judgement:
 
     It can be true while the effect is unknown, since parallel workers distort the count of commits.
     """
+    calls_source: str | None = None
+    """Where the statements' figures came from, or None if none could be compared."""
+    statements: tuple[StatementChange, ...] = ()
+    """Each statement's change: first those harmed, and then those that were meant to be helped."""
 
     @property
     def needs_rollback(self) -> bool:
@@ -248,9 +258,33 @@ class _Evidence:
             )
         return None
 
+    @property
+    def cured_share(self) -> float:
+        """The share of the transactions that succeed with the change, but failed without it."""
+        old, new = (
+            failed / max(1, total) for failed, total in map(_totals, (self._old, self._new))
+        )
+        return max(0.0, (old - new) / (1 - new)) if new < 1 else 0.0
+
+    @property
+    def is_busier(self) -> bool:
+        """Whether more transactions commit and each takes longer, as under a heavier load."""
+        is_slower = bool(self.time and self.time.estimate > 1)
+        return is_slower and self._throughput.estimate > _HEAVIER_LOAD
+
+    def _is_cure(self) -> bool:
+        """Return whether all transactions failed in each old period, and few in any new one."""
+        failed = all(each.failed_share >= _ALL_FAILED for each in self._old)
+        works = all(each.commits and each.failed_share <= _FEW_FAILED for each in self._new)
+        return failed and works
+
     def benefit(self) -> _Verdict:
         """Judge a change that was not shown to do harm."""
         if not (time := self.time):
+            if self._is_cure():
+                return _Verdict(
+                    Effect.BETTER, f"Fewer transactions fail: {self._failure_counts()}."
+                )
             reason = "In some periods no transaction committed, so there was too little to compare."
             return _Verdict(Effect.UNKNOWN, reason)
         if doubt := self._doubt():
@@ -290,8 +324,63 @@ def _has_more_workers(these: Sequence[Period], others: Sequence[Period]) -> bool
     return ours > _MORE_WORKERS * theirs
 
 
-def judge(old: Sequence[Period], new: Sequence[Period], alternated: bool) -> Judgement:
-    """Compare periods under the old and the new value. If `alternated`, they are in pairs."""
+def _change_sentence(change: StatementChange) -> str:
+    """Return a sentence on a statement that fails more, or is slower or faster."""
+    old, new = change.before, change.after
+    if change.effect is StatementEffect.FAILS_MORE:
+        return (
+            f"Statement {change.id} fails more: {new.errors:,} of {new.calls:,} calls with the "
+            f"change, and {old.errors:,} of {old.calls:,} without it."
+        )
+    before, after = (duration(each.mean_seconds or 0) for each in (old, new))
+    return (
+        f"Statement {change.id} is {change.effect}: its calls take {after} with the change, and "
+        f"{before} without it."
+    )
+
+
+def _revised(
+    verdict: _Verdict, changes: Sequence[StatementChange], alternated: bool, is_busier: bool
+) -> _Verdict:
+    """Return the verdict on the totals, revised by what happened to each statement."""
+
+    def having(effect: StatementEffect) -> list[StatementChange]:
+        return [each for each in changes if each.effect is effect]
+
+    def has_heavier_load(change: StatementChange) -> bool:
+        is_called_more = (
+            change.after.calls_per_second > _HEAVIER_LOAD * change.before.calls_per_second
+        )
+        return not alternated and (is_busier or is_called_more)
+
+    if verdict.effect is Effect.WORSE:
+        return verdict
+    slower = having(StatementEffect.SLOWER)
+    if harmed := having(StatementEffect.FAILS_MORE) + [
+        s for s in slower if not has_heavier_load(s)
+    ]:
+        return _Verdict(Effect.WORSE, _change_sentence(harmed[0]))
+    if verdict.effect is Effect.UNKNOWN:
+        return verdict
+    if slower:
+        reason = f"{_change_sentence(slower[0])} But the load is heavier than it was."
+        return _Verdict(Effect.UNKNOWN, reason, verdict.is_final)
+    if having(StatementEffect.SUSPECT):  # further rounds may tell harm from chance
+        verdict = verdict._replace(is_final=False)
+    helped = [each for each in having(StatementEffect.FASTER) if each.is_target]
+    if helped and verdict.effect is Effect.SAME:
+        reason = f"{_change_sentence(helped[0])} {verdict.reason}"
+        return _Verdict(Effect.BETTER, reason, verdict.is_final)
+    return verdict
+
+
+def judge(
+    old: Sequence[Period], new: Sequence[Period], alternated: bool, targets: Collection[str] = ()
+) -> Judgement:
+    """Compare periods under the old and the new value. If `alternated`, they are in pairs.
+
+    `targets` are the IDs of the statements that the change is meant to help.
+    """
     if min(len(old), len(new)) < 2:
         return Judgement(Effect.UNKNOWN, "Too little was measured to compare.", is_final=False)
     by_samples = _prefers_samples(old, new)
@@ -317,7 +406,16 @@ def judge(old: Sequence[Period], new: Sequence[Period], alternated: bool) -> Jud
         verdict = _Verdict(Effect.UNKNOWN, _blind_spot(old, new) or _WORKERS_DIFFER.format("Fewer"))
         if seemed_worse and (reason := evidence.harm_without_commits()):
             verdict = _Verdict(Effect.WORSE, reason)
-    performances = _performance(before), _performance(after)
+    source, changes = compare_statements(old, new, alternated, targets, evidence.cured_share)
+    verdict = _revised(verdict._replace(is_final=is_final), changes, alternated, evidence.is_busier)
     return Judgement(
-        verdict.effect, verdict.reason, *performances, evidence.time, is_final, seemed_worse
+        verdict.effect,
+        verdict.reason,
+        _performance(before),
+        _performance(after),
+        evidence.time,
+        is_final=verdict.is_final or len(new) >= MAX_ROUNDS,
+        seemed_worse=seemed_worse,
+        calls_source=source,
+        statements=changes,
     )

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pgsonde_probes.recording.model import Poll, Recording, caches_now
+from pgsonde_probes.recording.statement_ids import statement_id
 
 from .. import policy
+from ..activity.usage import Usage
 from ..advice import Advice, Change, Finding
 from ..evidence import CsnSizes, MaxWalSize, NoSizeReason, WorkMemSize
 from ..findings import actions
@@ -24,6 +27,7 @@ FINDING_OF = {
 }
 """The kind of finding that each of these settings is meant to cure."""
 _CURABLE = frozenset(FINDING_OF.values())
+_MAX_TARGETS = 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Proposal:
     reason: str
     by_hand: bool = False
     """Whether the change takes more than a statement, so that the operator must make it."""
+    targets: tuple[str, ...] = ()
+    """The IDs of the statements that the change is meant to help."""
 
 
 def _of_cache(recording: Recording, advice: Advice, change: Change) -> Proposal | None:
@@ -95,6 +101,28 @@ def _of_finding(poll: Poll, finding: Finding) -> Iterator[tuple[Change, str]]:
             yield change, "Each sort of each of that role's sessions may use that much."
 
 
+def _targets(advice: Advice, change: Change) -> tuple[str, ...]:
+    """Return the IDs of the statements of the cache or the findings that a setting is for."""
+    texts: list[str | None] = []
+    for name, each in advice.slrus.items():
+        if each.cache.setting == change.name:
+            texts += dict(advice.activity.costliest(partial(_reads, name), _MAX_TARGETS))
+    if change.name == advice.buffers.shared.setting:
+        texts += (reader.text for reader in advice.buffers.shared.queries)
+    elif change.name == advice.buffers.temp.setting:
+        users = advice.activity.page_reads.temporary
+        texts += (key.text for key in users if change.role in (None, key.role))
+    else:
+        for finding in advice.findings:
+            if finding.kind == FINDING_OF.get(change.name):
+                texts += (*finding.queries, *finding.victim_queries)
+    return tuple(dict.fromkeys(filter(None, map(statement_id, texts))))
+
+
+def _reads(cache: str, usage: Usage) -> float:
+    return usage.reads[cache]
+
+
 def proposals(recording: Recording, advice: Advice) -> list[Proposal]:
     """Return the changes of settings that the advice calls for.
 
@@ -110,7 +138,12 @@ def proposals(recording: Recording, advice: Advice) -> list[Proposal]:
             found.append(
                 Proposal(change, _shown(poll, change), f"{finding.summary} {price}".strip())
             )
-    distinct = {(p.change.name, p.change.role, p.change.database): p for p in found}
+    distinct = {
+        (p.change.name, p.change.role, p.change.database): replace(
+            p, targets=_targets(advice, p.change)
+        )
+        for p in found
+    }
     return [
         replace(each, by_hand=True)
         if not each.change.statement or (poll.in_recovery and each.change.takes == "reconnect")

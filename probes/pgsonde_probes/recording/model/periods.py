@@ -4,6 +4,32 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class StatementWork:
+    """The calls of one statement in one period, by every role and in every database."""
+
+    id: str
+    text: str
+    """The start of the statement's text."""
+    calls: int
+    seconds: float
+    errors: int = 0
+    """The calls that failed, which are part of `calls`."""
+
+
+@dataclass(frozen=True)
+class PeriodCalls:
+    """The statements that had calls in one period."""
+
+    source: str
+    """Where the figures came from: "traced" or "pg_stat_statements"."""
+    seconds: float
+    """The time that the calls stand for, which can differ a little from the period's length."""
+    has_errors: bool
+    """Whether errors were counted."""
+    statements: tuple[StatementWork, ...]
+
+
+@dataclass(frozen=True)
 class Period:
     """A few seconds in which the settings did not change.
 
@@ -37,3 +63,5 @@ class Period:
 
     This matters since the server's count of commits includes those of workers.
     """
+    calls: PeriodCalls | None = None
+    """Each statement's calls, or None if they were not measured."""

@@ -62,7 +62,9 @@ class SqlFallbacks:
         rows = None
         if version(connection.major_version).shows_overflows and self._may_overflow(poll):
             rows = connection.optional("overflows", lambda: connection.read(_OVERFLOWS))
-        connection.optional("pg_stat_statements", lambda: self.statements.take(connection, is_last))
+        connection.optional(
+            "pg_stat_statements", lambda: self.statements.take(connection, is_last=is_last)
+        )
         overflows = tuple(Overflow(*row) for row in rows or ())
         self.counters = Counters(overflows, statement_purges=self.statements.purges)
         return replace(poll, cloud_provider=self._provider)

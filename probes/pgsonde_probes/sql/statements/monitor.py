@@ -59,11 +59,13 @@ class StatementMonitor:
         """Return the reports that were made since the last call."""
         return [self._reports.popleft() for _ in range(len(self._reports))]
 
-    def take(self, connection: Connection, is_last: bool = False) -> None:
+    def take(self, connection: Connection, is_forced: bool = False, is_last: bool = False) -> None:
         """Take a reading if one is due, and report the calls since the one before.
 
-        A reading that `is_last` is always due, and leaves no calls for a later report.
+        A reading that `is_forced` is always due, and leaves no calls for a later report. So is one
+        that `is_last`, which also reads any missing texts whatever their budget.
         """
+        is_forced |= is_last
         try:
             if self._search_limiter.acquire():
                 found = find_extension(connection)
@@ -71,15 +73,17 @@ class StatementMonitor:
                     (None, found) if isinstance(found, str) else (found, None)
                 )
             self._texts.clean()
-            if self.extension and (self._limiter.is_due or is_last):
-                self._read(connection, self.extension, is_last)
+            if self.extension and (self._limiter.is_due or is_forced):
+                self._read(connection, self.extension, is_forced, is_last)
             elif self.extension:
                 self.purges, _ = self.extension.info(connection)
         except (psycopg.ProgrammingError, UnicodeError) as error:  # it was dropped, or is forbidden
             self.extension = self.purges = None
             self.obstacle = f"pg_stat_statements can't be read: {first_line(error)}"
 
-    def _read(self, connection: Connection, extension: Extension, is_last: bool) -> None:
+    def _read(
+        self, connection: Connection, extension: Extension, is_forced: bool, is_last: bool
+    ) -> None:
         with self._limiter.timed(3 * connection.round_trip):
             reading = extension.read(connection)
         if not reading:
@@ -96,7 +100,7 @@ class StatementMonitor:
         wanted.sort(key=lambda key: -unnamed[key][1].ns)
         self._texts.read(connection, extension.schema, wanted, is_urgent=is_last)
         self._texts.clean()
-        calls = self._named(set() if is_last else set(wanted[:_MAX_UNNAMED]), now)
+        calls = self._named(set() if is_forced else set(wanted[:_MAX_UNNAMED]), now)
         self.mentioned = {ObjectKey("role", 0, each.role) for each in calls if each}
         self.mentioned |= {ObjectKey("database", 0, each.database) for each in calls if each}
         self._reports.append(CallReport(reading.time_ns - before.time_ns, calls))

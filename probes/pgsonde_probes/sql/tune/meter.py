@@ -7,7 +7,7 @@ snapshot or table lock between samples.
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -28,6 +28,9 @@ _PAUSE_PER_QUERY_TIME = 20
 
 _NO_TRANSACTION_TIMEOUTS = """SELECT set_config(name, '0', false) FROM pg_settings
     WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout')"""
+# Otherwise our BEGIN could give its text, and so its mark, to the entry for the clients' BEGIN.
+_NO_TRACKING = """SELECT set_config(name, 'none', false) FROM pg_settings
+    WHERE name = 'pg_stat_statements.track' AND current_setting('is_superuser')::bool"""
 _SESSIONS = """SELECT pid, date_part('epoch', backend_start), datid::int8, datname, usename,
     application_name = 'pgsonde', backend_type = 'client backend',
     CASE backend_type WHEN 'client backend' THEN state IN ('active', 'fastpath function call')
@@ -139,6 +142,7 @@ class Meter:
         with self._configuration.session() as connection:
             self._connection: Connection = connection
             connection.execute(_NO_TRANSACTION_TIMEOUTS)
+            connection.execute(_NO_TRACKING)
             connection.execute("BEGIN; SAVEPOINT sample")
             self._settle()
             yield
@@ -159,6 +163,11 @@ class Meter:
             if is_over:
                 return period
             deadline = time.monotonic() + 0.2
+
+    def run_uncounted(self, read: Callable[[Connection], None]) -> None:
+        """Let `read` query the server inside the stretch's transaction, which survives an error."""
+        self._connection.optional("uncounted", lambda: read(self._connection), retry_seconds=0)
+        self._connection.execute("ROLLBACK TO sample", prepare=False)
 
     def _query(self, query: str) -> list[tuple[Any, ...]]:
         """Run a query, and roll back to the savepoint to release its locks on the catalogs."""

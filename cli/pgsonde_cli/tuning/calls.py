@@ -1,0 +1,192 @@
+"""Measures each statement's calls and errors in the periods of a trial."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from heapq import nlargest
+from typing import Self
+
+from pgsonde_probes.capture.collector import Collector
+from pgsonde_probes.capture.sources import Source
+from pgsonde_probes.capture.sources.poll import PollSource
+from pgsonde_probes.errors import PgsondeError
+from pgsonde_probes.probes import Mode, Probes
+from pgsonde_probes.recording.model import (
+    CALL_PERIODS,
+    CALLS,
+    ERRORS,
+    Context,
+    Counters,
+    Header,
+    Period,
+    PeriodCalls,
+    StatementWork,
+    Tick,
+)
+from pgsonde_probes.recording.statement_ids import statement_id
+from pgsonde_probes.recording.store.window import Window
+from pgsonde_probes.server import Server
+from pgsonde_probes.sql.statements.monitor import MAX_LISTED, StatementMonitor
+from pgsonde_probes.sql.statements.texts import StatementTexts
+from pgsonde_probes.sql.tune.meter import Meter
+
+__all__ = ["CallMeter"]
+
+_TEXT_KEPT = 200  # characters of each statement, since the journal stores them for each period
+_DISCONNECT_SECONDS = 5.0
+
+
+class _Sums:
+    """The calls, time and errors of each statement, by its ID, over some seconds."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._texts: dict[str, str] = {}
+        self._calls: Counter[str] = Counter()
+        self._ns: Counter[str] = Counter()
+        self._errors: Counter[str] = Counter()
+
+    def count(self, context: Context | None, calls: int = 0, ns: int = 0, errors: int = 0) -> None:
+        """Add to a statement's sums, unless the statement is unknown or is pgsonde's own."""
+        if context and context.application != "pgsonde" and (name := statement_id(context.query)):
+            self._texts.setdefault(name, context.query[:_TEXT_KEPT])
+            self._calls[name] += calls
+            self._ns[name] += ns
+            self._errors[name] += errors
+
+    def add(self, other: "_Sums") -> None:
+        self.seconds += other.seconds
+        self._texts = other._texts | self._texts
+        self._calls.update(other._calls)
+        self._ns.update(other._ns)
+        self._errors.update(other._errors)
+
+    def _work(self, name: str) -> StatementWork:
+        # Calls and errors are sampled apart, so there can be more errors than calls.
+        calls, errors = self._calls[name], min(self._calls[name], self._errors[name])
+        return StatementWork(name, self._texts[name], calls, self._ns[name] / 1e9, errors)
+
+    def result(self, source: str, has_errors: bool) -> PeriodCalls | None:
+        names = nlargest(MAX_LISTED, +self._calls, key=lambda n: (self._errors[n], self._ns[n]))
+        works = tuple(map(self._work, names))
+        return PeriodCalls(source, self.seconds, has_errors, works) if self.seconds else None
+
+
+class _OnlyCalls(Source):
+    """Takes all but calls and errors out of each tick, so that no trouble attaches further hooks.
+
+    Those would slow the server under whichever value has the trouble, and so bias the trial.
+    """
+
+    def finish(self, header: Header, tick: Tick) -> Tick:
+        tables = {table: tick.interval.rows(table) for table in (CALLS, CALL_PERIODS, ERRORS)}
+        interval = replace(tick.interval, tables=tables, counters=Counters())
+        return Tick(interval, contexts=tick.contexts)
+
+
+class _CallCollector(Collector):
+    """A collector that ends its SQL session once it has started, so that no poll is measured."""
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        (poll,) = (source for source in self._sources if isinstance(source, PollSource))
+        poll.poller.stop(_DISCONNECT_SECONDS)
+        self._sources = [_OnlyCalls(), *(each for each in self._sources if each is not poll)]
+        return self
+
+
+class _TracedCalls:
+    """Adds up a collector's calls and errors in a thread."""
+
+    def __init__(self, collector: Collector) -> None:
+        self._collector, self._done = collector, threading.Event()
+        self._readings: deque[tuple[float, _Sums]] = deque()
+        """Each reading's sums, after the time on the monotonic clock at which it began."""
+        self._thread = threading.Thread(target=self._run, name="pgsonde-calls")
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        window, sums = Window(self._collector.header, 1), _Sums()
+        with suppress(PgsondeError, OSError):  # the later periods then have no calls
+            for tick in self._collector.ticks(self._done.is_set):
+                window.append(tick)
+                contexts, rows = window.recording().contexts, tick.interval.rows
+                for call in rows(CALLS):
+                    sums.count(contexts.get(call.context), call.times, call.ns)
+                for error in rows(ERRORS):
+                    if not error.caught:
+                        sums.count(contexts.get(error.context), errors=error.times)
+                if seconds := sum(period.ns for period in rows(CALL_PERIODS)) / 1e9:
+                    sums.seconds = seconds
+                    self._readings.append((time.monotonic() - seconds, sums))
+                    sums = _Sums()
+
+    def take(self, since: float) -> PeriodCalls | None:
+        """Return the calls of the new readings, less those that began before `since`."""
+        total = _Sums()
+        for _ in range(len(self._readings)):
+            began, sums = self._readings.popleft()
+            if began >= since:
+                total.add(sums)
+        return total.result("traced", ERRORS.feature in self._collector.header.features)
+
+
+class CallMeter(Meter):
+    """A meter that, inside counting(), also gives each period its statements' calls."""
+
+    _traced: _TracedCalls | None = None
+    _monitor: StatementMonitor | None = None
+    _began = 0.0
+
+    @contextmanager
+    def counting(self, server: Server, conninfo: str, unverified: bool) -> Iterator[None]:
+        """Trace calls and errors in the block or, failing that, read pg_stat_statements."""
+        probes = Probes(
+            Mode.AUTO, causes=False, decoding=False, data_reads=False, unverified=unverified
+        )
+        with ExitStack() as tracing:
+            with suppress(PgsondeError, OSError):
+                collector = tracing.enter_context(_CallCollector(server, conninfo, probes))
+                if CALLS.feature in collector.header.features:
+                    self._traced = _TracedCalls(collector)
+                    tracing.callback(self._traced.stop)
+            if not self._traced:
+                tracing.close()
+                self._monitor = StatementMonitor(StatementTexts(keep_literals=False))
+            try:
+                yield
+            finally:
+                self._traced = self._monitor = None
+
+    @contextmanager
+    def stretch(self) -> Iterator[None]:
+        self._began = time.monotonic()
+        with super().stretch():
+            self._calls()  # those of the wait for the new settings to take hold
+            yield
+
+    def measure(self) -> Period:
+        period = super().measure()
+        return replace(period, calls=self._calls())
+
+    def _calls(self) -> PeriodCalls | None:
+        """Return the calls since this was last called, or None if none were measured."""
+        if self._traced:
+            return self._traced.take(self._began)
+        if not (monitor := self._monitor):
+            return None
+        self.run_uncounted(lambda connection: monitor.take(connection, is_forced=True))
+        sums = _Sums()
+        for report in monitor.collect():
+            if time.monotonic() - report.ns / 1e9 >= self._began:
+                sums.seconds += report.ns / 1e9
+                for context, counted in report.calls.items():
+                    sums.count(context, counted.calls, counted.ns)
+        return sums.result("pg_stat_statements", has_errors=False)

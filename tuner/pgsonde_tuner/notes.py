@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from pgsonde_probes.recording.model import COUNTED_IO, HOST, PROCESSES, Recording, resizes
+from pgsonde_probes.recording.model import (
+    COUNTED_IO,
+    ERRORS,
+    HOST,
+    PROCESSES,
+    Recording,
+    Status,
+    resizes,
+)
 
 from .advice import Finding
 from .sizing.slru.agreement import disagreements
@@ -71,6 +79,11 @@ def gap_notes(recording: Recording) -> Iterator[str]:
         )
     elif sized and (gaps or recording.coverage(PROCESSES).is_rolled_up):
         yield f"The other figures are those of the whole range, and {caches}."
+    if storm := recording.coverage(ERRORS).seconds(Status.SAMPLED):
+        yield (
+            f"Errors came so fast that they were only sampled for {storm:.0f} s. Their numbers are "
+            "estimates, and rare ones may be missing."
+        )
     for name, seconds in recording.shed_seconds.items():
         note = f"To stay under its CPU limit, pgsonde did not trace {name} for {seconds:.0f} s."
         if not has_host:

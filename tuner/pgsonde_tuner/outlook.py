@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from pgsonde_probes.recording.model import CPU_TIME, ERRORS, HOST, WAIT_TIME, Recording
+from pgsonde_probes.recording.model import CPU_TIME, ERRORS, HOST, WAIT_TIME, Recording, Status
 
 from .activity import rates
 from .activity.summary import Activity
@@ -83,7 +83,7 @@ def _rollbacks(recording: Recording) -> str | None:
         return None
     share = rollbacks / (rollbacks + commits)
     text = f"{rate:,.0f} transactions per second are rolled back, {share:.0%} of all."
-    if recording.coverage(ERRORS).is_complete:
+    if recording.coverage(ERRORS).ns.keys() == {Status.COUNTED}:
         return f"{text} No client got an error."
     return f"{text} If those are errors, the server's log has them."
 

@@ -373,9 +373,12 @@ def test_what_is_not_chatty(scene):
     assert not found(scene)
 
 
-@pytest.mark.parametrize(("ms", "expected"), [(0.2, True), (0.05, False)])
-def test_short_calls_that_take_most_of_the_cpus(ms, expected):
+@pytest.mark.parametrize(
+    ("ms", "waiting", "expected"), [(0.2, 0, True), (0.05, 0, False), (0.2, 1, False)]
+)
+def test_short_calls_that_take_most_of_the_cpus(ms, waiting, expected):
     busy = [samples(Kind.ON_CPU, 1.9), day.cpu(1.9)]
+    busy += [wait("IO:WalSync", 0.1, pid=pid, times=500) for pid in range(50, 60)] * waiting
     recording = Calling(busy, rows=lambda _: [calls((round(1900 / ms), ms))]).recording()
     findings = advise(replace(recording, header=replace(recording.header, cpus=2))).findings
     assert [f.kind for f in findings] == ["cpu_heavy_query"] * expected

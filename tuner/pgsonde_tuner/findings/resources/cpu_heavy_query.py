@@ -25,6 +25,7 @@ _COSTLY_PART = 0.3
 # A statement with shorter calls counts if it takes most of the server's CPU time and much of its
 # CPUs. Its calls must still cost several times what a lookup by an index does.
 _SHORT_CALL_SECONDS, _MOST_OF_THE_CPU_TIME, _MUCH_OF_THE_CPUS = 0.15e-3, 0.5, 0.4
+_MOST_WAITING = 0.5  # seconds in waits per second on a CPU
 _MANY_ROWS_PER_SECOND = 100_000
 _FEW_PAGES_PER_CPU_SECOND = 20_000
 _DELETE = re.compile(r"\s*DELETE\b", re.IGNORECASE)
@@ -71,7 +72,9 @@ def _dominant(data: Observations) -> list[Usage]:
             by_id[found].append(usage)
     own = max(by_id.values(), key=lambda each: sum(u.cpu_ns for u in each), default=[])
     cpu_ns, calls = sum(usage.cpu_ns for usage in own), _calls(own)
-    if cpu_ns < least_ns or not calls.times:
+    # Contention takes CPU time too, but its cause is not in the statement's plan.
+    is_contended = sum(usage.wait_seconds for usage in own) > _MOST_WAITING * cpu_ns / 1e9
+    if cpu_ns < least_ns or is_contended or not calls.times:
         return []
     cpu_per_call = data.load(cpu_ns / 1e9) * activity.call_seconds / calls.times
     is_costly = min(cpu_per_call, calls.seconds / calls.times) >= _SHORT_CALL_SECONDS

@@ -11,14 +11,14 @@ from tests.helpers import stack_model
 from tests.helpers.support import commands
 
 FOR_FILES = {
-    "advise": "--run --format --at --max-memory --from --to",
+    "advise": "--run --format --at --max-memory --from --to --query",
     "top": "--view --sort --duration --from --to",
     "flame": "--kind --output --group-by --backend --before --widths --normalize --renderer --run "
-    "--force --from --to",
+    "--force --from --to --query",
     "report": "--output --force --run --from --to",
-    "diff": "--runs --format --from --to --earlier",
+    "diff": "--runs --format --from --to --earlier --query",
 }
-NOTED = ("--keep-literals", "--mode", "--allow-unverified", "--force", "--speed")
+NOTED = ("--keep-literals", "--mode", "--allow-unverified", "--force", "--speed", "--no-calls")
 
 
 def flags():

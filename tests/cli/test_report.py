@@ -19,8 +19,8 @@ from tests.helpers.support import (
     refusal,
 )
 
-SECTIONS = "Activity Queries Verdict Sizing Buffers Timeline Pages Latency Blockers Decoding"
-SECTIONS += " Flame graphs"
+SECTIONS = "Activity Queries Verdict Calls Errors Sizing Buffers Timeline Pages Latency Blockers"
+SECTIONS += " Decoding Flame graphs"
 
 
 def report(recording, tmp_path):

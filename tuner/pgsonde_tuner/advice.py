@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Literal, TypeVar, cast
 
 from pgsonde_probes.recording.model import (
-    ERRORS,
     Cache,
     Counts,
     Coverage,
@@ -312,11 +311,13 @@ class Advice:
     buffers: Buffers = field(default_factory=Buffers)
     polled_calls: PolledCalls = field(default_factory=dict)
     """The calls in a recording that has pg_stat_statements' figures only in its polls."""
+    has_errors: bool = False
+    """Whether errors were measured. Finding that out reads the recording, which may be closed."""
 
     @cached_property
     def queries(self) -> list[Statement]:
         """Each statement's figures for each role, database and application, costliest first."""
-        return statements(self.activity, self.polled_calls, self.errors is not None)
+        return statements(self.activity, self.polled_calls, self.has_errors)
 
     @cached_property
     def statements(self) -> list[Statement]:
@@ -330,7 +331,7 @@ class Advice:
     @cached_property
     def errors(self) -> list[tuple[ErrorKey, ErrorCount]] | None:
         """The groups of errors, commonest first and caught ones last. None means not measured."""
-        if not self.coverage(ERRORS).has_data:
+        if not self.has_errors:
             return None
         return sorted(self.activity.errors.items(), key=lambda e: (e[0].caught, -e[1].times))
 

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from pgsonde_probes.recording.model import MAX_BUFFERS, PROCESSES, Poll, Recording, Transaction
+from pgsonde_probes.recording.model import (
+    ERRORS,
+    MAX_BUFFERS,
+    PROCESSES,
+    Poll,
+    Recording,
+    Transaction,
+)
 
 from .activity import rates
 from .activity.locks import blockages
@@ -95,6 +102,7 @@ def advise_with_sizes(
         summed=recording.coverage(PROCESSES).is_rolled_up,
         outlook=outlook(recording, activity, findings, slrus, buffers),
         buffers=buffers,
+        has_errors=recording.coverage(ERRORS).has_data,
         polled_calls=_polled_calls(recording, activity),
     )
 

@@ -171,7 +171,7 @@ def _calls(advice: Advice, height: int, order: str) -> Iterator[RenderableType]:
         yield calls.statements(advice, max(1, height - 3 - error_lines - bool(legend)), order)
         yield from [clipped(legend, style="dim")] * bool(legend)
     elif not advice.activity.call_seconds:
-        yield "Calls were not measured in this window."
+        yield legend or "Calls were not measured in this window."
     yield from calls.error_tables(groups, limit)
 
 

@@ -9,8 +9,19 @@ import pytest
 from pgsonde_cli.views.advice.as_json import advice_json
 from pgsonde_cli.views.advice.calls import statements as calls_table
 from pgsonde_cli.views.terminal import console
-from pgsonde_probes.recording.model import Call, StatementUse
+from pgsonde_probes.recording import open_recording
+from pgsonde_probes.recording.export import export
+from pgsonde_probes.recording.model import (
+    CALL_PERIODS,
+    CALLS,
+    ERRORS,
+    SAMPLED_TABLES,
+    Call,
+    CallPeriod,
+    StatementUse,
+)
 from pgsonde_tuner import advise
+from pgsonde_tuner.series.calls import calls_over_time
 from pgsonde_tuner.series.comparison import compare
 from pgsonde_tuner.series.statement_changes import statement_changes
 from tests.helpers import shop
@@ -18,6 +29,7 @@ from tests.helpers.by_hand import Scene
 from tests.helpers.shop import CHECKOUT, IDS, LOOKUP, LOOKUP_BY_JOBS, POLLED_LOOKUP, calls, errors
 
 FIGURES = ("calls", "calls_per_second", "errors", "mean_seconds", "p50_seconds", "p99_seconds")
+SAMPLED_ERRORS = SAMPLED_TABLES.row(ERRORS.name, 1)
 SQL = shop.header("sql", ("calls", "running"))
 
 
@@ -63,6 +75,45 @@ def test_the_calls_from_pg_stat_statements_join_the_sampled_statement_once():
     assert jobs["has_shared_calls"] and web["calls"] is None
     (statement,) = advice.statements
     assert (statement.id, statement.calls_per_second) == (IDS[LOOKUP], 50)
+
+
+def test_a_statement_with_no_query_id_is_joined_by_its_own_id():
+    sampled = replace(shop.CONTEXTS[LOOKUP], query="SET app.u = $1;", query_id=None)
+    contexts = {
+        LOOKUP: sampled,
+        POLLED_LOOKUP: replace(sampled, query="SET app.u = $1", application=""),
+    }
+    rows = [shop.on_cpu(LOOKUP, 0.1), Call(POLLED_LOOKUP, 50, 10**8)]
+    (query,) = as_json(rows, run=SQL, contexts=contexts)["queries"]
+    assert (query["application"], query["calls"]) == ("web", 500)
+
+
+@pytest.mark.parametrize("stored_in", [0, 4], ids=["grouped", "read seldom"])
+def test_a_step_covers_the_time_that_its_calls_stand_for(stored_in):
+    reading = {CALLS: [calls(LOOKUP, {0.001: 50})], CALL_PERIODS: [CallPeriod(5 * 10**9)]}
+    storm = {ERRORS: [errors(LOOKUP, 100, variance=900)], SAMPLED_TABLES: [SAMPLED_ERRORS]}
+    empty = shop.recording([], 15, has_calls=False)
+    intervals = [
+        replace(each, tables=storm | (reading if at % 5 == stored_in else {}))
+        for at, each in enumerate(empty.intervals)
+    ]
+    advice = advise(recording := replace(empty, intervals=intervals))
+    (steps,) = calls_over_time(recording, advice.statements, 30)
+    found = [
+        (s.end - s.start, s.statement.calls_per_second, s.statement.errors.times) for s in steps
+    ]
+    assert found == [(5, 10, 500)] * 3
+    assert [(c.after_per_second, c.rate) for c in compare(empty, recording).errors] == [
+        (100, "new")
+    ]
+
+
+def test_the_figures_outlast_the_recordings_file(tmp_path):
+    export([shop.recording(shop.dropped_index)], tmp_path / "r.sonde")
+    with open_recording(tmp_path / "r.sonde") as recording:
+        advice = advise(recording)
+    advice = replace(advice, coverage=None)
+    assert advice.statement(IDS[CHECKOUT]).calls.times == 200 and len(advice.errors) == 1
 
 
 def test_an_earlier_recording_has_the_calls_in_its_polls():

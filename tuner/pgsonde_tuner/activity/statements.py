@@ -71,14 +71,23 @@ class Statement:
         self.mean_seconds = self.calls.mean_seconds
 
 
+def _join_keys(usage: Usage) -> list[tuple[object, ...]]:
+    """Return each of a statement's query IDs, and its own ID, with its role and database.
+
+    The statement's own ID serves where the query ID is not stored, as for a SET.
+    """
+    ids = *usage.query_ids, *filter(None, [statement_id(usage.key.text)])
+    return [(each, usage.key.role, usage.key.database) for each in ids]
+
+
 def _sampled_twins(
     sampled: Iterable[Usage],
-) -> Mapping[tuple[int, str | None, str | None], list[Usage]]:
-    """Return the clients' sampled statements by query ID, role and database."""
+) -> Mapping[tuple[object, ...], list[Usage]]:
+    """Return the clients' sampled statements by each of their _join_keys()."""
     twins = defaultdict(list)
     for usage in sampled:
-        for query_id in usage.query_ids if usage.key.backend_type == "client backend" else ():
-            twins[query_id, usage.key.role, usage.key.database].append(usage)
+        for key in _join_keys(usage) if _is_timed(usage.key) else ():
+            twins[key].append(usage)
     return twins
 
 
@@ -103,7 +112,7 @@ def statements(activity: Activity, polled: PolledCalls, has_errors: bool) -> lis
         key, found = usage.key, list[Usage]()
         if key.application is None and not usage.calls.has_histogram:
             has_every_call = False
-            found = [u for n in usage.query_ids for u in twins.get((n, key.role, key.database), ())]
+            found = [twin for each in _join_keys(usage) for twin in twins.get(each, ())]
         owner = max(found, key=lambda each: each.seconds, default=usage)
         row = rows.setdefault(owner.key, Statement([owner]))
         row.add_calls(usage.calls, seconds)

@@ -14,6 +14,8 @@ from .timeline import Step, steps
 
 __all__ = ["CallStep", "calls_over_time"]
 
+_MEASURED = (Status.COUNTED, Status.SAMPLED)
+
 
 @dataclass(frozen=True)
 class CallStep:
@@ -24,10 +26,42 @@ class CallStep:
     statement: Statement
 
 
+def _whole_readings(recording: Recording, short_steps: Sequence[Step]) -> list[Step]:
+    """Join each step that has no reading of calls to the step whose reading stands for it.
+
+    That is a later step if calls were read seldom, and an earlier one if a history grouped them.
+    """
+    result: list[Step] = []
+    read_ns = None  # what the last step's calls stand for, or None if nothing can join that step
+    for step in short_steps:
+        own_ns = sum(period.ns for each in step.intervals for period in each.rows(CALL_PERIODS))
+        is_measured = any(recording.status(CALLS, each) in _MEASURED for each in step.intervals)
+        joins = False
+        if is_measured and read_ns is not None:
+            last_ns, length_ns = (
+                result[-1].end_ns - result[-1].start_ns,
+                step.end_ns - step.start_ns,
+            )
+            if read_ns:
+                joins = not own_ns and read_ns > last_ns + length_ns / 2
+            else:
+                joins = not own_ns or own_ns > length_ns + last_ns / 2
+        if joins:
+            start_ns, _, intervals = result.pop()
+            step = Step(start_ns, step.end_ns, [*intervals, *step.intervals])
+            own_ns += read_ns or 0
+        result.append(step)
+        read_ns = own_ns if is_measured else None
+    return result
+
+
 def calls_over_time(
     recording: Recording, statements: Sequence[Statement], max_steps: int
 ) -> list[list[CallStep]]:
-    """Return the steps of each of these statements, whoever ran it."""
+    """Return the steps of each of these statements, whoever ran it.
+
+    A step is longer than the others where one reading of calls stands for more than a step.
+    """
     positions = {text: at for at, each in enumerate(statements) for text in each.texts}
     position = cache(lambda context: positions.get(identify(recording, context)[0].text or ""))
 
@@ -35,7 +69,7 @@ def calls_over_time(
         calls, errors = [Calls() for _ in statements], [ErrorCount() for _ in statements]
         periods = [period for each in step.intervals for period in each.rows(CALL_PERIODS)]
         seconds, is_sampled = sum(p.ns for p in periods) / 1e9, any(p.sampled_ns for p in periods)
-        has_errors = any(recording.status(ERRORS, i) is Status.COUNTED for i in step.intervals)
+        has_errors = any(recording.status(ERRORS, i) in _MEASURED for i in step.intervals)
         for interval in step.intervals:
             for row in interval.rows(CALLS):
                 if (at := position(row.context)) is not None:
@@ -52,7 +86,7 @@ def calls_over_time(
         return result
 
     series: list[list[CallStep]] = [[] for _ in statements]
-    for step in steps(recording, max_steps) if statements else ():
+    for step in _whole_readings(recording, steps(recording, max_steps)) if statements else ():
         span = recording.time(step.start_ns), recording.time(step.end_ns)
         for own, statement in zip(series, figures(step), strict=True):
             own.append(CallStep(*span, statement))

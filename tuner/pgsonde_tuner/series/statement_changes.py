@@ -5,13 +5,14 @@ A change counts only if it is both large and well beyond what chance and samplin
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
 
 from pgsonde_probes.recording.model import ERRORS, Status
 
-from ..activity.calls import statement_id
+from ..activity.calls import Calls, statement_id
 from ..activity.errors import ErrorCount, ErrorKey
 from ..activity.statements import Statement
 from ..advice import Advice
@@ -128,8 +129,8 @@ def _rate_trend(before: _Rate, after: _Rate) -> Trend:
     return trend if min(expected, seen.observed) >= _LEAST_EVENTS else Trend.UNKNOWN
 
 
-def _mean_weight(advice: Advice) -> float:
-    sampled = [each.calls for each in advice.statements if each.calls and each.calls.variance]
+def _mean_weight(counts: Iterable[Calls | ErrorCount | None]) -> float:
+    sampled = [each for each in counts if each and each.variance]
     return 1 + sum(each.variance for each in sampled) / (sum(each.times for each in sampled) or 1)
 
 
@@ -178,7 +179,8 @@ def _latency_trend(before: Statement, after: Statement, calls: tuple[float, floa
 def statement_changes(before: Advice, after: Advice) -> list[StatementChange]:
     """Return each statement with calls: the slower ones first, and then by the change of load."""
     olds, news = ({s.id: s for s in side.statements if s.id} for side in (before, after))
-    weights, changes = (_mean_weight(before), _mean_weight(after)), []
+    weights = [_mean_weight(each.calls for each in side.statements) for side in (before, after)]
+    changes = []
     for key in olds | news:
         old, new, latency = olds.get(key), news.get(key), Trend.UNKNOWN
         first, second = _call_rate(old, before, weights[0]), _call_rate(new, after, weights[1])
@@ -205,11 +207,15 @@ def error_changes(before: Advice, after: Advice) -> list[ErrorChange]:
             group = key.sqlstate, key.caught, key.constraint, statement_id(key.statement.text)
             keys.setdefault(group, key)
             side[group].append(count)
-    seconds = [each.coverage(ERRORS).seconds(Status.COUNTED) for each in (before, after)]
+    seconds = [s.coverage(ERRORS).seconds(Status.COUNTED, Status.SAMPLED) for s in (before, after)]
+    weights = [_mean_weight(count for _, count in side.errors or ()) for side in (before, after)]
     changes = []
     for each, key in keys.items():
         totals = (ErrorCount.total(side[each]) for side in counts)
-        old, new = (_Rate(n.times, n.variance, s) for n, s in zip(totals, seconds, strict=True))
+        old, new = (
+            _Rate(total.times, total.variance, length, weight)
+            for total, length, weight in zip(totals, seconds, weights, strict=True)
+        )
         changes.append(ErrorChange(key, old.per_second, new.per_second, _rate_trend(old, new)))
     return sorted(
         changes,

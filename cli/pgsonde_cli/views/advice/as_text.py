@@ -148,6 +148,8 @@ def _show_calls(out: Console, advice: Advice) -> None:
         out.print(calls.statements(advice, _STATEMENTS_SHOWN))
         for text in filter(None, (calls.legend(advice), "--query ID shows a statement in full.")):
             out.print(text, style="dim")
+    elif text := calls.legend(advice):
+        out.print(text, style="dim")
     for part in calls.error_tables(advice.errors or (), _ROWS_SHOWN):
         _paragraph(out, part)
 

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from pgsonde_probes.recording.model import CALLS, Coverage
 from pgsonde_probes.sql.text.grouping import without_columns
 from pgsonde_tuner import Advice
 from pgsonde_tuner.activity.calls import Calls, statement_id
@@ -123,6 +124,10 @@ def summary(advice: Advice) -> str:
     return ", ".join(parts)
 
 
+def _could_have_calls(advice: Advice) -> bool:
+    return Coverage.of(CALLS, advice.header).is_available
+
+
 def legend(advice: Advice) -> str:
     """Return sentences on how the calls were measured, if they were not all counted and timed."""
     activity, shown = advice.activity, called(advice)
@@ -131,6 +136,12 @@ def legend(advice: Advice) -> str:
         return (
             f"~ Quick calls were sampled for {share:.0%} of the time. Slow ones were all counted."
         )
+    if (
+        not activity.call_seconds
+        and _could_have_calls(advice)
+        and not any(s.calls_per_second for s in shown)
+    ):
+        return "No reading of calls falls in this time. A history may have one for each minute."
     if any(s.calls_per_second and not (s.calls and s.calls.has_histogram) for s in shown):
         return "pg_stat_statements times only a call's execution, and has no percentiles."
     return ""
@@ -160,8 +171,11 @@ def error_title(key: ErrorKey) -> str:
 def error_source(key: ErrorKey) -> str:
     """Return who got some errors, and from which address if that is known."""
     address = f"from {one_line(key.client_address)}" if key.client_address else ""
-    outside = "" if key.statement.text else "(no statement)"
-    return " ".join(filter(None, (who(key.statement), address, outside)))
+    kind, outside = key.statement.backend_type, "" if key.statement.text else "(no statement)"
+    names = who(key.statement)
+    if kind and kind not in (names, "client backend"):
+        names = f"{one_line(kind)}, {names}"
+    return " ".join(filter(None, (names, address, outside)))
 
 
 def error_tables(

@@ -128,19 +128,21 @@ def outlook(
             )
         kinds = ", ".join(dict.fromkeys(each.kind for each in findings))
         faults = f"No finding costs much ({kinds})" if findings else "No fault was found"
+        failures = _failures(activity)
+        also = f" Also, {failures}" * bool(failures)
         if cpus_are_full(running, queue):
             text = (
                 f"{faults}, but the CPUs are full: on average {queue:.1f} processes "
                 "queue for one. Run fewer sessions at once, or see what else runs on this host."
-            )
+            ) + also
         elif queue >= max(_STARVED_QUEUE, _STARVED_TIMES * running):
             quota = recording.header.cpu_quota
             hint = f"Its quota is {quota:g} CPUs." if quota else "See what else runs on this host."
             text = (
                 f"{faults}, but on average {queue:.1f} processes queue for a CPU while only "
-                f"{running:.1f} run. {hint}"
+                f"{running:.1f} run. {hint}{also}"
             )
-        elif remark := _failures(activity) or _rollbacks(recording):
+        elif remark := failures or _rollbacks(recording):
             text = f"{faults}, but {remark}"
         elif findings:
             text = f"Nothing is urgent. What follows is for information so far: {kinds}."

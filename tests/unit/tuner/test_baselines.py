@@ -303,6 +303,7 @@ def thinly_sampled(share, seconds):
 
 def test_errors_among_calls_that_are_thinly_sampled():
     assert not found(thinly_sampled(lambda _: 0.1, 300))
+    assert found(thinly_sampled(lambda _: 0.6, 12)) == [("error_burst", "info")]
     assert found(thinly_sampled(lambda _: 0.6, 120)) == BURST
     finding = only(thinly_sampled(lambda second: 0.5 * (60 < second <= 80), 150))
     assert (finding.severity, finding.start, finding.end) == ("warning", START + 60, START + 80)

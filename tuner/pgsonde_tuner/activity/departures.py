@@ -71,6 +71,8 @@ class ErrorRise:
     """Whether applications commonly cause errors of this kind on purpose, and handle them."""
     is_grave: bool
     """Whether even one error of this kind shows damage, or a full or failing disk."""
+    is_certain: bool
+    """False while too few calls have been timed to tell whether the errors' share is high."""
 
 
 Departure = Slowdown | ErrorRise

@@ -147,6 +147,13 @@ class _Baseline:
         errors, of_calls = run.failing()
         return is_new and not is_routine(kind.sqlstate) and errors >= _OTHER_SHARE * of_calls
 
+    def may_be_burst(self, run: _Run) -> bool:
+        """Return whether new errors seem to hit many calls, though too few were timed to tell."""
+        bad, is_new = run.bad, self.usual.errors < _ESTABLISHED
+        is_sampled = self.per_call and run.calls_per_sample > 0
+        is_many = bad.errors >= _FLOOD and run.bad_readings >= _LEAST_READINGS
+        return is_sampled and is_new and is_many and bad.level(True) >= _ROUTINE_SHARE
+
     def has_recovered(self, run: _Run) -> bool:
         """Return whether the last ten seconds or more were normal, if not in every interval."""
         recent = run.recent
@@ -234,8 +241,10 @@ class ErrorBaselines:
         # An interval with no reading of calls has its calls in the next one.
         is_complete = reading.activity.call_seconds or not baseline.per_call
         if is_high and is_complete and (run.rise or baseline.is_burst(kind, run)):
-            self._renew(kind, baseline, run, reading)
+            run.rise = self._rise(kind, baseline, run, reading.span[1], is_certain=True)
         rise = run.rise if is_high else None
+        if is_high and not run.rise and baseline.may_be_burst(run):
+            rise = self._rise(kind, baseline, run, reading.span[1], is_certain=False)
         if is_complete:
             self._settle(baseline, run, reading.span[1])
         return rise
@@ -248,15 +257,17 @@ class ErrorBaselines:
             run.calls[statement] += reading.calls(statement, kind)
         run.calls_per_sample = max(run.calls_per_sample, reading.calls_per_sample)
 
-    def _renew(self, kind: ErrorKind, baseline: _Baseline, run: _Run, reading: Reading) -> None:
+    def _rise(
+        self, kind: ErrorKind, baseline: _Baseline, run: _Run, now: float, is_certain: bool
+    ) -> ErrorRise | None:
+        """Describe a run, unless it is usual for this time of day."""
         bad, usual, per_call = run.bad, baseline.usual, baseline.per_call
         if not (run.rise or is_grave(kind.sqlstate)):
-            level, now = bad.level(per_call), reading.span[1]
-            run.is_excused = self._earlier.usually_fails(kind, level, per_call, now)
+            run.is_excused = self._earlier.usually_fails(kind, bad.level(per_call), per_call, now)
         if run.is_excused:
-            return
+            return None
         errors, calls = (bad.errors, bad.calls) if per_call else run.failing()
-        run.rise = ErrorRise(
+        return ErrorRise(
             kind.sqlstate,
             since=run.since,
             began_earlier=run.began_earlier,
@@ -267,6 +278,7 @@ class ErrorBaselines:
             before_per_second=usual.level(False) if usual.seconds else None,
             is_routine=is_routine(kind.sqlstate),
             is_grave=is_grave(kind.sqlstate),
+            is_certain=is_certain,
         )
 
     @staticmethod

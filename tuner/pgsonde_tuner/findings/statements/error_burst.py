@@ -46,7 +46,9 @@ def _rate(rise: ErrorRise) -> float:
 def signals(data: IntervalObservations) -> Iterator[Signal]:
     rises: defaultdict[str, list[ErrorRise]] = defaultdict(list)
     found = (each for each in data.departures if isinstance(each, ErrorRise))
-    for rise in sorted(found, key=lambda each: (not each.is_grave, -_rate(each))):
+    for rise in sorted(
+        found, key=lambda each: (not each.is_grave, not each.is_certain, -_rate(each))
+    ):
         rises[rise.sqlstate].append(rise)
     for sqlstate, own in list(rises.items())[:_MOST_SQLSTATES]:
         since_ns = data.start_ns(min(each.since for each in own))
@@ -73,6 +75,8 @@ def _summary(rise: ErrorRise, key: ErrorKey) -> str:
     summary += "."
     if text and rise.share is not None:
         summary += f" Statement {statement_id(text)} fails in {rise.share:.0%} of its calls."
+    if not rise.is_certain:
+        summary += " Too few calls have been timed yet to tell whether that is unusual."
     if key.constraint:
         summary += f" The constraint is {key.constraint}{f' on {key.table}' * bool(key.table)}."
     elif key.table:
@@ -100,8 +104,10 @@ def diagnose(data: Observations) -> Iterator[Diagnosis]:
     if names := sorted(filter(None, applications - {key.statement.application})):
         summary += f" It also hits {listed(names)}."
     groups = {group for each in rises for group in each.times}
+    certain = [each for each in rises if each.is_certain]
     severity = policy.worst(
-        *(policy.by_failures(_rate(r), r.share, r.is_routine, r.is_grave) for r in rises)
+        policy.Severity.INFO,
+        *(policy.by_failures(_rate(r), r.share, r.is_routine, r.is_grave) for r in certain),
     )
     yield Diagnosis(
         cost=Cost(queries=queries[:_MOST_NAMED]),

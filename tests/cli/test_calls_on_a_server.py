@@ -39,7 +39,7 @@ def test_the_metrics_the_history_and_diff_agree_with_the_client(tmp_path):
             wait_until(lambda: serve.value("tracing", source="calls"))
             look_up(53)
             middle = datetime.now(UTC).isoformat()
-            time.sleep(1.1)
+            time.sleep(6)  # the history stores these calls in groups of five seconds
             client.execute("DROP INDEX by_customer")
             for number in range(1, 30):
                 with pytest.raises(psycopg.errors.UniqueViolation):

@@ -83,6 +83,12 @@ def test_diff_tells_slower_from_more_calls(history):
     assert has_line(run("diff", history, *HALVES, "--query", IDS[LOOKUP]), "after", "60", "67 ms")
 
 
+def test_diff_warns_of_a_range_that_is_shorter_than_its_group_of_calls(history):
+    short = "--from", MINUTES[0], "--to", "2027-01-05T00:00:02Z", "--from", MINUTES[1]
+    assert "The calls before stand for 5.0 s" in run("diff", history, *short)
+    assert "stand for" not in run("diff", history, *HALVES)
+
+
 def test_history_shows_when_a_statement_got_slower(history):
     steps = as_json("history", history, "--query", IDS[LOOKUP])["statement"]["steps"]
     assert [round(each["p50_seconds"], 2) for each in steps] == [0] * 12 + [0.06] * 12

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
 
 from pgsonde_probes.recording.model import CALL_BUCKETS, Call, buckets, call_bucket_start_us
@@ -29,7 +29,7 @@ class Calls:
     gap_ns: int = 0
     _histogram: int = 0
     _in_histogram: int = 0
-    _unpacked: Counter[int] = field(default_factory=Counter)
+    _unpacked: Counter[int] | None = None
     """The buckets that were moved out of `_histogram` before one of them could overflow."""
 
     def add(self, other: "Call | Calls") -> "Calls":
@@ -42,7 +42,8 @@ class Calls:
         self.gap_ns += other.gap_ns
         if isinstance(other, Calls):
             histogram, count = other._histogram, other._in_histogram
-            self._unpacked.update(other._unpacked)
+            if other._unpacked:
+                self._unpacked = other._unpacked + (self._unpacked or Counter())
         else:
             histogram, count = other.histogram, other.times
         if self._in_histogram + count > _MOST_IN_A_HISTOGRAM:
@@ -54,7 +55,8 @@ class Calls:
     def by_bucket(self) -> Counter[int]:
         """Return the number of calls in each bucket of the histogram that has any."""
         counts = buckets(self._histogram, CALL_BUCKETS)
-        return Counter(dict(compress(enumerate(counts), counts))) + self._unpacked
+        packed = Counter(dict(compress(enumerate(counts), counts)))
+        return packed + self._unpacked if self._unpacked else packed
 
     @property
     def has_histogram(self) -> bool:

@@ -32,6 +32,7 @@ __all__ = ["CallSource"]
 
 # Each new statement is parsed and stored, so an endless stream of distinct ones has to be limited.
 _NEW_STATEMENTS_SAVED, _NEW_STATEMENTS_PER_SECOND = 3000, 2
+_ROWS_PER_INTERVAL, _MOST_INTERVALS = 100, 4
 
 
 def _row(context: int, sums: ctypes.Structure) -> Call:
@@ -57,6 +58,7 @@ class CallSource(Source):
         )
         self._estimator, self._sees_portals = CallEstimator(), True
         self._reading: Reading | None = None
+        self._intervals, self._is_stopping = 0, False
         self._new_statements = float(_NEW_STATEMENTS_SAVED)
 
     def _attach(self, links: ExitStack) -> None:
@@ -82,7 +84,15 @@ class CallSource(Source):
         return self._watch.work() if self._tracer.turn(Probe.CALLS).is_sampled else math.inf
 
     def flush(self) -> None:
-        self._reading = self._turns.end_reading()
+        """End a reading of the calls. With many statements, one takes a few intervals."""
+        self._intervals += 1
+        is_cheap = self._tracer.turn(Probe.CALLS).groups <= _ROWS_PER_INTERVAL * self._intervals
+        is_due = is_cheap or self._is_stopping or self._intervals >= _MOST_INTERVALS
+        self._reading = self._turns.end_reading() if is_due else None
+        self._intervals *= not self._reading
+
+    def stop(self) -> None:
+        self._is_stopping = True
 
     def _allow_new_statements(self, seconds: float) -> None:
         left = self._tracer.new_statements_left + self._new_statements % 1
@@ -92,7 +102,9 @@ class CallSource(Source):
 
     def fill(self, tick: TickBuilder) -> None:
         self._allow_new_statements(tick.interval.ns / 1e9)
-        if not self._reading or self._reading.sampled_seconds:
+        if self._tracer.turn(Probe.CALLS).is_sampled or (
+            self._reading and self._reading.sampled_seconds
+        ):
             tick.add_rows(SAMPLED_TABLES, SampledTable(CALLS.name, 1))
         if not (reading := self._reading):
             return

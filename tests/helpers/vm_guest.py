@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psycopg
+
 from pgsonde_probes.recording import open_recording
 from pgsonde_workloads.cluster import Cluster
 from pgsonde_workloads.steps import subtransactions
@@ -39,6 +41,8 @@ def record(cluster):
         cluster.sql("SELECT count(*) FROM wide")
         cluster.sql(SCAN)
         cluster.sql("SELECT pg_sleep(3)")
+        with suppress(psycopg.DataError):
+            cluster.sql("SELECT 1 / 0")
     pgsonde("flame", "/tmp/r.sonde", "-o", RESULTS / "cpu.folded")
     reads = cluster.slru_stats()["subtransaction"].reads - before
     return {"reads": reads, "advice": advice("/tmp/r.sonde")}

@@ -64,6 +64,11 @@ def test_on_debians_6_1_and_under_systemd(tmp_path):
     assert {"overflow_events", "data_reads"} <= set(seen["advice"]["measured"])
     assert seen["advice"]["buffers"]["shared_buffers"]["relations"][0]["name"] == "public.wide"
     assert "XidInMVCCSnapshot" in (tmp_path / "cpu.folded").read_text()
+    assert [(each["sqlstate"], each["count"]) for each in seen["advice"]["errors"]] == [
+        ("22012", 1)
+    ]
+    (sleep,) = (each for each in seen["advice"]["queries"] if "pg_sleep" in each["text"])
+    assert sleep["calls"] == 1 and sleep["mean_seconds"] > 2.8
     for result in (seen["advice"], seen["flight"]):
         assert result["findings"][0]["kind"] == "subxact_overflow"
         assert {"waits", "queries", "query_cpu", "locks", "sql"} <= set(result["measured"])

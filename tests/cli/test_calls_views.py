@@ -85,8 +85,8 @@ def test_diff_tells_slower_from_more_calls(history):
 
 def test_diff_warns_of_a_range_that_is_shorter_than_its_group_of_calls(history):
     short = "--from", MINUTES[0], "--to", "2027-01-05T00:00:02Z", "--from", MINUTES[1]
-    assert "The calls before stand for 5.0 s" in run("diff", history, *short)
-    assert "stand for" not in run("diff", history, *HALVES)
+    assert "calls before may be from outside the range" in run("diff", history, *short)
+    assert "outside the range" not in run("diff", history, *HALVES)
 
 
 def test_history_shows_when_a_statement_got_slower(history):

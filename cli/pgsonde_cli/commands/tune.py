@@ -79,6 +79,7 @@ def _tune(procedure: Procedure, out: Console, yes: bool, dry_run: bool, stage: b
     envvar="PGSONDE_JOURNAL",
     help="Where to record the changes. By default /var/lib/pgsonde-tune, for root.",
 )
+@options.no_calls
 @options.output_format("text", "json")
 def tune(
     target: Target,
@@ -89,6 +90,7 @@ def tune(
     undo: bool,
     stage: bool,
     journal: Path | None,
+    no_calls: bool,
     form: str,
 ) -> None:
     """Apply the advised settings, and check the result.
@@ -120,7 +122,9 @@ def tune(
     data = server.proc / "cwd"
     out, shown = console(stderr=form == "json"), 0
     with Journal(folder, os.readlink(data), data.stat().st_ino) as opened:
-        procedure = Procedure(target, opened, duration or _SECONDS, lambda q: not yes and _ask(q))
+        procedure = Procedure(
+            target, opened, duration or _SECONDS, lambda q: not yes and _ask(q), not no_calls
+        )
         if undo:
             procedure.undo()
         elif verify:

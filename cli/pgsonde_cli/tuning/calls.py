@@ -146,15 +146,17 @@ class CallMeter(Meter):
     _began = 0.0
 
     @contextmanager
-    def counting(self, server: Server, conninfo: str, unverified: bool) -> Iterator[None]:
+    def counting(
+        self, server: Server, conninfo: str, unverified: bool, may_trace: bool = True
+    ) -> Iterator[None]:
         """Trace calls and errors in the block or, failing that, read pg_stat_statements."""
         probes = Probes(
             Mode.AUTO, causes=False, decoding=False, data_reads=False, unverified=unverified
         )
         with ExitStack() as tracing:
             with suppress(PgsondeError, OSError):
-                collector = tracing.enter_context(_CallCollector(server, conninfo, probes))
-                if CALLS.feature in collector.header.features:
+                collector = _CallCollector(server, conninfo, probes)
+                if may_trace and CALLS.feature in tracing.enter_context(collector).header.features:
                     self._traced = _TracedCalls(collector)
                     tracing.callback(self._traced.stop)
             if not self._traced:

@@ -66,8 +66,14 @@ class Procedure:
     """Proposes, tries and undoes changes on one server, whose journal is open."""
 
     def __init__(
-        self, target: Target, journal: Journal, seconds: float, ask: Ask = lambda _: False
+        self,
+        target: Target,
+        journal: Journal,
+        seconds: float,
+        ask: Ask = lambda _: False,
+        traces_calls: bool = True,
     ) -> None:
+        self._traces_calls = traces_calls
         self._target, self._journal, self._seconds = target, journal, seconds
         self._server = target.find()
         self._configuration = Configuration(self._server, target.conninfo)
@@ -185,7 +191,9 @@ class Procedure:
 
     def _record(self, path: Path) -> bool:
         """Record the server, and return whether the recording ran for the whole duration."""
-        recorder, _ = capture(self._target, path, self._seconds, (), overwrite=True)
+        recorder, _ = capture(
+            self._target, path, self._seconds, (), overwrite=True, calls=self._traces_calls
+        )
         return recorder.seconds >= self._seconds
 
     @contextmanager
@@ -195,7 +203,8 @@ class Procedure:
             yield CallMeter(self._configuration, self._seconds / PERIODS_PER_DURATION, signals)
 
     def _counting(self, meter: CallMeter) -> AbstractContextManager[None]:
-        return meter.counting(self._server, self._target.conninfo, self._target.unverified)
+        target = self._target
+        return meter.counting(self._server, target.conninfo, target.unverified, self._traces_calls)
 
     def _switch(self, steps: list[Step], to_new: bool) -> None:
         """Put the new or the old values in effect. The journal must have the steps as WRITING."""

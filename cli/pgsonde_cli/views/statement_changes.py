@@ -11,7 +11,7 @@ from pgsonde_tuner.activity.calls import statement_id
 from pgsonde_tuner.activity.statements import Statement
 from pgsonde_tuner.series.comparison import Comparison
 from pgsonde_tuner.series.statement_changes import ErrorChange, StatementChange, Trend
-from pgsonde_tuner.words import counted, duration
+from pgsonde_tuner.words import counted
 
 from .advice import calls
 from .advice.calls_json import calls_json, error_key_json, sampling_errors
@@ -21,7 +21,6 @@ from .terminal import clipped, table
 __all__ = ["changes_json", "changes_text", "one_statement"]
 
 _SHOWN, _MAX_LISTED = 8, 2000
-_MOST_OVERRUN = 1.25
 _STYLES = {Trend.SLOWER: "bold red", Trend.FASTER: "green"}
 _ERROR_KEYS = ("sqlstate", "name", "caught", "message", "query", "statement_id", "table")
 
@@ -109,8 +108,8 @@ def _caveats(comparison: Comparison) -> Iterator[Text]:
     for name, advice in sides.items():
         if not (advice.activity.call_seconds or kinds[name]):
             yield Text(f"Calls were not measured {name}, so they can't be compared.", "yellow")
-        elif (seconds := advice.activity.call_seconds) > _MOST_OVERRUN * advice.seconds:
-            text = f"The calls {name} stand for {duration(seconds)}, which is more than the range, "
+        elif advice.activity.has_shifted_calls:
+            text = f"Some of the calls {name} may be from outside the range, "
             yield Text(f"{text}since they were stored in groups. Compare longer ranges.", "yellow")
     if all(kinds.values()) and kinds["before"].isdisjoint(kinds["after"]):
         text = "One side's calls were traced, and the other's are from pg_stat_statements, which "

@@ -10,7 +10,7 @@ import pytest
 
 from hatch_build import PROBES, RECORDING, commands
 from pgsonde_probes.bpf import bindings, fingerprint
-from pgsonde_probes.capture.programs import Timer, Tracepoints, UsdtProbes, of_kind
+from pgsonde_probes.capture.programs import Timer, Tracepoints, Uprobe, UsdtProbes, of_kind
 from pgsonde_probes.recording.model import COLUMNS, ROW_FIELDS, ROW_KEY, ROW_VALUE
 from scripts import bindings as generator
 from tests.helpers.support import ROOT
@@ -62,10 +62,13 @@ def test_every_program_and_map_that_is_named_exists_and_every_program_is_named()
     listing = subprocess.check_output(["readelf", "-sW", NATIVE / "probes.bpf.o"], text=True)
     symbols = set(re.findall(r"(?m)(?:FUNC|OBJECT) +(?:GLOBAL|WEAK).* (\w+)$", listing))
     loader = (NATIVE / "loader.c").read_text()
-    lookups = "".join(re.findall(r"\b(?:map|share|program)\(tracer, ([^)]*)", loader))
+    lookups = "".join(
+        re.findall(r"\b(?:map|share|program|tracer_empty_map)\(tracer, ([^)]*)", loader)
+    )
     named = set(re.findall(r'"(\w+)"', lookups))
     assert {"odd_rows", "pgsonde_sweep"} <= named
-    named |= {timer.program for timer in of_kind(Timer)}
+    named |= {"pgsonde_timing"}  # which Tracer.time_hit() attaches
+    named |= {each.program for each in (*of_kind(Timer), *of_kind(Uprobe))}
     named |= {name.partition("@")[0] for each in of_kind(Tracepoints) for name in each.programs}
     named |= {name for source in of_kind(UsdtProbes) for name in source.programs.values()}
     assert {name for name in symbols if name.startswith("pgsonde_")} <= named <= symbols
@@ -74,10 +77,10 @@ def test_every_program_and_map_that_is_named_exists_and_every_program_is_named()
 
 def test_each_bpf_header_compiles_by_itself_and_so_does_the_one_in_the_docs(tmp_path):
     (example,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/development.md").read_text(), re.S)
-    (tmp_path / "calls.bpf.h").write_text(example)
+    (tmp_path / "counts.bpf.h").write_text(example)
     command = commands(platform.machine())[f"{PROBES}/probes.bpf.o"]
     compiler = [*command[: command.index("-include")], "-Werror", "-Wno-unused-function"]
     compiler += ["-Wno-pragma-once-outside-header", "-Wno-unused-const-variable"]
-    compiler += [f"-I{NATIVE}", "-DROW_CALLS=22"]
-    headers = [*sorted(NATIVE.glob("*.bpf.h")), tmp_path / "calls.bpf.h"]
+    compiler += [f"-I{NATIVE}", "-DROW_SYSCALLS=22"]
+    headers = [*sorted(NATIVE.glob("*.bpf.h")), tmp_path / "counts.bpf.h"]
     subprocess.run([*compiler, "-fsyntax-only", "-xc", *headers], cwd=ROOT, check=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from pgsonde_probes.recording import open_recording
-from pgsonde_probes.recording.model import CALL_BUCKETS, CALLS, Call
+from pgsonde_probes.recording.model import CALL_BUCKETS, CALLS, ERRORS, Call, Status
 from pgsonde_probes.recording.store.blocks import Block, pack_block
 from pgsonde_tuner.activity.calls import Calls
 from pgsonde_tuner.activity.summary import summarise
@@ -57,3 +57,15 @@ def test_the_start_of_an_episode_keeps_each_seconds_calls(tmp_path):
     with open_recording(tmp_path) as recording:
         has_calls = [bool(each.rows(CALLS)) for each in recording.intervals]
     assert all(has_calls[60:120]) and sum(has_calls) == 62
+
+
+def test_a_run_that_did_not_count_errors_is_not_taken_to_have_had_none(tmp_path):
+    for start, features in ((0, ()), (30, ("calls", "errors"))):
+        with closing(histories.writer(tmp_path)) as history:
+            header = histories.header(histories.MIDNIGHT + start, features=features)
+            histories.store(history, header, histories.BusyServer(1, 1).ticks(10))
+    with open_recording(tmp_path) as recording:
+        seconds = [
+            recording.coverage(ERRORS).seconds(s) for s in (Status.NOT_TRACED, Status.COUNTED)
+        ]
+    assert seconds == pytest.approx([10, 10], abs=0.1)

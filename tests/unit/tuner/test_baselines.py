@@ -384,3 +384,42 @@ def test_short_calls_that_take_most_of_the_cpus(ms, waiting, expected):
     findings = advise(replace(recording, header=replace(recording.header, cpus=2))).findings
     assert [f.kind for f in findings] == ["cpu_heavy_query"] * expected
     assert all("9,500 per second" in f.summary for f in findings)
+
+
+@pytest.mark.parametrize(("before", "after"), [(10, 100), (2, 20)])
+def test_a_burst_among_calls_that_are_read_every_four_seconds(before, after):
+    def rows(second):
+        return [calls((400, 0.1)), errors(after if second > 60 else before)]
+
+    assert [kind for kind, _ in found(Calling(rows=rows, period=4, seconds=100))] == ["error_burst"]
+
+
+def test_a_renamed_application_keeps_its_usual_errors():
+    def rows(second):
+        context = OTHERS[0] if second <= 60 else OTHERS[1]
+        return [calls((100, 0.1), context=context), errors(5, context=context)]
+
+    recording = Calling(rows=rows, seconds=120).recording()
+    renamed = replace(recording.contexts[OTHERS[0]], application="web-2")
+    contexts = {**recording.contexts, OTHERS[1]: renamed}
+    assert not advise(replace(recording, contexts=contexts)).findings
+
+
+def test_damage_that_a_background_process_finds_is_a_burst():
+    recording = changing([], [errors(1, "XX001", context=OTHERS[0])]).recording()
+    vacuum = replace(recording.contexts[OTHERS[0]], backend_type="autovacuum worker")
+    contexts = {**recording.contexts, OTHERS[0]: vacuum}
+    assert [f.kind for f in advise(replace(recording, contexts=contexts)).findings] == [
+        "error_burst"
+    ]
+
+
+def test_times_from_pg_stat_statements_are_no_baseline_for_traced_ones():
+    assert not found(changing([calls((20, 0.05), histogram=False)], [calls((20, 6.5))]))
+
+
+def test_a_regression_ends_when_calls_are_no_longer_read():
+    recording = slowing(seconds=200).recording()
+    unread = [replace(each, tables={}) for each in recording.intervals[30:]]
+    (finding,) = advise(replace(recording, intervals=[*recording.intervals[:30], *unread])).findings
+    assert finding.end - START < 100

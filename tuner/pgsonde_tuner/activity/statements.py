@@ -106,6 +106,7 @@ def statements(activity: Activity, polled: PolledCalls, has_errors: bool) -> lis
     rows = {usage.key: Statement([usage]) for usage in sampled}
     twins, called = _sampled_twins(sampled), activity.queries.values() if seconds else ()
     has_every_call = bool(seconds) and not activity.sampled_call_seconds and has_errors
+    has_every_call &= not activity.has_shifted_calls
     for usage in sorted(called, key=lambda each: -each.calls.ns if each.calls else 0):
         if not usage.calls:
             continue

@@ -65,6 +65,7 @@ __all__ = [
     "summarise",
 ]
 
+_LEAST_SHIFT_SECONDS = 3.5
 _BUSY_TIMEOUTS = ("timeout:spindelay", "timeout:registersyncrequest", "timeout:vacuumtruncate")
 _IDLE = ("client:walsenderwaitforwal", "client:libpqwalreceiverreceive", "ipc:walreceiverwaitstart")
 
@@ -94,11 +95,18 @@ class Activity:
     """The length of time that the statements' calls stand for. It is 0 if none were measured."""
     sampled_call_seconds: float = 0.0
     """The part of `call_seconds` in which quick calls were only sampled."""
+    call_shift_seconds: float = 0.0
+    """The most by which a reading of calls reaches outside the interval that has it."""
     is_exact: bool = True
     """Whether waits were counted for the whole recording.
 
     If some were only sampled, the counts are incomplete.
     """
+
+    @property
+    def has_shifted_calls(self) -> bool:
+        """Whether a good part of the calls may be from before or after the recording's range."""
+        return self.call_shift_seconds > max(_LEAST_SHIFT_SECONDS, self.call_seconds / 10)
 
     def count(self, waits: int) -> int | None:
         """Return `waits` if waits were counted for the whole recording, and otherwise None."""
@@ -264,6 +272,8 @@ class _Summariser:
         activity = self.activity
         for period in interval.rows(CALL_PERIODS):
             activity.call_seconds += period.ns / 1e9
+            shift = (period.ns - interval.ns) / 1e9
+            activity.call_shift_seconds = max(activity.call_shift_seconds, shift)
             activity.sampled_call_seconds += period.sampled_ns / 1e9
         for row in interval.rows(CALLS):
             query = self._query(row.context)

@@ -131,11 +131,12 @@ def _could_have_calls(advice: Advice) -> bool:
 def legend(advice: Advice) -> str:
     """Return sentences on how the calls were measured, if they were not all counted and timed."""
     activity, shown = advice.activity, called(advice)
+    if activity.has_shifted_calls:
+        length = duration(activity.call_shift_seconds + 1)
+        return f"Calls come in groups of {length}, so some may be from outside this range."
     if activity.sampled_call_seconds:
         share = activity.sampled_call_seconds / activity.call_seconds
-        return (
-            f"~ Quick calls were sampled for {share:.0%} of the time. Slow ones were all counted."
-        )
+        return f"~ Calls under 400 ms were sampled for {share:.0%} of the time."
     if (
         not activity.call_seconds
         and _could_have_calls(advice)

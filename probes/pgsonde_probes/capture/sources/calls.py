@@ -45,7 +45,7 @@ def _row(context: int, sums: ctypes.Structure) -> Call:
 class CallSource(Source):
     """Times every call while that is cheap, and otherwise the slow ones and a sample."""
 
-    tables = (CALLS, CALL_PERIODS)
+    tables = (CALLS, CALL_PERIODS, SAMPLED_TABLES)
 
     def __init__(self, server: Server, capture: Capture, tracing: TracingSource) -> None:
         self._capture, self._tracing, self._tracer = capture, tracing, tracing.tracer

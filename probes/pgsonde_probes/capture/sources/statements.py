@@ -10,20 +10,13 @@ from ...recording.model import (
     Call,
     CallPeriod,
     Header,
+    rounded,
 )
 from ...sql.statements.monitor import StatementMonitor
 from .activity import context_id
 from .base import Source, TickBuilder
 
 __all__ = ["StatementSource"]
-
-_KEPT_BITS = 10
-
-
-def _rounded(ns: int) -> int:
-    """Return a time to within 0.1%, in which form it takes much less room to store."""
-    dropped = max(0, ns.bit_length() - _KEPT_BITS)
-    return (ns + (1 << dropped >> 1)) >> dropped << dropped
 
 
 class StatementSource(Source):
@@ -45,7 +38,7 @@ class StatementSource(Source):
         for report in reports:
             for context, counted in report.calls.items():
                 number = context_id(context) if context else CONTEXT_OVER_BUDGET
-                rows.append(Call(number, counted.calls, _rounded(counted.ns)))
+                rows.append(Call(number, counted.calls, rounded(counted.ns)))
                 if context:  # each time, since a live window forgets the longest idle
                     tick.contexts[number] = context
         tick.tables[CALL_PERIODS] = [CallPeriod(sum(report.ns for report in reports))]

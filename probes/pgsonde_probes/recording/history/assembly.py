@@ -12,6 +12,8 @@ from typing import Any
 from msgspec import convert
 
 from ..model import (
+    CALLS,
+    ERRORS,
     Aggregate,
     Context,
     Frame,
@@ -134,7 +136,10 @@ class Assembly:
             with self._reading():
                 return blob_from(run.volume.blob(second, name), name)
 
-        self.intervals.append(interval_from(summary, len(self.intervals), rows, blob))
+        lacks = [t.feature for t in (CALLS, ERRORS) if t.feature not in run.header.features]
+        self.intervals.append(
+            interval_from(summary | {"lacks": lacks}, len(self.intervals), rows, blob)
+        )
         if run not in self._events:
             self._events[run] = self._event_numbers(run.header.wait_events)
 

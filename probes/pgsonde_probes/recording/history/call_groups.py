@@ -6,19 +6,12 @@ every rate and percentile stays right, and trouble that begins later is not dilu
 
 from collections.abc import Sequence
 
-from ..model import CALL_PERIODS, CALLS, Aggregate, Call, Tables
+from ..model import CALL_PERIODS, CALLS, Aggregate, Call, Tables, rounded
 
 __all__ = ["with_grouped_calls"]
 
 _GROUP_SECONDS = (1, 5, 15)
 _ROWS_PER_SECOND = 2
-_SIGNIFICANT_BITS = 9
-
-
-def _rounded(number: int) -> int:
-    """Round a number to within 0.2%, which makes it compress to half the size."""
-    dropped = max(0, number.bit_length() - _SIGNIFICANT_BITS)
-    return (number + (1 << dropped >> 1)) >> dropped << dropped
 
 
 def _merged(seconds: Sequence[Tables]) -> Tables:
@@ -27,9 +20,7 @@ def _merged(seconds: Sequence[Tables]) -> Tables:
         calls.add(tables.get(CALLS, ()))
         periods.add(tables.get(CALL_PERIODS, ()))
     rows: list[Call] = [
-        row._replace(
-            ns=_rounded(row.ns), variance=_rounded(row.variance), gap_ns=_rounded(row.gap_ns)
-        )
+        row._replace(ns=rounded(row.ns), variance=rounded(row.variance), gap_ns=rounded(row.gap_ns))
         for row in calls.rows()
     ]
     return {CALLS: rows, CALL_PERIODS: periods.rows()}

@@ -59,6 +59,8 @@ def status(dataset: Dataset, header: Header, interval: Interval) -> Status:
     # A history that ends in --mode sql can have earlier intervals that were traced.
     if obstacle := _obstacle(dataset, header, was_traced=interval.traces(Tracing.PROBES)):
         return obstacle
+    if dataset.feature in interval.lacks:
+        return Status.NOT_TRACED
     is_kept = dataset.rolled_up or not interval.is_rollup
     if interval.shed and not interval.traces(Tracing.PROBES) and header.mode == "sql":
         return Status.NO_ANSWER if is_kept else Status.ROLLED_UP

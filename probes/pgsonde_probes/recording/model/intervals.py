@@ -179,6 +179,11 @@ class Interval:
     """The rows of each table. In a stored recording, they are read when they are asked for."""
     traced: tuple[str, ...] = field(default=(), kw_only=True)
     """The values of the kinds of Tracing that were on although waits were only sampled."""
+    lacks: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    """The features on calls and errors that the interval's own run did not have.
+
+    A range of a history lists the features of all its runs in its header.
+    """
     blobs: Mapping[str, bytes] = field(default_factory=dict, compare=False, repr=False)
     """Packed little-endian arrays of single events, by name.
 

@@ -95,6 +95,7 @@ def summary_of(interval: Interval) -> Summary:
     optional = {
         "sampled": interval.sampled,
         "traced": interval.traced,
+        "lacks": interval.lacks,
         "rollup": interval.is_rollup,
         "shed": interval.shed,
         "lost": interval.lost_rows,
@@ -134,6 +135,7 @@ def interval_from(
         lazy_tables(rows),
         Lazy(() if is_rollup else names, blob),
         traced=tuple(summary.get("traced", ())),
+        lacks=tuple(summary.get("lacks", ())),
     )
 
 

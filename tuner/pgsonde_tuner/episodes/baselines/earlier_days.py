@@ -20,7 +20,7 @@ Its third argument is the number of seconds to merge into each interval.
 _DAYS_AGO = (1, 2, 7)
 _SLOT_SECONDS = 600
 _MARGIN_SECONDS = 300
-_MOST_KEPT = 2000
+_MOST_KEPT, _LEAST_CALLS = 2000, 10
 _AS_BAD = 0.5  # the part of today's latency or errors that an earlier day must have reached
 
 
@@ -49,14 +49,15 @@ class _Day:
         self.seconds += reading.activity.call_seconds
         for statement, usages in reading.statements.items():
             if statement in self.calls or len(self.calls) < _MOST_KEPT:
-                for calls in (usage.calls for usage in usages if usage.calls):
-                    self._add_calls(statement, calls)
+                for each in (usage.calls for usage in usages if usage.calls):
+                    self._add_calls(statement, each)
         for kind, groups in reading.errors.items():
             if kind in self.errors or len(self.errors) < _MOST_KEPT:
                 times, (rate, share) = sum(groups.values()), self.errors.get(kind, (0.0, 0.0))
+                calls = reading.calls(kind.statement_id, kind)
                 self.errors[kind] = (
                     max(rate, times / (reading.recording.seconds or 1)),
-                    max(share, times / max(times, reading.calls(kind.statement_id, kind))),
+                    max(share, min(1.0, times / calls)) if calls >= _LEAST_CALLS else share,
                 )
 
     def _add_calls(self, statement: Statement, calls: Calls) -> None:

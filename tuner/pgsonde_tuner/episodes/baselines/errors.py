@@ -33,7 +33,7 @@ _DEVIATIONS, _STILL_UNSURE = 2.5, 1.3
 _LONE_SECONDS, _QUIET_SECONDS = 10, 30
 _MOST_UNDECIDED_READINGS = 30
 _LEAST_TIMED, _ENOUGH_CALLS = 10, 30
-_DESCRIBED_SECONDS = 300
+_DESCRIBED_SECONDS, _SLACK_SECONDS = 300, 0.001
 
 
 @dataclass(slots=True)
@@ -100,6 +100,9 @@ class _Baseline:
     newer: _Tally = field(default_factory=_Tally)
     run: _Run | None = None
     seen_at: float = 0.0
+    unread: Counter[ErrorKey] = field(default_factory=Counter)
+    """The errors of the intervals whose calls are yet to be read."""
+    unread_seconds: float = 0.0
 
     @property
     def usual(self) -> _Tally:
@@ -197,13 +200,7 @@ class ErrorBaselines:
         for kind in reading.errors:
             if kind not in self._baselines:
                 per_call = bool(kind.statement_id) and recording.coverage(CALLS).is_available
-                calls = (
-                    self._usual_calls((kind.statement_id, kind.database))
-                    if kind.statement_id
-                    else 0
-                )
-                none = _Tally(0, calls, min(self._clock, WINDOW_SECONDS))
-                self._baselines[kind] = _Baseline(per_call, none)
+                self._baselines[kind] = _Baseline(per_call, self._first_tally(kind))
         rises = [self._add(kind, each, reading) for kind, each in self._baselines.items()]
         self._clock += recording.seconds
         if len(self._baselines) > MOST_KINDS:
@@ -211,26 +208,51 @@ class ErrorBaselines:
             self._baselines = dict(ranked[-MOST_KINDS * 9 // 10 :])
         return [rise for rise in rises if rise]
 
+    def _first_tally(self, kind: ErrorKind) -> _Tally:
+        """Return the past of a new kind. An application that was renamed keeps its errors."""
+        nameless = kind._replace(application=None)
+        alike = [
+            each.usual
+            for other, each in self._baselines.items()
+            if other._replace(application=None) == nameless and each.usual.errors >= _ESTABLISHED
+        ]
+        if alike:
+            return sum(alike, _Tally())
+        calls = self._usual_calls((kind.statement_id, kind.database)) if kind.statement_id else 0
+        return _Tally(0, calls, min(self._clock, WINDOW_SECONDS))
+
     def forget_stored_runs(self) -> None:
         """Have the rises that a history ended with judged again, now against earlier days too."""
         for baseline in self._baselines.values():
+            baseline.unread, baseline.unread_seconds = Counter(), 0.0
             if baseline.run:
                 baseline.run.rise = None
 
     def _add(self, kind: ErrorKind, baseline: _Baseline, reading: Reading) -> ErrorRise | None:
         """Add an interval to a baseline or its run. Return the rise, if it goes on."""
-        groups = reading.errors.get(kind, {})
+        groups, seconds = baseline.unread, baseline.unread_seconds + reading.recording.seconds
+        for key, times in reading.errors.get(kind, {}).items():
+            groups[key if key in groups or len(groups) < _MOST_GROUPS else next(iter(groups))] += (
+                times
+            )
+        if baseline.per_call and not reading.activity.call_seconds:
+            baseline.unread_seconds, run = seconds, baseline.run
+            rate = sum(reading.errors.get(kind, {}).values()) / (reading.recording.seconds or 1)
+            goes_on = run and not run.calm.seconds and 2 * rate >= run.bad.level(False)
+            return run.rise if run and goes_on else None
+        baseline.unread, baseline.unread_seconds = Counter(), 0.0
         calls = reading.calls(kind.statement_id, kind) if kind.statement_id else 0
-        tally = _Tally(sum(groups.values()), calls, reading.recording.seconds)
+        tally = _Tally(sum(groups.values()), calls, seconds)
         is_high = bool(groups) and baseline.is_high(tally)
+        is_first = self._clock + reading.recording.seconds <= seconds + _SLACK_SECONDS
         if groups:
             baseline.seen_at = self._clock
         if not (run := baseline.run):
             if not is_high:
                 baseline.learn(tally)
                 return None
-            run = baseline.run = _Run(reading.span[0], began_earlier=not self._clock)
-        self._count(run, kind, reading)
+            run = baseline.run = _Run(reading.span[1] - seconds, began_earlier=is_first)
+        self._count(run, kind, groups, reading)
         if run.rise:
             run.recent += tally
         if is_high:
@@ -238,19 +260,18 @@ class ErrorBaselines:
             run.bad_readings += 1
         else:
             run.calm += tally
-        # An interval with no reading of calls has its calls in the next one.
-        is_complete = reading.activity.call_seconds or not baseline.per_call
-        if is_high and is_complete and (run.rise or baseline.is_burst(kind, run)):
+        if is_high and (run.rise or baseline.is_burst(kind, run)):
             run.rise = self._rise(kind, baseline, run, reading.span[1], is_certain=True)
-        rise = run.rise if is_high else None
+        rise = run.rise if is_high and kind in reading.errors else None
         if is_high and not run.rise and baseline.may_be_burst(run):
             rise = self._rise(kind, baseline, run, reading.span[1], is_certain=False)
-        if is_complete:
-            self._settle(baseline, run, reading.span[1])
+        self._settle(baseline, run, reading.span[1])
         return rise
 
-    def _count(self, run: _Run, kind: ErrorKind, reading: Reading) -> None:
-        for key, times in reading.errors.get(kind, {}).items():
+    def _count(
+        self, run: _Run, kind: ErrorKind, groups: Counter[ErrorKey], reading: Reading
+    ) -> None:
+        for key, times in groups.items():
             if key in run.times or len(run.times) < _MOST_GROUPS:
                 run.times[key] += times
         for statement in {statement_id(key.statement.text) for key in run.times}:

@@ -12,7 +12,7 @@ from ...activity.calls import statement_id
 from ...activity.errors import ErrorKey
 from ...activity.summary import Activity, Usage, summarise
 from ...findings.wait_cost import is_foreground
-from ...sqlstates import is_routine
+from ...sqlstates import is_grave, is_routine
 
 __all__ = ["ErrorKind", "Reading", "Statement", "stored_readings"]
 
@@ -63,11 +63,12 @@ class Reading:
 
     @cached_property
     def errors(self) -> dict[ErrorKind, dict[ErrorKey, int]]:
-        """The number of errors that reached clients, by kind and then by group."""
+        """The number of errors that reached clients or show damage, by kind and then by group."""
         result: defaultdict[ErrorKind, dict[ErrorKey, int]] = defaultdict(dict)
         for key, count in self.activity.errors.items():
             is_client = key.statement.backend_type in (None, "client backend")
-            if is_client and count.times and not key.caught and key.sqlstate not in _NO_FAULT:
+            matters = is_client or is_grave(key.sqlstate)
+            if matters and count.times and not key.caught and key.sqlstate not in _NO_FAULT:
                 result[ErrorKind.of(key)][key] = count.times
         return dict(result)
 

@@ -23,7 +23,7 @@ _LEAST_LOST_SECONDS, _LEAST_LOAD = 0.05, 0.001
 _LASTING_WAIT_SECONDS = 10
 _CALM_CALLS, _CALM_SECONDS = 30, 10
 _MOST_UNDECIDED_READINGS, _MOST_EXCUSED_READINGS = 30, 15
-_DESCRIBED_SECONDS = 300
+_DESCRIBED_SECONDS, _MOST_UNREAD_SECONDS = 300, 65
 _MOST_GENERAL_TIMES = 4
 _WORTH_A_LOOKUP_SECONDS = 0.005
 
@@ -65,6 +65,7 @@ class _Baseline:
 
     seen_at: float
     """The seconds of measured calls, on the whole server, up to the statement's last call."""
+    has_histogram: bool
     older: Profile = field(default_factory=Profile)
     newer: Profile = field(default_factory=Profile)
     median: float | None = None
@@ -163,6 +164,8 @@ class StatementBaselines:
         """The baselines that have a run."""
         self._clock = 0.0
         """The seconds for which calls have been measured."""
+        self._unread = 0.0
+        """The seconds since the last reading of calls."""
 
     def times(self, statement: Statement) -> int:
         """Return the number of calls in a statement's baseline."""
@@ -171,6 +174,9 @@ class StatementBaselines:
     def feed(self, reading: Reading) -> list[Slowdown]:
         """Take in the next interval, and return the worst of the slowdowns that go on in it."""
         self._clock += reading.activity.call_seconds
+        self._unread = (
+            0.0 if reading.activity.call_seconds else self._unread + reading.recording.seconds
+        )
         ratios: dict[Statement, float] = {}
         for statement in reading.statements if reading.activity.call_seconds else ():
             if calls := _sum(reading, statement):
@@ -188,7 +194,7 @@ class StatementBaselines:
         due = [s for s in runs if s in ratios and not runs[s].calm.readings]
         for statement in heapq.nlargest(_MOST_JUDGED, due, key=lambda s: runs[s].lost_seconds):
             self._judge(statement, runs[statement], reading, ratios)
-        return self._current()
+        return self._current() if self._unread < _MOST_UNREAD_SECONDS else []
 
     def forget_stored_runs(self) -> None:
         """Have the slowdowns that a history ended with judged again, now with samples."""
@@ -200,12 +206,14 @@ class StatementBaselines:
     def _baseline(self, statement: Statement, calls: Calls, reading: Reading) -> _Baseline:
         """Return a statement's baseline. A new one starts from earlier days' calls."""
         baseline = self._baselines.get(statement)
-        if not baseline:
-            baseline = _Baseline(self._clock - reading.activity.call_seconds)
+        # pg_stat_statements has no histogram, and its times leave out planning and the commit.
+        if not baseline or baseline.has_histogram != calls.has_histogram:
+            self._slow.pop(statement, None)
+            baseline = _Baseline(self._clock - reading.activity.call_seconds, calls.has_histogram)
             self._baselines[statement] = baseline
         if not baseline.times and calls.seconds >= _WORTH_A_LOOKUP_SECONDS:
             found = self._earlier.calls(statement, reading.span[1])
-            if found and found[0].times:
+            if found and found[0].times and found[0].has_histogram == calls.has_histogram:
                 baseline.older.add_reading(*found, None)
                 baseline.is_from_earlier_days = True
         return baseline

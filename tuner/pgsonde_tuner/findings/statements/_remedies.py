@@ -55,7 +55,8 @@ _REMEDIES = {
     "they are meant to take so long.",
     "58": "The operating system failed a request. Check the kernel's log and the disks.",
     "XX001": "Data may be damaged. Copy the data directory before any repair, and check the disks.",
-    "XX002": "An index may be damaged. Check it with amcheck, check the disks, and REINDEX it.",
+    "XX002": "An index may be damaged. Check it with amcheck, check the disks, and rebuild it with "
+    "REINDEX INDEX CONCURRENTLY. A plain REINDEX blocks the table's queries.",
 }
 
 

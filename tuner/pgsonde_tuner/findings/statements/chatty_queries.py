@@ -25,7 +25,7 @@ _LEAST_BURST = 20
 _MOST_BURST, _MOST_BURST_SECONDS = 5000, 2.0
 _LEAST_BURSTS_SEEN, _LEAST_SECONDS = 3, 2.5
 _LEAST_GAP_SHARE = 0.1  # of a call with its gap; a pipeline has less, and a slow call too
-_READ = re.compile(r"(\s|\(|/\*.*?\*/)*(SELECT|WITH|TABLE|EXECUTE)\b", re.IGNORECASE | re.DOTALL)
+_READ = re.compile(r"(?:\s|\(|/\*.*?\*/)*+(SELECT|WITH|TABLE|EXECUTE)\b", re.IGNORECASE | re.DOTALL)
 _FETCH = re.compile(r"\s*(FETCH|MOVE)\b", re.IGNORECASE)
 
 

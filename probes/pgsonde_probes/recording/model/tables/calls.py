@@ -6,6 +6,7 @@ from ..declarations import ClientId, ContextId, Merge, Method, Sum, Table
 
 CALL_BUCKETS = 256
 _BUCKETS_PER_DOUBLING = 8
+_SIGNIFICANT_BITS = 10
 
 CallHistogram = Annotated[int, Merge.HISTOGRAM, CALL_BUCKETS]
 """A Histogram with eight buckets for each doubling of the latency. See call_bucket_start_us()."""
@@ -16,6 +17,12 @@ def call_bucket_start_us(bucket: int) -> int:
     """Return the least latency, in microseconds, that a bucket of a CallHistogram counts."""
     doublings, step = divmod(bucket, _BUCKETS_PER_DOUBLING)
     return (_BUCKETS_PER_DOUBLING + step) << (doublings - 1) if doublings else step
+
+
+def rounded(total: int) -> int:
+    """Round a sum to within 0.1%, in which form it takes half the room to store."""
+    dropped = max(0, total.bit_length() - _SIGNIFICANT_BITS)
+    return (total + (1 << dropped >> 1)) >> dropped << dropped
 
 
 class Call(NamedTuple):

@@ -163,9 +163,11 @@ def test_without_sql(thrashing, path):
         "multixacts",
         "data_reads",
         "sampled_latency",
+        "calls",
         "query_cpu",
         "overflow_events",
         "multixact_creation",
+        "errors",
     ]
     assert "XID rates" in result["notes"][0]
     cache = result["slrus"]["subtransaction"]

@@ -19,12 +19,12 @@ def bpf_programs(pid: int) -> dict[int, int]:
 
 
 def hooks(pid: int) -> list[str]:
-    """The kernel's tracepoints that a process has programs on."""
+    """The kernel's tracepoints that a process has programs on, apart from those that time calls."""
     names = []
     for info in Path(f"/proc/{pid}/fdinfo").iterdir():
         with suppress(FileNotFoundError):
             names += re.findall(r"tp_name:\s*(\w+)", info.read_text())
-    return sorted(names)
+    return sorted(name for name in names if not name.startswith("sock_"))
 
 
 def bpf_seconds(pid: int) -> float:

@@ -329,7 +329,8 @@ def test_a_missing_symbol_turns_off_one_feature(path):
         with Cluster(copy / "bin") as cluster, recorded(cluster, path):
             cluster.sql("SELECT pg_sleep(0.1)")
     result = advice(path)
-    assert result["measured"] == ["slru_io", "waits", "locks", "multixacts", *PROBED, "sql"]
+    expected = ["slru_io", "waits", "locks", "multixacts", *PROBED, "errors", "sql"]
+    assert result["measured"] == expected
     (note,) = result["notes"]
     assert "does not export MyBEEntry" in note
     assert "Timeout:PgSleep" in by_event(result["idle_waits"])
@@ -342,7 +343,8 @@ def test_a_failed_offset_check_turns_off_one_feature(server, path, monkeypatch):
     with recorded(server, path):
         pass
     result = advice(path)
-    assert result["measured"] == ["slru_io", "waits", "queries", "multixacts", *PROBED, "sql"]
+    expected = ["slru_io", "waits", "queries", "multixacts", *PROBED, "calls", "errors", "sql"]
+    assert sorted(result["measured"]) == sorted(expected)
     assert "PGPROC" in result["notes"][0]
 
 

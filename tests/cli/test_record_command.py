@@ -216,7 +216,8 @@ def test_interrupted(thrashing, path, number):
         listing = json.loads(subprocess.check_output(["bpftool", "-j", "prog", "show"]))
         return {program["id"] for program in listing}
 
-    assert len(programs) == 12  # three for the hook on files, three for a patched server's probes
+    # Three are for the hook on files, three for a patched server, and six for calls and errors.
+    assert len(programs) == 18
     wait_until(lambda: not programs & loaded())
     wait_until(
         lambda: not thrashing.sql("SELECT FROM pg_stat_activity WHERE application_name = 'pgsonde'")

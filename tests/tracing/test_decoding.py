@@ -238,7 +238,7 @@ def test_top_shows_slots_in_80_by_24(tmp_path):
         decoding.bulk_load(200_000)(cluster)
         load = Pgbench(cluster, replace(all_scenarios()["decoding-spill"].load, seconds=60))
         with terminal(tmp_path, PGSONDE, "top", "-D", cluster.data_directory) as tmux:
-            shows(tmux, "7:decode")
+            shows(tmux, "7:dec")
             tmux("send-keys", "7")
             screen = shows(tmux, "new files: XID")
             wait_until(lambda: re.search(r"CPU .*plugin \d+%", tmux("capture-pane", "-p")))

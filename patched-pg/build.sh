@@ -13,5 +13,9 @@ select_series "${1:-}" "${2:-}"
 name=$major-$flavor${PG_WAL_PATCHES:+-$PG_WAL_PATCHES}${PG_BEFORE:+-before-$PG_BEFORE}
 prefix=$build_root/pg/$name
 log=$build_root/src/$name.log
-options+=(--enable-debug "CFLAGS=-O2 -fno-omit-frame-pointer")
+flags="-O2 -fno-omit-frame-pointer"
+# A build that won't be installed needs no types or variables in its debug information. It has the
+# same code, and compiles a fifth sooner.
+[[ ${PG_RELEASE:-} != tested ]] || flags+=" -g1"
+options+=(--enable-debug "CFLAGS=$flags")
 build_unless_current

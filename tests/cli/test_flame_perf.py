@@ -141,6 +141,7 @@ def shares(path):
 
 @pytest.mark.server
 @pytest.mark.alone
+@pytest.mark.full
 def test_perf_and_our_own_capture_agree(thrashing, tmp_path):
     need(shutil.which("perf"), "perf")
     server, time = ["-D", thrashing.data_directory], ["--duration", "5s", "--rate", "997"]

@@ -261,6 +261,7 @@ def test_on_stock_a_size_is_staged_only_if_asked_and_verified_after_the_restart(
 
 
 @pytest.mark.alone
+@pytest.mark.full
 def test_on_stock_15_it_stops_a_decoder_from_spilling():
     with Cluster(bindir("15"), {"wal_level": "logical"}) as cluster:
         cluster.sql("ALTER SYSTEM SET logical_decoding_work_mem = '1MB'")

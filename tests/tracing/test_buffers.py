@@ -36,7 +36,7 @@ def counted_reads(cluster, kind="relation"):
 
 @pytest.mark.parametrize(
     "server",
-    mostly(["14", "15", "17", "18", "ours io_uring"], ["16", "18 sync", "ours", "ours-15"]),
+    mostly(["15", "18", "ours io_uring"], ["14", "16", "17", "18 sync", "ours", "ours-15"]),
 )
 def test_reads_agree_with_the_server_and_are_put_down_to_their_table(tmp_path, server):
     name, _, method = server.partition(" ")

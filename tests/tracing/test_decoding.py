@@ -91,7 +91,7 @@ def advised_memory_ends_the_spills(path):
     return check
 
 
-@pytest.mark.parametrize("version", ["15", *PATCHED])
+@pytest.mark.parametrize("version", mostly(["15", "ours"], ["ours-15"]))
 def test_eviction(tmp_path, version):
     path = tmp_path / "r"
     check = advised_memory_ends_the_spills(path)
@@ -184,7 +184,7 @@ def receive(cluster, *options):
     return cluster.sandbox.spawn([*command, "--start", "-F0", "-s1", "-f", "received", *options])
 
 
-@pytest.mark.parametrize("version", ["15", *PATCHED])
+@pytest.mark.parametrize("version", mostly(["15", "ours"], ["ours-15"]))
 def test_trace_follows_a_walsender(version):
     with Cluster(bindir(version), SMALL) as cluster:
         decoding.create_slot(cluster)

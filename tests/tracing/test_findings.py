@@ -55,6 +55,7 @@ def test_subxact_overflow(tmp_path, version):
     assert it.resized == {"subtransaction"}
 
 
+@pytest.mark.full
 def test_long_transaction(tmp_path):
     it = Incident(tmp_path, "long-transaction")
     assert it.finding["pids"] == [it.pids["long-transaction"]]
@@ -71,7 +72,8 @@ def test_long_prepared_transaction(tmp_path):
     assert not it.resized
 
 
-@pytest.mark.parametrize("version", mostly(["18"], ["15"]))
+@pytest.mark.parametrize("version", ["18", "15"])
+@pytest.mark.full
 def test_standby_overflow(tmp_path, version):
     it = Incident(tmp_path, "standby-overflow", version=version)
     assert it.evidence["primary_xid"] == it.primary_xid
@@ -89,6 +91,7 @@ def test_multixact_churn(tmp_path):
     assert all(it.advice["slrus"][name]["reads"] > 1000 for name in it.resized)
 
 
+@pytest.mark.full
 def test_multixact_member_growth(tmp_path):
     it = Incident(tmp_path, "multixact-member-growth")
     assert it.finding["queries"] == ["INSERT INTO children VALUES ($1);"]
@@ -98,6 +101,7 @@ def test_multixact_member_growth(tmp_path):
     assert not it.resized
 
 
+@pytest.mark.full
 def test_slru_lock_contention(tmp_path):
     it = Incident(tmp_path, "slru-lock-contention")
     assert it.evidence["cache"] == "commit_timestamp"
@@ -105,6 +109,7 @@ def test_slru_lock_contention(tmp_path):
     assert not it.resized
 
 
+@pytest.mark.full
 def test_notify_contention(tmp_path):
     it = Incident(tmp_path, "notify-contention")
     assert it.finding["queries"] == ["COMMIT;"]
@@ -130,7 +135,7 @@ def test_ddl_behind_a_reader(tmp_path):
     assert not it.resized
 
 
-@pytest.mark.parametrize("version", mostly(["15", "ours"], ["17"]))
+@pytest.mark.parametrize("version", mostly(["15"], ["ours", "17"]))
 def test_fastpath_overflow(tmp_path, version):
     # Its waits come in rare bursts, and the only sure one is in the first second.
     it = Incident(tmp_path, "fastpath-overflow", version=version, mode=Mode.EXACT)

@@ -37,7 +37,7 @@ def incident(kind=None, seconds=5, usual=None, effects=(), after=()):
     return register
 
 
-@incident(usual="18", effects=["data_cache_misses"])
+@incident(effects=["data_cache_misses"])
 def cpu_heavy_query(stage, finding, evidence):
     assert finding["culprit_queries"] == ["SELECT name FROM users WHERE id = $1;"]
     assert (evidence["table"], evidence["saturated"]) == ("public.users", True)
@@ -46,7 +46,7 @@ def cpu_heavy_query(stage, finding, evidence):
     stage.cluster.sql("CREATE INDEX CONCURRENTLY ON users (id)")
 
 
-@incident(usual="15")
+@incident()
 def hot_row(stage, finding, evidence):
     assert finding["queries"] == ["UPDATE counters SET n = n + $1 WHERE id = $2;"]
     assert (evidence["relation"], finding["pids"], finding["statements"]) == (
@@ -70,14 +70,14 @@ def deadlock(stage, finding, evidence):
     time.sleep(1.5)  # the old sessions' last one
 
 
-@incident(seconds=3, usual="15")
+@incident(seconds=3)
 def wraparound(stage, finding, evidence):
     assert (evidence["table"], finding["severity"]) == ("public.orders", "critical")
     yield
     stage.paste(finding)
 
 
-@incident(seconds=4, usual="18")
+@incident(seconds=4)
 def replica_lag(stage, finding, evidence):
     assert (evidence["cause"], finding["severity"]) == ("disconnected", "warning")
     yield
@@ -86,7 +86,7 @@ def replica_lag(stage, finding, evidence):
     stage.cluster.catch_up()
 
 
-@incident(seconds=3, usual="15")
+@incident(seconds=3)
 def idle_in_transaction(stage, finding, evidence):
     assert (evidence["application"], evidence["sessions"]) == ("checkout", 8)
     yield
@@ -157,7 +157,7 @@ def connection_churn(stage, finding, evidence):
     stage.reload(options=["--select-only"])
 
 
-@incident(seconds=3, usual="18")
+@incident(seconds=3)
 def connections_exhausted(stage, finding, evidence):
     most = evidence["holders"][0]
     assert (most["application"], most["state"], most["count"]) == ("leaky", "idle", 24)
@@ -183,7 +183,7 @@ def replay_blocked(stage, finding, evidence):
     stage.cluster.catch_up()
 
 
-@incident("replay_blocked", seconds=3, usual="18")
+@incident("replay_blocked", seconds=3)
 def replay_blocked_vacuum(stage, finding, evidence):
     assert evidence["event"] == "IPC:RecoveryConflictSnapshot" and evidence["lag_bytes"] > 0
     yield from end_the_report(stage, finding)
@@ -202,7 +202,7 @@ def slot_lag(stage, finding, evidence):
     )
 
 
-@incident(seconds=4, usual="18")
+@incident(seconds=4)
 def subscription_failing(stage, finding, evidence):
     assert (evidence["subscription"], evidence["sync_errors"]) == ("feed", 0)
     assert finding["severity"] == "warning"

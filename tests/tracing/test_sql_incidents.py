@@ -21,7 +21,7 @@ from tests.tracing.test_incidents import INCIDENTS
 
 pytestmark = pytest.mark.server
 
-USUAL = {"cpu-heavy-query-18", "hot-row-15", "lock-wait-15", "subxact-overflow-18"}
+USUAL = {"cpu-heavy-query-18", "lock-wait-15"}
 OLDER_KINDS = ["subxact-overflow", "multixact-churn", "multixact-member-growth"]
 OLDER_KINDS += ["notify-contention", "long-transaction"]
 CASES = {case.id: (*case.values[:3], case.values[-1]) for case in INCIDENTS}

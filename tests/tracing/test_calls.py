@@ -198,11 +198,14 @@ def counted_by_the_server(cluster):
 @pytest.mark.alone
 def test_a_saturated_server_is_sampled_and_no_slow_call_is_missed(cluster, tmp_path):
     script = "\\set a random(1, 100000)\n\\set r random(1, 10000)\n"
-    script += f"\\if :r = 1\nSELECT pg_sleep(0.3);\n\\else\n{LOOKUP}:a;\n\\endif\n"
-    with counted_by_the_server(cluster) as counts, recorded(cluster, path := tmp_path / "r"):
+    script += f"\\if :r = 1\nSELECT pg_sleep(0.15);\n\\else\n{LOOKUP}:a;\n\\endif\n"
+    with (
+        counted_by_the_server(cluster) as counts,
+        recording_process(cluster, path := tmp_path / "r"),
+    ):
         load = Pgbench(cluster, Load([script], seconds=60, options=["-M", "prepared"]))
         wait_for_more(path, intervals=3)
-        cluster.sql("SELECT pg_sleep(0.3) AS leaves")
+        cluster.sql("SELECT 1 AS leaves FROM pg_sleep(0.3)")
         cluster.sql("DO $$ BEGIN FOR i IN 1..300000 LOOP PERFORM FROM pg_am; END LOOP; END $$")
         wait_for_more(path, intervals=2)
         load.finish()
@@ -213,5 +216,5 @@ def test_a_saturated_server_is_sampled_and_no_slow_call_is_missed(cluster, tmp_p
         assert recording.coverage(CALLS).seconds(Status.SAMPLED) > 3 and quick.error
     assert abs(quick.times - expected) < max(0.05 * expected, 2 * quick.error) < 0.15 * expected
     assert slow.times == counts["SELECT pg_sleep($1)"] > 0
-    assert 0.27 < slow.mean_seconds < 0.33
+    assert 0.12 < slow.mean_seconds < 0.18
     assert calls_of(activity, "leaves").times == 1

@@ -56,6 +56,7 @@ PARTS = {
     "sample-agreement": sampling.run_agreement,
     "sql-mode": sql_mode.run,
     "history": history.run,
+    "history-calls": history.run_calls,
     "speed": speed.run,
     "probes": probe_points.run,
     "flames": flames.run,

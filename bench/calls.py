@@ -31,6 +31,7 @@ CREATE FUNCTION storm() RETURNS void LANGUAGE plpgsql AS $$ BEGIN FOR i IN 1..20
     BEGIN INSERT INTO seen VALUES (1); EXCEPTION WHEN unique_violation THEN END;
 END LOOP; END $$"""
 _ERRORS_A_CALL = 20
+_STORM_COMMANDS = ("serve", "serve --no-calls")
 
 
 def _recorded(cluster: Cluster, *loads: Load) -> Activity:
@@ -112,7 +113,7 @@ def run_storm(bindir: Path) -> str:
         cluster.sql(_STORM)
         load = Load(["SELECT storm();\n"], clients=4, options=[_PREPARED])
         with ExitStack() as running:
-            tps, shares = interleave(cluster, load, commands(running, cluster, "serve"), 300, 0.05)
+            tps, shares = interleave(cluster, load, commands(running, cluster, *_STORM_COMMANDS), 300, 0.05)
         with recording(cluster) as usage:
             raised = Pgbench(cluster, load).result().transactions * _ERRORS_A_CALL
         (count,) = (each for key, each in summed(usage.path).errors.items() if key.caught)

@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -41,9 +40,8 @@ def _megabytes(folder: Path, pattern: str = "*") -> float:
 
 def _write_day(folder: Path) -> None:
     with closing(histories.writer(folder)) as history:
-        ticks = histories.BusyServer(calls=5000).ticks(86400, distinct=1009)
-        header = histories.header()
-        histories.store(history, replace(header, features=(*header.features, "calls")), ticks)
+        ticks = histories.BusyServer().ticks(86400, distinct=1009)
+        histories.store(history, histories.header(), ticks)
 
 
 def _repeat_day(day: Path, folder: Path) -> None:
@@ -120,16 +118,8 @@ def _opening_seconds(path: Path) -> float:
         return time.monotonic() - began
 
 
-def _real_day(bindir: Path, folder: Path) -> list[str]:
-    """Return a day's size, extrapolated from two minutes of a real server's history."""
-    with prepared_cluster(all_scenarios()["pgbench"], Variant(bindir)) as cluster:
-        load = Pgbench(
-            cluster,
-            Load([_REAL_SCRIPT], clients=50, seconds=_REAL_SECONDS + 5),
-        )
-        with served("--mode", "auto", "-D", cluster.data_directory, "--history", folder):
-            time.sleep(_REAL_SECONDS)
-        load.result()
+def _extrapolated_megabytes(folder: Path) -> float:
+    """Return a day's seconds and one-minute rollups, at the rate of a history's whole minutes."""
     sizes = []
     for file in listed(folder):
         with closing(file.read()) as db:
@@ -137,10 +127,37 @@ def _real_day(bindir: Path, folder: Path) -> list[str]:
             query = f"""SELECT avg(length(facts) + length(rows)) FROM (SELECT * FROM {source})
                 WHERE end_ns - start_ns > 55e9"""
             sizes.append(db.execute(query).fetchone()[0])
+    return float(1440 * sum(sizes) / 1e6)
+
+
+def _generated_megabytes(queries: int, calls: int) -> float:
+    with tempfile.TemporaryDirectory() as name:
+        ticks = histories.BusyServer(queries=queries, calls=calls).ticks(300, distinct=61)
+        with closing(histories.writer(Path(name))) as history:
+            histories.store(history, histories.header(), ticks)
+        return _extrapolated_megabytes(Path(name))
+
+
+def run_calls(bindir: Path) -> str:
+    sizes = {n: [_generated_megabytes(n, calls) for calls in (0, 5000)] for n in (7, 50, 500)}
+    rows = [[n, f"{a:.0f}", f"{b:.0f}", f"{b / a - 1:+.0%}"] for n, (a, b) in sizes.items()]
+    return table(["statements", "MB per day without calls", "with calls", "growth"], rows)
+
+
+def _real_day(bindir: Path, folder: Path) -> list[str]:
+    """Return a day's size, extrapolated from two minutes of a real server's history."""
+    with prepared_cluster(all_scenarios()["pgbench"], Variant(bindir)) as cluster:
+        load = Pgbench(
+            cluster,
+            Load([_REAL_SCRIPT], clients=50, seconds=_REAL_SECONDS + 5),
+        )
+        with served("--mode", "auto", "--no-calls", "-D", cluster.data_directory, "--history", folder):
+            time.sleep(_REAL_SECONDS)
+        load.result()
     with open_source(folder) as history:
         recording = history.recording(None)
         active = summarise(recording).total.seconds / recording.seconds
-    megabytes = 1440 * sum(sizes) / 1e6 + _megabytes(folder, "*.minutes")
+    megabytes = _extrapolated_megabytes(folder) + _megabytes(folder, "*.minutes")
     return [
         f"a day at the rate of a real server with {active:.0f} active sessions",
         f"{megabytes:.1f}",

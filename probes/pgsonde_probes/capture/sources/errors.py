@@ -62,6 +62,7 @@ class ErrorSource(Source):
         self._readings: dict[Probe, Reading | None] = {}
 
     def start(self, header: Header) -> Header:
+        self._cpus = header.cpu_limit
         try:
             for probe, uprobes in _UPROBES.items():
                 attach = partial(self._tracing.uprobes.attach, uprobes)
@@ -84,8 +85,8 @@ class ErrorSource(Source):
         """
         if not reading.turn_seconds:
             return 1.0, 0.0
-        processes = max(1, reading.processes)
-        slowdown = min(_MOST_SLOWDOWN, reading.turn_cost / processes / reading.turn_seconds)
+        running = min(max(1, reading.processes), self._cpus)
+        slowdown = min(_MOST_SLOWDOWN, reading.turn_cost / running / reading.turn_seconds)
         return max(1.0, reading.sampled_seconds / reading.turn_seconds / (1 - slowdown)), slowdown
 
     def _row(self, key: ctypes.Structure, sums: ctypes.Structure, is_caught: bool) -> Error:

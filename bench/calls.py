@@ -39,8 +39,7 @@ def _recorded(cluster: Cluster, *loads: Load) -> Activity:
     with recording(cluster) as usage:
         for running in [Pgbench(cluster, load) for load in loads]:
             running.result()
-    activity: Activity = summed(usage.path)
-    return activity
+    return summed(usage.path)
 
 
 def _server_calls(cluster: Cluster, words: str) -> int:
@@ -113,7 +112,9 @@ def run_storm(bindir: Path) -> str:
         cluster.sql(_STORM)
         load = Load(["SELECT storm();\n"], clients=4, options=[_PREPARED])
         with ExitStack() as running:
-            tps, shares = interleave(cluster, load, commands(running, cluster, *_STORM_COMMANDS), 300, 0.05)
+            tps, shares = interleave(
+                cluster, load, commands(running, cluster, *_STORM_COMMANDS), 300, 0.05
+            )
         with recording(cluster) as usage:
             raised = Pgbench(cluster, load).result().transactions * _ERRORS_A_CALL
         (count,) = (each for key, each in summed(usage.path).errors.items() if key.caught)

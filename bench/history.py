@@ -151,7 +151,9 @@ def _real_day(bindir: Path, folder: Path) -> list[str]:
             cluster,
             Load([_REAL_SCRIPT], clients=50, seconds=_REAL_SECONDS + 5),
         )
-        with served("--mode", "auto", "--no-calls", "-D", cluster.data_directory, "--history", folder):
+        with served(
+            "--mode", "auto", "--no-calls", "-D", cluster.data_directory, "--history", folder
+        ):
             time.sleep(_REAL_SECONDS)
         load.result()
     with open_source(folder) as history:

@@ -1,6 +1,7 @@
 """The source for the errors that clients get, and those that exception handlers catch."""
 
 import ctypes
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -37,16 +38,20 @@ def _sqlstate(code: int) -> str:
     return "".join(chr((code >> shift & 0x3F) + ord("0")) for shift in range(0, 30, 6))
 
 
-def _may_quote_password(message: str, context: Context | None) -> bool:
+def _may_quote_password(message: str, sqlstate: str, context: Context | None) -> bool:
     """Return whether a whole message, which --keep-literals asks for, could have a password."""
     is_cut = context is None or " ..." in context.query
-    return is_cut or password_start(message, keep_literals=True) is not None
+    return (
+        is_cut
+        or sqlstate == _SYNTAX_ERROR
+        or password_start(message, keep_literals=True) is not None
+    )
 
 
 class ErrorSource(Source):
     """Counts every error while that is cheap, and samples a storm of them."""
 
-    tables = (ERRORS,)
+    tables = (ERRORS, SAMPLED_TABLES)
 
     def __init__(
         self,
@@ -93,32 +98,33 @@ class ErrorSource(Source):
         context = self._messages.contexts.get(key.context)
         codec = self._encodings.codec(context.database if context else None)
         first, second, third = (decode_text(bytes(n.value), codec) for n in key.names)
-        message = decode_text(sums.message, codec)
-        if (
-            not message
-            or _sqlstate(key.sqlstate) == _SYNTAX_ERROR
-            or _may_quote_password(message, context)
-        ):
+        message, sqlstate = decode_text(sums.message, codec), _sqlstate(key.sqlstate)
+        if not message or _may_quote_password(message, sqlstate, context):
             message = decode_text(key.format, codec)
         severity = _SEVERITIES[min(key.severity, len(_SEVERITIES) - 1)]
-        row = Error(key.context, _sqlstate(key.sqlstate), severity, is_caught, message, "", "", 0)
+        row = Error(key.context, sqlstate, severity, is_caught, message, "", "", 0)
         if not key.is_login:
             return row._replace(table_name=first, constraint_name=second)
         return row._replace(
             login_role=first, login_database=second, login_application=third, client=key.client
         )
 
-    def fill(self, tick: TickBuilder) -> None:
-        rows = []
-        for probe, reading in self._readings.items():
-            for key, sums in self._sums[probe].take() if reading else ():
-                assert reading
-                weight, doubt = (1.0, 0.0) if key.is_counted else self._scale(reading)
-                times = round(sums.times * weight)
+    def _rows(self, probe: Probe, reading: Reading) -> Iterator[Error]:
+        """Yield the rows of a probe's finished reading, with the sampled ones scaled up."""
+        scale = self._scale(reading)
+        for key, sums in self._sums[probe].take():
+            weight, doubt = (1.0, 0.0) if key.is_counted else scale
+            times = round(sums.times * weight)
+            if times > 0:  # an error that was thrown again has been taken off
                 variance = round(times * (weight - 1) + (times * doubt) ** 2)
-                if times > 0:  # an error that was thrown again has been taken off
-                    row = self._row(key, sums, probe is Probe.CAUGHT)
-                    rows.append(row._replace(times=times, variance=variance))
+                row = self._row(key, sums, probe is Probe.CAUGHT)
+                yield row._replace(times=times, variance=variance)
+
+    def fill(self, tick: TickBuilder) -> None:
+        rows: list[Error] = []
+        for probe, reading in self._readings.items():
+            if reading:
+                rows += self._rows(probe, reading)
         if any(not each or each.sampled_seconds for each in self._readings.values()):
             tick.add_rows(SAMPLED_TABLES, SampledTable(ERRORS.name, 1))
         if rows:

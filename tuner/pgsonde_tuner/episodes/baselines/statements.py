@@ -37,7 +37,7 @@ class _Run:
     """The end of that interval, whose calls are from `since` on. Both are in seconds since 1970."""
     before: Profile
     first: Profile
-    """That interval, which is not judged, since it may have calls from before the change."""
+    """The first slow interval. It may have calls from before the change, so it is not judged."""
     after: Profile = field(default_factory=Profile)
     """The later intervals, up to the last slow one."""
     calm: Profile = field(default_factory=Profile)
